@@ -1,0 +1,119 @@
+"""The result of comparing two artifacts, as plain data."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+MOST_ROWS = 200
+"""A finding keeps this many rows; its `count` still counts every record."""
+
+
+class Impact(StrEnum):
+    """How much a difference matters, in rising order."""
+
+    NONE = "none"
+    ENCODING = "encoding"
+    DEBUG = "debug"
+    CODE = "code"
+    UNKNOWN = "unknown"
+
+    @property
+    def rank(self) -> int:
+        """Order impacts by this: `<` on the members compares their spelling."""
+        return _RANKS[self]
+
+
+_RANKS = {impact: rank for rank, impact in enumerate(Impact)}
+
+
+def worst(impacts: Iterable[Impact]) -> Impact:
+    return max(impacts, key=_RANKS.__getitem__, default=Impact.NONE)
+
+
+class Kind(StrEnum):
+    """What happened to the records of a finding."""
+
+    PERMUTED = "permuted"
+    RENUMBERED = "renumbered"
+    RENAMED = "renamed"
+    CHANGED = "changed"
+    ADDED = "added"
+    REMOVED = "removed"
+    ENCODING = "encoding"
+    DERIVED = "derived"
+    UNEXPLAINED = "unexplained"
+
+
+class PartStatus(StrEnum):
+    IDENTICAL = "identical"
+    DIFFERENT = "different"
+    DERIVED = "derived"
+    ADDED = "added"
+    REMOVED = "removed"
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One record, decoded, as it stands on each side; None where a side lacks it.
+
+    In a `permuted` finding the indexes are the record's positions in one sequence, and rows
+    that stayed in place give context. In a `renumbered` finding they are its two ids.
+    """
+
+    a: str | None
+    b: str | None
+    a_index: int | None = None
+    b_index: int | None = None
+    context: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A source line, as the artifact's debug info names it. `file` is text, never a path to open."""
+
+    file: str
+    line: int
+    text: str | None = None
+    """The line itself, where it is known."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One group of records that differ in the same way."""
+
+    kind: Kind
+    impact: Impact
+    part: str
+    record: str
+    """The kind of record, such as `DEBUG_LOC` or `OpConstant`. Never an id or a user's name."""
+    count: int
+    summary: str
+    """One sentence in the user's names that can be read without the other fields."""
+    output: str = ""
+    """Which of a build's outputs (or a folder's files) this is about; empty for a lone pair."""
+    names: tuple[str, ...] = ()
+    """The variables, symbols or attributes concerned."""
+    functions: tuple[str, ...] = ()
+    locations: tuple[Location, ...] = ()
+    rows: tuple[Row, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A piece of a container. A file that is no container has one part for each of its sections."""
+
+    name: str
+    status: PartStatus
+    size_a: int | None = None
+    size_b: int | None = None
+    output: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """How artifact B differs from artifact A. Findings come worst first."""
+
+    identical: bool
+    impact: Impact
+    parts: tuple[Part, ...] = ()
+    findings: tuple[Finding, ...] = ()

@@ -1,0 +1,1 @@
+"""What the tests share: real tools, real servers and the recorded pairs."""
