@@ -1,7 +1,7 @@
 """The result of comparing two artifacts, as plain data."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 MOST_ROWS = 200
@@ -117,3 +117,27 @@ class Comparison:
     impact: Impact
     parts: tuple[Part, ...] = ()
     findings: tuple[Finding, ...] = ()
+
+
+def conclude(parts: Iterable[Part], findings: Iterable[Finding]) -> Comparison:
+    """The comparison that these findings amount to: identical if there are none."""
+    ordered = sorted(findings, key=lambda f: (-f.impact.rank, f.kind is Kind.DERIVED))
+    return Comparison(not ordered, worst(f.impact for f in ordered), tuple(parts), tuple(ordered))
+
+
+def part_status(findings: Iterable[Finding]) -> PartStatus:
+    """The status of a part that both sides have, given its findings."""
+    kinds = {finding.kind for finding in findings}
+    if not kinds:
+        return PartStatus.IDENTICAL
+    return PartStatus.DERIVED if kinds == {Kind.DERIVED} else PartStatus.DIFFERENT
+
+
+def merge(named: Iterable[tuple[str, Comparison]]) -> Comparison:
+    """One comparison for several outputs, whose parts and findings say which they are about."""
+    parts: list[Part] = []
+    findings: list[Finding] = []
+    for output, comparison in named:
+        parts += (replace(part, output=output) for part in comparison.parts)
+        findings += (replace(finding, output=output) for finding in comparison.findings)
+    return conclude(parts, findings)

@@ -1,9 +1,52 @@
-"""Keeps users' text from acting on a terminal."""
+"""Lines of styled text, and a printer that keeps users' text from acting on a terminal."""
 
+import os
 import re
+import sys
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import TextIO
 
 # C0 and C1 controls, the marks that reorder or break lines, and lone surrogates.
 _ACTIVE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Our own marks, for a stream whose encoding lacks them.
+_ASCII_MARKS = str.maketrans({"✓": "+", "✗": "x", "→": "->", "…": "...", "×": "x", "│": "|"})
+
+
+class Style(StrEnum):
+    """The values are ANSI graphic renditions."""
+
+    PLAIN = ""
+    BOLD = "1"
+    DIM = "2"
+    RED = "31"
+    GREEN = "32"
+    YELLOW = "33"
+    CYAN = "36"
+
+
+Span = str | tuple[str, Style]
+
+
+class Line:
+    """One line of output, such as `Line(("ILDB", Style.BOLD), " differs", indent=4)`.
+
+    `str(line)` is its plain text. Any text is safe to pass: control characters are spelled out.
+    """
+
+    __slots__ = ("spans",)
+
+    def __init__(self, *spans: Span, indent: int = 0) -> None:
+        styled = (s if isinstance(s, tuple) else (s, Style.PLAIN) for s in (" " * indent, *spans))
+        self.spans = tuple((printable(text), style) for text, style in styled if text)
+
+    def __str__(self) -> str:
+        return "".join(text for text, _ in self.spans).rstrip()
+
+    def coloured(self) -> str:
+        return "".join(
+            f"\x1b[{style}m{text}\x1b[0m" if style else text for text, style in self.spans
+        ).rstrip()
 
 
 def printable(text: str, *, keep_lines: bool = False) -> str:
@@ -11,3 +54,25 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
     if keep_lines:
         return "\n".join(map(printable, text.replace("\r\n", "\n").split("\n")))
     return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def print_lines(lines: Iterable[Line], stream: TextIO | None = None) -> None:
+    """Writes to `stream` (stdout by default), in colour if a person is watching."""
+    stream = stream or sys.stdout
+    render = Line.coloured if _shows_colour(stream) else str
+    encoding = stream.encoding or "utf-8"
+    for line in lines:
+        text = render(line)
+        if not encoding.lower().startswith("utf"):
+            text = (
+                text.translate(_ASCII_MARKS).encode(encoding, "backslashreplace").decode(encoding)
+            )
+        stream.write(text + "\n")
+    stream.flush()
+
+
+def _shows_colour(stream: TextIO) -> bool:
+    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not stream.isatty():
+        return False
+    # The classic Windows console prints escape sequences as text; its successors set one of these.
+    return os.name != "nt" or any(map(os.environ.get, ("WT_SESSION", "TERM", "TERM_PROGRAM")))

@@ -1,0 +1,41 @@
+"""What `diff` and `inspect` share: reading an artifact, and the two forms of their output."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli.exits import TroubleError
+
+MOST_BYTES = 1 << 30
+_CHUNK = 1 << 24
+
+
+class Form(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+FormOption = Annotated[Form, typer.Option("--format", help="The form of the output.")]
+
+
+def read_artifact(path: Path) -> bytes:
+    if path.is_dir():
+        raise TroubleError(f"{path} is a folder, where a file is needed")
+    chunks: list[bytes] = []
+    try:
+        with path.open("rb") as file:
+            # A pipe, as from `<(git show ...)`, does not know its size beforehand.
+            while chunk := file.read(_CHUNK):
+                chunks.append(chunk)
+                if len(chunks) * _CHUNK > MOST_BYTES:
+                    raise TroubleError(f"{path} is larger than the limit of 1 GiB")
+    except OSError as error:
+        raise TroubleError(f"cannot read {path}: {error.strerror}") from error
+    return b"".join(chunks)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))

@@ -1,0 +1,74 @@
+"""`shaderaudit inspect`: shows what artifacts hold, and lints them together."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import bitcode
+from app.cli.artifacts import Form, FormOption, print_json, read_artifact
+from app.cli.exits import DIFFERENT, PASSED, TroubleError
+from app.reports.terminal import Line, Style, print_lines
+from bitcode.inspection import Inspection, Section
+from bitcode.wording import counted, listed
+
+cli = typer.Typer()
+
+
+@cli.command()
+def inspect(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Artifacts.")],
+    form: FormOption = Form.TEXT,
+    records: Annotated[bool, typer.Option("--records", help="Show every record.")] = False,
+) -> None:
+    """Show the parts, blocks and records of artifacts, and lint them together."""
+    inspections: list[Inspection] = []
+    troubles: list[str] = []
+    for path in files:
+        try:
+            inspections.append(bitcode.inspect(read_artifact(path), str(path), records=records))
+        except bitcode.BitcodeError as error:
+            troubles.append(f"cannot inspect {path}: {error}")
+        except TroubleError as error:
+            troubles.append(str(error))
+    lints = bitcode.lint(inspection.facts for inspection in inspections)
+
+    if form is Form.JSON:
+        print_json({"files": [*map(_document, inspections)], "lints": [*map(asdict, lints)]})
+    else:
+        print_lines(line for inspection in inspections for line in _lines(inspection))
+        print_lines(Line((f"✗ {lint.rule}", Style.RED), "   ", lint.summary) for lint in lints)
+    if troubles:
+        raise TroubleError("\n".join(troubles))
+    raise typer.Exit(DIFFERENT if lints else PASSED)
+
+
+def _document(inspection: Inspection) -> dict[str, object]:
+    return {
+        "path": inspection.path,
+        "format": inspection.format,
+        "record_count": inspection.record_count,
+        "sections": [*map(asdict, inspection.sections)],
+    }
+
+
+def _lines(inspection: Inspection) -> Iterator[Line]:
+    total = counted(inspection.record_count, "record")
+    yield Line((inspection.path, Style.BOLD), f"   {inspection.format}, {total}")
+    for section in inspection.sections:
+        yield from _section_lines(section, 2)
+
+
+def _section_lines(section: Section, indent: int) -> Iterator[Line]:
+    commonest = sorted(section.record_counts, key=lambda item: -item[1])
+    yield Line(
+        (section.name.ljust(26 - indent), Style.CYAN),
+        f" {section.size:>9,} B   ",
+        (listed(f"{count:,} {record}" for record, count in commonest), Style.DIM),
+        indent=indent,
+    )
+    yield from (Line(record, indent=indent + 2) for record in section.records)
+    for inner in section.sections:
+        yield from _section_lines(inner, indent + 2)

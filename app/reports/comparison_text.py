@@ -1,0 +1,103 @@
+"""Shows a comparison as lines of text: each part that differs, its findings, then what is equal."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+
+from app.reports.terminal import Line, Style, printable
+from bitcode.comparison import Comparison, Finding, Impact, Kind, PartStatus, Row
+
+IMPACT_PHRASES = {
+    Impact.NONE: "identical",
+    Impact.ENCODING: "encoding only: the same content, written differently",
+    Impact.DEBUG: "debug info only: the code is identical",
+    Impact.CODE: "the code differs",
+    Impact.UNKNOWN: "impact unknown: treat it as a change of code",
+}
+IMPACT_STYLES = {
+    Impact.NONE: Style.GREEN,
+    Impact.ENCODING: Style.CYAN,
+    Impact.DEBUG: Style.YELLOW,
+    Impact.CODE: Style.RED,
+    Impact.UNKNOWN: Style.RED,
+}
+LABEL_WIDTH = 7
+"""The least width of the column of labels (`ILDB`, `same`, `known`), with its gap."""
+
+_MOST_FINDINGS_A_PART = 8
+_COLUMN = 56
+
+
+def comparison_lines(
+    comparison: Comparison, *, detail: bool = False, indent: int = 0
+) -> Iterator[Line]:
+    """The findings under their parts. With `detail`, each one's records follow it side by side."""
+    outputs: dict[str, dict[str, list[Finding]]] = {}
+    for finding in comparison.findings:
+        outputs.setdefault(finding.output, {}).setdefault(finding.part, []).append(finding)
+    same: dict[str, list[str]] = {}
+    for part in comparison.parts:
+        if part.status is PartStatus.IDENTICAL:
+            same.setdefault(part.output, []).append(part.name)
+    named = len(outputs.keys() | same.keys()) > 1
+    width = label_width(comparison)
+    for output, parts in outputs.items():
+        inner = indent + 2 if named else indent
+        if named:
+            yield Line((output, Style.BOLD), indent=indent)
+        for name, findings in parts.items():
+            yield from _part_lines(name.ljust(width), findings, comparison.impact, detail, inner)
+        if output in same:
+            yield Line(("same".ljust(width) + " ".join(same[output]), Style.DIM), indent=inner)
+
+
+def label_width(comparison: Comparison) -> int:
+    """The width that `comparison_lines` gives its labels, for lines that follow them."""
+    return max([LABEL_WIDTH, *(len(finding.part) + 2 for finding in comparison.findings)])
+
+
+def _part_lines(
+    label: str, findings: Sequence[Finding], overall: Impact, detail: bool, indent: int
+) -> Iterator[Line]:
+    shown = findings if detail else findings[:_MOST_FINDINGS_A_PART]
+    margin = indent + len(label)
+    for finding in shown:
+        derived = finding.kind is Kind.DERIVED
+        lesser = finding.impact is not overall and not derived
+        yield Line(
+            (label, Style.DIM if derived else IMPACT_STYLES[finding.impact]),
+            (finding.summary, Style.DIM if derived else Style.PLAIN),
+            (f"  [{finding.impact}]" if lesser else "", Style.DIM),
+            indent=indent,
+        )
+        label = " " * len(label)
+        if detail:
+            for place in finding.locations:
+                if place.text and place.text.strip():
+                    source = f"{place.file}:{place.line}: {place.text.strip()}"
+                    yield Line((source, Style.CYAN), indent=margin + 2)
+            yield from _row_lines(finding.rows, margin + 2)
+    if hidden := len(findings) - len(shown):
+        yield Line((f"and {hidden:,} more: see --detail", Style.DIM), indent=margin)
+
+
+def _row_lines(rows: Sequence[Row], indent: int) -> Iterator[Line]:
+    digits = max((len(str(i)) for r in rows for i in (r.a_index, r.b_index) if i), default=0)
+    cells = [(_cell(r.a, r.a_index, digits), _cell(r.b, r.b_index, digits)) for r in rows]
+    width = max((len(text) for left, _ in cells for text in left), default=0)
+    for row, (left, right) in zip(rows, cells, strict=True):
+        for a, b in zip_longest(left, right, fillvalue=""):
+            yield Line(
+                (a.ljust(width), Style.DIM if row.context else Style.RED),
+                (" │ ", Style.DIM),
+                (b, Style.DIM if row.context else Style.GREEN),
+                indent=indent,
+            )
+
+
+def _cell(text: str | None, index: int | None, digits: int) -> list[str]:
+    if text is None:
+        return []
+    number = f"{'' if index is None else index:>{digits}}  " if digits else ""
+    wrapped = textwrap.wrap(printable(text), _COLUMN, tabsize=4, break_on_hyphens=False) or [""]
+    return [number + wrapped[0], *(" " * (len(number) + 2) + rest for rest in wrapped[1:])]

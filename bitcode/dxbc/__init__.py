@@ -1,0 +1,1 @@
+"""Direct3D shader containers, and the PDBs that wrap them."""

@@ -1,0 +1,74 @@
+"""Splits a DXBC container into its parts, and finds the bitcode in those that hold a program."""
+
+from dataclasses import dataclass
+
+from bitcode.dxbc.view import View
+from bitcode.errors import LimitError
+
+MOST_PARTS = 256
+PROGRAM_PARTS = ("DXIL", "ILDB", "STAT")
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerPart:
+    name: str
+    offset: int
+    """Where the data starts, from the start of the container."""
+    data: bytes
+
+    def view(self) -> View:
+        return View(self.data, f"part {self.name}", self.offset)
+
+    @property
+    def bitcode(self) -> bytes | None:
+        """The module, if this is a program part. FXC's STAT is a table of counts instead."""
+        if self.name not in PROGRAM_PARTS or self.data[8:12] != b"DXIL":
+            return None
+        view = self.view()
+        offset, size = view.words(2, 16)
+        return view.take(size, 8 + offset)
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    data: bytes
+    """The bytes up to the size that the header declares."""
+    digest: bytes
+    version: str
+    parts: tuple[ContainerPart, ...]
+    gaps: tuple[tuple[str, bytes], ...]
+    """Bytes that belong to no part, each with the name of what precedes them."""
+    trailing: bytes
+
+    def find(self, name: str) -> ContainerPart | None:
+        return next((part for part in self.parts if part.name == name), None)
+
+
+def read_container(data: bytes) -> Container:
+    whole = View(data, "the container")
+    magic, digest, major, minor, size, count = whole.unpack("4s16sHHII")
+    if magic != b"DXBC":
+        raise whole.malformed("does not start with DXBC", 0)
+    if count > MOST_PARTS:
+        raise LimitError(f"the container has {count:,} parts, and the limit is {MOST_PARTS}", 28)
+    view = View(whole.take(size, 0), "the container")
+    offsets = view.words(count, 32)
+    parts: dict[int, ContainerPart] = {}
+    gaps = []
+    previous = "header"
+    for offset in sorted(offsets):
+        if offset < view.at:
+            raise view.malformed("has parts that overlap", offset)
+        gaps.append((previous, view.take(offset - view.at)))
+        code, length = view.unpack("4sI")
+        previous = code.decode() if code.isalnum() else repr(code)[2:-1]
+        parts[offset] = ContainerPart(previous, offset + 8, view.take(length))
+    gaps.append((previous, view.take(size - view.at)))
+    return Container(
+        view.data,
+        digest,
+        f"{major}.{minor}",
+        tuple(parts[offset] for offset in offsets),
+        tuple(gap for gap in gaps if gap[1]),
+        data[size:],
+    )

@@ -1,0 +1,138 @@
+"""Tells formats apart, and hands each artifact to the code that reads it."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from bitcode.comparison import Comparison, Impact, Part, PartStatus, conclude
+from bitcode.errors import BitcodeError, MalformedError
+from bitcode.inspection import Inspection, Lint, LintFacts
+from bitcode.ranges import compare_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    """The functions are named, not imported, so that a run loads only the formats it meets."""
+
+    name: str
+    signature: bytes
+    """A regular expression that matches at the start of the file."""
+    compare: str = ""
+    inspect: str = ""
+    lint_facts: str = ""
+    has_debug_info: str = ""
+    hint: str = ""
+
+
+FORMATS = (
+    Format(
+        "a DXBC container",
+        rb"DXBC",
+        "dxbc.compare.compare_containers",
+        "dxbc.inspect.inspect_container",
+        "dxbc.inspect.container_lint_facts",
+        "dxbc.inspect.container_has_debug_info",
+    ),
+    Format(
+        "a PDB",
+        rb"Microsoft C/C\+\+ MSF 7\.00\r\n\x1aDS\0\0\0",
+        "dxbc.compare.compare_pdbs",
+        "dxbc.inspect.inspect_pdb",
+        has_debug_info="dxbc.inspect.pdb_has_debug_info",
+    ),
+    Format(
+        "LLVM bitcode",
+        rb"BC\xc0\xde|\xde\xc0\x17\x0b",
+        "llvm.compare.compare_bitcode",
+        "llvm.inspect.inspect_bitcode",
+        "llvm.lints.lint_facts",
+        "llvm.inspect.has_debug_info",
+    ),
+    Format(
+        "an object file",
+        # ELF; Mach-O, thin and fat; COFF for x86, x64 and ARM64, and with big section numbers.
+        rb"\x7fELF|[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba\xbe"
+        rb"|(?:\x4c\x01|\x64\x86|\x64\xaa).{14}\0\0|\0\0\xff\xff\x02\0",
+        hint="compile with -emit-llvm to see which records differ",
+    ),
+    Format("text", rb"[^\0]*+\Z", "text.compare_text_files"),
+    Format("in no known format", rb""),
+)
+
+
+def identify(data: bytes) -> Format:
+    return next(found for found in FORMATS if re.match(found.signature, data, re.DOTALL))
+
+
+def compare(a: bytes, b: bytes, *, seconds: float = 60) -> Comparison:
+    """How B differs from A. What cannot be explained within `seconds` has impact `unknown`."""
+    from bitcode.budget import Budget
+
+    if a == b:
+        return conclude((), ())
+    try:
+        return explain(a, b, budget=Budget(seconds))
+    except BitcodeError as error:
+        return _by_bytes(a, b, str(error))
+    except Exception as error:  # The bytes differ: a fault in our reading must not hide that.
+        return _by_bytes(a, b, f"the comparison failed with {error!r}")
+
+
+def explain(a: bytes, b: bytes, *, budget: Any) -> Comparison:
+    """Compares unequal artifacts, and raises BitcodeError where `compare` would fall back."""
+    found, other = identify(a), identify(b)
+    if found is not other:
+        return _by_bytes(a, b, f"A is {found.name} and B is {other.name}")
+    if not found.compare:
+        return _by_bytes(a, b, _undecoded(found))
+    comparison: Comparison = _load(found.compare)(a, b, budget=budget)
+    return comparison if comparison.findings else _by_bytes(a, b, "no record differs")
+
+
+def inspect(data: bytes, path: str = "", *, records: bool = False) -> Inspection:
+    """What an artifact holds, with every record decoded if `records`. Raises BitcodeError."""
+    found = identify(data)
+    if not found.inspect:
+        raise MalformedError(_undecoded(found), 0)
+    inspection: Inspection = _load(found.inspect)(data, path, records=records)
+    return inspection
+
+
+def lint_facts(data: bytes, path: str = "") -> LintFacts:
+    """What `lint` needs of one file. Empty if no lint applies, or if the file cannot be read."""
+    facts = LintFacts(path)
+    if function := identify(data).lint_facts:
+        with suppress(BitcodeError):
+            facts = _load(function)(data, path)
+    return facts
+
+
+def lint(facts: Iterable[LintFacts]) -> tuple[Lint, ...]:
+    """What is wrong with each file, and with the files taken together."""
+    lints: tuple[Lint, ...] = _load("llvm.lints.lint")(facts)
+    return lints
+
+
+def has_debug_info(data: bytes) -> bool:
+    """Whether the artifact is known to carry debug info."""
+    if function := identify(data).has_debug_info:
+        with suppress(BitcodeError):
+            return bool(_load(function)(data))
+    return False
+
+
+def _load(function: str) -> Any:
+    module, _, name = function.rpartition(".")
+    return getattr(import_module(f"bitcode.{module}"), name)
+
+
+def _undecoded(found: Format) -> str:
+    return f"the file is {found.name}" + (f": {found.hint}" if found.hint else "")
+
+
+def _by_bytes(a: bytes, b: bytes, reason: str) -> Comparison:
+    finding = compare_bytes(a, b, part="file", impact=Impact.UNKNOWN, reason=reason)
+    return conclude([Part("file", PartStatus.DIFFERENT, len(a), len(b))], [finding])

@@ -1,0 +1,68 @@
+"""Compares bytes that we cannot decode, by the ranges in which they differ."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Row
+from bitcode.wording import counted, listed
+
+_ROW = 16
+_CHUNK = 4096
+
+
+def compare_bytes(a: bytes, b: bytes, *, part: str, impact: Impact, reason: str) -> Finding:
+    """Where unequal bytes differ. The finding is `unexplained` if its impact is unknown."""
+    if len(a) == len(b):
+        offsets = list(islice(_differing_rows(a, b), MOST_ROWS + 1))
+        ranges = _ranges(a, b, offsets)
+        where = "bytes differ at " + listed(ranges[:4]) + " and further on" * (len(ranges) > 4)
+        rows = [Row(_hex(a, at, len(a)), _hex(b, at, len(b)), at, at) for at in offsets]
+    else:
+        start = common_prefix(a, b)
+        tail = common_prefix(a[start:][::-1], b[start:][::-1])
+        end_a, end_b = len(a) - tail, len(b) - tail
+        where = (
+            f"at {start:#x}, {counted(end_a - start, 'byte')} in A became {end_b - start:,} in B"
+        )
+        offsets = list(range(start, max(end_a, end_b), _ROW)[:MOST_ROWS])
+        rows = [Row(_hex(a, at, end_a), _hex(b, at, end_b), at, at) for at in offsets]
+    kind = Kind.UNEXPLAINED if impact is Impact.UNKNOWN else Kind.CHANGED
+    return Finding(kind, impact, part, "BYTES", 1, f"{reason}; {where}", rows=(*rows[:MOST_ROWS],))
+
+
+def common_prefix(a: Sequence[object], b: Sequence[object]) -> int:
+    """How many items agree from the start."""
+    shortest = min(len(a), len(b))
+    at = 0
+    while at + _CHUNK <= shortest and a[at : at + _CHUNK] == b[at : at + _CHUNK]:
+        at += _CHUNK
+    while at < shortest and a[at] == b[at]:
+        at += 1
+    return at
+
+
+def _differing_rows(a: bytes, b: bytes) -> Iterator[int]:
+    for chunk in range(0, len(a), _CHUNK):
+        if a[chunk : chunk + _CHUNK] != b[chunk : chunk + _CHUNK]:
+            rows = range(chunk, chunk + _CHUNK, _ROW)
+            yield from (at for at in rows if a[at : at + _ROW] != b[at : at + _ROW])
+
+
+def _ranges(a: bytes, b: bytes, rows: list[int]) -> list[str]:
+    """Differing bytes less than a row apart count as one range."""
+    spans: list[list[int]] = []
+    for at in (i for row in rows for i in range(row, min(row + _ROW, len(a))) if a[i] != b[i]):
+        if spans and at - spans[-1][1] <= _ROW:
+            spans[-1][1] = at
+        else:
+            spans.append([at, at])
+    texts = [f"{first:#x}" if first == last else f"{first:#x}-{last:#x}" for first, last in spans]
+    if len(rows) > MOST_ROWS:
+        texts[-1] = f"{spans[-1][0]:#x} onwards"
+    return texts
+
+
+def _hex(data: bytes, start: int, end: int) -> str | None:
+    row = data[start : min(start + _ROW, end)]
+    letters = "".join(chr(byte) if 32 < byte < 127 else "." for byte in row)
+    return f"{row.hex(' ', -4)}  {letters}" if row else None
