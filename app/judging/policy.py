@@ -1,0 +1,84 @@
+"""Which differences fail a job, and which are waived."""
+
+from dataclasses import dataclass
+from datetime import date
+from enum import StrEnum
+from fnmatch import fnmatchcase
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from bitcode.comparison import Comparison, Impact
+from workers.audit.results import BuildResult, Role, Verdict
+
+
+class FailOn(StrEnum):
+    """The mildest impact that fails."""
+
+    ANY = "any"
+    DEBUG = "debug"
+    CODE = "code"
+    NEVER = "never"
+
+    def reached_by(self, impact: Impact) -> bool:
+        if self is FailOn.NEVER:
+            return False
+        return self is FailOn.ANY or impact.rank >= Impact(self.value).rank
+
+
+class Waiver(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    builds: str = Field(
+        "*", max_length=500, description="A build's name, or a pattern with * and ?"
+    )
+    problem: str | None = Field(None, max_length=100, description="A problem's id, from a report.")
+    impact: Impact | None = Field(
+        None, description="The worst impact covered: by default the problem's own, or else debug."
+    )
+    reason: str = Field(min_length=1, max_length=2000)
+    link: str = Field(max_length=2000, pattern=r"^https?://\S+$")
+    expires: date | None = Field(None, description="The last day (UTC) on which it holds.")
+
+    def expired(self, today: date) -> bool:
+        return self.expires is not None and today > self.expires
+
+    def covers(self, result: BuildResult, impact: Impact) -> bool:
+        # A problem's id includes its impact, so naming one never covers a worse difference.
+        ceiling = self.impact or (Impact.UNKNOWN if self.problem else Impact.DEBUG)
+        return (
+            self.problem in (None, result.problem)
+            and impact.rank <= ceiling.rank
+            # Names made from commands hold brackets, which must match as they stand.
+            and fnmatchcase(result.name, self.builds.replace("[", "[[]"))
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    passed: bool
+    waiver: Waiver | None = None
+
+
+class Policy(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    fail_on: FailOn = FailOn.ANY
+    outputs: dict[Role, FailOn] = Field({}, description="`fail_on` for one kind of output.")
+    waivers: list[Waiver] = Field([], max_length=1000)
+
+    def judge(self, result: BuildResult, today: date) -> Judgement:
+        if result.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
+            return Judgement(passed=True)
+        if result.verdict in (Verdict.FAILED, Verdict.ERROR) or result.comparison is None:
+            return Judgement(passed=False)
+        for waiver in self.waivers:
+            if not waiver.expired(today) and waiver.covers(result, result.comparison.impact):
+                return Judgement(passed=True, waiver=waiver)
+        return Judgement(passed=not self._fails(result.comparison))
+
+    def _fails(self, comparison: Comparison) -> bool:
+        by_role = {role.value: fail_on for role, fail_on in self.outputs.items()}
+        seen = [(f.output.rpartition(":")[2], f.impact) for f in comparison.findings]
+        if all(impact != comparison.impact for _, impact in seen):
+            seen.append(("", comparison.impact))
+        return any(by_role.get(role, self.fail_on).reached_by(impact) for role, impact in seen)

@@ -1,0 +1,114 @@
+"""The report of a job: a summary of bounded size, and its builds."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date, datetime
+from enum import StrEnum
+
+from pydantic import BaseModel, Field
+
+from app.judging.policy import Policy, Waiver
+from bitcode.comparison import Impact
+from bitcode.inspection import Lint
+from workers.audit.results import BuildResult, ToolchainId, Verdict
+from workers.diagnosis.known import KnownFault
+from workers.diagnosis.results import Diagnosis
+
+SCHEMA_VERSION = 1
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    CANCELLED = "cancelled"
+
+
+class BuildReport(BuildResult):
+    """A result, with what the policy and the diagnosis made of it."""
+
+    number: int = Field(description="Its place in the job, from 1.")
+    passed: bool
+    waiver: Waiver | None = None
+    diagnosis: Diagnosis | None = None
+
+
+def judged(result: BuildResult, number: int, policy: Policy, today: date) -> BuildReport:
+    judgement = policy.judge(result, today)
+    fields = {name: getattr(result, name) for name in BuildResult.model_fields}
+    return BuildReport(**fields, number=number, passed=judgement.passed, waiver=judgement.waiver)
+
+
+class Example(BaseModel):
+    number: int
+    name: str
+
+
+class Problem(BaseModel):
+    """What the builds with one kind of difference share."""
+
+    id: str
+    verdict: Verdict
+    impact: Impact
+    summary: str = Field(description="The kind of difference, without any one build's names.")
+    count: int = 0
+    waived: int = Field(0, description="How many of its builds a waiver covers.")
+    failing: int = Field(0, description="How many of its builds fail the policy.")
+    examples: list[Example] = Field([], description="A few of its builds, unwaived ones first.")
+    known: list[KnownFault] = []
+    diagnosis: Diagnosis | None = Field(None, description="That of `examples[0]`.")
+
+
+class Summary(BaseModel):
+    schema_version: int = SCHEMA_VERSION
+    id: str | None = Field(None, description="Null from `check`, as are `project` and `url`.")
+    project: str | None = None
+    url: str | None = Field(None, description="The job's page on the dashboard.")
+    branch: str | None = None
+    commit: str | None = None
+    ci_url: str | None = None
+    created_at: datetime
+    finished_at: datetime | None = None
+    state: JobState = JobState.QUEUED
+    passed: bool | None = Field(None, description="Null until the job is done.")
+    waiting_for: str | None = Field(None, description="Why no worker can take the job now.")
+    total: int
+    counts: dict[Verdict, int] = Field({}, description="The builds finished so far, by verdict.")
+    failing: int = Field(0, description="Builds that fail the policy, or did not compile.")
+    run_count: int = 0
+    with_debug_info: int = Field(0, description="Builds whose outputs held debug info.")
+    confirming: int = Field(0, description="Builds that are getting more runs.")
+    diagnosing: bool = False
+    toolchains: list[ToolchainId] = []
+    platforms: list[str] = []
+    sandboxes: list[str] = []
+    suspects: list[str] = Field([], description="Toolchains that showed an unwaived problem.")
+    problems: list[Problem] = Field([], description="Worst first.")
+    lints: list[Lint] = []
+    unused_waivers: list[Waiver] = Field([], description="Expired ones are among them.")
+    notes: list[str] = []
+
+    @property
+    def finished(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def in_trouble(self) -> bool:
+        """Whether the exit status is 2 rather than 0 or 1."""
+        troubled = self.counts.get(Verdict.FAILED) or self.counts.get(Verdict.ERROR)
+        return bool(troubled) or self.state is JobState.CANCELLED
+
+
+class ReportDocument(Summary):
+    """A report as JSON has it."""
+
+    builds: list[BuildReport]
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """What every report form renders. A job can be large, so its builds are streamed."""
+
+    summary: Summary
+    builds: Callable[[], Iterator[BuildReport]]
+    """Each call starts again, and gives the finished builds in order."""

@@ -1,0 +1,120 @@
+"""Keeps a job's summary up to date as its results come in."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TypeVar
+
+from app.judging.report import BuildReport, Example, JobState, Problem, Summary
+from app.spec.document import JobOptions
+from bitcode.comparison import Comparison, Kind
+from bitcode.inspection import Lint
+from workers.audit.results import Verdict
+from workers.diagnosis.results import Diagnosis
+
+MOST_EXAMPLES = 10
+MOST_NOTES = 20
+MOST_LINTS = 1000
+
+T = TypeVar("T")
+
+
+def start(options: JobOptions, total: int, now: datetime) -> Summary:
+    return Summary(
+        branch=options.branch,
+        commit=options.commit,
+        ci_url=options.ci_url,
+        created_at=now,
+        total=total,
+        unused_waivers=list(options.policy.waivers),
+    )
+
+
+def add(summary: Summary, build: BuildReport, replaces: BuildReport | None = None) -> None:
+    """Counts a result. More runs may have overturned a `reproducible` one, which it `replaces`."""
+    if replaces:
+        _count(summary, replaces, -1)
+    _count(summary, build, 1)
+    _include(summary.toolchains, build.toolchains)
+    _include(summary.platforms, filter(None, [build.platform]))
+    _include(summary.sandboxes, (run.sandbox for run in build.runs))
+    _include(summary.notes, build.notes)
+    del summary.notes[MOST_NOTES:]
+    if build.waiver:
+        summary.unused_waivers = [w for w in summary.unused_waivers if w != build.waiver]
+    elif build.verdict is Verdict.NONDETERMINISTIC:
+        _include(summary.suspects, (toolchain.name for toolchain in build.toolchains))
+    if build.problem and build.comparison:
+        _add_to_problem(summary, build, build.problem, build.comparison)
+
+
+def finish(summary: Summary, lints: Iterable[Lint], now: datetime) -> None:
+    found = list(lints)
+    if len(found) > MOST_LINTS:
+        summary.notes.append(f"Only the first {MOST_LINTS:,} of {len(found):,} lints are listed.")
+    summary.lints = found[:MOST_LINTS]
+    summary.state = JobState.DONE
+    summary.finished_at = now
+    summary.confirming = 0
+    summary.passed = not (summary.failing or summary.lints)
+
+
+def add_diagnosis(summary: Summary, number: int, diagnosis: Diagnosis) -> None:
+    for problem in summary.problems:
+        if problem.examples[0].number == number:
+            problem.diagnosis = diagnosis
+
+
+def describe(comparison: Comparison) -> str:
+    """The kind of difference in a few words, such as `ILDB: DEBUG_LOC, LOCAL_VAR permuted`."""
+    findings = [f for f in comparison.findings if f.kind is not Kind.DERIVED]
+    records: dict[str, dict[Kind, dict[str, None]]] = {}
+    for finding in findings or comparison.findings:
+        records.setdefault(finding.part, {}).setdefault(finding.kind, {})[finding.record] = None
+    parts = [
+        (f"{part}: " if part else "")
+        + "; ".join(f"{_some(list(names))} {kind}".strip() for kind, names in kinds.items())
+        for part, kinds in records.items()
+    ]
+    return _some(parts, ". ") or "The outputs differ"
+
+
+def _some(items: list[str], separator: str = ", ", most: int = 4) -> str:
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return separator.join(items[:most]) + rest
+
+
+def _count(summary: Summary, build: BuildReport, sign: int) -> None:
+    summary.counts[build.verdict] = summary.counts.get(build.verdict, 0) + sign
+    if not summary.counts[build.verdict]:
+        del summary.counts[build.verdict]
+    summary.failing += sign * (not build.passed)
+    summary.run_count += sign * len(build.runs)
+    summary.with_debug_info += sign * build.debug_info
+
+
+def _include(seen: list[T], items: Iterable[T]) -> None:
+    for item in items:
+        if item not in seen:
+            seen.append(item)
+
+
+def _add_to_problem(
+    summary: Summary, build: BuildReport, fingerprint: str, comparison: Comparison
+) -> None:
+    problem = next((p for p in summary.problems if p.id == fingerprint), None)
+    if problem is None:
+        problem = Problem(
+            id=fingerprint,
+            verdict=build.verdict,
+            impact=comparison.impact,
+            summary=describe(comparison),
+        )
+        summary.problems.append(problem)
+    place = len(problem.examples) if build.waiver else problem.count - problem.waived
+    problem.examples.insert(place, Example(number=build.number, name=build.name))
+    del problem.examples[MOST_EXAMPLES:]
+    problem.count += 1
+    problem.waived += build.waiver is not None
+    problem.failing += not build.passed
+    _include(problem.known, build.known)
+    summary.problems.sort(key=lambda p: (p.waived == p.count, -p.impact.rank, -p.count, p.id))

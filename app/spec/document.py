@@ -1,0 +1,56 @@
+"""The keys of a job spec. `shaderaudit.toml` is the same document in TOML."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from app.judging.policy import Policy
+from workers.audit.request import MOST_RUNS, Against, AuditOptions
+
+# PostgreSQL's text and a process's arguments cannot hold NUL.
+Label = Annotated[str, StringConstraints(min_length=1, max_length=500, pattern=r"^[^\x00]*$")]
+Command = list[str] | str
+
+
+class BuildSpec(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: Label | None = None
+    command: Command | None = None
+    steps: list[Command] | None = Field(None, min_length=1, max_length=32)
+    directory: Label = "."
+    against: Against | None = None
+
+    @model_validator(mode="after")
+    def _has_one_recipe(self) -> Self:
+        if (self.command is None) == (self.steps is None):
+            raise ValueError("a build needs either `command` or `steps`")
+        return self
+
+
+class JobOptions(AuditOptions):
+    """A spec without its builds."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    policy: Policy = Policy()
+    suspect_runs: int = Field(
+        8, ge=0, le=MOST_RUNS, description="Runs for builds of a toolchain that showed a problem."
+    )
+    extra_runs: int = Field(
+        20_000, ge=0, le=1_000_000, description="The most runs that suspicion may add to a job."
+    )
+    diagnosis_seconds: int = Field(
+        120, ge=0, le=3600, description="The job's time for finding causes; 0 turns that off."
+    )
+    branch: Label | None = None
+    commit: Label | None = None
+    ci_url: Annotated[str, Field(max_length=2000, pattern=r"^https?://[^\s\x00]+$")] | None = None
+
+
+class JobSpec(JobOptions):
+    builds: list[BuildSpec] = Field(min_length=1)
+    flags: list[str] = Field([], description="Added to the first step of every build.")
+
+    def options(self) -> JobOptions:
+        return JobOptions(**{name: getattr(self, name) for name in JobOptions.model_fields})

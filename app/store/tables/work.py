@@ -1,0 +1,65 @@
+"""Workers, and the batches that they are given."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from sqlalchemy import JSON, ForeignKey, Index
+from sqlalchemy.orm import Mapped, mapped_column
+
+from app.store.tables.base import Base, Document, now
+from workers.audit.results import ToolchainId
+
+
+class Worker(Base):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
+    host: Mapped[str]
+    sandbox: Mapped[str]
+    slots: Mapped[int]
+    """How many batches it runs at once; 0 while it shuts down."""
+    toolchains: Mapped[list[ToolchainId]] = mapped_column(Document(list[ToolchainId]))
+    started_at: Mapped[datetime] = mapped_column(default=now)
+    seen_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class BatchKind(StrEnum):
+    AUDIT = "audit"
+    CONFIRM = "confirm"
+    DIAGNOSE = "diagnose"
+    COMPARE = "compare"
+
+
+class BatchState(StrEnum):
+    WAITING = "waiting"
+    SENT = "sent"
+    CLAIMED = "claimed"
+
+
+class Batch(Base):
+    """Work still to be done. The transaction that records its results deletes it."""
+
+    __tablename__ = "batches"
+    __table_args__ = (
+        Index(None, "state", "project_id", "needs", "id"),
+        Index(None, "job_id"),
+        # A late or repeated message must never name a newer batch.
+        {"sqlite_autoincrement": True},
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    kind: Mapped[BatchKind]
+    job_id: Mapped[str | None] = mapped_column(ForeignKey("jobs.id"))
+    comparison_id: Mapped[str | None] = mapped_column(ForeignKey("comparisons.id"))
+    needs: Mapped[str]
+    builds: Mapped[list[list[int]]] = mapped_column(JSON)
+    """Pairs of a build's number and the runs that it may get in all."""
+    size: Mapped[int]
+    state: Mapped[BatchState] = mapped_column(default=BatchState.WAITING)
+    worker_id: Mapped[str | None]
+    lease: Mapped[str | None]
+    """The hash of the secret that its holder shows."""
+    deadline: Mapped[datetime | None]
+    attempts: Mapped[int] = mapped_column(default=0)

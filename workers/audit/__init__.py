@@ -1,0 +1,1 @@
+"""Runs each build several times and says whether its outputs agree."""
