@@ -20,6 +20,7 @@ class BuildSpec(BaseModel):
     steps: list[Command] | None = Field(None, min_length=1, max_length=32)
     directory: Label = "."
     against: Against | None = None
+    literal: bool = Field(False, description="Braces are the compiler's, and multiply nothing.")
 
     @model_validator(mode="after")
     def _has_one_recipe(self) -> Self:
@@ -49,8 +50,11 @@ class JobOptions(AuditOptions):
 
 
 class JobSpec(JobOptions):
-    builds: list[BuildSpec] = Field(min_length=1)
+    builds: list[BuildSpec] = Field(min_length=1, fail_fast=True)
     flags: list[str] = Field([], description="Added to the first step of every build.")
+    root: Label | None = Field(None, description="Client only: the source root.")
+    upload: list[Label] = Field([], description="Client only: more files to put in the archive.")
+    exclude: list[Label] = Field([], description="Client only: files to leave out of the archive.")
 
     def options(self) -> JobOptions:
         return JobOptions(**{name: getattr(self, name) for name in JobOptions.model_fields})

@@ -1,0 +1,169 @@
+"""Reads a spec from JSON or TOML, and says where it is wrong and what was probably meant."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from app.judging.policy import Policy, Waiver
+from app.spec.document import BuildSpec, JobSpec
+from app.spec.errors import SpecError
+from workers.audit.request import Against
+
+__all__ = ["SpecError", "load_json", "parse_json", "parse_toml", "validate"]
+
+MOST_COMPLAINTS = 5
+
+Location = tuple[int | str, ...]
+
+# Each table of the document: its model, and where a key of it belongs.
+_TABLES: dict[tuple[str, ...], tuple[type[BaseModel], str]] = {
+    (): (JobSpec, "at the top, above the first table"),
+    ("builds",): (BuildSpec, "in one of `builds`"),
+    ("policy",): (Policy, "under `policy`"),
+    ("policy", "waivers"): (Waiver, "in one of `policy.waivers`"),
+    ("builds", "against"): (Against, "under a build's `against`"),
+}
+_WORDS = 'must be a list of words, such as ["-Zi", "-Qembed_debug"]'
+_EXPECTED = {
+    "command": 'must be one string, or a list of strings such as ["dxc", "-T", "ps_6_0", "a.hlsl"]',
+    "steps": "must be a list of 1 to 32 commands, each one string or a list of strings",
+    "flags": _WORDS,
+    "builds": "must be a list of at least one build (in TOML, each starts with [[builds]])",
+    "waivers": "must be a list of at most 1,000 (in TOML, each starts with [[policy.waivers]])",
+    "link": "must be a URL that starts with https:// or http://",
+    "ci_url": "must be a URL that starts with https:// or http://",
+}
+_TOML_HEADER = re.compile(r"\s*(\[\[?)\s*([\w. -]+?)\s*\]")
+_TOML_HINTS = {
+    "Unescaped '\\'": "put a string with backslashes in 'single quotes'",
+    "Invalid hex value": "put a string with backslashes in 'single quotes'",
+    "Invalid value": 'text needs quotes, as in name = "tonemap"',
+    "Illegal character": "a quote may be missing",
+    "Cannot declare": "each build starts with [[builds]], in double brackets",
+    "Cannot overwrite": "the key is given twice; is a [[builds]] line missing above it?",
+    "Expected '='": "write key = value",
+    "Unclosed array": "a comma or a closing bracket may be missing",
+}
+
+
+def parse_json(data: bytes) -> JobSpec:
+    return validate(load_json(data))
+
+
+def load_json(data: bytes | str) -> Any:
+    try:
+        return json.loads(data)
+    except json.JSONDecodeError as error:
+        hint = "; write each backslash twice" if "escape" in error.msg else ""
+        raise SpecError(
+            f"line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}{hint}"
+        ) from error
+    except RecursionError as error:
+        raise SpecError("the JSON is nested too deeply") from error
+    except ValueError as error:
+        raise SpecError(f"not valid JSON: {error}") from error
+
+
+def parse_toml(text: str) -> JobSpec:
+    try:
+        document = tomllib.loads(text)
+    except RecursionError as error:
+        raise SpecError("the TOML is nested too deeply") from error
+    except ValueError as error:
+        hints = [hint for start, hint in _TOML_HINTS.items() if str(error).startswith(start)]
+        raise SpecError(": ".join([f"not valid TOML: {error}", *hints])) from error
+    return validate(document, lambda location: _toml_line(text, location))
+
+
+def validate(
+    document: object, line_of: Callable[[Location], int | None] = lambda _: None
+) -> JobSpec:
+    if not isinstance(document, dict):
+        raise SpecError('a spec is an object, such as {"builds": [{"command": "dxc ..."}]}')
+    try:
+        return JobSpec.model_validate(document)
+    except ValidationError as failure:
+        errors = failure.errors(include_url=False)
+        # A misspelt key is also a missing one, and the spelling is the news.
+        errors = [error for error in errors if error["type"] == "extra_forbidden"] or errors
+        complaints = dict(map(_complaint, errors[:MOST_COMPLAINTS]))
+        lines = [
+            (f"line {line}: " if (line := line_of(location)) else "") + f"{_key(location)} {what}"
+            for location, what in complaints.items()
+        ]
+        raise SpecError("\n".join(lines)) from failure
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    close = get_close_matches(word[:100].lower().replace("-", "_"), list(known), n=1)
+    return f"did you mean `{close[0]}`?" if close else ""
+
+
+def _complaint(error: ErrorDetails) -> tuple[Location, str]:
+    location = tuple(part for part in error["loc"] if part != "[key]")
+    if error["type"] == "extra_forbidden":
+        return location, f"is not a key: {_advice(location)}"
+    if error["type"] == "missing":
+        return location, "is missing"
+    for key in ("command", "steps"):
+        if key in location:
+            return location[: location.index(key) + 1], _EXPECTED[key]
+    if location and location[-1] in _EXPECTED and "waivers" not in location[-3:-2]:
+        return location, _EXPECTED[str(location[-1])]
+    if location[-1:] == ("link",):
+        return location, _EXPECTED["link"]
+    message = re.sub(r"^Value error, ", "is wrong: ", error["msg"])
+    message = re.sub(r"^(Input|String|List) should", "must", message)
+    message = re.sub(r"a valid dictionary.*", "a table of keys", message)
+    if error["type"] == "enum":
+        choices = re.findall(r"'([^']+)'", error["ctx"]["expected"])
+        message = "; ".join(filter(None, [message, did_you_mean(str(error["input"]), choices)]))
+    return location, message
+
+
+def _advice(location: Location) -> str:
+    key = str(location[-1])
+    keys = _TABLES[tuple(part for part in location[:-1] if isinstance(part, str))][0].model_fields
+    for model, place in _TABLES.values():
+        if key in model.model_fields:
+            return f"it belongs {place}"
+    if guess := did_you_mean(key, keys):
+        return guess
+    return f"the keys here are {', '.join(sorted(keys))}"
+
+
+def _key(location: Location) -> str:
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:100]}" for part in location)
+    return f"`{path.lstrip('.')}`"
+
+
+def _toml_line(text: str, location: Location) -> int | None:
+    """The line of the key or table nearest to `location`. tomllib keeps no positions."""
+    best, depth = None, 0
+    table: Location = ()
+    counts: dict[Location, int] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if header := _TOML_HEADER.match(line[:200]):
+            table = ()
+            parts = [part.strip() for part in header[2].split(".")]
+            for at, part in enumerate(parts, 1):
+                table = (*table, part)
+                if at == len(parts) and header[1] == "[[":
+                    counts[table] = counts.get(table, -1) + 1
+                if table in counts:
+                    table = (*table, counts[table])
+            here = table
+        elif "=" in line:
+            here = (*table, *(part.strip(" \t\"'") for part in line.partition("=")[0].split(".")))
+        else:
+            continue
+        shared = min(len(here), len(location))
+        if shared > depth and here[:shared] == location[:shared]:
+            best, depth = number, shared
+    return best
