@@ -1,0 +1,45 @@
+"""Finds the paths in a command, and places them under the source root."""
+
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+
+from workers.commands.grammar import Argument, Use, read_arguments
+from workers.commands.words import Family
+
+SOURCE_ROOT = "/src"
+"""Where the source root stands inside the sandbox."""
+
+_DRIVE = re.compile(r"[A-Za-z]:/")
+
+
+def map_paths(words: Sequence[str], family: Family, convert: Callable[[str], str]) -> list[str]:
+    """The command with `convert` applied to each path after its first word.
+
+    Depfiles and logs are left alone, since they are never written.
+    """
+    arguments = (map_argument(a, convert) for a in read_arguments(words[1:], family))
+    return [*words[:1], *(word for argument in arguments for word in argument.words)]
+
+
+def map_argument(argument: Argument, convert: Callable[[str], str]) -> Argument:
+    value = argument.value
+    if argument.use in (Use.SETTING, Use.ASIDE) or value in ("", "-", "/dev/null"):
+        return argument
+    if argument.use is Use.PREFIX:
+        old, equals, new = value.partition("=")
+        return argument.with_value(convert(old) + equals + new)
+    if argument.use is Use.SOURCE and value.startswith("@"):
+        return argument.with_value("@" + convert(value[1:]))
+    return argument.with_value(convert(value))
+
+
+def under_root(path: str, directory: str) -> str | None:
+    """A command's path, from the source root instead of `directory`; None if it lies outside."""
+    path = path.replace("\\", "/")
+    if _DRIVE.match(path):
+        return None
+    if path == SOURCE_ROOT or path.startswith(SOURCE_ROOT + "/"):
+        path, directory = path.removeprefix(SOURCE_ROOT).lstrip("/"), "."
+    placed = posixpath.normpath(posixpath.join(directory, path))
+    return None if placed.partition("/")[0] in ("", "..") else placed
