@@ -69,7 +69,7 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """A source line, as the artifact's debug info names it. `file` is text, never a path to open."""
+    """A source line, as the artifact's debug info names it. `file` is never a path to open."""
 
     file: str
     line: int

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from bitcode.budget import Budget
 from bitcode.comparison import Comparison, Impact, Part, PartStatus, conclude
 from bitcode.errors import BitcodeError, MalformedError
 from bitcode.inspection import Inspection, Lint, LintFacts
@@ -41,7 +42,8 @@ FORMATS = (
         rb"Microsoft C/C\+\+ MSF 7\.00\r\n\x1aDS\0\0\0",
         "dxbc.compare.compare_pdbs",
         "dxbc.inspect.inspect_pdb",
-        has_debug_info="dxbc.inspect.pdb_has_debug_info",
+        "dxbc.inspect.pdb_lint_facts",
+        "dxbc.inspect.pdb_has_debug_info",
     ),
     Format(
         "LLVM bitcode",
@@ -58,6 +60,15 @@ FORMATS = (
         rb"|(?:\x4c\x01|\x64\x86|\x64\xaa).{14}\0\0|\0\0\xff\xff\x02\0",
         hint="compile with -emit-llvm to see which records differ",
     ),
+    Format(
+        "a C header",
+        # An array that starts with DXBC or SPIR-V's magic number, in hexadecimal or decimal.
+        rb"(?=[^\0]*+\Z).*?\]\s*+=\s*+\{\s*+(?:0x44,\s*+0x58|68,\s*+88|0x03,\s*+0x02),",
+        "header.compare_headers",
+        "header.inspect_header",
+        "header.header_lint_facts",
+        "header.header_has_debug_info",
+    ),
     Format("text", rb"[^\0]*+\Z", "text.compare_text_files"),
     Format("in no known format", rb""),
 )
@@ -69,8 +80,6 @@ def identify(data: bytes) -> Format:
 
 def compare(a: bytes, b: bytes, *, seconds: float = 60) -> Comparison:
     """How B differs from A. What cannot be explained within `seconds` has impact `unknown`."""
-    from bitcode.budget import Budget
-
     if a == b:
         return conclude((), ())
     try:
@@ -81,7 +90,7 @@ def compare(a: bytes, b: bytes, *, seconds: float = 60) -> Comparison:
         return _by_bytes(a, b, f"the comparison failed with {error!r}")
 
 
-def explain(a: bytes, b: bytes, *, budget: Any) -> Comparison:
+def explain(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
     """Compares unequal artifacts, and raises BitcodeError where `compare` would fall back."""
     found, other = identify(a), identify(b)
     if found is not other:

@@ -68,7 +68,7 @@ def _compare_folders(a: Path, b: Path, seconds: int) -> Iterator[tuple[str, Comp
 
 
 def _files(root: Path, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Relative names with forward slashes. Links are followed, as build systems make trees of them."""
+    """Relative names with forward slashes. Links are followed: some builds make trees of them."""
     real = os.path.realpath(root)
     if real in above:
         return

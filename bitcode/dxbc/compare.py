@@ -1,27 +1,162 @@
-"""Compares two containers part by part."""
+"""Compares two containers, or the two that a pair of PDBs hold, so that no byte is left out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import zip_longest
 
 from bitcode.budget import Budget
-from bitcode.comparison import Comparison, Finding, Impact, Part, PartStatus, conclude, part_status
-from bitcode.dxbc.container import read_container
+from bitcode.comparison import (
+    Comparison,
+    Finding,
+    Impact,
+    Kind,
+    Part,
+    PartStatus,
+    Row,
+    conclude,
+    part_status,
+)
+from bitcode.dxbc import derived
+from bitcode.dxbc.container import Container, ContainerPart, read_container
+from bitcode.dxbc.entries import compare_entries, keyed
+from bitcode.dxbc.parts.table import decode_part, lone_impact, part_type
+from bitcode.dxbc.pdb import CONTAINER_STREAM, ID_FIELD, INFO_STREAM, MAGIC, Pdb, read_pdb
+from bitcode.errors import BitcodeError
 from bitcode.llvm.compare import compare_bitcode
 from bitcode.ranges import compare_bytes
 
+# DXC pads with zeros, and FXC with 0xAB.
+_PADDING = b"\0\xab"
 
-def compare_containers(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
+
+def compare_containers(a: bytes, b: bytes, *, budget: Budget, in_pdb: bool = False) -> Comparison:
     left, right = read_container(a), read_container(b)
+    old, new = (keyed(side.parts, lambda part: part.name) for side in (left, right))
+    pairs = [(old.get(key), new.get(key), key[0]) for key in {**old, **new}]
+    found = [_compare_part(x, y, budget, in_pdb) for x, y, _ in pairs]
+    evidence = derived.Evidence(left, right, [f for each in found for f in each], in_pdb)
+
     parts: list[Part] = []
     findings: list[Finding] = []
-    for name in dict.fromkeys(part.name for part in left.parts + right.parts):
-        x, y = left.find(name), right.find(name)
-        found: list[Finding] = []
-        if x and y and x.bitcode and y.bitcode and x.bitcode != y.bitcode:
-            found += compare_bitcode(x.bitcode, y.bitcode, part=name, budget=budget).findings
-        elif not (x and y and x.data == y.data):
-            old, new = x.data if x else b"", y.data if y else b""
-            found.append(
-                compare_bytes(old, new, part=name, impact=Impact.UNKNOWN, reason="not decoded")
-            )
-        status = part_status(found) if x and y else PartStatus.ADDED if y else PartStatus.REMOVED
+    for (x, y, name), each in zip(pairs, found, strict=True):
+        # Only the first part of a name is the one that the evidence is about.
+        if x in (None, left.find(name)) and y in (None, right.find(name)):
+            each = [derived.reconsider(finding, evidence) for finding in each]
+        findings += each
+        status = part_status(each) if x and y else PartStatus.ADDED if y else PartStatus.REMOVED
         parts.append(Part(name, status, len(x.data) if x else None, len(y.data) if y else None))
-        findings += found
+    findings += _compare_layout(left, right)
+    findings += derived.compare_digests(left, right, budget)
     return conclude(parts, findings)
+
+
+def compare_pdbs(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
+    left, right = read_pdb(a), read_pdb(b)
+    inner = compare_containers(left.container, right.container, budget=budget, in_pdb=True)
+    return conclude(inner.parts, [*inner.findings, *_compare_streams(left, right)])
+
+
+def _compare_part(
+    x: ContainerPart | None, y: ContainerPart | None, budget: Budget, in_pdb: bool
+) -> list[Finding]:
+    if x is None or y is None:
+        return [_lone(x, y)]
+    if x.data == y.data:
+        return []
+    try:
+        budget.check(x.offset)
+        if (
+            x.name == "PRIV"
+            and not in_pdb
+            and x.data.startswith(MAGIC)
+            and y.data.startswith(MAGIC)
+        ):
+            inner = compare_pdbs(x.data, y.data, budget=budget).findings
+            return [replace(f, part="PRIV", summary=f"in its {f.part}: {f.summary}") for f in inner]
+        return _compare_decoded(x, y, budget)
+    except BitcodeError as error:
+        reason = f"cannot be explained: {error}"
+        return [compare_bytes(x.data, y.data, part=x.name, impact=Impact.UNKNOWN, reason=reason)]
+
+
+def _lone(x: ContainerPart | None, y: ContainerPart | None) -> Finding:
+    part = x or y
+    assert part is not None
+    what = f"{part.name} ({part_type(part).holds}, {len(part.data):,} bytes)"
+    kind, side, row = (
+        (Kind.REMOVED, "A", Row(what, None)) if x else (Kind.ADDED, "B", Row(None, what))
+    )
+    return Finding(
+        kind, lone_impact(part), part.name, "PART", 1, f"only {side} has {what}", rows=(row,)
+    )
+
+
+def _compare_decoded(x: ContainerPart, y: ContainerPart, budget: Budget) -> list[Finding]:
+    name, kind = x.name, part_type(x)
+    if kind.decode is None or kind is not part_type(y):
+        reason = f"{kind.holds}, which we do not decode"
+        return [compare_bytes(x.data, y.data, part=name, impact=kind.impact, reason=reason)]
+    (old, old_unread), (new, new_unread) = decode_part(x), decode_part(y)
+    findings = compare_entries(old, new, part=name, impact=kind.impact)
+    findings += _compare_unread(old_unread, new_unread, name, "bytes that no field accounts for")
+    left, right = x.bitcode, y.bitcode
+    if left is not None and right is not None and left != right:
+        findings += compare_bitcode(left, right, part=name, budget=budget).findings
+    summary = f"{kind.holds} is the same, with other offsets, padding or compression"
+    return findings or [Finding(Kind.ENCODING, Impact.ENCODING, name, "LAYOUT", 1, summary)]
+
+
+def _compare_unread(a: Sequence[bytes], b: Sequence[bytes], part: str, what: str) -> list[Finding]:
+    """A finding, unless the bytes differ in nothing but padding."""
+    old, new = ([stretch for stretch in side if stretch.strip(_PADDING)] for side in (a, b))
+    if old == new:
+        return []
+    x, y = next(pair for pair in zip_longest(old, new, fillvalue=b"") if pair[0] != pair[1])
+    return [compare_bytes(x, y, part=part, impact=Impact.UNKNOWN, reason=f"{what}; within them")]
+
+
+def _compare_layout(left: Container, right: Container) -> Iterator[Finding]:
+    """Everything outside the parts but the digest. Offsets and sizes follow from the rest."""
+
+    def finding(kind: Kind, impact: Impact, record: str, what: str, a: str, b: str) -> Finding:
+        return Finding(kind, impact, "header", record, 1, f"{what}: {a} → {b}", rows=(Row(a, b),))
+
+    if left.version != right.version:
+        versions = left.version, right.version
+        yield finding(Kind.CHANGED, Impact.CODE, "VERSION", "container version", *versions)
+
+    for parts_a, parts_b in ((left.parts, right.parts), (left.stored, right.stored)):
+        old, new = (keyed(side, lambda part: part.name) for side in (parts_a, parts_b))
+        if [key for key in old if key in new] != [key for key in new if key in old]:
+            orders = (" ".join(name for name, _ in side) for side in (old, new))
+            yield finding(Kind.PERMUTED, Impact.ENCODING, "PART", "parts in another order", *orders)
+            break
+
+    if left.gaps != right.gaps:
+        a, b = ([data for _, data in side.gaps] for side in (left, right))
+        sizes = (
+            ", ".join(f"{len(data)} bytes after {name}" for name, data in side.gaps) or "none"
+            for side in (left, right)
+        )
+        yield from _compare_unread(a, b, "header", "bytes that belong to no part") or [
+            finding(Kind.ENCODING, Impact.ENCODING, "PADDING", "padding", *sizes)
+        ]
+
+
+def _compare_streams(left: Pdb, right: Pdb) -> Iterator[Finding]:
+    """Everything in a PDB but its container."""
+    for number, (a, b) in enumerate(zip_longest(left.streams, right.streams, fillvalue=b"")):
+        if number == INFO_STREAM and a[ID_FIELD] != b[ID_FIELD]:
+            yield derived.compare_pdb_ids(left, right)
+            a, b = (data[: ID_FIELD.start] + data[ID_FIELD.stop :] for data in (a, b))
+        if a != b and number != CONTAINER_STREAM:
+            reason = f"stream {number}, which we do not decode"
+            yield compare_bytes(a, b, part="PDB", impact=Impact.UNKNOWN, reason=reason)
+    unread = _compare_unread(left.unread, right.unread, "PDB", "bytes that belong to no stream")
+    yield from unread
+    # Streams of other sizes move the blocks, and those sizes are reported with the streams.
+    same_sizes = [*map(len, left.streams)] == [*map(len, right.streams)]
+    moved = (left.layout, left.unread) != (right.layout, right.unread)
+    if not unread and moved and (same_sizes or left.container == right.container):
+        summary = "the streams lie in other blocks, or with other padding"
+        yield Finding(Kind.ENCODING, Impact.ENCODING, "PDB", "LAYOUT", 1, summary)

@@ -6,7 +6,6 @@ from bitcode.dxbc.view import View
 from bitcode.errors import LimitError
 
 MOST_PARTS = 256
-PROGRAM_PARTS = ("DXIL", "ILDB", "STAT")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,9 +19,13 @@ class ContainerPart:
         return View(self.data, f"part {self.name}", self.offset)
 
     @property
+    def is_program(self) -> bool:
+        # FXC's STAT is a table of counts instead.
+        return self.name in ("DXIL", "ILDB", "STAT") and self.data[8:12] == b"DXIL"
+
+    @property
     def bitcode(self) -> bytes | None:
-        """The module, if this is a program part. FXC's STAT is a table of counts instead."""
-        if self.name not in PROGRAM_PARTS or self.data[8:12] != b"DXIL":
+        if not self.is_program:
             return None
         view = self.view()
         offset, size = view.words(2, 16)
@@ -38,7 +41,11 @@ class Container:
     parts: tuple[ContainerPart, ...]
     gaps: tuple[tuple[str, bytes], ...]
     """Bytes that belong to no part, each with the name of what precedes them."""
-    trailing: bytes
+
+    @property
+    def stored(self) -> list[ContainerPart]:
+        """The parts in the order of their bytes, which need not be that of the header's list."""
+        return sorted(self.parts, key=lambda part: part.offset)
 
     def find(self, name: str) -> ContainerPart | None:
         return next((part for part in self.parts if part.name == name), None)
@@ -64,11 +71,11 @@ def read_container(data: bytes) -> Container:
         previous = code.decode() if code.isalnum() else repr(code)[2:-1]
         parts[offset] = ContainerPart(previous, offset + 8, view.take(length))
     gaps.append((previous, view.take(size - view.at)))
+    gaps.append(("the end of the container", data[size:]))
     return Container(
         view.data,
         digest,
         f"{major}.{minor}",
         tuple(parts[offset] for offset in offsets),
         tuple(gap for gap in gaps if gap[1]),
-        data[size:],
     )

@@ -20,7 +20,8 @@ class View:
         self.base = base
         self.at = 0
         self._read = bytearray(len(data))
-        self._allowance = _MOST_REREADS * len(data)
+        self._allowance = _MOST_REREADS * len(data) + (1 << 20)
+        self._inner: list[View] = []
 
     def take(self, size: int, at: int | None = None) -> bytes:
         start = self.at if at is None else at
@@ -56,9 +57,20 @@ class View:
             raise self.malformed("has a name with no end", at)
         return decoded(self.take(end + 1 - at, at)[:-1])
 
+    def inner(self, size: int) -> "View":
+        """A view of the next `size` bytes, for a table whose offsets count from its own start."""
+        start = self.at
+        return self.adopt(self.take(size), start)
+
+    def adopt(self, data: bytes, at: int) -> "View":
+        """A view of bytes that were unpacked from here. What it leaves unread counts as ours."""
+        self._inner.append(View(data, self.what, self.base + at))
+        return self._inner[-1]
+
     def unread(self) -> list[bytes]:
         """Each stretch of bytes that no read has touched."""
-        return [self.data[gap.start() : gap.end()] for gap in re.finditer(rb"\0+", self._read)]
+        own = [self.data[gap.start() : gap.end()] for gap in re.finditer(rb"\0+", self._read)]
+        return own + [stretch for inner in self._inner for stretch in inner.unread()]
 
     def malformed(self, fault: str, at: int) -> MalformedError:
         return MalformedError(f"{self.what} {fault}", self.base + min(at, len(self.data)))

@@ -1,0 +1,116 @@
+"""Reads the C header that `dxc -Fh` and `fxc /Fh` write: a disassembly, then a byte array."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from bitcode import formats
+from bitcode.budget import Budget
+from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, conclude, part_status
+from bitcode.errors import MalformedError
+from bitcode.inspection import Inspection, LintFacts
+from bitcode.text import compare_text, normalised
+from bitcode.wording import decoded
+
+_ARRAY = re.compile(r"\]\s*+=\s*+\{([\s,0-9a-fA-FxX]*+)\}", re.ASCII)
+_ITEM = re.compile(r"\s*+(0[xX][0-9a-fA-F]{1,2}|0|[1-9]\d{0,2})\s*+(?:,\s*+|\Z)", re.ASCII)
+_CONDITIONAL = re.compile(r"^[ \t]*+#[ \t]*+(if|el|endif)", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    comment: str
+    """What stands between a leading `#if 0` and its `#endif`."""
+    declaration: str
+    """The rest, without the array's items."""
+    payload: bytes
+
+
+def read_header(data: bytes) -> Header:
+    text = normalised(decoded(data))
+    start = _comment_end(text)
+    array = _ARRAY.search(text, start)
+    if array is None:
+        raise MalformedError("the header has no array of bytes", start)
+    payload = bytearray()
+    at, end = array.span(1)
+    while at < end:
+        item = _ITEM.match(text, at, end)
+        if item is None or (value := int(item[1], 0)) > 255:
+            raise MalformedError("the header's array holds something other than bytes", at)
+        payload.append(value)
+        at = item.end()
+    # Text in the array could be another header, and so on without end.
+    if 0 not in payload:
+        raise MalformedError("the header's array holds no compiled shader", array.start())
+    return Header(text[:start], text[start : array.start(1)] + text[end:], bytes(payload))
+
+
+def compare_headers(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
+    left, right = read_header(a), read_header(b)
+    inner = conclude((), ())
+    if left.payload != right.payload:
+        inner = formats.explain(left.payload, right.payload, budget=budget)
+    around = list(_compare_text(left, right))
+    if not around and (inner.identical or (b"\r\n" in a) != (b"\r\n" in b)):
+        summary = "the same text and bytes, with other line endings or spacing"
+        around.append(Finding(Kind.ENCODING, Impact.ENCODING, "text", "LAYOUT", 1, summary))
+    parts = inner.parts or (Part("array", part_status(()), len(left.payload), len(right.payload)),)
+    return conclude([*parts, Part("text", part_status(around))], [*inner.findings, *around])
+
+
+def inspect_header(data: bytes, path: str, *, records: bool = False) -> Inspection:
+    inner = formats.inspect(read_header(data).payload, path, records=records)
+    return replace(inner, format=f"{inner.format}-header")
+
+
+def header_lint_facts(data: bytes, path: str) -> LintFacts:
+    return formats.lint_facts(read_header(data).payload, path)
+
+
+def header_has_debug_info(data: bytes) -> bool:
+    return formats.has_debug_info(read_header(data).payload)
+
+
+def _comment_end(text: str) -> int:
+    """Where the preprocessor stops skipping. A listing can quote source, directives and all."""
+    depth = 0
+    for directive in _CONDITIONAL.finditer(text) if text.startswith("#if 0\n") else ():
+        depth += {"if": 1, "el": 0, "endif": -1}[directive[1]]
+        if depth == 0:
+            return directive.end()
+        if depth == 1 and directive[1] == "el":
+            break
+    return 0
+
+
+def _compare_text(left: Header, right: Header) -> Iterator[Finding]:
+    spacing_only = left.declaration.split() == right.declaration.split()
+    yield from compare_text(
+        left.declaration,
+        right.declaration,
+        part="text",
+        record="DECLARATION",
+        name="the array's declaration",
+        impact=Impact.ENCODING if spacing_only and _is_bare(left, right) else Impact.CODE,
+    )
+    for finding in compare_text(
+        left.comment,
+        right.comment,
+        part="text",
+        record="COMMENT",
+        name="the listing in the comment",
+        impact=Impact.DEBUG,
+    ):
+        if left.payload == right.payload:
+            yield finding
+        else:
+            summary = "the listing in the comment follows from the array, which differs"
+            yield Finding(
+                Kind.DERIVED, Impact.ENCODING, "text", "COMMENT", 1, summary, rows=finding.rows
+            )
+
+
+def _is_bare(*headers: Header) -> bool:
+    """Whether there is no directive, comment or string, in which spacing would matter."""
+    return not any(re.search(r"[#/\"'\\]", header.declaration) for header in headers)
