@@ -32,7 +32,7 @@ def explain_failure(step: Step, log: str, root: Path, directory: str) -> str | N
 def _hints(step: Step, log: str, root: Path, directory: str) -> Iterator[str]:
     for name in _suspects(step, log, root, directory):
         if _start(root / name, 2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            yield f"{name} is saved as UTF-16, which compilers on Linux cannot read: save it as UTF-8."
+            yield f"{name} is UTF-16, which compilers on Linux cannot read: save it as UTF-8."
     for source in step.inputs:
         yield from _misplaced(source, [source], root, directory)
     for found in islice(_NOT_FOUND.finditer(log), _MOST_FILES):

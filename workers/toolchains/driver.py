@@ -266,7 +266,7 @@ def _header(name: str, code: bytes, listing: bytes) -> bytes:
 
 
 def _write(target: str | int, data: bytes) -> None:
-    with open(target, "wb", closefd=isinstance(target, str)) as file:  # noqa: PTH123
+    with open(target, "wb", closefd=isinstance(target, str)) as file:
         file.write(data)
 
 

@@ -1,0 +1,18 @@
+"""What can be wrong with a toolchain."""
+
+from collections.abc import Iterable
+
+from workers.errors import TroubleError
+
+
+class ToolchainError(TroubleError):
+    pass
+
+
+class UnknownToolchainError(ToolchainError):
+    def __init__(self, name: str, known: Iterable[str]) -> None:
+        self.name, self.known = name, sorted(known)
+        super().__init__(
+            f"there is no toolchain named {name[:100]!r}; known: {', '.join(self.known) or 'none'}. "
+            "Add it with `shaderaudit toolchain add NAME PATH`"
+        )

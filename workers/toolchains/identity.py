@@ -1,0 +1,85 @@
+"""Digests a toolchain's files, and remembers the result for as long as none of them changes."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import NamedTuple
+
+from platformdirs import user_cache_path
+from pydantic import BaseModel
+
+from workers.toolchains.errors import ToolchainError
+from workers.toolchains.survey import Survey
+
+
+class Identified(NamedTuple):
+    survey: Survey
+    digest: str
+
+
+class _Remembered(BaseModel):
+    survey: Survey
+    digest: str
+    stamp: str
+
+
+def identify(path: Path, survey: Callable[[], Survey], *, remember: bool) -> Identified:
+    """Reading a clang takes a second or more; checking that it is unchanged, a twentieth."""
+    key = hashlib.sha256(os.fsencode(path)).hexdigest()
+    memory = user_cache_path("shaderaudit") / "toolchains-1" / f"{key}.json"
+    with suppress(OSError, ValueError):
+        known = _Remembered.model_validate_json(memory.read_bytes())
+        if known.stamp == _stamp(known.survey):
+            return Identified(known.survey, known.digest)
+    try:
+        found = survey()
+        # The stamp comes first, so that a file which changes while it is read is read again.
+        known = _Remembered(survey=found, stamp=_stamp(found), digest=_digest(found))
+    except OSError as error:
+        raise ToolchainError(f"cannot use {error.filename or path}: {error.strerror}") from None
+    if remember:
+        with suppress(OSError):  # Without a cache folder, we are only slower.
+            memory.parent.mkdir(parents=True, exist_ok=True)
+            with NamedTemporaryFile("w", encoding="utf-8", dir=memory.parent, delete=False) as file:
+                file.write(known.model_dump_json())
+            Path(file.name).replace(memory)
+    return Identified(found, known.digest)
+
+
+def _headers(folder: str) -> Iterator[os.DirEntry[str]]:
+    pending = [folder]
+    while pending:
+        with suppress(PermissionError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+                elif entry.is_file():
+                    yield entry
+
+
+def _stamp(survey: Survey) -> str:
+    """Changes when a file does: unlike the modification time, ctime cannot be put back."""
+    files = [Path(name) for name in survey.files]
+    # A folder's own times change when a companion, such as libdxil.so, is put into it.
+    folders = {file.parent for file in files[:2]}
+    stats = [path.stat() for path in (*files, *sorted(folders), *map(Path, survey.runtime))]
+    stats += (entry.stat() for folder in survey.headers for entry in _headers(folder))
+    marks = [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in stats]
+    return hashlib.sha256(repr(marks).encode()).hexdigest()
+
+
+def _digest(survey: Survey) -> str:
+    """Of contents and of headers' names, so that it is the same wherever the toolchain stands."""
+    entries = {("", _file_digest(name)) for name in survey.files}
+    for folder in survey.headers:
+        readable = (entry.path for entry in _headers(folder) if os.access(entry, os.R_OK))
+        entries.update((name.removeprefix(folder), _file_digest(name)) for name in readable)
+    return hashlib.sha256(ascii(sorted(entries)).encode()).hexdigest()
+
+
+def _file_digest(name: str) -> str:
+    with Path(name).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,55 @@
+"""One compiler that builds may name."""
+
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from workers.audit.results import ToolchainId
+from workers.commands.words import Family
+from workers.toolchains import driver
+from workers.toolchains.identity import Identified, identify
+from workers.toolchains.survey import survey, survey_image
+
+# Where the dynamic loader looks up libraries outside its default folders.
+_LOADER_CACHE = Path("/etc/ld.so.cache")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    name: str
+    family: Family
+    path: Path
+    """What to execute, under this very name: `clang++` is a link that means more than its target."""
+    is_library: bool = False
+    """`path` is a libdxcompiler, which runs behind our driver."""
+    image: str | None = None
+    """The container image in which `path` is found; None for a compiler on this machine."""
+
+    def identity(self) -> ToolchainId:
+        """Worked out once for this object. Raises ToolchainError if the compiler cannot run."""
+        found = self._identified
+        return ToolchainId(name=self.name, version=found.survey.version, digest=found.digest)
+
+    def mounts(self) -> tuple[Path, ...]:
+        """The files and folders of this machine that a sandbox must show at the same paths."""
+        if self.image:
+            return ()
+        found = self._identified.survey
+        paths = (*found.files, *found.headers, *found.runtime)
+        return (*map(Path, paths), *filter(Path.exists, [_LOADER_CACHE]))
+
+    def launcher(self) -> list[str]:
+        """The words that start it outside a sandbox."""
+        python = [sys.executable, "-I", "-S", driver.__file__] if self.is_library else []
+        return [*python, str(self.path)]
+
+    @cached_property
+    def _identified(self) -> Identified:
+        if self.image:
+            return Identified(*survey_image(self.image, self.path, self.family))
+        return identify(
+            self.path,
+            lambda: survey(self.path, self.launcher(), self.family),
+            remember=self.family is not Family.OTHER,
+        )
