@@ -22,12 +22,16 @@ class OpenProblem(Base):
     impact: Mapped[Impact]
     summary: Mapped[str]
     builds: Mapped[list[str]] = mapped_column(JSON)
-    """The names of the builds that have shown it."""
+    """The names of the builds that have shown it: the latest thousand."""
+    most_builds: Mapped[int] = mapped_column(default=0)
+    """The most builds that have shown it in one job."""
     clean_jobs: Mapped[int] = mapped_column(default=0)
     first_job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
     first_commit: Mapped[str | None]
     last_job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
     opened_at: Mapped[datetime] = mapped_column(default=now)
+    held_at: Mapped[datetime] = mapped_column(default=now)
+    """When a job last showed it, or held all its builds."""
 
 
 class DeliveryState(StrEnum):
@@ -48,4 +52,5 @@ class OutboxMessage(Base):
     attempts: Mapped[int] = mapped_column(default=0)
     error: Mapped[str | None]
     due_at: Mapped[datetime] = mapped_column(default=now)
+    """Nothing goes to its webhook before this: a claim, a backoff, or the pause after a post."""
     created_at: Mapped[datetime] = mapped_column(default=now)

@@ -1,0 +1,1 @@
+"""Tells a project's Slack channel when a problem appears, gets worse or clears."""

@@ -1,0 +1,139 @@
+"""Words a job's news as one Block Kit message.
+
+Slack allows 50 blocks, 3,000 characters in a section and 150 in a header. The counts and the
+lengths here keep any message well inside those.
+"""
+
+import html
+from typing import Any
+
+from app.alerts.news import CLEAN_JOBS_TO_CLEAR, News, Raised
+from app.reports import phrases
+from app.reports.terminal import printable
+from app.store.tables.alerts import OpenProblem
+from app.store.tables.jobs import Job
+from bitcode.wording import counted
+
+MOST_PROBLEMS = 5
+_MOST_NAMES = 3
+_LONGEST_URL = 500
+
+Block = dict[str, Any]
+
+
+def job_message(project: str, job: Job, news: News, public_url: str) -> Block:
+    page = f"{public_url.rstrip('/')}/jobs/{job.id}"
+    title = f"{_escaped(project, 60)}: {_headline(news)}"
+    where = [f"Branch {_code(job.branch)}"] if job.branch else []
+    if job.commit:
+        where.append(f"Commit {_code(job.commit[: phrases.SHORT_DIGEST])}")
+    overview = f"{'  ·  '.join(where)}\n{phrases.outcome_detail(job.summary)}".strip()
+    blocks = [
+        {"type": "header", "text": {"type": "plain_text", "text": title, "emoji": False}},
+        _section(overview),
+        *(_section(_raised(each, page)) for each in news.raised[:MOST_PROBLEMS]),
+        *(_section(_cleared(each)) for each in news.cleared[:MOST_PROBLEMS]),
+    ]
+    footer = [_link(page, "Open the job")]
+    if job.summary.ci_url:
+        footer.append(_link(job.summary.ci_url, "CI run"))
+    for count, noun in [
+        (len(news.raised) - MOST_PROBLEMS, "more new or worse problem"),
+        (len(news.cleared) - MOST_PROBLEMS, "more cleared problem"),
+        (news.known, "known problem"),
+    ]:
+        if count > 0:
+            footer.append(f"{counted(count, noun)} not shown")
+    blocks.append({"type": "context", "elements": [_mrkdwn("  ·  ".join(filter(None, footer)))]})
+    return _message(title, blocks)
+
+
+def trial_message(project: str) -> Block:
+    text = (
+        f"Alerts for {_code(project)} reach this channel. shaderaudit will post here when a "
+        "problem is new on a branch, gets worse or clears."
+    )
+    return _message(f"{_escaped(project, 60)}: a trial message from shaderaudit", [_section(text)])
+
+
+def _headline(news: News) -> str:
+    worse = sum(each.is_worse for each in news.raised)
+    new, cleared = len(news.raised) - worse, len(news.cleared)
+    parts = [
+        (new, counted(new, "new problem")),
+        (worse, f"{counted(worse, 'problem')} got worse"),
+        (cleared, f"{counted(cleared, 'problem')} cleared"),
+    ]
+    return ", ".join(words for count, words in parts if count)
+
+
+def _raised(raised: Raised, page: str) -> str:
+    problem = raised.problem
+    count = problem.count - problem.waived
+    examples = problem.examples[:count]
+    if raised.impact_before:
+        lead = f"*Worse* (the impact was {raised.impact_before})"
+    elif raised.builds_before:
+        lead = f"*Worse* (it was in at most {counted(raised.builds_before, 'build')})"
+    else:
+        lead = "*New*"
+    impact = phrases.impact_phrase(problem.impact)
+    lines = [
+        f":red_circle: {lead} in {counted(count, 'build')}, {impact}",
+        _code(problem.summary, 300),
+        _names([example.name for example in examples], count),
+    ]
+    if problem.known:
+        fault = problem.known[0]
+        lines.append(f"Resembles {_link(fault.url, fault.title)}")
+    link = _link(f"{page}/builds/{examples[0].number}", "See what differs")
+    return "\n".join([*lines, f"{link}  ·  problem {_code(problem.id)}"])
+
+
+def _cleared(row: OpenProblem) -> str:
+    return (
+        f":white_check_mark: *Cleared* after {CLEAN_JOBS_TO_CLEAR} clean jobs in a row: "
+        f"problem {_code(row.problem)}\n{_code(row.summary, 300)}\n"
+        f"It was in {_names(row.builds, max(len(row.builds), row.most_builds))}"
+    )
+
+
+def _names(names: list[str], count: int) -> str:
+    shown = names[:_MOST_NAMES]
+    rest = f" and {count - len(shown):,} more" if count > len(shown) else ""
+    return ", ".join(map(_code, shown)) + rest
+
+
+def _message(fallback: str, blocks: list[Block]) -> Block:
+    return {"text": fallback, "mrkdwn": False, "unfurl_links": False, "blocks": blocks}
+
+
+def _section(text: str) -> Block:
+    return {"type": "section", "text": _mrkdwn(text)}
+
+
+def _mrkdwn(text: str) -> Block:
+    # Unless text is `verbatim`, Slack turns a bare @channel or URL in it into a mention or a link.
+    return {"type": "mrkdwn", "text": text, "verbatim": True}
+
+
+def _code(text: str, most: int = 120) -> str:
+    """Slack has no escape for `*`, `_` and `~`, but leaves them alone between backticks."""
+    return f"`{_escaped(text.replace('`', '’'), most)}`"
+
+
+def _link(url: str, label: str) -> str:
+    """Empty if the URL is too long to fit."""
+    target = html.escape(printable(url), quote=False).replace("|", "%7C")
+    return f"<{target}|{_escaped(label, 150)}>" if len(target) <= _LONGEST_URL else ""
+
+
+def _escaped(text: str, most: int) -> str:
+    """Cut to `most` UTF-16 units, counted after escaping, and never inside an entity."""
+    kept = []
+    for character in printable(text):
+        kept.append(html.escape(character, quote=False))
+        most -= len(kept[-1].encode("utf-16-le")) // 2
+        if most < 0:
+            return "".join(kept[:-1]) + "…"
+    return "".join(kept)

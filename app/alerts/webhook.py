@@ -1,0 +1,76 @@
+"""Posts to an incoming webhook. Its URL is a secret, so no error or log line here holds it."""
+
+import logging
+import re
+from contextvars import ContextVar
+
+import httpx
+
+from workers.errors import TroubleError
+
+TIMEOUT_SECONDS = 10
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_TRANSIENT = (408, 429)
+# Slack's reasons are words such as `channel_is_archived`. Any other body might echo the URL.
+_REASON = re.compile(rb"[a-z_]{1,60}")
+
+# httpx logs the URL of every request.
+_posting = ContextVar("posting", default=False)
+logging.getLogger("httpx").addFilter(lambda record: not _posting.get())
+
+
+class WebhookError(TroubleError):
+    def __init__(self, message: str, *, transient: bool = False, retry_after: int = 0) -> None:
+        super().__init__(message)
+        self.transient = transient
+        self.retry_after = retry_after
+
+
+def checked(text: str) -> str:
+    """The URL in what an operator pasted or piped."""
+    text = text.lstrip("\ufeff").strip()
+    try:
+        url = httpx.URL(text)
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if not url.host or len(text.split()) > 1:
+        raise WebhookError("that is not a URL: expected https://hooks.slack.com/services/...")
+    if url.scheme != "https" and not (url.scheme == "http" and url.host in _LOOPBACK):
+        raise WebhookError("a webhook's URL must start with https://")
+    return text
+
+
+def post(url: str, payload: str) -> None:
+    """Returns only if the message was accepted. Redirects are not followed."""
+    hushed = _posting.set(True)
+    try:
+        with httpx.stream(
+            "POST",
+            url,
+            content=payload,
+            headers={"Content-Type": "application/json"},
+            timeout=TIMEOUT_SECONDS,
+            follow_redirects=False,
+            trust_env=httpx.URL(url).host not in _LOOPBACK,
+        ) as response:
+            if not response.is_success:
+                raise _refusal(response)
+    except httpx.HTTPError as error:
+        message = f"Slack could not be reached ({type(error).__name__})"
+        raise WebhookError(message, transient=True) from None
+    finally:
+        _posting.reset(hushed)
+
+
+def _refusal(response: httpx.Response) -> WebhookError:
+    status = response.status_code
+    body = next(response.iter_bytes(100), b"").strip()
+    told = _REASON.fullmatch(body) and body not in response.url.raw_path
+    reason = body.decode() if told else httpx.codes.get_reason_phrase(status)
+    wait = re.fullmatch(r"[0-9]{1,9}", response.headers.get("Retry-After", ""))
+    return WebhookError(
+        f"Slack answered {status} {reason}".strip(),
+        transient=status in _TRANSIENT or response.is_server_error,
+        retry_after=int(wait[0]) if wait else 0,
+    )

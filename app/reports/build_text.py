@@ -1,0 +1,101 @@
+"""Shows one build as labelled lines of text: what differs, why, and how it ran."""
+
+from collections.abc import Iterable, Iterator
+
+from app.judging.report import BuildReport, Summary
+from app.reports import phrases
+from app.reports.comparison_text import LABEL_WIDTH, comparison_lines, label_width
+from app.reports.terminal import Line, Style
+from bitcode.wording import clipped, counted, listed
+from workers.audit.results import Verdict
+
+_MOST_LOG_LINES = 12
+_MOST_EXCERPT_LINES = 8
+_LONGEST_LOG_LINE = 300
+_LONGEST_ENTRY = 4000
+
+
+class Labels:
+    """Sets text beside a column of labels, in line with a build's comparison."""
+
+    def __init__(self, build: BuildReport | None, indent: int) -> None:
+        self.indent = indent
+        self.width = label_width(build.comparison) if build and build.comparison else LABEL_WIDTH
+
+    def __call__(
+        self, label: str, texts: Iterable[str | None], style: Style = Style.PLAIN
+    ) -> Iterator[Line]:
+        for text in filter(None, texts):
+            yield Line(
+                (label.ljust(self.width), Style.DIM if style is Style.DIM else Style.CYAN),
+                (clipped(text, _LONGEST_ENTRY), style),
+                indent=self.indent,
+            )
+            label = ""
+
+
+def build_lines(build: BuildReport, summary: Summary, indent: int = 0) -> Iterator[Line]:
+    """All but the build's name, verdict, problem and waiver."""
+    labelled = Labels(build, indent)
+    if build.comparison:
+        yield from comparison_lines(build.comparison, indent=indent)
+    log = phrases.failure_log(build)
+    yield from labelled("why", (line for line in build.message.splitlines() if line not in log))
+    yield from labelled("log", _log_excerpt(log, phrases.failure_reason(build)) if log else ())
+    yield from _cause_lines(build, labelled)
+    if build.verdict is Verdict.NONDETERMINISTIC:
+        yield from labelled("seen", _sightings(build))
+    yield from _command_lines(build, labelled)
+    yield from labelled("note", (note for note in build.notes if note not in summary.notes))
+    yield from labelled("replay", _replay(build, summary))
+    yield from labelled("page", [phrases.build_url(summary, build.number)], Style.DIM)
+
+
+def _cause_lines(build: BuildReport, labelled: Labels) -> Iterator[Line]:
+    if diagnosis := build.diagnosis:
+        cause = phrases.cause_sentence(diagnosis)
+        yield from labelled("cause", [cause], Style.BOLD)
+        for line in diagnosis.excerpt[:_MOST_EXCERPT_LINES]:
+            yield from labelled("", [f"│ {clipped(line, 160)}"], Style.DIM)
+        yield from labelled("" if cause else "cause", diagnosis.notes)
+    for fault in build.known:
+        yield from labelled("known", [phrases.known_sentence(fault), fault.url])
+    yield from labelled("remedy", phrases.remedies(build))
+
+
+def _sightings(build: BuildReport) -> Iterator[str]:
+    yield phrases.variants_phrase(build)
+    if witness := build.witness:
+        yield (
+            f"{witness.digest[: phrases.SHORT_DIGEST]} from the same inputs "
+            f"in job {witness.job}, on {witness.host}"
+        )
+
+
+def _command_lines(build: BuildReport, labelled: Labels) -> Iterator[Line]:
+    folder = (
+        "" if build.directory == "." else f"{phrases.command_line(['cd', build.directory])} && "
+    )
+    labels = ("A ran", "B ran") if build.commands_b else ("ran", "")
+    for label, steps in zip(labels, (build.commands, build.commands_b), strict=True):
+        yield from labelled(label, (folder + phrases.command_line(s) for s in steps), Style.DIM)
+    if build.verdict is Verdict.NONDETERMINISTIC:
+        conditions = listed((each for run in build.runs for each in run.conditions), 8)
+        yield from labelled("varied", [conditions], Style.DIM)
+
+
+def _replay(build: BuildReport, summary: Summary) -> Iterator[str]:
+    if url := phrases.bundle_url(summary, build):
+        yield f'curl -fH "Authorization: Bearer $SHADERAUDIT_TOKEN" -o bundle.zip {url}'
+        yield "shaderaudit replay bundle.zip"
+
+
+def _log_excerpt(log: str, reason: str) -> Iterator[str]:
+    """A few lines, from just before the first error: warnings may fill pages ahead of it."""
+    lines = [line for line in log.splitlines() if line.strip()]
+    error = next((i for i, line in enumerate(lines) if reason.rstrip("…") in line), 0)
+    start = max(0, min(error - 2, len(lines) - _MOST_LOG_LINES))
+    shown = lines[start : start + _MOST_LOG_LINES]
+    yield from (f"│ {clipped(line.expandtabs(), _LONGEST_LOG_LINE)}" for line in shown)
+    if hidden := len(lines) - len(shown):
+        yield f"and {counted(hidden, 'more line')}, in the JSON report"

@@ -1,0 +1,67 @@
+"""Picks out, in one pass and bounded memory, the builds that a report for people shows."""
+
+import re
+from dataclasses import dataclass, field
+
+from app.judging.policy import Waiver
+from app.judging.report import BuildReport, Problem, Report
+from app.reports.phrases import failure_reason
+from workers.audit.results import RunStatus, Verdict
+
+MOST_WORKED = 20
+"""How many problems, and how many kinds of failure, are shown with an example."""
+MOST_NAMED = 10
+
+_PLACE = re.compile(r"^.{1,300}?(:\d+)+: ")
+
+
+@dataclass(slots=True)
+class Group:
+    """Builds that fared alike: one in full, a few by name, and a count of them all."""
+
+    example: BuildReport
+    names: list[str] = field(default_factory=list)
+    count: int = 0
+
+    def add(self, build: BuildReport) -> None:
+        self.count += 1
+        if len(self.names) < MOST_NAMED:
+            self.names.append(build.name)
+
+
+@dataclass(slots=True)
+class Worked:
+    problem: Problem
+    example: BuildReport | None = None
+    waivers: dict[Waiver, int] = field(default_factory=dict)
+    """How many of its builds each one covers."""
+
+
+@dataclass(slots=True)
+class Outline:
+    worked: dict[str, Worked]
+    failures: dict[tuple[Verdict, str], Group] = field(default_factory=dict)
+    other_failures: int = 0
+    steady: dict[tuple[Verdict, int], Group] = field(default_factory=dict)
+    """Builds with no difference, by verdict and number of runs."""
+
+
+def outline(report: Report) -> Outline:
+    found = Outline({p.id: Worked(p) for p in report.summary.problems[:MOST_WORKED]})
+    for build in report.builds():
+        if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
+            runs = sum(run.status is RunStatus.OK for run in build.runs)
+            found.steady.setdefault((build.verdict, runs), Group(build)).add(build)
+        elif build.verdict in (Verdict.FAILED, Verdict.ERROR):
+            # The same mistake is reported at another place by each source that makes it.
+            key = build.verdict, _PLACE.sub("", failure_reason(build))
+            if key in found.failures or len(found.failures) < MOST_WORKED:
+                found.failures.setdefault(key, Group(build)).add(build)
+            else:
+                found.other_failures += 1
+        elif worked := found.worked.get(build.problem or ""):
+            if build.number == worked.problem.examples[0].number:
+                worked.example = build
+            if build.waiver:
+                worked.waivers[build.waiver] = worked.waivers.get(build.waiver, 0) + 1
+    return found

@@ -1,0 +1,238 @@
+"""The sentences that every report form, the dashboard and Slack share. All are plain text."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+
+from app.judging.policy import Waiver
+from app.judging.report import BuildReport, JobState, Problem, Summary
+from app.reports.comparison_text import IMPACT_PHRASES
+from bitcode.comparison import Impact
+from bitcode.wording import clipped, counted, listed
+from workers.audit.results import BuildResult, RunStatus, ToolchainId, Verdict
+from workers.diagnosis.known import KnownFault
+from workers.diagnosis.results import Diagnosis, DiagnosisState
+
+SHORT_DIGEST = 12
+
+_COUNTED_VERDICTS = {
+    Verdict.NONDETERMINISTIC: "nondeterministic",
+    Verdict.DIFFERENT: "different between configurations",
+    Verdict.FAILED: "failed to compile",
+    Verdict.ERROR: "could not be audited",
+    Verdict.REPRODUCIBLE: "reproducible",
+    Verdict.SAME: "the same in both configurations",
+}
+_ERROR_LINE = re.compile(r"\berror\b[^:]{0,20}:", re.IGNORECASE)
+
+
+def impact_phrase(impact: Impact) -> str:
+    return IMPACT_PHRASES[impact]
+
+
+def verdict_sentence(build: BuildResult) -> str:
+    """Such as `2 outputs in 8 runs; debug info only: the code is identical`."""
+    if build.verdict in (Verdict.FAILED, Verdict.ERROR):
+        return f"{runs_phrase(build)}: {failure_reason(build)}"
+    if build.comparison and not build.comparison.identical and not compiles_sometimes(build):
+        return f"{runs_phrase(build)}; {impact_phrase(build.comparison.impact)}"
+    return runs_phrase(build)
+
+
+def runs_phrase(build: BuildResult) -> str:
+    """What the runs showed, without the impact."""
+    runs = [run for run in build.runs if run.status is not RunStatus.STOPPED]
+    match build.verdict:
+        case Verdict.REPRODUCIBLE:
+            return f"identical in {counted(len(runs), 'run')}"
+        case Verdict.NONDETERMINISTIC if compiles_sometimes(build):
+            compiled = sum(run.status is RunStatus.OK for run in runs)
+            return f"compiled in only {compiled} of {counted(len(runs), 'run')}"
+        case Verdict.NONDETERMINISTIC:
+            sides = {side: [run.digest for run in runs if run.side == side] for side in "ab"}
+            side, digests = max(sides.items(), key=lambda item: len(set(item[1])))
+            seen, total = len(set(digests)), counted(len(digests), "run")
+            if seen < 2 and build.witness:
+                return f"identical in {total}, but unlike an earlier job's output"
+            where = f" of side {side.upper()}" if build.commands_b else ""
+            return f"{counted(seen, 'output')} in {total}{where}"
+    return _COUNTED_VERDICTS[build.verdict]
+
+
+def compiles_sometimes(build: BuildResult) -> bool:
+    return build.verdict is Verdict.NONDETERMINISTIC and any(
+        run.status is RunStatus.FAILED for run in build.runs
+    )
+
+
+def failure_log(build: BuildResult) -> str:
+    """What the compiler printed in the first run that went wrong."""
+    return next((run.log for run in build.runs if run.status is not RunStatus.OK), "")
+
+
+def failure_reason(build: BuildResult) -> str:
+    """One line: the compiler's first error, or else our own account."""
+    log = [line.strip() for line in failure_log(build).splitlines() if line.strip()]
+    errors = [line for line in log if _ERROR_LINE.search(line)]
+    ours = build.message.strip().splitlines()
+    lines = [*errors, *ours] if build.verdict is not Verdict.ERROR else ours
+    return clipped(next(iter([*lines, *log]), "no message was given"), 300)
+
+
+def variants_phrase(build: BuildResult) -> str:
+    """The outputs seen and how often, such as `3f2a9c1b04de ×5, 9a41c07e55b2 ×3`."""
+    return listed((f"{v.digest[:SHORT_DIGEST]} ×{v.count}" for v in build.variants), 6)
+
+
+def cause_sentence(diagnosis: Diagnosis | None) -> str:
+    """Such as `heap layout; first visible after "SROA"`. Empty if nothing was tried."""
+    if diagnosis is None or diagnosis.state is DiagnosisState.SKIPPED:
+        return ""
+    if diagnosis.state is DiagnosisState.PENDING:
+        return "still being looked for"
+    factors = " and ".join(factor.label for factor in diagnosis.factors) or "not found"
+    if diagnosis.first_pass:
+        return f'{factors}; first visible after "{diagnosis.first_pass}"'
+    return factors
+
+
+def known_sentence(fault: KnownFault) -> str:
+    return f"resembles {fault.title}" + (f" (fixed in {fault.fixed_in})" if fault.fixed_in else "")
+
+
+def remedies(build: BuildReport) -> list[str]:
+    """The diagnosis's advice, or without any, that of the faults which the build resembles."""
+    found = build.diagnosis.remedies if build.diagnosis else []
+    return list(dict.fromkeys(found or (fault.remedy for fault in build.known)))
+
+
+def waiver_sentence(waiver: Waiver) -> str:
+    until = f", until {waiver.expires}" if waiver.expires else ""
+    return f"{waiver.reason} ({waiver.link}{until})"
+
+
+def waived_sentences(problem: Problem, waivers: Mapping[Waiver, int]) -> list[str]:
+    """The first few waivers that cover a problem, given how many of its builds each covers."""
+    return [
+        (f"{count:,} of {problem.count:,} builds: " if count < problem.count else "")
+        + waiver_sentence(waiver)
+        for waiver, count in list(waivers.items())[:10]
+    ]
+
+
+def unused_waiver_sentences(summary: Summary) -> Iterator[str]:
+    """Which waivers have expired and, once every build is judged, which covered nothing."""
+    today = (summary.finished_at or summary.created_at).date()
+    for waiver in summary.unused_waivers:
+        expired = waiver.expired(today)
+        if not expired and summary.state is not JobState.DONE:
+            continue
+        scope = [f"problem {waiver.problem}"] if waiver.problem else []
+        if waiver.builds != "*" or not scope:
+            scope.append(f"builds {waiver.builds}")
+        fate = f"expired on {waiver.expires}" if expired else "covered nothing in this job"
+        yield f"The waiver for {' in '.join(scope)} {fate}: {waiver.reason} ({waiver.link})"
+
+
+def waiver_template(problem: Problem) -> list[str]:
+    """Lines of TOML that waive a problem once their blanks are filled in."""
+    return ["[[policy.waivers]]", f'problem = "{problem.id}"', 'reason = ""', 'link = ""']
+
+
+def problem_title(problem: Problem) -> str:
+    if problem.count == 1:
+        return problem.examples[0].name
+    how = "differ between configurations" if problem.verdict is Verdict.DIFFERENT else "vary"
+    return f"{problem.count:,} builds {how} in the same way"
+
+
+def other_failures_sentence(count: int) -> str:
+    return (
+        f"{counted(count, 'more build')} failed with other messages: see the JSON or JUnit report."
+    )
+
+
+def command_line(words: Sequence[str]) -> str:
+    return shlex.join(words)
+
+
+def toolchain_phrase(toolchain: ToolchainId) -> str:
+    return f"{toolchain.name} {toolchain.version} [{toolchain.digest[:SHORT_DIGEST]}]"
+
+
+def scope_sentence(summary: Summary) -> str:
+    """What the verdicts hold for. Empty until something has run."""
+    if not summary.toolchains:
+        return ""
+    text = f"Holds for {listed(map(toolchain_phrase, summary.toolchains), 8)}"
+    if summary.platforms:
+        text += f" on {listed(summary.platforms)}"
+    boxes = ["with no sandbox" if name == "none" else f"in {name}" for name in summary.sandboxes]
+    return text + (f", {' and '.join(boxes)}." if boxes else ".")
+
+
+def notes(summary: Summary) -> list[str]:
+    """The job's notes, and a caution if it compiled no debug info."""
+    compiled = summary.finished - sum(
+        summary.counts.get(verdict, 0) for verdict in (Verdict.FAILED, Verdict.ERROR)
+    )
+    if summary.with_debug_info or not compiled or summary.state is not JobState.DONE:
+        return summary.notes
+    return [
+        *summary.notes,
+        "No debug info was audited, and that is where builds most often vary. "
+        "If you ship or cache it, audit with -Zi -Qembed_debug (dxc) or -g (clang).",
+    ]
+
+
+def counts_phrase(summary: Summary) -> str:
+    """Such as `4 nondeterministic, 92 reproducible`."""
+    return ", ".join(
+        f"{summary.counts[verdict]:,} {words}"
+        for verdict, words in _COUNTED_VERDICTS.items()
+        if summary.counts.get(verdict)
+    )
+
+
+def outcome_word(summary: Summary) -> str:
+    if summary.state is JobState.DONE:
+        return "Passed" if summary.passed else "Failed"
+    return summary.state.capitalize()
+
+
+def outcome_detail(summary: Summary) -> str:
+    """What follows `outcome_word`: how far the job got, and what it found."""
+    builds = counted(summary.total, "build")
+    if summary.state is JobState.QUEUED:
+        text = f"{builds} waiting for a worker"
+    elif summary.state is JobState.DONE:
+        text = f"{builds} in {counted(summary.run_count, 'run')}"
+    else:
+        text = f"{summary.finished:,} of {builds} audited"
+    found = [counts_phrase(summary)] if summary.counts else []
+    if waived := sum(problem.waived for problem in summary.problems):
+        found.append(f"{waived:,} waived")
+    if allowed := sum(p.count - p.waived - p.failing for p in summary.problems):
+        found.append(f"{allowed:,} allowed by fail_on")
+    if summary.lints:
+        found.append(counted(len(summary.lints), "lint"))
+    if summary.confirming and summary.state is JobState.RUNNING:
+        found.append(f"{summary.confirming:,} getting more runs")
+    text += f": {'; '.join(found)}." if found else "."
+    return f"{text} {summary.waiting_for}" if summary.waiting_for else text
+
+
+def outcome_sentence(summary: Summary) -> str:
+    return f"{outcome_word(summary)}. {outcome_detail(summary)}"
+
+
+def build_url(summary: Summary, number: int) -> str | None:
+    """A build's page on the dashboard; None for a job that ran without a server."""
+    return f"{summary.url}/builds/{number}" if summary.url else None
+
+
+def bundle_url(summary: Summary, build: BuildReport) -> str | None:
+    if not (summary.url and build.diagnosis and build.diagnosis.bundle):
+        return None
+    server = summary.url.removesuffix(f"/jobs/{summary.id}")
+    return f"{server}/api/v1/jobs/{summary.id}/builds/{build.number}/bundle"
