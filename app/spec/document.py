@@ -11,13 +11,15 @@ from workers.audit.request import MOST_RUNS, Against, AuditOptions
 Label = Annotated[str, StringConstraints(min_length=1, max_length=500, pattern=r"^[^\x00]*$")]
 Command = list[str] | str
 
+MOST_STEPS = 32
+
 
 class BuildSpec(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     name: Label | None = None
     command: Command | None = None
-    steps: list[Command] | None = Field(None, min_length=1, max_length=32)
+    steps: list[Command] | None = Field(None, min_length=1, max_length=MOST_STEPS)
     directory: Label = "."
     against: Against | None = None
     literal: bool = Field(False, description="Braces are the compiler's, and multiply nothing.")

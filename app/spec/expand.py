@@ -3,24 +3,27 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache
 from itertools import product
 
 from app.spec.document import BuildSpec, Command, JobSpec
 from app.spec.errors import SpecError
 from app.spec.names import default_name, mark, qualified
-from workers.audit.request import Build
+from workers.audit.request import Against, Build
 from workers.commands.words import split, toolchain_name
 from workers.errors import TroubleError
 
-__all__ = ["MOST_BUILDS", "SpecError", "expand", "steps_of"]
+__all__ = ["MOST_BUILDS", "SpecError", "expand"]
 
 MOST_BUILDS = 250_000
 MOST_BUILD_CHARACTERS = 1_000_000
 MOST_JOB_CHARACTERS = 256_000_000
 
-Steps = tuple[tuple[str, ...], ...]
+Words = tuple[str, ...]
+Steps = tuple[Words, ...]
+Adapter = Callable[[Words, str], Words]
+"""Fits a command that runs in some directory to the sandbox. Only a client can see the files."""
 
 # As in a shell, braces without a comma are plain text: `-DZERO={0}`.
 _CHOICE = re.compile(r"\{([^{},]*,[^{}]*)\}")
@@ -28,34 +31,49 @@ _UNFIT = re.compile("[\x00\ud800-\udfff]")
 _toolchain_name = lru_cache(maxsize=256)(toolchain_name)
 
 
-def expand(spec: JobSpec, *, most: int = MOST_BUILDS) -> list[Build]:
+def _by_name(words: Words, directory: str) -> Words:
+    return (_toolchain_name(words[0]), *words[1:])
+
+
+def expand(spec: JobSpec, *, most: int = MOST_BUILDS, adapt: Adapter = _by_name) -> list[Build]:
     recipes = [_checked_steps(entry, index) for index, entry in enumerate(spec.builds)]
     _check_text(spec.flags, "flags")
     _refuse_excess(spec, recipes, most)
     given = _given_names(spec)
     taken = Counter[str]()
+
+    @cache
+    def adapted(program: str, flags: Words, directory: str) -> Words:
+        return adapt((program, *flags), directory)[1:] if flags else ()
+
     builds = []
     for index, (entry, recipe) in enumerate(zip(spec.builds, recipes, strict=True)):
         directory = _directory(entry.directory, f"builds[{index}].directory")
         for permuted, chosen in [(recipe, [])] if entry.literal else _permutations(recipe):
             if not all(permuted):
                 raise SpecError(f"builds[{index}]: one of its permutations is an empty command")
-            steps = tuple((_toolchain_name(step[0]), *step[1:]) for step in permuted)
+            steps = tuple(adapt(step, directory) for step in permuted)
+            program, against = permuted[0][0], entry.against
+            if against:
+                other = against.toolchain and adapt((against.toolchain,), directory)[0]
+                against = Against(toolchain=other, flags=adapted(program, against.flags, directory))
             if entry.name and not chosen:
                 name = entry.name
             else:
                 name = (
                     qualified(entry.name, [word or "-" for word in chosen])
                     if entry.name
-                    else default_name(steps, directory, entry.against)
+                    else default_name(steps, directory, against)
                 )
-                name = _unique(name, repr((steps, directory)), given, taken)
-            steps = (_with_flags(steps[0], spec.flags), *steps[1:])
-            builds.append(Build(name=name, steps=steps, directory=directory, against=entry.against))
+                name = _unique(name, (steps, directory), given, taken)
+            first = _with_flags(steps[0], adapted(program, tuple(spec.flags), directory))
+            builds.append(
+                Build(name=name, steps=(first, *steps[1:]), directory=directory, against=against)
+            )
     return builds
 
 
-def steps_of(entry: BuildSpec) -> Steps:
+def _steps_of(entry: BuildSpec) -> Steps:
     commands: list[Command] = entry.steps or [entry.command or []]
     return tuple(tuple(split(step) if isinstance(step, str) else step) for step in commands)
 
@@ -63,7 +81,7 @@ def steps_of(entry: BuildSpec) -> Steps:
 def _checked_steps(entry: BuildSpec, index: int) -> Steps:
     where = f"builds[{index}].{'steps' if entry.steps else 'command'}"
     try:
-        steps = steps_of(entry)
+        steps = _steps_of(entry)
     except TroubleError as error:
         raise SpecError(f"{where}: {error}") from error
     for step in steps:
@@ -127,10 +145,10 @@ def _given_names(spec: JobSpec) -> dict[str, int]:
     return given
 
 
-def _unique(name: str, command: str, given: dict[str, int], taken: Counter[str]) -> str:
+def _unique(name: str, command: object, given: dict[str, int], taken: Counter[str]) -> str:
     """The first build to ask keeps the plain name; another is marked by its own command."""
     if name in taken or name in given:
-        name = f"{name} #{mark(command)}"
+        name = f"{name} #{mark(repr(command))}"
     unique = name
     while unique in taken or unique in given:
         taken[name] += 1
@@ -171,7 +189,7 @@ def _alternatives(word: str) -> list[str]:
     return ["".join(chosen) for chosen in product(*pieces)]
 
 
-def _with_flags(step: tuple[str, ...], flags: list[str]) -> tuple[str, ...]:
+def _with_flags(step: Words, flags: Words) -> Words:
     # After `--`, clang takes every word as a file.
     end = step.index("--", 1) if "--" in step[1:] else len(step)
     return (*step[:end], *flags, *step[end:])

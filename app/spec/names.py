@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from workers.audit.request import Against
-from workers.commands.step import SOURCE_ROOT
+from workers.commands.paths import SOURCE_ROOT
 
 LONGEST_PART = 160
 
-_SOURCE = re.compile(
+SOURCE_NAME = re.compile(
     r"\.(hlsli?|fx[h]?|us[fh]|[vpcghd]sh?|shader|compute|c|cc|cpp|cxx|cl|cu|hip|mm?|ii?|ll|bc)$",
     re.IGNORECASE,
 )
@@ -32,7 +32,7 @@ def default_name(steps: Sequence[Sequence[str]], directory: str, against: Agains
         elif _TAKES_A_FILE.fullmatch(word):
             next(words, "")
         elif word.startswith(SOURCE_ROOT + "/") or not word.startswith(("-", "/")):
-            (sources if _SOURCE.search(word) else others).append(word)
+            (sources if SOURCE_NAME.search(word) else others).append(word)
     details = [*values["T"][-1:], *(e for e in values["E"][-1:] if e != "main")]
     if "-spirv" in first:
         details.append("spirv")
@@ -42,6 +42,8 @@ def default_name(steps: Sequence[Sequence[str]], directory: str, against: Agains
     if against:
         details += ["against", *filter(None, [against.toolchain]), *against.flags]
     files = sources or [word for word in others if "." in word or word.startswith("@")]
+    if len(steps) > 1 and "-o" in steps[-1][:-1]:
+        files = [steps[-1][steps[-1].index("-o") + 1]]
     return qualified(_from_root(files[0], directory) if files else first[0], details)
 
 

@@ -114,10 +114,9 @@ def _complaint(error: ErrorDetails) -> tuple[Location, str]:
     for key in ("command", "steps"):
         if key in location:
             return location[: location.index(key) + 1], _EXPECTED[key]
-    if location and location[-1] in _EXPECTED and "waivers" not in location[-3:-2]:
+    # A waiver's `builds` is a pattern, not the list.
+    if location and location[-1] in _EXPECTED and "builds" not in location[1:]:
         return location, _EXPECTED[str(location[-1])]
-    if location[-1:] == ("link",):
-        return location, _EXPECTED["link"]
     message = re.sub(r"^Value error, ", "is wrong: ", error["msg"])
     message = re.sub(r"^(Input|String|List) should", "must", message)
     message = re.sub(r"a valid dictionary.*", "a table of keys", message)
