@@ -13,6 +13,6 @@ class UnknownToolchainError(ToolchainError):
     def __init__(self, name: str, known: Iterable[str]) -> None:
         self.name, self.known = name, sorted(known)
         super().__init__(
-            f"there is no toolchain named {name[:100]!r}; known: {', '.join(self.known) or 'none'}. "
+            f"unknown toolchain {name[:100]!r}; known: {', '.join(self.known) or 'none'}. "
             "Add it with `shaderaudit toolchain add NAME PATH`"
         )

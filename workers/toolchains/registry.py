@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
@@ -11,10 +12,9 @@ from pydantic import BaseModel
 from workers.commands.words import Family
 from workers.commands.words import family as guess_family
 from workers.settings import home
-from workers.toolchains.errors import ToolchainError, UnknownToolchainError
+from workers.toolchains.errors import ToolchainError
+from workers.toolchains.errors import UnknownToolchainError as UnknownToolchainError
 from workers.toolchains.toolchain import Toolchain
-
-__all__ = ["UnknownToolchainError", "add", "from_path", "load_toolchains", "remove"]
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")
 _PROGRAM = re.compile(r"(dxc|clang|clang\+\+|llvm-link|opt)(?:-(\d+(?:\.\d+)*))?")
@@ -29,20 +29,19 @@ class _Added(BaseModel):
 
 
 def toolchains_folder() -> Path:
-    """Holds NAME.json for each added toolchain, and the folder NAME for each installed one."""
-    return home() / "toolchains"
+    """Holds NAME.json for each added toolchain."""
+    return home().absolute() / "toolchains"
+
+
+def installed_folder() -> Path:
+    return toolchains_folder() / "installed"
 
 
 def load_toolchains() -> Mapping[str, Toolchain]:
     """By name. An added toolchain comes before PATH, then the Vulkan SDK, then the demo's DXC."""
     paths = _discovered()
     found = {name: _on_host(name, path, guess_family(name)) for name, path in paths.items()}
-    for file in toolchains_folder().glob("*.json"):
-        try:
-            added = _Added.model_validate_json(file.read_bytes())
-        except ValueError:
-            raise ToolchainError(f"{file} is damaged: delete it, and add it again") from None
-        found[file.stem] = _toolchain(file.stem, added)
+    found |= {name: _toolchain(name, added) for name, added in _added().items()}
     return dict(sorted(found.items()))
 
 
@@ -65,8 +64,7 @@ def add(
     name: str, path: Path | str, *, family: Family | None = None, image: str | None = None
 ) -> Toolchain:
     """Registers a compiler, in place of any of that name, once it has proved that it runs."""
-    if not _NAME.fullmatch(name):
-        raise ToolchainError(f"{name!r} cannot be a name: use up to 64 letters, digits and ._+-")
+    check_name(name)
     if image and not Path(path).is_absolute():
         raise ToolchainError(f"give the absolute path of the compiler inside {image}")
     if image and _LIBRARY.fullmatch(Path(path).name):
@@ -82,13 +80,32 @@ def add(
     return toolchain
 
 
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise ToolchainError(f"{name!r} cannot be a name: use up to 64 letters, digits and ._+-")
+
+
 def remove(name: str) -> None:
-    """Forgets an added toolchain. Its files are not touched."""
-    added = {file.stem: file for file in toolchains_folder().glob("*.json")}
+    """Forgets an added toolchain. Its files are deleted only if we installed them."""
+    added = _added()
     if name not in added:
         names = ", ".join(sorted(added)) or "none"
         raise ToolchainError(f"no toolchain named {name!r} was added; added: {names}")
-    added[name].unlink()
+    path = added.pop(name).path
+    (toolchains_folder() / f"{name}.json").unlink()
+    in_use = any(other.path.is_relative_to(path) for other in added.values())
+    if path.parent == installed_folder() and not in_use:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _added() -> dict[str, _Added]:
+    added = {}
+    for file in toolchains_folder().glob("*.json"):
+        try:
+            added[file.stem] = _Added.model_validate_json(file.read_bytes())
+        except ValueError:
+            raise ToolchainError(f"{file} is damaged: delete it, and add it again") from None
+    return added
 
 
 def _toolchain(name: str, added: _Added) -> Toolchain:

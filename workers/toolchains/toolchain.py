@@ -20,7 +20,7 @@ class Toolchain:
     name: str
     family: Family
     path: Path
-    """What to execute, under this very name: `clang++` is a link that means more than its target."""
+    """What to execute, by this name: `clang++` means more than the file it links to."""
     is_library: bool = False
     """`path` is a libdxcompiler, which runs behind our driver."""
     image: str | None = None
