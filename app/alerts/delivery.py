@@ -5,17 +5,14 @@ All its state is in the rows, so any number of API processes may call it and any
 
 import logging
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
 
 from sqlalchemy import and_, case, func, or_, select, update
 
 from app.alerts import webhook
+from app.store.database import Database
 from app.store.tables.access import Project
 from app.store.tables.alerts import DeliveryState, OutboxMessage
 from app.store.tables.base import now
-
-if TYPE_CHECKING:
-    from app.store.database import Database
 
 PAUSE = timedelta(seconds=1)
 CLAIM = timedelta(seconds=45)
@@ -26,20 +23,20 @@ GIVE_UP_AFTER = timedelta(hours=24)
 log = logging.getLogger(__name__)
 
 
-def deliver_due(database: "Database") -> None:
+def deliver_due(database: Database) -> None:
     """Posts the oldest waiting message of each webhook that is ready for one."""
     for url, message_id in _next_in_line(database):
         if message := _claim(database, message_id):
             try:
                 webhook.post(url, message.payload)
             except webhook.WebhookError as error:
-                log.warning("The alert for job %s was not delivered: %s", message.job_id, error)
+                log.warning("alert not delivered: %s", error, extra={"job": message.job_id})
                 _record(database, message, *_after_failure(message, error))
             else:
                 _record(database, message, DeliveryState.SENT, now() + PAUSE, None)
 
 
-def _next_in_line(database: "Database") -> list[tuple[str, int]]:
+def _next_in_line(database: Database) -> list[tuple[str, int]]:
     moment = now()
     pending = OutboxMessage.state == DeliveryState.PENDING
     ended = OutboxMessage.state.in_([DeliveryState.SENT, DeliveryState.FAILED])
@@ -54,17 +51,15 @@ def _next_in_line(database: "Database") -> list[tuple[str, int]]:
         return [(url, message_id) for url, message_id in rows if url]
 
 
-def _claim(database: "Database", message_id: int) -> OutboxMessage | None:
+def _claim(database: Database, message_id: int) -> OutboxMessage | None:
     with database.writing() as session:
-        message = session.scalar(
+        return session.scalar(
             update(OutboxMessage)
             .filter_by(id=message_id, state=DeliveryState.PENDING)
             .where(OutboxMessage.due_at <= now())
             .values(due_at=now() + CLAIM, attempts=OutboxMessage.attempts + 1)
             .returning(OutboxMessage)
         )
-        session.expunge_all()
-        return message
 
 
 def _after_failure(
@@ -80,7 +75,7 @@ def _after_failure(
 
 
 def _record(
-    database: "Database",
+    database: Database,
     message: OutboxMessage,
     state: DeliveryState,
     due_at: datetime,

@@ -10,7 +10,6 @@ from sqlalchemy.orm import Session
 from app.alerts.message import job_message
 from app.alerts.news import CLEAN_JOBS_TO_CLEAR, News, Raised
 from app.judging.report import Problem
-from app.store.tables.access import Project
 from app.store.tables.alerts import OpenProblem, OutboxMessage
 from app.store.tables.base import now
 from app.store.tables.jobs import BuildRow, Job
@@ -27,11 +26,11 @@ _NAMES_A_QUERY = 500
 
 
 def job_ended(session: Session, job: Job, public_url: str) -> None:
-    """Call it inside the transaction that ends the job, with `job.summary` final."""
-    # The lock makes two jobs that end together take turns, so that only one tells the news.
-    project = session.scalars(
-        select(Project).where(Project.id == job.project_id).with_for_update(key_share=True)
-    ).one()
+    """Call it inside the transaction that ends the job, with `job.summary` final.
+
+    That transaction holds the project's lock, so of two jobs that end together only one has news.
+    """
+    project = job.project
     news = _track(session, job)
     if project.slack_webhook and (news.raised or news.cleared):
         message = job_message(project.name, job, news, public_url)
@@ -126,7 +125,7 @@ def _count_if_clean(row: OpenProblem, job: Job, held: dict[str, Impact]) -> None
     waivers = [
         waiver
         for waiver in job.options.policy.waivers
-        if waiver.problem in (None, row.problem) and not waiver.expired(now().date())
+        if waiver.problem in (None, row.problem) and not waiver.expired(job.created_at.date())
     ]
     showing = (
         BuildResult(name=name, verdict=Verdict.NONDETERMINISTIC, problem=row.problem)

@@ -29,7 +29,7 @@ class WebhookError(TroubleError):
 
 def checked(text: str) -> str:
     """The URL in what an operator pasted or piped."""
-    text = text.lstrip("\ufeff").strip()
+    text = text.strip()
     try:
         url = httpx.URL(text)
     except httpx.InvalidURL:

@@ -18,8 +18,7 @@ _LONGEST_ENTRY = 4000
 class Labels:
     """Sets text beside a column of labels, in line with a build's comparison."""
 
-    def __init__(self, build: BuildReport | None, indent: int) -> None:
-        self.indent = indent
+    def __init__(self, build: BuildReport | None) -> None:
         self.width = label_width(build.comparison) if build and build.comparison else LABEL_WIDTH
 
     def __call__(
@@ -29,16 +28,25 @@ class Labels:
             yield Line(
                 (label.ljust(self.width), Style.DIM if style is Style.DIM else Style.CYAN),
                 (clipped(text, _LONGEST_ENTRY), style),
-                indent=self.indent,
             )
             label = ""
 
 
-def build_lines(build: BuildReport, summary: Summary, indent: int = 0) -> Iterator[Line]:
+def judged_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
+    """A build in full, for the forms that show each one by itself."""
+    labelled = Labels(build)
+    yield Line(f"{build.name}: {phrases.verdict_sentence(build)}")
+    yield from build_lines(build, summary)
+    if build.waiver:
+        yield from labelled("waived", [phrases.waiver_sentence(build.waiver)])
+    yield from labelled("id", [build.problem])
+
+
+def build_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
     """All but the build's name, verdict, problem and waiver."""
-    labelled = Labels(build, indent)
+    labelled = Labels(build)
     if build.comparison:
-        yield from comparison_lines(build.comparison, indent=indent)
+        yield from comparison_lines(build.comparison)
     log = phrases.failure_log(build)
     yield from labelled("why", (line for line in build.message.splitlines() if line not in log))
     yield from labelled("log", _log_excerpt(log, phrases.failure_reason(build)) if log else ())

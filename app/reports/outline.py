@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 
 from app.judging.policy import Waiver
 from app.judging.report import BuildReport, Problem, Report
-from app.reports.phrases import failure_reason
+from app.reports.phrases import failure_reason, runs_phrase
+from bitcode.inspection import Lint
+from bitcode.wording import counted
 from workers.audit.results import RunStatus, Verdict
 
 MOST_WORKED = 20
 """How many problems, and how many kinds of failure, are shown with an example."""
+MOST_LISTED = 100
+"""How many more problems, and how many lints, get a line each."""
 MOST_NAMED = 10
 
 _PLACE = re.compile(r"^.{1,300}?(:\d+)+: ")
@@ -40,14 +44,44 @@ class Worked:
 @dataclass(slots=True)
 class Outline:
     worked: dict[str, Worked]
+    listed: list[Problem]
+    other_problems: int
+    lints: list[Lint]
+    other_lints: int
     failures: dict[tuple[Verdict, str], Group] = field(default_factory=dict)
     other_failures: int = 0
     steady: dict[tuple[Verdict, int], Group] = field(default_factory=dict)
     """Builds with no difference, by verdict and number of runs."""
 
+    def steady_rows(self) -> list[tuple[str, str]]:
+        """A name, or a count if there are many, beside each verdict."""
+        groups = [self.steady[key] for key in sorted(self.steady, reverse=True)]
+        few = sum(group.count for group in groups) <= MOST_NAMED
+        return [
+            (name, runs_phrase(group.example))
+            for group in groups
+            for name in (group.names if few else [counted(group.count, "build")])
+        ]
+
+    def left_out(self) -> str:
+        counts = {
+            "more problem": self.other_problems,
+            "more failed build": self.other_failures,
+            "more lint": self.other_lints,
+        }
+        hidden = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+        return hidden and f"Only in the JSON and JUnit reports: {hidden}."
+
 
 def outline(report: Report) -> Outline:
-    found = Outline({p.id: Worked(p) for p in report.summary.problems[:MOST_WORKED]})
+    problems, lints = report.summary.problems, report.summary.lints
+    found = Outline(
+        worked={problem.id: Worked(problem) for problem in problems[:MOST_WORKED]},
+        listed=problems[MOST_WORKED:][:MOST_LISTED],
+        other_problems=max(0, len(problems) - MOST_WORKED - MOST_LISTED),
+        lints=lints[:MOST_LISTED],
+        other_lints=max(0, len(lints) - MOST_LISTED),
+    )
     for build in report.builds():
         if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
             runs = sum(run.status is RunStatus.OK for run in build.runs)

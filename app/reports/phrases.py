@@ -14,6 +14,7 @@ from workers.diagnosis.known import KnownFault
 from workers.diagnosis.results import Diagnosis, DiagnosisState
 
 SHORT_DIGEST = 12
+HOW_TO_WAIVE = "To accept a problem for now, add its id to shaderaudit.toml:"
 
 _COUNTED_VERDICTS = {
     Verdict.NONDETERMINISTIC: "nondeterministic",
@@ -122,7 +123,7 @@ def waived_sentences(problem: Problem, waivers: Mapping[Waiver, int]) -> list[st
 
 def unused_waiver_sentences(summary: Summary) -> Iterator[str]:
     """Which waivers have expired and, once every build is judged, which covered nothing."""
-    today = (summary.finished_at or summary.created_at).date()
+    today = summary.created_at.date()
     for waiver in summary.unused_waivers:
         expired = waiver.expired(today)
         if not expired and summary.state is not JobState.DONE:
@@ -134,9 +135,12 @@ def unused_waiver_sentences(summary: Summary) -> Iterator[str]:
         yield f"The waiver for {' in '.join(scope)} {fate}: {waiver.reason} ({waiver.link})"
 
 
-def waiver_template(problem: Problem) -> list[str]:
-    """Lines of TOML that waive a problem once their blanks are filled in."""
-    return ["[[policy.waivers]]", f'problem = "{problem.id}"', 'reason = ""', 'link = ""']
+def waiver_template(summary: Summary) -> list[str]:
+    """TOML that waives the worst failing problem, if any, once its blanks are filled in."""
+    for problem in summary.problems:
+        if problem.failing:
+            return ["[[policy.waivers]]", f'problem = "{problem.id}"', 'reason = ""', 'link = ""']
+    return []
 
 
 def problem_title(problem: Problem) -> str:
@@ -144,12 +148,6 @@ def problem_title(problem: Problem) -> str:
         return problem.examples[0].name
     how = "differ between configurations" if problem.verdict is Verdict.DIFFERENT else "vary"
     return f"{problem.count:,} builds {how} in the same way"
-
-
-def other_failures_sentence(count: int) -> str:
-    return (
-        f"{counted(count, 'more build')} failed with other messages: see the JSON or JUnit report."
-    )
 
 
 def command_line(words: Sequence[str]) -> str:
@@ -171,11 +169,14 @@ def scope_sentence(summary: Summary) -> str:
     return text + (f", {' and '.join(boxes)}." if boxes else ".")
 
 
+def troubled(summary: Summary) -> int:
+    """How many builds gave nothing to compare."""
+    return sum(summary.counts.get(verdict, 0) for verdict in (Verdict.FAILED, Verdict.ERROR))
+
+
 def notes(summary: Summary) -> list[str]:
     """The job's notes, and a caution if it compiled no debug info."""
-    compiled = summary.finished - sum(
-        summary.counts.get(verdict, 0) for verdict in (Verdict.FAILED, Verdict.ERROR)
-    )
+    compiled = summary.finished - troubled(summary)
     if summary.with_debug_info or not compiled or summary.state is not JobState.DONE:
         return summary.notes
     return [
@@ -224,6 +225,12 @@ def outcome_detail(summary: Summary) -> str:
 
 def outcome_sentence(summary: Summary) -> str:
     return f"{outcome_word(summary)}. {outcome_detail(summary)}"
+
+
+def closing_sentences(summary: Summary) -> list[str]:
+    """All that is said of the job as a whole."""
+    said = [*notes(summary), *unused_waiver_sentences(summary), scope_sentence(summary)]
+    return [*filter(None, said), outcome_sentence(summary)]
 
 
 def build_url(summary: Summary, number: int) -> str | None:

@@ -1,0 +1,90 @@
+"""Writes up each problem, and each kind of failure, once: a title and one worked example."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from app.judging.report import BuildReport, Summary
+from app.reports import phrases
+from app.reports.build_text import Labels, build_lines
+from app.reports.outline import Group, Outline, Worked
+from app.reports.terminal import Line, Style
+from bitcode.comparison import Impact
+from bitcode.wording import counted
+from workers.audit.results import Verdict
+
+GAP = "   "
+
+_MOST_OTHERS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    title: str
+    """A build's name if `count` is 1; otherwise our own words."""
+    count: int
+    fails: bool
+    verdict: str
+    impact: Impact | None
+    example: BuildReport | None
+    lines: list[Line]
+
+
+def cases(found: Outline, summary: Summary) -> list[Case]:
+    """Those that fail the job come first."""
+    written = [
+        *(_problem(worked, summary) for worked in found.worked.values()),
+        *(_failure(group, summary) for group in found.failures.values()),
+    ]
+    return sorted(written, key=lambda case: not case.fails)
+
+
+def _problem(worked: Worked, summary: Summary) -> Case:
+    problem, example = worked.problem, worked.example
+    labelled = Labels(example)
+    runs = phrases.runs_phrase(example) if example else problem.summary
+    lines: list[Line] = []
+    if problem.count > 1:
+        seen = "" if problem.verdict is Verdict.DIFFERENT else GAP + runs
+        lines += labelled("e.g.", [problem.examples[0].name + seen], Style.BOLD)
+    if example:
+        lines += build_lines(example, summary)
+    lines += labelled("also", _others([each.name for each in problem.examples], problem.count))
+    lines += labelled("waived", phrases.waived_sentences(problem, worked.waivers))
+    if allowed := problem.count - problem.waived - problem.failing:
+        lines += labelled("policy", [f"fail_on lets {counted(allowed, 'build')} pass"])
+    lines += labelled("id", [problem.id])
+    return Case(
+        title=phrases.problem_title(problem),
+        count=problem.count,
+        fails=problem.failing > 0,
+        verdict=runs if problem.count == 1 else "",
+        impact=None if example and phrases.compiles_sometimes(example) else problem.impact,
+        example=example,
+        lines=lines,
+    )
+
+
+def _failure(group: Group, summary: Summary) -> Case:
+    example, several = group.example, group.count > 1
+    labelled = Labels(example)
+    return Case(
+        title=f"{group.count:,} builds with the same message" if several else example.name,
+        count=group.count,
+        fails=True,
+        verdict=phrases.runs_phrase(example),
+        impact=None,
+        example=example,
+        lines=[
+            *labelled("e.g.", [example.name] if several else [], Style.BOLD),
+            *build_lines(example, summary),
+            *labelled("also", _others(group.names, group.count)),
+        ],
+    )
+
+
+def _others(names: list[str], count: int) -> Iterator[str]:
+    """The names after the first, which is the example's."""
+    shown = names[1:] if count - 1 <= _MOST_OTHERS else names[1:_MOST_OTHERS]
+    yield from shown
+    if hidden := count - 1 - len(shown):
+        yield f"and {hidden:,} more"

@@ -1,0 +1,87 @@
+"""The report as JUnit XML: a test case for each build and each lint."""
+
+import html
+import re
+from collections.abc import Iterable, Iterator
+
+from app.judging.report import BuildReport, JobState, Report, Summary
+from app.reports import phrases
+from app.reports.build_text import judged_lines
+from app.reports.inert import defused, inert
+from app.reports.places import source_of
+from app.reports.terminal import Line, printable
+from workers.audit.results import Verdict
+
+# XML 1.0 has no way to write these, beyond the controls that `printable` spells out.
+_NOT_XML = re.compile("[\ufffe\uffff]")
+
+
+def render(report: Report) -> Iterator[str]:
+    summary = report.summary
+    unfinished = summary.state is not JobState.DONE
+    totals = _attributes(
+        name="shaderaudit",
+        tests=summary.finished + len(summary.lints) + unfinished,
+        failures=summary.failing - phrases.troubled(summary) + len(summary.lints),
+        errors=phrases.troubled(summary) + unfinished,
+        skipped=sum(problem.waived for problem in summary.problems),
+    )
+    started = _attributes(timestamp=f"{summary.created_at:%Y-%m-%dT%H:%M:%S}")
+    yield '<?xml version="1.0" encoding="UTF-8"?>\n'
+    yield f"<testsuites{totals}>\n<testsuite{totals}{started}>\n"
+    for build in report.builds():
+        yield _build_case(build, summary)
+    for number, lint in enumerate(summary.lints, 1):
+        failure = _element("failure", [Line(lint.summary)], type=lint.rule, message=lint.summary)
+        yield _case("lints", f"{lint.rule} #{number}", failure)
+    if unfinished:
+        # Part of a job must not look like a job that passed.
+        sentence = phrases.outcome_sentence(summary)
+        yield _case("job", "the job is done", _element("error", [], message=sentence))
+    yield _element("system-out", map(Line, phrases.closing_sentences(summary)))
+    yield "\n</testsuite>\n</testsuites>\n"
+
+
+def _build_case(build: BuildReport, summary: Summary) -> str:
+    sentence = phrases.verdict_sentence(build)
+    if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
+        body = _element("system-out", [Line(sentence)])
+    elif build.passed:
+        body = _element("system-out", judged_lines(build, summary))
+        if build.waiver:
+            waived = f"{sentence}; waived: {phrases.waiver_sentence(build.waiver)}"
+            body = _element("skipped", [], message=waived) + body
+    else:
+        tag = "error" if build.verdict in (Verdict.FAILED, Verdict.ERROR) else "failure"
+        body = _element(tag, judged_lines(build, summary), type=build.verdict, message=sentence)
+    # GitLab drops a case whose name it has seen, and spelling out can make two names alike.
+    name = build.name if _spelt(build.name) == build.name else f"{build.name} #{build.number}"
+    seconds = f"{sum(run.seconds for run in build.runs):.3f}"
+    source = None if build.passed else source_of(build)
+    return _case("builds", name, body, time=seconds, file=source)
+
+
+def _case(kind: str, name: str, body: str, **more: object) -> str:
+    attributes = _attributes(classname=f"shaderaudit.{kind}", name=name, **more)
+    return f"<testcase{attributes}>{body}</testcase>\n"
+
+
+def _element(tag: str, lines: Iterable[Line], **attributes: object) -> str:
+    text = "\n".join(_escaped(str(inert(line))) for line in lines)
+    return f"<{tag}{_attributes(**attributes)}>{text}</{tag}>"
+
+
+def _attributes(**values: object) -> str:
+    return "".join(f' {k}="{_escaped(str(v))}"' for k, v in values.items() if v is not None)
+
+
+def _spelt(text: str) -> str:
+    text = _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], defused(printable(text)))
+    # Jenkins and GitLab would attach the file that follows this.
+    return text.replace("[[ATTACHMENT|", r"[[ATTACHMENT\x7c")
+
+
+def _escaped(text: str) -> str:
+    """Plain ASCII, so that the declared encoding holds whatever console it passes through."""
+    escaped = html.escape(_spelt(text)).replace("\t", "&#9;")
+    return escaped.encode("ascii", "xmlcharrefreplace").decode()

@@ -1,0 +1,128 @@
+"""The report as Markdown, for a CI job's summary or a comment on a pull request."""
+
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote
+
+from app.judging.report import JobState, Report, Summary
+from app.reports import phrases
+from app.reports.cases import Case, cases
+from app.reports.inert import defused, inert
+from app.reports.outline import Outline, outline
+from app.reports.terminal import Line, printable
+from bitcode.wording import clipped
+
+MOST_BYTES = 1_000_000
+"""GitHub drops a step's summary that is larger than 1 MiB."""
+
+_FAILS, _ALLOWED, _PASSES = "❌", "⚠️", "✅"
+_MOST_BLOCK_LINES = 120
+_LONGEST_LINE = 2000
+_MARKUP = re.compile(r"(https?://[\w./:%#?=&~+-]*[\w/])|[\\`*_\[\]<>&|~$@]|^[#+=:-]")
+
+
+def render(report: Report) -> Iterator[str]:
+    left = MOST_BYTES
+    for block in map(defused, _blocks(report)):
+        left -= len(block.encode()) + 2
+        if left < 0:
+            yield "The rest does not fit in a job summary: see the JSON or HTML report.\n"
+            return
+        yield block + "\n\n"
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    summary, found = report.summary, outline(report)
+    yield from _heading(summary)
+    for case in cases(found, summary):
+        yield from _case(case, summary)
+    for title, items in [
+        ("Also found", _briefly(found)),
+        ("No differences", (f"{_PASSES} {_code(n)}: {words}" for n, words in found.steady_rows())),
+        ("Notes", map(_text, [*phrases.notes(summary), *phrases.unused_waiver_sentences(summary)])),
+    ]:
+        if bullets := [f"- {item}" for item in items]:
+            yield f"### {title}\n\n" + "\n".join(bullets)
+    if template := phrases.waiver_template(summary):
+        yield f"{phrases.HOW_TO_WAIVE}\n\n{_fenced(map(Line, template), 'toml')}"
+
+
+def _heading(summary: Summary) -> Iterator[str]:
+    going = summary.state in (JobState.QUEUED, JobState.RUNNING)
+    mark = "⏳" if going else _PASSES if summary.passed else _FAILS
+    yield f"## {mark} shaderaudit: {phrases.outcome_word(summary).lower()}"
+    yield _text(phrases.outcome_detail(summary))
+    context = [
+        summary.branch and f"Branch {_code(summary.branch)}",
+        summary.commit and f"Commit {_code(summary.commit)}",
+        summary.url and _link("Open the job", summary.url),
+    ]
+    yield from filter(
+        None, [" · ".join(filter(None, context)), _text(phrases.scope_sentence(summary))]
+    )
+
+
+def _case(case: Case, summary: Summary) -> Iterator[str]:
+    title = _code(case.title) if case.count == 1 else case.title
+    impact = case.impact and phrases.impact_phrase(case.impact)
+    verdict = _text("; ".join(filter(None, [case.verdict, impact])))
+    yield f"### {_FAILS if case.fails else _ALLOWED} {title}\n\n**{verdict}**"
+    yield _fenced(case.lines, "text")
+    if example := case.example:
+        page = phrases.build_url(summary, example.number)
+        links = [_link("Open this build", page)] if page else []
+        links += (_link(fault.title, fault.url) for fault in example.known)
+        if links:
+            yield " · ".join(links)
+
+
+def _briefly(found: Outline) -> Iterator[str]:
+    for problem in found.listed:
+        title = phrases.problem_title(problem)
+        yield (
+            f"{_FAILS if problem.failing else _ALLOWED} "
+            f"{_code(title) if problem.count == 1 else title} ({problem.impact}): "
+            f"{_text(problem.summary)}, problem {_code(problem.id)}"
+            + (f", {problem.waived:,} waived" if problem.waived else "")
+        )
+    for lint in found.lints:
+        yield f"{_FAILS} Lint {_code(lint.rule)}: {_text(lint.summary)}"
+    yield from filter(None, [found.left_out()])
+
+
+def _text(text: str) -> str:
+    """Reads as it stands. A bare URL is a link to just what it shows."""
+
+    def escaped(found: re.Match[str]) -> str:
+        if found[1]:
+            return f"<{found[1]}>"
+        # GitHub finds mentions after it has removed backslashes.
+        return "@&#8203;" if found[0] == "@" else "\\" + found[0]
+
+    return _MARKUP.sub(escaped, defused(printable(clipped(text.strip(), _LONGEST_LINE))))
+
+
+def _code(text: str) -> str:
+    text = printable(clipped(text, _LONGEST_LINE))
+    ticks = _backticks(text, 1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+
+
+def _fenced(lines: Iterable[Line], language: str) -> str:
+    shown = [clipped(str(inert(line)), _LONGEST_LINE) for line in lines]
+    if len(shown) > _MOST_BLOCK_LINES:
+        # The cause, the command and the id come last.
+        half = _MOST_BLOCK_LINES // 2
+        shown[half:-half] = ["…"]
+    text = "\n".join(shown)
+    fence = _backticks(text, 3)
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _backticks(text: str, least: int) -> str:
+    """More than any run of them in the text, which therefore cannot end the code early."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _link(label: str, url: str) -> str:
+    return f"[{_text(label)}]({quote(url, safe=':/?#=&%')})"

@@ -1,0 +1,32 @@
+"""Says which source file, and which line of it, a CI system should pin a build's result to."""
+
+import re
+
+from app.reports.phrases import failure_reason
+from workers.audit.results import BuildResult
+from workers.commands.grammar import Use, read_arguments
+from workers.commands.paths import under_root
+from workers.commands.words import Family, family
+
+_COMPILER_PLACE = re.compile(r"(.{1,300}?):([0-9]{1,9}):")
+
+
+def source_of(build: BuildResult) -> str | None:
+    """The first step's first source, from the source root."""
+    for program, *args in build.commands[:1]:
+        # A toolchain can be registered under any name, but only dxc takes a profile.
+        grammar = family(program) or (Family.DXC if "-T" in args else Family.CLANG)
+        for argument in read_arguments(args, grammar):
+            if argument.use is Use.SOURCE:
+                return under_root(argument.value, build.directory)
+    return None
+
+
+def line_in(source: str, build: BuildResult) -> int:
+    """The first line of `source` that a finding or the compiler's error names; else 1."""
+    findings = build.comparison.findings if build.comparison else ()
+    named = [(place.file, place.line) for finding in findings for place in finding.locations]
+    if error := _COMPILER_PLACE.match(failure_reason(build)):
+        named.append((error[1], int(error[2])))
+    lines = (n for file, n in named if n > 0 and under_root(file, build.directory) == source)
+    return next(lines, 1)

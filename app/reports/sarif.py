@@ -1,0 +1,161 @@
+"""The report as SARIF 2.1.0: a result for each lint, and each build that differs or fails."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import quote
+
+from app.judging.report import BuildReport, JobState, Report, Summary
+from app.reports import phrases
+from app.reports.build_text import judged_lines
+from app.reports.json import array, encoded
+from app.reports.places import line_in, source_of
+from app.reports.terminal import printable
+from bitcode.comparison import Impact
+from bitcode.wording import clipped, counted
+from workers.audit.results import Verdict
+
+MOST_RESULTS = 25_000
+"""GitHub refuses a run that has more."""
+SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+
+_MOST_NOTICES = 100
+_LONGEST_MESSAGE = 4000
+_VARIES = (
+    "The same command, sources and toolchain gave different outputs. That defeats caches keyed "
+    "on content, and makes patches larger."
+)
+_RULES = {
+    **{
+        f"nondeterministic-{impact}": (
+            f"The build is not reproducible ({phrases.impact_phrase(impact)})",
+            _VARIES,
+        )
+        for impact in Impact
+        if impact is not Impact.NONE
+    },
+    "configurations-differ": (
+        "Two configurations give different outputs",
+        "Each side of `against` is reproducible, but their outputs are not the same.",
+    ),
+    "compile-failed": (
+        "The build does not compile",
+        "Every run failed, or left out a declared output, so there was nothing to compare.",
+    ),
+}
+
+Json = dict[str, Any]
+
+
+def render(report: Report) -> Iterator[str]:
+    summary = report.summary
+    rules = _RULES | {
+        f"lint-{lint.rule}": (f"Lint: {lint.rule}", "A fault in the job's modules, read together.")
+        for lint in summary.lints
+    }
+    driver = {
+        "name": "shaderaudit",
+        "version": version("shaderaudit"),
+        "rules": [_rule(name, *texts) for name, texts in rules.items()],
+    }
+    yield f'{{"$schema":"{SCHEMA}","version":"2.1.0","runs":[{{'
+    yield f'"tool":{encoded({"driver": driver})},"results":'
+    notices: list[Json] = []
+    yield from array(_results(report, notices))
+    yield f',"invocations":[{encoded(_invocation(summary, notices))}]}}]}}\n'
+
+
+def _results(report: Report, notices: list[Json]) -> Iterator[Json]:
+    """Adds to `notices` what has no place in the sources: GitHub refuses such a result."""
+    summary = report.summary
+    room = MOST_RESULTS - len(summary.lints)
+    linted = {path: path for lint in summary.lints for path in lint.paths[:1]}
+    left_out = 0
+    for build in report.builds():
+        for facts in build.lint_facts:
+            if facts.path in linted:
+                linted[facts.path] = source_of(build) or facts.path
+        if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
+            continue
+        source = None if build.verdict is Verdict.ERROR else source_of(build)
+        if source and room > 0:
+            room -= 1
+            yield _build_result(build, source, summary)
+        elif not source and len(notices) < _MOST_NOTICES:
+            notices.append({"level": _level(build), "message": _account(build, summary)})
+        else:
+            left_out += 1
+    for lint in summary.lints:
+        source = linted[lint.paths[0]] if lint.paths else "shaderaudit.toml"
+        result = _result(f"lint-{lint.rule}", source, 1, [*lint.paths, lint.summary])
+        yield result | {"level": "error", "message": _message([lint.summary])}
+    if left_out:
+        words = f"Left out of this file: {counted(left_out, 'build')}. See the JSON report."
+        notices.append({"level": "warning", "message": _message([words])})
+
+
+def _build_result(build: BuildReport, source: str, summary: Summary) -> Json:
+    impact = build.comparison.impact if build.comparison else Impact.UNKNOWN
+    rule = {Verdict.FAILED: "compile-failed", Verdict.DIFFERENT: "configurations-differ"}.get(
+        build.verdict, f"nondeterministic-{impact}"
+    )
+    result = _result(rule, source, line_in(source, build), [build.name, build.problem or ""])
+    result |= {"level": _level(build), "message": _account(build, summary)}
+    result["properties"] = {"build": build.name, "problem": build.problem}
+    if page := phrases.build_url(summary, build.number):
+        result["hostedViewerUri"] = page
+    if build.waiver:
+        reason = printable(phrases.waiver_sentence(build.waiver))
+        result["suppressions"] = [
+            {"kind": "external", "status": "accepted", "justification": reason}
+        ]
+    return result
+
+
+def _result(rule: str, source: str, line: int, identity: list[str]) -> Json:
+    place = {
+        "artifactLocation": {"uri": quote(source), "uriBaseId": "%SRCROOT%"},
+        "region": {"startLine": line},
+    }
+    fingerprint = hashlib.sha256(encoded([rule, *identity]).encode()).hexdigest()[:32]
+    return {
+        "ruleId": rule,
+        "locations": [{"physicalLocation": place}],
+        "partialFingerprints": {"shaderaudit/v1": fingerprint},
+        # In SARIF, an empty list means "not suppressed", and a missing one "not known".
+        "suppressions": [],
+    }
+
+
+def _level(build: BuildReport) -> str:
+    return "note" if build.passed else "error"
+
+
+def _account(build: BuildReport, summary: Summary) -> Json:
+    return _message(map(str, judged_lines(build, summary)))
+
+
+def _message(lines: Iterable[str]) -> Json:
+    """Even plain text has markup in SARIF: `{0}` is a placeholder, and `[a](b)` a link."""
+    text = clipped("\n".join(map(printable, lines)), _LONGEST_MESSAGE)
+    return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}
+
+
+def _rule(name: str, short: str, full: str) -> Json:
+    return {
+        "id": name,
+        "shortDescription": {"text": short},
+        "fullDescription": {"text": full},
+        "help": {"text": full},
+    }
+
+
+def _invocation(summary: Summary, notices: list[Json]) -> Json:
+    notes = [
+        {"level": "note", "message": _message([s])} for s in phrases.closing_sentences(summary)
+    ]
+    complete = summary.state is JobState.DONE and not summary.counts.get(Verdict.ERROR)
+    return {"executionSuccessful": complete, "toolExecutionNotifications": [*notices, *notes]}
