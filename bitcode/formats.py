@@ -54,6 +54,13 @@ FORMATS = (
         "llvm.inspect.has_debug_info",
     ),
     Format(
+        "SPIR-V",
+        rb"\x03\x02\x23\x07|\x07\x23\x02\x03",
+        "spirv.compare.compare_spirv",
+        "spirv.inspect.inspect_spirv",
+        has_debug_info="spirv.inspect.has_debug_info",
+    ),
+    Format(
         "an object file",
         # ELF; Mach-O, thin and fat; COFF for x86, x64 and ARM64, and with big section numbers.
         rb"\x7fELF|[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba\xbe"

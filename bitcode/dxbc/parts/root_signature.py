@@ -28,7 +28,8 @@ def decode(view: View) -> Iterator[Entry]:
         fields = {"type": named(_PARAMETERS, kind), "visibility": named(_VISIBILITIES, visibility)}
         if kind == 0:
             yield Entry("ROOT_PARAMETER", name, fields)
-            yield from _ranges(view, name, *view.words(2, payload), flagged)
+            count, at = view.words(2, payload)
+            yield from _ranges(view, name, count, at, flagged)
         elif kind < len(_PARAMETERS):
             names = ["register", "space", *(["num32BitConstants"] if kind == 1 else flagged)]
             values = dict(zip(names, view.words(len(names), payload), strict=True))

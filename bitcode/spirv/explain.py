@@ -1,0 +1,165 @@
+"""Groups differences between instructions into findings, in the user's names."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Row
+from bitcode.ranges import common_prefix
+from bitcode.spirv.module import Module
+from bitcode.spirv.render import Renderer
+from bitcode.spirv.verify import Difference
+from bitcode.text import compare_text
+from bitcode.wording import clipped, counted, listed
+
+_MOST_RECORD_KINDS = 3
+"""A group with more kinds of record than this becomes one finding."""
+_MOST_LOCATIONS = 10
+_MOST_TEXTS = 10
+_VERBS = {Kind.ADDED: "only in B", Kind.REMOVED: "only in A"}
+
+
+class Explainer:
+    def __init__(self, a: Module, b: Module, partners: dict[int, int]) -> None:
+        self.a, self.b = Renderer(a), Renderer(b)
+        self.partners = partners
+
+    def findings(self, differences: Iterable[Difference]) -> Iterator[Finding]:
+        groups: dict[tuple[Kind, Impact, str, bool], dict[str, list[Difference]]] = {}
+        texts = 0
+        for each in differences:
+            side, position = self._place(each)
+            part, record = side.module.section(position), side.module.instructions[position].record
+            if texts < _MOST_TEXTS and (found := self._as_text(each, part, record)):
+                texts += 1
+                yield from found
+            else:
+                group = groups.setdefault((each.kind, each.impact, part, each.operands), {})
+                group.setdefault(record, []).append(each)
+        for (_, _, part, _), records in groups.items():
+            if len(records) > _MOST_RECORD_KINDS:
+                everything = (each for members in records.values() for each in members)
+                records = {"INSTRUCTION": sorted(everything, key=lambda d: self._place(d)[1])}
+            for record, members in records.items():
+                yield self._finding(part, record, members)
+
+    def renumbered(self, ids: dict[int, int]) -> Iterator[Finding]:
+        shifted = sorted((x, y) for x, y in ids.items() if x != y)
+        rows = tuple(
+            Row(self.a.line(self.a.module.defined[x]), self.b.line(self.b.module.defined[y]), x, y)
+            for x, y in shifted[:MOST_ROWS]
+        )
+        if shifted:
+            summary = f"{counted(len(shifted), 'id')} renumbered"
+            yield Finding(
+                Kind.RENUMBERED, Impact.ENCODING, "ids", "ID", len(shifted), summary, rows=rows
+            )
+
+    def _place(self, each: Difference) -> tuple[Renderer, int]:
+        if each.a is not None:
+            return self.a, each.a
+        assert each.b is not None
+        return self.b, each.b
+
+    def _as_text(self, each: Difference, part: str, record: str) -> list[Finding]:
+        """A line-by-line finding, if all that changed is an embedded source."""
+        if each.kind is not Kind.CHANGED or each.a is None or each.b is None:
+            return []
+        x, y = self.a.module.instructions[each.a], self.b.module.instructions[each.b]
+        if not (x.strings and y.strings and "\n" in x.strings[0] + y.strings[0]):
+            return []
+        rest = self.a.words(each.a)[:-1], self.b.words(each.b)[:-1]
+        if rest[0] != rest[1]:
+            return []
+        name = rest[0][-1].strip('"') if record == "OpSource" else "the embedded source"
+        old, new = x.strings[0], y.strings[0]
+        return compare_text(old, new, part=part, record=record, name=name, impact=each.impact)
+
+    def _finding(self, part: str, record: str, members: Sequence[Difference]) -> Finding:
+        first, shown = members[0], members[:MOST_ROWS]
+        places = [*map(self._place, shown)]
+        functions = dict.fromkeys(filter(None, (side.function(at) for side, at in places)))
+        locations = dict.fromkeys(filter(None, (side.location(at) for side, at in places)))
+        names = dict.fromkeys(name for side, at in places for name in _names(side.module, at))
+        summary = self._summary(members)
+        if functions:
+            summary += f"; {'in' if part == 'functions' else 'used in'} {listed(functions, 3)}"
+        if locations:
+            summary += f" ({listed((f'{at.file}:{at.line}' for at in locations), 2)})"
+        pairs = self._with_context(shown) if _is_move(first) else [(d.a, d.b, False) for d in shown]
+        return Finding(
+            first.kind,
+            first.impact,
+            part,
+            record,
+            len(members),
+            summary,
+            names=tuple(islice(names, MOST_ROWS)),
+            functions=tuple(functions),
+            locations=tuple(islice(locations, _MOST_LOCATIONS)),
+            rows=tuple(
+                Row(
+                    None if i is None else self.a.line(i),
+                    None if j is None else self.b.line(j),
+                    i,
+                    j,
+                    context,
+                )
+                for i, j, context in pairs
+            ),
+        )
+
+    def _summary(self, members: Sequence[Difference]) -> str:
+        first = members[0]
+        places = [*map(self._place, members)]
+        records = Counter(side.module.instructions[at].record for side, at in places)
+        kinds = listed(f"{count:,} {record}" for record, count in records.most_common())
+        what = kinds if len(records) == 1 else f"{counted(len(members), 'instruction')} ({kinds})"
+        if first.kind is Kind.UNEXPLAINED:
+            return f"{what} with operands that the grammar lacks, which may be ids that differ"
+        examples = [
+            self._change(each.a, each.b)
+            if each.a is not None and each.b is not None and not _is_move(each)
+            else clipped(side.line(at), 100)
+            for each, (side, at) in zip(members[:2], places, strict=False)
+        ]
+        verb = "with permuted operands" if first.operands else _VERBS.get(first.kind, first.kind)
+        lead = f"{what} {verb}" if len(members) > 1 else verb.removeprefix("with ")
+        return f"{lead}: {'; '.join(examples)}{'; …' * (len(members) > 2)}"
+
+    def _change(self, i: int, j: int) -> str:
+        """The instruction once, with what differs in the middle: `OpDecorate %t Binding 0 → 3`."""
+        old, new = self.a.words(i), self.b.words(j)
+        start = common_prefix(old, new)
+        if old == new:
+            return f"{self.a.line(i)} uses other definitions of the same name"
+        end = common_prefix(old[start:][::-1], new[start:][::-1])
+        before, after = (
+            " ".join(words[start : len(words) - end]) or "nothing" for words in (old, new)
+        )
+        at = common_prefix(before, after)
+        change = f"{clipped(before, 100, at)} → {clipped(after, 100, at)}"
+        if end or max(len(old), len(new)) - start > 1:
+            change = f"[{change}]"
+        name = self.a.module.names.get(self.a.module.instructions[i].result)
+        return " ".join(
+            [*([f"%{name} ="] if name else []), *old[:start], change, *old[len(old) - end :]]
+        )
+
+    def _with_context(
+        self, moves: Sequence[Difference]
+    ) -> list[tuple[int | None, int | None, bool]]:
+        """The moved instructions, among the neighbours that they left."""
+        moved = {each.a for each in moves if each.a is not None}
+        near = {at + step for at in moved for step in (-2, -1, 0, 1, 2)} & self.partners.keys()
+        kept = moved | set(sorted(near - moved)[: MOST_ROWS - len(moved)])
+        return [(i, self.partners[i], i not in moved) for i in sorted(kept)]
+
+
+def _is_move(difference: Difference) -> bool:
+    return difference.kind is Kind.PERMUTED and not difference.operands
+
+
+def _names(module: Module, position: int) -> Iterator[str]:
+    each = module.instructions[position]
+    return (module.names[id_] for id_ in (each.result, *each.refs[:40]) if module.names.get(id_))

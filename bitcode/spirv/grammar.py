@@ -1,0 +1,26 @@
+"""The names and operand roles of SPIR-V, from the table that scripts/spirv_grammar.py writes."""
+
+import json
+from importlib.resources import files
+from typing import NamedTuple
+
+
+class Form(NamedTuple):
+    """An instruction or an enumerant, and the operands that follow it."""
+
+    name: str
+    roles: tuple[str, ...]
+
+
+def _forms(rows: dict[str, str]) -> dict[int, Form]:
+    split = ((int(number), row.split()) for number, row in rows.items())
+    return {number: Form(words[0], tuple(words[1:])) for number, words in split}
+
+
+_TABLE = json.loads(files(__package__).joinpath("grammar.json").read_bytes())
+
+CORE = _forms(_TABLE["core"])
+SETS = {name: _forms(rows) for name, rows in _TABLE["sets"].items()}
+VALUES = {name: _forms(rows) for name, rows in _TABLE["values"].items()}
+MASKS = {name: _forms(rows) for name, rows in _TABLE["masks"].items()}
+DEBUG_SETS = frozenset({"DebugInfo", "OpenCL.DebugInfo.100", "NonSemantic.Shader.DebugInfo.100"})

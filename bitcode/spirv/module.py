@@ -1,0 +1,177 @@
+"""Sorts a module's instructions into sections and functions, and into debug info and code."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from bitcode.budget import Budget
+from bitcode.spirv.grammar import DEBUG_SETS, SETS
+from bitcode.spirv.reader import OPAQUE, Decoder, Header, Instruction, read_words
+
+SECTIONS = ("modes", "debug", "decorations", "globals", "functions")
+DECORATIONS = frozenset(
+    {
+        "OpDecorate",
+        "OpDecorateId",
+        "OpDecorateString",
+        "OpMemberDecorate",
+        "OpMemberDecorateIdEXT",
+        "OpMemberDecorateString",
+    }
+)
+LINES = frozenset({"OpLine", "OpNoLine"})
+
+# The order that the specification prescribes before the first function, and our section for each.
+_LAYOUT = (
+    ("modes", ["OpCapability"]),
+    ("modes", ["OpExtension"]),
+    ("modes", ["OpExtInstImport"]),
+    ("modes", ["OpMemoryModel"]),
+    ("modes", ["OpEntryPoint"]),
+    ("modes", ["OpExecutionMode", "OpExecutionModeId"]),
+    ("debug", ["OpString", "OpSource", "OpSourceContinued", "OpSourceExtension"]),
+    ("debug", ["OpName", "OpMemberName"]),
+    ("debug", ["OpModuleProcessed"]),
+    (
+        "decorations",
+        [*DECORATIONS, "OpDecorationGroup", "OpGroupDecorate", "OpGroupMemberDecorate"],
+    ),
+)
+_PLACES = {record: (rank, name) for rank, (name, all_) in enumerate(_LAYOUT) for record in all_}
+_GLOBAL = len(_LAYOUT), "globals"
+_DEBUG_RECORDS = frozenset(
+    {record for record, (_, section) in _PLACES.items() if section == "debug"}
+    | {form.name for name in DEBUG_SETS for form in SETS[name].values()}
+    | LINES
+)
+_DEBUG_DECLARATIONS = DEBUG_SETS | {
+    "SPV_KHR_non_semantic_info",
+    "SPV_KHR_relaxed_extended_instruction",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    head: int
+    """Where its OpFunction stands. Line instructions before that belong to it too."""
+    span: range
+
+
+@dataclass(frozen=True, slots=True)
+class Module:
+    """Instructions are known by their positions in `instructions`."""
+
+    header: Header
+    instructions: list[Instruction]
+    defined: dict[int, int]
+    """For each id, the position of its definition."""
+    names: dict[int, str]
+    preamble: range
+    functions: list[Function]
+    debug: list[bool]
+    """For each instruction, whether it is debug info or serves nothing else."""
+
+    def section(self, position: int) -> str:
+        if position not in self.preamble:
+            return "functions"
+        return _PLACES.get(self.instructions[position].record, _GLOBAL)[1]
+
+    def definition(self, id_: int) -> Instruction | None:
+        return self.instructions[self.defined[id_]] if id_ in self.defined else None
+
+    def is_well_ordered(self) -> bool:
+        """Whether the preamble keeps the prescribed layout and defines ids before their use."""
+        declared: set[int] = set()
+        reached = 0
+        for position in self.preamble:
+            instruction = self.instructions[position]
+            rank = _PLACES.get(instruction.record, _GLOBAL)[0]
+            if rank < reached:
+                return False
+            reached = rank
+            if instruction.record == "OpTypeForwardPointer":
+                declared.update(instruction.refs)
+            early = any(id_ in self.defined and id_ not in declared for id_ in instruction.refs)
+            if early and rank == _GLOBAL[0] and not self.debug[position]:
+                return False
+            declared.add(instruction.result)
+        return True
+
+
+def read_module(data: bytes, budget: Budget) -> Module:
+    header, words = read_words(data)
+    instructions = list(Decoder(header, words).instructions(budget))
+    defined = {each.result: position for position, each in enumerate(instructions) if each.result}
+    heads = [position for position, each in enumerate(instructions) if each.record == "OpFunction"]
+    starts = [_with_leading_lines(instructions, head) for head in heads] + [len(instructions)]
+    preamble = range(starts[0])
+    return Module(
+        header,
+        instructions,
+        defined,
+        {
+            each.refs[0]: each.strings[0]
+            for each in instructions[: starts[0]]
+            if each.record == "OpName" and each.strings
+        },
+        preamble,
+        [Function(head, range(starts[i], starts[i + 1])) for i, head in enumerate(heads)],
+        _find_debug(instructions, defined, preamble),
+    )
+
+
+def is_value(instruction: Instruction) -> bool:
+    """Whether it is a type or a constant, which has no effect until something uses it."""
+    return bool(instruction.result) and instruction.record.startswith(
+        ("OpType", "OpConstant", "OpUndef")
+    )
+
+
+def is_opaque(instruction: Instruction) -> bool:
+    return instruction.record == "OpUnknown" or OPAQUE in instruction.roles
+
+
+def possible_ids(instruction: Instruction) -> list[int]:
+    """The words of an instruction whose roles we do not know."""
+    operands = zip(instruction.roles, instruction.shape[1:], strict=True)
+    return [word for role, word in operands if role == OPAQUE and isinstance(word, int)]
+
+
+def _with_leading_lines(instructions: Sequence[Instruction], head: int) -> int:
+    while head and instructions[head - 1].record in LINES:
+        head -= 1
+    return head
+
+
+def _find_debug(
+    instructions: Sequence[Instruction], defined: dict[int, int], preamble: range
+) -> list[bool]:
+    """Code is whatever code can reach: even a string is code when DebugPrintf prints it."""
+
+    def reached(roots: Iterable[int]) -> set[int]:
+        seen = set(roots)
+        pending = list(seen)
+        while pending:
+            each = instructions[pending.pop()]
+            for id_ in (*each.refs, *possible_ids(each)) if OPAQUE in each.roles else each.refs:
+                position = defined.get(id_)
+                if position is not None and position not in seen:
+                    seen.add(position)
+                    pending.append(position)
+        return seen
+
+    marked = {position for position, each in enumerate(instructions) if _is_debug(each)}
+    serving = {
+        position
+        for position in reached(marked)
+        if position in preamble
+        and is_value(instructions[position])
+        and not is_opaque(instructions[position])
+    }
+    code = reached(set(range(len(instructions))) - marked - serving)
+    return [position not in code for position in range(len(instructions))]
+
+
+def _is_debug(instruction: Instruction) -> bool:
+    if instruction.record in ("OpExtension", "OpExtInstImport"):
+        return "".join(instruction.strings) in _DEBUG_DECLARATIONS and not is_opaque(instruction)
+    return instruction.record in _DEBUG_RECORDS and not is_opaque(instruction)

@@ -1,0 +1,177 @@
+"""Decodes SPIR-V words into instructions whose operands each have a role."""
+
+import sys
+from array import array
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bitcode.budget import Budget
+from bitcode.errors import LimitError, MalformedError
+from bitcode.spirv.grammar import CORE, DEBUG_SETS, MASKS, SETS, VALUES, Form
+from bitcode.wording import decoded
+
+MAGIC = 0x07230203
+MOST_INSTRUCTIONS = 1_000_000
+MOST_BYTES = 64 << 20
+
+ID, NUMBER, STRING, OPAQUE = "I", "N", "S", "?"
+"""Roles. An opaque word is one whose role the grammar does not give: it may be an id."""
+
+_EXTENDED = ("OpExtInst", "OpExtInstWithForwardRefsKHR")
+
+
+class Header(NamedTuple):
+    version: int
+    generator: int
+    bound: int
+    schema: int
+    big_endian: bool
+
+
+class Instruction(NamedTuple):
+    record: str
+    """The opcode's name; for debug info, the extended instruction's."""
+    result: int
+    """0 if it defines no id."""
+    refs: tuple[int, ...]
+    """The ids that it uses, its type first."""
+    shape: tuple[object, ...]
+    """The opcode and each operand but the result, with None in the place of each of `refs`."""
+    roles: tuple[str, ...]
+    """The role of each operand in `shape[1:]`."""
+    offset: int
+    size: int
+
+    @property
+    def strings(self) -> list[str]:
+        return [decoded(value) for value in self.shape if isinstance(value, bytes)]
+
+
+def read_words(data: bytes) -> tuple[Header, "array[int]"]:
+    if len(data) > MOST_BYTES:
+        raise LimitError("the SPIR-V module passes the limit of 64 MiB", MOST_BYTES)
+    if len(data) < 20 or len(data) % 4:
+        raise MalformedError("the SPIR-V module is cut short", len(data))
+    words = array("I", data)
+    big_endian = data[0] == MAGIC >> 24
+    if big_endian != (sys.byteorder == "big"):
+        words.byteswap()
+    if words[0] != MAGIC:
+        raise MalformedError("the file does not start with SPIR-V's magic number", 0)
+    return Header(words[1], words[2], words[3], words[4], big_endian), words
+
+
+class Decoder:
+    """Reads instructions in order, as some roles depend on earlier definitions."""
+
+    def __init__(self, header: Header, words: "array[int]") -> None:
+        self._bound = header.bound
+        self._words = words
+        self._defined: dict[int, Instruction] = {}
+
+    def instructions(self, budget: Budget) -> Iterator[Instruction]:
+        words, at = self._words, 5
+        for _ in range(MOST_INSTRUCTIONS):
+            if at == len(words):
+                return
+            budget.check(4 * at)
+            end = at + (words[at] >> 16)
+            if not at < end <= len(words):
+                raise MalformedError("an instruction is empty or cut short", 4 * at)
+            instruction = self._decode(at, end)
+            if instruction.result:
+                if instruction.result in self._defined:
+                    raise MalformedError(f"id {instruction.result} is defined twice", 4 * at)
+                self._defined[instruction.result] = instruction
+            yield instruction
+            at = end
+        raise LimitError(f"the module has {MOST_INSTRUCTIONS:,} instructions or more", 4 * at)
+
+    def _decode(self, start: int, end: int) -> Instruction:
+        words = self._words
+        opcode = words[start] & 0xFFFF
+        record, expected = CORE.get(opcode) or Form("OpUnknown", ())
+        pending = list(reversed(expected))
+        result = 0
+        refs: list[int] = []
+        shape: list[object] = [opcode]
+        roles: list[str] = []
+        at = start + 1
+        while at < end:
+            role = pending.pop() if pending else OPAQUE
+            if role[-1] == "*":
+                pending += (role, *reversed(role[:-1].split("+")))
+                continue
+            word, size = words[at], 1
+            value: object = word
+            if role in "TIR":
+                if not 0 < word < self._bound:
+                    raise MalformedError(f"id {word} is outside the module's bound", 4 * at)
+                if role == "R":
+                    result, at = word, at + 1
+                    continue
+                refs.append(word)
+                role, value = ID, None
+            elif role == STRING:
+                value, size = self._string(at, end)
+            elif role == NUMBER:
+                size = min(self._width(refs[0]), end - at) if record == "OpSwitch" else end - at
+                value = tuple(words[at : at + size])
+            elif role == "X":
+                record, role, pending = self._extended(record, refs[-1], word)
+            elif role not in "L?":
+                pending = _following(role, word, pending)
+            shape.append(value)
+            roles.append(role)
+            at += size
+        return Instruction(
+            record, result, tuple(refs), tuple(shape), tuple(roles), 4 * start, 4 * (end - start)
+        )
+
+    def _string(self, start: int, end: int) -> tuple[bytes, int]:
+        """A string ends in the first word whose top byte is NUL, and is padded with NULs."""
+        last = next((at for at in range(start, end) if not self._words[at] >> 24), None)
+        if last is None:
+            raise MalformedError("a string has no end", 4 * start)
+        chunk = self._words[start : last + 1]
+        if sys.byteorder == "big":
+            chunk.byteswap()
+        text = chunk.tobytes().rstrip(b"\0")
+        if b"\0" in text:
+            raise MalformedError("a string is padded with something other than NULs", 4 * start)
+        return text, len(chunk)
+
+    def _width(self, selector: int) -> int:
+        """How many words a literal of the selector's type takes."""
+        value = self._defined.get(selector)
+        kind = self._defined.get(value.refs[0]) if value and value.refs else None
+        return 2 if kind and kind.record == "OpTypeInt" and kind.shape[1:2] == (64,) else 1
+
+    def _extended(self, record: str, imported: int, number: int) -> tuple[str, str, list[str]]:
+        """The record's name, the role of the number, and the roles that follow it."""
+        source = self._defined.get(imported)
+        name = "".join(source.strings) if source and source.record == "OpExtInstImport" else ""
+        form = SETS.get(name, {}).get(number)
+        # Every operand of a non-semantic instruction is an id, whatever its set.
+        any_ids = ["I*"] if name.startswith("NonSemantic.") else []
+        if form is None:
+            return record, "L", any_ids
+        return form.name if name in DEBUG_SETS else record, name, any_ids or [*reversed(form.roles)]
+
+
+def _following(role: str, word: int, pending: list[str]) -> list[str]:
+    """The roles still to come, last first, after an enumerant. None are known after a new one."""
+    if role == "O":
+        form = CORE.get(word)
+        return (
+            [*reversed(form.roles[2:])]
+            if form and form.roles[:2] == ("T", "R") and form.name not in _EXTENDED
+            else []
+        )
+    if role in MASKS:
+        forms = [MASKS[role].get(1 << bit) for bit in range(word.bit_length()) if word >> bit & 1]
+    else:
+        forms = [VALUES[role].get(word)]
+    if None in forms:
+        return []
+    return pending + [role for form in reversed(forms) if form for role in reversed(form.roles)]
