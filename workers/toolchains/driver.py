@@ -43,7 +43,7 @@ _VERSION_INFO = "b04f5b50-2059-4f12-a8ff-a1e0cde1cc7e"
 _VERSION_INFO2 = "fb6904c4-42f0-4b62-9c46-983af7da7c83"
 
 # DXC_OUT_KIND
-_OBJECT, _ERRORS, _PDB, _DISASSEMBLY, _PREPROCESSED = 1, 2, 3, 5, 6
+_OBJECT, _ERRORS, _PDB, _DISASSEMBLY, _PREPROCESSED, _TEXT = 1, 2, 3, 5, 6, 7
 _SIDE_OUTPUTS = {"-Fsh": 4, "-Fre": 8, "-Frs": 9}
 _UTF8 = 65001
 
@@ -184,12 +184,7 @@ def _compile(library: Library, arguments: list[tuple[str, list[str], list[str]]]
         raise DriverError("the command names no source file")
     with open(last[""], "rb") as file:  # noqa: PTH123 (importing pathlib would slow every run)
         source = file.read()
-    words = [
-        word
-        for option, values, _ in arguments
-        if option not in _DRIVER_ONLY
-        for word in ([option, *values] if option else values)
-    ]
+    words = _library_words(arguments)
     compiler = library.create(_COMPILER_CLASS, _COMPILER3)
     utils = library.create(_UTILS_CLASS, _UTILS)
     includes = utils.make(6)
@@ -214,6 +209,19 @@ def _compile(library: Library, arguments: list[tuple[str, list[str], list[str]]]
             held.release()
 
 
+def _library_words(arguments: list[tuple[str, list[str], list[str]]]) -> list[str]:
+    words = []
+    for option, values, _spelling in arguments:
+        stage, _, model = "".join(values).partition("_")
+        if option == "-T" and model in ("4_0", "4_1", "5_0", "5_1"):
+            # The executable promotes fxc's profiles; the library refuses them.
+            _write(2, b"warning: the profile is older than DXIL, and is compiled as 6.0\n")
+            words += ["-T", f"{stage}_6_0", *["-flegacy-resource-reservation"] * (model != "5_1")]
+        elif option not in _DRIVER_ONLY:
+            words += [option, *values] if option else values
+    return words
+
+
 def _output(result: _Object, kind: int) -> tuple[bytes, str]:
     """One output of an IDxcResult, and the name that the compiler suggests for it."""
     data, name = _Object(result.base), _Object(result.base)
@@ -223,9 +231,13 @@ def _output(result: _Object, kind: int) -> tuple[bytes, str]:
 
 
 def _write_outputs(compiler: _Object, result: _Object, last: dict[str, str]) -> None:
+    stem = last[""].rpartition(".")[0]
     if "-P" in last:
-        name = last.get("-Fi", last[""].rpartition(".")[0] + ".i")
-        _write(name, _output(result, _PREPROCESSED)[0].rstrip(b"\0"))
+        _write(last.get("-Fi", f"{stem}.i"), _output(result, _PREPROCESSED)[0].rstrip(b"\0"))
+        return
+    if text := _output(result, _TEXT)[0].rstrip(b"\0"):
+        # With -M, -MD or -MF, dxc lists the files that it would read, and compiles nothing.
+        _write(last.get("-MF", f"{stem}.d" if "-MD" in last else 1), text)
         return
     code = _output(result, _OBJECT)[0]
     if "-Fo" in last:

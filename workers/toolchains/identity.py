@@ -32,7 +32,7 @@ def identify(path: Path, survey: Callable[[], Survey], *, remember: bool) -> Ide
     memory = user_cache_path("shaderaudit") / "toolchains-1" / f"{key}.json"
     with suppress(OSError, ValueError):
         known = _Remembered.model_validate_json(memory.read_bytes())
-        if known.stamp == _stamp(known.survey):
+        if remember and known.stamp == _stamp(known.survey):
             return Identified(known.survey, known.digest)
     try:
         found = survey()

@@ -19,6 +19,8 @@ from workers.toolchains.toolchain import Toolchain
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")
 _PROGRAM = re.compile(r"(dxc|clang|clang\+\+|llvm-link|opt)(?:-(\d+(?:\.\d+)*))?")
 _LIBRARY = re.compile(r".*\.so(\.\d+)*")
+# These stand in for a compiler by its name, and would answer a second run from the first.
+_CACHES = ("ccache", "sccache", "distcc", "icecc")
 _DEMO_PACKAGE, _DEMO_LIBRARY = "compushady-lrtu", "compushady/backends/libdxcompiler_x86_64.so"
 
 
@@ -54,6 +56,8 @@ def from_path(name: str, path: Path | str, family: Family | None = None) -> Tool
         raise ToolchainError(f"there is no compiler at {path}")
     if path.suffix.lower() in (".exe", ".dll"):
         raise ToolchainError(f"{path} is for Windows, and builds run on Linux: use a Linux build")
+    if path.resolve().name in _CACHES:
+        raise ToolchainError(f"{path} is {path.resolve().name}: name the compiler behind it")
     toolchain = _on_host(name, path, family)
     if not toolchain.is_library and not os.access(path, os.X_OK):
         raise ToolchainError(f"{path} is not executable: run `chmod +x` on it")
@@ -165,9 +169,7 @@ def _programs(folders: list[str]) -> Iterator[tuple[Path, re.Match[str]]]:
         names = os.listdir(folder) if os.access(f"{folder}/.", os.R_OK) else []  # noqa: PTH208
         for match in filter(None, map(_PROGRAM.fullmatch, names)):
             path = Path(folder, match[0])
-            # A compiler cache would answer the second run with the first run's output.
-            is_cache = path.resolve().name in ("ccache", "sccache", "distcc", "icecc")
-            if path.is_file() and os.access(path, os.X_OK) and not is_cache:
+            if path.is_file() and os.access(path, os.X_OK) and path.resolve().name not in _CACHES:
                 yield path, match
 
 
