@@ -22,12 +22,13 @@ def default_name(steps: Sequence[Sequence[str]], directory: str, against: Agains
     """Such as `passes/blit.hlsl (ps_6_0 blit_ps ARRAY=1)`. An entry named `main` goes unsaid."""
     first = steps[0]
     values: dict[str, list[str]] = {"T": [], "E": [], "D": []}
-    sources, others = [], []
+    sources: list[str] = []
+    others: list[str] = []
     words = iter(first[1:])
     for word in words:
         if telling := _TELLING.fullmatch(word):
             # To clang, -E means "preprocess", and takes no value.
-            if telling[1] == "D" or not first[0].startswith("clang"):
+            if telling[1] == "D" or "clang" not in first[0]:
                 values[telling[1]].append(telling[2] or next(words, ""))
         elif _TAKES_A_FILE.fullmatch(word):
             next(words, "")

@@ -1,0 +1,137 @@
+"""What `check` and `submit` both do before and after the audit itself."""
+
+import json
+import shlex
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NoReturn
+
+import typer
+
+from app.cli.exits import DIFFERENT, PASSED, TROUBLE, TroubleError
+from app.cli.job_options import JobArguments
+from app.client.outputs import Fetch, report_file, save_artifacts, write_reports
+from app.client.progress import say, warn
+from app.inputs.job import Changes, Job, make_job
+from app.inputs.reading import Source
+from app.judging.report import Report
+from app.reports.forms import Format
+from app.reports.terminal import Line, Style, print_lines
+from bitcode.wording import counted
+from workers.audit.request import Against, Variation
+from workers.commands.words import split
+
+# Options with the name and meaning of a key of the spec.
+_KEYS = ("runs", "timeout", "suspect_runs", "extra_runs", "diagnosis_seconds")
+_SWITCHES = ("same_process", "lint")
+
+
+@contextmanager
+def workspace(stop: threading.Event) -> Iterator[Path]:
+    """A scratch folder that is removed even on Ctrl-C, or when CI cancels the job."""
+
+    def interrupt(number: int, frame: object) -> None:
+        if not stop.is_set():
+            stop.set()
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
+    try:
+        with TemporaryDirectory(prefix="shaderaudit-") as folder:
+            yield Path(folder)
+    except KeyboardInterrupt:
+        raise TroubleError("interrupted") from None
+
+
+def prepare(arguments: JobArguments, *, take_paths: bool, keys: Mapping[str, object]) -> Job:
+    """Reads the job. With --dry-run, it lists the job and exits."""
+    job = make_job(_source(arguments), _changes(arguments, keys), take_paths=take_paths)
+    for note in job.notes:
+        say(note)
+    for warning in job.selection.warnings:
+        warn(warning)
+    if arguments.dry_run:
+        _list(job, arguments.form)
+        raise typer.Exit(PASSED)
+    for written in arguments.report or ():
+        report_file(written)
+    if arguments.save:
+        arguments.save.mkdir(parents=True, exist_ok=True)
+    return job
+
+
+def conclude(arguments: JobArguments, report: Report, fetch: Fetch) -> NoReturn:
+    write_reports(report, arguments.form, [*map(report_file, arguments.report or ())])
+    if arguments.save:
+        save_artifacts(report, arguments.save, fetch)
+    summary = report.summary
+    raise typer.Exit(TROUBLE if summary.in_trouble else PASSED if summary.passed else DIFFERENT)
+
+
+def _source(arguments: JobArguments) -> Source:
+    inputs = arguments.inputs or []
+    if len(inputs) + bool(arguments.command) > 1:
+        raise TroubleError("give one input file, or one command after `--`")
+    return Source(
+        file=inputs[0] if inputs else None,
+        command=arguments.command,
+        root=arguments.root,
+        directory=arguments.directory,
+        recorded_root=arguments.recorded_root,
+        shader_model=arguments.shader_model,
+        defines=arguments.define or (),
+        spirv="-spirv" in _words(arguments.flags),
+    )
+
+
+def _changes(arguments: JobArguments, own_keys: Mapping[str, object]) -> Changes:
+    keys = {key: value for key in _KEYS if (value := getattr(arguments, key)) is not None}
+    keys |= {key: True for key in _SWITCHES if getattr(arguments, key)}
+    if vary := " ".join(arguments.vary or ()).replace(",", " ").split():
+        every = [name for word in vary for name in (Variation if word == "all" else [word])]
+        keys["vary"] = list(dict.fromkeys(every))
+    against = Against(
+        toolchain=_program(arguments.against_toolchain), flags=_words(arguments.against_flags)
+    )
+    return Changes(
+        keys={**keys, **own_keys},
+        fail_on=arguments.fail_on,
+        flags=_words(arguments.flags),
+        include_dirs=arguments.include or (),
+        toolchain=_program(arguments.toolchain),
+        against=against if against.toolchain or against.flags else None,
+        upload=arguments.upload or (),
+        exclude=arguments.exclude or (),
+    )
+
+
+def _program(word: str | None) -> str | None:
+    """A path in an option is from here, not from each build's directory."""
+    return Path(word).absolute().as_posix() if word and "/" in word else word
+
+
+def _words(texts: list[str] | None) -> tuple[str, ...]:
+    return tuple(word for text in texts or () for word in split(text))
+
+
+def _list(job: Job, form: Format) -> None:
+    if form is Format.JSON:
+        builds = [build.model_dump() for build in job.builds]
+        print(json.dumps({"builds": builds, "files": job.selection.files}, indent=2))
+        return
+    print_lines(_listing(job))
+
+
+def _listing(job: Job) -> Iterator[Line]:
+    yield Line((counted(len(job.builds), "build"), Style.BOLD))
+    for build in job.builds:
+        yield Line(build.name, indent=2)
+        enter = f"cd {shlex.quote(build.directory)} && " * (build.directory != ".")
+        yield from (Line((enter + shlex.join(s), Style.DIM), indent=4) for s in build.steps)
+    yield Line((job.selection.describe(), Style.BOLD))
+    yield from (Line(path, indent=2) for path in job.selection.files)

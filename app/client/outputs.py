@@ -1,0 +1,87 @@
+"""Hands out a finished job: its report in each form asked for, and the files that differ."""
+
+import posixpath
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from app.client.progress import say, warn
+from app.judging.report import BuildReport, Report
+from app.reports.forms import FORMS, Format
+from bitcode.wording import counted
+from workers.errors import TroubleError
+
+Fetch = Callable[[str, Path], bool]
+"""Copies the artifact with a digest to a path. False if it was not kept."""
+
+
+@dataclass(frozen=True, slots=True)
+class ReportFile:
+    form: Format
+    path: Path
+
+
+def report_file(written: str) -> ReportFile:
+    """Reads `junit=out.xml`, or `out.xml`. It fails now, rather than after an hour's audit."""
+    name, equals, rest = written.partition("=")
+    forms = {form.value: form for form in Format}
+    suffixes = {FORMS[form].suffix: form for form in Format}
+    path = Path(rest if equals and name in forms else written)
+    form = forms.get(name) if equals and name in forms else suffixes.get(path.suffix.lower())
+    if form is None:
+        raise TroubleError(
+            f"--report {written}: write FORM=FILE with one of {', '.join(Format)}, "
+            f"or end the file's name in {', '.join(suffixes)}"
+        )
+    if path.is_dir():
+        raise TroubleError(f"--report {written}: {path} is a folder, where a file is needed")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return ReportFile(form, path)
+
+
+def write_reports(report: Report, shown: Format, files: Sequence[ReportFile]) -> None:
+    # Files come first, since whoever reads stdout may stop early.
+    for file in files:
+        with file.path.open("wb") as stream:
+            stream.writelines(_encoded(file.form, report))
+    if shown is Format.TEXT:
+        from app.reports.text import print_report
+
+        print_report(report)
+    else:
+        sys.stdout.buffer.writelines(_encoded(shown, report))
+        sys.stdout.buffer.flush()
+
+
+def save_artifacts(report: Report, folder: Path, fetch: Fetch) -> None:
+    saved = 0
+    for build in report.builds():
+        own = folder / f"{build.number}-{_plain(build.name)}"
+        for name, digest in _artifacts(build):
+            own.mkdir(parents=True, exist_ok=True)
+            if re.fullmatch(r"[0-9a-f]{64}", digest) and fetch(digest, own / name):
+                saved += 1
+            else:
+                warn(f"{name} of {build.name} was not kept")
+    if saved:
+        say(f"Saved {counted(saved, 'file')} in {folder}")
+
+
+def _encoded(form: Format, report: Report) -> Iterator[bytes]:
+    return (piece.encode(errors="backslashreplace") for piece in FORMS[form].render(report))
+
+
+def _artifacts(build: BuildReport) -> Iterator[tuple[str, str]]:
+    for side, run in zip("ab", build.comparison.runs if build.comparison else (), strict=False):
+        for output in build.runs[run - 1].outputs:
+            suffix = posixpath.splitext(output.path)[1]
+            yield _plain(f"{side}-{output.label}{suffix}"), output.digest
+    if build.diagnosis and build.diagnosis.bundle:
+        yield "bundle.zip", build.diagnosis.bundle
+
+
+def _plain(name: str) -> str:
+    """Fit to be one file's name on any system."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:80].strip("_.")

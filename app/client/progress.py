@@ -1,0 +1,89 @@
+"""Tells the user on stderr how far a job is: a bar on a terminal, occasional lines in a log."""
+
+import sys
+import time
+from collections.abc import Mapping
+from enum import StrEnum
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from app.reports.terminal import Line, Style, print_lines, printable
+from workers.audit.results import Verdict
+
+if TYPE_CHECKING:
+    from rich.progress import Progress as Bar
+
+SECONDS_BETWEEN_LINES = 15
+
+_UNREMARKABLE = (Verdict.REPRODUCIBLE, Verdict.SAME)
+
+
+class Stage(StrEnum):
+    AUDITING = "Auditing"
+    CONFIRMING = "Running a suspect toolchain's other builds again"
+    DIAGNOSING = "Finding causes"
+
+
+def say(message: str) -> None:
+    print_lines([Line((message, Style.DIM))], sys.stderr)
+
+
+def warn(message: str) -> None:
+    print_lines([Line(("warning: ", Style.YELLOW), message)], sys.stderr)
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._bar = _bar() if sys.stderr.isatty() else None
+        self._stage = ""
+        self._last_line = 0.0
+
+    def __enter__(self) -> Self:
+        if self._bar:
+            self._bar.start()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def show(
+        self,
+        stage: str,
+        done: int = 0,
+        total: int | None = None,
+        verdicts: Mapping[Verdict, int] | None = None,
+    ) -> None:
+        begun, self._stage = stage != self._stage, stage
+        news = [f"{n:,} {v}" for v, n in (verdicts or {}).items() if v not in _UNREMARKABLE]
+        count = ", ".join([f"{done:,} of {total:,}", *news]) if total else ""
+        if self._bar:
+            if begun:
+                for task in self._bar.task_ids:
+                    self._bar.remove_task(task)
+                self._bar.add_task(printable(stage), total=total, count=count)
+            self._bar.update(self._bar.task_ids[0], completed=done, total=total, count=count)
+        elif begun or time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            say(f"{stage}: {count}" if count else stage)
+
+
+def _bar() -> "Bar":
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TextColumn("{task.fields[count]}", markup=False),
+        progress.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
+    )

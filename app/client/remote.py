@@ -1,0 +1,135 @@
+"""Sends a job to the service, follows it, and brings back its report and artifacts."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel
+from rich.filesize import decimal
+
+from app.client.connection import Connection, ServerError
+from app.client.progress import Progress, Stage, say
+from app.client.spool import Spool
+from app.inputs.archive import pack
+from app.inputs.job import Job
+from app.judging.report import BuildReport, JobState, Report, Summary
+from workers.errors import TroubleError
+
+DIAGNOSIS_GRACE_SECONDS = 15
+"""A diagnosis's budget does not count its wait in the queue."""
+LONGEST_POLL_SECONDS = 3
+
+
+class Accepted(BaseModel):
+    id: str
+    url: str
+
+    @property
+    def route(self) -> str:
+        return f"/jobs/{quote(self.id, safe='')}"
+
+
+def send(connection: Connection, job: Job, scratch: Path) -> Accepted:
+    spec, archive = scratch / "spec.json", scratch / "sources.tar.gz"
+    with spec.open("w", encoding="ascii") as file:
+        file.writelines(spec_pieces(job))
+    pack(job.selection, archive, compress=True)
+    say(f"Uploading {job.selection.describe()}, {decimal(archive.stat().st_size)} packed")
+    headers = {"Idempotency-Key": uuid.uuid4().hex}
+    with spec.open("rb") as spec_file, archive.open("rb") as archive_file:
+        files = {"spec": spec_file, "sources": archive_file}
+        return connection.ask(
+            lambda client: client.build_request("POST", "/jobs", files=files, headers=headers),
+            lambda response: Accepted.model_validate_json(response.read()),
+        )
+
+
+def spec_pieces(job: Job) -> Iterator[str]:
+    """A spec that the service expands into the very builds that `check` would run."""
+    options = job.options.model_dump(mode="json", exclude_defaults=True)
+    yield json.dumps(options)[:-1] + ", " * bool(options) + '"builds": ['
+    for index, build in enumerate(job.builds):
+        entry = build.model_dump(exclude_defaults=True) | {"literal": True}
+        yield ",\n" * bool(index) + json.dumps(entry, separators=(",", ":"))
+    yield "]}\n"
+
+
+def wait(connection: Connection, job: Accepted, diagnosis_seconds: int, progress: Progress) -> None:
+    """Returns once the job has ended and its diagnosis is done or out of time."""
+    begun = time.monotonic()
+    diagnosis_ends: float | None = None
+    while True:
+        summary = connection.ask(
+            lambda client: client.build_request("GET", job.route),
+            lambda response: Summary.model_validate_json(response.read()),
+        )
+        now, left = time.monotonic(), connection.seconds_left()
+        if summary.state in (JobState.DONE, JobState.CANCELLED):
+            diagnosis_ends = diagnosis_ends or now + diagnosis_seconds + DIAGNOSIS_GRACE_SECONDS
+            if not summary.diagnosing or now >= diagnosis_ends or left <= 0:
+                return
+        elif left <= 0:
+            why = f" ({summary.waiting_for})" if summary.waiting_for else ""
+            raise TroubleError(
+                f"--wait-timeout ran out with {summary.finished:,} of {summary.total:,} builds "
+                f"done{why}. The job goes on at {job.url}"
+            )
+        _show(summary, progress)
+        # A short job is noticed at once, and a long one is asked about seldom.
+        time.sleep(min(0.1 + (now - begun) / 50, LONGEST_POLL_SECONDS, left))
+
+
+def _show(summary: Summary, progress: Progress) -> None:
+    if summary.waiting_for:
+        progress.show(f"Waiting: {summary.waiting_for}")
+    elif summary.diagnosing:
+        progress.show(Stage.DIAGNOSING)
+    elif summary.confirming and summary.finished == summary.total:
+        progress.show(Stage.CONFIRMING, summary.total - summary.confirming, summary.total)
+    else:
+        progress.show(Stage.AUDITING, summary.finished, summary.total, summary.counts)
+
+
+def fetch_report(connection: Connection, job: Accepted, spool: Spool) -> Report:
+    def read(response: httpx.Response) -> Summary:
+        # The JSON form has the summary on its first line, then a build on each.
+        lines = response.iter_lines()
+        summary = Summary.model_validate_json(next(lines, "") + "]}")
+        for line in lines:
+            if line == "]}":
+                return summary
+            spool.put(BuildReport.model_validate_json(line.removesuffix(",")))
+        raise httpx.ReadError("the report stops short")
+
+    summary = connection.ask(
+        lambda client: client.build_request("GET", f"{job.route}/report"), read
+    )
+    return Report(summary, spool.builds)
+
+
+def fetch_artifact(connection: Connection, digest: str, target: Path) -> bool:
+    def read(response: httpx.Response) -> bool:
+        with target.open("wb") as file:
+            file.writelines(response.iter_bytes())
+        return True
+
+    try:
+        return connection.ask(
+            lambda client: client.build_request("GET", f"/artifacts/{digest}"), read
+        )
+    except ServerError as error:
+        if error.status not in (404, 410):
+            raise
+        return False
+
+
+def cancel(client: httpx.Client, job: Accepted) -> None:
+    """One quick attempt, since the user has asked to be gone."""
+    with suppress(httpx.HTTPError):
+        client.post(f"{job.route}/cancel", timeout=3).raise_for_status()
+        say("Cancelled the job.")

@@ -1,0 +1,1 @@
+"""Reads the builds that users already have, and picks the files that they need."""

@@ -1,0 +1,85 @@
+"""The files below the source root, as the upload rule may see them."""
+
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+
+class Tree:
+    """Paths are relative to the root, with forward slashes. Each folder is listed once."""
+
+    def __init__(self, root: Path, exclude: Sequence[str] = ()) -> None:
+        self.root = root
+        self._exclude = [posixpath.normpath(pattern.replace("\\", "/")) for pattern in exclude]
+        self._listings: dict[str, dict[str, list[os.DirEntry[str]]]] = {}
+
+    def find(self, path: str) -> Iterator[str]:
+        """The files at `path` in any letter case, so that a wrong case can be explained."""
+        found = [""]
+        *folders, name = path.lower().split("/")
+        for part in folders:
+            found = [path for folder in found for path, _ in self._named(folder, part)]
+        return (p for folder in found for p, entry in self._named(folder, name) if entry.is_file())
+
+    def names(self, folder: str) -> list[str]:
+        """What a folder holds, in lower case."""
+        return list(self._listing(folder))
+
+    def walk(self, top: str, *, deep: bool = True, anywhere: bool = False) -> Iterator[str]:
+        """The files below a folder, but for hidden ones.
+
+        A link to a folder is followed once, and out of the root only if `anywhere`.
+        """
+        followed: set[Path] = set()
+        folders = [top]
+        while folders:
+            folder = folders.pop()
+            for name in sorted(self._listing(folder)):
+                for path, entry in () if name.startswith(".") else self._named(folder, name):
+                    if entry.is_file():
+                        yield path
+                    elif deep and entry.is_dir() and self._enters(path, followed, anywhere):
+                        folders.append(path)
+
+    def leaves_root(self, path: str) -> bool:
+        return not Path(os.path.realpath(self.root / path)).is_relative_to(self.root)
+
+    def excluded(self, path: str) -> bool:
+        parts = path.split("/")
+        return any(
+            fnmatchcase("/".join(parts[: at + 1]), pattern)
+            or ("/" not in pattern and fnmatchcase(part, pattern))
+            for pattern in self._exclude
+            for at, part in enumerate(parts)
+        )
+
+    def _enters(self, path: str, followed: set[Path], anywhere: bool) -> bool:
+        link = self.root / path
+        if not link.is_symlink():
+            return True
+        target = link.resolve()
+        if target in followed or link.parent.resolve().is_relative_to(target):
+            return False
+        followed.add(target)
+        return anywhere or target.is_relative_to(self.root)
+
+    def _named(self, folder: str, name: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        for entry in self._listing(folder).get(name, ()):
+            path = posixpath.normpath(posixpath.join(folder, entry.name))
+            if not self.excluded(path):
+                yield path, entry
+
+    def _listing(self, folder: str) -> dict[str, list[os.DirEntry[str]]]:
+        if folder not in self._listings:
+            listing = self._listings[folder] = {}
+            try:
+                with os.scandir(self.root / folder) as entries:
+                    for entry in entries:
+                        # A link that loops would raise when asked what it is.
+                        if not entry.is_symlink() or os.path.exists(entry):  # noqa: PTH110
+                            listing.setdefault(entry.name.lower(), []).append(entry)
+            except (FileNotFoundError, NotADirectoryError, PermissionError):
+                pass
+        return self._listings[folder]
