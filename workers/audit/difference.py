@@ -1,0 +1,85 @@
+"""Explains how runs differ, output by output, and keeps the files that show it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude, merge
+from workers.audit.explain import Reader
+from workers.audit.results import Output, Role, RunComparison
+from workers.audit.runner import Attempt
+from workers.audit.workbench import Workbench
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    comparison: RunComparison
+    notes: tuple[str, ...] = ()
+
+
+def numbered(comparison: Comparison, *runs: int) -> RunComparison:
+    return RunComparison(False, comparison.impact, comparison.parts, comparison.findings, runs)
+
+
+def worst_difference(runs: Mapping[int, Attempt], reader: Reader, bench: Workbench) -> Difference:
+    """Compares the first of `runs`, which are keyed by number, with each of the others."""
+    (first, a), *others = runs.items()
+    known: dict[tuple[str, str], Comparison] = {}
+    pairs = {number: _compare_runs(a, b, reader, known) for number, b in others}
+    chosen = max(pairs, key=lambda number: _badness(pairs[number]))
+    shown = {label: (chosen, found) for label, found in pairs[chosen].items()}
+    # Policy looks at each output, so a third run's worse difference in one of them must show.
+    for number, pair in pairs.items():
+        for label, found in pair.items():
+            if label not in shown or found.impact.rank > shown[label][1].impact.rank:
+                shown[label] = number, found
+    for number in {first, *(number for number, _ in shown.values())}:
+        for blob in runs[number].files.values():
+            blob.store(bench.artifacts)
+    notes = (
+        f"The findings about {label} are from runs {first} and {number}, where it differs more."
+        for label, (number, _) in shown.items()
+        if number != chosen
+    )
+    merged = merge((label, found) for label, (_, found) in shown.items())
+    return Difference(numbered(merged, first, chosen), tuple(notes))
+
+
+def _badness(pair: dict[str, Comparison]) -> list[int]:
+    return sorted((found.impact.rank for found in pair.values()), reverse=True)
+
+
+def _compare_runs(
+    a: Attempt, b: Attempt, reader: Reader, known: dict[tuple[str, str], Comparison]
+) -> dict[str, Comparison]:
+    outputs_a, outputs_b = ({o.label: o for o in side.run.outputs} for side in (a, b))
+    compared = {}
+    for label, output in (outputs_b | outputs_a).items():
+        if label not in outputs_b or label not in outputs_a:
+            compared[label] = _one_sided(output, Kind.REMOVED if label in outputs_a else Kind.ADDED)
+            continue
+        other = outputs_b[label]
+        key = output.digest, other.digest
+        if key not in known:
+            known[key] = reader.compare(a.files[label], b.files[label])
+        compared[label] = known[key]
+        if output.path != other.path and a.run.side == b.run.side:
+            compared[label] = _with_other_name(known[key], output, other)
+    order = dict.fromkeys([*outputs_a, *outputs_b])
+    return {label: compared[label] for label in order}
+
+
+def _one_sided(output: Output, kind: Kind) -> Comparison:
+    impact = Impact.DEBUG if output.role is Role.PDB else Impact.UNKNOWN
+    summary = f"only {'A' if kind is Kind.REMOVED else 'B'} writes {output.path}"
+    return conclude((), [Finding(kind, impact, "file", "OUTPUT", 1, summary)])
+
+
+def _with_other_name(found: Comparison, a: Output, b: Output) -> Comparison:
+    """A PDB is named for a hash, which follows from a difference that is reported, or is one."""
+    kind, impact = (
+        (Kind.CHANGED, Impact.DEBUG) if found.identical else (Kind.DERIVED, Impact.ENCODING)
+    )
+    summary = f"the file is named {a.path} in A and {b.path} in B"
+    return conclude(
+        found.parts, [*found.findings, Finding(kind, impact, "file", "NAME", 1, summary)]
+    )

@@ -1,0 +1,138 @@
+"""Has artifacts parsed by a child with limits and an empty environment, and checks its answers."""
+
+import json
+import os
+import select
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Self, TypeVar
+
+from pydantic import TypeAdapter
+
+import bitcode
+from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude
+from bitcode.inspection import LintFacts
+from workers.sandbox.session import StoppedError
+from workers.sandbox.spool import Blob
+
+SECONDS = 60
+"""For explaining one pair of files. The child is ended if it takes half as long again."""
+MOST_ANSWER_BYTES = 64 << 20
+
+_START = "import sys; sys.path.append(sys.argv[1]); from workers.audit.reading import main; main()"
+
+_COMPARISON, _FLAG, _FACTS = TypeAdapter(Comparison), TypeAdapter(bool), TypeAdapter(LintFacts)
+
+T = TypeVar("T")
+
+
+class _NoAnswerError(Exception):
+    pass
+
+
+def explain(a: Path, b: Path) -> Comparison:
+    """How B differs from A. Whatever goes wrong makes the impact `unknown`."""
+    try:
+        with a.open("rb") as file_a, b.open("rb") as file_b, Reader() as reader:
+            return reader.compare(Blob.of(file_a), Blob.of(file_b))
+    except OSError as error:
+        return unexplained("BYTES", f"a file could not be read: {error.strerror}")
+
+
+def unexplained(record: str, summary: str) -> Comparison:
+    return conclude((), [Finding(Kind.UNEXPLAINED, Impact.UNKNOWN, "file", record, 1, summary)])
+
+
+class Reader:
+    """For one thread. The child starts when first needed, and again after it has failed."""
+
+    def __init__(self, stop: threading.Event | None = None, seconds: float = SECONDS) -> None:
+        self._stop, self._seconds = stop or threading.Event(), seconds
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end()
+
+    def compare(self, a: Blob, b: Blob) -> Comparison:
+        if a.digest == b.digest:
+            return conclude((), ())
+        try:
+            found = self._ask(_COMPARISON, "compare", [a, b], seconds=self._seconds)
+        except _NoAnswerError as error:
+            return unexplained("BYTES", f"the files differ, but reading them {error}")
+        # The digests have decided that they differ, whatever the child says.
+        if found.identical or found.impact is Impact.NONE or not found.findings:
+            return unexplained("BYTES", "the files differ, but no difference was found in them")
+        return found
+
+    def has_debug_info(self, blob: Blob) -> bool:
+        with suppress(_NoAnswerError):
+            return self._ask(_FLAG, "has_debug_info", [blob])
+        return False
+
+    def lint_facts(self, blob: Blob, path: str) -> LintFacts | None:
+        """None if the file could not be read within the limits."""
+        with suppress(_NoAnswerError):
+            return self._ask(_FACTS, "lint_facts", [blob], path=path)
+        return None
+
+    def _ask(self, kind: TypeAdapter[T], job: str, blobs: list[Blob], **options: object) -> T:
+        try:
+            child = self._child = self._child or _start()
+            assert child.stdin and child.stdout
+            child.stdin.write(json.dumps([job, [b.size for b in blobs], options]).encode() + b"\n")
+            for blob in blobs:
+                child.stdin.writelines(blob.pieces())
+            child.stdin.flush()
+            answer = kind.validate_json(self._line(child.stdout.fileno()))
+        except (OSError, ValueError, _NoAnswerError) as error:
+            self._end()
+            if isinstance(error, _NoAnswerError):
+                raise
+            raise _NoAnswerError("failed, perhaps for lack of memory") from error
+        return answer
+
+    def _line(self, pipe: int) -> bytearray:
+        deadline = time.monotonic() + 1.5 * self._seconds
+        poll = select.poll()
+        poll.register(pipe, select.POLLIN)
+        line = bytearray()
+        while not line.endswith(b"\n"):
+            if self._stop.is_set():
+                raise StoppedError
+            if time.monotonic() > deadline:
+                raise _NoAnswerError(f"took more than {self._seconds:g} s")
+            if len(line) > MOST_ANSWER_BYTES:
+                raise _NoAnswerError("gave too long an answer")
+            if poll.poll(100):
+                if not (data := os.read(pipe, 1 << 16)):
+                    break
+                line += data
+        return line
+
+    def _end(self) -> None:
+        if self._child:
+            with suppress(BrokenPipeError), self._child as child:
+                child.kill()
+            self._child.wait()
+        self._child = None
+
+
+def _start() -> "subprocess.Popen[bytes]":
+    packages = Path(bitcode.__file__).parents[1]
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", "-B", "-c", _START, packages],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={},
+        cwd="/",
+        start_new_session=True,
+    )

@@ -1,0 +1,103 @@
+"""Reads one side of a build into the steps that will run, and digests all that goes into it."""
+
+import hashlib
+import json
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from workers.audit.launch import driver_digest
+from workers.audit.request import Build
+from workers.audit.workbench import Workbench
+from workers.commands.paths import under_root
+from workers.commands.step import CommandError, Step, read_step
+from workers.commands.words import Family
+from workers.toolchains.errors import ToolchainError, UnknownToolchainError
+from workers.toolchains.toolchain import Toolchain
+
+PLATFORM = f"{platform.system()} {platform.machine()}"
+
+Side = Literal["a", "b"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: tuple[Step, ...]
+    toolchains: tuple[Toolchain, ...]
+    """One for each step."""
+    directory: str
+    side: Side
+    key: str
+    """The same for both sides, and with any flags: they must all run at one path."""
+
+    @property
+    def commands(self) -> list[list[str]]:
+        return [list(step.words) for step in self.steps]
+
+    @cached_property
+    def toolchain_digest(self) -> str:
+        digests = list(dict.fromkeys(t.identity().digest for t in self.toolchains))
+        return digests[0] if len(digests) == 1 else digest_of(digests)
+
+    def essence(self) -> object:
+        """What of it may decide the outputs. A toolchain's name does not."""
+        steps = [
+            (_placed(toolchain), step.words[1:])
+            for toolchain, step in zip(self.toolchains, self.steps, strict=True)
+        ]
+        return self.directory, self.toolchain_digest, steps
+
+
+def read_recipe(
+    build: Build, bench: Workbench, side: Side = "a", *, flags: Sequence[str] = (), step: int = 1
+) -> Recipe:
+    """Adds `flags` to the step of that number. Raises CommandError or ToolchainError."""
+    directory = under_root(build.directory, ".")
+    if directory is None or "\0" in directory:
+        raise CommandError(f"the directory {build.directory!r} is outside the source root")
+    if not build.steps or not all(build.steps):
+        raise CommandError("the command is empty")
+    commands = [list(words) for words in build.steps]
+    if side == "b" and build.against:
+        commands[0][0] = build.against.toolchain or commands[0][0]
+        commands[0] += build.against.flags
+    commands[step - 1] += flags
+    toolchains = tuple(_toolchain(words[0], bench) for words in commands)
+    _check_images(toolchains, bench)
+    steps = tuple(
+        read_step(words, toolchain.family, root=bench.sources, directory=directory)
+        for words, toolchain in zip(commands, toolchains, strict=True)
+    )
+    key = digest_of([bench.tree, directory, build.steps])[:20]
+    return Recipe(steps, toolchains, directory, side, key)
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _toolchain(name: str, bench: Workbench) -> Toolchain:
+    if name not in bench.toolchains:
+        raise UnknownToolchainError(name, bench.toolchains)
+    return bench.toolchains[name]
+
+
+def _check_images(toolchains: Sequence[Toolchain], bench: Workbench) -> None:
+    images = {toolchain.image for toolchain in toolchains}
+    if len(images) > 1:
+        raise ToolchainError("the steps of one build must all run in one image, or all in none")
+    if (image := images.pop()) and not bench.sandbox.runs_images:
+        raise ToolchainError(
+            f"{toolchains[0].name} is in the image {image}, which the {bench.sandbox.name} "
+            "sandbox cannot run: set SHADERAUDIT_SANDBOX=oci"
+        )
+
+
+def _placed(toolchain: Toolchain) -> tuple[str, str]:
+    digest = toolchain.identity().digest
+    if toolchain.family is Family.DXC:
+        return digest, driver_digest() if toolchain.is_library else ""
+    # clang acts on the name that it is called by, and debug info names its own headers.
+    return digest, str(toolchain.path)

@@ -1,0 +1,237 @@
+"""Takes one build from its assignment to its result, asking for runs as it needs them."""
+
+from collections import Counter
+from collections.abc import Generator
+from dataclasses import asdict
+
+from bitcode.inspection import LintFacts
+from workers.audit.conditions import Conditions, obstacle, setting_for
+from workers.audit.difference import Difference, numbered, worst_difference
+from workers.audit.excerpts import with_source_lines
+from workers.audit.explain import Reader, unexplained
+from workers.audit.problem import fingerprint
+from workers.audit.recipe import PLATFORM, Recipe, digest_of, read_recipe
+from workers.audit.request import Assignment, AuditOptions
+from workers.audit.results import BuildResult, Role, RunStatus, Variant, Verdict
+from workers.audit.runner import Attempt, Order
+from workers.audit.series import Series
+from workers.audit.workbench import Workbench
+from workers.commands.hints import explain_failure
+from workers.commands.step import CommandError
+from workers.diagnosis.known import resembles
+from workers.errors import TroubleError
+from workers.sandbox.session import folder_prefix
+
+_MOST_MESSAGE_LINES = 30
+
+Hearing = Generator[Order, Attempt, BuildResult]
+
+
+class Judge:
+    """For one thread."""
+
+    def __init__(self, bench: Workbench, options: AuditOptions, reader: Reader) -> None:
+        self._bench, self._options, self._reader = bench, options, reader
+        obstacles = {v: obstacle(v, bench.sandbox) for v in sorted(set(options.vary))}
+        self._variations = frozenset(v for v, reason in obstacles.items() if not reason)
+        self._notes = [
+            f"The variation `{variation}` was not applied: {reason}."
+            for variation, reason in obstacles.items()
+            if reason
+        ]
+        setting = asdict(setting_for(Conditions(), bench.sandbox))
+        self._surroundings = digest_of(
+            [bench.tree, bench.sandbox.name, PLATFORM, setting, sorted(self._variations)]
+        )
+
+    def hear(self, assignment: Assignment) -> Hearing:
+        build = assignment.build
+        result = BuildResult(
+            name=build.name,
+            verdict=Verdict.ERROR,
+            commands=[list(step) for step in build.steps],
+            directory=build.directory,
+            platform=PLATFORM,
+            notes=list(self._notes),
+        )
+        try:
+            sides = self._prepare(assignment, result)
+            for series in sides:
+                yield from series.complete()
+                if not self._is_reproducible(series):
+                    break
+            self._conclude(sides, result)
+        except CommandError as error:
+            result.verdict, result.message = Verdict.FAILED, str(error)
+        except (TroubleError, OSError) as error:
+            result.message = str(error)
+        return result
+
+    def _prepare(self, assignment: Assignment, result: BuildResult) -> list[Series]:
+        build, bench = assignment.build, self._bench
+        recipes = [read_recipe(build, bench)]
+        result.commands = recipes[0].commands
+        if build.against:
+            recipes.append(read_recipe(build, bench, "b"))
+            result.commands_b = recipes[1].commands
+        result.toolchains = list(
+            dict.fromkeys(t.identity() for recipe in recipes for t in recipe.toolchains)
+        )
+        alternates = [self._alternate(recipe, result) for recipe in recipes]
+        result.inputs = digest_of(
+            [
+                self._surroundings,
+                folder_prefix(bench.sandbox, recipes[0].key),
+                [recipe.essence() for recipe in recipes],
+                [alternate.same_process for alternate in alternates],
+            ]
+        )
+        sides = [
+            Series(recipe, alternate, self._options.runs, assignment.up_to)
+            for recipe, alternate in zip(recipes, alternates, strict=True)
+        ]
+        earlier, witness = assignment.earlier, assignment.witness
+        if earlier and earlier.inputs == result.inputs:
+            result.debug_info, result.lint_facts = earlier.debug_info, earlier.lint_facts
+            for series in sides:
+                series.attempts = [
+                    Attempt(run)
+                    for run in earlier.runs
+                    if run.side == series.recipe.side and run.status is not RunStatus.STOPPED
+                ]
+                if earlier.verdict is Verdict.DIFFERENT:  # Each side's files are needed again.
+                    series.up_to = max(series.up_to, len(series.attempts) + 1)
+        if witness and witness.inputs == result.inputs:
+            result.witness, sides[0].witnessed = witness, True
+        return sides
+
+    def _alternate(self, recipe: Recipe, result: BuildResult) -> Conditions:
+        has_library = any(toolchain.is_library for toolchain in recipe.toolchains)
+        if self._options.same_process and not has_library:
+            name = recipe.toolchains[0].name
+            _note(result, f"`same_process` was not applied to {name}, which is not a library.")
+        return Conditions(
+            other_allocator=True,
+            variations=self._variations,
+            same_process=self._options.same_process and has_library,
+        )
+
+    def _is_reproducible(self, series: Series) -> bool:
+        return not series.differs and len(series.digests) >= self._options.runs
+
+    def _conclude(self, sides: list[Series], result: BuildResult) -> None:
+        attempts = [attempt for series in sides for attempt in series.attempts]
+        result.runs = [attempt.run for attempt in attempts]
+        self._look_inside(sides, result)
+        decisive = next((s for s in sides if not self._is_reproducible(s)), None)
+        counts = Counter(
+            d for series in ([decisive] if decisive else sides) for d in series.digests
+        )
+        result.variants = [Variant(digest=digest, count=n) for digest, n in counts.items()]
+        if decisive is None and len(sides) == 1:
+            result.verdict = Verdict.REPRODUCIBLE
+        elif decisive is None:
+            self._compare_sides(sides[0], sides[1], result)
+        elif decisive.differs:
+            before = 0 if decisive is sides[0] else len(sides[0].attempts)
+            self._record(result, Verdict.NONDETERMINISTIC, self._explain(decisive, before, result))
+        elif len(decisive.attempts) < self._options.runs:
+            result.runs += (attempt.run for attempt in decisive.stopped)
+            result.message = decisive.stopped[-1].reason
+        else:
+            result.verdict = Verdict.FAILED
+            result.message = self._why_it_failed(decisive.recipe, decisive.attempts[-1])
+        if decisive and len(sides) > 1 and result.message:
+            result.message = f"Side {decisive.recipe.side.upper()}: {result.message}"
+        if result.verdict is not Verdict.ERROR and any(series.stopped for series in sides):
+            _note(result, "Runs that a limit stopped are not counted.")
+
+    def _look_inside(self, sides: list[Series], result: BuildResult) -> None:
+        samples = [next(iter(series.in_hand.values()), None) for series in sides]
+        blobs = (blob for sample in samples if sample for blob in sample.files.values())
+        result.debug_info = result.debug_info or any(map(self._reader.has_debug_info, blobs))
+        if self._options.lint and (sample := samples[0]):
+            modules = [output for output in sample.run.outputs if output.role is Role.OBJECT]
+            result.lint_facts = []
+            for module in modules:
+                name = result.name if len(modules) == 1 else f"{result.name}: {module.path}"
+                facts = self._reader.lint_facts(sample.files[module.label], name)
+                if facts is None:
+                    _note(result, f"{name} could not be linted within the limits.")
+                elif facts != LintFacts(name):
+                    result.lint_facts.append(facts)
+
+    def _compare_sides(self, a: Series, b: Series, result: BuildResult) -> None:
+        # A PDB's automatic name may follow from the arguments, so only contents count here.
+        contents = [{o.label: o.digest for o in s.attempts[0].run.outputs} for s in (a, b)]
+        if contents[0] == contents[1]:
+            result.verdict = Verdict.SAME
+            return
+        runs = _in_hand(a, 0) | _in_hand(b, len(a.attempts))
+        if len(runs) == 2:
+            difference = worst_difference(runs, self._reader, self._bench)
+        else:
+            summary = "the sides differ, but a limit stopped the runs that were to show how"
+            difference = _unknown("RUN", summary, 1, len(a.attempts) + 1)
+        self._record(result, Verdict.DIFFERENT, difference)
+
+    def _explain(self, series: Series, before: int, result: BuildResult) -> Difference:
+        """`before` runs are listed ahead of this series' own."""
+        total, digests = len(series.attempts), [attempt.run.digest for attempt in series.attempts]
+        other = next((n for n, digest in enumerate(digests, 1) if digest != digests[0]), None)
+        pair = (before + 1, before + other) if other else ()
+        if None in digests:
+            failure = next(a for a in reversed(series.attempts) if not a.run.digest)
+            result.message = self._why_it_failed(series.recipe, failure)
+            if other:
+                summary = f"it compiled in only {len(series.digests)} of {total} runs"
+                return _unknown("STATUS", summary, *pair)
+        elif len(series.in_hand) > 1:
+            return worst_difference(_in_hand(series, before), self._reader, self._bench)
+        if result.witness and series.witnessed:
+            summary = (
+                f"job {result.witness.job} on {result.witness.host} got another output from the "
+                f"same inputs, and {total} runs here did not give two that could be compared"
+            )
+        else:
+            summary = f"an earlier run gave another output, which did not recur in {total} runs"
+        return _unknown("RUN", summary, *pair)
+
+    def _record(self, result: BuildResult, verdict: Verdict, difference: Difference) -> None:
+        found = with_source_lines(difference.comparison, self._bench.sources, result.directory)
+        result.verdict, result.comparison = verdict, found
+        result.problem = fingerprint(found, against=verdict is Verdict.DIFFERENT)
+        result.known = list(resembles(found)) if verdict is Verdict.NONDETERMINISTIC else []
+        result.notes += difference.notes
+
+    def _why_it_failed(self, recipe: Recipe, attempt: Attempt) -> str:
+        log = attempt.run.log
+        hint = explain_failure(
+            recipe.steps[attempt.step - 1], log, self._bench.sources, recipe.directory
+        )
+        return "\n".join(filter(None, [attempt.reason, _from_first_error(log), hint]))
+
+
+def _in_hand(series: Series, before: int) -> dict[int, Attempt]:
+    """The files of each output, under the number of the first run that gave it."""
+    digests = [attempt.run.digest for attempt in series.attempts]
+    numbers = {before + digests.index(d) + 1: attempt for d, attempt in series.in_hand.items()}
+    return dict(sorted(numbers.items()))
+
+
+def _unknown(record: str, summary: str, *runs: int) -> Difference:
+    return Difference(numbered(unexplained(record, summary), *runs))
+
+
+def _from_first_error(log: str) -> str:
+    """A long log may open with pages of warnings. The run keeps all of it."""
+    lines = log.strip().splitlines()
+    if len(lines) > _MOST_MESSAGE_LINES:
+        first = next((n for n, line in enumerate(lines) if "error:" in line), None)
+        lines = lines[-_MOST_MESSAGE_LINES if first is None else first :][:_MOST_MESSAGE_LINES]
+    return "\n".join(lines)
+
+
+def _note(result: BuildResult, note: str) -> None:
+    if note not in result.notes:
+        result.notes.append(note)

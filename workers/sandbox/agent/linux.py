@@ -1,0 +1,38 @@
+"""The system calls that Python's standard library lacks."""
+
+import ctypes
+import os
+
+CLONE_NEWNS = 0x0002_0000
+CLONE_NEWUSER = 0x1000_0000
+PR_SET_PDEATHSIG = 1
+PR_SET_DUMPABLE = 4
+PR_SET_CHILD_SUBREAPER = 36
+ADDR_NO_RANDOMIZE = 0x0004_0000
+_MS_NOSUID_NODEV = 2 | 4
+_MNT_DETACH = 2
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call(name: str, *arguments: int | str) -> int:
+    """Calls a function of the C library, and raises OSError if it answers -1."""
+    result: int = getattr(_libc, name)(
+        *(os.fsencode(a) if isinstance(a, str) else ctypes.c_long(a) for a in arguments)
+    )
+    if result == -1:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{name}: {os.strerror(number)}")
+    return result
+
+
+def set_flag(option: int, value: int) -> None:
+    call("prctl", option, value, 0, 0, 0)
+
+
+def mount(kind: str, target: str, options: str) -> None:
+    call("mount", kind, target, kind, _MS_NOSUID_NODEV, options)
+
+
+def unmount(target: str) -> None:
+    call("umount2", target, _MNT_DETACH)

@@ -1,0 +1,135 @@
+"""Runs one step under the limits, and leaves no process of it alive."""
+
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+_LOOK_EVERY = 0.1
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+class Log:
+    """What a build printed: its start and its end, if it printed too much."""
+
+    def __init__(self, most: int) -> None:
+        self._half = most // 2
+        self._head = self._tail = b""
+        self._size = 0
+
+    def add(self, data: bytes) -> None:
+        self._size += len(data)
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail = (self._tail + data[room:])[-self._half :]
+
+    def text(self) -> str:
+        lost = self._size - len(self._head) - len(self._tail)
+        gap = f"\n[{lost:,} bytes left out]\n".encode() if lost else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
+def run_step(
+    argv: list[str],
+    environment: dict[str, str],
+    seconds: float,
+    limits: dict[str, int],
+    on_stdout: Callable[[bytes], None],
+    on_stderr: Callable[[bytes], None],
+) -> tuple[int, str | None]:
+    """The exit status (minus the signal, if one ended it), and the limit that it ran into."""
+    (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+    readers = {out: on_stdout, err: on_stderr}
+    try:
+        try:
+            child = os.posix_spawn(
+                argv[0],
+                argv,
+                environment,
+                file_actions=[
+                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+                    (os.POSIX_SPAWN_DUP2, out_end, 1),
+                    (os.POSIX_SPAWN_DUP2, err_end, 2),
+                ],
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+                setsid=True,
+            )
+        finally:
+            os.close(out_end)
+            os.close(err_end)
+        code, limit = _watch(child, readers, time.monotonic() + seconds, limits)
+        _end_all()
+        for pipe, reader in readers.items():
+            while data := os.read(pipe, 1 << 16):
+                reader(data)
+        return code, limit
+    finally:
+        _end_all()
+        os.close(out)
+        os.close(err)
+
+
+def _watch(
+    child: int, readers: dict[int, Callable[[bytes], None]], deadline: float, limits: dict[str, int]
+) -> tuple[int, str | None]:
+    open_pipes = list(readers)
+    next_look = time.monotonic() + _LOOK_EVERY
+    # Pipes close just before their process can be waited for, or else it closed them itself.
+    pause = 0.0001
+    while True:
+        ready, _, _ = select.select([0, *open_pipes], [], [], _LOOK_EVERY if open_pipes else pause)
+        if 0 in ready:  # Nothing is sent during a build: the worker has gone, or given up.
+            sys.exit(0)
+        for pipe in ready:
+            if data := os.read(pipe, 1 << 16):
+                readers[pipe](data)
+            else:
+                open_pipes.remove(pipe)
+        if not open_pipes:
+            pause = min(1.5 * pause, _LOOK_EVERY)
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            return os.waitstatus_to_exitcode(status), _exceeded(limits) if status else None
+        if (now := time.monotonic()) >= next_look:
+            next_look = now + _LOOK_EVERY
+            if limit := "time" if now >= deadline else _exceeded(limits):
+                return -signal.SIGKILL, limit
+
+
+def _exceeded(limits: dict[str, int]) -> str | None:
+    found = _descendants().values()
+    if sum(threads for threads, _ in found) > limits["processes"]:
+        return "processes"
+    return "memory" if sum(resident for _, resident in found) > limits["memory"] else None
+
+
+def _descendants() -> dict[int, tuple[int, int]]:
+    """The number of threads and the resident bytes of each process beneath this one."""
+    children: dict[int, list[int]] = {}
+    usage = {}
+    for entry in Path("/proc").iterdir():
+        if entry.name.isdigit():
+            with suppress(OSError, IndexError):
+                fields = (entry / "stat").read_bytes().rpartition(b")")[2].split()
+                usage[int(entry.name)] = int(fields[17]), int(fields[21]) * _PAGE
+                children.setdefault(int(fields[1]), []).append(int(entry.name))
+    found = children.pop(os.getpid(), [])
+    for process in found:
+        found += children.pop(process, [])
+    return {process: usage[process] for process in found}
+
+
+def _end_all() -> None:
+    """Orphans become our children, so once we have none, nothing of the build is left."""
+    with suppress(ChildProcessError):
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                # The first process of a sandbox can end all the others at once.
+                for process in [-1] if os.getpid() == 1 else _descendants():
+                    with suppress(ProcessLookupError):
+                        os.kill(process, signal.SIGKILL)
+                os.waitpid(-1, 0)
