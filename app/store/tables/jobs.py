@@ -50,7 +50,10 @@ class BuildRow(Base):
     __table_args__ = (
         Index(None, "job_id", "verdict", "number"),
         Index(None, "job_id", "problem", "number"),
-        Index(None, "job_id", "name", "number"),
+        Index(None, "job_id", "impact", "number"),
+        Index(None, "job_id", "passed", "number"),
+        Index(None, "job_id", "name"),
+        Index(None, "job_id", "number", "name"),
     )
 
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)

@@ -42,8 +42,8 @@ class Batch(Base):
 
     __tablename__ = "batches"
     __table_args__ = (
-        Index(None, "state", "project_id", "needs", "id"),
-        Index(None, "job_id"),
+        Index(None, "state", "project_id", "job_id", "kind", "needs", "id"),
+        Index(None, "job_id", "needs"),
         # A late or repeated message must never name a newer batch.
         {"sqlite_autoincrement": True},
     )

@@ -1,0 +1,76 @@
+"""A job's builds, and the files that they left."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from fastapi.responses import FileResponse
+
+from app.api import uploads
+from app.api.dependencies import ReadsProject, ServiceDep
+from app.api.downloads import file_response
+from app.api.errors import documented
+from app.api.schemas import BuildEntry, BuildPage, Limit, Text
+from app.judging.report import BuildReport
+from app.service import queries
+from app.service.errors import NotFoundError, RefusalError
+from bitcode.comparison import Impact
+from workers.audit.results import Verdict
+
+router = APIRouter(tags=["builds"], responses=documented(404))
+
+_BYTES: dict[int | str, dict[str, Any]] = {
+    200: {"content": {"application/octet-stream": {"schema": uploads.FILE}}}
+}
+
+
+@router.get("/jobs/{job_id}/builds")
+def list_builds(
+    service: ServiceDep,
+    project: ReadsProject,
+    job_id: str,
+    verdict: Verdict | None = None,
+    impact: Impact | None = None,
+    problem: Text = None,
+    passed: bool | None = None,
+    search: Text = None,
+    after: Annotated[int, Query(ge=0, le=1_000_000_000)] = 0,
+    limit: Limit = 100,
+) -> BuildPage:
+    """In the spec's order. `search` is part of a name."""
+    wanted = queries.BuildFilter(verdict, impact, problem, passed, search)
+    with service.database.reading() as session:
+        job = queries.get_job(session, project, job_id)
+        found = queries.list_builds(session, job, wanted, after=after, limit=limit + 1)
+        page = [BuildEntry.model_validate(row) for row in found[:limit]]
+    return BuildPage(builds=page, next=page[-1].number if len(found) > limit else None)
+
+
+@router.get("/jobs/{job_id}/builds/{number}", responses=documented(409))
+def get_build(service: ServiceDep, project: ReadsProject, job_id: str, number: int) -> BuildReport:
+    """Its runs, logs, findings and diagnosis."""
+    with service.database.reading() as session:
+        row = queries.get_build(session, queries.get_job(session, project, job_id), number)
+    if row.report is None:
+        raise RefusalError(409, "no_result", "this build has no result yet")
+    return row.report
+
+
+@router.get(
+    "/jobs/{job_id}/builds/{number}/bundle",
+    response_class=FileResponse,
+    responses=_BYTES | documented(409),
+)
+def get_bundle(
+    service: ServiceDep, project: ReadsProject, job_id: str, number: int
+) -> FileResponse:
+    """A zip for `shaderaudit replay` and for the compiler's tracker."""
+    diagnosis = get_build(service, project, job_id, number).diagnosis
+    if diagnosis is None or diagnosis.bundle is None:
+        raise NotFoundError("bundle: only a few builds of each problem are diagnosed")
+    return file_response(service, project, diagnosis.bundle, f"bundle-{job_id[:8]}-{number}.zip")
+
+
+@router.get("/artifacts/{digest}", response_class=FileResponse, responses=_BYTES)
+def get_artifact(service: ServiceDep, project: ReadsProject, digest: str) -> FileResponse:
+    """An output of one of the two runs that a build's `comparison` names."""
+    return file_response(service, project, digest)

@@ -1,0 +1,98 @@
+"""Jobs: submit, list, watch, cancel, rerun, and read the report."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from app.api import uploads
+from app.api.dependencies import ReadsProject, ServiceDep, WritesProject
+from app.api.downloads import report_response
+from app.api.errors import documented
+from app.api.schemas import Accepted, JobPage, Limit, Text
+from app.judging.report import JobState, ReportDocument, Summary
+from app.reports.forms import FORMS, Format
+from app.service import jobs, queries
+
+router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+_SPEC = {
+    "type": "string",
+    "contentMediaType": "application/json",
+    "contentSchema": {"$ref": "#/components/schemas/JobSpec"},
+    "description": "The job spec, as a field or a file.",
+}
+
+
+@router.post(
+    "",
+    status_code=202,
+    responses=documented(400, 409, 413, 429, 507),
+    openapi_extra=uploads.multipart_body(spec=_SPEC, sources=uploads.FILE),
+)
+async def submit_job(
+    request: Request,
+    service: ServiceDep,
+    project: WritesProject,
+    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> Accepted:
+    """`sources` is a tar, tar.gz or zip. A request repeated with its key gets the same job."""
+    async with uploads.form_of(request) as form:
+        spec, sources = await uploads.spec_part(form), uploads.file_part(form, "sources")
+        job_id = await run_in_threadpool(
+            jobs.accept, service, project, spec, sources.file, idempotency_key
+        )
+    return Accepted(id=job_id, url=queries.job_url(service, job_id))
+
+
+@router.get("", responses=documented(404))
+def list_jobs(
+    service: ServiceDep,
+    project: ReadsProject,
+    state: JobState | None = None,
+    passed: bool | None = None,
+    branch: Text = None,
+    commit: Text = None,
+    after: Text = None,
+    limit: Limit = 50,
+) -> JobPage:
+    """Newest first."""
+    wanted = queries.JobFilter(state, passed, branch, commit)
+    with service.database.reading() as session:
+        found = queries.list_jobs(session, project, wanted, after=after, limit=limit + 1)
+        page = [queries.summary_of(service, session, job) for job in found[:limit]]
+    return JobPage(jobs=page, next=page[-1].id if len(found) > limit else None)
+
+
+@router.get("/{job_id}", responses=documented(404))
+def get_job(service: ServiceDep, project: ReadsProject, job_id: str) -> Summary:
+    with service.database.reading() as session:
+        return queries.summary_of(service, session, queries.get_job(session, project, job_id))
+
+
+@router.get(
+    "/{job_id}/report",
+    response_model=ReportDocument,
+    responses={
+        200: {"content": {form.media_type.partition(";")[0]: {} for form in FORMS.values()}},
+        **documented(404),
+    },
+)
+def get_report(
+    service: ServiceDep, project: ReadsProject, job_id: str, format: Format = Format.JSON
+) -> Response:
+    """The report so far, streamed."""
+    return report_response(queries.report_of(service, project, job_id), format)
+
+
+@router.post("/{job_id}/cancel", responses=documented(404, 409))
+def cancel_job(service: ServiceDep, project: WritesProject, job_id: str) -> Summary:
+    jobs.cancel(service, project, job_id)
+    return get_job(service, project, job_id)
+
+
+@router.post("/{job_id}/rerun", status_code=202, responses=documented(404, 410, 429, 507))
+def rerun_job(service: ServiceDep, project: WritesProject, job_id: str) -> Accepted:
+    """Makes a new job of the same builds and sources."""
+    new_id = jobs.rerun(service, project, job_id)
+    return Accepted(id=new_id, url=queries.job_url(service, new_id))

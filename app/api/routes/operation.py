@@ -1,0 +1,38 @@
+"""Health, readiness and metrics."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from sqlalchemy import select
+
+from app.api.dependencies import AnyToken, ServiceDep
+from app.api.errors import documented
+from app.api.schemas import Health
+from app.service.background import OUTAGES
+from app.service.errors import RefusalError
+
+router = APIRouter(tags=["operation"])
+
+
+@router.get("/healthz")
+async def health() -> Health:
+    """The process answers."""
+    return Health()
+
+
+@router.get("/readyz", responses=documented(503))
+def readiness(request: Request, service: ServiceDep) -> Health:
+    """The database and the broker answer too."""
+    with service.database.reading() as session:
+        session.execute(select(1))
+    try:
+        request.app.state.dispatcher.ping()
+    except OUTAGES as error:
+        raise RefusalError(503, "unavailable", "the broker is unavailable for now", 2) from error
+    return Health()
+
+
+@router.get("/metrics", response_class=PlainTextResponse, responses=documented(401, 503))
+def metrics(request: Request, _: AnyToken) -> Response:
+    """For Prometheus, with a token of any kind."""
+    return Response(generate_latest(request.app.state.metrics), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,82 @@
+"""The list of workers, and the routes that only workers use."""
+
+from tempfile import TemporaryFile
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Path, Request
+from fastapi.responses import FileResponse
+from starlette.concurrency import run_in_threadpool
+
+from app.api.dependencies import ReadsProject, ServiceDep, WorkerToken
+from app.api.schemas import WorkerEntry, WorkerList
+from app.service import fleet, leases, queries
+from workers.tasks.protocol import LEASE_HEADER, Handback, Heartbeat, HeartbeatReply, Outcome, Work
+
+router = APIRouter(prefix="/workers", tags=["workers"])
+
+WorkerId = Annotated[str, Path(pattern=r"^[\w-]{1,64}$")]
+
+
+async def _hold(
+    token: WorkerToken,
+    worker_id: WorkerId,
+    batch_id: Annotated[int, Path(ge=0, lt=2**31)],
+    secret: Annotated[str, Header(alias=LEASE_HEADER)],
+) -> leases.Hold:
+    return leases.Hold(token, worker_id, batch_id, secret)
+
+
+HoldDep = Annotated[leases.Hold, Depends(_hold)]
+
+
+@router.get("")
+def list_workers(service: ServiceDep, _: ReadsProject) -> WorkerList:
+    """The workers heard from in the last day, and their toolchains."""
+    with service.database.reading() as session:
+        workers = queries.list_workers(session)
+    return WorkerList(
+        workers=[WorkerEntry(**vars(w), live=fleet.is_live(service, w)) for w in workers]
+    )
+
+
+# What follows is between a server and its workers, and no part of the public API.
+@router.put("/{worker_id}", include_in_schema=False)
+def heartbeat(
+    service: ServiceDep, token: WorkerToken, worker_id: WorkerId, beat: Heartbeat
+) -> HeartbeatReply:
+    return fleet.heartbeat(service, token, worker_id, beat)
+
+
+batch = APIRouter(prefix="/{worker_id}/batches/{batch_id}", include_in_schema=False)
+
+
+@batch.post("/claim")
+def claim(service: ServiceDep, hold: HoldDep) -> Work:
+    return leases.claim(service, hold)
+
+
+@batch.get("/files/{digest}")
+def download(service: ServiceDep, hold: HoldDep, digest: str) -> FileResponse:
+    return FileResponse(leases.input_file(service, hold, digest))
+
+
+@batch.put("/files/{digest}", status_code=204)
+async def upload(request: Request, service: ServiceDep, hold: HoldDep, digest: str) -> None:
+    with TemporaryFile() as content:
+        async for chunk in request.stream():
+            content.write(chunk)
+        content.seek(0)
+        await run_in_threadpool(leases.store_file, service, hold, digest, content)
+
+
+@batch.post("/outcome", status_code=204)
+def finish(service: ServiceDep, hold: HoldDep, outcome: Outcome) -> None:
+    leases.finish(service, hold, outcome)
+
+
+@batch.post("/handback", status_code=204)
+def hand_back(service: ServiceDep, hold: HoldDep, handback: Handback) -> None:
+    leases.hand_back(service, hold, handback.error)
+
+
+router.include_router(batch)

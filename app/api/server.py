@@ -1,0 +1,76 @@
+"""Runs the API, its background threads and perhaps a worker, until told to stop."""
+
+import asyncio
+import signal
+import socket
+import sys
+from collections.abc import Callable
+
+import uvicorn
+
+from app.api.application import create_app
+from app.service import background, tokens
+from app.service.context import open_service
+from app.service.dispatch import Dispatcher
+from app.service.embedded import EmbeddedWorker
+from app.settings import Settings
+from workers.errors import TroubleError
+
+
+class _Server(uvicorn.Server):
+    worker: EmbeddedWorker | None = None
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self.worker:
+            await asyncio.to_thread(self.worker.stop)
+        await super().shutdown(sockets)
+
+
+def run_server(
+    settings: Settings, host: str, port: int, *, with_worker: bool, announce: Callable[[str], None]
+) -> None:
+    # The port comes first: a second `serve` must fail before it disturbs the first one's data.
+    listener = _listen(host, port)
+    near = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url = f"http://{f'[{near}]' if ':' in near else near}:{listener.getsockname()[1]}"
+    settings.public_url = (settings.public_url or url).rstrip("/")
+    service = open_service(settings)
+    if settings.worker_token:
+        with service.database.writing() as session:
+            secret = settings.worker_token.get_secret_value()
+            tokens.install_worker_token(session, secret, "(SHADERAUDIT_WORKER_TOKEN)")
+
+    dispatcher = Dispatcher(service, settings.broker)
+    config = uvicorn.Config(
+        create_app(service, dispatcher),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=5,
+        timeout_keep_alive=75,
+    )
+    server = _Server(config)
+    if with_worker:
+        server.worker = EmbeddedWorker(service, url, settings.broker)
+    if not settings.broker_url:
+        # kombu creates its SQLite tables at first use, which two processes must not race for.
+        dispatcher.clear_queue(server.worker.id if server.worker else "none")
+    if server.worker:
+        server.worker.start()
+    announce(settings.public_url)
+    # uvicorn raises the signal again once it has shut down.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(0))
+    with background.running(service, dispatcher):
+        server.run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise TroubleError(f"cannot listen on {host}, port {port}: {error.strerror}") from error
+    # asyncio sets this only on sockets of its own making; without it, answers wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

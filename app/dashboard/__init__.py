@@ -1,0 +1,7 @@
+"""The pages that people read."""
+
+from fastapi import FastAPI
+
+
+def install(app: FastAPI) -> None:
+    """Adds the pages and their static files."""

@@ -1,0 +1,56 @@
+"""Cuts work into batches, and keeps a project's share of the queue within its limits."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import func, insert, select
+from sqlalchemy.orm import Session
+
+from app.service.errors import RefusalError
+from app.settings import Settings
+from app.store.tables.jobs import Job
+from app.store.tables.work import Batch, BatchKind
+
+LARGEST_BATCH = 50
+"""Enough builds to make a sandbox and a round trip cheap, and few enough to take turns often."""
+_FEWEST_BATCHES = 12
+_RETRY_AFTER = 30
+
+
+class Item(NamedTuple):
+    number: int
+    needs: str
+    up_to: int = 0
+
+
+def add_batches(session: Session, job: Job, kind: BatchKind, items: Sequence[Item]) -> None:
+    size = max(1, min(LARGEST_BATCH, len(items) // _FEWEST_BATCHES))
+    groups: defaultdict[str, list[list[int]]] = defaultdict(list)
+    for item in items:
+        groups[item.needs].append([item.number, item.up_to])
+    shared = {"project_id": job.project_id, "job_id": job.id, "kind": kind}
+    rows = [
+        {**shared, "needs": needs, "builds": builds, "size": len(builds)}
+        for needs, group in groups.items()
+        for builds in (group[start : start + size] for start in range(0, len(group), size))
+    ]
+    if rows:
+        session.execute(insert(Batch), rows)
+
+
+def check_room(session: Session, settings: Settings, project_id: int, builds: int) -> None:
+    queued, jobs = session.execute(
+        select(
+            func.coalesce(func.sum(Batch.size), 0),
+            func.count(Batch.job_id.distinct()) + func.count(Batch.comparison_id),
+        ).where(Batch.project_id == project_id)
+    ).one()
+    # An empty queue takes any job that is small enough to be a job, or it would wait for ever.
+    if queued and queued + builds > settings.max_queued_builds:
+        full = f"{queued:,} builds queued, and may have {settings.max_queued_builds:,}"
+    elif jobs >= settings.max_queued_jobs:
+        full = f"{jobs:,} unfinished jobs and comparisons, which is its limit"
+    else:
+        return
+    raise RefusalError(429, "queue_full", f"this project has {full}", _RETRY_AFTER)

@@ -1,0 +1,44 @@
+"""What every part of the service is handed."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from sqlalchemy import URL, select
+from sqlalchemy.orm import Session
+
+from app.settings import Settings
+from app.store.blobs import Blobs
+from app.store.database import Database
+from app.store.tables.access import Project
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: Settings
+    database: Database
+    blobs: Blobs
+    work_changed: threading.Event = field(default_factory=threading.Event)
+    """Wakes the dispatcher."""
+
+    @contextmanager
+    def changing(self, project_id: int) -> Iterator[Session]:
+        """A transaction that has the project's jobs, history and files to itself.
+
+        The dispatcher is woken only after the commit, so no message names uncommitted work.
+        """
+        with self.database.writing() as session:
+            lock = select(Project.id).where(Project.id == project_id)
+            session.execute(lock.with_for_update(key_share=True))
+            yield session
+        self.work_changed.set()
+
+
+def open_service(settings: Settings) -> Service:
+    """Opens the store, and brings the database up to date."""
+    default = URL.create("sqlite", database=str(settings.home / "shaderaudit.sqlite"))
+    url = settings.database_url.get_secret_value() if settings.database_url else default
+    database = Database(url)
+    database.migrate()
+    return Service(settings, database, Blobs(settings.home / "blobs"))

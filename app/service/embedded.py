@@ -1,0 +1,91 @@
+"""The worker that `serve` runs beside the API, as a child process."""
+
+import logging
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import threading
+
+from sqlalchemy import delete, select, update
+
+from app.service import tokens
+from app.service.context import Service
+from app.store.tables.access import Token, TokenKind
+from app.store.tables.base import now
+from app.store.tables.work import Batch, BatchState, Worker
+from workers.sandbox.choose import choose_sandbox
+from workers.tasks.presence import unidentified
+from workers.toolchains.registry import load_toolchains
+
+log = logging.getLogger(__name__)
+
+TOKEN_NAME = "(embedded worker)"
+
+
+class EmbeddedWorker:
+    def __init__(self, service: Service, url: str, broker_url: str) -> None:
+        self._service = service
+        self._sandbox = choose_sandbox(required=True).name
+        self._secret = secrets.token_hex(24)
+        self._stopping = threading.Event()
+        self._starting = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._environment = {
+            **{k: v for k, v in os.environ.items() if k != "SHADERAUDIT_DATABASE_URL"},
+            "SHADERAUDIT_URL": url,
+            "SHADERAUDIT_BROKER_URL": broker_url,
+            "SHADERAUDIT_WORKER_TOKEN": self._secret,
+        }
+        self.id = f"embedded-{secrets.token_hex(4)}"
+
+    def start(self) -> None:
+        self._enrol()
+        threading.Thread(target=self._supervise, daemon=True).start()
+
+    def stop(self) -> None:
+        with self._starting:
+            self._stopping.set()
+        if self._process:
+            self._process.terminate()
+            self._process.wait()
+
+    def _enrol(self) -> None:
+        """Takes the last embedded worker's place, so that the first job finds its toolchains."""
+        old_tokens = (Token.kind == TokenKind.WORKER, Token.name == TOKEN_NAME)
+        old = Worker.token_id.in_(select(Token.id).where(*old_tokens))
+        with self._service.database.writing() as session:
+            session.execute(
+                update(Batch)
+                .where(Batch.worker_id.in_(select(Worker.id).where(old)))
+                .values(state=BatchState.SENT, lease=None, deadline=now())
+            )
+            session.execute(delete(Worker).where(old))
+            session.execute(delete(Token).where(*old_tokens))
+            session.add(
+                Worker(
+                    id=self.id,
+                    token_id=tokens.install_worker_token(session, self._secret, TOKEN_NAME).id,
+                    host=socket.gethostname(),
+                    sandbox=self._sandbox,
+                    slots=0,
+                    toolchains=unidentified(load_toolchains()),
+                )
+            )
+
+    def _supervise(self) -> None:
+        command = [sys.executable, "-P", "-m", "app.cli", "worker", "--embedded", self.id]
+        while True:
+            with self._starting:
+                if self._stopping.is_set():
+                    return
+                # It ends when its stdin closes. A session of its own keeps Ctrl-C from it, so
+                # that it can hand in its work before the API goes.
+                self._process = subprocess.Popen(
+                    command, env=self._environment, stdin=subprocess.PIPE, start_new_session=True
+                )
+            with self._process as process:
+                status = process.wait()
+            if not self._stopping.wait(1):
+                log.error("the embedded worker ended with status %d; starting another", status)

@@ -1,0 +1,66 @@
+"""What the API knows of its workers, and whether they can take a job."""
+
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from app.service.context import Service
+from app.service.errors import RefusalError
+from app.store.tables.base import now
+from app.store.tables.work import Batch, BatchState, Worker
+from workers.tasks.protocol import Heartbeat, HeartbeatReply
+from workers.toolchains.registry import UnknownToolchainError
+
+
+def is_live(service: Service, worker: Worker) -> bool:
+    lease = timedelta(seconds=service.settings.lease_seconds)
+    return worker.slots > 0 and worker.seen_at > now() - lease
+
+
+def live_workers(service: Service, session: Session) -> list[Worker]:
+    return [worker for worker in session.scalars(select(Worker)) if is_live(service, worker)]
+
+
+def can_take(worker: Worker, needs: str) -> bool:
+    return {toolchain.name for toolchain in worker.toolchains}.issuperset(needs.split())
+
+
+def check_toolchains(session: Session, wanted: Iterable[str]) -> None:
+    """Refuses a name that no recent worker has. Before there is any worker, a job just waits."""
+    workers = session.scalars(select(Worker)).all()
+    known = sorted({toolchain.name for worker in workers for toolchain in worker.toolchains})
+    for name in sorted(wanted):
+        if workers and name not in known:
+            raise RefusalError(422, "unknown_toolchain", str(UnknownToolchainError(name, known)))
+
+
+def why_waiting(workers: Sequence[Worker], needs: Iterable[str]) -> str | None:
+    for wanted in needs:
+        if not workers:
+            return "No worker is running. Start one with `shaderaudit worker`."
+        if not any(can_take(worker, wanted) for worker in workers):
+            return f"No running worker has {' and '.join(wanted.split())}."
+    return None
+
+
+def heartbeat(service: Service, token_id: int, worker_id: str, beat: Heartbeat) -> HeartbeatReply:
+    """Notes that the worker lives, and renews its leases."""
+    seconds = service.settings.lease_seconds
+    with service.database.writing() as session:
+        worker = session.get(Worker, worker_id) or Worker(id=worker_id, token_id=token_id)
+        if worker.token_id != token_id:
+            raise RefusalError(403, "forbidden", "this worker signed in with another token")
+        worker.host, worker.sandbox, worker.slots = beat.host, beat.sandbox, beat.slots
+        worker.toolchains, worker.seen_at = beat.toolchains, now()
+        session.add(worker)
+        held = session.scalars(
+            update(Batch)
+            .where(Batch.id.in_(beat.batches), Batch.worker_id == worker_id)
+            .where(Batch.state != BatchState.WAITING)
+            .values(deadline=now() + timedelta(seconds=seconds))
+            .returning(Batch.id)
+        ).all()
+    service.work_changed.set()
+    return HeartbeatReply(lease_seconds=seconds, lost=sorted(set(beat.batches) - set(held)))

@@ -1,0 +1,62 @@
+"""A project's memory across jobs: which digests its inputs gave, and which builds are flaky."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sqlalchemy import insert, select
+from sqlalchemy.orm import Session
+
+from app.judging.report import BuildReport
+from app.store.tables.base import now
+from app.store.tables.history import FlakyBuild, SightingRow
+from app.store.tables.jobs import Job
+from workers.audit.results import Sighting, Verdict
+
+_ENOUGH_DIGESTS = 2
+"""Whatever a later job gives, it disagrees with one of two."""
+
+
+def flaky_names(session: Session, project_id: int) -> set[str]:
+    return set(session.scalars(select(FlakyBuild.name).where(FlakyBuild.project_id == project_id)))
+
+
+def remember(session: Session, job: Job, builds: Sequence[BuildReport]) -> dict[int, Sighting]:
+    """Stores the builds' digests. Gives, by number, the earlier jobs that contradict a pass."""
+    judged = (Verdict.REPRODUCIBLE, Verdict.NONDETERMINISTIC)
+    by_inputs = [(b.inputs, b) for b in builds if b.inputs and b.verdict in judged]
+    seen: defaultdict[str, list[Sighting]] = defaultdict(list)
+    for row in session.scalars(
+        select(SightingRow).where(
+            SightingRow.project_id == job.project_id,
+            SightingRow.inputs.in_([inputs for inputs, _ in by_inputs]),
+        )
+    ):
+        seen[row.inputs].append(
+            Sighting(inputs=row.inputs, digest=row.digest, job=row.job_id, host=row.host)
+        )
+
+    witnesses, new_rows = {}, []
+    for inputs, build in by_inputs:
+        hosts = {run.digest: run.host for run in build.runs if run.digest}
+        if build.verdict is Verdict.NONDETERMINISTIC:
+            _note_flaky(session, job, build)
+        elif witness := next((s for s in seen[inputs] if s.digest not in hosts), None):
+            witnesses[build.number] = witness
+        for digest, host in hosts.items():
+            sightings = seen[inputs]
+            if len(sightings) < _ENOUGH_DIGESTS and all(s.digest != digest for s in sightings):
+                sightings.append(Sighting(inputs=inputs, digest=digest, job=job.id, host=host))
+                new_rows.append({"inputs": inputs, "digest": digest, "host": host})
+    if new_rows:
+        owner = insert(SightingRow).values(project_id=job.project_id, job_id=job.id)
+        session.connection().execute(owner, new_rows)
+    return witnesses
+
+
+def _note_flaky(session: Session, job: Job, build: BuildReport) -> None:
+    flaky = session.get(FlakyBuild, (job.project_id, build.name)) or FlakyBuild(
+        project_id=job.project_id, name=build.name, times=0
+    )
+    flaky.times += 1
+    flaky.job_id, flaky.number, flaky.seen_at = job.id, build.number, now()
+    session.add(flaky)

@@ -1,0 +1,129 @@
+"""Accepts, cancels and reruns jobs."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from typing import IO
+
+from sqlalchemy import delete, insert, select
+from sqlalchemy.orm import Session
+
+from app.judging import tally
+from app.judging.report import JobState
+from app.service import fleet, history
+from app.service.batching import Item, add_batches, check_room
+from app.service.context import Service
+from app.service.errors import RefusalError
+from app.service.queries import get_job
+from app.spec.document import JobOptions
+from app.spec.expand import expand
+from app.spec.parse import parse_json
+from app.store.tables.base import now
+from app.store.tables.jobs import BuildRow, Job
+from app.store.tables.work import Batch, BatchKind
+from workers.audit.request import Build
+from workers.errors import TroubleError
+from workers.sources import archive
+
+log = logging.getLogger(__name__)
+
+
+def accept(
+    service: Service, project_id: int, spec: bytes, sources: IO[bytes], key: str | None = None
+) -> str:
+    """Gives the id of the new job, or of the one that the same request made before."""
+    try:
+        document = parse_json(spec)
+        builds = expand(document, most=service.settings.max_builds)
+    except TroubleError as error:
+        raise RefusalError(422, "bad_spec", str(error)) from error
+    with service.blobs.stage(sources) as staged:
+        try:
+            tree = archive.verify(staged.path)
+        except archive.ArchiveError as error:
+            status = 413 if isinstance(error, archive.ArchiveTooLargeError) else 422
+            raise RefusalError(status, "bad_archive", str(error)) from error
+        request = hashlib.sha256(tree.encode() + spec).hexdigest()
+        with service.changing(project_id) as session:
+            if key and (earlier := _repeated(session, project_id, key, request)):
+                return earlier
+            job = _create(service, session, project_id, document.options(), builds, staged.digest)
+            job.idempotency_key, job.request_digest = key, request
+            service.blobs.keep(session, project_id, staged)
+    log.info("accepted a job of %d builds", len(builds), extra={"job": job.id})
+    return job.id
+
+
+def rerun(service: Service, project_id: int, job_id: str) -> str:
+    """Makes a new job of the same builds and sources."""
+    with service.changing(project_id) as session:
+        old = get_job(session, project_id, job_id)
+        if not service.blobs.path(project_id, old.sources):
+            raise RefusalError(410, "expired", "this job's sources have expired: submit it again")
+        definitions = select(BuildRow.definition).where(BuildRow.job_id == old.id)
+        builds = session.scalars(definitions.order_by(BuildRow.number)).all()
+        job = _create(service, session, project_id, old.options, builds, old.sources)
+        service.blobs.renew(session, project_id, old.sources)
+    log.info("accepted a rerun of %s", job_id, extra={"job": job.id})
+    return job.id
+
+
+def cancel(service: Service, project_id: int, job_id: str) -> None:
+    """Drops the work that is left. The results so far stay."""
+    with service.changing(project_id) as session:
+        job = get_job(session, project_id, job_id)
+        if job.state is JobState.DONE:
+            raise RefusalError(409, "finished", "this job has already finished")
+        session.execute(delete(Batch).where(Batch.job_id == job.id))
+        job.state, job.finished_at = JobState.CANCELLED, job.finished_at or now()
+        job.summary = job.summary.model_copy(
+            update={"state": job.state, "finished_at": job.finished_at, "confirming": 0}
+        )
+    log.info("cancelled a job", extra={"job": job_id})
+
+
+def _repeated(session: Session, project_id: int, key: str, request: str) -> str | None:
+    job = session.scalar(
+        select(Job).where(Job.project_id == project_id, Job.idempotency_key == key)
+    )
+    if job and job.request_digest != request:
+        message = "this Idempotency-Key was used for another spec or other sources"
+        raise RefusalError(409, "key_reused", message)
+    return job.id if job else None
+
+
+def _create(
+    service: Service,
+    session: Session,
+    project_id: int,
+    options: JobOptions,
+    builds: Sequence[Build],
+    sources: str,
+) -> Job:
+    needs = [" ".join(build.toolchains) for build in builds]
+    fleet.check_toolchains(session, {name for names in set(needs) for name in names.split()})
+    check_room(session, service.settings, project_id, len(builds))
+    created = now()
+    job = Job(
+        project_id=project_id,
+        state=JobState.QUEUED,
+        branch=options.branch,
+        commit=options.commit,
+        options=options,
+        summary=tally.start(options, len(builds), created),
+        sources=sources,
+        created_at=created,
+    )
+    session.add(job)
+    session.flush()
+    flaky = history.flaky_names(session, project_id)
+    rows, items = [], []
+    for number, (build, need) in enumerate(zip(builds, needs, strict=True), 1):
+        rows.append(
+            {"job_id": job.id, "number": number, "name": build.name, "needs": need}
+            | {"definition": build}
+        )
+        items.append(Item(number, need, options.suspect_runs if build.name in flaky else 0))
+    session.connection().execute(insert(BuildRow), rows)
+    add_batches(session, job, BatchKind.AUDIT, items)
+    return job

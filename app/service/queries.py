@@ -1,0 +1,124 @@
+"""Reads a project's jobs, builds and comparisons, for the API and the dashboard alike."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select, tuple_
+from sqlalchemy.orm import Session, undefer
+
+from app.judging.report import BuildReport, JobState, Report, Summary
+from app.service import fleet
+from app.service.context import Service
+from app.service.errors import NotFoundError
+from app.store.tables.jobs import BuildRow, ComparisonRow, Job
+from app.store.tables.work import Batch, Worker
+from bitcode.comparison import Impact
+from workers.audit.results import Verdict
+
+_REPORT_PAGE = 500
+
+
+@dataclass(frozen=True)
+class JobFilter:
+    state: JobState | None = None
+    passed: bool | None = None
+    branch: str | None = None
+    commit: str | None = None
+
+
+@dataclass(frozen=True)
+class BuildFilter:
+    verdict: Verdict | None = None
+    impact: Impact | None = None
+    problem: str | None = None
+    passed: bool | None = None
+    search: str | None = None
+    """Part of the name, in either letter case."""
+
+
+def get_job(session: Session, project_id: int, job_id: str) -> Job:
+    job = session.get(Job, job_id) if job_id.isalnum() else None
+    if job is None or job.project_id != project_id:
+        raise NotFoundError("job")
+    return job
+
+
+def get_build(session: Session, job: Job, number: int) -> BuildRow:
+    if not 1 <= number <= job.summary.total:
+        raise NotFoundError("build")
+    return session.get_one(BuildRow, (job.id, number), options=[undefer("*")])
+
+
+def get_comparison(session: Session, project_id: int, comparison_id: str) -> ComparisonRow:
+    row = session.get(ComparisonRow, comparison_id) if comparison_id.isalnum() else None
+    if row is None or row.project_id != project_id:
+        raise NotFoundError("comparison")
+    return row
+
+
+def list_jobs(
+    session: Session, project_id: int, wanted: JobFilter, *, after: str | None, limit: int
+) -> Sequence[Job]:
+    """Newest first, starting behind the job `after`."""
+    equal = {name: value for name, value in vars(wanted).items() if value is not None}
+    query = select(Job).filter_by(project_id=project_id, **equal)
+    if after:
+        last = get_job(session, project_id, after)
+        query = query.where(tuple_(Job.created_at, Job.id) < (last.created_at, last.id))
+    return session.scalars(query.order_by(Job.created_at.desc(), Job.id.desc()).limit(limit)).all()
+
+
+def list_builds(
+    session: Session, job: Job, wanted: BuildFilter, *, after: int, limit: int
+) -> Sequence[BuildRow]:
+    """In the job's order, starting behind the number `after`."""
+    equal = {name: value for name, value in vars(wanted).items() if value is not None}
+    search = equal.pop("search", "")
+    numbers = select(BuildRow.number).filter_by(job_id=job.id, **equal)
+    if search:
+        numbers = numbers.where(BuildRow.name.icontains(search, autoescape=True))
+    numbers = numbers.where(BuildRow.number > after).order_by(BuildRow.number).limit(limit)
+    # The numbers come from an index alone, without reading past the rows' large documents.
+    found = session.scalars(numbers).all()
+    rows = select(BuildRow).where(BuildRow.job_id == job.id, BuildRow.number.in_(found))
+    return session.scalars(rows.order_by(BuildRow.number)).all()
+
+
+def list_workers(session: Session) -> Sequence[Worker]:
+    return session.scalars(select(Worker).order_by(Worker.seen_at.desc())).all()
+
+
+def job_url(service: Service, job_id: str) -> str:
+    return f"{service.settings.public_url}/jobs/{job_id}"
+
+
+def summary_of(service: Service, session: Session, job: Job) -> Summary:
+    waiting_for = None
+    if job.state in (JobState.QUEUED, JobState.RUNNING):
+        needs = session.scalars(select(Batch.needs).where(Batch.job_id == job.id).distinct())
+        waiting_for = fleet.why_waiting(fleet.live_workers(service, session), needs.all())
+    return job.summary.model_copy(
+        update={
+            "id": job.id,
+            "project": job.project.name,
+            "url": job_url(service, job.id),
+            "state": job.state,
+            "waiting_for": waiting_for,
+        }
+    )
+
+
+def report_of(service: Service, project_id: int, job_id: str) -> Report:
+    with service.database.reading() as session:
+        summary = summary_of(service, session, get_job(session, project_id, job_id))
+
+    def builds() -> Iterator[BuildReport]:
+        # A page to a transaction: a slow download must not hold a connection.
+        for start in range(0, summary.total, _REPORT_PAGE):
+            page = BuildRow.number.between(start + 1, start + _REPORT_PAGE)
+            query = select(BuildRow.report).where(BuildRow.job_id == job_id, page)
+            with service.database.reading() as session:
+                reports = session.scalars(query.order_by(BuildRow.number)).all()
+            yield from filter(None, reports)
+
+    return Report(summary, builds)

@@ -1,0 +1,66 @@
+"""Creates, finds and revokes tokens. Only their hashes are stored."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Sequence
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from app.store.tables.access import Project, Token, TokenKind
+from app.store.tables.base import now
+from workers.errors import TroubleError
+
+
+def hashed(secret: str) -> str:
+    # Secrets are long and random, so a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def find(session: Session, secret: str) -> Token | None:
+    return session.scalar(
+        select(Token).where(Token.hash == hashed(secret), Token.revoked_at.is_(None))
+    )
+
+
+def create(session: Session, kind: TokenKind, project: str | None, name: str = "") -> str:
+    """Gives the new token's secret, and creates its project if need be."""
+    secret = f"sa_{secrets.token_hex(24)}"
+    owner = None if project is None else _project(session, project)
+    session.add(Token(project=owner, kind=kind, name=name, prefix=secret[:10], hash=hashed(secret)))
+    return secret
+
+
+def install_worker_token(session: Session, secret: str, name: str) -> Token:
+    """Makes `secret` the one worker token of that name. One that was revoked stays revoked."""
+    others = (Token.kind == TokenKind.WORKER, Token.name == name, Token.hash != hashed(secret))
+    session.execute(
+        update(Token).where(*others, Token.revoked_at.is_(None)).values(revoked_at=now())
+    )
+    token = session.scalar(select(Token).where(Token.hash == hashed(secret)))
+    if token is None:
+        token = Token(kind=TokenKind.WORKER, name=name, prefix="", hash=hashed(secret))
+        session.add(token)
+        session.flush()
+    return token
+
+
+def list_all(session: Session, project: str | None) -> Sequence[Token]:
+    query = select(Token).order_by(Token.id)
+    if project is not None:
+        query = query.where(Token.project.has(Project.name == project))
+    return session.scalars(query).all()
+
+
+def revoke(session: Session, token_id: int) -> None:
+    token = session.get(Token, token_id)
+    if token is None:
+        raise TroubleError(f"there is no token {token_id}: see `shaderaudit token list`")
+    token.revoked_at = token.revoked_at or now()
+
+
+def _project(session: Session, name: str) -> Project:
+    if not re.fullmatch(r"\w[\w .-]{0,99}", name):
+        raise TroubleError("a project's name is up to 100 letters, digits, spaces, `_`, `.` or `-`")
+    return session.scalar(select(Project).where(Project.name == name)) or Project(name=name)

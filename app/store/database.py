@@ -1,0 +1,78 @@
+"""Connections and transactions, alike on SQLite and PostgreSQL."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
+from sqlalchemy.exc import ArgumentError, OperationalError
+from sqlalchemy.orm import Session
+
+from workers.errors import TroubleError
+
+_MIGRATION_LOCK = 0x5AD17
+
+
+class Database:
+    def __init__(self, url: str | URL) -> None:
+        self.engine = _engine(url)
+        self._writer = self.engine.execution_options(writes=True)
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        with Session(self.engine) as session:
+            yield session
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        """Commits at the end. Rows stay readable afterwards."""
+        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    def migrate(self) -> None:
+        from alembic import command, config, util
+
+        settings = config.Config()
+        settings.set_main_option("script_location", str(files("migrations")).replace("%", "%%"))
+        try:
+            with self._writer.begin() as connection:
+                if connection.dialect.name == "postgresql":
+                    connection.execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"))
+                settings.attributes["connection"] = connection
+                command.upgrade(settings, "head")
+        except OperationalError as error:
+            raise TroubleError(f"cannot open the database: {error.orig}") from error
+        except util.CommandError as error:
+            raise TroubleError(f"the database belongs to a newer shaderaudit: {error}") from error
+
+
+def _engine(address: str | URL) -> Engine:
+    try:
+        url = make_url(address)
+    except (ArgumentError, ValueError):
+        url = URL.create("unreadable")
+    # Parameters hold users' text and secrets, which an error would otherwise carry into the log.
+    options: dict[str, Any] = {"hide_parameters": True, "pool_size": 10, "max_overflow": 40}
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg")
+        return create_engine(
+            url, pool_pre_ping=True, connect_args={"connect_timeout": 5}, **options
+        )
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise TroubleError("SHADERAUDIT_DATABASE_URL must be postgresql://... or sqlite:///FILE")
+    engine = create_engine(url, connect_args={"timeout": 60}, **options)
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: Any, _: object) -> None:
+        connection.isolation_level = None
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # A transaction that reads first cannot wait for the write lock later: it just fails.
+        writes = connection.get_execution_options().get("writes")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    return engine

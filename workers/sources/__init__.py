@@ -1,0 +1,1 @@
+"""Source trees on their way from an archive to a sandbox."""

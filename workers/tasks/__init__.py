@@ -1,0 +1,1 @@
+"""The Celery worker, and how it talks to the API."""

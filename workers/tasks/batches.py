@@ -1,0 +1,81 @@
+"""Carries out one batch: claims it, does the work, and hands in the outcome."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from workers.audit.auditor import audit
+from workers.audit.explain import explain
+from workers.audit.workbench import StoppedError, Workbench
+from workers.errors import TroubleError
+from workers.sandbox.backend import Sandbox
+from workers.sources.cache import SourceCache
+from workers.tasks.client import ApiClient, ApiError, Lease, LeaseLostError
+from workers.tasks.protocol import AuditWork, ComparisonWork, Outcome, Work
+from workers.toolchains.toolchain import Toolchain
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class BatchRunner:
+    api: ApiClient
+    toolchains: Mapping[str, Toolchain]
+    sandbox: Sandbox
+    sources: SourceCache
+    scratch: Path
+
+    def run(self, lease: Lease) -> None:
+        with suppress(LeaseLostError):
+            work = self.api.claim(lease)
+            about = {"batch": lease.batch, "job": getattr(work, "job", None)}
+            try:
+                with TemporaryDirectory(dir=self.scratch) as folder:
+                    self.api.finish(lease, self._do(lease, work, Path(folder)))
+                log.info("finished a batch (%s)", work.kind, extra=about)
+            except StoppedError:
+                self.api.hand_back(lease, None)
+            except LeaseLostError:
+                log.info("dropped a batch that is no longer ours", extra=about)
+            except Exception as error:
+                expected = isinstance(error, TroubleError | OSError)
+                log.error("gave a batch back: %s", error, extra=about, exc_info=not expected)
+                self.api.hand_back(lease, str(error) if expected else repr(error))
+
+    def _do(self, lease: Lease, work: Work, folder: Path) -> Outcome:
+        if isinstance(work, ComparisonWork):
+            self.api.download(lease, work.a, folder / "a")
+            self.api.download(lease, work.b, folder / "b")
+            return Outcome(comparison=explain(folder / "a", folder / "b"))
+        download = partial(self.api.download, lease, work.sources)
+        with self.sources.use(work.sources, download) as tree:
+            bench = Workbench(
+                tree.folder, tree.digest, self.toolchains, self.sandbox, folder, stop=lease.stop
+            )
+            if isinstance(work, AuditWork):
+                results = audit(work.assignments, bench, work.options)
+                notes = self._store(lease, folder)
+                for result in results:
+                    result.notes += notes if result.comparison else []
+                return Outcome(results=results)
+            from workers.diagnosis.diagnose import diagnose
+
+            diagnosis = diagnose(work.build, work.result, bench, work.options, work.seconds)
+        if notes := self._store(lease, folder):
+            diagnosis.bundle = None
+            diagnosis.notes += notes
+        return Outcome(diagnosis=diagnosis)
+
+    def _store(self, lease: Lease, folder: Path) -> list[str]:
+        """Uploads the artifacts. A verdict is worth having even where there is no room for them."""
+        notes = set()
+        for path in folder.iterdir():
+            try:
+                self.api.upload(lease, path)
+            except ApiError as error:
+                notes.add(f"Some files could not be stored: {error}")
+        return sorted(notes)

@@ -1,0 +1,93 @@
+"""Tells the API that this worker lives, what it has, and which batches it holds."""
+
+import logging
+import socket
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from workers.audit.results import ToolchainId
+from workers.errors import TroubleError
+from workers.tasks.client import ApiClient, Lease, UnreachableError
+from workers.tasks.protocol import Heartbeat
+from workers.toolchains.toolchain import Toolchain
+
+log = logging.getLogger(__name__)
+
+
+def unidentified(toolchains: Mapping[str, Toolchain]) -> list[ToolchainId]:
+    """Names alone, which is all that routing needs: a first digest takes seconds to compute."""
+    return [ToolchainId(name=name, version="", digest="") for name in toolchains]
+
+
+class Presence:
+    def __init__(self, api: ApiClient, toolchains: Mapping[str, Toolchain], sandbox: str) -> None:
+        self._api = api
+        self._toolchains = toolchains
+        self._identities = unidentified(toolchains)
+        self._sandbox = sandbox
+        self._slots = 0
+        self._leases: set[Lease] = set()
+        self._changed = threading.Event()
+        self._beating = threading.Lock()
+        self._interval = 1.0
+
+    def start(self) -> None:
+        """Raises if the API refuses the token. An API that is not up yet is waited for."""
+        try:
+            self.beat()
+        except UnreachableError as error:
+            log.warning("%s; waiting for it", error)
+        threading.Thread(target=self._keep_beating, daemon=True).start()
+        threading.Thread(target=self._identify, daemon=True).start()
+
+    def offer(self, slots: int) -> None:
+        self._slots = slots
+        self._changed.set()
+
+    @contextmanager
+    def holding(self, batch: int) -> Iterator[Lease]:
+        lease = Lease(batch)
+        self._leases.add(lease)
+        try:
+            yield lease
+        finally:
+            self._leases.discard(lease)
+
+    def stop_batches(self) -> None:
+        for lease in self._leases.copy():
+            lease.stop.set()
+
+    def beat(self) -> None:
+        with self._beating:
+            leases = self._leases.copy()
+            reply = self._api.heartbeat(
+                Heartbeat(
+                    host=socket.gethostname(),
+                    sandbox=self._sandbox,
+                    slots=self._slots,
+                    toolchains=self._identities,
+                    batches=[lease.batch for lease in leases],
+                )
+            )
+        self._interval = reply.lease_seconds / 6
+        for lease in leases:
+            if lease.batch in reply.lost:
+                lease.stop.set()
+
+    def _keep_beating(self) -> None:
+        while True:
+            self._changed.wait(self._interval)
+            self._changed.clear()
+            try:
+                self.beat()
+            except Exception as error:
+                log.warning("missed a heartbeat: %s", error)
+
+    def _identify(self) -> None:
+        for index, toolchain in enumerate(self._toolchains.values()):
+            try:
+                self._identities[index] = toolchain.identity()
+            except (TroubleError, OSError) as error:
+                log.warning("cannot identify the toolchain %s: %s", toolchain.name, error)
+        self._changed.set()

@@ -1,0 +1,66 @@
+"""What a worker and the API say to each other."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from bitcode.comparison import Comparison
+from workers.audit.request import Assignment, AuditOptions, Build
+from workers.audit.results import BuildResult, ToolchainId
+from workers.diagnosis.results import Diagnosis
+
+LEASE_HEADER = "Shaderaudit-Lease"
+
+_Name = Annotated[str, Field(max_length=255, pattern=r"^[^\x00]*$")]
+
+
+class Heartbeat(BaseModel):
+    host: _Name
+    sandbox: _Name
+    slots: int = Field(ge=0, le=4096)
+    toolchains: list[ToolchainId] = Field(max_length=1000)
+    batches: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field(max_length=8192)
+
+
+class HeartbeatReply(BaseModel):
+    lease_seconds: float
+    lost: list[int] = Field(description="Batches that were cancelled or given to another worker.")
+
+
+class AuditWork(BaseModel):
+    kind: Literal["audit"] = "audit"
+    job: str
+    sources: str
+    options: AuditOptions
+    assignments: list[Assignment]
+
+
+class DiagnosisWork(BaseModel):
+    kind: Literal["diagnosis"] = "diagnosis"
+    job: str
+    sources: str
+    options: AuditOptions
+    build: Build
+    result: BuildResult
+    seconds: float
+
+
+class ComparisonWork(BaseModel):
+    kind: Literal["comparison"] = "comparison"
+    a: str
+    b: str
+
+
+Work = Annotated[AuditWork | DiagnosisWork | ComparisonWork, Field(discriminator="kind")]
+
+
+class Outcome(BaseModel):
+    """The one field that fits the kind of work."""
+
+    results: list[BuildResult] | None = None
+    diagnosis: Diagnosis | None = None
+    comparison: Comparison | None = None
+
+
+class Handback(BaseModel):
+    error: str | None = Field(None, description="Null when the worker is only shutting down.")

@@ -1,0 +1,41 @@
+"""The Celery app. Each worker has a queue of its own, and a message is one batch's id."""
+
+from celery import Celery
+from celery.loaders.app import AppLoader
+
+TASK = "shaderaudit.batch"
+
+
+def queue_name(worker_id: str) -> str:
+    return f"shaderaudit.{worker_id}"
+
+
+def make_celery(broker_url: str) -> Celery:
+    # Given by name, the loader would be imported with the working directory on sys.path.
+    celery = Celery(
+        "shaderaudit", broker=broker_url, loader=AppLoader, fixups=[], set_as_current=False
+    )
+    celery.conf.update(
+        accept_content=["json"],
+        task_ignore_result=True,
+        # Leases in the database recover lost work, so Celery acknowledges at once and never
+        # retries. The API sends a worker no more than it has room for, so prefetch is free.
+        task_acks_late=False,
+        task_publish_retry=False,
+        worker_prefetch_multiplier=0,
+        worker_enable_remote_control=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+    )
+    if broker_url.startswith("sqla+"):
+        from kombu.transport.sqlalchemy import Transport
+
+        # As a transport option, this would be passed on to SQLAlchemy's create_engine.
+        Transport.polling_interval = 0.05
+    else:
+        celery.conf.broker_transport_options = {
+            "socket_timeout": 10,
+            "socket_connect_timeout": 5,
+            "socket_keepalive": True,
+        }
+    return celery
