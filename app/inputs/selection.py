@@ -146,6 +146,6 @@ class _Picker:
             above = "/".join(part for part in beside.split("/") if part == "..")
             self.warnings[
                 f"{path} includes {name}, which is outside the source root: "
-                f"pass --root {(self._tree.root / above).resolve()}"
+                f'pass --root "{(self._tree.root / above).resolve()}"'
             ] = None
         return [*self._tree.find(beside), *self.search(name)]

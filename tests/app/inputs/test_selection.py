@@ -1,0 +1,87 @@
+import os
+
+import pytest
+
+from app.inputs.archive import pack
+from app.inputs.job import Changes
+from app.spec.errors import SpecError
+from tests.support.projects import write
+from workers.sources.archive import unpack
+
+COMMAND = ["dxc", "-T", "ps_6_0", "fx/a.hlsl", "-I", "build/generated"]
+NEEDED = {
+    "fx/a.hlsl": '#include "..\\Shared\\table.txt"\n#define EXTRA "../extra/x.dat"',
+    "fx/deeper/b.hlsli": "",
+    "build/generated/config.h": "#include <../version>",
+    "build/version": "",
+    "shared/table.txt": '#include "more.txt"',
+    "shared/more.txt": '#include "table.txt"',
+    "extra/x.dat": "",
+}
+UNNEEDED = {
+    ".gitignore": "build/",
+    "fx/.git/hook.c": "",
+    "fx/.env": "",
+    "fx/keys.json": "",
+    "fx/texture.dds": "",
+    "shared/other.h": "",
+    "engine/main.cpp": "",
+}
+
+
+def test_the_folders_of_sources_and_include_paths_go_with_what_includes_reach(load):
+    selection = load(NEEDED | UNNEEDED, command=COMMAND).selection
+    assert selection.files == sorted(NEEDED)
+    assert selection.size == sum(map(len, NEEDED.values()))
+
+
+def test_a_source_at_the_root_does_not_bring_the_whole_tree(load):
+    files = {"a.c": '#include "lib/a.h"', "b.h": "", "lib/a.h": "", "lib/b.h": "", "ignore.txt": ""}
+    job = load(files, command=["clang", "-c", "a.c", "-fxray-attr-list=ignore.txt"])
+    assert job.selection.files == ["a.c", "b.h", "ignore.txt", "lib/a.h"]
+
+
+def test_the_rule_can_be_widened_and_narrowed(load):
+    changes = Changes(upload=["engine", "fx/*.json"], exclude=["deeper", "extra/*.dat"])
+    files = set(load(NEEDED | UNNEEDED, changes, command=COMMAND).selection.files)
+    assert files - set(NEEDED) == {"engine/main.cpp", "fx/keys.json"}
+    assert set(NEEDED) - files == {"fx/deeper/b.hlsli", "extra/x.dat"}
+
+
+@pytest.mark.parametrize(("pattern", "message"), [("typo", "matches nothing"), ("..", "inside")])
+def test_an_upload_pattern_that_cannot_work_is_refused(load, pattern, message):
+    with pytest.raises(SpecError, match=message):
+        load(NEEDED, Changes(upload=[pattern]), command=COMMAND)
+
+
+def test_links_are_followed_inside_the_root_and_out_of_it_only_on_request(load, root):
+    write(root, {"fx/a.hlsl": '#include "sdk/sdk.h"', "lib/in.h": "", "../sdk/sdk.h": ""})
+    links = {"lib": "../lib", "sdk": "../../sdk", "up": "..", "self": "self", "gone.h": "nowhere"}
+    for name, target in links.items():
+        (root / "fx" / name).symlink_to(target)
+    os.mkfifo(root / "fx" / "pipe.h")
+
+    selection = load({}, command=COMMAND).selection
+    assert selection.files == ["fx/a.hlsl", "fx/lib/in.h"]
+    assert '--upload "fx/sdk/sdk.h"' in selection.warnings[0]
+    selection = load({}, Changes(upload=["fx/sdk"]), command=COMMAND).selection
+    assert "fx/sdk/sdk.h" in selection.files
+    assert not selection.warnings
+
+
+def test_an_include_above_the_root_gets_a_warning_with_the_root_to_pass(load, root):
+    job = load({"a.c": '#include "../b.h"', "../b.h": ""}, command=["clang", "-c", "a.c"])
+    assert job.selection.files == ["a.c"]
+    assert f'--root "{root.parent}"' in job.selection.warnings[0]
+
+
+def test_the_archive_depends_on_names_and_contents_alone(load, root, tmp_path):
+    selection = load(NEEDED, command=COMMAND).selection
+    pack(selection, tmp_path / "first", compress=True)
+    os.utime(root / "fx/a.hlsl", (1, 1))
+    (root / "fx/a.hlsl").chmod(0o700)
+    pack(selection, tmp_path / "second", compress=True)
+    assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
+
+    unpack(tmp_path / "first", tmp_path / "copy")
+    assert {name: (tmp_path / "copy" / name).read_text() for name in NEEDED} == NEEDED
