@@ -1,8 +1,13 @@
-"""What a diagnosis found out about a build that differs."""
+"""What a diagnosis found out about a build that differs, and what a replay did."""
 
 from enum import StrEnum
 
 from pydantic import BaseModel, Field
+
+from bitcode.comparison import Comparison
+from workers.audit.results import Run, ToolchainId
+
+REPLAY_RUNS = 64
 
 
 class DiagnosisState(StrEnum):
@@ -19,6 +24,7 @@ class Factor(StrEnum):
     ENVIRONMENT = "environment"
     USER = "user"
     CPUS = "cpus"
+    PROCESS = "process"
 
     @property
     def label(self) -> str:
@@ -33,6 +39,7 @@ _LABELS = {
     Factor.ENVIRONMENT: "environment variables",
     Factor.USER: "user and host name",
     Factor.CPUS: "the number of CPUs",
+    Factor.PROCESS: "an earlier compile in the same process",
 }
 
 
@@ -45,3 +52,14 @@ class Diagnosis(BaseModel):
     seeds: list[int] = Field([], description="Two heap seeds that each repeat another output.")
     bundle: str | None = Field(None, description="The digest of a bundle for `shaderaudit replay`.")
     notes: list[str] = Field([], description="What else was found, or could not be tried.")
+
+
+class Replay(BaseModel):
+    name: str
+    differs: bool
+    exact: bool = Field(description="Whether the two runs gave the bundle's own two digests.")
+    run_count: int
+    toolchains: list[ToolchainId]
+    runs: list[Run] = Field(description="Two that differ, or else the first two.")
+    comparison: Comparison | None
+    notes: list[str]

@@ -1,0 +1,75 @@
+"""`shaderaudit replay`: builds both sides of a bundle again, or tries a fix on it."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli.artifacts import Form, FormOption, print_json
+from app.cli.exits import DIFFERENT, PASSED
+from app.reports.comparison_text import IMPACT_PHRASES, comparison_lines
+from app.reports.phrases import SHORT_DIGEST, toolchain_phrase
+from app.reports.terminal import Line, Style, print_lines
+from workers.diagnosis.results import REPLAY_RUNS, Replay
+from workers.toolchains import registry
+from workers.toolchains.errors import UnknownToolchainError
+from workers.toolchains.toolchain import Toolchain
+
+cli = typer.Typer()
+
+
+@cli.command()
+def replay(
+    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A zip from a diagnosis.")],
+    toolchain: Annotated[
+        str | None, typer.Option(metavar="NAME_OR_PATH", help="A compiler that may have the fix.")
+    ] = None,
+    runs: Annotated[
+        int, typer.Option(min=2, max=10_000, help="The most runs to try, each on another heap.")
+    ] = REPLAY_RUNS,
+    form: FormOption = Form.TEXT,
+) -> None:
+    """Reproduce both outputs of a finding, in a sandbox. Exits 1 if they still differ."""
+    # These need Linux, and `--help` loads this module everywhere.
+    from workers.diagnosis.replay import replay
+    from workers.sandbox.choose import choose_sandbox
+
+    sandbox = choose_sandbox(required=True)
+    if sandbox.warning:
+        print_lines([Line((sandbox.warning, Style.YELLOW))], sys.stderr)
+    known = registry.load_toolchains()
+    candidate = None if toolchain is None else _candidate(toolchain, known)
+    result = replay(bundle, known, sandbox, candidate=candidate, runs=runs)
+    if form is Form.JSON:
+        print_json(result.model_dump(mode="json"))
+    else:
+        print_lines(_lines(result))
+    raise typer.Exit(DIFFERENT if result.differs else PASSED)
+
+
+def _candidate(wanted: str, known: Mapping[str, Toolchain]) -> Toolchain:
+    if wanted in known:
+        return known[wanted]
+    if "/" not in wanted and not Path(wanted).exists():
+        raise UnknownToolchainError(wanted, known)
+    return registry.from_path(Path(wanted).name, wanted)
+
+
+def _lines(result: Replay) -> Iterator[Line]:
+    if result.comparison is None:
+        yield Line((f"✓ {result.name}", Style.GREEN), f"   identical in {result.run_count} runs")
+    else:
+        how = "both outputs reproduced exactly" if result.exact else "still differs"
+        impact = IMPACT_PHRASES[result.comparison.impact]
+        yield Line(
+            (f"✗ {result.name}", Style.RED), f"   {how} in {result.run_count} runs   {impact}"
+        )
+        for side, run in zip("AB", result.runs, strict=True):
+            digest = run.digest[:SHORT_DIGEST] if run.digest else "did not compile"
+            conditions = ", ".join(run.conditions) or "a plain run"
+            yield Line(f"{side:7}{digest}  ", (conditions, Style.DIM), indent=4)
+        yield from comparison_lines(result.comparison, indent=4)
+    yield Line((f"Built with {', '.join(map(toolchain_phrase, result.toolchains))}.", Style.DIM))
+    yield from (Line((note, Style.DIM)) for note in result.notes)

@@ -1,0 +1,118 @@
+"""Writes a bundle's report, in Markdown that can be pasted into the compiler's tracker."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+
+from bitcode.comparison import Comparison, Kind
+from workers.diagnosis.bundle import Manifest, Side
+from workers.diagnosis.known import resembles
+from workers.diagnosis.results import Diagnosis, Factor
+
+_MOST_FINDINGS = 12
+
+
+def bug_report(manifest: Manifest, diagnosis: Diagnosis, comparison: Comparison | None) -> str:
+    sections = {
+        "Description": _description(manifest, diagnosis),
+        "Steps to reproduce": _steps(manifest),
+        "Actual behaviour": _behaviour(manifest, comparison),
+        "Where it starts": _origin(diagnosis, comparison),
+        "Environment": _environment(manifest),
+        "What this bundle discloses": _disclosure(manifest),
+    }
+    compiler = _code(manifest.steps[manifest.step - 1][0])
+    paragraphs = [f"# {compiler} gives different outputs for the same input"]
+    for title, section in sections.items():
+        if body := list(section):
+            paragraphs += [f"## {title}", *body]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _description(manifest: Manifest, diagnosis: Diagnosis) -> Iterator[str]:
+    text = f"Building {_code(manifest.name)} twice should give the same bytes, and does not."
+    if diagnosis.factors:
+        text += f" The output depends on {' and '.join(f.label for f in diagnosis.factors)}."
+    yield text
+    if Factor.HEAP in diagnosis.factors and manifest.pinned:
+        yield (
+            "With ASLR off, each setting of the allocator gives its own output every time. That "
+            "points to iteration over a container keyed on pointers, or to uninitialised memory."
+        )
+
+
+def _steps(manifest: Manifest) -> Iterator[str]:
+    yield "Unzip the bundle, and run this several times with ASLR on, comparing what it writes:"
+    folder = "sources" if manifest.directory == "." else f"sources/{manifest.directory}"
+    made = {output.path.rpartition("/")[0] for output in manifest.a.outputs} - {""}
+    commands = [["mkdir", "-p", f"sources/{name}"] for name in sorted(made)]
+    yield _block(map(shlex.join, [*commands, ["cd", folder], *manifest.steps]), "sh")
+    if any("/src/" in word for words in manifest.steps for word in words):
+        yield "`/src` stands for the folder `sources`."
+    how = "the same two outputs every time" if manifest.pinned else "runs until two outputs differ"
+    yield f"With shaderaudit, which gives {how}, and can then try a fix on many heaps:"
+    yield _block(
+        [
+            "shaderaudit replay BUNDLE.zip",
+            "shaderaudit replay BUNDLE.zip --toolchain FIXED_COMPILER",
+        ],
+        "sh",
+    )
+
+
+def _behaviour(manifest: Manifest, comparison: Comparison | None) -> Iterator[str]:
+    yield _block([*_side("a", manifest.a), *_side("b", manifest.b)])
+    if comparison:
+        findings = [f for f in comparison.findings if f.kind is not Kind.DERIVED]
+        lines = [f"{f.output} {f.part} {f.kind}: {f.summary}" for f in findings[:_MOST_FINDINGS]]
+        if len(findings) > _MOST_FINDINGS:
+            lines.append(f"and {len(findings) - _MOST_FINDINGS:,} more")
+        yield f"The worst impact is `{comparison.impact}` (`shaderaudit diff outputs/a outputs/b`):"
+        yield _block(lines)
+
+
+def _side(name: str, side: Side) -> Iterator[str]:
+    yield f"outputs/{name}: {', '.join(side.conditions().describe()) or 'a plain run'}"
+    yield from (f"  {output.digest}  {output.path}" for output in side.outputs)
+    if side.digest is None:
+        yield "  did not compile"
+
+
+def _origin(diagnosis: Diagnosis, comparison: Comparison | None) -> Iterator[str]:
+    if diagnosis.first_pass:
+        yield (
+            f"With `-print-after-all`, the difference is first visible after "
+            f"{_code(diagnosis.first_pass)}. Its cause may be an earlier pass that changes only "
+            "what dumps do not show, such as the order of uses."
+        )
+    if diagnosis.excerpt:
+        yield _block(diagnosis.excerpt, "diff")
+    if diagnosis.notes:
+        yield _block(diagnosis.notes)
+    for fault in resembles(comparison) if comparison else ():
+        fixed = f", fixed in {fault.fixed_in}" if fault.fixed_in else ""
+        yield f"It resembles [{fault.title}]({fault.url}){fixed}."
+
+
+def _environment(manifest: Manifest) -> Iterator[str]:
+    lines = [f"{t.name}: {t.version} (its files: {t.digest})" for t in manifest.toolchains]
+    yield _block([*lines, manifest.platform])
+
+
+def _disclosure(manifest: Manifest) -> Iterator[str]:
+    yield "The command with its definitions, and these files. Debug info may embed the sources."
+    yield _block(manifest.discloses)
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    fence, padding = _fence(text, 1), " " * ("`" in text)
+    return f"{fence}{padding}{' '.join(text.split())}{padding}{fence}"
+
+
+def _block(lines: Iterable[str], language: str = "text") -> str:
+    text = "\n".join(lines)
+    return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"

@@ -1,0 +1,89 @@
+"""Cuts a compiler's stream of IR dumps into passes, hashing each as it goes by."""
+
+import hashlib
+import re
+import sys
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import IO, NamedTuple
+
+from workers.diagnosis.lab import ExperimentError
+
+MOST_DUMPS = 500_000
+MOST_KEPT = 256 << 20
+"""Bytes of each stream that are kept on disk for an excerpt. All the rest are only hashed."""
+_LONGEST_LINE = 1 << 20
+_LONGEST_EXCERPTED = 16 << 20
+
+_HEADING = re.compile(rb"\*\*\* IR Dump (?:After|Before) ([^\n]{1,4000}?) \*\*\*:?")
+# How LLVM prints a metadata node that has no number yet.
+_ADDRESS = re.compile(rb"<0x[0-9a-f]{6,16}>")
+
+
+class Dump(NamedTuple):
+    name: str
+    """The pass, without the function that it ran on."""
+    digest: bytes
+    start: int
+    end: int
+
+
+class Dumps:
+    """Give it stderr through `feed`, then call `finish`."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.dumps: list[Dump] = []
+        self._file = file
+        self._partial = bytearray()
+        self._name: str | None = None
+        self._hash = hashlib.sha256()
+        self._start = self._size = 0
+
+    def feed(self, data: bytes) -> None:
+        self._partial += data
+        if b"\n" in data or len(self._partial) > _LONGEST_LINE:
+            end = self._partial.rfind(b"\n") + 1 or len(self._partial)
+            self._take(bytes(self._partial[:end]))
+            del self._partial[:end]
+
+    def finish(self) -> None:
+        self._take(bytes(self._partial))
+        self._close_dump()
+
+    def lines(self, dump: Dump | None) -> list[str]:
+        """Its text, or nothing if that was not kept."""
+        if dump is None or dump.end > MOST_KEPT or dump.end - dump.start > _LONGEST_EXCERPTED:
+            return []
+        self._file.seek(dump.start)
+        return self._file.read(dump.end - dump.start).decode(errors="replace").splitlines()
+
+    def _take(self, text: bytes) -> None:
+        text, at = _ADDRESS.sub(b"<address>", text), 0
+        for heading in _HEADING.finditer(text):
+            self._add(text[at : heading.start()])
+            self._close_dump()
+            name = heading[1].decode(errors="replace").replace("\0", "")
+            self._name = sys.intern(re.sub(r"^(\S+) on .*", r"\1", name)[:200])
+            at = heading.start()
+        self._add(text[at:])
+
+    def _add(self, text: bytes) -> None:
+        if self._name is not None:  # What comes before the first dump is the front end's warnings.
+            self._hash.update(text)
+            self._size += len(text)
+            if self._size <= MOST_KEPT:
+                self._file.write(text)
+
+    def _close_dump(self) -> None:
+        if len(self.dumps) == MOST_DUMPS:
+            raise ExperimentError(f"The compiler printed more than {MOST_DUMPS:,} dumps.")
+        if self._name is not None:
+            self.dumps.append(Dump(self._name, self._hash.digest(), self._start, self._size))
+        self._hash, self._start = hashlib.sha256(), self._size
+
+
+def differing(a: Dumps, b: Dumps) -> Iterator[tuple[int, Dump | None, Dump | None]]:
+    """The places at which two streams differ, each with its two dumps."""
+    for index, (x, y) in enumerate(zip_longest(a.dumps, b.dumps)):
+        if x is None or y is None or x.digest != y.digest:
+            yield index, x, y

@@ -1,0 +1,108 @@
+"""Builds both sides of a bundle again and, if they do not come back, tries many other heaps."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from workers.audit.conditions import can_fix_layout, obstacle
+from workers.audit.launch import heap_context
+from workers.audit.request import Build
+from workers.audit.workbench import Workbench
+from workers.diagnosis.bundle import SOURCES, BundleError, Manifest, read_bundle
+from workers.diagnosis.lab import Lab, Trial, layouts, open_lab
+from workers.diagnosis.results import REPLAY_RUNS, Replay
+from workers.sandbox.backend import Sandbox
+from workers.toolchains.toolchain import Toolchain
+
+_FAR_AHEAD = 100_000
+
+
+def replay(
+    path: Path,
+    toolchains: Mapping[str, Toolchain],
+    sandbox: Sandbox,
+    *,
+    candidate: Toolchain | None = None,
+    runs: int = REPLAY_RUNS,
+) -> Replay:
+    """`candidate` takes the place of the toolchain whose outputs differed."""
+    with TemporaryDirectory(prefix="shaderaudit-") as scratch:
+        folder = Path(scratch, "bundle")
+        manifest = read_bundle(path, folder)
+        suspect = manifest.steps[manifest.step - 1][0]
+        if candidate:
+            toolchains = {**toolchains, suspect: candidate}
+        elif suspect not in toolchains:
+            versions = [t.version for t in manifest.toolchains if t.name == suspect]
+            raise BundleError(
+                f"the bundle needs {' '.join([suspect, *versions])[:300]}, which is none of "
+                f"{', '.join(toolchains)}: name a compiler with --toolchain"
+            )
+        steps = tuple(map(tuple, manifest.steps))
+        build = Build(name=manifest.name, steps=steps, directory=manifest.directory)
+        bench = Workbench(folder / SOURCES, manifest.tree, toolchains, sandbox, Path(scratch))
+        with open_lab(build, bench, manifest.timeout) as lab:
+            return _replay(lab, manifest, runs)
+
+
+def _replay(lab: Lab, manifest: Manifest, most: int) -> Replay:
+    identities = list(dict.fromkeys(t.identity() for t in lab.recipe.toolchains))
+    same_tools = {t.digest for t in identities} == {t.digest for t in manifest.toolchains}
+    recorded = manifest.a.digest, manifest.b.digest
+    a, b = manifest.a.conditions(), manifest.b.conditions()
+    # The sides take turns, each on heaps of its own.
+    others = chain.from_iterable(zip(layouts(a), islice(layouts(b), _FAR_AHEAD, None), strict=True))
+    trials: list[Trial] = []
+    seen: dict[str | None, Trial] = {}
+    for trial in map(lab.run, islice(chain((a, b), others), most)):
+        trials.append(trial)
+        seen.setdefault(trial.digest, trial)
+        if len(trials) > 1 and seen.keys() == {None} and None not in recorded:
+            break
+        # Only the same compiler can be expected to give the very same outputs, on some heap.
+        if seen.keys() >= {*recorded} or (len(seen) > 1 and not (same_tools and manifest.pinned)):
+            break
+    if seen.keys() == {None}:
+        attempt = trials[0].attempt
+        raise BundleError(
+            f"the build does not compile: {attempt.reason}\n{attempt.run.log}".strip()
+        )
+    differs = len(seen) > 1
+    exact = differs and seen.keys() >= {*recorded}
+    if not differs:
+        _check_that_it_was_tried(lab, manifest)
+    shown = [seen[digest] for digest in recorded] if exact else [*seen.values(), *trials[1:]][:2]
+    first_time = exact and len(trials) == 2
+    return Replay(
+        name=manifest.name,
+        differs=differs,
+        exact=exact,
+        run_count=len(trials),
+        toolchains=identities,
+        runs=[trial.attempt.run for trial in shown],
+        comparison=lab.compare(*shown) if differs else None,
+        notes=[] if first_time else list(_what_is_otherwise(lab, manifest, same_tools)),
+    )
+
+
+def _check_that_it_was_tried(lab: Lab, manifest: Manifest) -> None:
+    """Agreement proves nothing if what the output depends on could not be varied."""
+    for variation in (*manifest.a.vary, *manifest.b.vary):
+        if reason := obstacle(variation, lab.bench.sandbox):
+            raise BundleError(f"the bundle varies `{variation}`, which cannot be done: {reason}")
+    if manifest.b.same_process and not any(t.is_library for t in lab.recipe.toolchains):
+        raise BundleError("the bundle compiles twice in one process, which needs a libdxcompiler")
+
+
+def _what_is_otherwise(lab: Lab, manifest: Manifest, same_tools: bool) -> Iterator[str]:
+    sandbox = lab.bench.sandbox
+    if not same_tools:
+        made = ", ".join(f"{t.name} {t.version} [{t.digest[:12]}]" for t in manifest.toolchains)
+        yield f"The bundle was made with other files: {made}."
+    if manifest.a.seed is None or not manifest.pinned:
+        return
+    if not can_fix_layout(sandbox):
+        yield "This sandbox cannot turn ASLR off, so seeds do not repeat here."
+    elif same_tools and heap_context(lab.recipe.toolchains, sandbox) != manifest.heap_context:
+        yield "The sandbox, Python or shaderaudit is not the bundle's, so seeds give other heaps."
