@@ -14,12 +14,13 @@ class Bubblewrap(Sandbox):
         if program is None:
             raise SandboxError("bwrap is not on PATH")
         self._program = program
+        self._is_root = os.getuid() == 0
 
     def prefix(self, cell: Cell) -> list[str]:
         words = [self._program, "--as-pid-1", "--new-session", "--die-with-parent"]
         words += ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-cgroup-try"]
         words += ["--unshare-uts", "--hostname", cell.hostname, "--cap-drop", "ALL"]
-        if os.getuid() == 0:
+        if self._is_root:
             # Only root may be able to reach what is mounted, so it is the agent that steps down.
             words += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
         else:
