@@ -167,6 +167,7 @@ class Stack:
         self.workers = []
         sqlite = URL.create("sqlite", database=str(self.home / "shaderaudit.sqlite"))
         self.database = Database(settings.get("database_url") or sqlite)
+        self.project = "game"
         self._clients = {}
 
     def __enter__(self):
@@ -205,12 +206,18 @@ class Stack:
         until(lambda: "worker ready" in worker.log.read_text(), "a worker")
         return worker
 
-    def token(self, project="game", kind=TokenKind.WRITE):
+    def use_project(self, name):
+        """Changes the project that requests go to by default."""
+        self.project = name
+        self._clients.pop(None, None)
+
+    def token(self, project=None, kind=TokenKind.WRITE):
         with self.database.writing() as session:
-            return tokens.create(session, kind, project)
+            owner = None if kind is TokenKind.WORKER else project or self.project
+            return tokens.create(session, kind, owner)
 
     def client(self, token=None):
-        """An HTTP client with that token: by default one of the project `game`, or none for ""."""
+        """An HTTP client with that token: by default one of `self.project`, or none for ""."""
         if token not in self._clients:
             secret = self.token() if token is None else token
             headers = {"Authorization": f"Bearer {secret}"} if secret else {}

@@ -1,0 +1,166 @@
+"""Each accepted job finishes, with every build recorded once, whatever dies in the middle."""
+
+import signal
+from pathlib import Path
+
+import pytest
+from sqlalchemy import select
+
+from app.service.leases import MOST_ATTEMPTS
+from app.store.tables.access import TokenKind
+from app.store.tables.work import Batch, BatchState
+from tests.support.jobs import SOURCES, TONEMAP, many, spec
+from tests.support.servers import Postgres, Redis, Stack, until
+from workers.tasks.protocol import LEASE_HEADER
+from workers.tasks.queue import TASK, make_celery, queue_name
+
+BUILDS = 36
+LEASE = 4
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    with Postgres() as postgres, Redis(folder) as redis:
+        urls = {"database_url": postgres.new_database(), "broker_url": redis.url}
+        with Stack(folder, embedded=False, lease_seconds=LEASE, **urls) as stack:
+            stack.postgres, stack.redis = postgres, redis
+            stack.add_worker(slots=1)
+            yield stack
+
+
+def batches(stack, state):
+    with stack.database.reading() as session:
+        return session.scalars(select(Batch).where(Batch.state == state)).all()
+
+
+def half_done(stack):
+    job = stack.submit(many(BUILDS), SOURCES)
+    until(lambda: stack.status(job)["counts"], "the first results")
+    until(lambda: batches(stack, BatchState.CLAIMED), "a batch in progress")
+    assert stack.status(job)["state"] == "running"
+    return job
+
+
+def assert_whole(stack, job):
+    report = stack.wait(job)
+    assert [build["number"] for build in report["builds"]] == list(range(1, BUILDS + 1))
+    assert report["counts"] == {"reproducible": BUILDS}
+    assert report["run_count"] == sum(len(b["runs"]) for b in report["builds"]) == 2 * BUILDS
+    return report
+
+
+def test_after_sigkill_of_a_worker(cluster):
+    job = half_done(cluster)
+    cluster.workers[-1].kill()
+    until(lambda: cluster.status(job)["waiting_for"], "the job to say why it waits")
+    cluster.add_worker(slots=1)
+    assert_whole(cluster, job)
+
+
+def test_after_a_worker_is_asked_to_stop(cluster):
+    job = half_done(cluster)
+    assert cluster.workers[-1].stop() == 0
+    assert not batches(cluster, BatchState.CLAIMED), "it finished what it held"
+    cluster.add_worker(slots=1)
+    assert_whole(cluster, job)
+
+
+def test_after_sigkill_of_the_api(cluster):
+    job = half_done(cluster)
+    cluster.api.kill()
+    cluster.start()
+    assert_whole(cluster, job)
+
+
+def test_after_redis_is_flushed_with_a_message_in_it(cluster):
+    job = half_done(cluster)
+    worker, redis = cluster.workers[-1].process, cluster.redis.client
+    # A frozen worker takes no message, so the batch that it held is sent again and stays queued.
+    worker.send_signal(signal.SIGSTOP)
+    with cluster.database.writing() as session:
+        for batch in session.scalars(select(Batch).where(Batch.state != BatchState.WAITING)):
+            batch.state, batch.lease = BatchState.WAITING, None
+    try:
+        until(lambda: batches(cluster, BatchState.SENT), "a message", seconds=30)
+        redis.flushall()
+    finally:
+        worker.send_signal(signal.SIGCONT)
+    assert_whole(cluster, job)
+
+
+def test_after_redis_restarts(cluster):
+    job = half_done(cluster)
+    cluster.redis.kill()
+    assert cluster.client("").get("/readyz").status_code == 503
+    cluster.redis.start()
+    assert_whole(cluster, job)
+    assert cluster.client("").get("/readyz").status_code == 200
+
+
+def test_after_postgresql_restarts(cluster):
+    job = half_done(cluster)
+    cluster.postgres.stop(signal.SIGQUIT)
+    refused = cluster.client().get(f"/api/v1/jobs/{job}")
+    assert (refused.status_code, refused.headers["Retry-After"]) == (503, "2")
+    assert cluster.client("").get("/readyz").status_code == 503
+    cluster.postgres.start()
+    assert_whole(cluster, job)
+
+
+def test_after_every_task_is_delivered_twice(cluster):
+    job = half_done(cluster)
+    celery = make_celery(cluster.redis.url)
+
+    def repeat_deliveries():
+        for batch in batches(cluster, BatchState.CLAIMED) + batches(cluster, BatchState.SENT):
+            celery.send_task(TASK, args=[batch.id], queue=queue_name(batch.worker_id))
+        return cluster.status(job)["state"] == "done"
+
+    until(repeat_deliveries, "the job")
+    assert_whole(cluster, job)
+
+
+def children(process):
+    tasks = Path(f"/proc/{process.pid}/task").glob("*/children")
+    return [Path("/proc", pid) for task in tasks for pid in task.read_text().split()]
+
+
+def has_ended(process):
+    return not process.exists() or ") Z " in (process / "stat").read_text()
+
+
+def test_after_sigkill_of_the_whole_embedded_serve_and_the_result_outlives_a_restart(tmp_path):
+    with Stack(tmp_path, lease_seconds=LEASE) as stack:
+        job = half_done(stack)
+        (worker,) = children(stack.api.process)
+        stack.api.kill()
+        until(lambda: has_ended(worker), "the embedded worker to end with its parent")
+        stack.start()
+        report = assert_whole(stack, job)
+
+        (worker,) = children(stack.api.process)
+        assert stack.api.stop() == 0
+        assert has_ended(worker)
+        stack.start()
+        assert stack.wait(job) == report
+
+
+def test_a_batch_that_fails_every_worker_ends_as_an_error_with_the_reason(tmp_path):
+    with Stack(tmp_path, embedded=False) as stack:
+        worker = stack.client(stack.token(kind=TokenKind.WORKER))
+        tools = [{"name": "dxc", "version": "", "digest": ""}]
+        beat = {"host": "h", "sandbox": "none", "slots": 1, "toolchains": tools, "batches": []}
+        worker.put("/api/v1/workers/w", json=beat)
+        job = stack.submit(spec(TONEMAP), SOURCES)
+
+        def post(action, **body):
+            address = f"/api/v1/workers/w/batches/1/{action}"
+            return worker.post(address, headers={LEASE_HEADER: "x"}, json=body).is_success
+
+        for error in [None, *["No space left on device"] * MOST_ATTEMPTS]:
+            until(lambda: post("claim"), "the batch", seconds=20)
+            assert post("handback", error=error)
+        report = stack.wait(job)
+        assert (report["passed"], report["counts"]) == (False, {"error": 1})
+        assert "No space left on device" in report["builds"][0]["message"]

@@ -1,0 +1,40 @@
+"""Servers that many tests share. Each test works in a project of its own."""
+
+from uuid import uuid4
+
+import pytest
+
+from tests.support.servers import Postgres, Redis, Stack
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    with Redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _sqlite_stack(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("sqlite")) as stack:
+        yield stack
+
+
+@pytest.fixture(scope="session")
+def _postgres_stack(tmp_path_factory, postgres, redis_server):
+    urls = {"database_url": postgres.new_database(), "broker_url": redis_server.url}
+    with Stack(tmp_path_factory.mktemp("postgres"), **urls) as stack:
+        yield stack
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def service(request):
+    """`serve` as it is with no settings, and again on PostgreSQL and Redis."""
+    stack = request.getfixturevalue(f"_{request.param}_stack")
+    stack.use_project(uuid4().hex)
+    return stack
