@@ -1,0 +1,149 @@
+"""Reads the definition of an abbreviation, and builds the function that decodes its records."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from bitcode.bitstream.bits import fixed, vbr, vbr6_run
+from bitcode.errors import LimitError, MalformedError
+
+MOST_FIELDS = 256
+_CHAR6 = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._"
+_CHAR6_TABLE = _CHAR6 * 4
+
+
+class Encoding(IntEnum):
+    LITERAL = 0
+    FIXED = 1
+    VBR = 2
+    ARRAY = 3
+    CHAR6 = 4
+    BLOB = 5
+
+
+Field = tuple[Encoding, int]
+"""An encoding with its width, or with its value if it is a literal."""
+
+Decoder = Callable[[bytearray, int], tuple[list[int], int]]
+"""Takes the bits and a position. Gives the code, then the operands, and the position after them."""
+
+
+class Abbreviation(NamedTuple):
+    decode: Decoder
+    has_blob: bool
+
+
+def read_definition(bits: bytearray, position: int) -> tuple[tuple[Field, ...], int]:
+    """The fields of the abbreviation defined at `position`, and the position after them."""
+    offset = position // 8
+    count, position = vbr(bits, position, 5)
+    if count > MOST_FIELDS:
+        raise LimitError(f"an abbreviation has {count} fields, over {MOST_FIELDS}", offset)
+    fields = []
+    for _ in range(count):
+        field, position = _read_field(bits, position)
+        fields.append(field)
+    scalars = [encoding for encoding, _ in fields]
+    if scalars[-1:] == [Encoding.BLOB]:
+        del scalars[-1]
+    elif scalars[-2:-1] == [Encoding.ARRAY] and scalars[-1] not in (Encoding.ARRAY, Encoding.BLOB):
+        del scalars[-2:]
+    if not scalars or Encoding.ARRAY in scalars or Encoding.BLOB in scalars:
+        raise MalformedError("an abbreviation lacks a code or misplaces an array or blob", offset)
+    return tuple(fields), position
+
+
+def _read_field(bits: bytearray, position: int) -> tuple[Field, int]:
+    if bits[position] & 1:
+        value, position = vbr(bits, position + 1, 8)
+        return (Encoding.LITERAL, value), position
+    number = bits[position + 1] & 7
+    if not Encoding.FIXED <= number <= Encoding.BLOB:
+        raise MalformedError(f"an abbreviation uses unknown encoding {number}", position // 8)
+    encoding = Encoding(number)
+    if encoding not in (Encoding.FIXED, Encoding.VBR):
+        return (encoding, 0), position + 4
+    width, position = vbr(bits, position + 4, 5)
+    if width > 32 or (encoding is Encoding.VBR and width == 1):
+        raise MalformedError(f"an abbreviation has a field {width} bits wide", position // 8)
+    return (encoding if width else Encoding.LITERAL, width), position
+
+
+@lru_cache(maxsize=1024)
+def specialise(fields: tuple[Field, ...]) -> Abbreviation:
+    """Compiles a straight-line decoder, which is several times quicker than a loop over fields.
+
+    Only integers from the input reach the source text.
+    """
+    has_blob = fields[-1][0] is Encoding.BLOB
+    has_array = len(fields) > 2 and fields[-2][0] is Encoding.ARRAY
+    scalars = fields[: len(fields) - has_blob - 2 * has_array]
+    lines = [line for n, field in enumerate(scalars) for line in _statements(f"v{n}", *field)]
+    values = [f"v{n}" for n in range(len(scalars))]
+    if has_array:
+        lines.append("items, p = array(bits, p, *element)")
+        values.append("*items")
+    lines.append(f"return [{', '.join(values)}], p")
+    scope = {"vbr": vbr, "array": _array, "element": fields[-1], "char6": _CHAR6}
+    made: dict[str, Decoder] = {}
+    exec("\n ".join(["def decode(bits, p):", *lines]), scope, made)
+    return Abbreviation(made["decode"], has_blob)
+
+
+def _statements(name: str, encoding: Encoding, width: int) -> list[str]:
+    if encoding is Encoding.LITERAL:
+        return [f"{name} = {width:d}"]
+    if encoding is Encoding.CHAR6:
+        return [f"{name} = char6[bits[p]]; p += 6"]
+    read = f"{name} = {_expression(width)}; p += {width:d}"
+    if encoding is Encoding.FIXED:
+        return [read]
+    more = 1 << (width - 1)
+    lines = [read]
+    # Three further chunks are unrolled; a longer number is read again from its start.
+    for n in range(1, 4):
+        indent, top = " " * (n - 1), more << (n - 1) * (width - 1)
+        lines.append(f"{indent}if {name} >= {top}:")
+        lines.append(f"{indent} {name} += ({_expression(width)} - 1) * {top}; p += {width}")
+    lines.append(f"   if {name} >= {more << 3 * (width - 1)}:")
+    lines.append(f"    {name}, p = vbr(bits, p - {4 * width}, {width})")
+    return lines
+
+
+def _expression(width: int) -> str:
+    terms = []
+    for shift in range(0, width, 6):
+        term = f"bits[p + {shift}]" if shift else "bits[p]"
+        if width - shift < 6:
+            term = f"({term} & {(1 << width - shift) - 1})"
+        terms.append(f"{term} * {1 << shift}" if shift else term)
+    return " + ".join(terms)
+
+
+def _array(bits: bytearray, position: int, encoding: Encoding, width: int) -> tuple[list[int], int]:
+    (count,), position = vbr6_run(bits, position, 1)
+    if count > len(bits) - position:
+        raise MalformedError(f"an array of {count} items cannot fit in the file", position // 8)
+    if encoding is Encoding.LITERAL:
+        return [width] * count, position
+    if encoding is Encoding.VBR:
+        if width == 6:
+            return vbr6_run(bits, position, count)
+        items = []
+        for _ in range(count):
+            item, position = vbr(bits, position, width)
+            items.append(item)
+        return items, position
+    width = width or 6
+    end = position + count * width
+    if end > len(bits):
+        raise IndexError
+    if encoding is Encoding.CHAR6:
+        return list(bits[position:end:6].translate(_CHAR6_TABLE)), end
+    if 6 < width <= 8:
+        # Two overlapping six-bit reads cover a character, so a whole string is one OR.
+        low = int.from_bytes(bits[position:end:width], "little")
+        high = int.from_bytes(bits[position + width - 6 : end : width], "little")
+        return list((low | high << width - 6).to_bytes(count, "little")), end
+    return [fixed(bits, start, width) for start in range(position, end, width)], end

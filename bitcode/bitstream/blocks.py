@@ -1,0 +1,48 @@
+"""A decoded bitstream, as plain data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+Record = tuple[int, list[int]]
+"""A code and its operands. Characters are ASCII, however they were packed."""
+
+BLOCKINFO = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Block:
+    """A block's content, free of the abbreviations that it was written with."""
+
+    id: int
+    start: int
+    """The byte at which the content starts, after the block's header."""
+    end: int
+    position: int
+    """How many of the parent's records come before this block."""
+    records: list[Record] = field(default_factory=list)
+    blobs: dict[int, bytes] = field(default_factory=dict)
+    """The blob that ends a record, by the record's index."""
+    blocks: list["Block"] = field(default_factory=list)
+
+    def children(self, block_id: int) -> list["Block"]:
+        return [block for block in self.blocks if block.id == block_id]
+
+    def walk(self) -> Iterator["Block"]:
+        """This block and all below it, in file order."""
+        pending = [self]
+        while pending:
+            block = pending.pop()
+            yield block
+            pending += reversed(block.blocks)
+
+
+@dataclass(frozen=True, slots=True)
+class Bitstream:
+    """The top-level blocks, and the bytes around them."""
+
+    data: bytes
+    start: int
+    """Where the magic stands: 0 unless the stream is wrapped."""
+    end: int
+    """Where the last block ends."""
+    blocks: tuple[Block, ...]

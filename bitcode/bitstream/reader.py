@@ -1,0 +1,163 @@
+"""Decodes a bitstream into blocks and records."""
+
+import struct
+from collections.abc import Container
+
+from bitcode.bitstream.abbreviations import Abbreviation, Field, read_definition, specialise
+from bitcode.bitstream.bits import aligned, fixed, spread, vbr, vbr6_run
+from bitcode.bitstream.blocks import BLOCKINFO, Bitstream, Block
+from bitcode.budget import Budget
+from bitcode.errors import LimitError, MalformedError
+
+MAGIC = b"BC\xc0\xde"
+WRAPPER_MAGIC = b"\xde\xc0\x17\x0b"
+
+MOST_BYTES = 256 << 20
+MOST_DEPTH = 32
+MOST_ABBREVIATED_FIELDS = 20_000
+"""Counted over the different abbreviations of a file. Compilers write a few hundred."""
+MOST_OPERANDS_PER_BYTE = 4
+"""Literals take no bits, so a small file could stand for a huge one. Real files stay under 1.5."""
+
+_END_BLOCK, _ENTER_BLOCK, _DEFINE_ABBREVIATION, _PLAIN_RECORD = range(4)
+_SET_BLOCK_ID = 1
+_WORK_BETWEEN_CHECKS = 1 << 16
+
+
+def read_bitstream(data: bytes, budget: Budget, *, skip: Container[int] = ()) -> Bitstream:
+    """Decodes raw or wrapped bitcode. Blocks whose id is in `skip` are left empty."""
+    return _Reader(data, budget, skip).read()
+
+
+def _extent(data: bytes) -> tuple[int, int]:
+    """The bytes that hold the stream."""
+    if len(data) > MOST_BYTES:
+        raise LimitError(f"the bitcode is larger than {MOST_BYTES >> 20} MB", 0)
+    start, size = 0, len(data)
+    if data.startswith(WRAPPER_MAGIC) and len(data) >= 20:
+        start, size = struct.unpack_from("<II", data, 8)
+        if start < 20 or start % 4 or start + size > len(data):
+            raise MalformedError("the bitcode wrapper points outside the file", 8)
+    if not data.startswith(MAGIC, start, start + size):
+        raise MalformedError("this is not LLVM bitcode", start)
+    return start, start + size
+
+
+class _Reader:
+    def __init__(self, data: bytes, budget: Budget, skip: Container[int]) -> None:
+        self.data = data
+        self.start, self.end = _extent(data)
+        self.budget = budget
+        self.skip = skip
+        self.bits = bytearray(8 * self.end)
+        self.inherited: dict[int, list[Abbreviation]] = {}
+        self.known: dict[tuple[Field, ...], Abbreviation] = {}
+        self.fields_left = MOST_ABBREVIATED_FIELDS
+        self.work_left = MOST_OPERANDS_PER_BYTE * (self.end - self.start) + _WORK_BETWEEN_CHECKS
+
+    def read(self) -> Bitstream:
+        spread(self.data, self.start, self.end, self.bits)
+        top = Block(-1, self.start, self.end, 0)
+        offset = self.start + len(MAGIC)
+        # Archives pad their members, so what cannot be a block is left as trailing bytes.
+        while self.end - offset > 8 and self.data[offset] & 3 == _ENTER_BLOCK:
+            if top.blocks and top.blocks[-1].id != BLOCKINFO:
+                self.inherited = {}
+            offset = self._enter(top, 8 * offset + 2, 0) // 8
+        if not top.blocks:
+            raise MalformedError("the bitcode holds no block", offset)
+        return Bitstream(self.data, self.start, offset, tuple(top.blocks))
+
+    def _enter(self, parent: Block, position: int, depth: int) -> int:
+        """Reads the block whose header is at `position`, and gives the position after it."""
+        if depth == MOST_DEPTH:
+            raise LimitError(f"blocks are nested more than {MOST_DEPTH} deep", position // 8)
+        try:
+            block_id, position = vbr(self.bits, position, 8)
+            width, position = vbr(self.bits, position, 4)
+        except IndexError:
+            raise MalformedError("the bitcode ends inside a block's header", self.end) from None
+        start = aligned(position) // 8 + 4
+        end = start + 4 * int.from_bytes(self.data[start - 4 : start], "little")
+        if end > parent.end:
+            raise MalformedError(f"block {block_id} is cut short or too long", start - 4)
+        if not 2 <= width <= 32:
+            raise MalformedError(f"block {block_id} has ids {width} bits wide", start - 4)
+        block = Block(block_id, start, end, len(parent.records))
+        parent.blocks.append(block)
+        if block_id not in self.skip:
+            try:
+                self._fill(block, width, depth)
+            except IndexError:
+                raise MalformedError("the bitcode ends inside a record", self.end) from None
+        return 8 * end
+
+    def _fill(self, block: Block, width: int, depth: int) -> None:
+        bits, records = self.bits, block.records
+        abbreviations = self.inherited.get(block.id, [])[:]
+        position, limit, mask = 8 * block.start, 8 * block.end, (1 << width) - 1
+        work = len(abbreviations) // 16
+        while position < limit:
+            entry = bits[position] & mask if width <= 6 else fixed(bits, position, width)
+            position += width
+            if entry == _PLAIN_RECORD:
+                (code, count), position = vbr6_run(bits, position, 2)
+                if 6 * count > limit - position:
+                    raise MalformedError(f"{count} operands cannot fit in a block", position // 8)
+                operands, position = vbr6_run(bits, position, count)
+            elif entry > _PLAIN_RECORD:
+                if entry - 4 >= len(abbreviations):
+                    raise MalformedError(f"abbreviation {entry} is not defined", position // 8)
+                decode, has_blob = abbreviations[entry - 4]
+                operands, position = decode(bits, position)
+                code = operands.pop(0)
+                if has_blob:
+                    position = self._blob(block, position)
+            elif entry == _ENTER_BLOCK:
+                position = self._enter(block, position, depth + 1)
+                continue
+            elif entry == _DEFINE_ABBREVIATION:
+                position = self._define(block, position, abbreviations)
+                continue
+            elif aligned(position) == limit:
+                self._spend(work, position)
+                return
+            else:
+                break
+            records.append((code, operands))
+            work += len(operands) + 2
+            if work > _WORK_BETWEEN_CHECKS:
+                self._spend(work, position)
+                work = 0
+        raise MalformedError(f"block {block.id} does not end where it says", position // 8)
+
+    def _spend(self, work: int, position: int) -> None:
+        self.budget.check(position // 8)
+        self.work_left -= work
+        if self.work_left < 0:
+            message = f"the bitcode expands to over {MOST_OPERANDS_PER_BYTE} operands a byte"
+            raise LimitError(message, position // 8)
+
+    def _blob(self, block: Block, position: int) -> int:
+        size, position = vbr(self.bits, position, 6)
+        start = aligned(position) // 8
+        if start + size > block.end:
+            raise MalformedError(f"a blob of {size} bytes cannot fit in its block", start)
+        block.blobs[len(block.records)] = self.data[start : start + size]
+        return aligned(8 * (start + size))
+
+    def _define(self, block: Block, position: int, abbreviations: list[Abbreviation]) -> int:
+        fields, position = read_definition(self.bits, position)
+        self._spend(len(fields), position)
+        if fields not in self.known:
+            self.fields_left -= len(fields)
+            if self.fields_left < 0:
+                raise LimitError("the bitcode defines too many abbreviations", position // 8)
+            self.known[fields] = specialise(fields)
+        if block.id == BLOCKINFO:
+            code, operands = block.records[-1] if block.records else (None, [])
+            if code != _SET_BLOCK_ID or not operands:
+                raise MalformedError("an abbreviation is defined for no block", position // 8)
+            abbreviations = self.inherited.setdefault(operands[0], [])
+        abbreviations.append(self.known[fields])
+        return position

@@ -1,0 +1,1 @@
+"""LLVM bitcode, in the order that data flows: roles, resolve, match, explain."""

@@ -1,0 +1,146 @@
+"""Compares two bitcode files: their modules, their tables and the bytes around them."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from bitcode.alignment import Pair, moved, pair_unique
+from bitcode.bitstream.blocks import Bitstream, Block
+from bitcode.bitstream.reader import MAGIC, WRAPPER_MAGIC, read_bitstream
+from bitcode.budget import Budget
+from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, Row, worst
+from bitcode.llvm.explain.encoding import PADDING, WRAPPER, module_encoding, surroundings
+from bitcode.llvm.explain.groups import Groups, fold
+from bitcode.llvm.explain.module import PART, compare_graphs
+from bitcode.llvm.explain.spelling import quoted
+from bitcode.llvm.explain.symbols import compare_symbol_tables
+from bitcode.llvm.file import BitcodeFile, collector_paused, split
+from bitcode.llvm.graph import NULL, Graph
+from bitcode.llvm.resolve.module import SOURCE_FILENAME, resolve
+from bitcode.llvm.roles.blocks import BlockId, block_name
+
+MOST_FINDINGS = 24
+MOST_FINDINGS_IN_A_PART = 12
+"""A container holds up to three modules."""
+
+
+def is_bitcode(data: bytes) -> bool:
+    return data.startswith((MAGIC, WRAPPER_MAGIC))
+
+
+def compare_bitcode(a: bytes, b: bytes, *, part: str | None = None, budget: Budget) -> Comparison:
+    """Explains how `b` differs from `a`. Raises BitcodeError on bad input or a spent budget.
+
+    `part` names the part of a container that holds the bitcode. Without it, the parts are the
+    file's own top-level blocks.
+    """
+    with collector_paused():
+        if a == b:
+            stream = read_bitstream(a, budget, skip=frozenset(BlockId))
+            sections = {part: a} if part else _sections(stream)
+            return Comparison(True, Impact.NONE, _parts(sections, sections, []))
+        file_a, file_b = split(read_bitstream(a, budget)), split(read_bitstream(b, budget))
+        sections_a, sections_b = _sections(file_a.stream), _sections(file_b.stream)
+        findings = _modules(file_a, file_b, budget)
+        findings += compare_symbol_tables(file_a, file_b, worst(one.impact for one in findings))
+        findings += surroundings(file_a, file_b)
+        findings = _by_section(findings, sections_a, sections_b)
+        if part:
+            findings = [replace(finding, part=part) for finding in findings]
+            sections_a, sections_b = {part: a}, {part: b}
+        findings = fold(findings, MOST_FINDINGS_IN_A_PART if part else MOST_FINDINGS)
+        impact = worst(finding.impact for finding in findings)
+        return Comparison(False, impact, _parts(sections_a, sections_b, findings), tuple(findings))
+
+
+def _modules(a: BitcodeFile, b: BitcodeFile, budget: Budget) -> list[Finding]:
+    graphs_a, graphs_b = ([resolve(module, budget) for module in file.modules] for file in (a, b))
+    pairs, findings = _pair_modules([*map(_source, graphs_a)], [*map(_source, graphs_b)])
+    for i, j in pairs:
+        ours, theirs = a.modules[i], b.modules[j]
+        found = compare_graphs(graphs_a[i], graphs_b[j], budget)
+        same_bytes = _bytes(a.stream, ours.block) == _bytes(b.stream, theirs.block)
+        findings += found
+        findings += module_encoding((ours, graphs_a[i]), (theirs, graphs_b[j]), found, same_bytes)
+    return findings
+
+
+def _pair_modules(a: list[str], b: list[str]) -> tuple[list[Pair], list[Finding]]:
+    """Pairs by the name of the source, and the rest by position."""
+    groups = Groups(PART)
+    pairs = pair_unique(a, b)
+    free_a = sorted(set(range(len(a))) - {i for i, _ in pairs})
+    free_b = sorted(set(range(len(b))) - {j for _, j in pairs})
+    for i in free_a[len(free_b) :]:
+        groups.say(
+            Kind.REMOVED, Impact.CODE, PART, f"only A has a module from {a[i]}", Row(a[i], None)
+        )
+    for j in free_b[len(free_a) :]:
+        groups.say(
+            Kind.ADDED, Impact.CODE, PART, f"only B has a module from {b[j]}", Row(None, b[j])
+        )
+    pairs = sorted(pairs + list(zip(free_a, free_b, strict=False)))
+    for i, j in moved(pairs):
+        sentence = f"the module from {a[i]} stands in another place"
+        groups.say(Kind.PERMUTED, Impact.CODE, PART, sentence, Row(a[i], b[j], i, j))
+    return pairs, groups.findings()
+
+
+def _source(graph: Graph) -> str:
+    return quoted(graph.literal(graph.facts.get((SOURCE_FILENAME, 0), NULL), "value") or "")
+
+
+def _bytes(stream: Bitstream, block: Block) -> bytes:
+    return stream.data[block.start : block.end]
+
+
+def _sections(stream: Bitstream) -> dict[str, bytes]:
+    """Every byte of the file but the magic, by part. Blocks of one kind share a part."""
+    pieces = defaultdict(list, {WRAPPER: [stream.data[: stream.start]]})
+    start = stream.start + len(MAGIC)
+    for block in stream.blocks:
+        pieces[block_name(block.id)].append(stream.data[start : block.end])
+        start = block.end
+    pieces[PADDING].append(stream.data[start:])
+    return {name: data for name, chunks in pieces.items() if (data := b"".join(chunks))}
+
+
+def _by_section(findings: list[Finding], a: dict[str, bytes], b: dict[str, bytes]) -> list[Finding]:
+    """Puts each finding in the part whose bytes show it, and gives every differing part one."""
+    differing = [name for name in a | b if a.get(name) != b.get(name)]
+    placed = []
+    for finding in findings:
+        if finding.record in ("PRODUCER", "EPOCH"):
+            finding = replace(finding, part=BlockId.IDENTIFICATION.name)
+        elif finding.part not in differing and BlockId.STRTAB.name in differing:
+            finding = replace(finding, part=BlockId.STRTAB.name)
+        placed.append(finding)
+    covered = {finding.part for finding in placed}
+    for name in differing:
+        if name not in covered:
+            derived = bool(findings) and name in a and name in b
+            kind = Kind.DERIVED if derived else Kind.ENCODING
+            how = (
+                "follows from the other differences"
+                if derived
+                else "differs only in how it is laid out"
+            )
+            placed.append(Finding(kind, Impact.ENCODING, name, name, 1, f"{name} {how}"))
+    if not placed:
+        summary = "the same blocks stand in another order"
+        placed.append(Finding(Kind.ENCODING, Impact.ENCODING, PART, "BLOCKS", 1, summary))
+    return placed
+
+
+def _parts(a: dict[str, bytes], b: dict[str, bytes], findings: list[Finding]) -> tuple[Part, ...]:
+    own = {finding.part for finding in findings if finding.kind is not Kind.DERIVED}
+    parts = []
+    for name in a | b:
+        if name not in a or name not in b:
+            status = PartStatus.REMOVED if name in a else PartStatus.ADDED
+        elif a[name] == b[name]:
+            status = PartStatus.IDENTICAL
+        else:
+            status = PartStatus.DIFFERENT if name in own else PartStatus.DERIVED
+        size_a, size_b = (len(side[name]) if name in side else None for side in (a, b))
+        parts.append(Part(name, status, size_a, size_b))
+    return tuple(parts)

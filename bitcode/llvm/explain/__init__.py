@@ -1,0 +1,1 @@
+"""Puts what differs into findings, in the user's names."""

@@ -1,0 +1,263 @@
+"""Describes records that were changed, added, removed or renamed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice, repeat, zip_longest
+from typing import Any
+
+from bitcode.alignment import align, gaps
+from bitcode.comparison import Kind, Row
+from bitcode.llvm.explain import spelling
+from bitcode.llvm.explain.groups import Groups, Note
+from bitcode.llvm.explain.printer import Printer
+from bitcode.llvm.explain.spelling import clip, excerpts, listed
+from bitcode.llvm.graph import BASIC_BLOCK, LOOP_ID, NULL, UNKNOWN, Sort
+from bitcode.llvm.match.mapping import Mapping
+from bitcode.llvm.match.verify import Aspect, Difference
+
+_MOST_CHANGES = 4
+_MOST_USERS = 16
+_LISTS = (Sort.METADATA, Sort.FACT, Sort.CONSTANT, Sort.TYPE, Sort.SUMMARY)
+
+
+class Changes:
+    """Each method takes a node of A and its counterpart in B."""
+
+    def __init__(self, mapping: Mapping, a: Printer, b: Printer, groups: Groups) -> None:
+        self.mapping = mapping
+        self.a, self.b = a, b
+        self.groups = groups
+
+    def add(self, difference: Difference) -> None:
+        aspect, impact, x, y, attachment = difference
+        a, b = self.a.graph, self.b.graph
+        record = (a.shape(x) if x else b.shape(y)).record
+        add = self.groups.add
+        if aspect is Aspect.CONTENT:
+            kind = self.kind(x, y)
+            add(kind, impact, record, lambda: self._content(kind, x, y))
+        elif aspect is Aspect.PRESENCE:
+            add(_kind(x, y), impact, record, lambda: self._presence(x, y))
+        elif aspect is Aspect.NAME:
+            local = a.shape(x).sort is Sort.LOCAL
+            add(Kind.RENAMED, impact, "VALUE_NAME" if local else record, lambda: self._name(x, y))
+        elif aspect is Aspect.LOCATION:
+            kind = _kind(a.locations.get(x), b.locations.get(y))
+            add(kind, impact, "DEBUG_LOC", lambda: self._location(x, y))
+        else:
+            ours = a.attachments.get(x, {}).get(attachment, [])
+            theirs = b.attachments.get(y, {}).get(attachment, [])
+            kind = _kind(ours, theirs)
+            if ours and sorted(self.mapping.a.partner[node] for node in ours) == sorted(theirs):
+                kind = Kind.PERMUTED
+            name = "llvm.loop" if attachment == LOOP_ID else attachment
+            add(kind, impact, "ATTACHMENT", lambda: self._attachment(x, y, name, ours, theirs))
+
+    def kind(self, x: int, y: int) -> Kind:
+        a, b = self.a.graph, self.b.graph
+        ours: list[Any] = [self.mapping.a.partner[ref] for ref in a.refs[x]]
+        theirs: list[Any] = b.refs[y]
+        shape = a.shape(x)
+        if a.labels[x] != b.labels[y] or ours == theirs or shape.sort is Sort.DEBUG_INFO:
+            return Kind.CHANGED
+        if shape.record == "INST_PHI":
+            # A value belongs with its block: only whole pairs can move.
+            ours, theirs = (
+                [r[:1]] + [r[n : n + 2] for n in range(1, len(r), 2)] for r in (ours, theirs)
+            )
+        if sorted(ours) == sorted(theirs):
+            return Kind.PERMUTED
+        if shape.sort in (Sort.METADATA, Sort.FACT) and len(ours) != len(theirs):
+            if set(ours) <= set(theirs) and len(ours) < len(theirs):
+                return Kind.ADDED
+            if set(theirs) <= set(ours) and len(theirs) < len(ours):
+                return Kind.REMOVED
+        return Kind.CHANGED
+
+    def note(self, x: int, y: int, sentence: str, *rows: Row, names: tuple[str, ...] = ()) -> Note:
+        """Adds the function, the names and the source line that the nodes concern."""
+        index, node = (self.a.index, x) if x else (self.b.index, y)
+        owner = self._owner(x) if x else y
+        function = owner if owner in index.graph.bodies else index.function(owner)
+        described = index.variable(node) if index.graph.shape(node).sort is Sort.LOCAL else NULL
+        about = described or index.callee(node) or owner
+        name = index.name(about) if about != function else ""
+        location = index.location(owner) or self.b.index.location(y)
+        return Note(
+            sentence, rows, (*names, name), index.name(function), location, self.place(x, y)
+        )
+
+    def place(self, x: int, y: int) -> str:
+        """Where a record is, such as `in main (a.hlsl:5)` or `in !dx.entryPoints`."""
+        printer, node = (self.a, self._owner(x)) if x else (self.b, y)
+        index = printer.index
+        sort = index.graph.shape(node).sort
+        if sort in (Sort.FACT, Sort.SUMMARY):
+            return index.title(node)
+        location = index.location(node) or self.b.index.location(y)
+        line = f" ({location.file}:{location.line})" if location else ""
+        if sort is Sort.LOCAL:
+            return f"{clip(index.name(index.function(node)))}{line}"
+        if sort is Sort.DEBUG_INFO:
+            return f"{index.graph.shape(node).record} {clip(index.name(node))}".rstrip() + line
+        return f"{clip(index.name(node) or printer.operand(node))}{line}"
+
+    def _owner(self, x: int) -> int:
+        """A list or a constant has no name, so it is known by what uses it."""
+        graph = self.a.graph
+        for _ in range(_MOST_USERS):
+            nameless = graph.shape(x).sort in (Sort.METADATA, Sort.CONSTANT, Sort.ATTRIBUTES)
+            if not nameless or x not in self.mapping.user:
+                break
+            x = self.mapping.user[x]
+        return x
+
+    def _attachment_kind(self, x: int) -> str:
+        attached = self.a.graph.attachments.get(self.mapping.user.get(x, NULL), {})
+        return next(
+            (f"!{kind.removesuffix(' id')} " for kind in attached if x in attached[kind]), ""
+        )
+
+    def _content(self, kind: Kind, x: int, y: int) -> Note:
+        lines = self.a.line(x), self.b.line(y)
+        shape = self.a.graph.shape(x)
+        if kind is Kind.PERMUTED:
+            what = f"operands in another order: {clip(lines[0])} → {clip(lines[1])}"
+            return self.note(x, y, what, Row(*lines))
+        changes = list(islice(chain(self._literals(x, y), self._refs(x, y)), _MOST_CHANGES + 1))
+        what = listed([_sentence(*change) for change in changes[:_MOST_CHANGES]])
+        what = (what or "written differently") + ", …" * (len(changes) > _MOST_CHANGES)
+        if shape.sort is Sort.LOCAL or (shape.sort is Sort.METADATA and len(lines[0]) < 80):
+            what += f" in `{self._attachment_kind(x)}{clip(lines[0])}`"
+        rows = [Row(*lines)]
+        if lines[0] == lines[1] or "…" in lines[0] + lines[1]:
+            rows = [Row(*lines, context=lines[0] == lines[1])]
+            rows += [Row(_field(name, old), _field(name, new)) for name, old, new in changes]
+        return self.note(x, y, what, *rows)
+
+    def _literals(self, x: int, y: int) -> Iterator[tuple[str, str | None, str | None]]:
+        (shape, *ours), (other, *theirs) = self.a.graph.labels[x], self.b.graph.labels[y]
+        here, there = self.a.fields(x), self.b.fields(y)
+        if shape.sort is Sort.LOCAL:
+            if self.a.mnemonic(x) != self.b.mnemonic(y):
+                yield "", self.a.mnemonic(x), self.b.mnemonic(y)
+            here, there = (
+                {k: v for k, v in f.items() if k not in _IN_MNEMONIC} for f in (here, there)
+            )
+        for name in here | there:
+            old, new = here.get(name, 0), there.get(name, 0)
+            shown = "" if name == "value" else name
+            if isinstance(old, str) and isinstance(new, str) and old != new:
+                yield shown, *excerpts(old, new)
+            elif (old or 0) != (new or 0):
+                yield shown, spelling.literal(shape, name, old), spelling.literal(other, name, new)
+        rests = zip_longest(ours[len(shape.literals) :], theirs[len(other.literals) :])
+        for position, pair in enumerate(rests, len(shape.literals) - (shape is UNKNOWN)):
+            if pair[0] != pair[1]:
+                old, new = (None if value is None else clip(str(value)) for value in pair)
+                yield f"operand {position}", old, new
+
+    def _refs(self, x: int, y: int) -> Iterator[tuple[str, str | None, str | None]]:
+        a, b, partner = self.a.graph, self.b.graph, self.mapping.a.partner
+        shape, ours, theirs = a.shape(x), a.refs[x], b.refs[y]
+        named = 0 if shape.sort in _LISTS else min(len(shape.refs), len(b.shape(y).refs))
+        for name, old, new in zip(
+            shape.refs[:named], chain(ours, repeat(NULL)), chain(theirs, repeat(NULL)), strict=False
+        ):
+            if partner[old] != new and name != "attributes":
+                yield name if shape.sort is not Sort.LOCAL else "", *self.contrast(old, new)
+        ours, theirs = ours[named:], theirs[named:]
+        if len(ours) == len(theirs) and shape.sort is Sort.LOCAL:
+            same = [(n, n) for n, ref in enumerate(ours) if partner[ref] == theirs[n]]
+        else:
+            same = align([partner[ref] for ref in ours], theirs)
+        for left, right in gaps(same, len(ours), len(theirs)):
+            for i, j in zip_longest(left, right):
+                if i is None:
+                    yield "", None, self.b.operand(theirs[j])
+                elif j is None:
+                    yield "", self.a.operand(ours[i]), None
+                else:
+                    yield "", *self.contrast(ours[i], theirs[j])
+
+    def contrast(self, x: int, y: int) -> tuple[str, str]:
+        """Two operands, each cut to the place where they differ."""
+        a, b = self.a, self.b
+        old, new = a.characters(x), b.characters(y)
+        if old is not None and new is not None:
+            return excerpts(old, new)
+        if a.graph.shape(x).record == b.graph.shape(y).record == "CST_DATA":
+            pairs = zip(a.graph.labels[x][1:], b.graph.labels[y][1:], strict=False)
+            for position, (here, there) in enumerate(pairs):
+                if here != there:
+                    return (
+                        f"[{position}] = {a.element(x, here)}",
+                        f"[{position}] = {b.element(y, there)}",
+                    )
+        if a.operand(x) == b.operand(y) and a.graph.shape(x).sort is not Sort.GLOBAL:
+            return clip(a.line(x), 200), clip(b.line(y), 200)
+        return a.operand(x), b.operand(y)
+
+    def _presence(self, x: int, y: int) -> Note:
+        printer, node = (self.a, x) if x else (self.b, y)
+        line, shape = printer.line(node), printer.graph.shape(node)
+        side, row = ("A", Row(line, None)) if x else ("B", Row(None, line))
+        if shape is BASIC_BLOCK:
+            sentence = f"only {side} has the block {printer.operand(node)}"
+        elif shape.sort is Sort.LOCAL:
+            sentence = f"only {side} has `{clip(line)}`"
+        elif shape.sort in (Sort.GLOBAL, Sort.FACT, Sort.SUMMARY):
+            noun = f"the {shape.record.lower()} " if shape.sort is Sort.GLOBAL else ""
+            sentence = f"only {side} has {noun}{self.place(x, y) or line}"
+            return replace(self.note(x, y, sentence, row), place="")
+        else:
+            sentence = f"only {side} has {clip(line)}, which nothing uses"
+        return self.note(x, y, sentence, row)
+
+    def _name(self, x: int, y: int) -> Note:
+        old, new = self.a.index.name(x), self.b.index.name(y)
+        sentence = f"{self.a.operand(x)} → {self.b.operand(y)}"
+        note = self.note(x, y, sentence, Row(self.a.line(x), self.b.line(y)), names=(old, new))
+        return note if self.a.graph.shape(x).sort is Sort.LOCAL else replace(note, place="")
+
+    def _location(self, x: int, y: int) -> Note:
+        here, there = self.a.graph.locations.get(x, NULL), self.b.graph.locations.get(y, NULL)
+        old, new = here and self.a.operand(here), there and self.b.operand(there)
+        what = _sentence("location", old or None, new or None)
+        if old == new:
+            changes = chain(self._literals(here, there), self._refs(here, there))
+            what = f"location {old}: {listed([_sentence(*change) for change in changes])}"
+        row = Row(_attached(self.a.line(x), "dbg", old), _attached(self.b.line(y), "dbg", new))
+        note = self.note(x, y, what, row)
+        return replace(note, place=clip(note.function))
+
+    def _attachment(self, x: int, y: int, kind: str, ours: list[int], theirs: list[int]) -> Note:
+        old, new = listed(ours, self.a.operand), listed(theirs, self.b.operand)
+        if len(ours) == len(theirs) == 1:
+            old, new = self.contrast(ours[0], theirs[0])
+        what = _sentence(f"!{kind}", old or None, new or None)
+        if old == new:
+            what = f"!{kind} is another node, with the same content"
+        row = Row(_attached(self.a.line(x), kind, old), _attached(self.b.line(y), kind, new))
+        return self.note(x, y, what, row, names=(f"!{kind}",))
+
+
+_IN_MNEMONIC = ("op", "flags", "predicate")
+
+
+def _kind(in_a: object, in_b: object) -> Kind:
+    return Kind.CHANGED if in_a and in_b else Kind.REMOVED if in_a else Kind.ADDED
+
+
+def _sentence(name: str, old: str | None, new: str | None) -> str:
+    if old is None or new is None:
+        return f"only {'B' if old is None else 'A'} has {_field(name, old or new)}"
+    return f"{name} {old} → {new}".lstrip()
+
+
+def _field(name: str, value: str | None) -> str | None:
+    return value and f"{name} {value}".lstrip()
+
+
+def _attached(line: str, kind: str, target: str | int) -> str:
+    return f"{line}, !{kind} {target}" if target else line

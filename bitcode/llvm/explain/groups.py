@@ -1,0 +1,150 @@
+"""Gathers single differences into a few findings."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import TypeVar
+
+from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Location, Row
+from bitcode.llvm.explain.spelling import clip, listed, printable
+
+MOST_NAMES = 20
+_LONGEST_NAME = 200
+_LONGEST_SUMMARY = 600
+_EXAMPLES = 2
+_PLACES = 3
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """One difference, in words."""
+
+    sentence: str
+    rows: tuple[Row, ...] = ()
+    names: tuple[str, ...] = ()
+    function: str = ""
+    location: Location | None = None
+    place: str = ""
+    """Where it is, for a summary to put before the sentence."""
+
+
+@dataclass(slots=True)
+class _Group:
+    count: int = 0
+    notes: list[Note] = field(default_factory=list)
+
+
+class Groups:
+    """The findings of one part."""
+
+    def __init__(self, part: str) -> None:
+        self.part = part
+        self._groups: defaultdict[tuple[Kind, Impact, str, str], _Group] = defaultdict(_Group)
+        self._whole: list[Finding] = []
+
+    def add(
+        self, kind: Kind, impact: Impact, record: str, note: Callable[[], Note], topic: str = ""
+    ) -> None:
+        """Words cost time, so `note` is called only for the differences that will be shown."""
+        group = self._groups[kind, impact, record, topic]
+        group.count += 1
+        if group.count <= MOST_ROWS:
+            group.notes.append(note())
+
+    def say(self, kind: Kind, impact: Impact, record: str, sentence: str, *rows: Row) -> None:
+        self.add(kind, impact, record, lambda: Note(sentence, rows))
+
+    def add_whole(self, finding: Finding) -> None:
+        self._whole.append(finding)
+
+    def findings(self) -> list[Finding]:
+        made = [
+            finding(kind, impact, self.part, record, group.count, _summary(group), group.notes)
+            for (kind, impact, record, _), group in self._groups.items()
+        ]
+        return self._whole + made
+
+
+def finding(
+    kind: Kind, impact: Impact, part: str, record: str, count: int, summary: str, notes: list[Note]
+) -> Finding:
+    """Text from the artifact passes through here, where it is made safe to print."""
+    rows = [row for note in notes for row in note.rows][:MOST_ROWS]
+    return Finding(
+        kind,
+        impact,
+        part,
+        record,
+        count,
+        printable(clip(summary, _LONGEST_SUMMARY)),
+        names=tuple(map(_name, few(name for note in notes for name in note.names))),
+        functions=tuple(map(_name, few(note.function for note in notes))),
+        locations=tuple(
+            Location(_name(at.file), at.line, at.text and printable(at.text.expandtabs(4)))
+            for at in few(note.location for note in notes)
+        ),
+        rows=tuple(
+            replace(row, a=row.a and printable(row.a), b=row.b and printable(row.b)) for row in rows
+        ),
+    )
+
+
+def few(items: Iterable[T | None]) -> list[T]:
+    """The first different ones that are not empty."""
+    return [item for item in dict.fromkeys(items) if item][:MOST_NAMES]
+
+
+def fold(findings: list[Finding], most: int) -> list[Finding]:
+    """Worst first. Past `most`, the last findings of each kind and impact become one."""
+    alike: defaultdict[tuple[Kind, Impact, str], list[Finding]] = defaultdict(list)
+    for one in sorted(findings, key=lambda one: -one.impact.rank):
+        alike[one.kind, one.impact, one.part].append(one)
+    room = max(map(len, alike.values()), default=1)
+    while room > 1 and sum(min(len(group), room) for group in alike.values()) > most:
+        room = min(room - 1, most)
+    folded = []
+    for group in alike.values():
+        folded += group if len(group) <= room else [*group[: room - 1], _merged(group[room - 1 :])]
+    return folded
+
+
+def _merged(findings: list[Finding]) -> Finding:
+    first = findings[0]
+    records = few(one.record for one in findings)
+    count = sum(one.count for one in findings)
+    share = max(1, MOST_ROWS // len(findings))
+    # Each permuted finding numbers its rows on its own, so they cannot be mixed.
+    shown = [first.rows] if first.kind is Kind.PERMUTED else [one.rows[:share] for one in findings]
+    return replace(
+        first,
+        record=records[0] if len(records) == 1 else "VARIOUS",
+        count=count,
+        summary=f"{count} more {first.kind} ({listed(records, most=6)}), such as {first.summary}",
+        names=tuple(few(name for one in findings for name in one.names)),
+        functions=tuple(few(name for one in findings for name in one.functions)),
+        locations=tuple(few(place for one in findings for place in one.locations)),
+        rows=tuple(row for rows in shown for row in rows)[:MOST_ROWS],
+    )
+
+
+def _summary(group: _Group) -> str:
+    """The first examples, each with the places that it applies to."""
+    alike: defaultdict[str, list[str]] = defaultdict(list)
+    for note in group.notes:
+        alike[note.sentence].append(note.place)
+    shown: list[str] = []
+    left = group.count
+    for sentence, places in islice(alike.items(), _EXAMPLES):
+        where = few(places)[:_PLACES]
+        example = f"{', '.join(where)}: {sentence}" if where else sentence
+        if shown and len(shown[0] + example) > _LONGEST_SUMMARY // 3:
+            break
+        shown.append(example)
+        left -= len(where) or 1
+    return "; ".join(shown) + (f" (and {left} more)" if left else "")
+
+
+def _name(name: str) -> str:
+    return printable(clip(name, _LONGEST_NAME))

@@ -1,0 +1,94 @@
+"""Compares two modules: matches their graphs, checks the match and reports what is left."""
+
+from bitcode.budget import Budget
+from bitcode.comparison import Finding, Impact, Kind, worst
+from bitcode.llvm.explain.attributes import AttributeChanges
+from bitcode.llvm.explain.changes import Changes
+from bitcode.llvm.explain.groups import Groups
+from bitcode.llvm.explain.inlining import report_inlining
+from bitcode.llvm.explain.moves import Moves
+from bitcode.llvm.explain.printer import Printer
+from bitcode.llvm.explain.spelling import printable
+from bitcode.llvm.graph import Graph, Sort
+from bitcode.llvm.match.matcher import match, reached_from_code
+from bitcode.llvm.match.verify import Aspect, Difference, Verifier
+from bitcode.text import compare_text
+
+PART = "MODULE"
+
+
+def compare_graphs(a: Graph, b: Graph, budget: Budget) -> list[Finding]:
+    code_a, code_b = reached_from_code(a), reached_from_code(b)
+    mapping = match(a, b, code_a, budget)
+    differences = list(Verifier(mapping, code_a, code_b).differences())
+    printers = Printer(a), Printer(b)
+    moves = Moves(mapping, *printers, PART).findings(code_a, code_b)
+    groups = Groups(PART)
+    changes = Changes(mapping, *printers, groups)
+
+    summaries = {d for d in differences if Sort.SUMMARY in (a.shape(d.a).sort, b.shape(d.b).sort)}
+    own = [difference for difference in differences if difference not in summaries]
+    # A summary is computed from the code, so it is news only where the code is the same.
+    impacts = [one.impact for one in own] + [one.impact for one in moves]
+    derived = worst(impacts).rank >= Impact.CODE.rank
+    report_inlining(changes, _changed_functions(changes, own))
+    _report(changes, own if derived else differences, budget)
+    if derived and summaries:
+        groups.say(Kind.DERIVED, Impact.ENCODING, "SUMMARY", "the summary follows from the code")
+    findings = groups.findings()
+    if any(finding.kind in (Kind.ADDED, Kind.REMOVED) for finding in findings):
+        # Where records come and go, other ids are to be expected.
+        moves = [finding for finding in moves if finding.kind is not Kind.RENUMBERED]
+    return findings + moves
+
+
+def _report(changes: Changes, differences: list[Difference], budget: Budget) -> None:
+    attributes = AttributeChanges(changes)
+    explained = {
+        difference
+        for difference in differences
+        if difference.aspect is Aspect.CONTENT
+        and difference.impact is not Impact.UNKNOWN
+        and (
+            attributes.add(difference.a, difference.b, difference.impact)
+            or _source(changes, difference)
+        )
+    }
+    for difference in differences:
+        budget.check()
+        if difference not in explained:
+            changes.add(difference)
+
+
+def _source(changes: Changes, difference: Difference) -> bool:
+    """Reports an embedded source file as a text diff. True if that says it all."""
+    a, b = changes.a.index, changes.b.index
+    if a.graph.shape(difference.a).record not in ("NODE", "FILE"):
+        return False
+    ours, theirs = a.embedded_sources.get(difference.a), b.embedded_sources.get(difference.b)
+    if not ours or not theirs:
+        return False
+    old, new = (
+        index.graph.string(text).encode(errors="surrogateescape").decode(errors="backslashreplace")
+        for index, (_, text) in ((a, ours), (b, theirs))
+    )
+    name, part = printable(ours[0]), changes.groups.part
+    findings = compare_text(
+        old, new, part=part, record="SOURCE", name=name, impact=difference.impact
+    )
+    for finding in findings:
+        changes.groups.add_whole(finding)
+    return bool(findings) and ours[0] == theirs[0] and a.graph.shape(difference.a).record == "NODE"
+
+
+def _changed_functions(changes: Changes, differences: list[Difference]) -> dict[int, Impact]:
+    """The functions of A in which instructions or their locations differ, with the worst impact."""
+    a, b = changes.a.index, changes.b.index
+    functions: dict[int, Impact] = {}
+    for aspect, impact, x, y, _ in differences:
+        index, node = (a, x) if x else (b, y)
+        if aspect is not Aspect.NAME and index.graph.shape(node).sort is Sort.LOCAL:
+            function = a.function(x) if x else changes.mapping.b.partner[b.function(y)]
+            if functions.get(function) is not Impact.CODE:
+                functions[function] = Impact.DEBUG if impact is Impact.DEBUG else Impact.CODE
+    return functions

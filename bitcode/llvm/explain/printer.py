@@ -1,0 +1,319 @@
+"""Prints nodes so that they read like textual IR.
+
+A reference is printed in place, to a fixed depth, because an id would mean nothing to the reader.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any
+
+from bitcode.llvm.explain import spelling
+from bitcode.llvm.explain.index import Index
+from bitcode.llvm.explain.spelling import clip, listed, quoted
+from bitcode.llvm.graph import (
+    BASIC_BLOCK,
+    DEBUG_LOC,
+    NAMED_NODE,
+    NULL,
+    STRING,
+    UNKNOWN,
+    Graph,
+    Sort,
+    signed,
+    text,
+)
+from bitcode.llvm.resolve.attributes import FUNCTION_SLOT, LIST, Attribute, attributes_of
+from bitcode.llvm.resolve.metadata import VALUE
+from bitcode.llvm.roles import words
+from bitcode.llvm.roles.instructions import CALLEE, CALLS
+
+LONGEST_LINE = 400
+_DEPTH = 3
+_LONGEST_OPERAND = 240
+_SILENT_FIELDS = frozenset({"revision", "op", "predicate", "count", "clauses", "partition_size"})
+_TYPE_FORMS = {
+    "TYPE_INTEGER": "i{0}",
+    "TYPE_ARRAY": "[{0} x {types}]",
+    "TYPE_VECTOR": "<{0} x {types}>",
+    "TYPE_STRUCT_ANON": "{{ {types} }}",
+    "TYPE_STRUCT_NAMED": "{{ {types} }}",
+    "TYPE_POINTER": "{types}{space}*",
+    "TYPE_OPAQUE_POINTER": "ptr{space}",
+}
+
+
+class Printer:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.index = Index(graph)
+        self._operands: dict[tuple[int, int], str] = {}
+        self._by_sort: dict[Sort, Callable[[int, int], str]] = {
+            Sort.TYPE: self._type,
+            Sort.ATTRIBUTES: self._attributes,
+            Sort.CONSTANT: self._constant,
+            Sort.GLOBAL: self._global,
+            Sort.METADATA: self._metadata,
+            Sort.DEBUG_INFO: self._debug_info,
+            Sort.LOCAL: self._local,
+        }
+
+    def operand(self, node: int, depth: int = _DEPTH) -> str:
+        """A node as it appears in the line of another."""
+        if node == NULL:
+            return "null"
+        if (node, depth) not in self._operands:
+            spell = self._by_sort.get(self.graph.shape(node).sort, self._plain)
+            self._operands[node, depth] = clip(spell(node, depth), _LONGEST_OPERAND)
+        return self._operands[node, depth]
+
+    def line(self, node: int) -> str:
+        """A node's own line."""
+        graph = self.graph
+        shape = graph.shape(node)
+        if shape is BASIC_BLOCK:
+            line = f"{self.operand(node)[1:]}:"
+        elif shape.sort is Sort.LOCAL and shape is not DEBUG_LOC:
+            line = self._instruction(node)
+        elif shape.sort is Sort.GLOBAL:
+            line = f"{self.operand(node)} = {shape.record.lower()} {self._fields(node)}"
+        elif shape.sort is Sort.TYPE and shape.distinct:
+            line = f"{self.operand(node)} = type {self._type_body(node, _DEPTH)}"
+        elif shape.sort is Sort.DEBUG_INFO and shape.refs:
+            line = f"{'distinct ' * shape.distinct}{self._class(node)}({self._fields(node)})"
+        else:
+            line = self.operand(node)
+        return clip(line, LONGEST_LINE)
+
+    def fields(self, node: int) -> dict[str, Any]:
+        """The named literals."""
+        shape, *values = self.graph.labels[node]
+        return dict(zip(shape.literals, values, strict=False))
+
+    def attribute(self, attribute: Attribute, type_node: int) -> str:
+        name, value, typed = attribute
+        if typed:
+            return f"{name}({self.operand(type_node)})"
+        if isinstance(value, str):
+            return f"{name}={quoted(value)}"
+        if name == "memory" and value:
+            return f"{name}({spelling.memory_effects(value[0])})"
+        return f"{name}({listed(value)})" if value else name
+
+    def characters(self, node: int) -> str | None:
+        """The text of a metadata string or a string constant."""
+        shape, *values = self.graph.labels[node]
+        if shape is STRING:
+            return text(values[0])
+        textual = shape.record in ("CST_STRING", "CST_CSTRING", "CST_INLINEASM")
+        return text([value & 255 for value in values]) if textual else None
+
+    def _all(self, nodes: list[int], depth: int) -> str:
+        if depth <= 0 and nodes:
+            return "…"
+        return listed(nodes, lambda node: self.operand(node, depth - 1))
+
+    def _fields(self, node: int, *, refs: bool = True) -> str:
+        """The fields that are not zero or null."""
+        shape = self.graph.shape(node)
+        pairs = [
+            f"{name}: {self.operand(ref, _DEPTH - 1)}"
+            for name, ref in zip(shape.refs, self.graph.refs[node], strict=False)
+            if ref and refs
+        ]
+        pairs += [
+            f"{name}: {spelling.literal(shape, name, value)}"
+            for name, value in self.fields(node).items()
+            if value and name not in _SILENT_FIELDS
+        ]
+        if rest := self.graph.labels[node][1 + len(shape.literals) :]:
+            pairs.append(f"[{listed(rest)}]")
+        return ", ".join(pairs)
+
+    def _plain(self, node: int, depth: int) -> str:
+        shape, values = self.graph.shape(node), self.graph.labels[node][1:]
+        if shape is NAMED_NODE:
+            return f"!{values[0]} = !{{{self._all(self.graph.refs[node], depth + 1)}}}"
+        if shape is UNKNOWN:
+            return f"{values[0]} [{listed(values[1:], lambda value: clip(str(value)), 32)}]"
+        if shape.literals == ("value",):
+            return f"{shape.record.lower()} = {spelling.literal(shape, '', values[0])}"
+        parts = self._all(self.graph.refs[node], depth), self._fields(node, refs=False)
+        return f"{shape.record.lower()}({', '.join(filter(None, parts))})"
+
+    def _type(self, node: int, depth: int) -> str:
+        name = self.graph.names.get(node)
+        return f"%{name}" if name else self._type_body(node, depth)
+
+    def _type_body(self, node: int, depth: int) -> str:
+        shape, values = self.graph.shape(node), self.graph.labels[node][1:]
+        refs = self.graph.refs[node]
+        if shape.record == "TYPE_FUNCTION":
+            rest = ", ..." if values[:1] == (1,) else ""
+            return f"{self._all(refs[:1], depth)} ({self._all(refs[1:], depth)}{rest})"
+        if shape.record not in _TYPE_FORMS:
+            return shape.record.removeprefix("TYPE_").lower()
+        first = values[0] if values else 0
+        space = f" addrspace({first})" if first else ""
+        return _TYPE_FORMS[shape.record].format(first, types=self._all(refs, depth), space=space)
+
+    def _attributes(self, node: int, depth: int) -> str:
+        groups = self.graph.refs[node] if self.graph.shape(node) is LIST else [node]
+        items = [
+            self.attribute(attribute, type_node)
+            + ("" if slot == FUNCTION_SLOT else f" on {slot_name(slot)}")
+            for slot, attribute, type_node in islice(attributes_of(self.graph, groups), 64)
+        ]
+        return f"{{{listed(items)}}}"
+
+    def _global(self, node: int, depth: int) -> str:
+        return f"@{self.graph.names[node] or '<unnamed>'}"
+
+    def _constant(self, node: int, depth: int) -> str:
+        shape, *values = self.graph.labels[node]
+        if not shape.record.startswith("CST_"):
+            return f"{shape.record.lower()}({listed(values)})"
+        type_node, *refs = self.graph.refs[node]
+        if (characters := self.characters(node)) is not None:
+            return f"{'asm ' if shape.record == 'CST_INLINEASM' else 'c'}{quoted(characters)}"
+        kind = shape.record.removeprefix("CST_")
+        if kind == "AGGREGATE":
+            return f"[{self._all(refs, depth)}]"
+        if kind == "DATA":
+            body = f"[{listed(values, lambda bits: self.element(node, bits))}]"
+        elif refs:
+            return f"{self.mnemonic(node)} ({self._all(self._values(refs), depth)})"
+        elif kind == "NULL":
+            body = _ZEROS.get(self.graph.shape(type_node).record, "zeroinitializer")
+        elif kind == "FLOAT":
+            body = listed(
+                values, lambda bits: spelling.real(self.graph.shape(type_node).record, bits)
+            )
+        else:
+            body = listed(values, lambda value: str(signed(value))) or kind.lower()
+        return f"{self.operand(type_node)} {body}"
+
+    def element(self, data: int, bits: int) -> str:
+        """One element of an array or vector of numbers."""
+        graph = self.graph
+        element = graph.shape(graph.ref(graph.refs[data][0], "element")).record
+        return str(bits) if element == "TYPE_INTEGER" else spelling.real(element, bits)
+
+    def _metadata(self, node: int, depth: int) -> str:
+        shape, refs = self.graph.shape(node), self.graph.refs[node]
+        if shape is STRING:
+            return f"!{quoted(self.graph.string(node))}"
+        if shape is VALUE:
+            return self.operand(refs[-1], depth)
+        if shape.distinct and refs[:1] == [node]:
+            return f"distinct !{{self, {self._all(refs[1:], depth)}}}".replace(", }", "}")
+        return f"{'distinct ' * shape.distinct}!{{{self._all(refs, depth)}}}"
+
+    def _class(self, node: int) -> str:
+        return f"!DI{self.graph.shape(node).record.title().replace('_', '')}"
+
+    def _debug_info(self, node: int, depth: int) -> str:
+        graph = self.graph
+        if graph.shape(node).record == "LOCATION":
+            return self._position(node, depth)
+        if name := self.index.name(node):
+            return f"{self._class(node)}({quoted(name)})"
+        if line := graph.literal(node, "line"):
+            return f"{self._class(node)}(line: {line})"
+        refs = [ref for ref in graph.refs[node] if ref]
+        inside = self._all(refs[:3], min(depth, 1)) if refs else listed(graph.labels[node][2:])
+        return f"{self._class(node)}({inside})"
+
+    def _position(self, node: int, depth: int) -> str:
+        graph = self.graph
+        scope = graph.ref(node, "scope")
+        file = self.index.name(graph.ref(scope, "file")) or "?"
+        position = f"{file}:{graph.literal(node, 'line')}:{graph.literal(node, 'column')}"
+        if not (site := graph.ref(node, "inlinedAt")):
+            return position
+        inlined = self.index.name(self.index.subprogram(scope))
+        return f"{position} in {inlined} inlined at {self._all([site], min(depth, 2))}"
+
+    def _local(self, node: int, depth: int) -> str:
+        if self.graph.shape(node) is DEBUG_LOC:
+            return self._position(node, depth)
+        return f"%{self.graph.names.get(node) or self.index.slot(node)}"
+
+    def _values(self, refs: list[int]) -> list[int]:
+        return [ref for ref in refs if self.graph.shape(ref).sort is not Sort.TYPE]
+
+    def mnemonic(self, node: int) -> str:
+        kind = self.graph.shape(node).record.partition("_")[2]
+        fields = self.fields(node)
+        op, flags = fields.get("op", 0), fields.get("flags", 0)
+        flag_names = words.FAST_MATH
+        if kind == "BINOP" and self.index.is_float(node):
+            name = words.FLOAT_OPERATIONS.get(op, f"op{op}")
+        elif kind == "BINOP":
+            name = words.INTEGER_OPERATIONS.get(op, f"op{op}")
+            flag_names = words.INTEGER_FLAGS.get(name, {0: "exact"})
+        elif kind == "CAST":
+            name = words.CASTS.get(op, f"cast{op}")
+            flag_names = words.INTEGER_FLAGS.get(name, flag_names)
+        elif "predicate" in fields:
+            predicate = fields["predicate"]
+            name = f"{'fi'[predicate >= 32]}cmp {words.PREDICATES.get(predicate, predicate)}"
+            flag_names = {0: "samesign"} if predicate >= 32 else flag_names
+        elif kind == "ATOMICRMW":
+            name = f"atomicrmw {words.ATOMIC_OPERATIONS.get(op, op)}"
+        else:
+            name = words.MNEMONICS.get(kind, kind.lower())
+            flag_names = words.GEP_FLAGS if kind == "GEP" else flag_names
+        return " ".join([name, *spelling.flags(flag_names, flags)])
+
+    def _instruction(self, node: int) -> str:
+        graph = self.graph
+        shape, refs = graph.shape(node), graph.refs[node]
+        if shape.record.startswith("DEBUG_RECORD_"):
+            name = shape.record.removeprefix("DEBUG_RECORD_").removesuffix("_SIMPLE").lower()
+            return f"#dbg_{name}({self._all(refs[3:4] + refs[1:3] + refs[4:] + refs[:1], _DEPTH)})"
+        fields = self.fields(node)
+        if shape in CALLS:
+            tail = "tail " if shape.record == "INST_CALL" and fields["cc"] & 1 else ""
+            result = self._all(graph.refs[refs[1]][:1], _DEPTH)
+            target = f"{self.operand(refs[CALLEE])}({self._all(refs[CALLEE + 1 :], _DEPTH)})"
+            line = f"{tail}{self.mnemonic(node)} {result} {target}"
+        elif shape.record == "INST_PHI":
+            incoming = [refs[n : n + 2] for n in range(1, len(refs), 2)]
+            edges = listed(incoming, lambda edge: f"[{self._all(edge, _DEPTH)}]")
+            line = f"{self.mnemonic(node)} {self._all(refs[:1], _DEPTH)} {edges}"
+        else:
+            order = _PRINTED_ORDER.get(shape.record, range(len(refs)))
+            operands = [self.operand(refs[n]) for n in order[:64] if n < len(refs)]
+            operands += [
+                f"{name} {spelling.literal(shape, name, value)}"
+                for name, value in fields.items()
+                if value and name != "flags" and name not in _SILENT_FIELDS
+            ]
+            operands += map(str, graph.labels[node][1 + len(shape.literals) :][:64])
+            joint = " to " if shape.record == "INST_CAST" else ", "
+            line = f"{self.mnemonic(node)} {listed(operands).replace(', ', joint, 1)}".rstrip()
+        return f"{self.operand(node)} = {line}" if self.index.has_result(node) else line
+
+
+def slot_name(slot: int) -> str:
+    return f"parameter {slot}" if slot else "the result"
+
+
+_ZEROS = {
+    "TYPE_INTEGER": "0",
+    "TYPE_HALF": "0.0",
+    "TYPE_FLOAT": "0.0",
+    "TYPE_DOUBLE": "0.0",
+    "TYPE_POINTER": "null",
+    "TYPE_OPAQUE_POINTER": "null",
+}
+_PRINTED_ORDER: dict[str, Sequence[int]] = {
+    "INST_ALLOCA": (0, 2),
+    "INST_BR": (2, 0, 1),
+    "INST_LOAD": (1, 0),
+    "INST_LOADATOMIC": (1, 0),
+    "INST_STORE": (1, 0),
+    "INST_STOREATOMIC": (1, 0),
+    "INST_VSELECT": (2, 0, 1),
+}
+"""Where textual IR gives the operands in another order than the record."""

@@ -1,0 +1,94 @@
+"""Spells numbers, flags and strings as textual IR does."""
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from bitcode.llvm.graph import Shape, Sort, signed
+from bitcode.llvm.roles import words
+
+LONGEST_STRING = 120
+MOST_ITEMS = 12
+_FLOAT_FORMATS = {"TYPE_HALF": "<e", "TYPE_FLOAT": "<f", "TYPE_DOUBLE": "<d"}
+
+
+def clip(text: str, most: int = LONGEST_STRING) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, and the bytes of a name that were not UTF-8."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quoted(text: str) -> str:
+    return f'"{clip(text)}"'
+
+
+def excerpts(a: str, b: str) -> tuple[str, str]:
+    """Both strings, quoted. Long ones are cut to the place where they start to differ."""
+    same = next(
+        (n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
+    )
+    if max(len(a), len(b)) <= LONGEST_STRING or same < 40:
+        return quoted(a), quoted(b)
+    return quoted(f"…{a[same - 30 :]}"), quoted(f"…{b[same - 30 :]}")
+
+
+def listed(items: Sequence[Any], spell: Callable[[Any], str] = str, most: int = MOST_ITEMS) -> str:
+    more = [f"… {len(items) - most} more"] if len(items) > most else []
+    return ", ".join([*map(spell, items[:most]), *more])
+
+
+def real(type_record: str, bits: int) -> str:
+    """The shortest decimal that gives these bits back; hexadecimal for a NaN or a wider type."""
+    layout = _FLOAT_FORMATS.get(type_record)
+    if layout is None or bits >> 8 * struct.calcsize(layout):
+        return f"{bits:#x}"
+    packed = bits.to_bytes(struct.calcsize(layout), "little")
+    (value,) = struct.unpack(layout, packed)
+    for digits in range(1, 18):
+        with suppress(OverflowError):
+            if struct.pack(layout, rounded := float(f"{value:.{digits}g}")) == packed:
+                return f"{bits:#x}" if math.isnan(rounded) else repr(rounded)
+    return f"{bits:#x}"
+
+
+def flags(names: dict[int, str], bits: int) -> list[str]:
+    return [names.get(bit, f"bit{bit}") for bit in range(bits.bit_length()) if bits >> bit & 1]
+
+
+def memory_effects(bits: int) -> str:
+    """Two bits for each kind of memory, and in the top byte the version of that list."""
+    kinds = words.MEMORY_KINDS[bits >> 56 > 0]
+    effects = {kind: words.ACCESSES[bits >> 2 * n & 3] for n, kind in enumerate(kinds)}
+    if len(set(effects.values())) == 1:
+        return effects["other"]
+    return ", ".join(f"{kind}: {access}" for kind, access in effects.items() if access != "none")
+
+
+def literal(shape: Shape, name: str, value: Any) -> str:
+    """The value of a literal field."""
+    if isinstance(value, str):
+        return quoted(value)
+    if not isinstance(value, int):
+        return clip(str(value))
+    if name == "align" and shape.sort is not Sort.DEBUG_INFO:
+        # Instructions and globals hold the logarithm plus one, with flags above it.
+        return str(1 << (value & 31) >> 1)
+    if name == "value" and shape.record == "CST_INTEGER":
+        return str(signed(value))
+    return _NAMED.get(name, {}).get(value, str(value))
+
+
+_NAMED = {
+    "linkage": words.LINKAGES,
+    "visibility": words.VISIBILITIES,
+    "ordering": words.ORDERINGS,
+    "failure_ordering": words.ORDERINGS,
+    "predicate": words.PREDICATES,
+}

@@ -1,0 +1,80 @@
+"""Compares the linker's symbol tables."""
+
+from bitcode.alignment import Pair, moved, pair_equal
+from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Row
+from bitcode.errors import MalformedError
+from bitcode.llvm.explain.groups import Groups, Note, finding
+from bitcode.llvm.explain.spelling import clip, listed
+from bitcode.llvm.file import BitcodeFile
+from bitcode.llvm.symbols import Symbol, SymbolTable, read_symbols
+
+PART = "SYMTAB"
+
+
+def compare_symbol_tables(a: BitcodeFile, b: BitcodeFile, modules: Impact) -> list[Finding]:
+    """`modules` is the worst difference between the modules that the tables were made from."""
+    if modules.rank >= Impact.CODE.rank:
+        return []
+    groups = Groups(PART)
+    if len(a.symbol_tables) != len(b.symbol_tables):
+        sentence = "the sides have different numbers of symbol tables; a linker makes what it lacks"
+        groups.say(Kind.ENCODING, Impact.ENCODING, "SYMTAB", sentence)
+        return groups.findings()
+    findings = []
+    for ours, theirs in zip(a.symbol_tables, b.symbol_tables, strict=True):
+        if (ours[0].blobs, ours[1].data) == (theirs[0].blobs, theirs[1].data):
+            continue
+        try:
+            findings += _compare(read_symbols(*ours), read_symbols(*theirs), modules)
+        except MalformedError as error:
+            groups.say(Kind.UNEXPLAINED, Impact.UNKNOWN, "SYMTAB", str(error))
+    return findings + groups.findings()
+
+
+def _compare(a: SymbolTable, b: SymbolTable, modules: Impact) -> list[Finding]:
+    groups = Groups(PART)
+    pairs = pair_equal([symbol.name for symbol in a.symbols], [symbol.name for symbol in b.symbols])
+    in_a, in_b = {i for i, _ in pairs}, {j for _, j in pairs}
+    for i, symbol in enumerate(a.symbols):
+        if i not in in_a:
+            sentence = f"only A lists the symbol {clip(symbol.name)}"
+            groups.say(Kind.REMOVED, Impact.CODE, "SYMBOL", sentence, Row(_line(symbol), None))
+    for j, symbol in enumerate(b.symbols):
+        if j not in in_b:
+            sentence = f"only B lists the symbol {clip(symbol.name)}"
+            groups.say(Kind.ADDED, Impact.CODE, "SYMBOL", sentence, Row(None, _line(symbol)))
+    for i, j in pairs:
+        if a.symbols[i] != b.symbols[j]:
+            row = Row(_line(a.symbols[i]), _line(b.symbols[j]))
+            groups.say(Kind.CHANGED, Impact.CODE, "SYMBOL", f"symbol {row.a} → {row.b}", row)
+    headers = [(a.target, b.target, Impact.CODE)]
+    if modules.rank < Impact.DEBUG.rank:
+        headers.append((a.provenance, b.provenance, Impact.DEBUG))
+    for ours, theirs, impact in headers:
+        if ours != theirs:
+            row = Row(listed(ours, clip), listed(theirs, clip))
+            sentence = f"the symbol table's header: {row.a} → {row.b}"
+            groups.say(Kind.CHANGED, impact, "SYMTAB_HEADER", sentence, row)
+    return _permuted(a, b, pairs) + groups.findings()
+
+
+def _permuted(a: SymbolTable, b: SymbolTable, pairs: list[Pair]) -> list[Finding]:
+    out_of_place = set(moved(pairs))
+    if not out_of_place:
+        return []
+    near = {i + step for i, _ in out_of_place for step in range(-2, 3)}
+    notes = []
+    for i, j in [pair for pair in pairs if pair[0] in near][:MOST_ROWS]:
+        stayed = (i, j) not in out_of_place
+        row = Row(_line(a.symbols[i]), _line(b.symbols[j]), i, j, context=stayed)
+        notes.append(Note("", (row,), () if stayed else (a.symbols[i].name,)))
+    names = listed([a.symbols[i].name for i, _ in sorted(out_of_place)], clip, 4)
+    summary = f"the linker's symbols are in another order: {names} moved"
+    return [finding(Kind.PERMUTED, Impact.CODE, PART, "SYMBOL", len(out_of_place), summary, notes)]
+
+
+def _line(symbol: Symbol) -> str:
+    details = [f"flags {symbol.flags:#x}", *map(str, symbol.comdat + symbol.uncommon)]
+    if symbol.ir_name not in ("", symbol.name):
+        details.append(f"for @{symbol.ir_name}")
+    return f"{clip(symbol.name)} ({listed(details, clip)})"

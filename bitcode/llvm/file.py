@@ -1,0 +1,86 @@
+"""Splits a bitcode file into its modules and the tables that they share."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from bitcode.bitstream.blocks import Bitstream, Block
+from bitcode.errors import LimitError, MalformedError
+from bitcode.llvm.graph import text
+from bitcode.llvm.roles.blocks import BlockId
+
+MOST_READS_OF_A_STRING_TABLE = 16
+"""Names may overlap, so a small table could stand for a huge amount of text."""
+
+
+class StringTable:
+    """The blob of a STRTAB block."""
+
+    def __init__(self, block: Block | None) -> None:
+        self._offset = block.start if block else 0
+        self.data = block.blobs.get(0, b"") if block else b""
+        self._allowance = MOST_READS_OF_A_STRING_TABLE * len(self.data) + (1 << 20)
+
+    def name(self, start: int, size: int) -> str:
+        if not size:
+            return ""
+        if start + size > len(self.data):
+            raise MalformedError("a name lies outside the string table", self._offset)
+        self._allowance -= size
+        if self._allowance < 0:
+            raise LimitError("the names in the string table overlap too much", self._offset)
+        return text(self.data[start : start + size])
+
+
+@dataclass(frozen=True, slots=True)
+class Module:
+    block: Block
+    identification: Block | None
+    strings: StringTable
+
+
+@dataclass(frozen=True, slots=True)
+class BitcodeFile:
+    stream: Bitstream
+    modules: tuple[Module, ...]
+    symbol_tables: tuple[tuple[Block, StringTable], ...]
+    strays: tuple[Block, ...]
+    """The top-level blocks that are none of the above."""
+
+
+def split(stream: Bitstream) -> BitcodeFile:
+    """A module or symbol table takes its names from the first string table after it."""
+    modules, symbol_tables, strays = [], [], []
+    strings = StringTable(None)
+    pending = list(stream.blocks)
+    while pending:
+        block = pending.pop()
+        one_blob = block.records == [(1, [])] and block.blobs and not block.blocks
+        if block.id == BlockId.MODULE:
+            identified = pending and pending[-1].id == BlockId.IDENTIFICATION
+            modules.append(Module(block, pending.pop() if identified else None, strings))
+        elif block.id == BlockId.STRTAB and one_blob:
+            strings = StringTable(block)
+        elif block.id == BlockId.SYMTAB and one_blob:
+            symbol_tables.append((block, strings))
+        else:
+            strays.append(block)
+    return BitcodeFile(
+        stream,
+        tuple(reversed(modules)),
+        tuple(reversed(symbol_tables)),
+        tuple(reversed(strays)),
+    )
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Reading makes millions of objects and no garbage, so collecting would only cost time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

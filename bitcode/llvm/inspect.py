@@ -1,0 +1,80 @@
+"""Lists the blocks and records of a bitcode file."""
+
+from collections import Counter
+
+from bitcode.bitstream.blocks import BLOCKINFO, Block
+from bitcode.bitstream.reader import read_bitstream
+from bitcode.budget import Budget
+from bitcode.inspection import Inspection, Section
+from bitcode.llvm.explain.spelling import listed, printable, quoted
+from bitcode.llvm.file import collector_paused, split
+from bitcode.llvm.graph import text
+from bitcode.llvm.lints import SECONDS, facts_of
+from bitcode.llvm.roles.blocks import BlockId, block_name
+from bitcode.llvm.roles.names import record_name
+
+FORMAT = "llvm-bitcode"
+_MOST_OPERANDS = 64
+_COMPILE_UNIT = 20
+_NEEDLESS_FOR_METADATA = frozenset(BlockId) - {BlockId.BLOCKINFO, BlockId.MODULE, BlockId.METADATA}
+
+_TEXT_STARTS = {
+    **dict.fromkeys(("PRODUCER", "TRIPLE", "DATALAYOUT", "ASM", "SECTIONNAME", "GCNAME"), 0),
+    **dict.fromkeys(("SOURCE_FILENAME", "STRUCT_NAME", "STRING", "NAME", "SYNC_SCOPE_NAME"), 0),
+    **dict.fromkeys(("OPERAND_BUNDLE_TAG", "CST_STRING", "CST_CSTRING"), 0),
+    **dict.fromkeys(("KIND", "VST_ENTRY", "BBENTRY"), 1),
+}
+"""The records that end in text, and the operand at which it starts."""
+
+
+def inspect_bitcode(data: bytes, path: str, *, records: bool = False) -> Inspection:
+    budget = Budget(SECONDS)
+    with collector_paused():
+        stream = read_bitstream(data, budget)
+        blocks = [block for top in stream.blocks for block in top.walk() if block.id != BLOCKINFO]
+        return Inspection(
+            path,
+            FORMAT,
+            sum(len(block.records) for block in blocks),
+            tuple(_section(block, records) for block in stream.blocks),
+            facts_of(split(stream), path, budget),
+        )
+
+
+def has_debug_info(data: bytes) -> bool:
+    """Whether a module has a compile unit, which is never local to a function."""
+    with collector_paused():
+        stream = read_bitstream(data, Budget(SECONDS), skip=_NEEDLESS_FOR_METADATA)
+    return any(
+        code == _COMPILE_UNIT
+        for module in stream.blocks
+        for block in module.children(BlockId.METADATA)
+        for code, _ in block.records
+    )
+
+
+def _section(block: Block, records: bool) -> Section:
+    """The reader bounds how deep this recurses."""
+    counts: Counter[str] = Counter()
+    for code, count in Counter(code for code, _ in block.records).items():
+        counts[record_name(block.id, code)] += count
+    return Section(
+        block_name(block.id),
+        block.end - block.start,
+        tuple(counts.most_common()),
+        tuple(_section(inner, records) for inner in block.blocks),
+        tuple(_record(block, index) for index in range(len(block.records))) if records else (),
+    )
+
+
+def _record(block: Block, index: int) -> str:
+    code, operands = block.records[index]
+    name = record_name(block.id, code)
+    start = _TEXT_STARTS.get(name)
+    if start is not None and max(operands[start:], default=0) < 256:
+        words = [*map(str, operands[:start]), printable(quoted(text(operands[start:])))]
+    else:
+        words = [listed(operands, most=_MOST_OPERANDS)] if operands else []
+    if index in block.blobs:
+        words.append(f"({len(block.blobs[index])} bytes)")
+    return " ".join([name, *words])

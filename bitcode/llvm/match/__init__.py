@@ -1,0 +1,1 @@
+"""Finds a one-to-one mapping between two graphs, and checks it."""

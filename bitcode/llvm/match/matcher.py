@@ -1,0 +1,119 @@
+"""Matches two graphs, from the surest evidence to the weakest, and code before debug info.
+
+A poor match can only make a difference look larger than it is: verify.py trusts none of this.
+"""
+
+from collections.abc import Hashable
+from itertools import chain
+
+from bitcode.alignment import pair_unique
+from bitcode.budget import Budget
+from bitcode.llvm.graph import DEBUG_ATTACHMENTS, LOOP_ID, NULL, Graph, stem
+from bitcode.llvm.match.bodies import match_code, match_debug
+from bitcode.llvm.match.content import match_by_content
+from bitcode.llvm.match.mapping import Mapping, Side
+from bitcode.llvm.match.use import follow, pair_by
+from bitcode.llvm.roles.values import LOCAL_LINKAGES
+
+
+def match(a: Graph, b: Graph, code_a: set[int], budget: Budget) -> Mapping:
+    """`code_a` is what `reached_from_code` gives for A."""
+    mapping = Mapping(a, b, budget)
+    partner = mapping.a.partner
+    for title, node in a.facts.items():
+        if title in b.facts:
+            mapping.pair(node, b.facts[title])
+    named_a, named_b = ([*graph.globals, *_structs(graph)] for graph in (a, b))
+    pair_by(mapping, named_a, named_b, _lasting_name, pair_unique)
+    _match_files(mapping)
+    match_by_content(mapping)
+
+    _follow_code(mapping, [node for node in sorted(code_a) if partner[node] >= 0])
+    for key in (_name, _lasting_name):
+        _follow_code(mapping, pair_by(mapping, named_a, named_b, key))
+
+    follow(mapping, [node for node, other in enumerate(partner) if other > NULL], debug=True)
+    match_by_content(mapping)
+    for function, body in a.bodies.items():
+        if body.debug and partner[function] in b.bodies:
+            follow(mapping, match_debug(mapping, body, b.bodies[partner[function]]), debug=True)
+    # Nodes that are built on the ones just matched, and any that nothing uses.
+    match_by_content(mapping)
+    pair_by(mapping, list(range(len(a.labels))), list(range(len(b.labels))), _look)
+    return mapping
+
+
+def reached_from_code(graph: Graph) -> set[int]:
+    """The nodes that the program depends on. A change to any other is a change to debug info."""
+    roots = {*graph.globals, *graph.facts.values()} - graph.debug_roots
+    for body in graph.bodies.values():
+        roots.update(body.arguments, body.code())
+    frontier = set(roots)
+    for node, attached in graph.attachments.items():
+        if node in roots:
+            for kind, targets in attached.items():
+                if kind not in DEBUG_ATTACHMENTS and kind != LOOP_ID:
+                    frontier.update(targets)
+    reached: set[int] = set()
+    while frontier:
+        reached |= frontier
+        frontier = set(chain.from_iterable(map(graph.refs.__getitem__, frontier))) - reached
+    return reached - {NULL}
+
+
+def _follow_code(mapping: Mapping, nodes: list[int]) -> None:
+    """Matching a call may match a local function, whose body is then matched in turn."""
+    bodies_a, bodies_b = mapping.a.graph.bodies, mapping.b.graph.bodies
+    while nodes:
+        functions = [
+            node for node in nodes + follow(mapping, nodes, debug=False) if node in bodies_a
+        ]
+        nodes = []
+        for function in functions:
+            if (other := mapping.a.partner[function]) in bodies_b:
+                mapping.budget.check()
+                nodes += match_code(mapping, bodies_a[function], bodies_b[other])
+
+
+def _match_files(mapping: Mapping) -> None:
+    """Nearly all debug info leads to a FILE, whose checksum or folder is often all that changed."""
+    files = [
+        [node for node, label in enumerate(side.graph.labels) if label[0].record == "FILE"]
+        for side in (mapping.a, mapping.b)
+    ]
+    for key in (_strings, _path, _file_name):
+        pair_by(mapping, files[0], files[1], key, pair_unique)
+
+
+def _structs(graph: Graph) -> list[int]:
+    _, types = graph.numbering.get(("type", NULL), (0, []))
+    return [node for node in types if node in graph.names]
+
+
+def _name(side: Side, node: int) -> Hashable:
+    return side.graph.shape(node).record, side.graph.names[node]
+
+
+def _lasting_name(side: Side, node: int) -> Hashable:
+    """The linker renames structs and local symbols that clash, in the order that it meets them."""
+    graph = side.graph
+    linkage = graph.literal(node, "linkage")
+    fixed = linkage is not None and linkage not in LOCAL_LINKAGES
+    return graph.shape(node).record, graph.names[node] if fixed else stem(graph.names[node])
+
+
+def _strings(side: Side, node: int) -> tuple[str, ...]:
+    return tuple(map(side.graph.string, side.graph.refs[node]))
+
+
+def _path(side: Side, node: int) -> Hashable:
+    return _strings(side, node)[:1]
+
+
+def _file_name(side: Side, node: int) -> Hashable:
+    return tuple(path.replace("\\", "/").rpartition("/")[2] for path in _strings(side, node)[:1])
+
+
+def _look(side: Side, node: int) -> Hashable:
+    """Equal only for nodes that content left alike. Instructions have no colour of their own."""
+    return side.colour[node] if side.colour[node] < -1 else (side, node)

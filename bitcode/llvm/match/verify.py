@@ -1,0 +1,136 @@
+"""Checks a mapping: rewrites each node of A through it and compares the result with B, exactly.
+
+All that is not listed here, or by order.py, is the same on both sides. A node that refers to a
+changed node is not itself changed, so each difference is listed once, at its root.
+"""
+
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+from itertools import chain
+from typing import NamedTuple
+
+from bitcode.comparison import Impact
+from bitcode.llvm.graph import DEBUG_ATTACHMENTS, LOOP_ID, NULL, UNKNOWN, Graph, Sort
+from bitcode.llvm.match.mapping import Mapping, Side
+from bitcode.llvm.resolve.metadata import VALUE
+
+
+class Aspect(Enum):
+    CONTENT = auto()
+    PRESENCE = auto()
+    NAME = auto()
+    LOCATION = auto()
+    ATTACHMENT = auto()
+
+
+class Difference(NamedTuple):
+    aspect: Aspect
+    impact: Impact
+    a: int
+    b: int
+    """One of the two is NULL where a side lacks the node."""
+    attachment: str = ""
+
+
+class Verifier:
+    def __init__(self, mapping: Mapping, code_a: set[int], code_b: set[int]) -> None:
+        self.mapping = mapping
+        self.a, self.b = mapping.a.graph, mapping.b.graph
+        self.partner = mapping.a.partner
+        self.code_a, self.code_b = code_a, code_b
+
+    def differences(self) -> Iterator[Difference]:
+        yield from self._contents()
+        for node, impact in _leftovers(self.mapping.a, self.code_a):
+            yield Difference(Aspect.PRESENCE, impact, node, NULL)
+        for node, impact in _leftovers(self.mapping.b, self.code_b):
+            yield Difference(Aspect.PRESENCE, impact, NULL, node)
+        yield from self._names()
+        yield from self._locations()
+        yield from self._attachments()
+
+    def _impact(self, x: int, y: int) -> Impact:
+        return Impact.CODE if x in self.code_a or y in self.code_b else Impact.DEBUG
+
+    def _mapped(self, nodes: list[int]) -> list[int]:
+        return [self.partner[node] for node in nodes]
+
+    def _matched(self, in_a: Iterable[int], in_b: Iterable[int]) -> Iterator[tuple[int, int]]:
+        """The pairs of which at least one node is among those given."""
+        self.mapping.budget.check()
+        nodes = {*in_a, *map(self.mapping.b.partner.__getitem__, in_b)}
+        return ((x, self.partner[x]) for x in sorted(nodes) if x > NULL and self.partner[x] > NULL)
+
+    def _contents(self) -> Iterator[Difference]:
+        a, b, partner = self.a, self.b, self.partner
+        for x, (y, label, refs) in enumerate(zip(partner, a.labels, a.refs, strict=True)):
+            if y > NULL and (label != b.labels[y] or [partner[r] for r in refs] != b.refs[y]):
+                unreadable = _unread_operands(a, x) != _unread_operands(b, y)
+                impact = Impact.UNKNOWN if unreadable else self._impact(x, y)
+                yield Difference(Aspect.CONTENT, impact, x, y)
+        # An instruction that states a type on one side only has moved, which order.py reports.
+        for x, types in a.forward_types.items():
+            theirs = b.forward_types.get(partner[x], [])
+            same_operands = theirs and self._mapped(a.refs[x]) == b.refs[partner[x]]
+            if same_operands and len(types) == len(theirs) and self._mapped(types) != theirs:
+                yield Difference(Aspect.CONTENT, self._impact(x, partner[x]), x, partner[x])
+
+    def _names(self) -> Iterator[Difference]:
+        for x, y in self._matched(self.a.names, self.b.names):
+            if self.a.names.get(x) != self.b.names.get(y):
+                local = self.a.shape(x).sort is Sort.LOCAL
+                yield Difference(Aspect.NAME, Impact.DEBUG if local else self._impact(x, y), x, y)
+
+    def _locations(self) -> Iterator[Difference]:
+        a, b = self.a, self.b
+        for x, y in self._matched(a.locations, b.locations):
+            here, there = a.locations.get(x, NULL), b.locations.get(y, NULL)
+            if a.labels[here] != b.labels[there] or self._mapped(a.refs[here]) != b.refs[there]:
+                yield Difference(Aspect.LOCATION, Impact.DEBUG, x, y)
+
+    def _attachments(self) -> Iterator[Difference]:
+        for x, y in self._matched(self.a.attachments, self.b.attachments):
+            here, there = self.a.attachments.get(x, {}), self.b.attachments.get(y, {})
+            for kind in here | there:
+                ours, theirs = here.get(kind, []), there.get(kind, [])
+                if self._mapped(ours) != theirs:
+                    debug = kind in DEBUG_ATTACHMENTS or (
+                        kind == LOOP_ID and not self._loop_identity_counts(ours, theirs)
+                    )
+                    impact = Impact.DEBUG if debug else self._impact(x, y)
+                    yield Difference(Aspect.ATTACHMENT, impact, x, y, kind)
+
+    def _loop_identity_counts(self, ours: list[int], theirs: list[int]) -> bool:
+        """Which branches share a loop node varies with debug info, and with nothing else."""
+        if not self.code_a.isdisjoint(ours) and not self.code_b.isdisjoint(theirs):
+            return True
+        return self.a.located_loops.isdisjoint(ours) and self.b.located_loops.isdisjoint(theirs)
+
+
+def _unread_operands(graph: Graph, node: int) -> tuple[object, ...]:
+    shape, *literals = graph.labels[node]
+    return tuple(literals[len(shape.literals) :]) if shape.opaque else ()
+
+
+def _leftovers(side: Side, code: set[int]) -> Iterator[tuple[int, Impact]]:
+    """The unmatched nodes that no difference of another node accounts for."""
+    graph, partner = side.graph, side.partner
+    roots = [*graph.facts.values(), *graph.globals]
+    for function, body in graph.bodies.items():
+        if partner[function] >= 0:
+            roots += body.stream
+    for node in side.free(roots):
+        impact = Impact.CODE if node in code else Impact.DEBUG
+        yield node, Impact.UNKNOWN if graph.shape(node) is UNKNOWN else impact
+    # The type table also lists the types that are only implied, such as those of results.
+    others = (Sort.LOCAL, Sort.FACT, Sort.SUMMARY, Sort.GLOBAL, Sort.TYPE)
+    free = [node for node, other in enumerate(partner) if other < 0]
+    if free := [node for node in free if graph.shape(node).sort not in others]:
+        used = set(chain.from_iterable(graph.refs))
+        for attached in graph.attachments.values():
+            used.update(*attached.values())
+        for node in free:
+            # A value is wrapped as metadata even where its debug record names it directly.
+            if node not in used and graph.shape(node) is not VALUE:
+                debug = graph.shape(node).sort is Sort.DEBUG_INFO
+                yield node, Impact.DEBUG if debug else Impact.CODE

@@ -1,0 +1,1 @@
+"""Turns the records of a module into a graph, in which ids have become references."""

@@ -1,0 +1,201 @@
+"""Resolves metadata blocks and attachments."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import accumulate, pairwise
+from operator import itemgetter
+from typing import NamedTuple
+
+from bitcode.bitstream.bits import spread, vbr6_run
+from bitcode.bitstream.blocks import Block
+from bitcode.llvm.graph import NAMED_NODE, STRING, Label, Shape, Sort, text
+from bitcode.llvm.resolve.tables import Tables
+from bitcode.llvm.roles import metadata as roles
+from bitcode.llvm.roles.layout import Layout, Role, layout
+from bitcode.llvm.roles.names import record_name
+
+VALUE = Shape("VALUE", Sort.METADATA, refs=("type", "value"))
+NODE = Shape("NODE", Sort.METADATA, editable=True)
+DISTINCT_NODE = Shape("DISTINCT_NODE", Sort.METADATA, distinct=True, editable=True)
+ARG_LIST = Shape("ARG_LIST", Sort.DEBUG_INFO)
+
+_STRING, _NAME, _KIND, _NAMED_NODE, _STRINGS, _GLOBAL_ATTACHMENT = 1, 4, 6, 10, 35, 36
+_OFFSETS = (38, 39)
+_DEFINES_NO_ID = frozenset({_NAME, _KIND, _NAMED_NODE, _STRINGS, _GLOBAL_ATTACHMENT, *_OFFSETS})
+_MODULE_FLAGS = "llvm.module.flags"
+_LONGEST_HEAD = 32
+"""No layout names this many operands, so longer records can share one plan."""
+
+_Picker = Callable[[list[int]], Sequence[int]]
+
+
+class _Plan(NamedTuple):
+    """How to take apart the debug info records of one code, length and revision."""
+
+    shape: Shape
+    literals: _Picker
+    refs: _Picker
+    unbiased: int | None
+    """The position of the operand that is an id rather than an id plus one."""
+
+
+def read_metadata(tables: Tables, block: Block, function: int) -> list[tuple[list[int], int]]:
+    """Gives the references, and value ids, of the nodes that wrap a value not yet defined."""
+    graph, table, values = tables.graph, tables.metadata, tables.values
+    labels, refs = graph.labels, graph.refs
+    strings = {index: _strings(block, index) for index in block.blobs}
+    count = sum(map(len, strings.values()))
+    count += sum([code not in _DEFINES_NO_ID for code, _ in block.records])
+    nodes = range(len(labels), len(labels) + count)
+    if count:
+        graph.numbering.setdefault(("metadata", function), (len(table) - 1, []))[1].extend(nodes)
+    table += nodes
+    modern = tables.version >= 2
+    forward, deferred = [], []
+    for index, (code, operands) in enumerate(block.records):
+        label: Label
+        if code in _DEFINES_NO_ID:
+            if code == _STRINGS:
+                labels += [(STRING, string) for string in strings[index]]
+                refs += [[]] * len(strings[index])
+            else:
+                deferred.append(index)
+            continue
+        if code == roles.NODE or code == roles.DISTINCT_NODE:
+            label = (NODE,) if code == roles.NODE else (DISTINCT_NODE,)
+            targets = [table[operand] for operand in operands]
+        elif code == roles.VALUE:
+            type_id, value = operands
+            label, targets = (VALUE,), [tables.types[type_id]]
+            if value < len(values):
+                targets.append(values[value])
+            else:
+                forward.append((targets, value))
+        elif code == _STRING:
+            label, targets = (STRING, bytes(operands)), []
+        elif code == roles.ARG_LIST:
+            label, targets = (ARG_LIST,), [table[operand + 1] for operand in operands]
+        elif operands and (plan := _plan(modern, code, len(operands), operands[0] & 7)):
+            shape, literals, picked, unbiased = plan
+            label = (shape, *literals(operands))
+            if unbiased:
+                operands = operands[:]
+                operands[unbiased] += 1
+            targets = [table[operand] for operand in picked(operands)]
+        else:
+            label, targets = tables.raw(block, index), []
+        labels.append(label)
+        refs.append(targets)
+    if deferred and function:
+        raise ValueError(function)
+    for index in deferred:
+        _read_idless(tables, block, index)
+    return forward
+
+
+def attach(tables: Tables, operands: list[int]) -> dict[str, list[int]]:
+    """Reads pairs of kind and metadata id. A global may have several of one kind."""
+    attached: dict[str, list[int]] = {}
+    for kind, target in zip(operands[::2], operands[1::2], strict=True):
+        attached.setdefault(tables.kinds[kind], []).append(tables.metadata[target + 1])
+    return attached
+
+
+def read_kinds(tables: Tables, block: Block) -> None:
+    for code, operands in block.records:
+        if code == _KIND:
+            tables.kinds[operands[0]] = text(operands[1:])
+
+
+def _strings(block: Block, index: int) -> list[bytes]:
+    """The blob holds the lengths as a bitstream, and from `start` the characters."""
+    code, (count, start) = block.records[index]
+    blob = block.blobs[index]
+    if code != _STRINGS or start > len(blob):
+        raise ValueError(code)
+    bits = bytearray(8 * start)
+    spread(blob, 0, start, bits)
+    ends = list(accumulate(vbr6_run(bits, 0, count)[0], initial=start))
+    if ends[-1] != len(blob):
+        raise ValueError(ends[-1])
+    return [blob[first:last] for first, last in pairwise(ends)]
+
+
+def _read_idless(tables: Tables, block: Block, index: int) -> None:
+    code, operands = block.records[index]
+    if code == _NAME:
+        following, targets = block.records[index + 1]
+        if following != _NAMED_NODE:
+            raise ValueError(following)
+        _named_node(tables, text(operands), [tables.metadata[target + 1] for target in targets])
+    elif code == _NAMED_NODE and block.records[index - 1][0] != _NAME:
+        raise ValueError(code)
+    elif code == _GLOBAL_ATTACHMENT:
+        tables.attach(tables.values[operands[0]], attach(tables, operands[1:]))
+    elif code in _OFFSETS:
+        tables.graph.derived.setdefault(record_name(block.id, code), []).append(operands)
+
+
+def _named_node(tables: Tables, name: str, targets: list[int]) -> None:
+    graph = tables.graph
+    if name == _MODULE_FLAGS:
+        # A flag is a behaviour, a name and a value. The debug flags become a node of their own.
+        debug_flags = [
+            flag
+            for flag in targets
+            if len(graph.refs[flag]) == 3
+            and graph.string(graph.refs[flag][1]) in roles.DEBUG_MODULE_FLAGS
+        ]
+        if debug_flags:
+            tables.fact(f"the debug flags of !{name}", (NAMED_NODE, name), debug_flags, debug=True)
+            taken = set(debug_flags)
+            targets = [flag for flag in targets if flag not in taken]
+            if not targets:
+                return
+    debug = name.startswith(roles.PROVENANCE_NODES) or name in roles.PRODUCER_NODES
+    tables.fact(f"!{name}", (NAMED_NODE, name), targets, debug=debug)
+
+
+def _plan(modern: bool, code: int, length: int, flags: int) -> _Plan | None:
+    key = (modern, code, min(length, _LONGEST_HEAD), flags)
+    if key not in _PLANS:
+        node = (roles.MODERN if modern else roles.LLVM_3_7).get(code)
+        if node is None or flags & node.needs != node.needs:
+            return None
+        _PLANS[key] = _make_plan(node, key[2], flags)
+    return _PLANS[key]
+
+
+_PLANS: dict[tuple[bool, int, int, int], _Plan] = {}
+
+
+def _make_plan(node: roles.Node, length: int, flags: int) -> _Plan:
+    words = f"revision {node.words} "
+    if flags & node.sized_by:
+        words = words.replace(" size ", " size:M ").replace(" offset ", " offset:M ")
+    known = _layout(node.record, words, bool(flags & 1))
+    head = known.head[:length]
+    literals = [n for n, role in enumerate(head) if role is Role.LITERAL]
+    refs = [n for n, role in enumerate(head) if role is not Role.LITERAL]
+    rest = len(head) if length > len(head) else None
+    rest_are_refs = Role.M in known.repeat
+    return _Plan(
+        known.overlong if rest and not known.repeat else known.shape,
+        _picker(literals, None if rest_are_refs else rest),
+        _picker(refs, rest if rest_are_refs else None),
+        head.index(Role.M0) if Role.M0 in head else None,
+    )
+
+
+@cache
+def _layout(record: str, words: str, distinct: bool) -> Layout:
+    # Expressions are shared by unrelated records, so another one is a change to its user.
+    editable = record != "EXPRESSION"
+    return layout(record, Sort.DEBUG_INFO, words, distinct=distinct, editable=editable)
+
+
+def _picker(positions: list[int], rest: int | None) -> _Picker:
+    """Picks the operands at `positions`, and all from `rest` on."""
+    if len(positions) > 1 and rest is None:
+        return itemgetter(*positions)
+    return lambda operands: [operands[n] for n in positions] + (operands[rest:] if rest else [])

@@ -1,0 +1,267 @@
+"""Resolves a module: its own records, then its blocks in the order that their ids need."""
+
+from collections import defaultdict
+from typing import Any
+
+from bitcode.bitstream.blocks import Block
+from bitcode.budget import Budget
+from bitcode.errors import LimitError, MalformedError
+from bitcode.llvm.file import Module
+from bitcode.llvm.graph import NULL, Graph, Shape, Sort, text
+from bitcode.llvm.resolve.attributes import read_attributes
+from bitcode.llvm.resolve.function import read_function, signature
+from bitcode.llvm.resolve.loops import separate_loops
+from bitcode.llvm.resolve.metadata import read_kinds, read_metadata
+from bitcode.llvm.resolve.summary import read_summary
+from bitcode.llvm.resolve.tables import Tables
+from bitcode.llvm.resolve.values import read_constants, read_types
+from bitcode.llvm.roles.blocks import PLAIN_RECORDS, BlockId
+from bitcode.llvm.roles.instructions import DEBUG_INTRINSICS
+from bitcode.llvm.roles.layout import NAME_ROLES, Role
+from bitcode.llvm.roles.values import GLOBALS
+
+COMDAT = Shape("COMDAT", Sort.CONSTANT, ("name", "selection"))
+SOURCE_FILENAME = "the source file's name"
+
+_VERSION, _SECTIONNAME, _FUNCTION, _GCNAME, _COMDAT, _VSTOFFSET, _HASH = 1, 5, 8, 11, 12, 13, 17
+_ENTRY, _FNENTRY = 1, 3
+_NEWEST_VERSION = 2
+
+
+def _fact(record: str) -> Shape:
+    return Shape(record, Sort.FACT, ("value",))
+
+
+# The title, the shape, and whether the record is only provenance.
+_TEXTS = {
+    2: ("the target triple", _fact("TRIPLE"), False),
+    3: ("the data layout", _fact("DATALAYOUT"), False),
+    4: ("the module's assembly", _fact("ASM"), False),
+    6: ("a dependent library", _fact("DEPLIB"), False),
+    16: (SOURCE_FILENAME, _fact("SOURCE_FILENAME"), True),
+}
+_VERSION_FACT, _PRODUCER, _EPOCH = _fact("VERSION"), _fact("PRODUCER"), _fact("EPOCH")
+
+
+def resolve(module: Module, budget: Budget, *, bodies: bool = True) -> Graph:
+    """Raises MalformedError where a record refers to something that the module lacks."""
+    return _ModuleReader(module, budget).read(bodies)
+
+
+class _ModuleReader:
+    def __init__(self, module: Module, budget: Budget) -> None:
+        self.module = module
+        self.tables = Tables(module.strings, budget)
+        self.graph = self.tables.graph
+        self.unread: defaultdict[int, list[Block]] = defaultdict(list)
+        for block in module.block.blocks:
+            self.unread[block.id].append(block)
+        self.definitions: list[int] = []
+
+    def read(self, bodies: bool) -> Graph:
+        tables, top = self.tables, self.module.block
+        self._check_structure()
+        self._take(BlockId.BLOCKINFO)
+        self._read_identification()
+        self._read_name_tables()
+        for block in self._take(BlockId.TYPE):
+            with tables.reading(block):
+                read_types(tables, block)
+        read_attributes(tables, self._take(BlockId.PARAMATTR_GROUP), self._take(BlockId.PARAMATTR))
+        with tables.reading(top):
+            records = self._read_own_records()
+        for block in self._take(BlockId.CONSTANTS):
+            with tables.reading(block):
+                read_constants(tables, block, NULL)
+        with tables.reading(top):
+            for node, (code, operands) in zip(self.graph.globals, records, strict=True):
+                self._read_global(node, code, operands)
+        functions = self._take(BlockId.FUNCTION)
+        for block in self._take(BlockId.VALUE_SYMTAB):
+            with tables.reading(block):
+                self._read_symbols(block, functions)
+        for block in self._take(BlockId.METADATA):
+            with tables.reading(block):
+                if read_metadata(tables, block, NULL):
+                    raise MalformedError("metadata wraps a value that is missing", block.start)
+        self._find_debug_intrinsics()
+        if bodies:
+            self._read_bodies(functions)
+            self._read_the_rest()
+        return self.graph
+
+    def _take(self, *ids: int) -> list[Block]:
+        return [block for block_id in ids for block in self.unread.pop(block_id, [])]
+
+    def _check_structure(self) -> None:
+        """Blocks are read by kind rather than in file order, which must not change any id."""
+        top = self.module.block
+        last_global = max((n for n, (c, _) in enumerate(top.records) if c in GLOBALS), default=-1)
+        seen_function = False
+        for block in top.blocks:
+            seen_function |= block.id == BlockId.FUNCTION
+            early = block.id in (BlockId.CONSTANTS, BlockId.FUNCTION) and (
+                block.position <= last_global
+            )
+            if early or (seen_function and block.id in (BlockId.CONSTANTS, BlockId.METADATA)):
+                raise MalformedError("the module's blocks are in an unusual order", block.start)
+        for block in top.walk():
+            if block.id not in PLAIN_RECORDS:
+                continue
+            nests = block is top or block.id == BlockId.FUNCTION
+            if (block.blocks and not nests) or (block.blobs and block.id != BlockId.METADATA):
+                raise MalformedError("a block holds an unexpected block or blob", block.start)
+
+    def _read_identification(self) -> None:
+        tables, block = self.tables, self.module.identification
+        if block is None:
+            return
+        with tables.reading(block):
+            for index, (code, operands) in enumerate(block.records):
+                if code == 1:
+                    tables.fact("the producer", (_PRODUCER, text(operands)), [], debug=True)
+                elif code == 2:
+                    tables.fact("the bitcode epoch", (_EPOCH, *operands), [])
+                else:
+                    tables.keep(tables.raw(block, index))
+
+    def _read_name_tables(self) -> None:
+        tables, spelling = self.tables, self.graph.spelling
+        for block in self.unread[BlockId.METADATA]:
+            with tables.reading(block):
+                read_kinds(tables, block)
+        for block_id, names in (
+            (BlockId.METADATA_KIND, None),
+            (BlockId.OPERAND_BUNDLE_TAGS, tables.tags),
+            (BlockId.SYNC_SCOPE_NAMES, tables.scopes),
+        ):
+            for block in self._take(block_id):
+                with tables.reading(block):
+                    if any(code not in PLAIN_RECORDS[block_id] for code, _ in block.records):
+                        tables.keep(*tables.raw_block(block))
+                    if names is None:
+                        read_kinds(tables, block)
+                    else:
+                        names += [text(operands) for _, operands in block.records]
+        spelling["KIND"] = list(tables.kinds.items())
+        spelling["OPERAND_BUNDLE_TAG"] = tables.tags
+        spelling["SYNC_SCOPE_NAME"] = tables.scopes
+
+    def _read_own_records(self) -> list[tuple[int, list[int]]]:
+        """Gives the records of the globals, which wait for the constants that they refer to."""
+        tables, top = self.tables, self.module.block
+        waiting = []
+        for index, (code, operands) in enumerate(top.records):
+            if code in GLOBALS:
+                self.graph.globals.append(self.graph.add((GLOBALS[code].shape,), []))
+                waiting.append((code, operands))
+            elif code in _TEXTS:
+                title, shape, provenance = _TEXTS[code]
+                tables.fact(title, (shape, text(operands)), [], debug=provenance)
+            elif code == _VERSION:
+                (tables.version,) = operands
+                if tables.version > _NEWEST_VERSION:
+                    raise MalformedError(f"module version {tables.version} is unknown", top.start)
+                tables.fact("the module's version", (_VERSION_FACT, tables.version), [])
+            elif code == _COMDAT:
+                tables.comdats.append(self._comdat(operands))
+            elif code in (_SECTIONNAME, _GCNAME):
+                (tables.collectors if code == _GCNAME else tables.sections).append(text(operands))
+            elif code in (_VSTOFFSET, _HASH):
+                self.graph.derived.setdefault(PLAIN_RECORDS[top.id][code], []).append(operands)
+            else:
+                tables.keep(tables.raw(top, index))
+        tables.values += self.graph.globals
+        self.graph.numbering["comdat", NULL] = (1, tables.comdats[1:])
+        return waiting
+
+    def _comdat(self, operands: list[int]) -> int:
+        if self.tables.version < 2:
+            return self.graph.add((COMDAT, text(operands[2:]), *operands[:2]), [])
+        name = self.tables.strings.name(operands[0], operands[1])
+        return self.graph.add((COMDAT, name, *operands[2:]), [])
+
+    def _read_global(self, node: int, code: int, operands: list[int]) -> None:
+        tables, graph = self.tables, self.graph
+        graph.names[node] = ""
+        if tables.version >= 2:
+            graph.names[node] = tables.strings.name(operands[0], operands[1])
+            operands = operands[2:]
+        label, roles = tables.roles(GLOBALS[code], len(operands))
+        lookups: dict[Role, list[Any]] = {
+            Role.T: tables.types,
+            Role.A: tables.values,
+            Role.P: tables.attributes,
+            Role.COMDAT: tables.comdats,
+            Role.SECTION: tables.sections,
+            Role.GC: tables.collectors,
+        }
+        refs = graph.refs[node]
+        for operand, role in zip(operands, roles, strict=False):
+            if role is Role.LITERAL:
+                label.append(operand)
+            elif role is Role.A1:
+                refs.append(tables.values[operand - 1] if operand else NULL)
+            else:
+                (label if role in NAME_ROLES else refs).append(lookups[role][operand])
+        fields = label[0].literals
+        if "partition" in fields and (at := fields.index("partition") + 1) + 1 < len(label):
+            label[at] = tables.strings.name(label[at], label[at + 1])
+        graph.labels[node] = tuple(label)
+        if code == _FUNCTION and not operands[2]:
+            self.definitions.append(node)
+
+    def _read_symbols(self, block: Block, functions: list[Block]) -> None:
+        graph, order = self.graph, []
+        # An offset counts words, from one before the header of the module's first block.
+        origin = (self.module.identification or self.module.block).start - 12
+        starts = {
+            node: (body.start - origin) // 4 - 2
+            for node, body in zip(self.definitions, functions, strict=False)
+        }
+        for index, (code, operands) in enumerate(block.records):
+            if code not in (_ENTRY, _FNENTRY):
+                self.tables.keep(self.tables.raw(block, index))
+                continue
+            node = graph.globals[operands[0]]
+            if code == _FNENTRY:
+                graph.derived.setdefault("FNENTRY", []).append(operands[:2])
+                if starts.get(node) != operands[1]:
+                    self.tables.keep(self.tables.raw(block, index))
+            if name := operands[2 if code == _FNENTRY else 1 :]:
+                graph.names[node] = text(name)
+                order.append(graph.names[node])
+        if order:
+            graph.spelling.setdefault("VALUE_SYMTAB", []).append(order)
+
+    def _find_debug_intrinsics(self) -> None:
+        graph = self.graph
+        graph.debug_roots.update(
+            node
+            for node in graph.globals
+            if graph.names[node] in DEBUG_INTRINSICS and graph.literal(node, "declaration")
+        )
+
+    def _read_bodies(self, functions: list[Block]) -> None:
+        tables, top = self.tables, self.module.block
+        if len(functions) != len(self.definitions):
+            message = f"{len(self.definitions)} functions are defined by {len(functions)} bodies"
+            raise MalformedError(message, top.start)
+        with tables.reading(top):
+            # Arguments take no bits, so many bodies of one wide type could stand for a huge graph.
+            if sum(len(signature(tables, node)) for node in self.definitions) > top.end - top.start:
+                raise LimitError("the functions have more arguments than bytes", top.start)
+        for function, block in zip(self.definitions, functions, strict=True):
+            with tables.reading(block):
+                read_function(tables, function, block)
+        separate_loops(tables)
+
+    def _read_the_rest(self) -> None:
+        tables = self.tables
+        for block in self._take(BlockId.USELIST):
+            tables.use_lists(block)
+        for block in self._take(BlockId.SUMMARY, BlockId.FULL_LTO_SUMMARY):
+            with tables.reading(block):
+                read_summary(tables, block)
+        for block in self._take(*list(self.unread)):
+            tables.keep(*tables.raw_block(block))

@@ -1,0 +1,126 @@
+"""The id tables of a module while it is being read, and the reading of operands against them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, cycle
+from typing import Any
+
+from bitcode.bitstream.blocks import Block
+from bitcode.budget import Budget
+from bitcode.errors import MalformedError
+from bitcode.llvm.file import StringTable
+from bitcode.llvm.graph import NULL, UNKNOWN, Graph, Label
+from bitcode.llvm.roles.blocks import PLAIN_RECORDS, block_name
+from bitcode.llvm.roles.layout import Layout, Role
+from bitcode.llvm.roles.names import record_name
+
+UNFIT = (IndexError, KeyError, ValueError)
+"""What reading raises when a record is too short, or an id or a character is out of range."""
+
+
+class Tables:
+    """Each table gives the node, or the name, that an id stands for."""
+
+    def __init__(self, strings: StringTable, budget: Budget) -> None:
+        self.graph = Graph()
+        self.strings = strings
+        self.budget = budget
+        self.version = 0
+        self.types: list[int] = []
+        self.i32 = 0
+        """The id of the type that constants have until a SETTYPE record says otherwise."""
+        self.values: list[int] = []
+        # A table whose ids count from 1 starts with the entry for "none".
+        self.metadata = [NULL]
+        self.attributes = [NULL]
+        self.comdats = [NULL]
+        self.sections = [""]
+        self.collectors = [""]
+        self.scopes: list[str] = []
+        self.tags: list[str] = []
+        self.kinds: dict[int, str] = {}
+        self.parameter_roles: dict[int, list[Role]] = {}
+        self._shared: dict[tuple[Any, ...], int] = {}
+        self._titles: Counter[str] = Counter()
+
+    def shared(self, label: Label, refs: list[int]) -> int:
+        """The one node with this content: each function lists its constants anew."""
+        key = (label, *refs)
+        node = self._shared.get(key)
+        if node is None:
+            node = self._shared[key] = self.graph.add(label, refs)
+        return node
+
+    def fact(self, title: str, label: Label, refs: list[int], *, debug: bool = False) -> None:
+        node = self.graph.add(label, refs)
+        self.graph.facts[title, self._titles[title]] = node
+        self._titles[title] += 1
+        if debug:
+            self.graph.debug_roots.add(node)
+
+    def attach(self, node: int, attached: dict[str, list[int]]) -> None:
+        present = self.graph.attachments.setdefault(node, attached)
+        if present is not attached:
+            for kind, targets in attached.items():
+                present.setdefault(kind, []).extend(targets)
+
+    def forget(self, function: int, first: int) -> None:
+        """Undoes the reading of a function's body, whose nodes start at `first`."""
+        graph = self.graph
+        for node in range(first, len(graph.labels)):
+            for table in (graph.names, graph.locations, graph.attachments, graph.forward_types):
+                table.pop(node, None)
+        graph.attachments.pop(function, None)
+        for space in ("constant", "metadata"):
+            graph.numbering.pop((space, function), None)
+        for index in (self._shared, graph.facts):
+            while index and next(reversed(index.values())) >= first:
+                index.popitem()
+        del graph.labels[first:], graph.refs[first:]
+
+    def raw(self, block: Block, index: int) -> Label:
+        """The label of a record that we cannot read."""
+        code, operands = block.records[index]
+        name = f"{block_name(block.id)} record {record_name(block.id, code)}"
+        self.graph.unread.append(name)
+        blob = [block.blobs[index]] if index in block.blobs else []
+        return (UNKNOWN, name, *operands, *blob)
+
+    def raw_block(self, block: Block) -> list[Label]:
+        labels: list[Label] = []
+        for inner in block.walk():
+            name = f"{block_name(inner.id)} block"
+            self.graph.unread.append(name)
+            labels.append((UNKNOWN, name, inner.id, inner.position))
+            labels += [self.raw(inner, index) for index in range(len(inner.records))]
+        return labels
+
+    def keep(self, *labels: Label) -> None:
+        """Keeps unreadable records that define no id, to be compared as they stand."""
+        for label in labels:
+            self.fact(label[1], label, [])
+
+    def use_lists(self, block: Block) -> None:
+        for index, (code, operands) in enumerate(block.records):
+            if code in PLAIN_RECORDS[block.id]:
+                self.graph.spelling.setdefault("USELIST", []).append((code, operands))
+            else:
+                self.keep(self.raw(block, index))
+
+    def roles(self, layout: Layout, count: int) -> tuple[list[Any], Iterator[Role]]:
+        """The start of a record's label, and a role for each of its `count` operands."""
+        shape = layout.shape
+        if count > len(layout.head) and not layout.repeat:
+            shape = layout.overlong
+            self.graph.unread.append(f"{shape.record} record with further operands")
+        return [shape], chain(layout.head, cycle(layout.repeat or (Role.LITERAL,)))
+
+    @contextmanager
+    def reading(self, block: Block) -> Iterator[None]:
+        self.budget.check(block.start)
+        try:
+            yield
+        except UNFIT:
+            message = f"a record in a {block_name(block.id)} block is short or has a bad operand"
+            raise MalformedError(message, block.start) from None

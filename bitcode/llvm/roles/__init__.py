@@ -1,0 +1,1 @@
+"""What each code and operand means, as tables. A new record is one row."""

@@ -1,0 +1,76 @@
+"""How textual IR spells the numbers in records."""
+
+
+def _numbered(words: str, first: int = 0) -> dict[int, str]:
+    return {n: word for n, word in enumerate(words.split(), first) if word != "-"}
+
+
+ATTRIBUTES = _numbered(
+    """align alwaysinline byval inlinehint inreg minsize naked nest noalias nobuiltin nocapture
+    noduplicate noimplicitfloat noinline nonlazybind noredzone noreturn nounwind optsize readnone
+    readonly returned returns_twice signext alignstack ssp sspreq sspstrong sret sanitize_address
+    sanitize_thread sanitize_memory uwtable zeroext builtin cold optnone inalloca nonnull jumptable
+    dereferenceable dereferenceable_or_null convergent safestack argmemonly swiftself swifterror
+    norecurse inaccessiblememonly inaccessiblemem_or_argmemonly allocsize writeonly speculatable
+    strictfp sanitize_hwaddress nocf_check optforfuzzing shadowcallstack speculative_load_hardening
+    immarg willreturn nofree nosync sanitize_memtag preallocated nomerge null_pointer_is_valid
+    noundef byref mustprogress nocallback hot noprofile vscale_range swiftasync nosanitize_coverage
+    elementtype disable_sanitizer_instrumentation nosanitize_bounds allocalign allocptr allockind
+    presplitcoroutine fn_ret_thunk_extern skipprofile memory nofpclass optdebug writable
+    coro_only_destroy_when_complete dead_on_unwind range sanitize_numerical_stability initializes
+    hybrid_patchable sanitize_realtime sanitize_realtime_blocking coro_elide_safe noext
+    nodivergencesource sanitize_type captures dead_on_return sanitize_alloc_token
+    nocreateundeforpoison""",
+    first=1,
+)
+
+LINKAGES = _numbered(
+    """external weak appending internal linkonce - - extern_weak common private weak_odr
+    linkonce_odr available_externally - - - weak weak_odr linkonce linkonce_odr"""
+)
+VISIBILITIES = _numbered("default hidden protected")
+ACCESSES = _numbered("none read write readwrite")
+MEMORY_KINDS = (
+    ("argmem", "inaccessiblemem", "other"),
+    ("argmem", "inaccessiblemem", "errnomem", "other"),
+)
+ORDERINGS = _numbered("notatomic unordered monotonic acquire release acq_rel seq_cst")
+
+INTEGER_OPERATIONS = _numbered("add sub mul udiv sdiv urem srem shl lshr ashr and or xor")
+FLOAT_OPERATIONS = _numbered("fadd fsub fmul - fdiv - frem")
+CASTS = _numbered(
+    """trunc zext sext fptoui fptosi uitofp sitofp fptrunc fpext ptrtoint inttoptr bitcast
+    addrspacecast ptrtoaddr"""
+)
+ATOMIC_OPERATIONS = _numbered(
+    """xchg add sub and nand or xor max min umax umin fadd fsub fmax fmin uinc_wrap udec_wrap
+    usub_cond usub_sat fmaximum fminimum"""
+)
+PREDICATES = _numbered("false oeq ogt oge olt ole one ord uno ueq ugt uge ult ule une true") | (
+    _numbered("eq ne ugt uge ult ule sgt sge slt sle", first=32)
+)
+
+# Flags, by bit.
+FAST_MATH = _numbered("fast nnan ninf nsz arcp contract afn reassoc")
+INTEGER_FLAGS = {
+    **dict.fromkeys(("add", "sub", "mul", "shl", "trunc"), _numbered("nuw nsw")),
+    **dict.fromkeys(("zext", "uitofp"), _numbered("nneg")),
+    "or": _numbered("disjoint"),
+}
+GEP_FLAGS = _numbered("inbounds nusw nuw")
+
+MNEMONICS = {
+    "EXTRACTELT": "extractelement",
+    "EXTRACTVAL": "extractvalue",
+    "GEP": "getelementptr",
+    "INBOUNDS_GEP": "getelementptr inbounds",
+    "INSERTELT": "insertelement",
+    "INSERTVAL": "insertvalue",
+    "LOADATOMIC": "load atomic",
+    "SHUFFLEVEC": "shufflevector",
+    "STOREATOMIC": "store atomic",
+    "UNOP": "fneg",
+    "VAARG": "va_arg",
+    "VSELECT": "select",
+}
+"""Where the mnemonic is not just the record's name in lower case."""
