@@ -1,0 +1,34 @@
+# Each target first installs whatever it lacks: see scripts/setup.sh.
+
+BIN := .venv/bin
+
+.PHONY: setup demo lint test test-compose benchmarks
+
+# .venv with the development tools, a sandbox and compilers.
+setup:
+	@sh scripts/setup.sh develop
+
+# Starts the service and audits examples/ through it.
+demo:
+	@sh scripts/setup.sh demo
+	@$(BIN)/python -P scripts/demo.py
+
+lint:
+	@sh scripts/setup.sh lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	@sh scripts/setup.sh test
+	$(BIN)/pytest --numprocesses auto --dist worksteal
+
+# Builds the images and runs docker-compose.yml under Podman. Needs root.
+test-compose:
+	@sh scripts/setup.sh compose
+	PATH="$$PATH:/usr/sbin:$(CURDIR)/.venv/compose/bin" $(BIN)/pytest -m compose tests/deployment
+
+benchmarks:
+	@sh scripts/setup.sh benchmarks
+	PATH="$$PATH:$(CURDIR)/.venv/diffoscope/bin" $(BIN)/python -m benchmarks
