@@ -7,10 +7,13 @@ from collections.abc import Callable
 from workers.sandbox.backend import Sandbox, SandboxError
 from workers.sandbox.bubblewrap import Bubblewrap
 from workers.sandbox.none import NoSandbox
+from workers.sandbox.oci import Docker, Podman
 from workers.sandbox.session import abilities
 
 BACKENDS: dict[str, Callable[[], Sandbox]] = {
     "bubblewrap": Bubblewrap,
+    "podman": Podman,
+    "docker": Docker,
 }
 """In the order that `auto` tries them. Each raises SandboxError if its program is missing."""
 
