@@ -126,7 +126,9 @@ class _Inquiry:
             )
             return
         # Unless the clock matters it is left alone, so that a replay needs no libfaketime.
-        pair = find_seeds(self._lab, Conditions(pinned_clock=self._clock_may_matter()))
+        pair = find_seeds(
+            self._lab, Conditions(pinned_clock=Factor.TIME not in self._search.cleared)
+        )
         if pair is None:
             found.notes.append(f"With ASLR off, {MOST_SEEDS} seeds agreed, {_BY_REPETITION}.")
         elif repeats(self._lab, pair):
@@ -138,9 +140,6 @@ class _Inquiry:
                 "It differs even with the heap and all else pinned: look for threads, random "
                 "numbers, or a clock that is read without the C library."
             )
-
-    def _clock_may_matter(self) -> bool:
-        return Factor.TIME not in self._search.cleared
 
     def _compare(self) -> None:
         assert self._pair

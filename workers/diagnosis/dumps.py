@@ -3,8 +3,6 @@
 import hashlib
 import re
 import sys
-from collections.abc import Iterator
-from itertools import zip_longest
 from typing import IO, NamedTuple
 
 from workers.diagnosis.lab import ExperimentError
@@ -15,7 +13,12 @@ MOST_KEPT = 256 << 20
 _LONGEST_LINE = 1 << 20
 _LONGEST_EXCERPTED = 16 << 20
 
-_HEADING = re.compile(rb"\*\*\* IR Dump (?:After|Before) ([^\n]{1,4000}?) \*\*\*:?")
+AT_START = "At Start"
+"""The name of the dump of the module as the front end made it."""
+
+_HEADING = re.compile(rb"(?:[;#] )?\*\*\* IR Dump (?:After |(?=At Start))([^\n]{1,4000}?) \*\*\*")
+# What -print-changed says of each pass that it has been told not to print.
+_CHATTER = re.compile(rb"^\*\*\* IR .* (?:filtered out|ignored|invalidated) \*\*\*\n", re.M)
 # How LLVM prints a metadata node that has no number yet.
 _ADDRESS = re.compile(rb"<0x[0-9a-f]{6,16}>")
 
@@ -58,7 +61,7 @@ class Dumps:
         return self._file.read(dump.end - dump.start).decode(errors="replace").splitlines()
 
     def _take(self, text: bytes) -> None:
-        text, at = _ADDRESS.sub(b"<address>", text), 0
+        text, at = _ADDRESS.sub(b"<address>", _CHATTER.sub(b"", text)), 0
         for heading in _HEADING.finditer(text):
             self._add(text[at : heading.start()])
             self._close_dump()
@@ -80,10 +83,3 @@ class Dumps:
         if self._name is not None:
             self.dumps.append(Dump(self._name, self._hash.digest(), self._start, self._size))
         self._hash, self._start = hashlib.sha256(), self._size
-
-
-def differing(a: Dumps, b: Dumps) -> Iterator[tuple[int, Dump | None, Dump | None]]:
-    """The places at which two streams differ, each with its two dumps."""
-    for index, (x, y) in enumerate(zip_longest(a.dumps, b.dumps)):
-        if x is None or y is None or x.digest != y.digest:
-            yield index, x, y

@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 from tempfile import TemporaryFile
@@ -10,7 +9,7 @@ from tempfile import TemporaryFile
 from bitcode.wording import clipped
 from workers.audit.conditions import Conditions
 from workers.commands.words import Family
-from workers.diagnosis.dumps import Dumps, differing
+from workers.diagnosis.dumps import AT_START, Dumps
 from workers.diagnosis.lab import ExperimentError, Lab, Pair, Trial, layouts
 
 MOST_RUNS = 32
@@ -18,8 +17,16 @@ _EXCERPT_LINES = 16
 _CONTEXT = 2
 _WINDOW = 60
 
-# What must stand before an option of LLVM's for the compiler to pass it on.
-_PASSES_ON = {Family.DXC: [], Family.CLANG: ["-mllvm"], Family.OPT: []}
+# The last two add one dump of the whole module, before any pass (LLVM 16 and later).
+LLVM_FLAGS = ("-print-after-all", "-print-changed", "-filter-passes=none")
+_FLAGS = {
+    Family.DXC: ("-print-after-all",),
+    Family.CLANG: tuple(word for flag in LLVM_FLAGS for word in ("-mllvm", flag)),
+    Family.OPT: LLVM_FLAGS,
+}
+# DXC first shows each function after its verifier, and then the rest of the module after a pass
+# that only reads its metadata.
+_DXC_FUNCTION_START, _DXC_MODULE_START = "(verify)", "(hlsl-hlensure)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,29 +34,15 @@ class PassFinding:
     name: str | None = None
     excerpt: list[str] = field(default_factory=list)
     note: str = ""
-    """What was found instead of a name."""
-    is_first: bool = False
-    """Whether no other pass had run by then."""
 
 
 def find_pass(lab: Lab, pair: Pair) -> PassFinding:
-    toolchain = lab.recipe.toolchains[pair.step - 1]
-    if toolchain.family not in _PASSES_ON:
-        return PassFinding(note=f"No pass can be named: {toolchain.name} prints no dumps.")
-    after = _compare_dumps(lab, pair, "-print-after-all")
-    if after.is_first:
-        with suppress(ExperimentError):  # Older releases of DXC lack this option.
-            before = _compare_dumps(lab, pair, "-print-before-all")
-            if before.is_first:
-                note = "The runs differ before any pass: the front end or its input is the cause."
-                return PassFinding(excerpt=before.excerpt, note=note)
-    return after
-
-
-def _compare_dumps(lab: Lab, pair: Pair, option: str) -> PassFinding:
     """Printing changes the heap, so two runs that end differently must be found anew."""
     step = pair.step
-    lab = lab.with_flags([*_PASSES_ON[lab.recipe.toolchains[step - 1].family], option], step)
+    toolchain = lab.recipe.toolchains[step - 1]
+    if toolchain.family not in _FLAGS:
+        return PassFinding(note=f"No pass can be named: {toolchain.name} prints no dumps.")
+    lab = lab.with_flags(_FLAGS[toolchain.family], step)
 
     def run(conditions: Conditions, dumps: Dumps) -> Trial:
         trial = lab.run(conditions, step=step, on_stderr=dumps.feed)
@@ -59,13 +52,13 @@ def _compare_dumps(lab: Lab, pair: Pair, option: str) -> PassFinding:
     with TemporaryFile() as file_a:
         first = run(pair.a.conditions, a := Dumps(file_a))
         if not a.dumps:
-            raise ExperimentError(f"The compiler printed no dumps with {option}.")
+            raise ExperimentError("The compiler printed no dumps.")
         for conditions in islice(_rivals(pair), MOST_RUNS):
             with TemporaryFile() as file_b:
                 other = run(conditions, b := Dumps(file_b))
                 if other.digest != first.digest and Pair(first, other).step == step:
                     return _first_difference(a, b)
-    raise ExperimentError(f"With {option}, {MOST_RUNS} more runs all gave one output.")
+    raise ExperimentError(f"With dumps on, {MOST_RUNS} more runs all gave one output.")
 
 
 def _rivals(pair: Pair) -> Iterator[Conditions]:
@@ -74,19 +67,22 @@ def _rivals(pair: Pair) -> Iterator[Conditions]:
 
 
 def _first_difference(a: Dumps, b: Dumps) -> PassFinding:
-    found = next(differing(a, b), None)
-    if found is None:
-        return PassFinding(
-            note=f"The runs differ after none of {len(a.dumps):,} passes: the difference arises "
-            "as the output is written, or in something that dumps do not show."
-        )
-    index, x, y = found
-    dump = x or y
-    assert dump
-    # A pipeline starts anew on each function, so its first pass comes round again and again.
-    first = a.dumps[0].name
-    is_first = index == 0 or (dump.name == first and first.endswith("(verify)"))
-    return PassFinding(dump.name, _excerpt(a.lines(x), b.lines(y)), is_first=is_first)
+    begun = False
+    for index, (x, y) in enumerate(zip_longest(a.dumps, b.dumps)):
+        name = (x or y).name
+        if x and y and x.digest == y.digest:
+            begun = begun or name.endswith(_DXC_MODULE_START) or name == AT_START
+            continue
+        excerpt = _excerpt(a.lines(x), b.lines(y))
+        if not begun and name.endswith((AT_START, _DXC_FUNCTION_START, _DXC_MODULE_START)):
+            note = "The runs differ before any pass: the cause is in the front end or its input."
+            return PassFinding(None, excerpt, note)
+        note = "" if index else "That is the first pass, so the cause may lie before it."
+        return PassFinding(name, excerpt, note)
+    return PassFinding(
+        note="The runs differ after none of the passes: the difference arises as the output is "
+        "written, or in something that dumps do not show."
+    )
 
 
 def _excerpt(a: list[str], b: list[str]) -> list[str]:
@@ -101,7 +97,7 @@ def _excerpt(a: list[str], b: list[str]) -> list[str]:
 
 def _tidied(diff: Iterable[str], heading: str) -> Iterator[str]:
     """The window's line numbers would mislead, and a long run of `-` would crowd out the `+`."""
-    title, run, previous = f" {heading.rpartition('***')[0]}***", 0, ""
+    title, run, previous = f" {heading.split('***')[1].strip()}", 0, ""
     for line in diff:
         run, previous = run + 1 if line[0] == previous else 1, line[0]
         if line.startswith("@@"):

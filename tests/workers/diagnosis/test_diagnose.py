@@ -1,0 +1,227 @@
+import threading
+import zipfile
+from dataclasses import replace
+
+import pytest
+
+from tests.support.benches import audit_one, command, make_bench, script
+from tests.support.tools import EXAMPLES, PAIRS, newest
+from workers.audit.request import Against, AuditOptions, Variation
+from workers.audit.workbench import StoppedError
+from workers.diagnosis import diagnose as diagnose_module
+from workers.diagnosis import factors, seeds
+from workers.diagnosis.diagnose import diagnose
+from workers.diagnosis.replay import replay
+
+FILES = {
+    "texture_array.hlsl": EXAMPLES / "texture_array.hlsl",
+    "blend.c": EXAMPLES / "blend.c",
+    "stamp.c": PAIRS / "clang-build-time" / "stamp.c",
+    "versions.c": PAIRS / "clang-symver-order" / "versions.c",
+}
+TEXTURE_ARRAY = "dxc -T ps_6_6 -E main -Zi -Qembed_debug texture_array.hlsl"
+RANDOM = "head -c 16 /dev/urandom"
+# Differs with ASLR on, and repeats with it off, whatever the allocator's settings.
+ADDRESS = "grep -m1 stack /proc/self/maps"
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return make_bench(tmp_path, FILES)
+
+
+@pytest.fixture
+def few_samples(monkeypatch):
+    """For builds that leave nothing to chance."""
+    monkeypatch.setattr(factors, "WITHOUT_FACTOR", 3)
+    monkeypatch.setattr(factors, "WITH_FACTOR", 2)
+    monkeypatch.setattr(factors, "MOST_HEAPS", 4)
+    monkeypatch.setattr(seeds, "MOST_SEEDS", 3)
+
+
+def diagnosed(bench, build, seconds=600, **options):
+    result = audit_one(bench, build, up_to=64, **options)
+    assert result.verdict == "nondeterministic", result.message
+    return diagnose(build, result, bench, AuditOptions(**options), seconds)
+
+
+def members(bench, diagnosis):
+    with zipfile.ZipFile(bench.artifacts / diagnosis.bundle) as bundle:
+        return {name: bundle.read(name) for name in bundle.namelist() if not name.endswith("/")}
+
+
+def test_a_heap_fault_is_blamed_on_the_heap_alone_and_followed_to_its_pass(bench):
+    found = diagnosed(bench, command(TEXTURE_ARRAY), vary=list(Variation), same_process=True)
+    assert (found.state, found.factors) == ("done", ["heap"])
+    assert found.first_pass.endswith("(hlsl-dxil-lower-handle-for-lib)")
+    changed = [line for line in found.excerpt if line.startswith(("-", "+"))]
+    assert {line[0] for line in changed if "Layers_texture_2d" in line} == {"-", "+"}
+    assert len(set(found.seeds)) == 2
+    assert "Upgrade DXC" in found.remedies[0]
+    report = members(bench, found)["report.md"].decode()
+    for fact in (TEXTURE_ARRAY, "1.8.0.4597", found.first_pass, "issues/8171", "heap seed"):
+        assert fact in report
+
+
+def test_a_second_factor_is_found_beside_a_heap_fault(bench):
+    found = diagnosed(bench, command(TEXTURE_ARRAY + " -I /src/inc"), vary=["path", "user"])
+    assert found.factors == ["heap", "path"]
+
+
+def test_a_fault_in_writing_the_output_follows_no_pass(bench):
+    found = diagnosed(bench, command("clang-16 -c -flto=thin versions.c"))
+    assert (found.factors, found.first_pass, len(found.seeds)) == (["heap"], None, 2)
+    assert "after none of the passes" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "factor", "remedy", "shown"),
+    [
+        ("stamp.c", "time", "SOURCE_DATE_EPOCH", "2033"),
+        ("-g blend.c", "path", "-ffile-prefix-map", "DIFile"),
+    ],
+)
+def test_a_leak_in_clang_is_blamed_on_its_factor_before_any_pass(
+    bench, few_samples, source, factor, remedy, shown
+):
+    build = command(f"{newest('clang').rpartition('/')[2]} -c -emit-llvm {source}")
+    found = diagnosed(bench, build, vary=list(Variation))
+    assert (found.factors, found.first_pass, found.seeds) == ([factor], None, [])
+    assert any("before any pass" in note for note in found.notes)
+    assert shown in "".join(found.excerpt)
+    assert remedy in found.remedies[0]
+
+
+def test_the_remedy_for_the_build_path_works(bench):
+    build = command("clang-16 -c -emit-llvm -g blend.c -ffile-prefix-map=/src=.")
+    assert audit_one(bench, build, vary=["path"]).verdict == "reproducible"
+
+
+def test_a_leak_in_dxc_shows_before_any_pass(tmp_path, few_samples):
+    bench = make_bench(tmp_path, {"x.hlsl": EXAMPLES / "tonemap.hlsl"})
+    found = diagnosed(bench, command("dxc -T ps_6_0 -Zi -Qembed_debug /src/x.hlsl"), vary=["path"])
+    assert (found.factors, found.first_pass) == (["path"], None)
+    assert "before any pass" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("leak", "blamed"),
+    [
+        ("date +%z", ["locale"]),
+        ("echo $SHELL", ["environment"]),
+        ("uname -n", ["user"]),
+        ("pwd; date -u +%Y", ["path", "time"]),
+    ],
+)
+def test_only_what_leaks_is_blamed(bench, few_samples, leak, blamed):
+    found = diagnosed(bench, script(leak), vary=list(Variation))
+    assert found.factors == blamed
+    assert len(found.remedies) == len(blamed)
+    assert replay(bench.artifacts / found.bundle, bench.toolchains, bench.sandbox).exact
+
+
+def test_the_clock_is_tried_though_the_job_did_not_vary_it(bench, few_samples):
+    assert diagnosed(bench, script("date +%s%N")).factors == ["time"]
+
+
+def test_a_factor_that_only_tips_a_heap_fault_is_not_blamed(bench, few_samples):
+    tipped = '[ -n "$SHADERAUDIT_VARIED" ] && [[ $GLIBC_TUNABLES != *mxfast=0 ]]; echo $?'
+    build = script(tipped)
+    result = audit_one(bench, script(RANDOM))
+    found = diagnose(build, result, bench, AuditOptions(vary=["environment"]), 600)
+    assert (found.factors, found.bundle) == ([], None)
+    assert "did not come back" in found.notes[-1]
+
+
+def test_randomness_is_not_blamed_on_the_heap(bench):
+    found = diagnosed(bench, script(RANDOM))
+    assert (found.factors, found.seeds, found.remedies) == ([], [], [])
+    assert "random numbers" in found.notes[0]
+    again = replay(bench.artifacts / found.bundle, bench.toolchains, bench.sandbox)
+    assert (again.differs, again.exact) == (True, False)
+
+
+def test_a_fault_that_no_seed_shows_falls_back_on_repetition(bench, few_samples):
+    found = diagnosed(bench, script(ADDRESS))
+    assert (found.factors, found.seeds) == (["heap"], [])
+    assert "seeds agreed" in found.notes[0]
+    assert replay(bench.artifacts / found.bundle, bench.toolchains, bench.sandbox).differs
+
+
+def test_a_sandbox_that_keeps_aslr_on_says_so(bench, monkeypatch):
+    monkeypatch.setattr(diagnose_module, "can_fix_layout", lambda _: False)
+    found = diagnosed(bench, script(ADDRESS))
+    assert (found.factors, found.seeds, bool(found.bundle)) == (["heap"], [], True)
+    assert "cannot turn ASLR off" in found.notes[0]
+
+
+def test_a_build_that_compiles_only_under_one_factor_is_diagnosed(bench, few_samples):
+    found = diagnosed(bench, script("[ $PWD = /src ] || exit 1; echo"), vary=["path", "user"])
+    assert found.factors == ["path"]
+    assert replay(bench.artifacts / found.bundle, bench.toolchains, bench.sandbox).exact
+
+
+def test_the_side_that_varies_is_the_one_diagnosed(bench, few_samples):
+    build = command("clang-16 -c -emit-llvm blend.c", against=Against(flags=("-g",)))
+    assert diagnosed(bench, build, vary=["path"]).factors == ["path"]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["dxc -T lib_6_3 -Zi -Qembed_debug /src/fx/x.c @args.rsp"],
+        [
+            "clang-16 -g -c -emit-llvm x.c @args.rsp",
+            "llvm-link-16 x.bc ../lib.ll -o y.bc",
+            "opt-16 -O1 y.bc",
+        ],
+    ],
+)
+def test_a_bundle_holds_only_what_the_build_reads(tmp_path, few_samples, steps):
+    read = {
+        "fx/x.c": '#include "a b.h"\n#if 0\n#include "secret.h"\n#endif\nint f() { return A; }\n',
+        "é inc/a b.h": '#include "empty/../deep/$c.h"\n',
+        "é inc/deep/$c.h": "#define A 1\n",
+        **({"lib.ll": "@g = global i32 1\n"} if len(steps) > 1 else {}),
+    }
+    unread = {"fx/args.rsp": '-I "../é inc"', "fx/secret.h": "", "é inc/empty/x": "", "fx/x.bc": ""}
+    bench = make_bench(tmp_path, read | unread)
+    found = diagnosed(bench, command(*steps, directory="fx"), vary=["path"])
+    held = members(bench, found)
+    assert {n for n in held if n.startswith("sources/")} == {f"sources/{name}" for name in read}
+    for name in held.keys() - {"bundle.json", "report.md"}:
+        assert name in held["report.md"].decode()
+    assert replay(bench.artifacts / found.bundle, bench.toolchains, bench.sandbox).exact
+
+
+def test_no_bundle_is_made_that_would_not_work(bench, few_samples):
+    found = diagnosed(bench, script("pwd; cat blend.c"), vary=["path"])
+    assert (found.factors, found.bundle) == (["path"], None)
+    assert any("reads files that" in note for note in found.notes)
+
+
+def test_what_was_found_is_kept_when_time_runs_out(bench, monkeypatch):
+    def find_seeds_too_late(lab, base):
+        lab.alarm.at = 0
+        return seeds.find_seeds(lab, base)
+
+    monkeypatch.setattr(diagnose_module, "find_seeds", find_seeds_too_late)
+    found = diagnosed(bench, script(ADDRESS))
+    assert (found.factors, found.seeds, bool(found.bundle)) == (["heap"], [], True)
+    assert "No seeds were found: time ran out" in found.notes[0]
+
+
+def test_the_budget_ends_a_compile_and_a_stop_ends_the_diagnosis(bench):
+    result, endless = audit_one(bench, script(RANDOM)), script("sleep 3000")
+    found = diagnose(endless, result, bench, AuditOptions(timeout=3600), 0.5)
+    assert (found.state, found.factors) == ("done", [])
+    assert "time ran out" in found.notes[0]
+    (stop := threading.Event()).set()
+    with pytest.raises(StoppedError):
+        diagnose(endless, result, replace(bench, stop=stop), AuditOptions(), 600)
+
+
+def test_a_build_that_cannot_be_read_here_is_skipped(bench):
+    result = audit_one(bench, script(RANDOM))
+    found = diagnose(command("absent x.c"), result, bench, AuditOptions(), 600)
+    assert (found.state, "absent" in found.notes[0]) == ("skipped", True)
