@@ -1,7 +1,13 @@
-"""The pages that people read."""
+"""The pages that people read. `views` and `templates` also make the HTML report, with no server."""
 
-from fastapi import FastAPI
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
 
 
-def install(app: FastAPI) -> None:
+def install(app: "FastAPI") -> None:
     """Adds the pages and their static files."""
+    from app.dashboard.site import add_site
+
+    add_site(app)

@@ -1,0 +1,50 @@
+"""A build's page, and the files that pages link to."""
+
+import re
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from app.api.dependencies import ServiceDep
+from app.api.downloads import file_response
+from app.dashboard.guard import VisitorDep, signed_in_router
+from app.dashboard.queries import history
+from app.dashboard.responses import page
+from app.service import queries
+
+router = signed_in_router()
+
+_JOBS_OF_HISTORY = 12
+
+
+@router.get("/jobs/{job_id}/builds/{number}")
+def build_page(
+    request: Request,
+    service: ServiceDep,
+    visitor: VisitorDep,
+    job_id: str,
+    number: int,
+    start: Annotated[int, Query(ge=0)] = 0,
+) -> Response:
+    with service.database.reading() as session:
+        job = queries.get_job(session, visitor.project_id, job_id)
+        row = queries.get_build(session, job, number)
+        return page(
+            request,
+            "build.html",
+            job=queries.summary_of(service, session, job),
+            row=row,
+            problem=next((p for p in job.summary.problems if p.id == row.problem), None),
+            history=history(session, visitor.project_id, row.name, _JOBS_OF_HISTORY),
+            start=start,
+            stored=lambda digest: service.blobs.path(visitor.project_id, digest),
+        )
+
+
+@router.get("/files/{digest}")
+def download_file(
+    service: ServiceDep, visitor: VisitorDep, digest: str, name: str = ""
+) -> Response:
+    """`name` is only what the browser saves it as."""
+    plain = re.sub(r"[^\w.-]", "_", name[-100:])
+    return file_response(service, visitor.project_id, digest, plain)

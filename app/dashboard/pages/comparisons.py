@@ -1,0 +1,58 @@
+"""Comparing two artifacts that were built elsewhere."""
+
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+
+from app.api.dependencies import ServiceDep
+from app.dashboard.guard import VisitorDep, signed_in_router
+from app.dashboard.queries import recent_comparisons
+from app.dashboard.responses import page, redirect
+from app.service import comparisons, fleet, queries
+from app.service.errors import RefusalError
+from workers.diagnosis.known import resembles
+
+router = signed_in_router()
+
+
+@router.get("/compare")
+def compare_page(request: Request, service: ServiceDep, visitor: VisitorDep) -> Response:
+    with service.database.reading() as session:
+        recent = recent_comparisons(session, visitor.project_id, 20)
+        return page(request, "compare.html", recent=recent, most_mb=service.settings.max_upload_mb)
+
+
+@router.post("/compare")
+async def compare_from_page(request: Request, service: ServiceDep, visitor: VisitorDep) -> Response:
+    a, b = (request.state.files.get(side) for side in "ab")
+    # A browser sends a field left empty as a file with no name.
+    if not (isinstance(a, UploadFile) and a.filename and isinstance(b, UploadFile) and b.filename):
+        raise RefusalError(422, "bad_request", "choose two files to compare")
+    new_id = await run_in_threadpool(
+        comparisons.accept, service, visitor.project_id, (a.filename, a.file), (b.filename, b.file)
+    )
+    return redirect(f"/comparisons/{new_id}")
+
+
+@router.get("/comparisons/{comparison_id}")
+def comparison_page(
+    request: Request,
+    service: ServiceDep,
+    visitor: VisitorDep,
+    comparison_id: str,
+    start: Annotated[int, Query(ge=0)] = 0,
+) -> Response:
+    with service.database.reading() as session:
+        row = queries.get_comparison(session, visitor.project_id, comparison_id)
+        workers = fleet.live_workers(service, session)
+    return page(
+        request,
+        "comparison.html",
+        row=row,
+        known=resembles(row.result) if row.result else (),
+        waiting_for=fleet.why_waiting(workers, [""]),
+        start=start,
+        stored=lambda digest: service.blobs.path(visitor.project_id, digest),
+    )

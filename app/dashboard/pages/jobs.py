@@ -1,0 +1,137 @@
+"""The list of jobs, a job's page, and what can be done with a job."""
+
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+from fastapi import Query, Request, Response
+from pydantic import BaseModel, Field, model_validator
+from sqlalchemy.orm import Session
+
+from app.api.dependencies import ServiceDep
+from app.api.downloads import report_response
+from app.api.schemas import Text
+from app.dashboard.guard import VisitorDep, signed_in_router
+from app.dashboard.queries import branches
+from app.dashboard.responses import page, redirect
+from app.judging.report import BuildReport
+from app.reports.forms import Format
+from app.service import jobs, queries
+from app.store.tables.jobs import Job
+from bitcode.comparison import Impact
+from workers.audit.results import Verdict
+
+router = signed_in_router()
+
+PAGE = 50
+_FAILURES_SHOWN = 3
+
+
+class BuildQuery(BaseModel):
+    """Which of a job's builds its page lists."""
+
+    verdict: Verdict | None = None
+    impact: Impact | None = None
+    problem: Text = None
+    passed: bool | None = None
+    search: Text = None
+    after: int = Field(0, ge=0, le=1_000_000_000)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, sent: dict[str, Any]) -> dict[str, Any]:
+        """A form sends its empty fields too."""
+        return {
+            name: text for name, value in sent.items() if value and (text := str(value).strip())
+        }
+
+    def filters(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"after"}, exclude_none=True)
+
+    def link(self, **changes: object) -> str:
+        """The query for the list's first page, with some filters changed."""
+        wanted = {k: v for k, v in (self.filters() | changes).items() if v is not None}
+        return f"?{urlencode(wanted)}#builds"
+
+    @classmethod
+    def only(cls, **filters: object) -> str:
+        return cls().link(**filters)
+
+
+@router.get("/jobs")
+def jobs_page(
+    request: Request,
+    service: ServiceDep,
+    visitor: VisitorDep,
+    branch: Text = None,
+    after: Text = None,
+) -> Response:
+    wanted = queries.JobFilter(branch=branch or None)
+    with service.database.reading() as session:
+        found = queries.list_jobs(session, visitor.project_id, wanted, after=after, limit=PAGE + 1)
+        return page(
+            request,
+            "jobs.html",
+            jobs=found[:PAGE],
+            more=len(found) > PAGE,
+            after=after,
+            branch=wanted.branch,
+            branches=branches(session, visitor.project_id),
+            public_url=service.settings.public_url,
+        )
+
+
+@router.get("/jobs/{job_id}")
+def job_page(
+    request: Request,
+    service: ServiceDep,
+    visitor: VisitorDep,
+    job_id: str,
+    query: Annotated[BuildQuery, Query()],
+) -> Response:
+    with service.database.reading() as session:
+        job = queries.get_job(session, visitor.project_id, job_id)
+        wanted = queries.BuildFilter(**query.filters())
+        found = queries.list_builds(session, job, wanted, after=query.after, limit=PAGE + 1)
+        return page(
+            request,
+            "job.html",
+            job=queries.summary_of(service, session, job),
+            failures=_failures(session, job),
+            builds=found[:PAGE],
+            more=len(found) > PAGE,
+            query=query,
+        )
+
+
+@router.get("/jobs/{job_id}/report")
+def download_report(
+    service: ServiceDep, visitor: VisitorDep, job_id: str, format: Format = Format.HTML
+) -> Response:
+    report = queries.report_of(service, visitor.project_id, job_id)
+    return report_response(report, format, save=True)
+
+
+@router.post("/jobs/{job_id}/cancel")
+def cancel_from_page(service: ServiceDep, visitor: VisitorDep, job_id: str) -> Response:
+    jobs.cancel(service, visitor.project_id, job_id)
+    return redirect(f"/jobs/{job_id}")
+
+
+@router.post("/jobs/{job_id}/rerun")
+def rerun_from_page(service: ServiceDep, visitor: VisitorDep, job_id: str) -> Response:
+    return redirect(f"/jobs/{jobs.rerun(service, visitor.project_id, job_id)}")
+
+
+def _failures(session: Session, job: Job) -> dict[Verdict, list[BuildReport]]:
+    """The first few builds that gave nothing to compare."""
+    return {
+        verdict: [
+            row.report
+            for row in queries.list_builds(
+                session, job, queries.BuildFilter(verdict), after=0, limit=_FAILURES_SHOWN
+            )
+            if row.report
+        ]
+        for verdict in (Verdict.FAILED, Verdict.ERROR)
+        if job.summary.counts.get(verdict)
+    }

@@ -1,0 +1,39 @@
+"""The project's front page."""
+
+from fastapi import Request, Response
+
+from app.api.dependencies import ServiceDep
+from app.api.schemas import Text
+from app.dashboard import queries
+from app.dashboard.guard import VisitorDep, signed_in_router
+from app.dashboard.responses import page
+from app.dashboard.views import chart
+from app.judging.report import JobState
+from app.service.queries import JobFilter, list_jobs
+
+router = signed_in_router()
+
+_JOBS_CHARTED = 60
+_ROWS = 8
+
+
+@router.get("/")
+def project_page(
+    request: Request, service: ServiceDep, visitor: VisitorDep, branch: Text = None
+) -> Response:
+    project, branch = visitor.project_id, branch or None
+    with service.database.reading() as session:
+        done = JobFilter(state=JobState.DONE, branch=branch)
+        charted = list_jobs(session, project, done, after=None, limit=_JOBS_CHARTED)
+        return page(
+            request,
+            "project.html",
+            branch=branch,
+            branches=queries.branches(session, project),
+            chart=chart.draw(j.summary.model_copy(update={"id": j.id}) for j in reversed(charted)),
+            problems=queries.open_problems(session, project, branch),
+            jobs=list_jobs(session, project, JobFilter(branch=branch), after=None, limit=_ROWS),
+            flakiest=queries.flakiest(session, project, _ROWS),
+            undelivered=queries.undelivered(session, project, 3),
+            public_url=service.settings.public_url,
+        )

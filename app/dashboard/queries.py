@@ -1,0 +1,77 @@
+"""What only the dashboard asks of the database. No query here grows with a job's size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, defer
+
+from app.store.tables.alerts import DeliveryState, OpenProblem, OutboxMessage
+from app.store.tables.history import FlakyBuild
+from app.store.tables.jobs import BuildRow, ComparisonRow, Job
+
+_JOBS_SEARCHED = 200
+"""How far back a build's history and the list of branches look."""
+
+
+@dataclass(frozen=True, slots=True)
+class Appearance:
+    """A build in one job."""
+
+    build: BuildRow
+    created_at: datetime
+    branch: str | None
+    commit: str | None
+
+
+def branches(session: Session, project_id: int) -> list[str]:
+    recent = select(Job.branch).filter_by(project_id=project_id).order_by(Job.created_at.desc())
+    return sorted({name for name in session.scalars(recent.limit(_JOBS_SEARCHED)) if name})
+
+
+def open_problems(session: Session, project_id: int, branch: str | None) -> list[OpenProblem]:
+    """Worst first, and then newest first."""
+    query = select(OpenProblem).filter_by(project_id=project_id).options(defer(OpenProblem.builds))
+    if branch:
+        query = query.filter_by(branch=branch)
+    found = session.scalars(query.order_by(OpenProblem.opened_at.desc()))
+    return sorted(found, key=lambda problem: -problem.impact.rank)
+
+
+def flakiest(session: Session, project_id: int, limit: int) -> Sequence[FlakyBuild]:
+    query = select(FlakyBuild).filter_by(project_id=project_id)
+    order = FlakyBuild.times.desc(), FlakyBuild.seen_at.desc(), FlakyBuild.name
+    return session.scalars(query.order_by(*order).limit(limit)).all()
+
+
+def undelivered(session: Session, project_id: int, limit: int) -> list[OutboxMessage]:
+    """The alerts that Slack refused for good, since the last one that it took."""
+    query = select(OutboxMessage).filter_by(project_id=project_id).order_by(OutboxMessage.id.desc())
+    failed = session.scalars(query.filter_by(state=DeliveryState.FAILED).limit(limit)).all()
+    sent = failed and session.scalar(query.filter_by(state=DeliveryState.SENT).limit(1))
+    return [message for message in failed if not sent or message.id > sent.id]
+
+
+def history(session: Session, project_id: int, name: str, limit: int) -> list[Appearance]:
+    """The results of the builds of that name, newest first."""
+    recent = (
+        select(Job.id, Job.created_at, Job.branch, Job.commit)
+        .filter_by(project_id=project_id)
+        .order_by(Job.created_at.desc())
+    )
+    jobs = {job.id: job for job in session.execute(recent.limit(_JOBS_SEARCHED))}
+    named = select(BuildRow).where(BuildRow.job_id.in_(jobs), BuildRow.name == name)
+    builds = {build.job_id: build for build in session.scalars(named) if build.verdict}
+    return [
+        Appearance(builds[job.id], job.created_at, job.branch, job.commit)
+        for job in jobs.values()
+        if job.id in builds
+    ][:limit]
+
+
+def recent_comparisons(session: Session, project_id: int, limit: int) -> Sequence[ComparisonRow]:
+    """Without their results, which can be large."""
+    query = select(ComparisonRow).filter_by(project_id=project_id)
+    newest = query.options(defer(ComparisonRow.result)).order_by(ComparisonRow.created_at.desc())
+    return session.scalars(newest.limit(limit)).all()

@@ -1,0 +1,28 @@
+"""Adds the pages, their static files and a page for unknown addresses to the application."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from app.api.errors import error_response
+from app.api.gate import GUARDED
+from app.dashboard.pages import builds, comparisons, jobs, project, sign_in, workers
+from app.dashboard.responses import error_page
+from app.dashboard.views.rendering import STATIC
+
+ROUTERS = [each.router for each in (sign_in, project, jobs, builds, comparisons, workers)]
+
+
+def add_site(app: FastAPI) -> None:
+    for router in ROUTERS:
+        app.include_router(router, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=STATIC), "static")
+    app.add_exception_handler(HTTPException, _no_route)
+
+
+def _no_route(request: Request, error: Exception) -> Response:
+    if "text/html" in request.headers.get("Accept", "") and not request.url.path.startswith(
+        GUARDED
+    ):
+        return error_page(request, error)
+    return error_response(error)

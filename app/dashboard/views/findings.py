@@ -1,0 +1,74 @@
+"""Chooses what a page shows of a comparison, and in which order."""
+
+import math
+from dataclasses import dataclass
+
+from bitcode.comparison import MOST_ROWS, Comparison, Finding, Kind, Part, PartStatus
+from workers.audit.results import BuildResult
+
+MOST_PARTS = 60
+_WIDEST_PART = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    findings: list[Finding]
+    start: int
+    left: int
+    """How many findings follow these."""
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.findings)
+
+
+@dataclass(frozen=True, slots=True)
+class Strip:
+    """The parts of one output, each with a width from 1 to 6."""
+
+    output: str
+    parts: list[tuple[Part, int]]
+    left: int
+
+
+def select(comparison: Comparison, start: int, most: int, most_rows: int) -> Selection:
+    """The findings from `start` on that fit: worst first, and among equals, pictures first."""
+    ordered = sorted(
+        comparison.findings,
+        key=lambda f: (f.kind is Kind.DERIVED, -f.impact.rank, f.kind is not Kind.PERMUTED),
+    )
+    chosen: list[Finding] = []
+    for finding in ordered[start : start + most]:
+        most_rows -= len(finding.rows)
+        if chosen and most_rows < 0:
+            break
+        chosen.append(finding)
+    return Selection(chosen, start, max(0, len(ordered) - start - len(chosen)))
+
+
+def is_cut_short(finding: Finding) -> bool:
+    return len(finding.rows) >= MOST_ROWS and finding.count > sum(
+        not row.context for row in finding.rows
+    )
+
+
+def sides(build: BuildResult) -> list[str]:
+    """What to call A and B."""
+    runs = build.comparison.runs if build.comparison else ()
+    return [f"run {number}" for number in runs] if len(runs) == 2 else ["", ""]
+
+
+def strips(comparison: Comparison) -> list[Strip]:
+    outputs: dict[str, list[Part]] = {}
+    for part in comparison.parts:
+        outputs.setdefault(part.output, []).append(part)
+    return [_strip(output, parts) for output, parts in list(outputs.items())[:MOST_PARTS]]
+
+
+def _strip(output: str, parts: list[Part]) -> Strip:
+    telling = sorted(range(len(parts)), key=lambda i: parts[i].status is PartStatus.IDENTICAL)
+    shown = [parts[i] for i in sorted(telling[:MOST_PARTS])]
+    sizes = [max(part.size_a or 0, part.size_b or 0, 1) for part in shown]
+    # One part is often most of the file, and to scale it would leave no room for the others' names.
+    widths = [math.ceil(_WIDEST_PART * math.sqrt(size / max(sizes))) for size in sizes]
+    return Strip(output, list(zip(shown, widths, strict=True)), len(parts) - len(shown))

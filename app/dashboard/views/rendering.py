@@ -1,0 +1,71 @@
+"""The templates' environment, in which every value is text: never markup, never a control."""
+
+import hashlib
+import re
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from app.dashboard.views import findings, permutation, units, words
+from app.reports import phrases
+from app.reports.terminal import printable
+from bitcode.wording import clipped, counted, listed
+
+STATIC = Path(__file__).parents[1] / "static"
+LONGEST_TEXT = 70_000
+
+
+@cache
+def environment() -> Environment:
+    made = Environment(
+        loader=FileSystemLoader(STATIC.with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    made.globals.update(
+        phrases=phrases,
+        findings=findings,
+        draw_permutation=permutation.draw,
+        marked_words=words.marked,
+        static_text=_static_text,
+        static_url=_static_url,
+    )
+    made.filters.update(
+        ago=units.ago,
+        clipped=clipped,
+        counted=counted,
+        duration=units.duration,
+        listed=listed,
+        moment=units.moment,
+        number="{:,}".format,
+        percent=units.percent,
+        sentence=lambda text: text[:1].upper() + text[1:],
+        short=lambda digest: digest[: phrases.SHORT_DIGEST],
+        size=units.size,
+        split_at_code=re.compile("`([^`\n]+)`").split,
+    )
+    made.tests["web_address"] = re.compile("https?://").match
+    return made
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return printable(clipped(value, LONGEST_TEXT), keep_lines=True)
+    return "" if value is None else value
+
+
+@cache
+def _static_text(name: str) -> Markup:
+    return Markup((STATIC / name).read_text("utf-8"))
+
+
+@cache
+def _static_url(name: str) -> str:
+    """The query changes with the file, so an upgrade never meets a browser's stale copy."""
+    return f"/static/{name}?v={hashlib.sha256(_static_text(name).encode()).hexdigest()[:8]}"
