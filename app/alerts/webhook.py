@@ -5,12 +5,13 @@ import re
 from contextvars import ContextVar
 
 import httpx
+from pydantic import AnyUrl
 
 from workers.errors import TroubleError
 
 TIMEOUT_SECONDS = 10
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _TRANSIENT = (408, 429)
 # Slack's reasons are words such as `channel_is_archived`. Any other body might echo the URL.
 _REASON = re.compile(rb"[a-z_]{1,60}")
@@ -29,16 +30,14 @@ class WebhookError(TroubleError):
 
 def checked(text: str) -> str:
     """The URL in what an operator pasted or piped."""
-    text = text.strip()
     try:
-        url = httpx.URL(text)
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    if not url.host or len(text.split()) > 1:
-        raise WebhookError("that is not a URL: expected https://hooks.slack.com/services/...")
+        (word,) = text.split()
+        url = AnyUrl(word)
+    except ValueError:
+        raise WebhookError("that is not a URL: expected https://hooks.slack.com/...") from None
     if url.scheme != "https" and not (url.scheme == "http" and url.host in _LOOPBACK):
         raise WebhookError("a webhook's URL must start with https://")
-    return text
+    return str(url)
 
 
 def post(url: str, payload: str) -> None:
@@ -52,11 +51,11 @@ def post(url: str, payload: str) -> None:
             headers={"Content-Type": "application/json"},
             timeout=TIMEOUT_SECONDS,
             follow_redirects=False,
-            trust_env=httpx.URL(url).host not in _LOOPBACK,
+            trust_env=AnyUrl(url).host not in _LOOPBACK,
         ) as response:
             if not response.is_success:
                 raise _refusal(response)
-    except httpx.HTTPError as error:
+    except (httpx.HTTPError, UnicodeError) as error:
         message = f"Slack could not be reached ({type(error).__name__})"
         raise WebhookError(message, transient=True) from None
     finally:

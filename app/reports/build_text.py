@@ -6,7 +6,7 @@ from app.judging.report import BuildReport, Summary
 from app.reports import phrases
 from app.reports.comparison_text import LABEL_WIDTH, comparison_lines, label_width
 from app.reports.terminal import Line, Style
-from bitcode.wording import clipped, counted, listed
+from bitcode.wording import clipped, counted
 from workers.audit.results import Verdict
 
 _MOST_LOG_LINES = 12
@@ -48,14 +48,14 @@ def build_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
     if build.comparison:
         yield from comparison_lines(build.comparison)
     log = phrases.failure_log(build)
-    yield from labelled("why", (line for line in build.message.splitlines() if line not in log))
     yield from labelled("log", _log_excerpt(log, phrases.failure_reason(build)) if log else ())
+    yield from labelled("why", (line for line in build.message.splitlines() if line not in log))
     yield from _cause_lines(build, labelled)
     if build.verdict is Verdict.NONDETERMINISTIC:
         yield from labelled("seen", _sightings(build))
     yield from _command_lines(build, labelled)
     yield from labelled("note", (note for note in build.notes if note not in summary.notes))
-    yield from labelled("replay", _replay(build, summary))
+    yield from labelled("replay", _replay(build, summary), Style.DIM)
     yield from labelled("page", [phrases.build_url(summary, build.number)], Style.DIM)
 
 
@@ -87,15 +87,20 @@ def _command_lines(build: BuildReport, labelled: Labels) -> Iterator[Line]:
     labels = ("A ran", "B ran") if build.commands_b else ("ran", "")
     for label, steps in zip(labels, (build.commands, build.commands_b), strict=True):
         yield from labelled(label, (folder + phrases.command_line(s) for s in steps), Style.DIM)
-    if build.verdict is Verdict.NONDETERMINISTIC:
-        conditions = listed((each for run in build.runs for each in run.conditions), 8)
-        yield from labelled("varied", [conditions], Style.DIM)
+    if build.verdict is Verdict.NONDETERMINISTIC and build.comparison:
+        for number, run in enumerate(build.runs, 1):
+            if run.conditions and number in build.comparison.runs:
+                yield from labelled(
+                    f"run {number}", [f"had {', '.join(run.conditions)}"], Style.DIM
+                )
 
 
 def _replay(build: BuildReport, summary: Summary) -> Iterator[str]:
     if url := phrases.bundle_url(summary, build):
         yield f'curl -fH "Authorization: Bearer $SHADERAUDIT_TOKEN" -o bundle.zip {url}'
         yield "shaderaudit replay bundle.zip"
+    elif build.diagnosis and build.diagnosis.bundle:
+        yield "--save FOLDER keeps a bundle.zip, for `shaderaudit replay` and for a bug report"
 
 
 def _log_excerpt(log: str, reason: str) -> Iterator[str]:

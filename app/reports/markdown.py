@@ -19,6 +19,7 @@ _FAILS, _ALLOWED, _PASSES = "❌", "⚠️", "✅"
 _MOST_BLOCK_LINES = 120
 _LONGEST_LINE = 2000
 _MARKUP = re.compile(r"(https?://[\w./:%#?=&~+-]*[\w/])|[\\`*_\[\]<>&|~$@]|^[#+=:-]")
+_LIST_NUMBER = re.compile(r"^[0-9]+(?=[.)])")
 
 
 def render(report: Report) -> Iterator[str]:
@@ -99,7 +100,8 @@ def _text(text: str) -> str:
         # GitHub finds mentions after it has removed backslashes.
         return "@&#8203;" if found[0] == "@" else "\\" + found[0]
 
-    return _MARKUP.sub(escaped, defused(printable(clipped(text.strip(), _LONGEST_LINE))))
+    text = _MARKUP.sub(escaped, defused(printable(clipped(text.strip(), _LONGEST_LINE))))
+    return _LIST_NUMBER.sub(r"\g<0>\\", text)
 
 
 def _code(text: str) -> str:

@@ -155,18 +155,20 @@ def command_line(words: Sequence[str]) -> str:
 
 
 def toolchain_phrase(toolchain: ToolchainId) -> str:
-    return f"{toolchain.name} {toolchain.version} [{toolchain.digest[:SHORT_DIGEST]}]"
+    return f"{toolchain.name}: {toolchain.version}, digest {toolchain.digest[:SHORT_DIGEST]}"
+
+
+def scope_lead(summary: Summary) -> str:
+    """Where the verdicts hold, up to the list of toolchains."""
+    boxes = ["with no sandbox" if name == "none" else f"in {name}" for name in summary.sandboxes]
+    where = filter(None, [listed(summary.platforms), " and ".join(boxes)])
+    return f"These verdicts hold on {', '.join(where)}, for"
 
 
 def scope_sentence(summary: Summary) -> str:
     """What the verdicts hold for. Empty until something has run."""
-    if not summary.toolchains:
-        return ""
-    text = f"Holds for {listed(map(toolchain_phrase, summary.toolchains), 8)}"
-    if summary.platforms:
-        text += f" on {listed(summary.platforms)}"
-    boxes = ["with no sandbox" if name == "none" else f"in {name}" for name in summary.sandboxes]
-    return text + (f", {' and '.join(boxes)}." if boxes else ".")
+    toolchains = listed(map(toolchain_phrase, summary.toolchains), 8, "; ")
+    return toolchains and f"{scope_lead(summary)} {toolchains}."
 
 
 def troubled(summary: Summary) -> int:

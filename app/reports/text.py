@@ -1,5 +1,8 @@
 """The report as people read it in a terminal or a CI log: problems first, the outcome last."""
 
+import shutil
+import sys
+import textwrap
 from collections.abc import Iterator
 
 from app.judging.report import JobState, Report, Summary
@@ -16,12 +19,31 @@ _WIDEST_ALIGNED = 60
 
 
 def render(report: Report) -> Iterator[str]:
-    return (f"{line}\n" for line in _lines(report))
+    return (f"{inert(line)}\n" for line in _lines(report))
 
 
 def print_report(report: Report) -> None:
-    """Writes to stdout, in colour if a person is watching."""
-    print_lines(_lines(report))
+    """Writes to stdout: in colour, and wrapped to the window, if a person is watching."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    print_lines(inert(piece) for line in _lines(report) for piece in _wrapped(line, width))
+
+
+def _wrapped(line: Line, width: int) -> Iterator[Line]:
+    """Folds a labelled sentence under itself. Commands are dim, and stay whole for pasting."""
+    spans = line.spans
+    at = max(range(len(spans)), key=lambda i: len(spans[i][0]), default=0)
+    margin = sum(len(text) for text, _ in spans[:at])
+    if len(str(line)) <= width or spans[at][1] is not Style.PLAIN or margin > width // 3:
+        yield line
+        return
+    room = width - margin
+    rows = textwrap.wrap(spans[at][0], room, break_long_words=False, break_on_hyphens=False)
+    *full, last = rows or [""]
+    lead = spans[:at]
+    for text in full:
+        yield Line(*lead, text)
+        lead = ((" " * margin, Style.PLAIN),)
+    yield Line(*lead, last, *spans[at + 1 :])
 
 
 def _lines(report: Report) -> Iterator[Line]:
@@ -34,8 +56,8 @@ def _lines(report: Report) -> Iterator[Line]:
     ]
     for paragraph in paragraphs:
         if lines := list(paragraph):
-            yield from map(inert, [*lines, Line()])
-    yield from map(inert, _outcome(summary))
+            yield from [*lines, Line()]
+    yield from _outcome(summary)
 
 
 def _case(case: Case) -> Iterator[Line]:
@@ -81,8 +103,12 @@ def _advice(summary: Summary) -> Iterator[Line]:
 
 
 def _outcome(summary: Summary) -> Iterator[Line]:
-    for text in filter(None, [phrases.scope_sentence(summary), summary.url]):
-        yield Line((text, Style.DIM))
+    if summary.toolchains:
+        yield Line((phrases.scope_lead(summary), Style.DIM))
+    for toolchain in summary.toolchains:
+        yield Line((phrases.toolchain_phrase(toolchain), Style.DIM), indent=4)
+    if summary.url:
+        yield Line((summary.url, Style.DIM))
     done = summary.state is JobState.DONE
     style = (Style.GREEN if summary.passed else Style.RED) if done else Style.YELLOW
     yield Line((f"{phrases.outcome_word(summary)}. ", style), phrases.outcome_detail(summary))

@@ -12,6 +12,7 @@ from app.judging.policy import Policy
 from app.judging.report import JobState, Report, judged
 from app.spec.document import JobOptions
 from tests.support.tools import PAIRS
+from workers.audit.problem import fingerprint
 from workers.audit.results import BuildResult, Output, Run, RunComparison, ToolchainId, Variant
 from workers.diagnosis.known import resembles
 from workers.diagnosis.results import Diagnosis
@@ -46,11 +47,11 @@ def reproducible(name, runs=2, **fields):
 
 
 def differing(name, pair="dxil-debug-permuted", **fields):
-    """A nondeterministic build. Builds made from the same pair share a problem."""
+    """A nondeterministic build."""
     comparison = compared(pair)
     found = {
         "comparison": comparison,
-        "problem": digest(pair)[:10],
+        "problem": fingerprint(comparison),
         "known": list(resembles(comparison)),
     }
     return _result(name, "nondeterministic", [_run(name), _run(f"{name} b")], found | fields)
@@ -61,7 +62,7 @@ def different(name, pair="dxil-constant-changed", **fields):
     sides = [_run(f"{name} {side}", side=side) for side in "aabb"]
     found = {
         "comparison": replace(compared(pair), runs=(1, 3)),
-        "problem": digest(f"against {pair}")[:10],
+        "problem": fingerprint(compared(pair), against=True),
         "commands_b": [[*_command(name), "-DWHITE=8"]],
     }
     return _result(name, "different", sides, found | fields)
@@ -93,7 +94,12 @@ def hostile(name=HOSTILE, text=HOSTILE, **fields):
     second = replace(finding, summary="::stop-commands::x")
     parts = (bitcode.Part("ILDB", bitcode.PartStatus.DIFFERENT, 10, 10, "object"),)
     comparison = RunComparison(False, finding.impact, parts, (finding, second), (1, 2))
-    found = {"comparison": comparison, "problem": digest(text)[:10], "known": [], "notes": [text]}
+    found = {
+        "comparison": comparison,
+        "problem": f"n1-code-{digest(text)[:10]}",
+        "known": [],
+        "notes": [text],
+    }
     return differing(name, **found | fields)
 
 
@@ -142,7 +148,7 @@ def _result(name, verdict, runs, fields):
         "verdict": verdict,
         "commands": [_command(name)],
         "toolchains": [DXC],
-        "platform": "linux x86_64",
+        "platform": "Linux x86_64",
         "debug_info": True,
         "runs": runs,
         "variants": [Variant(digest=each, count=count) for each, count in counts.items()],
