@@ -66,7 +66,9 @@ class Reader:
         try:
             found = self._ask(_COMPARISON, "compare", [a, b], seconds=self._seconds)
         except _NoAnswerError as error:
-            return unexplained("BYTES", f"the files differ, but reading them {error}")
+            return unexplained(
+                "BYTES", f"the files differ, but the parser could not say how: {error}"
+            )
         # The digests have decided that they differ, whatever the child says.
         if found.identical or found.impact is Impact.NONE or not found.findings:
             return unexplained("BYTES", "the files differ, but no difference was found in them")
@@ -91,13 +93,14 @@ class Reader:
             for blob in blobs:
                 child.stdin.writelines(blob.pieces())
             child.stdin.flush()
-            answer = kind.validate_json(self._line(child.stdout.fileno()))
-        except (OSError, ValueError, _NoAnswerError) as error:
+            line = self._line(child.stdout.fileno())
+        except (OSError, _NoAnswerError) as error:
             self._end()
-            if isinstance(error, _NoAnswerError):
-                raise
-            raise _NoAnswerError("failed, perhaps for lack of memory") from error
-        return answer
+            raise _NoAnswerError(error) from error
+        try:
+            return kind.validate_json(line)
+        except ValueError as error:
+            raise _NoAnswerError("it failed, perhaps for lack of memory") from error
 
     def _line(self, pipe: int) -> bytearray:
         deadline = time.monotonic() + 1.5 * self._seconds
@@ -108,12 +111,12 @@ class Reader:
             if self._stop.is_set():
                 raise StoppedError
             if time.monotonic() > deadline:
-                raise _NoAnswerError(f"took more than {self._seconds:g} s")
+                raise _NoAnswerError(f"it took more than {self._seconds:g} s")
             if len(line) > MOST_ANSWER_BYTES:
-                raise _NoAnswerError("gave too long an answer")
+                raise _NoAnswerError("it gave too long an answer")
             if poll.poll(100):
                 if not (data := os.read(pipe, 1 << 16)):
-                    break
+                    raise _NoAnswerError("it crashed")
                 line += data
         return line
 

@@ -22,6 +22,11 @@ sys.exit(driver.compile_once(library, args) or driver.compile_once(library, args
 """
 
 
+def is_forked(toolchain: Toolchain, conditions: Conditions) -> bool:
+    """Under any but the everyday conditions, a library gets a process of its own."""
+    return toolchain.is_library and conditions in (Conditions(), Conditions(other_allocator=True))
+
+
 def first_words(toolchain: Toolchain, conditions: Conditions, sandbox: Sandbox) -> list[str]:
     """What stands in a step for the toolchain's name."""
     if not toolchain.is_library:
@@ -33,6 +38,8 @@ def first_words(toolchain: Toolchain, conditions: Conditions, sandbox: Sandbox) 
     script, library = str(_DRIVER), str(toolchain.path)
     if sandbox.isolated:
         script, library = _DRIVER_INSIDE, f"{_library_folder(toolchain)}/libdxcompiler.so"
+    if is_forked(toolchain, conditions):
+        return [script, library]
     if conditions.same_process:
         return [*python, "-c", _TWICE, script.rpartition("/")[0], library]
     return [*python, script, library]

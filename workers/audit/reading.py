@@ -32,7 +32,10 @@ def main() -> None:
             resource.setrlimit(kind, (most, most))
     while line := sys.stdin.buffer.readline():
         job, sizes, options = json.loads(line)
-        answer = _JOBS[job](*map(sys.stdin.buffer.read, sizes), **options)
+        files = [sys.stdin.buffer.read(size) for size in sizes]
+        answer = None
+        with suppress(Exception):  # The next file may well be readable.
+            answer = _JOBS[job](*files, **options)
         text = json.dumps(answer, default=dataclasses.asdict, ensure_ascii=False)
         sys.stdout.buffer.write(text.encode(errors="replace") + b"\n")
         sys.stdout.buffer.flush()

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from workers.audit.conditions import Conditions, Setting, setting_for
-from workers.audit.launch import first_words, toolchain_mounts
+from workers.audit.launch import first_words, is_forked, toolchain_mounts
 from workers.audit.recipe import Recipe, digest_of
 from workers.audit.results import Output, Role, Run, RunStatus
 from workers.audit.workbench import Workbench
@@ -103,7 +103,9 @@ class Runner:
             image=first.recipe.toolchains[0].image,
             limits=bench.limits,
         )
-        with open_session(bench.sandbox, cell, bench.stop) as session:
+        forks = any(is_forked(toolchain, first.conditions) for toolchain in first.recipe.toolchains)
+        environment = setting.environment if forks else None
+        with open_session(bench.sandbox, cell, bench.stop, environment) as session:
             while waiting:
                 index, order = waiting[0]
                 ending, files = session.run(
@@ -140,6 +142,7 @@ class Runner:
                 ],
                 list(filter(None, inputs)),
                 stream=order.on_stderr is not None and number == order.streamed_step,
+                fork=is_forked(toolchain, order.conditions),
             )
             steps.append(process)
         fixed_layout = order.conditions.seed is not None

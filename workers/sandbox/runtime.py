@@ -25,9 +25,14 @@ class Runtime:
     agent_parent: str
     mounts: tuple[Mount, ...] = ()
 
-    @property
-    def agent(self) -> list[str]:
-        return [*self.python, "-I", "-S", "-B", "-X", "utf8", "-c", _START, self.agent_parent]
+    def agent(self, environment: dict[str, str] | None = None) -> list[str]:
+        run = [*self.python, "-I", "-S", "-B", "-X", "utf8", "-c"]
+        agent = [*run, _START, self.agent_parent]
+        if environment is None:
+            return agent
+        # The allocator reads its settings as a process starts, and there is no `env` to call.
+        again = f"import posix, sys; posix.execve(sys.argv[1], sys.argv[1:], {environment!a})"
+        return [*run, again, *agent]
 
 
 @cache

@@ -43,6 +43,8 @@ class Process:
     inputs: list[str] = field(default_factory=list)
     stream: bool = False
     """Whether its stderr goes to the caller instead of the log."""
+    fork: bool = False
+    """Then `argv` is the DXC driver's, and the agent's own environment counts for the most."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,9 +114,15 @@ def abilities(sandbox: Sandbox) -> Ready:
 
 @contextmanager
 def open_session(
-    sandbox: Sandbox, cell: Cell, stop: threading.Event | None = None
+    sandbox: Sandbox,
+    cell: Cell,
+    stop: threading.Event | None = None,
+    environment: dict[str, str] | None = None,
 ) -> Iterator["Session"]:
-    """Use it in one thread: bubblewrap ends with the thread that started it."""
+    """Use it in one thread: bubblewrap ends with the thread that started it.
+
+    `environment` is the agent's own, and so that of the steps that it forks.
+    """
     python = runtime(isolated=sandbox.isolated)
     sources = cell.sources.resolve()
     cell = replace(cell, mounts=(*python.mounts, Mount(sources, SOURCES), *cell.mounts))
@@ -128,7 +136,7 @@ def open_session(
     with tempfile.TemporaryFile() as errors:
         try:
             agent = subprocess.Popen(
-                [*sandbox.prefix(cell), *python.agent],
+                [*sandbox.prefix(cell), *python.agent(environment)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,

@@ -9,6 +9,7 @@ PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
 PR_SET_CHILD_SUBREAPER = 36
 ADDR_NO_RANDOMIZE = 0x0004_0000
+_CAPABILITY_VERSION_3 = 0x2008_0522
 _MS_NOSUID_NODEV = 2 | 4
 _MNT_DETACH = 2
 
@@ -28,6 +29,12 @@ def call(name: str, *arguments: int | str) -> int:
 
 def set_flag(option: int, value: int) -> None:
     call("prctl", option, value, 0, 0, 0)
+
+
+def drop_capabilities() -> None:
+    """What `exec` does by itself."""
+    header, nothing = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
+    call("capset", ctypes.addressof(header), ctypes.addressof(nothing))
 
 
 def mount(kind: str, target: str, options: str) -> None:

@@ -9,11 +9,13 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from . import confine, wire
-from .processes import Log, run_step
+from .forking import fork_compile
+from .processes import Log, run_step, spawn
 from .workspace import Copy, Lodging, Overlay, Scratch, present, remove
 
 Message = dict[str, Any]
@@ -95,9 +97,10 @@ class Agent:
         sent: set[str] = set()
         for number, step in enumerate(task["steps"]):
             on_stderr = _forward if step["stream"] else log.add
-            code, limit = run_step(
-                step["argv"], step["environment"], task["seconds"], self._limits, log.add, on_stderr
+            start = partial(
+                fork_compile if step["fork"] else spawn, step["argv"], step["environment"]
             )
+            code, limit = run_step(start, task["seconds"], self._limits, log.add, on_stderr)
             ending.update(step=number, code=code, limit=limit)
             if code or limit:
                 return

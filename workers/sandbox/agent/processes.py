@@ -33,9 +33,23 @@ class Log:
         return (self._head + gap + self._tail).decode(errors="replace")
 
 
+def spawn(argv: list[str], environment: dict[str, str], stdout: int, stderr: int) -> int:
+    return os.posix_spawn(
+        argv[0],
+        argv,
+        environment,
+        file_actions=[
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_DUP2, stdout, 1),
+            (os.POSIX_SPAWN_DUP2, stderr, 2),
+        ],
+        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        setpgroup=0,
+    )
+
+
 def run_step(
-    argv: list[str],
-    environment: dict[str, str],
+    start: Callable[[int, int], int],
     seconds: float,
     limits: dict[str, int],
     on_stdout: Callable[[bytes], None],
@@ -46,18 +60,7 @@ def run_step(
     readers = {out: on_stdout, err: on_stderr}
     try:
         try:
-            child = os.posix_spawn(
-                argv[0],
-                argv,
-                environment,
-                file_actions=[
-                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                    (os.POSIX_SPAWN_DUP2, out_end, 1),
-                    (os.POSIX_SPAWN_DUP2, err_end, 2),
-                ],
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-                setsid=True,
-            )
+            child = start(out_end, err_end)
         finally:
             os.close(out_end)
             os.close(err_end)
