@@ -31,7 +31,8 @@ class Format:
 FORMATS = (
     Format(
         "a DXBC container",
-        rb"DXBC",
+        # What -Fre writes starts with its first part.
+        rb"DXBC|STAT.{12}DXIL",
         "dxbc.compare.compare_containers",
         "dxbc.inspect.inspect_container",
         "dxbc.inspect.container_lint_facts",
@@ -76,6 +77,7 @@ FORMATS = (
         "header.header_lint_facts",
         "header.header_has_debug_info",
     ),
+    Format("empty", rb"\Z"),
     Format("text", rb"[^\0]*+\Z", "text.compare_text_files"),
     Format("in no known format", rb""),
 )

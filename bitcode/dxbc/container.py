@@ -52,7 +52,15 @@ class Container:
 
 
 def read_container(data: bytes) -> Container:
+    """Also reads what `dxc -Fre` writes: STAT and a library's RDAT, with no header."""
     whole = View(data, "the container")
+    if data.startswith(b"STAT"):
+        bare = [_read_part(whole)]
+        if data.startswith(b"RDAT", whole.at):
+            bare.append(_read_part(whole))
+        rest = ((bare[-1].name, data[whole.at :]),) if whole.at < len(data) else ()
+        return Container(data, b"", "", tuple(bare), rest)
+
     magic, digest, major, minor, size, count = whole.unpack("4s16sHHII")
     if magic != b"DXBC":
         raise whole.malformed("does not start with DXBC", 0)
@@ -62,14 +70,13 @@ def read_container(data: bytes) -> Container:
     offsets = view.words(count, 32)
     parts: dict[int, ContainerPart] = {}
     gaps = []
-    previous = "header"
+    previous = "the header"
     for offset in sorted(offsets):
         if offset < view.at:
             raise view.malformed("has parts that overlap", offset)
         gaps.append((previous, view.take(offset - view.at)))
-        code, length = view.unpack("4sI")
-        previous = code.decode() if code.isalnum() else repr(code)[2:-1]
-        parts[offset] = ContainerPart(previous, offset + 8, view.take(length))
+        parts[offset] = _read_part(view)
+        previous = parts[offset].name
     gaps.append((previous, view.take(size - view.at)))
     gaps.append(("the end of the container", data[size:]))
     return Container(
@@ -79,3 +86,9 @@ def read_container(data: bytes) -> Container:
         tuple(parts[offset] for offset in offsets),
         tuple(gap for gap in gaps if gap[1]),
     )
+
+
+def _read_part(view: View) -> ContainerPart:
+    code, size = view.unpack("4sI")
+    name = code.decode() if code.isalnum() else f"0x{code.hex()}"
+    return ContainerPart(name, view.at, view.take(size))

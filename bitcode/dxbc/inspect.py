@@ -34,7 +34,7 @@ def inspect_pdb(data: bytes, path: str, *, records: bool = False) -> Inspection:
 def container_lint_facts(data: bytes, path: str) -> LintFacts:
     """The facts of one module: the others in a container are copies of it."""
     container = read_container(data)
-    part = container.find("DXIL") or container.find("ILDB")
+    part = container.find("DXIL") or container.find("ILDB") or container.find("STAT")
     bitcode = part.bitcode if part else None
     return lint_facts(bitcode, path) if bitcode else LintFacts(path)
 

@@ -68,6 +68,9 @@ class _Side:
     def linked(self, position: int) -> Hashable:
         return self.instructions[position].shape, self.links(position)
 
+    def operands(self, position: int) -> Hashable:
+        return bool(self.instructions[position].result), self.links(position)
+
     def subject(self, position: int) -> Hashable:
         """What an instruction with no result speaks about, without what it says of it."""
         each = self.instructions[position]
@@ -166,7 +169,7 @@ class _Matcher:
         self._digest(both)
         self._pair(both, _Side.full, align)
         self._pair(both, _Side.full, pair_equal)
-        for key in (_Side.content, _Side.linked, _Side.shape, _Side.record):
+        for key in (_Side.content, _Side.linked, _Side.shape, _Side.record, _Side.operands):
             for gap in self._gaps(both):
                 self._pair(gap, key, align)
 

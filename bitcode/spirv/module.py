@@ -160,12 +160,13 @@ def _find_debug(
         return seen
 
     marked = {position for position, each in enumerate(instructions) if _is_debug(each)}
+    # With rich debug info DXC leaves constants that nothing uses, some read from stale memory.
+    rich = any(instructions[position].record.startswith("Debug") for position in marked)
+    strays = {at for at in preamble if rich and instructions[at].record == "OpConstant"}
     serving = {
-        position
-        for position in reached(marked)
-        if position in preamble
-        and is_value(instructions[position])
-        and not is_opaque(instructions[position])
+        at
+        for at in reached(marked | strays)
+        if at in preamble and is_value(instructions[at]) and not is_opaque(instructions[at])
     }
     code = reached(set(range(len(instructions))) - marked - serving)
     return [position not in code for position in range(len(instructions))]

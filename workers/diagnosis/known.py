@@ -17,7 +17,7 @@ class KnownFault:
     title: str
     url: str
     fixed_in: str
-    """The first release known to be free of it; empty while there is none."""
+    """A release known to be free of it; empty while there is none."""
     remedy: str
 
 

@@ -1,0 +1,80 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+from tests.support.tools import PAIRS, shaderaudit
+
+PERMUTED = PAIRS / "dxil-debug-permuted" / "a.dxil", PAIRS / "dxil-debug-permuted" / "b.dxil"
+CHANGED = PAIRS / "spirv-constant-changed" / "a.spv", PAIRS / "spirv-constant-changed" / "b.spv"
+
+
+def test_the_text_gives_the_impact_the_parts_and_the_known_fault():
+    done = shaderaudit("diff", *PERMUTED)
+    assert done.returncode == 1
+    assert "debug info only: the code is identical" in done.stdout
+    assert re.search(r"^    ILDB +\S", done.stdout, re.MULTILINE)
+    assert re.search(r"^    same +SFI0 .* DXIL$", done.stdout, re.MULTILINE)
+    assert "resembles DirectXShaderCompiler PR 8899" in done.stdout
+    assert "\x1b" not in done.stdout
+
+
+def test_json_has_the_comparison_and_the_known_faults():
+    result = json.loads(shaderaudit("diff", "--format", "json", *PERMUTED).stdout)
+    assert list(result) == ["identical", "impact", "parts", "findings", "known"]
+    assert {"kind", "impact", "output", "part", "record", "count", "summary"} <= set(
+        result["findings"][0]
+    )
+    assert [fault["id"] for fault in result["known"]] == ["dxc-8899"]
+
+
+def test_equal_files_exit_0():
+    done = shaderaudit("diff", CHANGED[0], CHANGED[0])
+    assert (done.returncode, done.stdout.split()[-1]) == (0, "identical")
+
+
+def test_detail_shows_the_records_on_a_console_without_unicode():
+    done = shaderaudit("diff", "--detail", *CHANGED, env={"PYTHONIOENCODING": "ascii"})
+    assert re.search(r"OpConstant float 0\.0625 +\| .*OpConstant float 0\.015625", done.stdout)
+
+
+def test_folders_are_paired_by_relative_path(tmp_path):
+    left, right = tmp_path / "Windows build", tmp_path / "línux"
+    for root, changed in zip((left, right), CHANGED, strict=True):
+        (root / "post").mkdir(parents=True)
+        shutil.copy(changed, root / "post" / "tonemap.spv")
+        shutil.copy(PERMUTED[0], root / "same.dxil")
+        (root / "post" / "loop").symlink_to(root)
+    shutil.copy(PERMUTED[0], right / "new.dxil")
+
+    done = shaderaudit("diff", left, right)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "✗ 2 of 3 files differ: 2 code")
+    result = json.loads(shaderaudit("diff", "--format", "json", left, right).stdout)
+    assert [(f["output"], f["kind"]) for f in result["findings"]] == [
+        ("new.dxil", "added"),
+        ("post/tonemap.spv", "changed"),
+    ]
+
+
+def test_trouble_exits_2_and_names_the_cause(tmp_path):
+    for a, b, words in (
+        (CHANGED[0], tmp_path / "absent", "absent: No such file"),
+        (CHANGED[0], tmp_path, "is a folder"),
+        (tmp_path, tmp_path, "there are no files"),
+    ):
+        done = shaderaudit("diff", a, b)
+        assert (done.returncode, done.stdout) == (2, "")
+        assert words in done.stderr
+
+
+def test_it_imports_nothing_slow_or_particular_to_linux():
+    script = (
+        "import sys, app.cli.diff, app.cli.inspect, bitcode.formats as f;"
+        "[f._load(n) for r in f.FORMATS for n in (r.compare, r.inspect) if n];"
+        "print(*sys.modules)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", script], capture_output=True, text=True, check=True
+    )
+    assert not {"pydantic", "rich", "resource", "httpx", "sqlalchemy"} & set(done.stdout.split())
