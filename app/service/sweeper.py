@@ -35,12 +35,14 @@ class Sweeper:
         self._last_sweep = time.monotonic()
         steady = self._last_sweep - self._steady_since > lease / 2
 
-        for batch in overdue:
-            if steady or batch.state is BatchState.SENT:
+        lost = [batch for batch in overdue if steady or batch.state is BatchState.SENT]
+        lost += [batch for batch, job in diagnoses if leases.diagnosis_seconds_left(job) < 1]
+        for batch in lost:
+            try:
                 self._take_back(batch)
-        for batch, job in diagnoses:
-            if leases.diagnosis_seconds_left(job) < 1:
-                self._take_back(batch)
+            except Exception:
+                # One batch that cannot be ended must not keep the others from their turn.
+                log.exception("cannot take back a batch", extra={"job": batch.job_id})
 
     def _take_back(self, seen: Batch) -> None:
         with self._service.changing(seen.project_id) as session:
