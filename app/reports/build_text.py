@@ -1,16 +1,20 @@
 """Shows one build as labelled lines of text: what differs, why, and how it ran."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice, zip_longest
 
 from app.judging.report import BuildReport, Summary
 from app.reports import phrases
 from app.reports.comparison_text import LABEL_WIDTH, comparison_lines, label_width
 from app.reports.terminal import Line, Style
+from bitcode.comparison import Comparison, Kind
 from bitcode.wording import clipped, counted
 from workers.audit.results import Verdict
 
 _MOST_LOG_LINES = 12
-_MOST_EXCERPT_LINES = 8
+_MOST_EXCERPT_PAIRS = 2
+_LONGEST_EXCERPT_LINE = 88
 _LONGEST_LOG_LINE = 300
 _LONGEST_ENTRY = 4000
 
@@ -19,7 +23,8 @@ class Labels:
     """Sets text beside a column of labels, in line with a build's comparison."""
 
     def __init__(self, build: BuildReport | None) -> None:
-        self.width = label_width(build.comparison) if build and build.comparison else LABEL_WIDTH
+        found = build.comparison if build else None
+        self.width = label_width(_essence(found)) if found else LABEL_WIDTH
 
     def __call__(
         self, label: str, texts: Iterable[str | None], style: Style = Style.PLAIN
@@ -46,7 +51,8 @@ def build_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
     """All but the build's name, verdict, problem and waiver."""
     labelled = Labels(build)
     if build.comparison:
-        yield from comparison_lines(build.comparison)
+        yield from labelled("files", [phrases.outputs_phrase(build)])
+        yield from comparison_lines(_essence(build.comparison))
     log = phrases.failure_log(build)
     yield from labelled("log", _log_excerpt(log, phrases.failure_reason(build)) if log else ())
     yield from labelled("why", (line for line in build.message.splitlines() if line not in log))
@@ -59,12 +65,22 @@ def build_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
     yield from labelled("page", [phrases.build_url(summary, build.number)], Style.DIM)
 
 
+def _essence(comparison: Comparison) -> Comparison:
+    """Without the container's own digest, which differs whenever anything else in it does."""
+    explained = {f.output for f in comparison.findings if f.kind is not Kind.DERIVED}
+    kept = (
+        f
+        for f in comparison.findings
+        if not (f.kind is Kind.DERIVED and f.part == "header" and f.output in explained)
+    )
+    return replace(comparison, findings=tuple(kept))
+
+
 def _cause_lines(build: BuildReport, labelled: Labels) -> Iterator[Line]:
     if diagnosis := build.diagnosis:
         cause = phrases.cause_sentence(diagnosis)
         yield from labelled("cause", [cause], Style.BOLD)
-        for line in diagnosis.excerpt[:_MOST_EXCERPT_LINES]:
-            yield from labelled("", [f"│ {clipped(line, 160)}"], Style.DIM)
+        yield from labelled("", _dump_excerpt(diagnosis.excerpt), Style.DIM)
         yield from labelled("" if cause else "cause", diagnosis.notes)
     for fault in build.known:
         yield from labelled("known", [phrases.known_sentence(fault), fault.url])
@@ -101,6 +117,16 @@ def _replay(build: BuildReport, summary: Summary) -> Iterator[str]:
         yield "shaderaudit replay bundle.zip"
     elif build.diagnosis and build.diagnosis.bundle:
         yield "--save FOLDER keeps a bundle.zip, for `shaderaudit replay` and for a bug report"
+
+
+def _dump_excerpt(diff: list[str]) -> Iterator[str]:
+    """The first lines that changed, each cut to the place where it parts from its twin."""
+    old, new = ([line[1:].strip() for line in diff if line.startswith(sign)] for sign in "-+")
+    for pair in islice(zip_longest(old, new, fillvalue=""), _MOST_EXCERPT_PAIRS):
+        parting = next((i for i, (a, b) in enumerate(zip_longest(*pair)) if a != b), 0)
+        for sign, line in zip("-+", pair, strict=True):
+            if line:
+                yield f"│ {sign} {clipped(line, _LONGEST_EXCERPT_LINE, around=parting)}"
 
 
 def _log_excerpt(log: str, reason: str) -> Iterator[str]:

@@ -80,6 +80,21 @@ def failure_reason(build: BuildResult) -> str:
     return clipped(next(iter([*lines, *log]), "no message was given"), 300)
 
 
+def outputs_phrase(build: BuildResult) -> str:
+    """Which of several outputs differ, such as `different: x.pdb; identical: x.dxil`."""
+    outputs = next((run.outputs for run in build.runs if run.outputs), [])
+    differing = (
+        {finding.output for finding in build.comparison.findings} if build.comparison else ()
+    )
+    if len(outputs) < 2 or not any(output.label in differing for output in outputs):
+        return ""
+    sides = {
+        "different": [output.path for output in outputs if output.label in differing],
+        "identical": [output.path for output in outputs if output.label not in differing],
+    }
+    return "; ".join(f"{word}: {listed(paths, 8)}" for word, paths in sides.items() if paths)
+
+
 def variants_phrase(build: BuildResult) -> str:
     """The outputs seen and how often, such as `3f2a9c1b04de ×5, 9a41c07e55b2 ×3`."""
     return listed((f"{v.digest[:SHORT_DIGEST]} ×{v.count}" for v in build.variants), 6)

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from app.alerts import delivery
+from app.cli import slack
 from tests.support.reports import differing
 from tests.support.slack import SECRET, Webhook, words
 
@@ -87,6 +88,16 @@ def test_a_permanent_failure_is_recorded_and_blocks_nothing(studio, webhook, sta
         ("sent", None),
     ]
     assert len(webhook.posts) == 2
+
+
+def test_unsetting_the_webhook_drops_what_is_waiting(studio, monkeypatch):
+    queue(studio, "1", "2")
+    studio.deliver()
+    monkeypatch.setenv("SHADERAUDIT_DATABASE_URL", str(studio.database.engine.url))
+
+    slack.unset("engine")
+
+    assert [row.state for row in studio.outbox()] == ["sent"]
 
 
 def test_a_redirect_is_not_followed(studio, webhook):

@@ -31,7 +31,6 @@ def test_alerts_come_through_429_500_a_restart_and_404(tmp_path, webhook):
         )
 
         first = audit("main")
-        audit("main")
         audit("release")
         until(lambda: len(webhook.posts) > 2, "retries")
         stack.api.stop()

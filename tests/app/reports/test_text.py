@@ -132,6 +132,26 @@ def test_failures_with_one_message_are_grouped_and_shown_from_the_error():
     assert "✗ y.hlsl could not be audited\n why No worker finished it." in output
 
 
+def test_a_build_of_several_outputs_says_which_differ():
+    build = differing("a.hlsl")
+    for run in build.runs:
+        run.outputs.append(run.outputs[0].model_copy(update={"label": "pdb", "path": "out.pdb"}))
+
+    assert "files different: out.dxil; identical: out.pdb" in shown([build])
+    assert "files" not in shown([differing("a.hlsl")])
+
+
+def test_a_long_line_of_a_pass_dump_is_cut_to_what_changed():
+    common = "call void @f(" + "i32 0, " * 60
+    excerpt = ["@@ IR Dump After SROA", " context", f"-{common}%old)", f"+{common}%new)"]
+    diagnosis = DIAGNOSIS.model_copy(update={"excerpt": excerpt})
+
+    output = shown([differing("a.hlsl")], diagnosis=diagnosis)
+
+    assert re.search(r"│ - ….{,90}%old\)\n │ \+ ….{,90}%new\)\n", output)
+    assert "context" not in output
+
+
 def test_a_build_that_compiles_only_sometimes_says_so():
     runs = [*reproducible("a.hlsl").runs, failed("a.hlsl", "Segmentation fault").runs[0]]
     output = shown([differing("a.hlsl", runs=runs)])
