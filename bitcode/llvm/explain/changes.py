@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import chain, islice, repeat, zip_longest
 from typing import Any
 
-from bitcode.alignment import align, gaps
+from bitcode.alignment import align, gaps, moved, pair_equal
 from bitcode.comparison import Kind, Row
 from bitcode.llvm.explain import spelling
-from bitcode.llvm.explain.groups import Groups, Note
+from bitcode.llvm.explain.groups import Groups, Note, with_context
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, excerpts, listed
 from bitcode.llvm.graph import BASIC_BLOCK, LOOP_ID, NULL, UNKNOWN, Sort
@@ -16,7 +16,9 @@ from bitcode.llvm.match.mapping import Mapping
 from bitcode.llvm.match.verify import Aspect, Difference
 
 _MOST_CHANGES = 4
-_MOST_USERS = 16
+_SHORT_LINE = 80
+_Change = tuple[str, str | None, str | None]
+"""A field's name, if it has one, and its value on each side."""
 _LISTS = (Sort.METADATA, Sort.FACT, Sort.CONSTANT, Sort.TYPE, Sort.SUMMARY)
 
 
@@ -27,6 +29,8 @@ class Changes:
         self.mapping = mapping
         self.a, self.b = a, b
         self.groups = groups
+        self._positions = 0
+        """Keeps apart the rows of different lists whose operands are permuted."""
 
     def add(self, difference: Difference) -> None:
         aspect, impact, x, y, attachment = difference
@@ -77,7 +81,7 @@ class Changes:
     def note(self, x: int, y: int, sentence: str, *rows: Row, names: tuple[str, ...] = ()) -> Note:
         """Adds the function, the names and the source line that the nodes concern."""
         index, node = (self.a.index, x) if x else (self.b.index, y)
-        owner = self._owner(x) if x else y
+        owner = index.owner(node)
         function = owner if owner in index.graph.bodies else index.function(owner)
         described = index.variable(node) if index.graph.shape(node).sort is Sort.LOCAL else NULL
         about = described or index.callee(node) or owner
@@ -89,8 +93,9 @@ class Changes:
 
     def place(self, x: int, y: int) -> str:
         """Where a record is, such as `in main (a.hlsl:5)` or `in !dx.entryPoints`."""
-        printer, node = (self.a, self._owner(x)) if x else (self.b, y)
+        printer = self.a if x else self.b
         index = printer.index
+        node = index.owner(x or y)
         sort = index.graph.shape(node).sort
         if sort in (Sort.FACT, Sort.SUMMARY):
             return index.title(node)
@@ -102,40 +107,42 @@ class Changes:
             return f"{index.graph.shape(node).record} {clip(index.name(node))}".rstrip() + line
         return f"{clip(index.name(node) or printer.operand(node))}{line}"
 
-    def _owner(self, x: int) -> int:
-        """A list or a constant has no name, so it is known by what uses it."""
-        graph = self.a.graph
-        for _ in range(_MOST_USERS):
-            nameless = graph.shape(x).sort in (Sort.METADATA, Sort.CONSTANT, Sort.ATTRIBUTES)
-            if not nameless or x not in self.mapping.user:
-                break
-            x = self.mapping.user[x]
-        return x
-
-    def _attachment_kind(self, x: int) -> str:
-        attached = self.a.graph.attachments.get(self.mapping.user.get(x, NULL), {})
-        return next(
-            (f"!{kind.removesuffix(' id')} " for kind in attached if x in attached[kind]), ""
-        )
-
     def _content(self, kind: Kind, x: int, y: int) -> Note:
-        lines = self.a.line(x), self.b.line(y)
-        shape = self.a.graph.shape(x)
+        row = Row(self.a.line(x), self.b.line(y))
         if kind is Kind.PERMUTED:
-            what = f"operands in another order: {clip(lines[0])} → {clip(lines[1])}"
-            return self.note(x, y, what, Row(*lines))
+            return self._permuted_operands(x, y, row)
         changes = list(islice(chain(self._literals(x, y), self._refs(x, y)), _MOST_CHANGES + 1))
-        what = listed([_sentence(*change) for change in changes[:_MOST_CHANGES]])
-        what = (what or "written differently") + ", …" * (len(changes) > _MOST_CHANGES)
-        if shape.sort is Sort.LOCAL or (shape.sort is Sort.METADATA and len(lines[0]) < 80):
-            what += f" in `{self._attachment_kind(x)}{clip(lines[0])}`"
-        rows = [Row(*lines)]
-        if lines[0] == lines[1] or "…" in lines[0] + lines[1]:
-            rows = [Row(*lines, context=lines[0] == lines[1])]
-            rows += [Row(_field(name, old), _field(name, new)) for name, old, new in changes]
-        return self.note(x, y, what, *rows)
+        what = _sentences(changes) or "the same content, written for another release"
+        line, sort = self.a.line(x), self.a.graph.shape(x).sort
+        if sort is Sort.LOCAL:
+            what += f" in `{clip(line)}`"
+        elif sort is Sort.METADATA and (attachment := self.a.index.attachment_kind(x)):
+            what += f" in !{attachment.removesuffix(' id')}"
+        elif sort is Sort.METADATA and len(line) < _SHORT_LINE:
+            what += f" in `{line}`"
+        if row.a != row.b and "…" not in line:
+            return self.note(x, y, what, row)
+        # The lines are cut short, so the fields that differ get rows of their own.
+        fields = [Row(_field(name, old), _field(name, new)) for name, old, new in changes]
+        return self.note(x, y, what, replace(row, context=row.a == row.b), *fields)
 
-    def _literals(self, x: int, y: int) -> Iterator[tuple[str, str | None, str | None]]:
+    def _permuted_operands(self, x: int, y: int, whole: Row) -> Note:
+        if self.a.graph.shape(x).sort is Sort.LOCAL:
+            what = f"operands permuted: `{clip(whole.a or '')}` → `{clip(whole.b or '')}`"
+            return self.note(x, y, what, whole)
+        ours, theirs = self.a.graph.refs[x], self.b.graph.refs[y]
+        pairs = pair_equal([self.mapping.a.partner[ref] for ref in ours], theirs)
+        out_of_place = moved(pairs)
+        start = self._positions
+        self._positions += len(ours)
+        rows = [
+            Row(self.a.operand(ours[i]), self.b.operand(theirs[j]), start + i, start + j, stayed)
+            for i, j, stayed in with_context(pairs, out_of_place)
+        ]
+        items = listed(out_of_place, lambda pair: clip(self.a.operand(ours[pair[0]])), 2)
+        return self.note(x, y, f"operands permuted: {items} moved", *rows)
+
+    def _literals(self, x: int, y: int) -> Iterator[_Change]:
         (shape, *ours), (other, *theirs) = self.a.graph.labels[x], self.b.graph.labels[y]
         here, there = self.a.fields(x), self.b.fields(y)
         if shape.sort is Sort.LOCAL:
@@ -157,7 +164,7 @@ class Changes:
                 old, new = (None if value is None else clip(str(value)) for value in pair)
                 yield f"operand {position}", old, new
 
-    def _refs(self, x: int, y: int) -> Iterator[tuple[str, str | None, str | None]]:
+    def _refs(self, x: int, y: int) -> Iterator[_Change]:
         a, b, partner = self.a.graph, self.b.graph, self.mapping.a.partner
         shape, ours, theirs = a.shape(x), a.refs[x], b.refs[y]
         named = 0 if shape.sort in _LISTS else min(len(shape.refs), len(b.shape(y).refs))
@@ -226,7 +233,7 @@ class Changes:
         what = _sentence("location", old or None, new or None)
         if old == new:
             changes = chain(self._literals(here, there), self._refs(here, there))
-            what = f"location {old}: {listed([_sentence(*change) for change in changes])}"
+            what = f"location {old}: {_sentences(list(changes))}"
         row = Row(_attached(self.a.line(x), "dbg", old), _attached(self.b.line(y), "dbg", new))
         note = self.note(x, y, what, row)
         return replace(note, place=clip(note.function))
@@ -247,6 +254,15 @@ _IN_MNEMONIC = ("op", "flags", "predicate")
 
 def _kind(in_a: object, in_b: object) -> Kind:
     return Kind.CHANGED if in_a and in_b else Kind.REMOVED if in_a else Kind.ADDED
+
+
+def _sentences(changes: list[_Change]) -> str:
+    shown = list(dict.fromkeys(changes[:_MOST_CHANGES]))
+    parts = [_sentence(*change) for change in shown if None not in change]
+    for side, lacking in (("A", 2), ("B", 1)):
+        if items := [_field(c[0], c[3 - lacking]) for c in shown if c[lacking] is None]:
+            parts.append(f"only {side} has {listed(items)}")
+    return ", ".join(parts) + ", …" * (len(changes) > _MOST_CHANGES)
 
 
 def _sentence(name: str, old: str | None, new: str | None) -> str:

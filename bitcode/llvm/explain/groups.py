@@ -1,11 +1,12 @@
 """Gathers single differences into a few findings."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TypeVar
 
+from bitcode.alignment import Pair
 from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Location, Row
 from bitcode.llvm.explain.spelling import clip, listed, printable
 
@@ -14,6 +15,7 @@ _LONGEST_NAME = 200
 _LONGEST_SUMMARY = 600
 _EXAMPLES = 2
 _PLACES = 3
+_CONTEXT = 2
 T = TypeVar("T")
 
 
@@ -89,6 +91,25 @@ def finding(
             replace(row, a=row.a and printable(row.a), b=row.b and printable(row.b)) for row in rows
         ),
     )
+
+
+def with_context(
+    pairs: list[Pair], shown: list[Pair], hidden: Container[Pair] = ()
+) -> list[tuple[int, int, bool]]:
+    """The first moved pairs among `shown`, and some neighbours that stayed, which are marked."""
+    wanted = set(shown[: MOST_ROWS // 2])
+    steps = range(-_CONTEXT, _CONTEXT + 1)
+    near_a, near_b = ({pair[side] + step for pair in wanted for step in steps} for side in (0, 1))
+    out_of_place = set(shown)
+    context = [
+        pair
+        for pair in pairs
+        if (pair[0] in near_a or pair[1] in near_b)
+        and pair not in out_of_place
+        and pair not in hidden
+    ]
+    rows = [*wanted, *context[: MOST_ROWS - len(wanted)]]
+    return [(i, j, (i, j) not in wanted) for i, j in sorted(rows)]
 
 
 def few(items: Iterable[T | None]) -> list[T]:

@@ -2,6 +2,7 @@
 
 from bisect import bisect
 from functools import cached_property
+from itertools import chain
 
 from bitcode.comparison import Location
 from bitcode.llvm.explain.spelling import clip
@@ -11,6 +12,7 @@ from bitcode.llvm.roles.values import VOID
 
 _LONGEST_LINE = 200
 _LONGEST_WALK = 64
+_NAMELESS = (Sort.METADATA, Sort.CONSTANT, Sort.ATTRIBUTES)
 _WITH_RESULT = frozenset(
     known.layout.shape.record for known in INSTRUCTIONS.values() if known.effect is Effect.VALUE
 )
@@ -49,6 +51,18 @@ class Index:
         if graph.shape(node).sort is Sort.DEBUG_INFO:
             return graph.string(graph.ref(node, "name") or graph.ref(node, "filename"))
         return graph.names.get(node, "")
+
+    def owner(self, node: int) -> int:
+        """A list or a constant has no name, so it is known by the nearest thing that uses it."""
+        for _ in range(_LONGEST_WALK):
+            if self.graph.shape(node).sort not in _NAMELESS or node not in self._users:
+                break
+            node = self._users[node]
+        return node
+
+    def attachment_kind(self, node: int) -> str:
+        attached = self.graph.attachments.get(self._users.get(node, NULL), {})
+        return next((kind for kind, targets in attached.items() if node in targets), "")
 
     def title(self, node: int) -> str:
         """A fact's title."""
@@ -112,6 +126,19 @@ class Index:
         lines = self._sources.get(_normal(name), [])
         text = clip(lines[line - 1].rstrip(), _LONGEST_LINE) if line <= len(lines) else None
         return Location(name, line, text)
+
+    @cached_property
+    def _users(self) -> dict[int, int]:
+        graph = self.graph
+        queue = [*graph.facts.values(), *graph.globals]
+        queue += [node for body in graph.bodies.values() for node in body.stream]
+        users = dict.fromkeys(queue, NULL)
+        for node in queue:
+            for used in chain(graph.refs[node], *graph.attachments.get(node, {}).values()):
+                if used not in users:
+                    users[used] = node
+                    queue.append(used)
+        return users
 
     @cached_property
     def _titles(self) -> dict[int, str]:

@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 
 from bitcode.alignment import Pair
 from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Row
-from bitcode.llvm.explain.groups import Note, few, finding
+from bitcode.llvm.explain.groups import Note, few, finding, with_context
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, listed
-from bitcode.llvm.graph import NULL, Sort
+from bitcode.llvm.graph import NULL
 from bitcode.llvm.match.mapping import Mapping
 from bitcode.llvm.match.order import Reordering, moved_globals, moved_instructions, renumbered
 
-_CONTEXT = 2
 _SHOWN = 4
 
 
@@ -68,16 +67,11 @@ class Moves:
         moves.count += len(pairs)
         if len(moves.rows) >= MOST_ROWS:
             return
-        pairs = pairs[: MOST_ROWS // 2]
-        moves.notes += [self._note(order.a[i], order.function) for i, _ in pairs]
-        near_a = {i + step for i, _ in pairs for step in range(-_CONTEXT, _CONTEXT + 1)}
-        near_b = {j + step for _, j in pairs for step in range(-_CONTEXT, _CONTEXT + 1)}
-        moved = set(order.moved)
-        context = [p for p in order.pairs if (p[0] in near_a or p[1] in near_b) and p not in moved]
-        for i, j in sorted((pairs + context)[: MOST_ROWS - len(moves.rows)]):
+        for i, j, stayed in with_context(order.pairs, pairs, set(order.moved)):
             lines = spell(self.a, order.a[i]), spell(self.b, order.b[j])
-            indexes = moves.offset + i, moves.offset + j
-            moves.rows.append(Row(*lines, *indexes, context=(i, j) not in moved))
+            moves.rows.append(Row(*lines, moves.offset + i, moves.offset + j, stayed))
+            if not stayed:
+                moves.notes.append(self._note(order.a[i], order.function))
         moves.offset += max(len(order.a), len(order.b))
 
     def _note(self, node: int, function: int) -> Note:
@@ -88,9 +82,9 @@ class Moves:
         subject = clip(name) if name else f"`{clip(self.a.line(node), 60)}`"
         if location:
             subject += f" ({location.file}:{location.line})"
-        if not function and index.graph.shape(node).sort is Sort.DEBUG_INFO:
-            function = index.subprogram(node)
-        return Note(subject, (), (name,), index.name(function), location)
+        # After inlining, the user knows a variable by the function that declares it.
+        scope = index.subprogram(variable or node)
+        return Note(subject, (), (name,), index.name(scope or function), location)
 
     def _permuted(self, impact: Impact, record: str, moves: _Moves) -> Finding:
         subjects = listed(few(note.sentence for note in moves.notes), most=_SHOWN)

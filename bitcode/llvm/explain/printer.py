@@ -263,6 +263,8 @@ class Printer:
         else:
             name = words.MNEMONICS.get(kind, kind.lower())
             flag_names = words.GEP_FLAGS if kind == "GEP" else flag_names
+        if flag_names is words.FAST_MATH and flags in words.ALL_FAST_MATH:
+            return f"{name} fast"
         return " ".join([name, *spelling.flags(flag_names, flags)])
 
     def _instruction(self, node: int) -> str:

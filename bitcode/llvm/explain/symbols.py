@@ -1,9 +1,9 @@
 """Compares the linker's symbol tables."""
 
 from bitcode.alignment import Pair, moved, pair_equal
-from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Row
+from bitcode.comparison import Finding, Impact, Kind, Row
 from bitcode.errors import MalformedError
-from bitcode.llvm.explain.groups import Groups, Note, finding
+from bitcode.llvm.explain.groups import Groups, Note, finding, with_context
 from bitcode.llvm.explain.spelling import clip, listed
 from bitcode.llvm.file import BitcodeFile
 from bitcode.llvm.symbols import Symbol, SymbolTable, read_symbols
@@ -59,16 +59,14 @@ def _compare(a: SymbolTable, b: SymbolTable, modules: Impact) -> list[Finding]:
 
 
 def _permuted(a: SymbolTable, b: SymbolTable, pairs: list[Pair]) -> list[Finding]:
-    out_of_place = set(moved(pairs))
+    out_of_place = moved(pairs)
     if not out_of_place:
         return []
-    near = {i + step for i, _ in out_of_place for step in range(-2, 3)}
     notes = []
-    for i, j in [pair for pair in pairs if pair[0] in near][:MOST_ROWS]:
-        stayed = (i, j) not in out_of_place
-        row = Row(_line(a.symbols[i]), _line(b.symbols[j]), i, j, context=stayed)
+    for i, j, stayed in with_context(pairs, out_of_place):
+        row = Row(_line(a.symbols[i]), _line(b.symbols[j]), i, j, stayed)
         notes.append(Note("", (row,), () if stayed else (a.symbols[i].name,)))
-    names = listed([a.symbols[i].name for i, _ in sorted(out_of_place)], clip, 4)
+    names = listed([a.symbols[i].name for i, _ in out_of_place], clip, 4)
     summary = f"the linker's symbols are in another order: {names} moved"
     return [finding(Kind.PERMUTED, Impact.CODE, PART, "SYMBOL", len(out_of_place), summary, notes)]
 

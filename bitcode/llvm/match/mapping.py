@@ -26,8 +26,6 @@ class Mapping:
         self.a = Side(a)
         self.b = Side(b)
         self.budget = budget
-        self.user: dict[int, int] = {}
-        """For a node of A that was matched by its use, the node that uses it."""
 
     def pair(self, a: int, b: int) -> bool:
         """Matches two nodes, unless one is matched already."""

@@ -35,9 +35,7 @@ def follow(mapping: Mapping, nodes: Iterable[int], *, debug: bool) -> list[int]:
         for used_a, used_b in uses:
             for ref in used_a:
                 if partner[ref] < 0:
-                    for adopted in _adopt(mapping, node, used_a, used_b):
-                        mapping.user[adopted] = node
-                        queue.append(adopted)
+                    queue += _adopt(mapping, node, used_a, used_b)
                     break
     return queue[given:]
 

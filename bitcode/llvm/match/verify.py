@@ -12,6 +12,7 @@ from typing import NamedTuple
 from bitcode.comparison import Impact
 from bitcode.llvm.graph import DEBUG_ATTACHMENTS, LOOP_ID, NULL, UNKNOWN, Graph, Sort
 from bitcode.llvm.match.mapping import Mapping, Side
+from bitcode.llvm.resolve.loops import LOOP
 from bitcode.llvm.resolve.metadata import VALUE
 
 
@@ -130,7 +131,8 @@ def _leftovers(side: Side, code: set[int]) -> Iterator[tuple[int, Impact]]:
         for attached in graph.attachments.values():
             used.update(*attached.values())
         for node in free:
-            # A value is wrapped as metadata even where its debug record names it directly.
-            if node not in used and graph.shape(node) is not VALUE:
+            # A value is wrapped as metadata even where its debug record names it directly, and a
+            # LOOP is of our own making.
+            if node not in used and graph.shape(node) not in (VALUE, LOOP):
                 debug = graph.shape(node).sort is Sort.DEBUG_INFO
                 yield node, Impact.DEBUG if debug else Impact.CODE

@@ -52,6 +52,8 @@ PREDICATES = _numbered("false oeq ogt oge olt ole one ord uno ueq ugt uge ult ul
 
 # Flags, by bit.
 FAST_MATH = _numbered("fast nnan ninf nsz arcp contract afn reassoc")
+ALL_FAST_MATH = (0x1F, 0xFE)
+"""In LLVM 3.7, and since."""
 INTEGER_FLAGS = {
     **dict.fromkeys(("add", "sub", "mul", "shl", "trunc"), _numbered("nuw nsw")),
     **dict.fromkeys(("zext", "uitofp"), _numbered("nneg")),
