@@ -13,7 +13,11 @@ from workers.diagnosis.lab import Lab
 from workers.sandbox.session import folder_prefix
 
 _DEPFILE = "shaderaudit-reads.d"
-_LISTING_FLAGS = {Family.DXC: ("-MF", _DEPFILE), Family.CLANG: ("-MD", "-MF", _DEPFILE)}
+# With these, each compiler writes the list and nothing else.
+_LISTING_FLAGS = {
+    Family.DXC: ("-MF", _DEPFILE),
+    Family.CLANG: ("-M", "-MF", _DEPFILE, "-o", "/dev/null", "-w", "-Qunused-arguments"),
+}
 _MOST_BYTES = 16 << 20
 _MAKE_WORD = re.compile(r"(?:\\[ #]|\S)+")
 

@@ -39,10 +39,10 @@ def few_samples(monkeypatch):
     monkeypatch.setattr(seeds, "MOST_SEEDS", 3)
 
 
-def diagnosed(bench, build, seconds=600, **options):
-    result = audit_one(bench, build, up_to=64, **options)
+def diagnosed(bench, build, up_to=64, **options):
+    result = audit_one(bench, build, up_to=up_to, **options)
     assert result.verdict == "nondeterministic", result.message
-    return diagnose(build, result, bench, AuditOptions(**options), seconds)
+    return diagnose(build, result, bench, AuditOptions(**options), 600)
 
 
 def members(bench, diagnosis):
@@ -163,7 +163,7 @@ def test_a_build_that_compiles_only_under_one_factor_is_diagnosed(bench, few_sam
 
 def test_the_side_that_varies_is_the_one_diagnosed(bench, few_samples):
     build = command("clang-16 -c -emit-llvm blend.c", against=Against(flags=("-g",)))
-    assert diagnosed(bench, build, vary=["path"]).factors == ["path"]
+    assert diagnosed(bench, build, up_to=0, vary=["path"]).factors == ["path"]
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ def test_the_side_that_varies_is_the_one_diagnosed(bench, few_samples):
     [
         ["dxc -T lib_6_3 -Zi -Qembed_debug /src/fx/x.c @args.rsp"],
         [
-            "clang-16 -g -c -emit-llvm x.c @args.rsp",
+            "clang-16 -g -Werror -c -emit-llvm x.c @args.rsp",
             "llvm-link-16 x.bc ../lib.ll -o y.bc",
             "opt-16 -O1 y.bc",
         ],
@@ -187,6 +187,7 @@ def test_a_bundle_holds_only_what_the_build_reads(tmp_path, few_samples, steps):
     unread = {"fx/args.rsp": '-I "../é inc"', "fx/secret.h": "", "é inc/empty/x": "", "fx/x.bc": ""}
     bench = make_bench(tmp_path, read | unread)
     found = diagnosed(bench, command(*steps, directory="fx"), vary=["path"])
+    assert found.bundle, found.notes
     held = members(bench, found)
     assert {n for n in held if n.startswith("sources/")} == {f"sources/{name}" for name in read}
     for name in held.keys() - {"bundle.json", "report.md"}:
