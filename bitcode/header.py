@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from bitcode import formats
 from bitcode.budget import Budget
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, conclude, part_status
-from bitcode.errors import MalformedError
+from bitcode.errors import LimitError, MalformedError
 from bitcode.inspection import Inspection, LintFacts
 from bitcode.text import compare_text, normalised
 from bitcode.wording import decoded
 
+MOST_BYTES = 128 << 20
+
 _ARRAY = re.compile(r"\]\s*+=\s*+\{([\s,0-9a-fA-FxX]*+)\}", re.ASCII)
-_ITEM = re.compile(r"\s*+(0[xX][0-9a-fA-F]{1,2}|0|[1-9]\d{0,2})\s*+(?:,\s*+|\Z)", re.ASCII)
 _CONDITIONAL = re.compile(r"^[ \t]*+#[ \t]*+(if|el|endif)", re.MULTILINE)
 
 
@@ -27,23 +28,23 @@ class Header:
 
 
 def read_header(data: bytes) -> Header:
+    if len(data) > MOST_BYTES:
+        raise LimitError("the header passes the limit of 128 MiB", MOST_BYTES)
     text = normalised(decoded(data))
     start = _comment_end(text)
     array = _ARRAY.search(text, start)
     if array is None:
         raise MalformedError("the header has no array of bytes", start)
-    payload = bytearray()
-    at, end = array.span(1)
-    while at < end:
-        item = _ITEM.match(text, at, end)
-        if item is None or (value := int(item[1], 0)) > 255:
-            raise MalformedError("the header's array holds something other than bytes", at)
-        payload.append(value)
-        at = item.end()
+    items = re.finditer(r"([^,]*+),", array[1].rstrip().removesuffix(",") + ",")
+    try:
+        payload = bytes(int(item[1], 0) for item in items)
+    except ValueError as error:
+        message = "the header's array holds something other than bytes"
+        raise MalformedError(message, array.start()) from error
     # Text in the array could be another header, and so on without end.
     if 0 not in payload:
         raise MalformedError("the header's array holds no compiled shader", array.start())
-    return Header(text[:start], text[start : array.start(1)] + text[end:], bytes(payload))
+    return Header(text[:start], text[start : array.start(1)] + text[array.end(1) :], payload)
 
 
 def compare_headers(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
@@ -52,8 +53,8 @@ def compare_headers(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
     if left.payload != right.payload:
         inner = formats.explain(left.payload, right.payload, budget=budget)
     around = list(_compare_text(left, right))
-    if not around and (inner.identical or (b"\r\n" in a) != (b"\r\n" in b)):
-        summary = "the same text and bytes, with other line endings or spacing"
+    if (inner.identical and not around) or (b"\r\n" in a) != (b"\r\n" in b):
+        summary = "the header has other line endings, or its array is spaced differently"
         around.append(Finding(Kind.ENCODING, Impact.ENCODING, "text", "LAYOUT", 1, summary))
     parts = inner.parts or (Part("array", part_status(()), len(left.payload), len(right.payload)),)
     return conclude([*parts, Part("text", part_status(around))], [*inner.findings, *around])

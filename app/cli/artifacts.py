@@ -30,7 +30,7 @@ def read_artifact(path: Path) -> bytes:
             # A pipe, as from `<(git show ...)`, does not know its size beforehand.
             while chunk := file.read(_CHUNK):
                 chunks.append(chunk)
-                if len(chunks) * _CHUNK > MOST_BYTES:
+                if sum(map(len, chunks)) > MOST_BYTES:
                     raise TroubleError(f"{path} is larger than the limit of 1 GiB")
     except OSError as error:
         raise TroubleError(f"cannot read {path}: {error.strerror}") from error

@@ -2,10 +2,12 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 from app.reports.terminal import Line, Style, printable
 from bitcode.comparison import Comparison, Finding, Impact, Kind, PartStatus, Row
+from bitcode.wording import listed
 
 IMPACT_PHRASES = {
     Impact.NONE: "identical",
@@ -26,6 +28,8 @@ LABEL_WIDTH = 7
 
 _MOST_FINDINGS_A_PART = 8
 _COLUMN = 56
+_FOLDED = ""
+"""The record of a finding that stands for several."""
 
 
 def comparison_lines(
@@ -53,12 +57,14 @@ def comparison_lines(
 
 def label_width(comparison: Comparison) -> int:
     """The width that `comparison_lines` gives its labels, for lines that follow them."""
-    return max([LABEL_WIDTH, *(len(finding.part) + 2 for finding in comparison.findings)])
+    return max([LABEL_WIDTH, *(len(finding.part) + 1 for finding in comparison.findings)])
 
 
 def _part_lines(
     label: str, findings: Sequence[Finding], overall: Impact, detail: bool, indent: int
 ) -> Iterator[Line]:
+    if not detail:
+        findings = _folded(findings)
     shown = findings if detail else findings[:_MOST_FINDINGS_A_PART]
     margin = indent + len(label)
     for finding in shown:
@@ -71,6 +77,8 @@ def _part_lines(
             indent=indent,
         )
         label = " " * len(label)
+        if finding.record == _FOLDED:
+            yield Line(_subject(finding), indent=margin)
         if detail:
             for place in finding.locations:
                 if place.text and place.text.strip():
@@ -81,8 +89,40 @@ def _part_lines(
         yield Line((f"and {hidden:,} more: see --detail", Style.DIM), indent=margin)
 
 
+def _folded(findings: Sequence[Finding]) -> list[Finding]:
+    """Records of several kinds that moved for the same variables are one event to a reader."""
+    groups: dict[object, list[Finding]] = {}
+    for number, finding in enumerate(findings):
+        together = finding.kind is Kind.PERMUTED and finding.names
+        key = (finding.impact, frozenset(finding.names)) if together else number
+        groups.setdefault(key, []).append(finding)
+    return [
+        replace(
+            group[0],
+            record=_FOLDED,
+            summary=f"{sum(each.count for each in group):,} records permuted: "
+            + ", ".join(f"{each.count:,} {each.record}" for each in group),
+            functions=tuple(name for each in group for name in each.functions),
+        )
+        if len(group) > 1
+        else group[0]
+        for group in groups.values()
+    ]
+
+
+def _subject(finding: Finding) -> str:
+    places = listed((f"{place.file}:{place.line}" for place in finding.locations), 3)
+    functions = listed(finding.functions)
+    return (
+        listed(finding.names) + f" ({places})" * bool(places) + f" in {functions}" * bool(functions)
+    )
+
+
 def _row_lines(rows: Sequence[Row], indent: int) -> Iterator[Line]:
     digits = max((len(str(i)) for r in rows for i in (r.a_index, r.b_index) if i), default=0)
+    if all(row.a == row.b and None not in (row.a_index, row.b_index) for row in rows):
+        yield from (_move_line(row, digits, indent) for row in rows)
+        return
     cells = [(_cell(r.a, r.a_index, digits), _cell(r.b, r.b_index, digits)) for r in rows]
     width = max((len(text) for left, _ in cells for text in left), default=0)
     for row, (left, right) in zip(rows, cells, strict=True):
@@ -93,6 +133,16 @@ def _row_lines(rows: Sequence[Row], indent: int) -> Iterator[Line]:
                 (b, Style.DIM if row.context else Style.GREEN),
                 indent=indent,
             )
+
+
+def _move_line(row: Row, digits: int, indent: int) -> Line:
+    """A record that is the same on both sides is written once, after its two places."""
+    there = "" if row.a_index == row.b_index else f"→ {row.b_index}"
+    places = f"{row.a_index:>{digits}} {there:<{digits + 2}}  "
+    style = Style.DIM if row.context else Style.PLAIN
+    return Line(
+        (places, style if row.context else Style.YELLOW), (row.a or "", style), indent=indent
+    )
 
 
 def _cell(text: str | None, index: int | None, digits: int) -> list[str]:

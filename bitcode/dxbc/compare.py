@@ -60,7 +60,7 @@ def _compare_part(
     x: ContainerPart | None, y: ContainerPart | None, budget: Budget, in_pdb: bool
 ) -> list[Finding]:
     if x is None or y is None:
-        return [_lone(x, y)]
+        return [_lone(x, y, in_pdb)]
     if x.data == y.data:
         return []
     try:
@@ -79,7 +79,7 @@ def _compare_part(
         return [compare_bytes(x.data, y.data, part=x.name, impact=Impact.UNKNOWN, reason=reason)]
 
 
-def _lone(x: ContainerPart | None, y: ContainerPart | None) -> Finding:
+def _lone(x: ContainerPart | None, y: ContainerPart | None, in_pdb: bool) -> Finding:
     part = x or y
     assert part is not None
     what = f"{part.name} ({part_type(part).holds}, {len(part.data):,} bytes)"
@@ -87,7 +87,13 @@ def _lone(x: ContainerPart | None, y: ContainerPart | None) -> Finding:
         (Kind.REMOVED, "A", Row(what, None)) if x else (Kind.ADDED, "B", Row(None, what))
     )
     return Finding(
-        kind, lone_impact(part), part.name, "PART", 1, f"only {side} has {what}", rows=(row,)
+        kind,
+        lone_impact(part, in_pdb),
+        part.name,
+        "PART",
+        1,
+        f"only {side} has {what}",
+        rows=(row,),
     )
 
 

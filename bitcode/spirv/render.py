@@ -2,11 +2,11 @@
 
 import struct
 from bisect import bisect_right
-from functools import cached_property
+from functools import cache, cached_property
 
 from bitcode.comparison import Location
 from bitcode.spirv.grammar import CORE, MASKS, SETS, VALUES
-from bitcode.spirv.module import Module
+from bitcode.spirv.module import Module, is_opaque
 from bitcode.spirv.reader import ID, NUMBER, OPAQUE, Instruction
 from bitcode.wording import clipped, decoded
 
@@ -19,6 +19,7 @@ _NAMED_NODES = ("DebugType", "DebugFunction", "DebugLocalVariable", "DebugGlobal
 class Renderer:
     def __init__(self, module: Module) -> None:
         self.module = module
+        self.label = cache(self._label)
 
     def line(self, position: int) -> str:
         each = self.module.instructions[position]
@@ -44,12 +45,12 @@ class Renderer:
         name = f"Op{each.shape[0]}" if each.record == "OpUnknown" else each.record
         return [name, *operands, *["…"] * (len(each.roles) > _MOST_OPERANDS)]
 
-    def label(self, id_: int, depth: int = 3) -> str:
+    def _label(self, id_: int, depth: int = 3) -> str:
         """An id as an operand: its name, or a short account of a type or a constant."""
         each = self.module.definition(id_)
         if name := self.module.names.get(id_):
             return f"%{clipped(name)}"
-        if each is None or not depth:
+        if each is None or not depth or is_opaque(each):
             return f"%{id_}"
         if each.strings:
             return _quoted(each.strings[0])

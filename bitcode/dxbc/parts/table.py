@@ -64,9 +64,12 @@ def part_type(part: ContainerPart) -> PartType:
     return _TYPES.get(part.name, _UNKNOWN)
 
 
-def lone_impact(part: ContainerPart) -> Impact:
+def lone_impact(part: ContainerPart, in_pdb: bool) -> Impact:
     """How much it matters that only one side has this part."""
-    if part.name == "ILDB" or (part.name == "PRIV" and part.data.startswith(MAGIC)):
+    # A slim PDB (-Zs) holds STAT where a full one holds ILDB.
+    if part.name == "ILDB" or (part.name == "STAT" and in_pdb):
+        return Impact.DEBUG
+    if part.name == "PRIV" and part.data.startswith(MAGIC):
         return Impact.DEBUG
     return part_type(part).impact
 

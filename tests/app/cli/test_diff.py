@@ -68,7 +68,7 @@ def test_trouble_exits_2_and_names_the_cause(tmp_path):
         assert words in done.stderr
 
 
-def test_it_imports_nothing_slow_or_particular_to_linux():
+def test_it_imports_nothing_of_the_server_or_particular_to_linux():
     script = (
         "import sys, app.cli.diff, app.cli.inspect, bitcode.formats as f;"
         "[f._load(n) for r in f.FORMATS for n in (r.compare, r.inspect) if n];"

@@ -36,6 +36,10 @@ def test_an_edited_comment_is_a_diff_of_the_source(command):
     assert "a dial" in finding.rows[0].b
 
 
+def test_a_slim_and_a_full_pdb_of_one_shader_differ_in_debug_info():
+    assert bitcode.compare(debug_file(SLIM), debug_file(FULL)).impact == "debug"
+
+
 def test_an_added_argument_is_named():
     comparison = bitcode.compare(debug_file(SLIM), debug_file(f"{SLIM} -DUNUSED=7"))
     assert comparison.impact == "debug"

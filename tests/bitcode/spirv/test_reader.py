@@ -69,6 +69,12 @@ def test_a_long_chain_of_types_needs_no_recursion():
     assert (finding.impact, finding.summary) == ("code", "changed: OpTypeFloat 32 → 64")
 
 
+def test_operands_after_an_unknown_enumerant_are_shown_raw():
+    pointer, variable = instruction(32, 2, 0xBEEF, 1), instruction(59, 2, 3, 6)
+    (section,) = bitcode.inspect(HEADER + pointer + variable, records=True).sections
+    assert section.records == ("%2 = OpTypePointer 48879 0x1", "%3 = OpVariable %2 Private")
+
+
 def test_a_type_that_contains_itself_is_compared_and_shown():
     a, b = (HEADER + instruction(23, 1, 1, count) for count in (2, 3))
     assert bitcode.compare(a, b).impact == "code"
