@@ -12,6 +12,9 @@ from workers.commands.words import Family, family, toolchain_name
 
 _Steps = list[tuple[str, ...]]
 
+_TAKE_MODULES = (Family.LLVM_LINK, Family.OPT)
+_SCANS = frozenset(("-M", "-MM", "-fsyntax-only"))
+
 
 def pick_compiles(
     invocations: Iterable[Invocation], placer: Placer
@@ -21,34 +24,37 @@ def pick_compiles(
     `llvm-link` and `opt` get the commands that made their inputs as earlier steps, so that those
     inputs need not exist yet.
     """
+    commands = [(invocation, family(invocation.words[0])) for invocation in invocations]
+    has_chains = any(kind in _TAKE_MODULES for _, kind in commands)
     builds = []
     skipped = Counter[str]()
     makers: dict[tuple[str, str], _Steps] = {}
-    for invocation in invocations:
+    for invocation, kind in commands:
         words = tuple(invocation.words)
-        kind = family(words[0])
         if kind is None:
             skipped[toolchain_name(words[0])] += 1
             continue
         directory = placer.directory(invocation.directory)
         steps = [words]
-        if kind is not Family.DXC or len(words) < 3:
+        # Reading the arguments is most of the cost, and most lines say plainly what they are.
+        if has_chains or not _plainly_compiles(words):
             arguments = placer.arguments(words, directory)
             if not _compiles(kind, arguments):
                 skipped[f"{toolchain_name(words[0])} (not a compile)"] += 1
                 continue
             paths = [(a.use, (directory, joined(directory, a.value))) for a in arguments]
-            if kind is not Family.CLANG:
+            if kind in _TAKE_MODULES:
                 made = (s for use, path in paths if use is Use.SOURCE for s in makers.get(path, ()))
                 chain = [*dict.fromkeys(made), words]
                 steps = chain if len(chain) <= MOST_STEPS else steps
             makers.update((path, steps) for use, path in paths if use is Use.OUTPUT)
-        builds.append(
-            BuildSpec.model_construct(
-                steps=[list(step) for step in steps], directory=directory, literal=True
-            )
-        )
+        builds.append(BuildSpec(steps=[*map(list, steps)], literal=True))
+        builds[-1].directory = directory
     return builds, skipped
+
+
+def _plainly_compiles(words: tuple[str, ...]) -> bool:
+    return "-c" in words and _SCANS.isdisjoint(words)
 
 
 def _compiles(kind: Family, arguments: list[Argument]) -> bool:
@@ -58,4 +64,4 @@ def _compiles(kind: Family, arguments: list[Argument]) -> bool:
     if kind is not Family.CLANG:
         return bool(sources)
     stops_early = options & {"-c", "-S", "-E"} or any(map(SOURCE_NAME.search, sources))
-    return bool(sources and stops_early) and not options & {"-M", "-MM", "-fsyntax-only"}
+    return bool(sources and stops_early) and _SCANS.isdisjoint(options)

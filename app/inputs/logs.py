@@ -12,12 +12,13 @@ from workers.commands.words import family
 _COMMENT = re.compile(r"\s*(?:#|//|::|@?rem(?:\s|$)|$)", re.IGNORECASE)
 # A backslash that ends a word ends a folder's name; one that stands alone continues the line.
 _CONTINUED = re.compile(r"(?:^|\s)[\\^`]$")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _ENTRY = 'each entry needs "directory", and "command" (a string) or "arguments" (a list of them)'
 
 
 def read_command_lines(text: str) -> Iterator[Invocation]:
     directory = "."
-    for number, line in _logical_lines(text):
+    for number, line in _logical_lines(_COLOUR.sub("", text)):
         try:
             found, ends_in = read_line(line, directory)
         except CommandError as error:
@@ -33,12 +34,11 @@ def read_command_lines(text: str) -> Iterator[Invocation]:
 def read_compile_commands(entries: list[Any]) -> Iterator[Invocation]:
     for number, entry in enumerate(entries, 1):
         match entry:
-            case {"directory": str(directory), "arguments": list(words)} if all(
+            case {"directory": str(directory), "arguments": list(words)} if words and all(
                 isinstance(word, str) for word in words
             ):
-                if words:
-                    yield Invocation(without_launchers(words), joined(".", directory))
-            case {"directory": str(directory), "command": str(line)}:
+                yield Invocation(without_launchers(words), joined(".", directory))
+            case {"directory": str(directory), "command": str(line)} if line.strip():
                 try:
                     yield from read_line(line, joined(".", directory))[0]
                 except CommandError as error:

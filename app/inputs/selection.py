@@ -1,5 +1,6 @@
 """The upload rule: which files of the source root a job's builds get to see."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +12,7 @@ from rich.filesize import decimal
 from app.inputs.tree import Tree
 from app.spec.errors import SpecError
 from bitcode.wording import counted
+from workers.sources.archive import MOST_BYTES, MOST_FILES
 
 MOST_WARNINGS = 10
 LARGEST_SCANNED = 64 << 20
@@ -55,24 +57,24 @@ class Selection:
 def select(root: Path, needs: Needs, upload: Sequence[str], exclude: Sequence[str]) -> Selection:
     tree = Tree(root, exclude)
     source_folders = {posixpath.dirname(source) or "." for source in needs.sources}
-    picker = _Picker(tree, source_folders | needs.include_dirs | needs.directories)
+    include_dirs = {found for folder in needs.include_dirs for found in tree.folders_at(folder)}
+    picker = _Picker(tree, source_folders | include_dirs | needs.directories)
     picker.trusted.update(path for pattern in upload for path in _asked_for(tree, pattern))
 
-    named = [path for source in sorted(needs.sources) for path in tree.find(source)]
+    named = [path for source in sorted(needs.sources) for path in tree.files_at(source)]
     named += [path for word in sorted(needs.mentions) for path in picker.search(word)]
     picker.take(named, needed=True)
-    for folder in sorted(source_folders | needs.include_dirs):
+    for folder in sorted(source_folders | include_dirs):
         # A source at the top of a repository is no reason to send the whole repository.
-        files = tree.walk(folder, deep=folder != "." or folder in needs.include_dirs)
+        files = tree.walk(folder, deep=folder != "." or folder in include_dirs)
         picker.take(filter(_SOURCE.search, files), needed=False)
     picker.take(sorted(picker.trusted), needed=False)
 
-    folders = [f for f in needs.include_dirs if (root / f).is_dir()] + [*needs.directories]
     return Selection(
         root=root,
-        files=sorted(picker.sizes),
-        folders=sorted(set(folders) - {"."}),
-        size=sum(picker.sizes.values()),
+        files=sorted(picker.files),
+        folders=sorted((include_dirs | needs.directories) - {"."}),
+        size=picker.size,
         warnings=list(picker.warnings)[:MOST_WARNINGS],
     )
 
@@ -90,14 +92,15 @@ def _asked_for(tree: Tree, pattern: str) -> Iterator[str]:
         raise SpecError(f'upload "{pattern}" matches nothing in {tree.root}')
     for match in matches:
         path = match.relative_to(tree.root).as_posix()
-        yield from tree.walk(path, anywhere=True) if match.is_dir() else tree.find(path)
+        yield from tree.walk(path, anywhere=True) if match.is_dir() else tree.files_at(path)
 
 
 class _Picker:
     """Takes files, and with each of them whatever it includes."""
 
     def __init__(self, tree: Tree, bases: set[str]) -> None:
-        self.sizes: dict[str, int] = {}
+        self.files: set[str] = set()
+        self.size = 0
         self.trusted: set[str] = set()
         """Files that the user asked for, wherever their links lead."""
         self.warnings: dict[str, None] = {}
@@ -114,7 +117,7 @@ class _Picker:
         waiting = list(paths)
         while waiting:
             path = waiting.pop()
-            if path in self.sizes:
+            if path in self.files:
                 continue
             if path not in self.trusted and self._tree.leaves_root(path):
                 if needed:
@@ -124,7 +127,8 @@ class _Picker:
                     ] = None
                 continue
             file = self._tree.root / path
-            size = self.sizes[path] = file.stat().st_size
+            size = file.stat().st_size
+            self._count(path, size)
             for name in _MENTION.findall(file.read_bytes() if size <= LARGEST_SCANNED else b""):
                 waiting += self._included(path, name.decode(errors="replace"), needed)
 
@@ -137,15 +141,24 @@ class _Picker:
         first = name.partition("/")[0].lower()
         bases = self._bases if first == ".." else self._bases_holding.get(first, [])
         paths = {posixpath.normpath(f"{base}/{name}") for base in bases}
-        return [found for path in sorted(paths) for found in self._tree.find(path)]
+        return [found for path in sorted(paths) for found in self._tree.files_at(path)]
+
+    def _count(self, path: str, size: int) -> None:
+        self.files.add(path)
+        self.size += size
+        if len(self.files) > MOST_FILES or self.size > MOST_BYTES:
+            raise SpecError(
+                f"with {path}, the sources pass the limit of {MOST_FILES:,} files or "
+                f"{MOST_BYTES >> 30} GiB: leave some out with --exclude"
+            )
 
     def _included(self, path: str, name: str, needed: bool) -> list[str]:
         folder = posixpath.dirname(path)
         beside = posixpath.normpath(posixpath.join(folder, name.replace("\\", "/")))
-        if needed and beside.startswith("../") and (self._tree.root / beside).is_file():
+        if needed and beside.startswith("../") and os.access(self._tree.root / beside, os.R_OK):
             above = "/".join(part for part in beside.split("/") if part == "..")
             self.warnings[
                 f"{path} includes {name}, which is outside the source root: "
                 f'pass --root "{(self._tree.root / above).resolve()}"'
             ] = None
-        return [*self._tree.find(beside), *self.search(name)]
+        return [*self._tree.files_at(beside), *self.search(name)]

@@ -13,15 +13,16 @@ class Tree:
     def __init__(self, root: Path, exclude: Sequence[str] = ()) -> None:
         self.root = root
         self._exclude = [posixpath.normpath(pattern.replace("\\", "/")) for pattern in exclude]
+        self._outside: dict[str, bool] = {}
         self._listings: dict[str, dict[str, list[os.DirEntry[str]]]] = {}
 
-    def find(self, path: str) -> Iterator[str]:
+    def files_at(self, path: str) -> list[str]:
         """The files at `path` in any letter case, so that a wrong case can be explained."""
-        found = [""]
-        *folders, name = path.lower().split("/")
-        for part in folders:
-            found = [path for folder in found for path, _ in self._named(folder, part)]
-        return (p for folder in found for p, entry in self._named(folder, name) if entry.is_file())
+        return [found for found, entry in self._entries_at(path) if entry.is_file()]
+
+    def folders_at(self, path: str) -> list[str]:
+        found = [found for found, entry in self._entries_at(path) if entry.is_dir()]
+        return [path] if path == "." or path in found else found
 
     def names(self, folder: str) -> list[str]:
         """What a folder holds, in lower case."""
@@ -44,9 +45,14 @@ class Tree:
                         folders.append(path)
 
     def leaves_root(self, path: str) -> bool:
-        return not Path(os.path.realpath(self.root / path)).is_relative_to(self.root)
+        folder = posixpath.dirname(path)
+        if (self.root / path).is_symlink():
+            return not (self.root / path).resolve().is_relative_to(self.root)
+        if folder not in self._outside:
+            self._outside[folder] = not (self.root / folder).resolve().is_relative_to(self.root)
+        return self._outside[folder]
 
-    def excluded(self, path: str) -> bool:
+    def _excluded(self, path: str) -> bool:
         parts = path.split("/")
         return any(
             fnmatchcase("/".join(parts[: at + 1]), pattern)
@@ -54,6 +60,13 @@ class Tree:
             for pattern in self._exclude
             for at, part in enumerate(parts)
         )
+
+    def _entries_at(self, path: str) -> list[tuple[str, os.DirEntry[str]]]:
+        folders, entries = ["."], []
+        for part in path.lower().split("/"):
+            entries = [named for folder in folders for named in self._named(folder, part)]
+            folders = [found for found, _ in entries]
+        return entries
 
     def _enters(self, path: str, followed: set[Path], anywhere: bool) -> bool:
         link = self.root / path
@@ -68,7 +81,7 @@ class Tree:
     def _named(self, folder: str, name: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         for entry in self._listing(folder).get(name, ()):
             path = posixpath.normpath(posixpath.join(folder, entry.name))
-            if not self.excluded(path):
+            if not (self._exclude and self._excluded(path)):
                 yield path, entry
 
     def _listing(self, folder: str) -> dict[str, list[os.DirEntry[str]]]:

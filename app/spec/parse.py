@@ -39,6 +39,11 @@ _EXPECTED = {
     "link": "must be a URL that starts with https:// or http://",
     "ci_url": "must be a URL that starts with https:// or http://",
 }
+_JSON_HINTS = {
+    "Invalid \\": "write each backslash twice",
+    "Expecting value": "JSON allows no comments, and no comma after a last item",
+    "Expecting property": "keys need double quotes, and no comma may follow the last",
+}
 _TOML_HEADER = re.compile(r"\s*(\[\[?)\s*([\w. -]+?)\s*\]")
 _TOML_HINTS = {
     "Unescaped '\\'": "put a string with backslashes in 'single quotes'",
@@ -60,10 +65,8 @@ def load_json(data: bytes | str) -> Any:
     try:
         return json.loads(data)
     except json.JSONDecodeError as error:
-        hint = "; write each backslash twice" if "escape" in error.msg else ""
-        raise SpecError(
-            f"line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}{hint}"
-        ) from error
+        place = f"line {error.lineno}, column {error.colno}"
+        raise SpecError(f"{place}: not valid JSON: {_hinted(error.msg, _JSON_HINTS)}") from error
     except RecursionError as error:
         raise SpecError("the JSON is nested too deeply") from error
     except ValueError as error:
@@ -76,8 +79,7 @@ def parse_toml(text: str) -> JobSpec:
     except RecursionError as error:
         raise SpecError("the TOML is nested too deeply") from error
     except ValueError as error:
-        hints = [hint for start, hint in _TOML_HINTS.items() if str(error).startswith(start)]
-        raise SpecError(": ".join([f"not valid TOML: {error}", *hints])) from error
+        raise SpecError(f"not valid TOML: {_hinted(str(error), _TOML_HINTS)}") from error
     return validate(document, lambda location: _toml_line(text, location))
 
 
@@ -103,6 +105,10 @@ def validate(
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     close = get_close_matches(word[:100].lower().replace("-", "_"), list(known), n=1)
     return f"did you mean `{close[0]}`?" if close else ""
+
+
+def _hinted(message: str, hints: dict[str, str]) -> str:
+    return ": ".join([message, *(hints[start] for start in hints if message.startswith(start))])
 
 
 def _complaint(error: ErrorDetails) -> tuple[Location, str]:

@@ -22,6 +22,7 @@ COMPILE = "clang -c a.c -o a.o"
         (f"/usr/bin/cmake -E chdir lib {COMPILE}", "lib"),
         (f"sh -c 'cd lib && {COMPILE}'", "lib"),
         ("clang -c \\\n  a.c \\\n  -o a.o", "."),
+        (f"\x1b[1;32m{COMPILE}\x1b[0m", "."),
         (f"@{COMPILE} || set error=1", "."),
         (
             r'C:\Windows\system32\cmd.exe /C "cd /D C:\game\my lib && '
@@ -72,6 +73,7 @@ def test_compile_commands_may_have_strings_or_lists_and_their_braces_stay(load, 
         ("commands.txt", COMPILE.encode("utf-16"), "UTF-16"),
         ("commands.txt", "\nclang -c é.c".encode("cp1252"), "line 2 is not UTF-8"),
         ("compile_commands.json", '[{"file": "a.c"}]', 'entry 1: .* needs "directory"'),
+        ("compile_commands.json", '[{"directory": ".", "command": ""}]', "entry 1"),
         ("compile_commands.json", "[{", "line 1, column 3: not valid JSON"),
     ],
 )

@@ -41,6 +41,17 @@ def test_a_source_at_the_root_does_not_bring_the_whole_tree(load):
     assert job.selection.files == ["a.c", "b.h", "ignore.txt", "lib/a.h"]
 
 
+def test_an_include_path_in_the_wrong_case_is_taken_so_that_the_failure_can_be_explained(load):
+    job = load({"a.c": "", "include/a.h": ""}, command=["clang", "-c", "a.c", "-IInclude"])
+    assert job.selection.files == ["a.c", "include/a.h"]
+
+
+def test_sources_past_the_limit_are_refused_before_they_are_read(load, root):
+    os.truncate(write(root, {"a.c": ""}) / "a.c", 5 << 30)
+    with pytest.raises(SpecError, match="4 GiB: leave some out with --exclude"):
+        load({}, command=["clang", "-c", "a.c"])
+
+
 def test_the_rule_can_be_widened_and_narrowed(load):
     changes = Changes(upload=["engine", "fx/*.json"], exclude=["deeper", "extra/*.dat"])
     files = set(load(NEEDED | UNNEEDED, changes, command=COMMAND).selection.files)
