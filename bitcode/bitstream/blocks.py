@@ -27,6 +27,10 @@ class Block:
     def children(self, block_id: int) -> list["Block"]:
         return [block for block in self.blocks if block.id == block_id]
 
+    def shares_content_with(self, other: "Block") -> bool:
+        """Whether `read_pair` found the two to be equal. Their sub-blocks are then shared too."""
+        return self.records is other.records
+
     def walk(self) -> Iterator["Block"]:
         """This block and all below it, in file order."""
         pending = [self]

@@ -2,10 +2,12 @@
 
 import struct
 from collections.abc import Container
+from dataclasses import replace
+from hashlib import blake2b
 
 from bitcode.bitstream.abbreviations import Abbreviation, Field, read_definition, specialise
 from bitcode.bitstream.bits import aligned, fixed, spread, vbr, vbr6_run
-from bitcode.bitstream.blocks import BLOCKINFO, Bitstream, Block
+from bitcode.bitstream.blocks import BLOCKINFO, Bitstream, Block, Record
 from bitcode.budget import Budget
 from bitcode.errors import LimitError, MalformedError
 
@@ -23,10 +25,19 @@ _END_BLOCK, _ENTER_BLOCK, _DEFINE_ABBREVIATION, _PLAIN_RECORD = range(4)
 _SET_BLOCK_ID = 1
 _WORK_BETWEEN_CHECKS = 1 << 16
 
+_Seen = dict[tuple[object, ...], Block]
+"""The blocks of modules, by all that decides how their bytes decode."""
+
 
 def read_bitstream(data: bytes, budget: Budget, *, skip: Container[int] = ()) -> Bitstream:
     """Decodes raw or wrapped bitcode. Blocks whose id is in `skip` are left empty."""
-    return _Reader(data, budget, skip).read()
+    return _Reader(data, budget, skip, {}).read()
+
+
+def read_pair(a: bytes, b: bytes, budget: Budget) -> tuple[Bitstream, Bitstream]:
+    """Decodes two streams. What is byte-equal is decoded once, and its records are shared."""
+    seen: _Seen = {}
+    return _Reader(a, budget, (), seen).read(), _Reader(b, budget, (), seen).read()
 
 
 def _extent(data: bytes) -> tuple[int, int]:
@@ -44,8 +55,11 @@ def _extent(data: bytes) -> tuple[int, int]:
 
 
 class _Reader:
-    def __init__(self, data: bytes, budget: Budget, skip: Container[int]) -> None:
+    def __init__(self, data: bytes, budget: Budget, skip: Container[int], seen: _Seen) -> None:
         self.data = data
+        self.seen = seen
+        self.blockinfo = b""
+        """A digest of the bytes that defined `inherited`."""
         self.start, self.end = _extent(data)
         self.budget = budget
         self.skip = skip
@@ -62,7 +76,7 @@ class _Reader:
         # Archives pad their members, so what cannot be a block is left as trailing bytes.
         while self.end - offset > 8 and self.data[offset] & 3 == _ENTER_BLOCK:
             if top.blocks and top.blocks[-1].id != BLOCKINFO:
-                self.inherited = {}
+                self.inherited, self.blockinfo = {}, b""
             offset = self._enter(top, 8 * offset + 2, 0) // 8
         if not top.blocks:
             raise MalformedError("the bitcode holds no block", offset)
@@ -84,12 +98,20 @@ class _Reader:
         if not 2 <= width <= 32:
             raise MalformedError(f"block {block_id} has ids {width} bits wide", start - 4)
         block = Block(block_id, start, end, len(parent.records))
-        parent.blocks.append(block)
-        if block_id not in self.skip:
+        key = (block_id, width, self.blockinfo, self.data[start:end]) if depth == 1 else ()
+        if twin := self.seen.get(key):
+            block = replace(twin, start=start, end=end, position=block.position)
+        elif block_id not in self.skip:
+            blockinfo = self.blockinfo
             try:
                 self._fill(block, width, depth)
             except IndexError:
                 raise MalformedError("the bitcode ends inside a record", self.end) from None
+            if block_id == BLOCKINFO:
+                self.blockinfo = blake2b(blockinfo + bytes([width]) + self.data[start:end]).digest()
+            elif key and blockinfo is self.blockinfo:
+                self.seen[key] = block
+        parent.blocks.append(block)
         return 8 * end
 
     def _fill(self, block: Block, width: int, depth: int) -> None:
@@ -113,6 +135,10 @@ class _Reader:
                 code = operands.pop(0)
                 if has_blob:
                     position = self._blob(block, position)
+                    state = (block.id, width, *abbreviations) if depth == 1 and not records else ()
+                    if state and (rest := self._rest(block, position // 8, state)):
+                        records += [(code, operands), *rest]
+                        return
             elif entry == _ENTER_BLOCK:
                 position = self._enter(block, position, depth + 1)
                 continue
@@ -130,6 +156,11 @@ class _Reader:
                 self._spend(work, position)
                 work = 0
         raise MalformedError(f"block {block.id} does not end where it says", position // 8)
+
+    def _rest(self, block: Block, offset: int, state: tuple[object, ...]) -> list[Record]:
+        """Metadata starts with its strings. Where only they differ, the rest is decoded already."""
+        twin = self.seen.setdefault((*state, self.data[offset : block.end]), block)
+        return twin.records[1:] if not twin.blocks and len(twin.blobs) == 1 else []
 
     def _spend(self, work: int, position: int) -> None:
         self.budget.check(position // 8)

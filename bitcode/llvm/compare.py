@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from bitcode.alignment import Pair, moved, pair_unique
 from bitcode.bitstream.blocks import Bitstream, Block
-from bitcode.bitstream.reader import MAGIC, WRAPPER_MAGIC, read_bitstream
+from bitcode.bitstream.reader import MAGIC, WRAPPER_MAGIC, read_bitstream, read_pair
 from bitcode.budget import Budget
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, Row, worst
 from bitcode.llvm.explain.encoding import PADDING, WRAPPER, module_encoding, surroundings
@@ -14,9 +14,10 @@ from bitcode.llvm.explain.module import PART, compare_graphs
 from bitcode.llvm.explain.spelling import quoted
 from bitcode.llvm.explain.symbols import compare_symbol_tables
 from bitcode.llvm.file import BitcodeFile, collector_paused, split
-from bitcode.llvm.graph import NULL, Graph
-from bitcode.llvm.resolve.module import SOURCE_FILENAME, resolve
+from bitcode.llvm.graph import NULL
+from bitcode.llvm.resolve.module import SOURCE_FILENAME, ModuleReader
 from bitcode.llvm.roles.blocks import BlockId, block_name
+from bitcode.llvm.shortcut import equal_bodies
 
 MOST_FINDINGS = 24
 MOST_FINDINGS_IN_A_PART = 12
@@ -27,40 +28,41 @@ def is_bitcode(data: bytes) -> bool:
     return data.startswith((MAGIC, WRAPPER_MAGIC))
 
 
+@collector_paused()
 def compare_bitcode(a: bytes, b: bytes, *, part: str | None = None, budget: Budget) -> Comparison:
     """Explains how `b` differs from `a`. Raises BitcodeError on bad input or a spent budget.
 
     `part` names the part of a container that holds the bitcode. Without it, the parts are the
     file's own top-level blocks.
     """
-    with collector_paused():
-        if a == b:
-            stream = read_bitstream(a, budget, skip=frozenset(BlockId))
-            sections = {part: a} if part else _sections(stream)
-            return Comparison(True, Impact.NONE, _parts(sections, sections, []))
-        file_a, file_b = split(read_bitstream(a, budget)), split(read_bitstream(b, budget))
-        sections_a, sections_b = _sections(file_a.stream), _sections(file_b.stream)
-        findings = _modules(file_a, file_b, budget)
-        findings += compare_symbol_tables(file_a, file_b, worst(one.impact for one in findings))
-        findings += surroundings(file_a, file_b)
-        findings = _by_section(findings, sections_a, sections_b)
-        if part:
-            findings = [replace(finding, part=part) for finding in findings]
-            sections_a, sections_b = {part: a}, {part: b}
-        findings = fold(findings, MOST_FINDINGS_IN_A_PART if part else MOST_FINDINGS)
-        impact = worst(finding.impact for finding in findings)
-        return Comparison(False, impact, _parts(sections_a, sections_b, findings), tuple(findings))
+    if a == b:
+        stream = read_bitstream(a, budget, skip=frozenset(BlockId))
+        sections = {part: a} if part else _sections(stream)
+        return Comparison(True, Impact.NONE, _parts(sections, sections, []))
+    file_a, file_b = map(split, read_pair(a, b, budget))
+    sections_a, sections_b = _sections(file_a.stream), _sections(file_b.stream)
+    findings = _modules(file_a, file_b, budget)
+    findings += compare_symbol_tables(file_a, file_b, worst(one.impact for one in findings))
+    findings += surroundings(file_a, file_b)
+    findings = _by_section(findings, sections_a, sections_b)
+    if part:
+        findings = [replace(finding, part=part) for finding in findings]
+        sections_a, sections_b = {part: a}, {part: b}
+    findings = fold(findings, MOST_FINDINGS_IN_A_PART if part else MOST_FINDINGS)
+    impact = worst(finding.impact for finding in findings)
+    return Comparison(False, impact, _parts(sections_a, sections_b, findings), tuple(findings))
 
 
 def _modules(a: BitcodeFile, b: BitcodeFile, budget: Budget) -> list[Finding]:
-    graphs_a, graphs_b = ([resolve(module, budget) for module in file.modules] for file in (a, b))
-    pairs, findings = _pair_modules([*map(_source, graphs_a)], [*map(_source, graphs_b)])
+    readers_a, readers_b = ([ModuleReader(m, budget) for m in file.modules] for file in (a, b))
+    pairs, findings = _pair_modules([*map(_source, readers_a)], [*map(_source, readers_b)])
     for i, j in pairs:
         ours, theirs = a.modules[i], b.modules[j]
-        found = compare_graphs(graphs_a[i], graphs_b[j], budget)
+        skip = equal_bodies(readers_a[i], readers_b[j])
+        graph_a, graph_b = readers_a[i].finish(skip), readers_b[j].finish(skip)
+        found = compare_graphs(graph_a, graph_b, budget)
         same_bytes = _bytes(a.stream, ours.block) == _bytes(b.stream, theirs.block)
-        findings += found
-        findings += module_encoding((ours, graphs_a[i]), (theirs, graphs_b[j]), found, same_bytes)
+        findings += found + module_encoding((ours, graph_a), (theirs, graph_b), found, same_bytes)
     return findings
 
 
@@ -85,7 +87,8 @@ def _pair_modules(a: list[str], b: list[str]) -> tuple[list[Pair], list[Finding]
     return pairs, groups.findings()
 
 
-def _source(graph: Graph) -> str:
+def _source(reader: ModuleReader) -> str:
+    graph = reader.graph
     return quoted(graph.literal(graph.facts.get((SOURCE_FILENAME, 0), NULL), "value") or "")
 
 

@@ -76,7 +76,10 @@ def split(stream: Bitstream) -> BitcodeFile:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Reading makes millions of objects and no garbage, so collecting would only cost time."""
+    """Reading makes millions of objects and no garbage, so collecting would only cost time.
+
+    As a decorator, it lets the function's objects go before the collector can look at them.
+    """
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -27,24 +27,24 @@ _TEXT_STARTS = {
 """The records that end in text, and the operand at which it starts."""
 
 
+@collector_paused()
 def inspect_bitcode(data: bytes, path: str, *, records: bool = False) -> Inspection:
     budget = Budget(SECONDS)
-    with collector_paused():
-        stream = read_bitstream(data, budget)
-        blocks = [block for top in stream.blocks for block in top.walk() if block.id != BLOCKINFO]
-        return Inspection(
-            path,
-            FORMAT,
-            sum(len(block.records) for block in blocks),
-            tuple(_section(block, records) for block in stream.blocks),
-            facts_of(split(stream), path, budget),
-        )
+    stream = read_bitstream(data, budget)
+    blocks = [block for top in stream.blocks for block in top.walk() if block.id != BLOCKINFO]
+    return Inspection(
+        path,
+        FORMAT,
+        sum(len(block.records) for block in blocks),
+        tuple(_section(block, records) for block in stream.blocks),
+        facts_of(split(stream), path, budget),
+    )
 
 
+@collector_paused()
 def has_debug_info(data: bytes) -> bool:
     """Whether a module has a compile unit, which is never local to a function."""
-    with collector_paused():
-        stream = read_bitstream(data, Budget(SECONDS), skip=_NEEDLESS_FOR_METADATA)
+    stream = read_bitstream(data, Budget(SECONDS), skip=_NEEDLESS_FOR_METADATA)
     return any(
         code == _COMPILE_UNIT
         for module in stream.blocks

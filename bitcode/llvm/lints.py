@@ -11,7 +11,7 @@ from bitcode.llvm.explain.spelling import clip, listed, printable
 from bitcode.llvm.file import BitcodeFile, collector_paused, split
 from bitcode.llvm.graph import NAMED_NODE, Graph, signed
 from bitcode.llvm.resolve.attributes import attributes_of
-from bitcode.llvm.resolve.module import resolve
+from bitcode.llvm.resolve.module import ModuleReader
 from bitcode.llvm.roles.blocks import BlockId
 from bitcode.llvm.roles.values import AVAILABLE_EXTERNALLY
 
@@ -24,18 +24,18 @@ _PROBES = "llvm.pseudo_probe_desc"
 _STALE_PROFILE = '"profile-checksum-mismatch"'
 
 
+@collector_paused()
 def lint_facts(data: bytes, path: str) -> LintFacts:
     budget = Budget(SECONDS)
-    with collector_paused():
-        stream = read_bitstream(data, budget, skip={BlockId.FUNCTION})
-        return facts_of(split(stream), path, budget)
+    stream = read_bitstream(data, budget, skip={BlockId.FUNCTION})
+    return facts_of(split(stream), path, budget)
 
 
 def facts_of(file: BitcodeFile, path: str, budget: Budget) -> LintFacts:
     lints: list[Lint] = []
     probes: list[ProbeChecksum] = []
     for module in file.modules:
-        graph = resolve(module, budget, bodies=False)
+        graph = ModuleReader(module, budget).graph
         borrowed = {
             graph.names[node]: node
             for node in graph.globals

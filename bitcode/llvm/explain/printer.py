@@ -47,23 +47,14 @@ class Printer:
         self.graph = graph
         self.index = Index(graph)
         self._operands: dict[tuple[int, int], str] = {}
-        self._by_sort: dict[Sort, Callable[[int, int], str]] = {
-            Sort.TYPE: self._type,
-            Sort.ATTRIBUTES: self._attributes,
-            Sort.CONSTANT: self._constant,
-            Sort.GLOBAL: self._global,
-            Sort.METADATA: self._metadata,
-            Sort.DEBUG_INFO: self._debug_info,
-            Sort.LOCAL: self._local,
-        }
 
     def operand(self, node: int, depth: int = _DEPTH) -> str:
         """A node as it appears in the line of another."""
         if node == NULL:
             return "null"
         if (node, depth) not in self._operands:
-            spell = self._by_sort.get(self.graph.shape(node).sort, self._plain)
-            self._operands[node, depth] = clip(spell(node, depth), _LONGEST_OPERAND)
+            spell = _BY_SORT.get(self.graph.shape(node).sort, Printer._plain)
+            self._operands[node, depth] = clip(spell(self, node, depth), _LONGEST_OPERAND)
         return self._operands[node, depth]
 
     def line(self, node: int) -> str:
@@ -301,6 +292,15 @@ def slot_name(slot: int) -> str:
     return f"parameter {slot}" if slot else "the result"
 
 
+_BY_SORT: dict[Sort, Callable[[Printer, int, int], str]] = {
+    Sort.TYPE: Printer._type,
+    Sort.ATTRIBUTES: Printer._attributes,
+    Sort.CONSTANT: Printer._constant,
+    Sort.GLOBAL: Printer._global,
+    Sort.METADATA: Printer._metadata,
+    Sort.DEBUG_INFO: Printer._debug_info,
+    Sort.LOCAL: Printer._local,
+}
 _ZEROS = {
     "TYPE_INTEGER": "0",
     "TYPE_HALF": "0.0",

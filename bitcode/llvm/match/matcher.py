@@ -4,14 +4,15 @@ A poor match can only make a difference look larger than it is: verify.py trusts
 """
 
 from collections.abc import Hashable
-from itertools import chain
+from itertools import chain, compress, count
+from operator import ne
 
 from bitcode.alignment import pair_unique
 from bitcode.budget import Budget
-from bitcode.llvm.graph import DEBUG_ATTACHMENTS, LOOP_ID, NULL, Graph, stem
+from bitcode.llvm.graph import DEBUG_ATTACHMENTS, LOOP_ID, NULL, STRING, Graph, stem
 from bitcode.llvm.match.bodies import match_code, match_debug
 from bitcode.llvm.match.content import match_by_content
-from bitcode.llvm.match.mapping import Mapping, Side
+from bitcode.llvm.match.mapping import UNMATCHED, Mapping, Side
 from bitcode.llvm.match.use import follow, pair_by
 from bitcode.llvm.roles.values import LOCAL_LINKAGES
 
@@ -20,6 +21,13 @@ def match(a: Graph, b: Graph, code_a: set[int], budget: Budget) -> Mapping:
     """`code_a` is what `reached_from_code` gives for A."""
     mapping = Mapping(a, b, budget)
     partner = mapping.a.partner
+    if (replaced := replaced_texts(a, b)) is not None:
+        for side in (mapping.a, mapping.b):
+            side.partner[:] = side.colour[:] = range(len(a.labels))
+            for node in replaced:
+                if a.shape(node) is STRING:
+                    side.partner[node] = side.colour[node] = UNMATCHED
+        return mapping
     for title, node in a.facts.items():
         if title in b.facts:
             mapping.pair(node, b.facts[title])
@@ -41,6 +49,27 @@ def match(a: Graph, b: Graph, code_a: set[int], budget: Budget) -> Mapping:
     match_by_content(mapping)
     pair_by(mapping, list(range(len(a.labels))), list(range(len(b.labels))), _look)
     return mapping
+
+
+def replaced_texts(a: Graph, b: Graph) -> list[int] | None:
+    """If node n of A is node n of B, but for some new strings and facts, those; otherwise None."""
+    if (a.refs, a.facts, a.attachments, a.locations) != (
+        b.refs,
+        b.facts,
+        b.attachments,
+        b.locations,
+    ):
+        return None
+    if any(a.names[node] != b.names.get(node) for node in (*a.globals, *_structs(a))):
+        return None
+    provenance = a.debug_roots.difference(a.globals)
+    replaced = list(compress(count(), map(ne, a.labels, b.labels)))
+    for node in replaced:
+        shape = a.shape(node)
+        if shape is not b.shape(node) or not (shape is STRING or node in provenance):
+            return None
+    old, new = ({graph.labels[node] for node in replaced} for graph in (a, b))
+    return replaced if old.isdisjoint(new) else None
 
 
 def reached_from_code(graph: Graph) -> set[int]:

@@ -18,7 +18,6 @@ from bitcode.llvm.roles.values import FUNCTION_TYPE, LABEL, METADATA, VOID
 _LITERAL, _V, _R, _S, _A, _M0 = Role.LITERAL, Role.V, Role.R, Role.S, Role.A, Role.M0
 _VALUE, _DEBUG, _PREFIX, _CALL = Effect.VALUE, Effect.DEBUG, Effect.PREFIX, Effect.CALL
 _EXPLICIT_TYPE, _EXPLICIT_INVOKE_TYPE, _HAS_FAST_MATH = 1 << 15, 1 << 13, 1 << 17
-_METADATA_INPUT = 0x80000000
 _LOW_32 = 0xFFFFFFFF
 _LONGEST_LOCATION = 7
 _ENTRY, _BBENTRY, _ATTACHMENT = 1, 2, 11
@@ -182,7 +181,7 @@ class _BodyReader:
             elif role is _V or role is _R:
                 if 0 < operand <= count:
                     refs.append(values[-operand])
-                elif operand == _METADATA_INPUT:
+                elif operand == codes.METADATA_INPUT:
                     refs.append(self._metadata_argument(next(operands, _LOW_32)))
                 else:
                     self._value((count - operand) & _LOW_32, refs)

@@ -93,6 +93,14 @@ def read_metadata(tables: Tables, block: Block, function: int) -> list[tuple[lis
     return forward
 
 
+def possible_strings(version: int, code: int, operands: list[int]) -> Sequence[int]:
+    """The operands of a record that could be a string's id plus one."""
+    if code in (roles.VALUE, roles.ARG_LIST, _STRING, _STRINGS):
+        return ()
+    plan = _plan(version >= 2, code, len(operands), operands[0] & 7)
+    return plan.refs(operands) if plan and not plan.shape.opaque else operands
+
+
 def attach(tables: Tables, operands: list[int]) -> dict[str, list[int]]:
     """Reads pairs of kind and metadata id. A global may have several of one kind."""
     attached: dict[str, list[int]] = {}

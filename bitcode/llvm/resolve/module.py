@@ -1,6 +1,7 @@
 """Resolves a module: its own records, then its blocks in the order that their ids need."""
 
 from collections import defaultdict
+from collections.abc import Container
 from typing import Any
 
 from bitcode.bitstream.blocks import Block
@@ -43,12 +44,12 @@ _TEXTS = {
 _VERSION_FACT, _PRODUCER, _EPOCH = _fact("VERSION"), _fact("PRODUCER"), _fact("EPOCH")
 
 
-def resolve(module: Module, budget: Budget, *, bodies: bool = True) -> Graph:
-    """Raises MalformedError where a record refers to something that the module lacks."""
-    return _ModuleReader(module, budget).read(bodies)
+class ModuleReader:
+    """Reads a module into `graph`: all that lies outside functions at once, the rest on request.
 
+    Raises MalformedError where a record refers to something that the module lacks.
+    """
 
-class _ModuleReader:
     def __init__(self, module: Module, budget: Budget) -> None:
         self.module = module
         self.tables = Tables(module.strings, budget)
@@ -57,8 +58,16 @@ class _ModuleReader:
         for block in module.block.blocks:
             self.unread[block.id].append(block)
         self.definitions: list[int] = []
+        self.functions = self._take(BlockId.FUNCTION)
+        self._read_declarations()
 
-    def read(self, bodies: bool) -> Graph:
+    def finish(self, skip: Container[int] = ()) -> Graph:
+        """Reads the function bodies, but for those at the positions in `skip`, and the summary."""
+        self._read_bodies(skip)
+        self._read_the_rest()
+        return self.graph
+
+    def _read_declarations(self) -> None:
         tables, top = self.tables, self.module.block
         self._check_structure()
         self._take(BlockId.BLOCKINFO)
@@ -76,19 +85,14 @@ class _ModuleReader:
         with tables.reading(top):
             for node, (code, operands) in zip(self.graph.globals, records, strict=True):
                 self._read_global(node, code, operands)
-        functions = self._take(BlockId.FUNCTION)
         for block in self._take(BlockId.VALUE_SYMTAB):
             with tables.reading(block):
-                self._read_symbols(block, functions)
+                self._read_symbols(block)
         for block in self._take(BlockId.METADATA):
             with tables.reading(block):
                 if read_metadata(tables, block, NULL):
                     raise MalformedError("metadata wraps a value that is missing", block.start)
         self._find_debug_intrinsics()
-        if bodies:
-            self._read_bodies(functions)
-            self._read_the_rest()
-        return self.graph
 
     def _take(self, *ids: int) -> list[Block]:
         return [block for block_id in ids for block in self.unread.pop(block_id, [])]
@@ -211,13 +215,13 @@ class _ModuleReader:
         if code == _FUNCTION and not operands[2]:
             self.definitions.append(node)
 
-    def _read_symbols(self, block: Block, functions: list[Block]) -> None:
+    def _read_symbols(self, block: Block) -> None:
         graph, order = self.graph, []
         # An offset counts words, from one before the header of the module's first block.
         origin = (self.module.identification or self.module.block).start - 12
         starts = {
             node: (body.start - origin) // 4 - 2
-            for node, body in zip(self.definitions, functions, strict=False)
+            for node, body in zip(self.definitions, self.functions, strict=False)
         }
         for index, (code, operands) in enumerate(block.records):
             if code not in (_ENTRY, _FNENTRY):
@@ -242,8 +246,8 @@ class _ModuleReader:
             if graph.names[node] in DEBUG_INTRINSICS and graph.literal(node, "declaration")
         )
 
-    def _read_bodies(self, functions: list[Block]) -> None:
-        tables, top = self.tables, self.module.block
+    def _read_bodies(self, skip: Container[int]) -> None:
+        tables, top, functions = self.tables, self.module.block, self.functions
         if len(functions) != len(self.definitions):
             message = f"{len(self.definitions)} functions are defined by {len(functions)} bodies"
             raise MalformedError(message, top.start)
@@ -251,9 +255,10 @@ class _ModuleReader:
             # Arguments take no bits, so many bodies of one wide type could stand for a huge graph.
             if sum(len(signature(tables, node)) for node in self.definitions) > top.end - top.start:
                 raise LimitError("the functions have more arguments than bytes", top.start)
-        for function, block in zip(self.definitions, functions, strict=True):
-            with tables.reading(block):
-                read_function(tables, function, block)
+        for position, block in enumerate(functions):
+            if position not in skip:
+                with tables.reading(block):
+                    read_function(tables, self.definitions[position], block)
         separate_loops(tables)
 
     def _read_the_rest(self) -> None:

@@ -107,6 +107,9 @@ CALLS = frozenset(INSTRUCTIONS[code].layout.shape for code in (INVOKE, CALL, CAL
 CALLEE = 2
 """Where a call's references hold the callee, after the attributes and the type."""
 
+METADATA_INPUT = 0x80000000
+"""In an operand bundle, this comes before an input that is metadata."""
+
 DEBUG_INTRINSICS = frozenset(
     f"llvm.dbg.{name}" for name in ("addr", "assign", "declare", "label", "value")
 )
