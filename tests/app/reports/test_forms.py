@@ -1,5 +1,6 @@
 """What holds for every form of a report. The HTML page is tested with the dashboard."""
 
+import gc
 import json
 import re
 import tracemalloc
@@ -125,24 +126,28 @@ def test_an_unfinished_job_says_so(form, state):
 
 @pytest.mark.parametrize("form", PLAIN_FORMS)
 def test_memory_does_not_grow_with_the_number_of_builds(form):
-    def peak(rounds):
-        small = report_of([reproducible("a.hlsl"), differing("b.hlsl"), failed("c.hlsl")])
-        builds = (
-            build.model_copy(update={"name": f"{n} {'x' * 400}", "number": 3 * n + build.number})
-            for n in range(rounds)
-            for build in small.builds()
-        )
-        tracemalloc.start()
-        try:
-            for _ in FORMS[form].render(Report(small.summary, lambda: builds)):
-                pass
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+    small = report_of([reproducible("a.hlsl"), differing("b.hlsl"), failed("c.hlsl")])
+    held = []
 
-    peak(20)
-    few = peak(20)
-    assert peak(220) < few + 100_000
+    def builds():
+        for turn in range(70):
+            for build in small.builds():
+                name = f"{turn} {'x' * 450}"
+                yield build.model_copy(update={"name": name, "number": 3 * turn + build.number})
+            if turn in (19, 69):
+                gc.collect()
+                held.append(tracemalloc.get_traced_memory()[0])
+
+    rendered(form, small)
+    tracemalloc.start()
+    try:
+        for _ in FORMS[form].render(Report(small.summary, builds)):
+            pass
+    finally:
+        tracemalloc.stop()
+
+    # To keep so much as the names of the 150 builds between would take 75 kB.
+    assert held[1] - held[0] < 20_000
 
 
 def test_markdown_fits_a_github_job_summary_however_long_the_text():
