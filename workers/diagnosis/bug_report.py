@@ -42,7 +42,10 @@ def _description(manifest: Manifest, diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _steps(manifest: Manifest) -> Iterator[str]:
-    yield "Unzip the bundle, and run this several times with ASLR on, comparing what it writes:"
+    how = "several times with ASLR on"
+    if manifest.factors and Factor.HEAP not in manifest.factors:
+        how = f"twice, changing {' and '.join(factor.label for factor in manifest.factors)}"
+    yield f"Unzip the bundle, run this {how}, and compare what it writes:"
     folder = "sources" if manifest.directory == "." else f"sources/{manifest.directory}"
     made = {output.path.rpartition("/")[0] for output in manifest.a.outputs} - {""}
     commands = [["mkdir", "-p", f"sources/{name}"] for name in sorted(made)]
@@ -97,6 +100,8 @@ def _origin(diagnosis: Diagnosis, comparison: Comparison | None) -> Iterator[str
 def _environment(manifest: Manifest) -> Iterator[str]:
     lines = [f"{t.name}: {t.version} (its files: {t.digest})" for t in manifest.toolchains]
     yield _block([*lines, manifest.platform])
+    if any(t.version.startswith("libdxcompiler ") for t in manifest.toolchains):
+        yield "DXC was called as a library, through `IDxcCompiler3::Compile` on the main thread."
 
 
 def _disclosure(manifest: Manifest) -> Iterator[str]:

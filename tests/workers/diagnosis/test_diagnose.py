@@ -1,3 +1,4 @@
+import os
 import threading
 import zipfile
 from dataclasses import replace
@@ -118,6 +119,12 @@ def test_only_what_leaks_is_blamed(bench, few_samples, leak, blamed):
     assert found.factors == blamed
     assert len(found.remedies) == len(blamed)
     assert replay(bench.artifacts / found.bundle, bench.toolchains, bench.sandbox).exact
+
+
+def test_the_number_of_cpus_is_blamed_where_it_can_be_varied(bench, few_samples):
+    can_vary = len(os.sched_getaffinity(0)) > 1
+    found = diagnosed(bench, script("nproc; pwd"), vary=["cpus", "path"])
+    assert found.factors == ["path", "cpus"] if can_vary else "only one CPU" in found.notes[0]
 
 
 def test_the_clock_is_tried_though_the_job_did_not_vary_it(bench, few_samples):
