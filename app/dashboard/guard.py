@@ -4,7 +4,7 @@ These are classes of route rather than dependencies, since FastAPI may read a bo
 """
 
 import secrets
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Annotated, Any, cast
 from urllib.parse import parse_qsl
 
@@ -57,12 +57,8 @@ class SignedInRoute(OpenRoute):
             raise RefusalError(403, "forbidden", "you signed in with a read-only token")
         if visitor.can_act and request.headers.get("Content-Type", "").startswith("multipart/"):
             async with uploads.form_of(request) as form:
-                _check_csrf(form.get("csrf"), visitor)
-                request.state.files = form
-                return await handler(request)
-        _check_csrf((await small_form(request)).get("csrf"), visitor)
-        request.state.files = {}
-        return await handler(request)
+                return await _act(request, form, handler)
+        return await _act(request, await small_form(request), handler)
 
 
 class SignOutRoute(SignedInRoute):
@@ -82,10 +78,13 @@ async def small_form(request: Request) -> dict[str, str]:
     return dict(parse_qsl(body.decode(errors="replace")))
 
 
-def _check_csrf(sent: object, visitor: sessions.Visitor) -> None:
-    if not secrets.compare_digest(str(sent).encode(errors="replace"), visitor.csrf.encode()):
+async def _act(request: Request, form: Mapping[str, object], handler: Handler) -> Response:
+    sent = str(form.get("csrf")).encode(errors="replace")
+    if not secrets.compare_digest(sent, request.state.visitor.csrf.encode()):
         message = "this form is from another sign-in: go back, reload the page and try again"
         raise RefusalError(403, "forbidden", message)
+    request.state.form = form
+    return await handler(request)
 
 
 async def _visitor(request: Request) -> sessions.Visitor:

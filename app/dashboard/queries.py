@@ -1,15 +1,16 @@
-"""What only the dashboard asks of the database. No query here grows with a job's size."""
+"""What only the dashboard asks of the database. No query here reads through a job's builds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import case, select
 from sqlalchemy.orm import Session, defer
 
 from app.store.tables.alerts import DeliveryState, OpenProblem, OutboxMessage
 from app.store.tables.history import FlakyBuild
 from app.store.tables.jobs import BuildRow, ComparisonRow, Job
+from bitcode.comparison import Impact
 
 _JOBS_SEARCHED = 200
 """How far back a build's history and the list of branches look."""
@@ -30,13 +31,16 @@ def branches(session: Session, project_id: int) -> list[str]:
     return sorted({name for name in session.scalars(recent.limit(_JOBS_SEARCHED)) if name})
 
 
-def open_problems(session: Session, project_id: int, branch: str | None) -> list[OpenProblem]:
+def open_problems(
+    session: Session, project_id: int, branch: str | None, limit: int
+) -> Sequence[OpenProblem]:
     """Worst first, and then newest first."""
-    query = select(OpenProblem).filter_by(project_id=project_id).options(defer(OpenProblem.builds))
+    query = select(OpenProblem).filter_by(project_id=project_id)
     if branch:
         query = query.filter_by(branch=branch)
-    found = session.scalars(query.order_by(OpenProblem.opened_at.desc()))
-    return sorted(found, key=lambda problem: -problem.impact.rank)
+    rank = case({impact.value: impact.rank for impact in Impact}, value=OpenProblem.impact)
+    order = rank.desc(), OpenProblem.opened_at.desc()
+    return session.scalars(query.order_by(*order).limit(limit)).all()
 
 
 def flakiest(session: Session, project_id: int, limit: int) -> Sequence[FlakyBuild]:

@@ -26,7 +26,7 @@ def compare_page(request: Request, service: ServiceDep, visitor: VisitorDep) -> 
 
 @router.post("/compare")
 async def compare_from_page(request: Request, service: ServiceDep, visitor: VisitorDep) -> Response:
-    a, b = (request.state.files.get(side) for side in "ab")
+    a, b = (request.state.form.get(side) for side in "ab")
     # A browser sends a field left empty as a file with no name.
     if not (isinstance(a, UploadFile) and a.filename and isinstance(b, UploadFile) and b.filename):
         raise RefusalError(422, "bad_request", "choose two files to compare")

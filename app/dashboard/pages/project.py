@@ -14,6 +14,7 @@ from app.service.queries import JobFilter, list_jobs
 router = signed_in_router()
 
 _JOBS_CHARTED = 60
+_PROBLEMS = 50
 _ROWS = 8
 
 
@@ -31,7 +32,8 @@ def project_page(
             branch=branch,
             branches=queries.branches(session, project),
             chart=chart.draw(j.summary.model_copy(update={"id": j.id}) for j in reversed(charted)),
-            problems=queries.open_problems(session, project, branch),
+            problems=queries.open_problems(session, project, branch, _PROBLEMS + 1),
+            most_problems=_PROBLEMS,
             jobs=list_jobs(session, project, JobFilter(branch=branch), after=None, limit=_ROWS),
             flakiest=queries.flakiest(session, project, _ROWS),
             undelivered=queries.undelivered(session, project, 3),

@@ -1,9 +1,10 @@
 """Chooses what a page shows of a comparison, and in which order."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bitcode.comparison import MOST_ROWS, Comparison, Finding, Kind, Part, PartStatus
+from bitcode.comparison import MOST_ROWS, Comparison, Finding, Impact, Kind, Part, PartStatus
 from workers.audit.results import BuildResult
 
 MOST_PARTS = 60
@@ -17,6 +18,17 @@ class Selection:
     left: int
     """How many findings follow these."""
 
+    def with_folds(self) -> Iterator[tuple[Finding, bool]]:
+        """Each finding, and whether it starts folded because it only follows from another."""
+        drawn = set()
+        for finding in self.findings:
+            # An instruction's debug location moves with it, and would repeat its picture.
+            moves = finding.output, finding.part, *((r.a_index, r.b_index) for r in finding.rows)
+            repeats = finding.kind is Kind.PERMUTED and finding.rows != () and moves in drawn
+            yield finding, repeats or finding.kind is Kind.DERIVED
+            if finding.kind is Kind.PERMUTED:
+                drawn.add(moves)
+
     @property
     def end(self) -> int:
         return self.start + len(self.findings)
@@ -29,6 +41,8 @@ class Strip:
     output: str
     parts: list[tuple[Part, int]]
     left: int
+    grave: set[str]
+    """The parts whose difference is, or may be, one of code."""
 
 
 def select(comparison: Comparison, start: int, most: int, most_rows: int) -> Selection:
@@ -62,13 +76,15 @@ def strips(comparison: Comparison) -> list[Strip]:
     outputs: dict[str, list[Part]] = {}
     for part in comparison.parts:
         outputs.setdefault(part.output, []).append(part)
-    return [_strip(output, parts) for output, parts in list(outputs.items())[:MOST_PARTS]]
+    grave = {(f.output, f.part) for f in comparison.findings if f.impact.rank >= Impact.CODE.rank}
+    return [_strip(output, parts, grave) for output, parts in list(outputs.items())[:MOST_PARTS]]
 
 
-def _strip(output: str, parts: list[Part]) -> Strip:
+def _strip(output: str, parts: list[Part], grave: set[tuple[str, str]]) -> Strip:
     telling = sorted(range(len(parts)), key=lambda i: parts[i].status is PartStatus.IDENTICAL)
     shown = [parts[i] for i in sorted(telling[:MOST_PARTS])]
     sizes = [max(part.size_a or 0, part.size_b or 0, 1) for part in shown]
     # One part is often most of the file, and to scale it would leave no room for the others' names.
     widths = [math.ceil(_WIDEST_PART * math.sqrt(size / max(sizes))) for size in sizes]
-    return Strip(output, list(zip(shown, widths, strict=True)), len(parts) - len(shown))
+    names = {part.name for part in shown if (output, part.name) in grave}
+    return Strip(output, list(zip(shown, widths, strict=True)), len(parts) - len(shown), names)

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from bitcode.comparison import Row
 
 HUES = 6
+_MOST_BLANKS = 8
+_LINE = 66
+"""About how many characters of a record fit on one line of a column."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +34,14 @@ class Link:
 
 @dataclass(frozen=True, slots=True)
 class Picture:
-    a: list[Record | None]
-    """None stands for records that are left out."""
-    b: list[Record | None]
+    a: list[Record | int | None]
+    """A number is a place whose record is not known. None stands for places that are left out."""
+    b: list[Record | int | None]
     links: list[Link]
+    lines: int
+    """How many lines its longest record takes, up to 4."""
+    needs_lines: bool
+    """Whether some records can be told apart only past their first line."""
 
     @property
     def height(self) -> int:
@@ -59,21 +66,33 @@ def draw(rows: Sequence[Row]) -> Picture | None:
         hue = None if row.context else moves % HUES
         left.append(Record(pair, a, row.a or "", hue))
         right.append(Record(pair, b, row.b or "", hue))
-    column_a, column_b = _column(left), _column(right)
+    column_a, column_b = map(_column, (left, right), _axes(left, right))
     starts, ends = _middles(column_a), _middles(column_b)
     links = [Link(each.pair, starts[each.pair], ends[each.pair], each.hue) for each in left]
     # Later lines are drawn on top.
-    return Picture(column_a, column_b, sorted(links, key=lambda link: link.hue is not None))
+    links.sort(key=lambda link: link.hue is not None)
+    texts = {record.text for record in left}
+    lines = min(4, 1 + max(map(len, texts)) // _LINE)
+    return Picture(column_a, column_b, links, lines, len({t[:_LINE] for t in texts}) < len(texts))
 
 
-def _column(records: list[Record]) -> list[Record | None]:
-    column: list[Record | None] = []
-    for record in sorted(records, key=lambda each: each.index):
-        if column and column[-1] and record.index > column[-1].index + 1:
+def _axes(left: list[Record], right: list[Record]) -> tuple[set[int], set[int]]:
+    """The places that each column shows: the same ones if that is cheap, so a move has a slope."""
+    a, b = ({record.index for record in side} for side in (left, right))
+    return (a | b, a | b) if len(a ^ b) <= _MOST_BLANKS else (a, b)
+
+
+def _column(records: list[Record], axis: set[int]) -> list[Record | int | None]:
+    by_index: dict[int, list[Record]] = {}
+    for record in records:
+        by_index.setdefault(record.index, []).append(record)
+    column: list[Record | int | None] = []
+    for index in sorted(axis):
+        if column and index - 1 not in axis:
             column.append(None)
-        column.append(record)
+        column += by_index.get(index) or [index]
     return column
 
 
-def _middles(column: list[Record | None]) -> dict[int, float]:
-    return {record.pair: place + 0.5 for place, record in enumerate(column) if record}
+def _middles(column: list[Record | int | None]) -> dict[int, float]:
+    return {each.pair: at + 0.5 for at, each in enumerate(column) if isinstance(each, Record)}

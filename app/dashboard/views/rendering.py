@@ -33,6 +33,8 @@ def environment() -> Environment:
         findings=findings,
         draw_permutation=permutation.draw,
         marked_words=words.marked,
+        marked_diff=words.marked_diff,
+        marked_names=words.with_names,
         static_text=_static_text,
         static_url=_static_url,
     )

@@ -1,0 +1,108 @@
+"""A dashboard to visit: stored jobs, a signed-in HTTP client, and a real browser."""
+
+import re
+from contextlib import contextmanager
+from html.parser import HTMLParser
+
+import httpx
+from playwright.sync_api import sync_playwright
+from sqlalchemy import insert, select
+
+from app.alerts.tracking import job_ended
+from app.spec.document import JobOptions
+from app.store.tables.access import Project
+from app.store.tables.jobs import BuildRow, Job
+from tests.support.tools import tool
+from workers.audit.request import Build
+
+# Without these, Chromium keeps trying to reach its maker's servers.
+_QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=tool("chromium"), args=_QUIET)
+
+
+def store_job(database, project, report):
+    """Stores a report from tests.support.reports as a finished job, and gives the job's id."""
+    summary = report.summary
+    with database.writing() as session:
+        job = Job(
+            project=session.scalar(select(Project).filter_by(name=project)),
+            options=JobOptions(branch=summary.branch, commit=summary.commit),
+            summary=summary,
+            sources="0" * 64,
+            **summary.model_dump(include={"state", "passed", "branch", "commit", "created_at"}),
+        )
+        session.add(job)
+        session.flush()
+        session.connection().execute(insert(BuildRow), [_row(job, b) for b in report.builds()])
+        job_ended(session, job, "https://audit.example.com")
+    return job.id
+
+
+def _row(job, build):
+    return build.model_dump(include={"number", "name", "verdict", "problem", "passed"}) | {
+        "job_id": job.id,
+        "needs": "dxc",
+        "impact": build.comparison and build.comparison.impact,
+        "waived": build.waiver is not None,
+        "run_count": len(build.runs),
+        "definition": Build(name=build.name, steps=build.commands),
+        "report": build,
+    }
+
+
+class Visit(httpx.Client):
+    """A browser's part, without the browser: it keeps the cookie and the CSRF secret."""
+
+    def __init__(self, url, token):
+        super().__init__(base_url=url, timeout=60)
+        self.post("/sign-in", data={"token": token})
+        self.csrf = re.search(r'name="csrf" value="(.+?)"', self.get("/compare").text)[1]
+
+    def act(self, path, **options):
+        return self.post(path, data={"csrf": self.csrf}, **options)
+
+    def read(self, path, **params):
+        response = self.get(path, params=params or None)
+        assert response.status_code == 200, response.text
+        return Document(response.text)
+
+
+class Document(HTMLParser):
+    """A page's elements, as (tag, attributes), and its text with single spaces."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.elements, self._pieces = [], []
+        self.feed(html)
+        self.text = " ".join("".join(self._pieces).split())
+
+    def handle_starttag(self, tag, attrs):
+        self.elements.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self._pieces.append(data)
+
+    def links(self, **wanted):
+        anchors = (attrs for tag, attrs in self.elements if tag == "a")
+        return [attrs["href"] for attrs in anchors if wanted.items() <= attrs.items()]
+
+
+def assert_inert(html):
+    """No script but our own file, no inline handler or style, no control character."""
+    assert not re.search("[\x00-\x08\x0b-\x1f\u202e]", html)
+    for tag, attrs in Document(html).elements:
+        assert tag != "script" or attrs.get("src", "").startswith("/static/")
+        assert not any(name == "style" or name.startswith("on") for name in attrs)
+        assert not attrs.get("href", "").startswith(("javascript:", "https://evil"))
