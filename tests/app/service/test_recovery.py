@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from app.service.leases import MOST_ATTEMPTS
 from app.store.tables.access import TokenKind
@@ -76,13 +76,13 @@ def test_after_sigkill_of_the_api(cluster):
 def test_after_redis_is_flushed_with_a_message_in_it(cluster):
     job = half_done(cluster)
     worker, redis = cluster.workers[-1].process, cluster.redis.client
-    # A frozen worker takes no message, so the batch that it held is sent again and stays queued.
+    # A frozen worker takes no message, so a batch that is sent to it again stays in Redis.
     worker.send_signal(signal.SIGSTOP)
-    with cluster.database.writing() as session:
-        for batch in session.scalars(select(Batch).where(Batch.state != BatchState.WAITING)):
-            batch.state, batch.lease = BatchState.WAITING, None
     try:
-        until(lambda: batches(cluster, BatchState.SENT), "a message", seconds=30)
+        redis.client_kill_filter(_type="normal", skipme=True)
+        with cluster.database.writing() as session:
+            session.execute(update(Batch).values(state=BatchState.WAITING, lease=None))
+        until(lambda: redis.keys(queue_name("*")), "a message", seconds=30)
         redis.flushall()
     finally:
         worker.send_signal(signal.SIGCONT)
