@@ -57,7 +57,7 @@ def comparison_lines(
 
 def label_width(comparison: Comparison) -> int:
     """The width that `comparison_lines` gives its labels, for lines that follow them."""
-    return max([LABEL_WIDTH, *(len(finding.part) + 1 for finding in comparison.findings)])
+    return max([LABEL_WIDTH, *(len(finding.part) + 2 for finding in comparison.findings)])
 
 
 def _part_lines(

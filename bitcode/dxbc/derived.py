@@ -13,9 +13,11 @@ from bitcode.comparison import Finding, Impact, Kind, Row
 from bitcode.dxbc.container import Container, read_container
 from bitcode.dxbc.digest import UNSIGNED, digests
 from bitcode.dxbc.pdb import ID_FIELD, INFO_STREAM, Pdb
-from bitcode.errors import BitcodeError
+from bitcode.errors import BitcodeError, LimitError
 
 _OF_CODE, _OF_SOURCE = b"\0\0\0\0", b"\1\0\0\0"
+_WRONG = "signed with a wrong digest"
+_UNCHECKED = "signed with a digest that there was no time to check"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +45,7 @@ def compare_digests(a: Container, b: Container, budget: Budget) -> Iterator[Find
     row = Row(a.digest.hex(), b.digest.hex())
     summary = f"A is {old} and B is {new}"
     finding = Finding(Kind.CHANGED, Impact.CODE, "header", "DIGEST", 1, summary, rows=(row,))
-    if any("wrong" in state for state in (old, new)):
+    if {old, new} & {_WRONG, _UNCHECKED}:
         yield replace(finding, kind=Kind.UNEXPLAINED, impact=Impact.UNKNOWN)
     elif old == new:
         yield _derived(finding, "the container's digest follows from its contents (recomputed)")
@@ -123,9 +125,12 @@ def _named_by_hash(container: Container) -> bool:
 def _signature(container: Container, budget: Budget) -> str:
     if container.digest in UNSIGNED:
         return UNSIGNED[container.digest]
-    retail, debug = digests(container.data[20:], budget)
+    try:
+        retail, debug = digests(container.data[20:], budget)
+    except LimitError:
+        return _UNCHECKED
     states = {retail: "signed", debug: "signed for debugging"}
-    return states.get(container.digest, "signed with a wrong digest")
+    return states.get(container.digest, _WRONG)
 
 
 def _derived(finding: Finding, summary: str) -> Finding:

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Row
 from bitcode.text import compare_text
 from bitcode.wording import clipped, listed
+
+_MOST_TEXTS = 8
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key")
@@ -96,7 +98,7 @@ def compare_entries(
         Kind.REMOVED: "only in A: ",
         Kind.PERMUTED: "in another order: ",
     }
-    return texts + [
+    return _folded(texts) + [
         Finding(
             kind,
             impact,
@@ -108,6 +110,20 @@ def compare_entries(
             rows=tuple(row for _, _, row in notes[:MOST_ROWS]),
         )
         for (kind, record), notes in groups.items()
+    ]
+
+
+def _folded(texts: list[Finding]) -> list[Finding]:
+    """A checkout with other line endings makes every included file differ."""
+    shown, rest = texts[:_MOST_TEXTS], texts[_MOST_TEXTS:]
+    if len(rest) < 2:
+        return texts
+    names = tuple(name for each in rest[:MOST_ROWS] for name in each.names)
+    summary = f"{len(rest):,} more files differ: {listed(names[:3])}{', …' * (len(rest) > 3)}"
+    count = sum(each.count for each in rest)
+    return [
+        *shown,
+        replace(rest[0], count=count, summary=summary, names=names, locations=(), rows=()),
     ]
 
 

@@ -1,4 +1,4 @@
-"""RTS0: a serialised root signature, version 1.0 or 1.1."""
+"""RTS0: a serialised root signature, version 1.0 to 1.2."""
 
 from collections.abc import Iterator
 
@@ -10,18 +10,18 @@ _RANGES = ("SRV", "UAV", "CBV", "Sampler")
 _VISIBILITIES = enumeration("all, vertex, hull, domain, geometry, pixel, amplification, mesh")
 _SAMPLER = enumeration(
     "filter, addressU, addressV, addressW, mipLODBias, maxAnisotropy, comparisonFunc, "
-    "borderColor, minLOD, maxLOD, register, space, visibility"
+    "borderColor, minLOD, maxLOD, register, space, visibility, flags"
 )
 
 
 def decode(view: View) -> Iterator[Entry]:
     version, parameters, parameters_at, samplers, samplers_at, bits = view.words(6)
-    if version not in (1, 2):
+    if version not in (1, 2, 3):
         raise view.malformed(f"has the unknown version {version}", 0)
     yield Entry(
         "ROOT_HEADER", "root signature", {"version": f"1.{version - 1}", "flags": hex(bits)}
     )
-    flagged = ["flags"] if version == 2 else []
+    flagged = ["flags"] if version >= 2 else []
     for number in range(parameters):
         kind, visibility, payload = view.words(3, parameters_at + 12 * number)
         name = f"parameter {number}"
@@ -36,10 +36,11 @@ def decode(view: View) -> Iterator[Entry]:
             yield Entry("ROOT_PARAMETER", name, fields | values)
         else:
             raise view.malformed(f"has a parameter of the unknown type {kind}", view.at)
+    view.at = samplers_at
     for number in range(samplers):
-        sampler = view.unpack("4If3I2f3I", samplers_at + 52 * number)
+        sampler = view.unpack("4If3I2f3I" + "I" * (version == 3))
         # As text, since a NaN would differ from itself and -0.0 would pass for 0.0.
-        shown = dict(zip(_SAMPLER, map(str, sampler), strict=True))
+        shown = dict(zip(_SAMPLER, map(str, sampler), strict=False))
         yield Entry("STATIC_SAMPLER", f"static sampler {number}", shown)
 
 

@@ -4,6 +4,7 @@ import zlib
 import pytest
 
 import bitcode
+from bitcode.dxbc.entries import Entry, compare_entries
 from bitcode.dxbc.pdb import read_pdb
 from tests.support.artifacts import (
     SURFACE,
@@ -38,6 +39,13 @@ def test_an_edited_comment_is_a_diff_of_the_source(command):
 
 def test_a_slim_and_a_full_pdb_of_one_shader_differ_in_debug_info():
     assert bitcode.compare(debug_file(SLIM), debug_file(FULL)).impact == "debug"
+
+
+def test_many_sources_that_differ_share_a_finding():
+    a, b = ([Entry("SOURCE", f"{n}.hlsli", {}, text) for n in range(30)] for text in ("\n", "\r\n"))
+    findings = compare_entries(a, b, part="SRCI", impact=bitcode.Impact.DEBUG)
+    assert len(findings) == 9
+    assert findings[-1].summary == "22 more files differ: 8.hlsli, 9.hlsli, 10.hlsli, …"
 
 
 def test_an_added_argument_is_named():
