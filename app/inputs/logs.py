@@ -38,6 +38,9 @@ def read_compile_commands(entries: list[Any]) -> Iterator[Invocation]:
                 isinstance(word, str) for word in words
             ):
                 yield Invocation(without_launchers(words), joined(".", directory))
+            case {"command": ""}:
+                # `ninja -t compdb` lists its phony targets so.
+                yield Invocation(["(empty)"], ".")
             case {"directory": str(directory), "command": str(line)} if line.strip():
                 try:
                     yield from read_line(line, joined(".", directory))[0]

@@ -83,6 +83,7 @@ def test_a_manifest_of_real_builds_gets_a_verdict_for_each_and_is_left_untouched
 
 
 def test_a_problem_is_diagnosed_and_its_toolchains_other_builds_get_more_runs(tmp_path):
+    tool("faketime")
     lines = "clang-16 -c -emit-llvm stamp.c\nclang-16 -c -emit-llvm blend.c\ndxc -T ps_6_0 t.hlsl"
     write(tmp_path, {"stamp.c": STAMP, "blend.c": BLEND, "t.hlsl": TONEMAP})
     options = ["--vary", "time", "--suspect-runs", "4", "--save", "found"]

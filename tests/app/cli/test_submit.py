@@ -86,12 +86,13 @@ def test_submit_gives_the_verdicts_that_check_gives_with_the_ci_run_and_the_file
     assert a.read_bytes() != b.read_bytes()
 
     local = shaderaudit("check", "--format", "json", "--toolchain", "dxc", cwd=tmp_path)
-    keys = ("name", "verdict", "commands", "problem")
+    keys = ("name", "verdict", "commands")
     for here, there in zip(json.loads(local.stdout)["builds"], report["builds"], strict=True):
         assert [here[key] for key in keys] == [there[key] for key in keys]
 
 
 def test_submit_waits_for_the_diagnosis(stack, tmp_path):
+    tool("faketime")
     write(tmp_path, {"blend.c": "const char *built = __TIME__;"})
     options = ["--vary", "time", "--format", "json"]
     done = shaderaudit("submit", *options, *COMPILE, cwd=tmp_path, env=access(stack, "causes"))

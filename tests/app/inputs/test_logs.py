@@ -56,9 +56,11 @@ def test_compile_commands_may_have_strings_or_lists_and_their_braces_stay(load, 
         {"directory": f"{root}/out", "arguments": ["clang", "-DV={1,2}", "-c", f"{root}/a.c"]},
         {"directory": f"{root}/out", "command": f'ccache clang "-I{root}/inc" -c ../b.c'},
         {"directory": f"{root}/out", "command": "g++ -c ../c.cc"},
+        {"directory": f"{root}/out", "command": ""},
     ]
     files = {"out/compile_commands.json": as_windows_saves(json.dumps(entries, indent=1))}
     job = load(files | {"a.c": "", "b.c": ""})
+    assert job.notes == ["Skipped 2 other commands: 1 g++, 1 (empty)."]
     assert [(build.name, build.directory, build.steps[0]) for build in job.builds] == [
         ("a.c (V={1,2})", "out", ("clang", "-DV={1,2}", "-c", "/src/a.c")),
         ("b.c", "out", ("clang", "-I/src/inc", "-c", "../b.c")),
@@ -73,7 +75,6 @@ def test_compile_commands_may_have_strings_or_lists_and_their_braces_stay(load, 
         ("commands.txt", COMPILE.encode("utf-16"), "UTF-16"),
         ("commands.txt", "\nclang -c é.c".encode("cp1252"), "line 2 is not UTF-8"),
         ("compile_commands.json", '[{"file": "a.c"}]', 'entry 1: .* needs "directory"'),
-        ("compile_commands.json", '[{"directory": ".", "command": ""}]', "entry 1"),
         ("compile_commands.json", "[{", "line 1, column 3: not valid JSON"),
     ],
 )
