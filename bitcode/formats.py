@@ -77,6 +77,7 @@ FORMATS = (
         "header.header_lint_facts",
         "header.header_has_debug_info",
     ),
+    Format("a shader hash", rb"[\0\1]\0\0\0.{16}\Z", hint="compare the shaders to see why"),
     Format("empty", rb"\Z"),
     Format("text", rb"[^\0]*+\Z", "text.compare_text_files"),
     Format("in no known format", rb""),
