@@ -52,7 +52,7 @@ def add(
 
 @commands.command()
 def install(
-    compiler: Annotated[Literal["dxc"], typer.Argument(metavar="dxc")],
+    compiler: Annotated[Literal["dxc"], typer.Argument(help="The only one is dxc.")],
     version: Annotated[str, typer.Argument(help="A release, such as 1.9.2607.")],
     name: Annotated[str | None, typer.Option(help="Its name, instead of dxc-VERSION.")] = None,
     url: Annotated[str | None, typer.Option(help="A mirror, or a release we do not know.")] = None,

@@ -109,6 +109,8 @@ def write_zip(path: Path, members: Members) -> None:
     room = MOST_BYTES
     with zipfile.ZipFile(path, "w") as archive:
         for name, pieces in members:
+            if re.search("[\ud800-\udfff]", name):
+                raise BundleError(f"A zip cannot hold the name {name!a}, which is not UTF-8.")
             entry = zipfile.ZipInfo(name, (2000, 1, 1, 0, 0, 0))
             entry.compress_type = zipfile.ZIP_DEFLATED
             entry.external_attr = (0o40755 if entry.is_dir() else 0o100644) << 16
