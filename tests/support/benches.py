@@ -14,6 +14,7 @@ from workers.audit.workbench import Workbench
 from workers.sandbox.backend import Mount, SandboxError
 from workers.sandbox.bubblewrap import Bubblewrap
 from workers.sandbox.none import NoSandbox
+from workers.sandbox.oci import Podman
 from workers.sandbox.session import abilities
 from workers.sources.archive import FILE_TIME
 from workers.toolchains.registry import from_path
@@ -49,7 +50,7 @@ class BubblewrapWithoutMounts(OrdinaryBubblewrap):
     extra = ("--disable-userns",)
 
 
-ISOLATING = [Bubblewrap, OrdinaryBubblewrap, BubblewrapWithoutMounts]
+ISOLATING = [Bubblewrap, OrdinaryBubblewrap, BubblewrapWithoutMounts, Podman]
 """Each of these must pass the isolation tests."""
 
 
