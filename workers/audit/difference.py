@@ -32,14 +32,17 @@ def worst_difference(runs: Mapping[int, Attempt], reader: Reader, bench: Workben
         for label, found in pair.items():
             if label not in shown or found.impact.rank > shown[label][1].impact.rank:
                 shown[label] = number, found
-    for number in {first, *(number for number, _ in shown.values())}:
-        for blob in runs[number].files.values():
-            blob.store(bench.artifacts)
-    notes = (
+    notes = [
         f"The findings about {label} are from runs {first} and {number}, where it differs more."
         for label, (number, _) in shown.items()
         if number != chosen
-    )
+    ]
+    try:
+        for number in {first, *(number for number, _ in shown.values())}:
+            for blob in runs[number].files.values():
+                blob.store(bench.artifacts)
+    except OSError as error:  # The finding stands without its files.
+        notes.append(f"The outputs that differ could not be kept: {error.strerror}.")
     merged = merge((label, found) for label, (_, found) in shown.items())
     return Difference(numbered(merged, first, chosen), tuple(notes))
 

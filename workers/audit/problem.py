@@ -2,19 +2,15 @@
 
 import hashlib
 
-from bitcode.comparison import Comparison, Finding, Kind
+from bitcode.comparison import Comparison, Finding, Impact, Kind
 
 VERSION = 1
 """Waivers hold these ids: raise it with any change that gives a difference another id."""
 
-# Which records end up out of place is chance, and so is whether their ids change on the way.
-_BY_CHANCE = {
-    Kind.PERMUTED: "reordered",
-    Kind.RENUMBERED: "reordered",
-    Kind.RENAMED: "renamed",
-    Kind.ENCODING: "encoding",
-    Kind.DERIVED: "derived",
-}
+# Whether moved records also get other ids is chance, and so is which run comes first.
+_ALIKE = {Kind.RENUMBERED: Kind.PERMUTED, Kind.REMOVED: Kind.ADDED}
+# Only some shaders are built with these, and they repeat what DXIL holds.
+_COPIES_OF_DXIL = ("ILDB", "STAT")
 
 
 def fingerprint(comparison: Comparison, *, against: bool = False) -> str:
@@ -24,13 +20,19 @@ def fingerprint(comparison: Comparison, *, against: bool = False) -> str:
     """
     worst = [finding for finding in comparison.findings if finding.impact is comparison.impact]
     causes = [finding for finding in worst if finding.kind is not Kind.DERIVED] or worst
+    if any(finding.part == "DXIL" for finding in causes):
+        causes = [finding for finding in causes if finding.part not in _COPIES_OF_DXIL]
     signs = "\n".join(sorted({_sign(finding) for finding in causes}))
     digest = hashlib.sha256(signs.encode(errors="replace")).hexdigest()
     return f"{'d' if against else 'n'}{VERSION}-{comparison.impact}-{digest[:10]}"
 
 
 def _sign(finding: Finding) -> str:
-    if finding.kind in _BY_CHANCE:
-        return f"{finding.part} {_BY_CHANCE[finding.kind]}"
-    # What one pair of runs shows as added, the same pair the other way round shows as removed.
-    return f"{finding.part} content {finding.record}"
+    kind = _ALIKE.get(finding.kind, finding.kind)
+    if finding.impact.rank < Impact.CODE.rank:
+        # One fault moves or drops another handful of debug records each time.
+        return f"{finding.part} {kind} {finding.record if kind is Kind.CHANGED else ''}"
+    if finding.record.startswith(("INST_", "Op")):
+        # Which instructions a fault touches depends on the shader.
+        return f"{finding.part} {kind if kind is Kind.PERMUTED else Kind.CHANGED} instructions"
+    return f"{finding.part} {kind} {finding.record}"

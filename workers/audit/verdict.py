@@ -65,6 +65,10 @@ class Judge:
             result.verdict, result.message = Verdict.FAILED, str(error)
         except (TroubleError, OSError) as error:
             result.message = str(error)
+        if result.verdict is Verdict.ERROR and (earlier := assignment.earlier):
+            # Runs that had to start afresh, and could not, take nothing from what was proved.
+            note = f"More runs could not be made: {result.message}"
+            return earlier.model_copy(update={"notes": [*earlier.notes, note]})
         return result
 
     def _prepare(self, assignment: Assignment, result: BuildResult) -> list[Series]:

@@ -194,6 +194,8 @@ class Session:
                     files.append((file, spool.finish()))
                 event = self._event(payload if kind == wire.EVENT else b"")
                 if isinstance(event, Ending) and _declared(task, event.step, event.missing):
+                    if _left_out(task, event, {(f.step, f.output) for f, _ in files}):
+                        raise self._broken("it left out an output without saying so")
                     return event, files
                 if not isinstance(event, File) or not _declared(task, event.step, event.output):
                     raise self._broken("it answered with an output that was not asked for")
@@ -252,6 +254,12 @@ def _fields(message: Task | Process) -> dict[str, object]:
 
 def _declared(task: Task, step: int, output: int | None) -> bool:
     return step < len(task.steps) and (output is None or output < len(task.steps[step].outputs))
+
+
+def _left_out(task: Task, ending: Ending, sent: set[tuple[int, int]]) -> bool:
+    if ending.code or ending.limit or ending.trouble or ending.missing is not None:
+        return False
+    return len(sent) < sum(len(step.outputs) for step in task.steps)
 
 
 def _end(agent: "subprocess.Popen[bytes]") -> None:

@@ -1,5 +1,6 @@
 """Gives each build pristine sources that it may write beside, whatever the last one did."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -190,11 +191,11 @@ class Lodging:
     def _move_to(self, address: Path) -> bool:
         try:
             self.home.rename(address)
-        except OSError:
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
             with suppress(FileNotFoundError, BlockingIOError):
                 _evict_if_dead(address)
-            if not os.access(address.parent, os.W_OK) or not self.home.exists():
-                raise
             return False
         return True
 
@@ -204,7 +205,7 @@ def _evict_if_dead(address: Path) -> None:
     try:
         fcntl.flock(tenant, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if os.path.samestat(os.fstat(tenant), address.lstat()):
-            shutil.rmtree(address)
+            remove(address)
     finally:
         os.close(tenant)
 

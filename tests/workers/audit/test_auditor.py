@@ -1,0 +1,364 @@
+"""Verdicts, from real compilers and from scripts that misbehave on cue."""
+
+import hashlib
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+import bitcode
+from bitcode.comparison import Impact, Kind, PartStatus
+from tests.support.benches import audit_all, audit_one, command, make_bench, script
+from tests.support.tools import EXAMPLES, PAIRS, dxc_library
+from workers.audit import auditor
+from workers.audit.request import Against, Assignment, AuditOptions, Build, Variation
+from workers.audit.results import BuildResult, RunStatus, Sighting, Verdict
+from workers.audit.series import CHASE
+from workers.audit.workbench import StoppedError
+from workers.sandbox.none import NoSandbox
+from workers.toolchains.registry import from_path
+
+FILES = {
+    "flaky.hlsl": EXAMPLES / "texture_array.hlsl",
+    "tonemap.hlsl": EXAMPLES / "tonemap.hlsl",
+    "blend.c": EXAMPLES / "blend.c",
+    "versions.c": PAIRS / "clang-symver-order" / "versions.c",
+    "unit.c": "int unit(int x) { return x + 1; }\n",
+    "broken.hlsl": "float4 main() : SV_Target { return nothing; }\n",
+    "shouting.hlsl": '#include "TONEMAP.hlsl"\n',
+}
+TONEMAP = "dxc -T ps_6_0 tonemap.hlsl"
+STOPPED = "kill -KILL $$"
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return make_bench(tmp_path, FILES)
+
+
+@pytest.fixture
+def cued(tmp_path):
+    """Audits a build whose n-th run does the n-th thing, or the last once there are no more."""
+    bench = make_bench(tmp_path, backend=NoSandbox)
+    counter = tmp_path / "runs"
+    counter.touch()
+
+    def audit(*cues, **options):
+        cases = "".join(f"{n}) {cue};; " for n, cue in enumerate(cues[:-1], 1))
+        text = f"echo >> {counter}; case $(wc -l < {counter}) in {cases} *) {cues[-1]};; esac"
+        return audit_one(bench, script(text), **options)
+
+    return audit
+
+
+def stored(bench):
+    files = list(bench.artifacts.glob("*"))
+    assert all(hashlib.sha256(file.read_bytes()).hexdigest() == file.name for file in files)
+    return {file.name for file in files}
+
+
+def counts(result):
+    return [variant.count for variant in result.variants]
+
+
+def sighting(result):
+    return Sighting(inputs=result.inputs, digest="0" * 64, job="job-7", host="rack-2")
+
+
+def test_steady_builds_are_reproducible_and_leave_no_artifacts(bench):
+    lines = [TONEMAP, f"{TONEMAP} -Zi -Qembed_debug", "clang-16 -c -emit-llvm -g blend.c"]
+    results = audit_all(bench, map(command, lines))
+    assert [result.verdict for result in results] == [Verdict.REPRODUCIBLE] * 3
+    assert [result.debug_info for result in results] == [False, True, True]
+    assert [counts(result) for result in results] == [[2]] * 3
+    assert results[0].commands == [[*TONEMAP.split(), "-Fo", "tonemap.dxil"]]
+    assert [run.conditions for run in results[0].runs] == [[], ["other allocator settings"]]
+    assert not stored(bench)
+
+
+def test_a_real_fault_in_dxc_is_caught_explained_and_recognised(bench):
+    result = audit_one(bench, command("dxc -T ps_6_6 -Zi -Qembed_debug flaky.hlsl"), up_to=40)
+    assert result.verdict is Verdict.NONDETERMINISTIC
+    assert result.comparison.impact is Impact.DEBUG
+    parts = {part.name: part.status for part in result.comparison.parts}
+    assert (parts["ILDB"], parts["DXIL"]) == (PartStatus.DIFFERENT, PartStatus.IDENTICAL)
+    assert [fault.id for fault in result.known] == ["dxc-8171"]
+    assert result.comparison.runs == (1, len(result.runs))
+    assert stored(bench) == {result.runs[n - 1].outputs[0].digest for n in result.comparison.runs}
+    assert BuildResult.model_validate_json(result.model_dump_json()) == result
+
+
+def test_a_real_fault_in_clang_is_caught(bench):
+    result = audit_one(bench, command("clang-16 -c -flto=thin versions.c"), up_to=40)
+    assert result.verdict is Verdict.NONDETERMINISTIC
+
+
+def test_a_fault_that_is_stripped_from_the_shader_is_found_in_its_pdb(bench):
+    line = "dxc -T ps_6_6 -Zi -Qstrip_debug flaky.hlsl -Fo out/a.cso -Fd pdb/ -Fre out/a.ref"
+    result = audit_one(bench, command(line), up_to=40)
+    assert [output.label for output in result.runs[0].outputs] == ["object", "pdb", "reflection"]
+    assert {finding.output for finding in result.comparison.findings} == {"pdb"}
+
+
+def test_a_failure_shows_the_compilers_message_and_a_hint(bench):
+    syntax, case = audit_all(
+        bench, [command("dxc -T ps_6_0 broken.hlsl"), command("dxc -T ps_6_0 shouting.hlsl")]
+    )
+    assert (syntax.verdict, case.verdict) == (Verdict.FAILED, Verdict.FAILED)
+    assert "undeclared identifier 'nothing'" in syntax.message
+    assert "the name on disk is tonemap.hlsl" in case.message
+
+
+def test_a_depfile_does_not_stand_in_for_the_shader(bench):
+    plain, with_depfile = audit_all(bench, [command(TONEMAP), command(f"{TONEMAP} -MD -MF t.d")])
+    assert with_depfile.runs[0].outputs == plain.runs[0].outputs
+
+
+def test_bad_builds_affect_only_themselves(bench):
+    builds = {
+        "crashed with SIGSEGV": script("kill -SEGV $$"),
+        "did not write out": Build(name="lazy", steps=(("sh", "true", "-o", "out"),)),
+        "outside the source root": command(f"{TONEMAP} -Fo ../a.dxil"),
+        "directory '..' is outside": command(TONEMAP, directory=".."),
+        "unknown toolchain 'fxc'": command("fxc a.hlsl"),
+        "was killed": script(STOPPED),
+        "could not be run": command(f"{TONEMAP} -Fo unit.c/a.dxil"),
+        "too long": script("#" * 200_000),
+        "": command(TONEMAP),
+    }
+    results = audit_all(bench, builds.values())
+    assert [r.verdict for r in results] == [*["failed"] * 4, *["error"] * 4, "reproducible"]
+    for words, result in zip(builds, results, strict=True):
+        assert words in result.message
+
+
+def test_the_builds_after_one_that_breaks_its_sandbox_get_another(tmp_path):
+    bench = make_bench(tmp_path, backend=NoSandbox)
+    # The agent cannot clear up once it is killed, so the build does.
+    breaker = script("rm -rf ${TMPDIR%/tmp}; kill -KILL $PPID")
+    results = audit_all(bench, [script("echo a"), breaker, script("echo b")])
+    assert [result.verdict for result in results] == ["reproducible", "error", "reproducible"]
+
+
+def test_a_stopped_run_is_tried_again_and_is_no_evidence(cued):
+    result = cued("echo a", f"echo b; {STOPPED}", "echo a")
+    assert result.verdict is Verdict.REPRODUCIBLE
+    assert [run.status for run in result.runs] == [RunStatus.OK] * 2
+
+
+def test_a_build_that_is_stopped_again_is_an_error(cued):
+    result = cued("echo a", "sleep 100", timeout=1)
+    assert result.verdict is Verdict.ERROR
+    assert "ran for more than 1 s" in result.message
+    assert [run.status for run in result.runs] == ["ok", "stopped", "stopped"]
+
+
+@pytest.mark.parametrize(
+    ("second", "verdict"), [("echo a", "reproducible"), ("echo b", "nondeterministic")]
+)
+def test_later_runs_that_are_stopped_do_not_undo_what_was_proved(cued, second, verdict):
+    options = {"up_to": 8} if verdict == "reproducible" else {"runs": 4}
+    result = cued("echo a", second, STOPPED, **options)
+    assert (result.verdict, len(result.runs)) == (verdict, 2)
+    assert result.notes == ["Runs that a limit stopped are not counted."]
+
+
+def test_a_build_that_compiles_only_sometimes_is_nondeterministic(cued):
+    result = cued("echo a", "echo 'error: bad luck' >&2; false", "echo a", runs=3)
+    assert (result.verdict, result.comparison.impact) == (Verdict.NONDETERMINISTIC, Impact.UNKNOWN)
+    assert result.comparison.runs == (1, 2)
+    assert "only 2 of 3 runs" in result.comparison.findings[0].summary
+    assert "bad luck" in result.message
+
+
+def test_extra_runs_stop_at_the_first_difference(cued):
+    result = cued("echo a", "echo a", "echo a", "echo b", "echo c", up_to=8)
+    assert (counts(result), result.comparison.runs) == ([3, 1], (1, 4))
+
+
+def test_a_build_that_fails_gets_no_extra_runs(cued):
+    assert len(cued("false", up_to=8).runs) == 2
+
+
+def test_earlier_runs_count_only_if_their_inputs_are_ours(bench):
+    build = command(f"{TONEMAP} -Zi -Qembed_debug")
+    earlier = audit_one(bench, build)
+    earlier.runs[0].host = "elsewhere"
+    resumed = audit_one(bench, build, up_to=3, earlier=earlier)
+    assert (resumed.runs[:2], len(resumed.runs), resumed.debug_info) == (earlier.runs, 3, True)
+    afresh = audit_one(replace(bench, tree="other"), build, up_to=3, earlier=earlier)
+    assert (afresh.runs[0].host != "elsewhere", len(afresh.runs)) == (True, 3)
+
+
+def test_an_earlier_result_stands_if_starting_afresh_fails(cued):
+    cues = "echo a", "echo a", STOPPED
+    earlier = cued(*cues).model_copy(update={"inputs": "another worker's"})
+    result = cued(*cues, up_to=8, earlier=earlier)
+    assert (result.verdict, result.runs) == (Verdict.REPRODUCIBLE, earlier.runs)
+    assert "More runs could not be made" in result.notes[0]
+
+
+def test_a_finding_stands_where_its_files_cannot_be_kept(bench):
+    bench.artifacts.touch()
+    result = audit_one(bench, script("echo $GLIBC_TUNABLES"))
+    assert result.verdict is Verdict.NONDETERMINISTIC
+    assert "could not be kept" in result.notes[0]
+
+
+def test_the_output_of_earlier_runs_is_chased_until_it_is_in_hand(cued):
+    cues = "echo a", "echo a", "echo b", "echo b", "echo a", "echo c"
+    result = cued(*cues, up_to=3, earlier=cued(*cues))
+    assert (counts(result), result.comparison.runs) == ([3, 2], (1, 3))
+    assert result.comparison.findings[0].kind is Kind.CHANGED
+
+
+def test_the_chase_is_bounded(cued):
+    cues = "echo a", "echo a", "echo b"
+    result = cued(*cues, up_to=3, earlier=cued(*cues))
+    assert (result.verdict, result.comparison.impact) == (Verdict.NONDETERMINISTIC, Impact.UNKNOWN)
+    assert counts(result) == [2, 1 + CHASE]
+
+
+def test_a_witness_leads_to_both_outputs(cued):
+    cues = "echo a", "echo a", "echo a", "echo a", "echo b"
+    earlier = cued(*cues)
+    result = cued(*cues, earlier=earlier, witness=sighting(earlier))
+    assert (result.verdict, result.comparison.runs) == (Verdict.NONDETERMINISTIC, (1, 5))
+    assert result.witness == sighting(earlier)
+
+
+@pytest.mark.parametrize("later", ["echo a", STOPPED, "false"])
+def test_a_witness_decides_whatever_happens(cued, later):
+    cues = "echo a", "echo a", later
+    result = cued(*cues, witness=sighting(cued(*cues)))
+    assert (result.verdict, result.comparison.impact) == (Verdict.NONDETERMINISTIC, Impact.UNKNOWN)
+    assert "job job-7 on rack-2" in result.comparison.findings[0].summary
+
+
+def test_a_witness_of_other_inputs_is_ignored(cued):
+    result = cued("echo a", witness=Sighting(inputs="x", digest="y", job="j", host="h"))
+    assert (result.verdict, result.witness) == (Verdict.REPRODUCIBLE, None)
+
+
+def test_each_output_shows_its_worst_difference_from_the_first_run(tmp_path):
+    pairs = {"a": "debug-permuted/a", "mild": "debug-permuted/b", "b": "constant-changed/b"}
+    files = {name: PAIRS / f"dxil-{pair}.dxil" for name, pair in pairs.items()}
+    bench = make_bench(tmp_path, files, NoSandbox)
+
+    def step(output, *sources):
+        counter = tmp_path / output
+        text = f"echo >> {counter}; set -- {' '.join(sources)}; n=$(wc -l < {counter}); cat ${{!n}}"
+        return script(text, output).steps[0]
+
+    steps = step("x", "a", "mild", "b", "a"), step("y", "a", "a", "mild", "b")
+    result = audit_one(bench, Build(name="two", steps=steps), runs=4)
+    worst = {f.output for f in result.comparison.findings if f.impact is Impact.CODE}
+    assert (worst, result.comparison.runs) == ({"1:object", "2:object"}, (1, 3))
+    assert result.notes == [
+        "The findings about 2:object are from runs 1 and 4, where it differs more."
+    ]
+    assert len(stored(bench)) == 3
+
+
+def test_the_steps_of_a_build_share_their_files_and_are_all_compared(bench):
+    build = command(
+        "clang-16 -c -emit-llvm blend.c -o obj/a.bc",
+        "clang-16 -c -emit-llvm unit.c -o obj/b.bc",
+        "llvm-link-16 obj/a.bc obj/b.bc -o all.bc",
+        "opt-16 -O2 all.bc -o all.bc",
+    )
+    result = audit_one(bench, build, lint=True)
+    assert result.verdict is Verdict.REPRODUCIBLE
+    outputs = result.runs[0].outputs
+    assert [output.label for output in outputs] == [f"{n}:object" for n in (1, 2, 3, 4)]
+    assert outputs[2].digest != outputs[3].digest
+    assert [toolchain.name for toolchain in result.toolchains] == [
+        "clang-16",
+        "llvm-link-16",
+        "opt-16",
+    ]
+    assert any("llvm.ident" in lint.summary for lint in bitcode.lint(result.lint_facts))
+
+
+def test_a_step_may_rewrite_its_own_input(tmp_path):
+    bench = make_bench(tmp_path, {"m.ll": "define void @f() {\n  ret void\n}\n"})
+    assert audit_one(bench, command("opt-16 -S m.ll -o m.ll")).verdict is Verdict.REPRODUCIBLE
+
+
+def test_configurations_are_compared_once_each_is_reproducible(bench):
+    flaky = "dxc -T ps_6_6 flaky.hlsl"
+    same, debug, unsteady, broken = auditor.audit(
+        [
+            Assignment(build=command(line, against=Against(flags=flags)), up_to=up_to)
+            for line, flags, up_to in [
+                (TONEMAP, ("-D", "UNUSED"), 0),
+                (TONEMAP, ("-Zi", "-Qembed_debug", "-Fd", "t.pdb"), 0),
+                (flaky, ("-Zi", "-Qembed_debug"), 12),
+                (TONEMAP, ("-E", "absent"), 0),
+            ]
+        ],
+        bench,
+        AuditOptions(),
+    )
+    assert (same.verdict, [run.side for run in same.runs]) == (Verdict.SAME, list("aabb"))
+    assert (debug.verdict, debug.comparison.impact) == (Verdict.DIFFERENT, Impact.DEBUG)
+    assert (debug.comparison.runs, debug.problem[0], debug.debug_info) == ((1, 3), "d", True)
+    assert "only B writes t.pdb" in [finding.summary for finding in debug.comparison.findings]
+    assert unsteady.verdict is Verdict.NONDETERMINISTIC
+    assert [unsteady.runs[n - 1].side for n in unsteady.comparison.runs] == ["b", "b"]
+    assert (broken.verdict, broken.message[:7]) == (Verdict.FAILED, "Side B:")
+
+
+def test_findings_quote_the_jobs_sources(bench):
+    against = Against(flags=("-fwrapv",))
+    result = audit_one(bench, command("clang-16 -c -emit-llvm -g unit.c", against=against))
+    quoted = {place.text for finding in result.comparison.findings for place in finding.locations}
+    assert quoted == {FILES["unit.c"].strip()}
+
+
+def test_inputs_cover_what_decides_the_outputs_and_nothing_else(bench, tmp_path):
+    def inputs(build=None, on=bench, **options):
+        return audit_one(on, build or command(TONEMAP), **options).inputs
+
+    (moved := tmp_path / "lib").mkdir()
+    library = shutil.copy(dxc_library(), moved)
+    elsewhere = make_bench(
+        tmp_path / "other", FILES, tree=bench.tree, toolchains={"new": from_path("new", library)}
+    )
+    usual = inputs()
+    assert inputs(command("new /Tps_6_0 tonemap.hlsl"), elsewhere, runs=3, timeout=50) == usual
+    others = [
+        inputs(command(f"{TONEMAP} -O1")),
+        inputs(command(TONEMAP, directory="sub")),
+        inputs(command(TONEMAP, against=Against())),
+        inputs(on=replace(bench, tree="other")),
+        inputs(on=replace(bench, sandbox=NoSandbox())),
+        inputs(vary=(Variation.PATH,)),
+    ]
+    assert len({usual, *others}) == 1 + len(others)
+
+
+def test_results_keep_their_order_across_sandboxes_and_threads(bench, monkeypatch):
+    monkeypatch.setattr(auditor, "BUILDS_PER_SANDBOX", 4)
+    assignments = [Assignment(build=script(f"echo {n}")) for n in range(10)]
+    digests = [hashlib.sha256(f"{n}\n".encode()).hexdigest() for n in range(10)]
+
+    def check(parallel):
+        seen = []
+        on = replace(bench, parallel=parallel)
+        results = auditor.audit(assignments, on, AuditOptions(), seen.append)
+        assert [result.runs[1].outputs[0].digest for result in results] == digests
+        assert sorted(seen, key=results.index) == results
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(check, [1, 3]))
+
+
+def test_an_error_in_the_callback_ends_that_audit_alone(bench):
+    with pytest.raises(ZeroDivisionError):
+        auditor.audit([Assignment(build=script("true"))], bench, AuditOptions(), lambda _: 1 / 0)
+    assert not bench.stop.is_set()
+    bench.stop.set()
+    with pytest.raises(StoppedError):
+        audit_one(bench, script("true"))
