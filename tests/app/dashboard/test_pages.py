@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import httpx
 import pytest
-from sqlalchemy import event
+from sqlalchemy import delete, event
 
 import bitcode
 from app.api.application import create_app
@@ -15,8 +15,11 @@ from app.settings import Settings
 from app.store.blobs import Blobs
 from app.store.database import Database
 from app.store.tables.alerts import DeliveryState, OutboxMessage
+from app.store.tables.base import now
 from app.store.tables.history import FlakyBuild
 from app.store.tables.jobs import Job
+from app.store.tables.work import Worker
+from bitcode.inspection import Lint
 from tests.support.compilers import dxc
 from tests.support.dashboard import Document, Visit, assert_inert, store_job
 from tests.support.reports import (
@@ -33,7 +36,7 @@ from tests.support.reports import (
     reproducible,
 )
 from tests.support.servers import Postgres, Stack
-from workers.audit.results import RunComparison
+from workers.audit.results import RunComparison, Sighting
 
 
 def numbers(page):
@@ -101,6 +104,45 @@ def test_a_job_puts_problems_first_and_filters_its_builds(project):
     ]:
         listed = project.visit.read(job, **query).text.partition("Any impact")[2]
         assert {build.name for build in builds if build.name in listed} == wanted
+
+
+def test_a_job_tells_of_many_problems_and_of_waivers_lints_and_errors(project):
+    witness = Sighting(inputs="i", digest="d" * 64, job="e" * 32, host="ci-9")
+    builds = [differing("old", witness=witness), differing("new")]
+    builds += [failed("lost", verdict="error", runs=[], commands=[], message="the worker died")]
+    builds += [differing(f"b{n}", problem=f"p{n}") for n in range(110)]
+    waiver = {"builds": "old", "reason": "reported", "link": "https://example.com/1"}
+    lints = [Lint("probe-checksum", "two checksums")]
+    job = project.store(builds, policy={"waivers": [waiver]}, lints=lints)
+    text = project.visit.read(job).text
+    for said in ["1 waived", "has 3 more problems", "the worker died", "two checksums"]:
+        assert said in text
+    text = project.visit.read(f"{job}/builds/1").text
+    assert "Waived reported" in text and "dddddddddddd in job eeeeeeee, on ci-9" in text
+    assert "Could not be audited the worker died" in project.visit.read(f"{job}/builds/3").text
+    assert "the worst 50" in project.visit.read("/").text
+
+
+def test_workers_that_disagree_about_a_toolchain_are_pointed_out(site, project):
+    def worker(host, digest, **fields):
+        toolchains = [DXC.model_copy(update={"digest": digest})]
+        made = {"token_id": 1, "sandbox": "none", "slots": 2, "toolchains": toolchains}
+        return Worker(id=host, host=host, **made, **fields)
+
+    def page_with(*workers):
+        with site.database.writing() as session:
+            session.add_all(workers)
+        return project.visit.read("/workers").text
+
+    try:
+        text = page_with(
+            worker("ci-1", "a"), worker("ci-2", "b", seen_at=now() - timedelta(hours=1))
+        )
+        assert "Live ci-1" in text and "Gone ci-2" in text and "disagree" not in text
+        assert "disagree about dxc" in page_with(worker("ci-3", "c"))
+    finally:
+        with site.database.writing() as session:
+            session.execute(delete(Worker))
 
 
 def test_next_walks_through_every_matching_build_once(project):

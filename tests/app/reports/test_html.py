@@ -18,6 +18,7 @@ from tests.support.reports import (
     report_of,
     reproducible,
 )
+from tests.support.tools import PAIRS
 from workers.diagnosis.known import KnownFault
 
 
@@ -40,6 +41,12 @@ def test_the_report_tells_of_every_kind_of_build():
     ]:
         assert said in page.text
     assert f"{SERVER}/jobs/{JOB}/builds/1" in page.links()
+
+
+def test_every_recorded_pair_is_drawn_with_its_worst_finding():
+    for pair in (path.name for path in PAIRS.iterdir() if path.is_dir()):
+        summary = compared(pair).findings[0].summary.replace("`", "")
+        assert " ".join(summary.split()) in Document(html([differing("a", pair)])).text, pair
 
 
 def test_users_text_stays_text():
