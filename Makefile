@@ -25,9 +25,10 @@ test: lint
 	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 # Builds the images and runs docker-compose.yml under Podman. Needs root.
+test-compose: export PATH := $(PATH):/usr/sbin:/usr/libexec/docker/cli-plugins:$(CURDIR)/.venv/compose/bin
 test-compose:
 	@sh scripts/setup.sh compose
-	PATH="$$PATH:/usr/sbin:$(CURDIR)/.venv/compose/bin" $(BIN)/pytest -m compose tests/deployment
+	$(BIN)/pytest -m compose tests/deployment
 
 benchmarks:
 	@sh scripts/setup.sh benchmarks

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from workers.sandbox.choose import choose_sandbox
 from workers.toolchains.registry import load_toolchains
@@ -21,7 +22,7 @@ SECONDS_TO_START = 120
 SECONDS_TO_FINISH = 600
 
 CLOSING = """
-That is the demo's intended result: {found} came out differently from run to run.
+The service did its job. Builds that came out differently from run to run: {found}.
 To see this job on the dashboard, start the service again:
 
     {serve}
@@ -54,7 +55,7 @@ def main() -> None:
     if not sandbox.isolated:
         settings.append("SHADERAUDIT_SANDBOX=none")
     closing = CLOSING.format(
-        found=", ".join(found),
+        found=", ".join(found) or "none",
         serve=shlex.join([*settings, os.path.relpath(SHADERAUDIT), "serve"]),
         page=f"http://127.0.0.1:8000/jobs/{report['id']}",
         token=os.path.relpath(token),
@@ -84,7 +85,7 @@ def service() -> Iterator[str]:
         server.wait()
 
 
-def submit(url: str, token: str) -> dict:
+def submit(url: str, token: str) -> Any:
     """Prints the report, and gives it as data. Status 1, differences found, is no trouble here."""
     saved = HOME / "report.json"
     saved.unlink(missing_ok=True)

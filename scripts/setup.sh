@@ -50,6 +50,15 @@ llvm_releases() {
     done
 }
 
+compose_package() {
+    # Debian 13 has Compose 2 under the first name. Older Debian and Ubuntu have Compose 1 there.
+    if LC_ALL=C apt-cache policy docker-compose | grep -q 'Candidate: [2-9]'; then
+        echo docker-compose
+    else
+        echo docker-compose-v2
+    fi
+}
+
 wanted_packages() {
     "$python" -c 'import ensurepip' 2>/dev/null ||
         "$python" -c 'import sys; print("python3.%d-venv" % sys.version_info.minor)'
@@ -66,7 +75,7 @@ wanted_packages() {
     compose)
         echo aardvark-dns catatonit debootstrap debian-archive-keyring iproute2 iptables netavark
         echo podman runc
-        has_compose || have micromamba || echo docker-compose
+        has_compose || have micromamba || compose_package
         ;;
     benchmarks)
         llvm_releases
@@ -116,7 +125,7 @@ install_system_packages() {
         -o DPkg::Lock::Timeout=300 $missing 2>&1) || fail "apt failed: $log"
     for server in $SERVERS; do
         case "$missing " in
-        *" $server "*) as_root /usr/sbin/update-rc.d "$server" disable ;;
+        *" $server "*) as_root /usr/sbin/update-rc.d "$server" disable || say "$server may start at boot" ;;
         esac
     done
 }
@@ -133,7 +142,7 @@ install_python_packages() {
     grep -qs "^$extras" "$stamp" && return
     say "installing shaderaudit[$extras] and its Python packages into .venv"
     rm -f .venv/.installed-*
-    .venv/bin/python -m pip install --quiet --disable-pip-version-check \
+    .venv/bin/python -m pip install -qq --disable-pip-version-check \
         --constraint constraints.txt --editable ".[$extras]"
     echo "$extras" >"$stamp"
 }
@@ -142,7 +151,7 @@ install_diffoscope() {
     [ -x .venv/diffoscope/bin/diffoscope ] && return
     say "installing $DIFFOSCOPE into .venv/diffoscope"
     make_environment .venv/diffoscope
-    .venv/diffoscope/bin/python -m pip install --quiet --disable-pip-version-check $DIFFOSCOPE
+    .venv/diffoscope/bin/python -m pip install -qq --disable-pip-version-check $DIFFOSCOPE
 }
 
 install_compose() {
@@ -158,4 +167,8 @@ install_python_packages
 case $goal in
 benchmarks) install_diffoscope ;;
 compose) install_compose ;;
+test | develop)
+    bwrap --unshare-all --ro-bind / / --proc /proc true 2>/dev/null ||
+        say "bubblewrap does not work here, and workers and their tests need it: see docs/isolation.md"
+    ;;
 esac

@@ -29,11 +29,12 @@ def project(tmp_path):
     return folder
 
 
-def use(environment, project, home):
+def use(environment, project, home, **settings):
     """`serve`, `token`, `submit`, `check` and the dashboard, all from inside the project."""
     program, port = environment / "bin" / "shaderaudit", free_port()
     url = f"http://127.0.0.1:{port}"
-    env = os.environ | {"SHADERAUDIT_HOME": str(home), "SHADERAUDIT_URL": url}
+    settings |= {"home": home, "url": url}
+    env = os.environ | {f"SHADERAUDIT_{k.upper()}": str(v) for k, v in settings.items()}
     env.pop("PYTHONPATH", None)
     # With -g the folder is in the output, so there is a difference to explain and diagnose.
     clang = [newest("clang").rpartition("/")[2], "-g", "-c", "-emit-llvm", "blend.c"]
@@ -67,7 +68,9 @@ def use(environment, project, home):
 
 
 @pytest.mark.timeout(600)
-def test_it_works_installed_from_a_wheel_and_from_a_git_url(tmp_path, project):
+def test_it_works_installed_from_a_wheel_and_from_a_git_url(
+    tmp_path, project, postgres, redis_server
+):
     """One test, so that the dependencies are installed once."""
     if not (ROOT / ".git").exists():
         lacking("a git checkout")
@@ -84,7 +87,9 @@ def test_it_works_installed_from_a_wheel_and_from_a_git_url(tmp_path, project):
     output_of(*pip, "uninstall", "--yes", "shaderaudit")
     assert not (environment / "bin" / "shaderaudit").exists()
     output_of(*install, f"git+{ROOT.as_uri()}")
-    use(environment, project, tmp_path / "from-git")
+    # Only these bring in the drivers, which must need nothing that just the tests install.
+    servers = {"database_url": postgres.new_database(), "broker_url": redis_server.url}
+    use(environment, project, tmp_path / "from-git", **servers)
 
     assert not (tmp_path / "imported").exists()
     # The traps are live: Python started carelessly in that folder springs one.
