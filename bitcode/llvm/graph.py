@@ -50,7 +50,12 @@ UNKNOWN = Shape("UNKNOWN", Sort.FACT, distinct=True, opaque=True)
 
 ARGUMENT = Shape("ARGUMENT", Sort.LOCAL, ("number",), distinct=True)
 BASIC_BLOCK = Shape("BASIC_BLOCK", Sort.LOCAL, distinct=True)
-DEBUG_LOC = Shape("DEBUG_LOC", Sort.LOCAL, ("line", "column"), ("scope", "inlinedAt"))
+DEBUG_LOC = Shape(
+    "DEBUG_LOC",
+    Sort.LOCAL,
+    ("line", "column", "isImplicitCode", "atomGroup", "atomRank"),
+    ("scope", "inlinedAt"),
+)
 STRING = Shape("STRING", Sort.METADATA, ("text",))
 NAMED_NODE = Shape("NAMED_NODE", Sort.FACT, ("name",))
 
@@ -127,6 +132,11 @@ class Graph:
         label = self.labels[node]
         return text(label[1]) if label[0] is STRING else ""
 
+    def described_by(self, node: int) -> int:
+        """The debug info of a function or a variable, or NULL."""
+        described = self.attachments.get(node, {}).get("dbg", [NULL])[0]
+        return self.ref(described, "var") or described
+
     def named_node(self, name: str) -> list[int]:
         return self.refs[self.facts.get((f"!{name}", 0), NULL)]
 
@@ -142,6 +152,8 @@ def signed(operand: int) -> int:
 
 
 def stem(name: str) -> str:
-    """A name without the number that LLVM appends to keep it unique."""
-    start, dot, suffix = name.rpartition(".")
-    return start if dot and suffix.isdigit() else name
+    """A name without the numbers that LLVM appends to keep it unique."""
+    parts = name.split(".")
+    while len(parts) > 1 and parts[-1].isdigit():
+        parts.pop()
+    return ".".join(parts)

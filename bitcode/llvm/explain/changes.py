@@ -38,26 +38,35 @@ class Changes:
         record = (a.shape(x) if x else b.shape(y)).record
         add = self.groups.add
         if aspect is Aspect.CONTENT:
-            kind = self.kind(x, y)
+            kind = self._kind(x, y)
+            if self._only_lines_differ(x, y):
+                record = "SOURCE_LINE"
             add(kind, impact, record, lambda: self._content(kind, x, y))
         elif aspect is Aspect.PRESENCE:
-            add(_kind(x, y), impact, record, lambda: self._presence(x, y))
+            add(_presence_kind(x, y), impact, record, lambda: self._presence(x, y))
         elif aspect is Aspect.NAME:
             local = a.shape(x).sort is Sort.LOCAL
             add(Kind.RENAMED, impact, "VALUE_NAME" if local else record, lambda: self._name(x, y))
         elif aspect is Aspect.LOCATION:
-            kind = _kind(a.locations.get(x), b.locations.get(y))
+            kind = _presence_kind(a.locations.get(x), b.locations.get(y))
             add(kind, impact, "DEBUG_LOC", lambda: self._location(x, y))
         else:
             ours = a.attachments.get(x, {}).get(attachment, [])
             theirs = b.attachments.get(y, {}).get(attachment, [])
-            kind = _kind(ours, theirs)
+            kind = _presence_kind(ours, theirs)
             if ours and sorted(self.mapping.a.partner[node] for node in ours) == sorted(theirs):
                 kind = Kind.PERMUTED
             name = "llvm.loop" if attachment == LOOP_ID else attachment
             add(kind, impact, "ATTACHMENT", lambda: self._attachment(x, y, name, ours, theirs))
 
-    def kind(self, x: int, y: int) -> Kind:
+    def _only_lines_differ(self, x: int, y: int) -> bool:
+        """One inserted line moves every kind of debug record below it: that is one finding."""
+        a, b = self.mapping.a, self.mapping.b
+        same_refs = [a.partner[ref] for ref in a.graph.refs[x]] == b.graph.refs[y]
+        shifted = a.labels[x] == b.labels[y] and a.graph.labels[x] != b.graph.labels[y]
+        return same_refs and shifted
+
+    def _kind(self, x: int, y: int) -> Kind:
         a, b = self.a.graph, self.b.graph
         ours: list[Any] = [self.mapping.a.partner[ref] for ref in a.refs[x]]
         theirs: list[Any] = b.refs[y]
@@ -102,10 +111,10 @@ class Changes:
         location = index.location(node) or self.b.index.location(y)
         line = f" ({location.file}:{location.line})" if location else ""
         if sort is Sort.LOCAL:
-            return f"{clip(index.name(index.function(node)))}{line}"
+            return f"{index.spoken_name(index.function(node))}{line}"
         if sort is Sort.DEBUG_INFO:
             return f"{index.graph.shape(node).record} {clip(index.name(node))}".rstrip() + line
-        return f"{clip(index.name(node) or printer.operand(node))}{line}"
+        return f"{index.spoken_name(node) or clip(printer.operand(node))}{line}"
 
     def _content(self, kind: Kind, x: int, y: int) -> Note:
         row = Row(self.a.line(x), self.b.line(y))
@@ -235,8 +244,8 @@ class Changes:
             changes = chain(self._literals(here, there), self._refs(here, there))
             what = f"location {old}: {_sentences(list(changes))}"
         row = Row(_attached(self.a.line(x), "dbg", old), _attached(self.b.line(y), "dbg", new))
-        note = self.note(x, y, what, row)
-        return replace(note, place=clip(note.function))
+        function = self.a.index.spoken_name(self.a.index.function(x))
+        return replace(self.note(x, y, what, row), place=function)
 
     def _attachment(self, x: int, y: int, kind: str, ours: list[int], theirs: list[int]) -> Note:
         old, new = listed(ours, self.a.operand), listed(theirs, self.b.operand)
@@ -252,7 +261,7 @@ class Changes:
 _IN_MNEMONIC = ("op", "flags", "predicate")
 
 
-def _kind(in_a: object, in_b: object) -> Kind:
+def _presence_kind(in_a: object, in_b: object) -> Kind:
     return Kind.CHANGED if in_a and in_b else Kind.REMOVED if in_a else Kind.ADDED
 
 

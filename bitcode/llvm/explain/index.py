@@ -48,9 +48,17 @@ class Index:
     def name(self, node: int) -> str:
         """What the user calls a symbol, or what debug info describes; may be empty."""
         graph = self.graph
+        if graph.shape(node).record == "COMPILE_UNIT":
+            node = graph.ref(node, "file")
         if graph.shape(node).sort is Sort.DEBUG_INFO:
             return graph.string(graph.ref(node, "name") or graph.ref(node, "filename"))
         return graph.names.get(node, "")
+
+    def spoken_name(self, node: int) -> str:
+        """The same, but a C++ symbol goes by its name in the source where debug info has it."""
+        name = self.name(node)
+        mangled = name.startswith(("_Z", "?"))
+        return clip((mangled and self.name(self.graph.described_by(node))) or name)
 
     def owner(self, node: int) -> int:
         """A list or a constant has no name, so it is known by the nearest thing that uses it."""
@@ -117,8 +125,7 @@ class Index:
     def location(self, node: int) -> Location | None:
         """Where an instruction, a global or a piece of debug info stands in the source."""
         graph = self.graph
-        described = graph.attachments.get(node, {}).get("dbg", [NULL])[0]
-        node = graph.ref(described, "var") or described or self.debug_location(node) or node
+        node = graph.described_by(node) or self.debug_location(node) or node
         file = graph.ref(node, "file") or graph.ref(graph.ref(node, "scope"), "file")
         name, line = self.name(file), graph.literal(node, "line")
         if not name or not line:

@@ -86,6 +86,8 @@ class Printer:
             return f"{name}({self.operand(type_node)})"
         if isinstance(value, str):
             return f"{name}={quoted(value)}"
+        if name == "range" and value:
+            return f"{name}(i{value[0]} {listed(value[1:])})"
         if name == "memory" and value:
             return f"{name}({spelling.memory_effects(value[0])})"
         return f"{name}({listed(value)})" if value else name
@@ -109,7 +111,7 @@ class Printer:
         pairs = [
             f"{name}: {self.operand(ref, _DEPTH - 1)}"
             for name, ref in zip(shape.refs, self.graph.refs[node], strict=False)
-            if ref and refs
+            if ref and refs and name != "attributes"
         ]
         pairs += [
             f"{name}: {spelling.literal(shape, name, value)}"
@@ -118,6 +120,8 @@ class Printer:
         ]
         if rest := self.graph.labels[node][1 + len(shape.literals) :]:
             pairs.append(f"[{listed(rest)}]")
+        if attributes := self.graph.ref(node, "attributes"):
+            pairs.append(self.operand(attributes))
         return ", ".join(pairs)
 
     def _plain(self, node: int, depth: int) -> str:
@@ -127,7 +131,8 @@ class Printer:
         if shape is UNKNOWN:
             return f"{values[0]} [{listed(values[1:], lambda value: clip(str(value)), 32)}]"
         if shape.literals == ("value",):
-            return f"{shape.record.lower()} = {spelling.literal(shape, '', values[0])}"
+            spelled = listed(values, lambda value: spelling.literal(shape, "", value))
+            return f"{shape.record.lower()} = {spelled}"
         parts = self._all(self.graph.refs[node], depth), self._fields(node, refs=False)
         return f"{shape.record.lower()}({', '.join(filter(None, parts))})"
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from bitcode.llvm.graph import Shape, Sort, signed
+from bitcode.llvm.graph import Shape, Sort
 from bitcode.llvm.roles import words
 
 LONGEST_STRING = 120
@@ -80,8 +80,9 @@ def literal(shape: Shape, name: str, value: Any) -> str:
     if name == "align" and shape.sort is not Sort.DEBUG_INFO:
         # Instructions and globals hold the logarithm plus one, with flags above it.
         return str(1 << (value & 31) >> 1)
-    if name == "value" and shape.record == "CST_INTEGER":
-        return str(signed(value))
+    if name == "flags" and shape.record == "GLOBALVAR":
+        space = f" addrspace({value >> 2})" if value >> 2 else ""
+        return ("constant" if value & 1 else "writable") + space
     return _NAMED.get(name, {}).get(value, str(value))
 
 

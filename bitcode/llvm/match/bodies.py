@@ -27,7 +27,7 @@ def match_code(mapping: Mapping, body_a: Body, body_b: Body) -> list[int]:
     _fill_gaps(mapping, instructions_a, instructions_b, lambda side, n: values[side][n])
     _fill_gaps(mapping, instructions_a, instructions_b, _content)
     pair_by(mapping, instructions_a, instructions_b, lambda side, n: values[side][n])
-    _fill_gaps(mapping, instructions_a, instructions_b, _outline)
+    _fill_gaps(mapping, instructions_a, instructions_b, outline)
     pair_by(mapping, instructions_a, instructions_b, _content, pair_unique)
     _fill_gaps(mapping, instructions_a, instructions_b, _operation)
     _match_blocks(mapping, code_a, code_b)
@@ -115,10 +115,10 @@ def _places(side: Side, body: Body) -> dict[int, int]:
 
 
 def _content(side: Side, node: int) -> Hashable:
-    return side.graph.labels[node], *map(side.colour.__getitem__, side.graph.refs[node])
+    return side.labels[node], *map(side.colour.__getitem__, side.graph.refs[node])
 
 
-def _outline(side: Side, node: int) -> Hashable:
+def outline(side: Side, node: int) -> Hashable:
     """The content, but for the operands that are other instructions."""
     labels = side.graph.labels
     sort = labels[node][0].sort

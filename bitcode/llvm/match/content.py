@@ -10,8 +10,9 @@ from collections.abc import Hashable
 from itertools import count
 
 from bitcode.alignment import pair_unique
-from bitcode.llvm.graph import Sort, stem
+from bitcode.llvm.graph import NULL, Sort, stem
 from bitcode.llvm.match.mapping import Mapping, Side
+from bitcode.llvm.resolve.metadata import VALUE
 
 MOST_ROUNDS = 12
 """What still looks alike after this many rounds is told apart by its use."""
@@ -51,10 +52,17 @@ class _Pool:
         self.entities: list[int] = []
         self.values: list[int] = []
         """In an order that puts each after the values that it refers to."""
+        self.waiting: list[int] = []
+        """These wrap an instruction that is not matched, and so look like nothing else."""
         labels, refs = side.graph.labels, side.graph.refs
         plain: list[int] = []
         for node, partner in enumerate(side.partner):
-            if partner < 0 and (shape := labels[node][0]).sort not in _ELSEWHERE:
+            if partner >= 0 or (shape := labels[node][0]).sort in _ELSEWHERE:
+                continue
+            wrapped = refs[node][-1] if shape is VALUE else NULL
+            if side.partner[wrapped] < 0 and labels[wrapped][0].sort is Sort.LOCAL:
+                self.waiting.append(node)
+            else:
                 (self.entities if shape.distinct else plain).append(node)
         unplaced = set(plain)
         for node in plain:
@@ -83,11 +91,15 @@ class _Pool:
 
     def start(self, palette: dict[Hashable, int]) -> None:
         graph = self.side.graph
+        for node in self.waiting:
+            self.side.colour[node] = palette[self.side, node]
         for node in self.entities:
-            self.side.colour[node] = palette[graph.labels[node], stem(graph.names.get(node, ""))]
+            self.side.colour[node] = palette[
+                self.side.labels[node], stem(graph.names.get(node, ""))
+            ]
 
     def refine(self, palette: dict[Hashable, int]) -> None:
-        labels, refs, colour = self.side.graph.labels, self.side.graph.refs, self.side.colour
+        labels, refs, colour = self.side.labels, self.side.graph.refs, self.side.colour
         of = colour.__getitem__
         for node in self.values:
             colour[node] = palette[labels[node], *map(of, refs[node])]

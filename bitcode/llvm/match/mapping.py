@@ -11,6 +11,8 @@ class Side:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.labels = graph.labels
+        """What matching goes by; verifying goes by the graph's own labels."""
         self.partner = [UNMATCHED] * len(graph.labels)
         self.colour = [UNMATCHED] * len(graph.labels)
         """Equal across the sides where nodes look alike; not negative once they are matched."""

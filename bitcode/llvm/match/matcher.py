@@ -10,8 +10,9 @@ from operator import ne
 from bitcode.alignment import pair_unique
 from bitcode.budget import Budget
 from bitcode.llvm.graph import DEBUG_ATTACHMENTS, LOOP_ID, NULL, STRING, Graph, stem
-from bitcode.llvm.match.bodies import match_code, match_debug
+from bitcode.llvm.match.bodies import match_code, match_debug, outline
 from bitcode.llvm.match.content import match_by_content
+from bitcode.llvm.match.lines import ignore_shifted_lines
 from bitcode.llvm.match.mapping import UNMATCHED, Mapping, Side
 from bitcode.llvm.match.use import follow, pair_by
 from bitcode.llvm.roles.values import LOCAL_LINKAGES
@@ -34,7 +35,13 @@ def match(a: Graph, b: Graph, code_a: set[int], budget: Budget) -> Mapping:
     named_a, named_b = ([*graph.globals, *_structs(graph)] for graph in (a, b))
     pair_by(mapping, named_a, named_b, _lasting_name, pair_unique)
     _match_files(mapping)
+    ignore_shifted_lines(mapping)
     match_by_content(mapping)
+    if _symbols(a) != _symbols(b):
+        # The code differs in any case, so debug info may help to tell local symbols apart.
+        for key in (_definition, _declared_at):
+            pair_by(mapping, a.globals, b.globals, key, pair_unique)
+        match_by_content(mapping)
 
     _follow_code(mapping, [node for node in sorted(code_a) if partner[node] >= 0])
     for key in (_name, _lasting_name):
@@ -129,6 +136,25 @@ def _lasting_name(side: Side, node: int) -> Hashable:
     linkage = graph.literal(node, "linkage")
     fixed = linkage is not None and linkage not in LOCAL_LINKAGES
     return graph.shape(node).record, graph.names[node] if fixed else stem(graph.names[node])
+
+
+def _symbols(graph: Graph) -> list[str]:
+    return [graph.names[node] for node in graph.globals if node not in graph.debug_roots]
+
+
+def _definition(side: Side, node: int) -> Hashable:
+    body = side.graph.bodies.get(node)
+    return side.colour[node], *[outline(side, part) for part in (body.code() if body else ())]
+
+
+def _declared_at(side: Side, node: int) -> Hashable:
+    graph = side.graph
+    described = graph.described_by(node)
+    return (
+        side.colour[node],
+        side.colour[graph.ref(described, "file")],
+        graph.literal(described, "line"),
+    )
 
 
 def _strings(side: Side, node: int) -> tuple[str, ...]:
