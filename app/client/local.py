@@ -20,7 +20,6 @@ from workers.audit.auditor import audit
 from workers.audit.request import Assignment
 from workers.audit.results import BuildResult, Verdict
 from workers.audit.workbench import Workbench
-from workers.diagnosis.results import Diagnosis, DiagnosisState
 from workers.sandbox.choose import choose_sandbox
 from workers.sources.archive import unpack
 from workers.toolchains.registry import UnknownToolchainError, from_path, load_toolchains
@@ -98,9 +97,7 @@ class LocalAudit:
 
     def _record(self, number: int, result: BuildResult, earlier: BuildReport | None) -> None:
         build = judged(result, number, self._options.policy, self._summary.created_at.date())
-        if build.verdict is Verdict.NONDETERMINISTIC:
-            build.diagnosis = Diagnosis(state=DiagnosisState.SKIPPED)
-        elif build.verdict is Verdict.REPRODUCIBLE:
+        if build.verdict is Verdict.REPRODUCIBLE:
             self._clean_runs[number] = len(build.runs)
         tally.add(self._summary, build, replaces=earlier)
         self._spool.put(build)

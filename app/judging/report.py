@@ -12,7 +12,7 @@ from bitcode.comparison import Impact
 from bitcode.inspection import Lint
 from workers.audit.results import BuildResult, ToolchainId, Verdict
 from workers.diagnosis.known import KnownFault
-from workers.diagnosis.results import Diagnosis
+from workers.diagnosis.results import Diagnosis, DiagnosisState
 
 SCHEMA_VERSION = 1
 
@@ -36,7 +36,10 @@ class BuildReport(BuildResult):
 def judged(result: BuildResult, number: int, policy: Policy, today: date) -> BuildReport:
     judgement = policy.judge(result, today)
     fields = {name: getattr(result, name) for name in BuildResult.model_fields}
-    return BuildReport(**fields, number=number, passed=judgement.passed, waiver=judgement.waiver)
+    build = BuildReport(**fields, number=number, passed=judgement.passed, waiver=judgement.waiver)
+    if build.verdict is Verdict.NONDETERMINISTIC:
+        build.diagnosis = Diagnosis(state=DiagnosisState.SKIPPED)  # Until it is chosen for one.
+    return build
 
 
 class Example(BaseModel):

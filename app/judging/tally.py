@@ -37,7 +37,8 @@ def add(summary: Summary, build: BuildReport, replaces: BuildReport | None = Non
     _include(summary.toolchains, build.toolchains)
     _include(summary.platforms, filter(None, [build.platform]))
     _include(summary.sandboxes, (run.sandbox for run in build.runs))
-    _include(summary.notes, build.notes)
+    # Reports show a build that differs in full, and its notes stay there.
+    _include(summary.notes, () if build.comparison else build.notes)
     del summary.notes[MOST_NOTES:]
     if build.waiver:
         summary.unused_waivers = [w for w in summary.unused_waivers if w != build.waiver]

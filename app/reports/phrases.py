@@ -107,6 +107,8 @@ def cause_sentence(diagnosis: Diagnosis | None) -> str:
     if diagnosis.state is DiagnosisState.PENDING:
         return "still being looked for"
     factors = " and ".join(factor.label for factor in diagnosis.factors) or "not found"
+    if title := diagnosis.first_pass_title:
+        return f'{factors}; first visible after "{title}" ({diagnosis.first_pass})'
     if diagnosis.first_pass:
         return f'{factors}; first visible after "{diagnosis.first_pass}"'
     return factors

@@ -84,8 +84,6 @@ def _record_results(
     builds = []
     for row, result in zip(rows, results, strict=True):
         build = judged(result, row.number, job.options.policy, job.created_at.date())
-        if build.verdict is Verdict.NONDETERMINISTIC:
-            build.diagnosis = Diagnosis(state=DiagnosisState.SKIPPED)
         tally.add(summary, build, replaces=row.report)
         row.report, row.verdict, row.problem = build, build.verdict, build.problem
         row.impact = build.comparison.impact if build.comparison else None

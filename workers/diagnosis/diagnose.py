@@ -148,7 +148,8 @@ class _Inquiry:
     def _name_pass(self) -> None:
         assert self._pair
         named = find_pass(self._lab, self._pair)
-        self._found.first_pass, self._found.excerpt = named.name, named.excerpt
+        self._found.first_pass, self._found.first_pass_title = named.name, named.title
+        self._found.excerpt = named.excerpt
         self._found.notes += filter(None, [named.note])
 
     def _hand_over(self, bench: Workbench) -> None:

@@ -1,6 +1,7 @@
 """Names the first pass after which two runs differ, from the compiler's own dumps."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice, zip_longest
@@ -27,6 +28,7 @@ _FLAGS = {
 # DXC first shows each function after its verifier, and then the rest of the module after a pass
 # that only reads its metadata.
 _DXC_FUNCTION_START, _DXC_MODULE_START = "(verify)", "(hlsl-hlensure)"
+_TITLED = re.compile(r"(?P<title>.+) \((?P<name>[\w.-]+)\)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,7 @@ class PassFinding:
     name: str | None = None
     excerpt: list[str] = field(default_factory=list)
     note: str = ""
+    title: str | None = None
 
 
 def find_pass(lab: Lab, pair: Pair) -> PassFinding:
@@ -78,6 +81,8 @@ def _first_difference(a: Dumps, b: Dumps) -> PassFinding:
             note = "The runs differ before any pass: the cause is in the front end or its input."
             return PassFinding(None, excerpt, note)
         note = "" if index else "That is the first pass, so the cause may lie before it."
+        if titled := _TITLED.fullmatch(name):
+            return PassFinding(titled["name"], excerpt, note, titled["title"])
         return PassFinding(name, excerpt, note)
     return PassFinding(
         note="The runs differ after none of the passes: the difference arises as the output is "

@@ -47,6 +47,7 @@ class Diagnosis(BaseModel):
     state: DiagnosisState
     factors: list[Factor] = []
     first_pass: str | None = Field(None, description="The first pass after which two runs differ.")
+    first_pass_title: str | None = Field(None, description="Its name in words, if it has one.")
     excerpt: list[str] = Field([], description="Lines of a unified diff of that pass's dumps.")
     remedies: list[str] = []
     seeds: list[int] = Field([], description="Two heap seeds that each repeat another output.")

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from workers.audit.auditor import audit
 from workers.audit.explain import explain
 from workers.audit.workbench import StoppedError, Workbench
+from workers.diagnosis.diagnose import diagnose
 from workers.errors import TroubleError
 from workers.sandbox.backend import Sandbox
 from workers.sources.cache import SourceCache
@@ -62,8 +63,6 @@ class BatchRunner:
                 for result in results:
                     result.notes += notes if result.comparison else []
                 return Outcome(results=results)
-            from workers.diagnosis.diagnose import diagnose
-
             diagnosis = diagnose(work.build, work.result, bench, work.options, work.seconds)
         if notes := self._store(lease, folder):
             diagnosis.bundle = None

@@ -65,6 +65,20 @@ def test_a_job_goes_in_and_its_verdicts_findings_and_artifacts_come_out(service)
     assert all("texture_array" in form(name) for name in ("text", "markdown", "html"))
 
 
+def test_a_cause_and_a_bundle_follow_the_verdict(service):
+    job = service.submit(spec(FLAKY, runs=8, diagnosis_seconds=200), SOURCES)
+    done = until(lambda: (status := service.status(job))["state"] == "done" and status, "the job")
+    assert (done["passed"], done["diagnosing"]) == (False, True)
+    assert done["problems"][0]["diagnosis"]["state"] == "pending"
+
+    report = service.wait(job)
+    diagnosis = report["builds"][0]["diagnosis"]
+    assert (diagnosis["state"], diagnosis["factors"]) == ("done", ["heap"])
+    assert report["problems"][0]["diagnosis"] == diagnosis
+    bundle = service.client().get(f"/api/v1/jobs/{job}/builds/1/bundle").content
+    assert hashlib.sha256(bundle).hexdigest() == diagnosis["bundle"]
+
+
 def test_a_clean_job_costs_two_runs_and_the_spec_may_be_a_field(service):
     response = service.client().post(
         "/api/v1/jobs",

@@ -54,7 +54,7 @@ def members(bench, diagnosis):
 def test_a_heap_fault_is_blamed_on_the_heap_alone_and_followed_to_its_pass(bench):
     found = diagnosed(bench, command(TEXTURE_ARRAY), vary=list(Variation), same_process=True)
     assert (found.state, found.factors) == ("done", ["heap"])
-    assert found.first_pass.endswith("(hlsl-dxil-lower-handle-for-lib)")
+    assert found.first_pass == "hlsl-dxil-lower-handle-for-lib"
     changed = [line for line in found.excerpt if line.startswith(("-", "+"))]
     assert {line[0] for line in changed if "Layers_texture_2d" in line} == {"-", "+"}
     assert len(set(found.seeds)) == 2
