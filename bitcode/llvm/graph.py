@@ -9,6 +9,7 @@ from typing import Any
 
 NULL = 0
 """The node that an absent reference points at."""
+_LONGEST_NAME = 4096
 
 
 class Sort(Enum):
@@ -127,10 +128,10 @@ class Graph:
         """The reference field of that name, or NULL."""
         return dict(zip(self.shape(node).refs, self.refs[node], strict=False)).get(name, NULL)
 
-    def string(self, node: int) -> str:
-        """The text of a metadata string; empty for any other node."""
+    def string(self, node: int, most: int | None = _LONGEST_NAME) -> str:
+        """The text of a metadata string, up to `most` bytes; empty for any other node."""
         label = self.labels[node]
-        return text(label[1]) if label[0] is STRING else ""
+        return text(label[1][:most]) if label[0] is STRING else ""
 
     def described_by(self, node: int) -> int:
         """The debug info of a function or a variable, or NULL."""

@@ -9,7 +9,7 @@ from bitcode.inspection import Lint, LintFacts, ProbeChecksum
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, listed, printable
 from bitcode.llvm.file import BitcodeFile, collector_paused, split
-from bitcode.llvm.graph import NAMED_NODE, Graph, signed
+from bitcode.llvm.graph import NAMED_NODE, NULL, Graph, signed
 from bitcode.llvm.resolve.attributes import attributes_of
 from bitcode.llvm.resolve.module import ModuleReader
 from bitcode.llvm.roles.blocks import BlockId
@@ -85,11 +85,16 @@ def _duplicates(graph: Graph, path: str) -> Iterator[Lint]:
 
 def _stale_profiles(graph: Graph, borrowed: dict[str, int], path: str) -> Iterator[Lint]:
     """The descriptor of a borrowed body may describe another definition; its attribute does not."""
+    stale = {
+        group
+        for group in graph.numbering["attribute group", NULL][1]
+        for _, attribute, _ in attributes_of(graph, [group])
+        if attribute.name == _STALE_PROFILE
+    }
+    lists = graph.numbering["attribute list", NULL][1]
+    marked = {node for node in lists if not stale.isdisjoint(graph.refs[node])}
     for name, node in borrowed.items():
-        groups = graph.refs[graph.ref(node, "attributes")]
-        if any(
-            attribute.name == _STALE_PROFILE for _, attribute, _ in attributes_of(graph, groups)
-        ):
+        if graph.ref(node, "attributes") in marked:
             summary = f"{clip(name)} is available_externally and marked {_STALE_PROFILE}"
             yield Lint(PROBE_CHECKSUM_MISMATCH, printable(summary), (path,))
 

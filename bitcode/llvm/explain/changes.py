@@ -41,6 +41,8 @@ class Changes:
             kind = self._kind(x, y)
             if self._only_lines_differ(x, y):
                 record = "SOURCE_LINE"
+            elif kind in (Kind.ADDED, Kind.REMOVED):
+                record = self._new_debug_item(kind, x, y) or record
             add(kind, impact, record, lambda: self._content(kind, x, y))
         elif aspect is Aspect.PRESENCE:
             add(_presence_kind(x, y), impact, record, lambda: self._presence(x, y))
@@ -65,6 +67,12 @@ class Changes:
         same_refs = [a.partner[ref] for ref in a.graph.refs[x]] == b.graph.refs[y]
         shifted = a.labels[x] == b.labels[y] and a.graph.labels[x] != b.graph.labels[y]
         return same_refs and shifted
+
+    def _new_debug_item(self, kind: Kind, x: int, y: int) -> str | None:
+        """A list that gains a variable is reported as that variable."""
+        side, node = (self.mapping.b, y) if kind is Kind.ADDED else (self.mapping.a, x)
+        shapes = map(side.graph.shape, side.free(side.graph.refs[node]))
+        return next((shape.record for shape in shapes if shape.sort is Sort.DEBUG_INFO), None)
 
     def _kind(self, x: int, y: int) -> Kind:
         a, b = self.a.graph, self.b.graph

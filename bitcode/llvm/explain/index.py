@@ -168,7 +168,9 @@ class Index:
     @cached_property
     def _sources(self) -> dict[str, list[str]]:
         files = self.embedded_sources.values()
-        lines = {text: self.graph.string(text).split("\n") for text in {text for _, text in files}}
+        lines = {
+            text: self.graph.string(text, None).split("\n") for text in {text for _, text in files}
+        }
         return {_normal(name): lines[text] for name, text in files}
 
 

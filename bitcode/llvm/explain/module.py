@@ -44,20 +44,16 @@ def compare_graphs(a: Graph, b: Graph, budget: Budget) -> list[Finding]:
 
 def _report(changes: Changes, differences: list[Difference], budget: Budget) -> None:
     attributes = AttributeChanges(changes)
-    explained = {
-        difference
-        for difference in differences
-        if difference.aspect is Aspect.CONTENT
-        and difference.impact is not Impact.UNKNOWN
-        and (
-            attributes.add(difference.a, difference.b, difference.impact)
-            or _source(changes, difference)
-        )
-    }
+    rest = []
     for difference in differences:
         budget.check()
-        if difference not in explained:
-            changes.add(difference)
+        aspect, impact, x, y, _ = difference
+        readable = aspect is Aspect.CONTENT and impact is not Impact.UNKNOWN
+        if not readable or not (attributes.add(x, y, impact) or _source(changes, difference)):
+            rest.append(difference)
+    for difference in rest:
+        budget.check()
+        changes.add(difference)
 
 
 def _source(changes: Changes, difference: Difference) -> bool:
@@ -69,7 +65,9 @@ def _source(changes: Changes, difference: Difference) -> bool:
     if not ours or not theirs:
         return False
     old, new = (
-        index.graph.string(text).encode(errors="surrogateescape").decode(errors="backslashreplace")
+        index.graph.string(text, None)
+        .encode(errors="surrogateescape")
+        .decode(errors="backslashreplace")
         for index, (_, text) in ((a, ours), (b, theirs))
     )
     name, part = printable(ours[0]), changes.groups.part

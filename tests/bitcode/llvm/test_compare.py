@@ -181,6 +181,13 @@ def test_moved_debug_calls_come_with_their_variable_source_line_and_neighbours()
         assert len(set(indexes)) == len(indexes)
 
 
+def test_a_variable_missing_from_a_list_is_reported_as_that_variable():
+    result = compare(ildb(), ildb(text=LIGHTS + "Texture2D spare;"))
+    finding = only(result, "GLOBAL_VAR")
+    assert (finding.impact, finding.kind) == (Impact.DEBUG, Kind.ADDED)
+    assert 'only B has !DIGlobalVar("spare")' in finding.summary
+
+
 def test_rows_read_like_ir():
     finding = only(recorded("dxil-constant-changed", "DXIL"), "INST_BINOP")
     assert finding.rows[0].a == "%21 = fmul fast %18, float 0.0625"
