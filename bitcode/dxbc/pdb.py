@@ -28,7 +28,9 @@ class Pdb:
 
 def read_pdb(data: bytes) -> Pdb:
     view = View(data, "the PDB")
-    header = view.unpack("32s6I")[1:]
+    if view.take(len(MAGIC)) != MAGIC:
+        raise view.malformed("does not start with the magic number of MSF 7.0", 0)
+    header = view.words(6)
     block_size, _, _, directory_size, _, map_block = header
     if block_size < 512 or block_size & (block_size - 1):
         raise view.malformed(f"has blocks of {block_size} bytes", 32)

@@ -88,6 +88,7 @@ def test_no_flipped_bit_around_the_container_is_lost():
 @pytest.mark.parametrize(
     ("at", "word", "message"),
     [
+        (20, 0, "magic number"),
         (32, 0, "blocks of 0 bytes"),
         (44, 1 << 31, "cut short"),
         (1024, 1 << 31, "too many"),
@@ -100,7 +101,7 @@ def test_no_flipped_bit_around_the_container_is_lost():
 def test_a_hostile_directory_is_refused(at, word, message):
     good = pdb([b""] * 5 + [container({"SDBG": bytes(600)})])
     with pytest.raises(bitcode.BitcodeError, match=message):
-        bitcode.inspect(patched(good, at, struct.pack("<I", word)))
+        read_pdb(patched(good, at, struct.pack("<I", word)))
 
 
 @pytest.mark.parametrize(
