@@ -1,7 +1,6 @@
 """Health, readiness and metrics."""
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
 
@@ -32,7 +31,11 @@ def readiness(request: Request, service: ServiceDep) -> Health:
     return Health()
 
 
-@router.get("/metrics", response_class=PlainTextResponse, responses=documented(401, 503))
+@router.get(
+    "/metrics",
+    response_class=Response,
+    responses={200: {"content": {"text/plain": {}}}, **documented(401, 503)},
+)
 def metrics(request: Request, _: AnyToken) -> Response:
     """For Prometheus, with a token of any kind."""
     return Response(generate_latest(request.app.state.metrics), media_type=CONTENT_TYPE_LATEST)
