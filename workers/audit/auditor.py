@@ -16,7 +16,7 @@ from workers.audit.workbench import StoppedError, Workbench
 from workers.sandbox.spool import Spool
 
 BUILDS_PER_SANDBOX = 100
-_FEWEST_TO_EVEN_OUT = 10
+_FEWEST_TO_EVEN_OUT = 16
 
 
 def audit(
@@ -81,7 +81,7 @@ def _groups(count: int, parallel: int) -> Iterator[range]:
     fewest = min(_FEWEST_TO_EVEN_OUT, -(-count // parallel))
     start = 0
     while start < count:
-        share = (count - start) // (2 * parallel - 1)
+        share = (count - start) // parallel
         end = min(start + min(max(share, fewest), BUILDS_PER_SANDBOX), count)
         yield range(start, end)
         start = end

@@ -1,5 +1,6 @@
 """The Python interpreter that runs the agent, at one path in every sandbox on every host."""
 
+import compileall
 import hashlib
 import importlib.util
 import re
@@ -38,6 +39,8 @@ class Runtime:
 @cache
 def runtime(*, isolated: bool) -> Runtime:
     interpreter = _interpreter()
+    # The agent cannot write .pyc files for itself, and compiling it is a quarter of its start.
+    compileall.compile_dir(_AGENT, quiet=2)
     if not isolated:
         return Runtime((str(interpreter),), str(_AGENT.parent))
     # It brings its own loader and libraries, so that it runs in any image and disturbs none.

@@ -148,10 +148,15 @@ def test_a_stopped_run_is_tried_again_and_is_no_evidence(cued):
 
 
 def test_a_build_that_is_stopped_again_is_an_error(cued):
-    result = cued("echo a", "sleep 100", timeout=1)
+    result = cued("echo a", STOPPED)
+    assert result.verdict is Verdict.ERROR
+    assert [run.status for run in result.runs] == ["ok", "stopped", "stopped"]
+
+
+def test_a_build_that_never_ends_is_an_error(bench):
+    result = audit_one(bench, script("sleep 100"), timeout=1)
     assert result.verdict is Verdict.ERROR
     assert "ran for more than 1 s" in result.message
-    assert [run.status for run in result.runs] == ["ok", "stopped", "stopped"]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import shutil
 import stat
 import struct
 import time
@@ -227,7 +226,10 @@ def present(sources: Path, names: Iterable[str]) -> list[str]:
 
 
 def _copy_file(source: Path | str, target: Path | str) -> None:
-    shutil.copyfile(source, target)
+    # Not shutil.copyfile: importing that, with its compressors, would slow every sandbox.
+    with open(source, "rb", 0) as old, open(target, "wb", 0) as new:  # noqa: PTH123
+        while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
+            pass
     _copy_times(source, target)
 
 
