@@ -151,9 +151,13 @@ def _run(folder: Path, name: str, *args: str | Path) -> None:
 
 
 def _cost(*command: str | Path, status: int = 0, runs: int = 3) -> _Cost:
+    # An installed program has its bytecode cached; the first run sees to that in a checkout.
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
     costs = []
     for _ in range(runs):
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         _, waited, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(waited)
         if process.returncode != status:

@@ -25,13 +25,26 @@ class Encoding(IntEnum):
 Field = tuple[Encoding, int]
 """An encoding with its width, or with its value if it is a literal."""
 
-Decoder = Callable[[bytearray, int], tuple[list[int], int]]
-"""Takes the bits and a position. Gives the code, then the operands, and the position after them."""
+Decoder = Callable[[bytearray, int], tuple[int, list[int], int]]
+"""Takes the bits and a position. Gives the code, the operands and the position after them."""
 
 
 class Abbreviation(NamedTuple):
     decode: Decoder
     has_blob: bool
+
+
+def plain_record(bits: bytearray, position: int) -> tuple[int, list[int], int]:
+    """The Decoder of a record that has no abbreviation."""
+    code, count = bits[position], bits[position + 6]
+    if code < 32 and count < 32:
+        position += 12
+    else:
+        (code, count), position = vbr6_run(bits, position, 2)
+        if 6 * count > len(bits) - position:
+            raise MalformedError(f"{count} operands cannot fit in the file", position // 8)
+    operands, position = vbr6_run(bits, position, count)
+    return code, operands, position
 
 
 def read_definition(bits: bytearray, position: int) -> tuple[tuple[Field, ...], int]:
@@ -80,11 +93,11 @@ def specialise(fields: tuple[Field, ...]) -> Abbreviation:
     has_array = len(fields) > 2 and fields[-2][0] is Encoding.ARRAY
     scalars = fields[: len(fields) - has_blob - 2 * has_array]
     lines = [line for n, field in enumerate(scalars) for line in _statements(f"v{n}", *field)]
-    values = [f"v{n}" for n in range(len(scalars))]
+    values = [f"v{n}" for n in range(1, len(scalars))]
     if has_array:
         lines.append("items, p = array(bits, p, *element)")
         values.append("*items")
-    lines.append(f"return [{', '.join(values)}], p")
+    lines.append(f"return v0, [{', '.join(values)}], p")
     scope = {"vbr": vbr, "array": _array, "element": fields[-1], "char6": _CHAR6}
     made: dict[str, Decoder] = {}
     exec("\n ".join(["def decode(bits, p):", *lines]), scope, made)
@@ -96,11 +109,10 @@ def _statements(name: str, encoding: Encoding, width: int) -> list[str]:
         return [f"{name} = {width:d}"]
     if encoding is Encoding.CHAR6:
         return [f"{name} = char6[bits[p]]; p += 6"]
-    read = f"{name} = {_expression(width)}; p += {width:d}"
+    lines = [f"{name} = {_expression(width)}; p += {width:d}"]
     if encoding is Encoding.FIXED:
-        return [read]
+        return lines
     more = 1 << (width - 1)
-    lines = [read]
     # Three further chunks are unrolled; a longer number is read again from its start.
     for n in range(1, 4):
         indent, top = " " * (n - 1), more << (n - 1) * (width - 1)

@@ -5,8 +5,14 @@ from collections.abc import Container
 from dataclasses import replace
 from hashlib import blake2b
 
-from bitcode.bitstream.abbreviations import Abbreviation, Field, read_definition, specialise
-from bitcode.bitstream.bits import aligned, fixed, spread, vbr, vbr6_run
+from bitcode.bitstream.abbreviations import (
+    Abbreviation,
+    Field,
+    plain_record,
+    read_definition,
+    specialise,
+)
+from bitcode.bitstream.bits import aligned, fixed, spread, vbr
 from bitcode.bitstream.blocks import BLOCKINFO, Bitstream, Block, Record
 from bitcode.budget import Budget
 from bitcode.errors import LimitError, MalformedError
@@ -123,16 +129,12 @@ class _Reader:
             entry = bits[position] & mask if width <= 6 else fixed(bits, position, width)
             position += width
             if entry == _PLAIN_RECORD:
-                (code, count), position = vbr6_run(bits, position, 2)
-                if 6 * count > limit - position:
-                    raise MalformedError(f"{count} operands cannot fit in a block", position // 8)
-                operands, position = vbr6_run(bits, position, count)
+                code, operands, position = plain_record(bits, position)
             elif entry > _PLAIN_RECORD:
                 if entry - 4 >= len(abbreviations):
                     raise MalformedError(f"abbreviation {entry} is not defined", position // 8)
                 decode, has_blob = abbreviations[entry - 4]
-                operands, position = decode(bits, position)
-                code = operands.pop(0)
+                code, operands, position = decode(bits, position)
                 if has_blob:
                     position = self._blob(block, position)
                     state = (block.id, width, *abbreviations) if depth == 1 and not records else ()

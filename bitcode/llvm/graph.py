@@ -121,12 +121,14 @@ class Graph:
 
     def literal(self, node: int, name: str) -> Any:
         """The literal field of that name, or None."""
-        shape, *values = self.labels[node][:32]
-        return dict(zip(shape.literals, values, strict=False)).get(name)
+        label = self.labels[node]
+        names = label[0].literals
+        return label[at] if name in names and (at := names.index(name) + 1) < len(label) else None
 
     def ref(self, node: int, name: str) -> int:
         """The reference field of that name, or NULL."""
-        return dict(zip(self.shape(node).refs, self.refs[node], strict=False)).get(name, NULL)
+        names, refs = self.labels[node][0].refs, self.refs[node]
+        return refs[at] if name in names and (at := names.index(name)) < len(refs) else NULL
 
     def string(self, node: int, most: int | None = _LONGEST_NAME) -> str:
         """The text of a metadata string, up to `most` bytes; empty for any other node."""

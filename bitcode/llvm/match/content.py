@@ -20,12 +20,12 @@ MOST_ROUNDS = 12
 _ELSEWHERE = (Sort.LOCAL, Sort.FACT, Sort.SUMMARY)
 
 
-def match_by_content(mapping: Mapping) -> None:
+def match_by_content(mapping: Mapping, *, struct_names: bool = True) -> None:
     pools = _Pool(mapping.a), _Pool(mapping.b)
     fresh = count(-2, -1)
     palette: dict[Hashable, int] = defaultdict(fresh.__next__)
     for pool in pools:
-        pool.start(palette)
+        pool.start(palette, struct_names)
     for _ in range(MOST_ROUNDS):
         palette.clear()
         before = {colour for pool in pools for colour in pool.colours()}
@@ -89,14 +89,16 @@ class _Pool:
         self.values += ready
         self.entities += [node for node in nodes if waits[node]]
 
-    def start(self, palette: dict[Hashable, int]) -> None:
+    def start(self, palette: dict[Hashable, int], struct_names: bool) -> None:
         graph = self.side.graph
         for node in self.waiting:
             self.side.colour[node] = palette[self.side, node]
         for node in self.entities:
-            self.side.colour[node] = palette[
-                self.side.labels[node], stem(graph.names.get(node, ""))
-            ]
+            name = graph.names.get(node, "")
+            if name and (struct_names or graph.shape(node).sort is not Sort.TYPE):
+                self.side.colour[node] = palette[self.side.labels[node], stem(name)]
+            else:
+                self.side.colour[node] = palette[self.side.labels[node]]
 
     def refine(self, palette: dict[Hashable, int]) -> None:
         labels, refs, colour = self.side.labels, self.side.graph.refs, self.side.colour

@@ -41,7 +41,8 @@ def match(a: Graph, b: Graph, code_a: set[int], budget: Budget) -> Mapping:
         # The code differs in any case, so debug info may help to tell local symbols apart.
         for key in (_definition, _declared_at):
             pair_by(mapping, a.globals, b.globals, key, pair_unique)
-        match_by_content(mapping)
+        # The linker merges structs that have one layout, and the first name that it meets stays.
+        match_by_content(mapping, struct_names=False)
 
     _follow_code(mapping, [node for node in sorted(code_a) if partner[node] >= 0])
     for key in (_name, _lasting_name):

@@ -98,6 +98,7 @@ struct item { int id; float weight[N]; };
 extern int report(const char *, struct item *);
 static int helper(struct item *item) { return report("%d", item) + report("unit N", item); }
 __attribute__((constructor)) static void start(void) { report("start", 0); }
+struct pointN { short x, y; } originN;
 int unitN(void) { struct item item = {N}; return helper(&item); }
 """
 
