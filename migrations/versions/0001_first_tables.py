@@ -157,9 +157,6 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_builds_job_id_name"), "builds", ["job_id", "name"], unique=False)
     op.create_index(
-        op.f("ix_builds_job_id_number_name"), "builds", ["job_id", "number", "name"], unique=False
-    )
-    op.create_index(
         op.f("ix_builds_job_id_passed_number"),
         "builds",
         ["job_id", "passed", "number"],
@@ -175,6 +172,12 @@ def upgrade() -> None:
         op.f("ix_builds_job_id_verdict_number"),
         "builds",
         ["job_id", "verdict", "number"],
+        unique=False,
+    )
+    op.create_index(
+        "ix_builds_listing",
+        "builds",
+        ["job_id", "number", "verdict", "impact", "passed", "name"],
         unique=False,
     )
     op.create_table(

@@ -53,7 +53,8 @@ class BuildRow(Base):
         Index(None, "job_id", "impact", "number"),
         Index(None, "job_id", "passed", "number"),
         Index(None, "job_id", "name"),
-        Index(None, "job_id", "number", "name"),
+        # Any mix of filters can be answered from this one, without reading the large rows.
+        Index("ix_builds_listing", "job_id", "number", "verdict", "impact", "passed", "name"),
     )
 
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
