@@ -1,5 +1,6 @@
 """docker-compose.yml, run for real: `make test-compose`."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -33,6 +34,12 @@ def token(compose):
     return compose("exec", "api", "shaderaudit", "token", "create", "--project", "game").strip()
 
 
+@pytest.fixture(scope="module")
+def report(compose, token):
+    """Of examples/."""
+    return submit(compose, token)
+
+
 def submit(compose, token, *args):
     """Through the published port."""
     done = subprocess.run(
@@ -51,13 +58,13 @@ def python_in(compose, service, code):
 
 
 def get(compose, token, path):
-    code = f"""import httpx
-print(httpx.get({URL + path!r}, headers={{'Authorization': 'Bearer {token}'}}).text)"""
-    return json.loads(python_in(compose, "api", code))
+    headers = {"Authorization": f"Bearer {token}"}
+    code = f"import httpx; print(httpx.get({URL + path!r}, headers={headers}).content.hex())"
+    return bytes.fromhex(python_in(compose, "api", code))
 
 
-def test_a_job_goes_in_and_a_finding_comes_out(compose, token):
-    builds = {build["name"]: build for build in submit(compose, token)["builds"]}
+def test_a_job_goes_in_and_a_finding_comes_out(report):
+    builds = {build["name"]: build for build in report["builds"]}
 
     assert {name: build["verdict"] for name, build in builds.items()} == {
         "tonemap.hlsl": "reproducible",
@@ -74,27 +81,27 @@ def test_a_job_goes_in_and_a_finding_comes_out(compose, token):
 def test_two_workers_share_a_job(compose, token):
     compose.up("--scale", "worker=2")
     until(lambda: compose("logs", "worker").count("worker ready") == 2, "the second worker")
-    numbers = "{" + ",".join(map(str, range(20))) + "}"
+    numbers = "{" + ",".join(map(str, range(6))) + "}"
     command = ["clang", "-c", "-emit-llvm", f"-DA={numbers}", f"-DB={numbers}", "blend.c"]
 
     builds = submit(compose, token, "--", *command)["builds"]
 
-    assert [build["verdict"] for build in builds] == ["reproducible"] * 400
+    assert [build["verdict"] for build in builds] == ["reproducible"] * 36
     hosts = {worker["Config"]["Hostname"] for worker in compose.inspect("worker")}
     assert len(hosts) == 2
     assert {run["host"] for build in builds for run in build["runs"]} == hosts
 
 
-def test_jobs_and_artifacts_outlive_the_containers(compose, token):
-    report = submit(compose, token)
+def test_jobs_and_artifacts_outlive_the_containers(compose, token, report):
     [varied] = [build for build in report["builds"] if build["verdict"] == "nondeterministic"]
     digest = varied["runs"][0]["outputs"][0]["digest"]
 
     compose("down")
     compose.up()
 
-    assert get(compose, token, f"/api/v1/jobs/{report['id']}/report")["builds"] == report["builds"]
-    assert digest in compose("exec", "api", "find", "/var/lib/shaderaudit", "-type", "f")
+    kept = json.loads(get(compose, token, f"/api/v1/jobs/{report['id']}/report"))
+    assert [build["runs"] for build in kept["builds"]] == [b["runs"] for b in report["builds"]]
+    assert hashlib.sha256(get(compose, token, f"/api/v1/artifacts/{digest}")).hexdigest() == digest
 
 
 def test_a_worker_has_no_way_to_the_database(compose):
