@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice, repeat, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from bitcode.alignment import align, gaps, moved, pair_equal
@@ -11,15 +11,15 @@ from bitcode.llvm.explain import spelling
 from bitcode.llvm.explain.groups import Groups, Note, with_context
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, excerpts, listed
-from bitcode.llvm.graph import BASIC_BLOCK, LOOP_ID, NULL, UNKNOWN, Sort
+from bitcode.llvm.graph import BASIC_BLOCK, DEBUG_LOC, LOOP_ID, NULL, UNKNOWN, Sort
 from bitcode.llvm.match.mapping import Mapping
 from bitcode.llvm.match.verify import Aspect, Difference
+from bitcode.llvm.roles.instructions import CALLS
 
 _MOST_CHANGES = 4
 _SHORT_LINE = 80
 _Change = tuple[str, str | None, str | None]
 """A field's name, if it has one, and its value on each side."""
-_LISTS = (Sort.METADATA, Sort.FACT, Sort.CONSTANT, Sort.TYPE, Sort.SUMMARY)
 
 
 class Changes:
@@ -184,13 +184,17 @@ class Changes:
     def _refs(self, x: int, y: int) -> Iterator[_Change]:
         a, b, partner = self.a.graph, self.b.graph, self.mapping.a.partner
         shape, ours, theirs = a.shape(x), a.refs[x], b.refs[y]
-        named = 0 if shape.sort in _LISTS else min(len(shape.refs), len(b.shape(y).refs))
-        for name, old, new in zip(
-            shape.refs[:named], chain(ours, repeat(NULL)), chain(theirs, repeat(NULL)), strict=False
-        ):
-            if partner[old] != new and name != "attributes":
-                yield name if shape.sort is not Sort.LOCAL else "", *self.contrast(old, new)
-        ours, theirs = ours[named:], theirs[named:]
+        other = b.shape(y)
+        # Releases differ in which fields are references, so fields go by name where they have one.
+        if shape.sort in (Sort.DEBUG_INFO, Sort.GLOBAL) or shape is DEBUG_LOC:
+            for name in dict.fromkeys(shape.refs + other.refs):
+                old, new = a.ref(x, name), b.ref(y, name)
+                if partner[old] != new and name != "attributes":
+                    yield name, *self.contrast(old, new)
+            ours, theirs = ours[len(shape.refs) :], theirs[len(other.refs) :]
+        elif shape in CALLS:
+            # The attributes have findings of their own.
+            ours, theirs = ours[1:], theirs[1:]
         if len(ours) == len(theirs) and shape.sort is Sort.LOCAL:
             same = [(n, n) for n, ref in enumerate(ours) if partner[ref] == theirs[n]]
         else:
@@ -218,9 +222,10 @@ class Changes:
                         f"[{position}] = {a.element(x, here)}",
                         f"[{position}] = {b.element(y, there)}",
                     )
-        if a.operand(x) == b.operand(y) and a.graph.shape(x).sort is not Sort.GLOBAL:
-            return clip(a.line(x), 200), clip(b.line(y), 200)
-        return a.operand(x), b.operand(y)
+        if a.operand(x) != b.operand(y):
+            return a.operand(x), b.operand(y)
+        old, new = clip(a.line(x), 200), clip(b.line(y), 200)
+        return (old, new) if old != new else (a.operand(x), f"another {b.operand(y)}")
 
     def _presence(self, x: int, y: int) -> Note:
         printer, node = (self.a, x) if x else (self.b, y)
@@ -257,12 +262,10 @@ class Changes:
 
     def _attachment(self, x: int, y: int, kind: str, ours: list[int], theirs: list[int]) -> Note:
         old, new = listed(ours, self.a.operand), listed(theirs, self.b.operand)
+        row = Row(_attached(self.a.line(x), kind, old), _attached(self.b.line(y), kind, new))
         if len(ours) == len(theirs) == 1:
             old, new = self.contrast(ours[0], theirs[0])
         what = _sentence(f"!{kind}", old or None, new or None)
-        if old == new:
-            what = f"!{kind} is another node, with the same content"
-        row = Row(_attached(self.a.line(x), kind, old), _attached(self.b.line(y), kind, new))
         return self.note(x, y, what, row, names=(f"!{kind}",))
 
 

@@ -4,6 +4,7 @@ The evidence is of three sorts: calls, the call edges of a summary, and `inlined
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,22 +14,24 @@ from bitcode.llvm.explain.groups import Note
 from bitcode.llvm.explain.index import Index
 from bitcode.llvm.explain.spelling import clip
 from bitcode.llvm.graph import NULL, Sort
-from bitcode.llvm.resolve.summary import FUNCTION_SUMMARY, call_edges
+from bitcode.llvm.resolve.summary import call_edges
 
 
 @dataclass(frozen=True, slots=True)
 class _Caller:
-    """What one side shows of a function's callees, by name."""
+    """What one side shows of a function's callees, by their symbols' names."""
 
     side: str
     calls: Counter[str]
     edges: set[str]
-    inlined: Counter[str] | None
-    """None without debug info."""
+    has_locations: bool
+    inlined: Counter[str]
+    source_names: dict[str, str]
+    """Of the inlined callees. Line tables alone hold no other name."""
 
     def row(self, callee: str) -> str:
         facts = [f"calls of {clip(callee)}: {self.calls[callee]}"]
-        if self.inlined is not None:
+        if self.has_locations:
             facts.append(f"inlined copies: {self.inlined[callee]}")
         if callee in self.edges:
             facts.append("a call edge in the summary")
@@ -45,38 +48,37 @@ def report_inlining(changes: Changes, functions: dict[int, Impact]) -> None:
             continue
         changes.mapping.budget.check()
         ours, theirs = _caller("A", a, x), _caller("B", b, y)
-        both_tell = ours.inlined is not None and theirs.inlined is not None
-        callees = [*ours.calls, *theirs.calls, *sorted(ours.edges ^ theirs.edges)]
-        if both_tell:
-            callees += [*(ours.inlined or ()), *(theirs.inlined or ())]
-        for callee in dict.fromkeys(callees):
-            if sentence := _verdict(clip(a.name(x)), callee, ours, theirs, callee in defined):
-                row = Row(ours.row(callee), theirs.row(callee))
-                note = partial(Note, sentence, (row,), (callee,), a.name(x), a.location(x))
-                changes.groups.add(Kind.CHANGED, impact, "INLINING", note)
+        verdicts: dict[str, str] = {}
+        for evidence in (_calls, _edges, _chains):
+            for more, fewer in ((ours, theirs), (theirs, ours)):
+                for callee, verdict in evidence(more, fewer, defined):
+                    verdicts.setdefault(callee, verdict)
+        for callee, verdict in verdicts.items():
+            rows = (Row(ours.row(callee), theirs.row(callee)),)
+            sentence = f"{a.spoken_name(x)} {verdict}"
+            note = partial(Note, sentence, rows, (callee,), a.name(x), a.location(x))
+            changes.groups.add(Kind.CHANGED, impact, "INLINING", note)
 
 
-def _verdict(caller: str, callee: str, a: _Caller, b: _Caller, defined: bool) -> str | None:
-    name = clip(callee)
-    for more, fewer in ((a, b), (b, a)):
-        copies = [side.inlined[callee] for side in (more, fewer) if side.inlined is not None]
-        seen_inlined = len(copies) == 2 and copies[0] < copies[1]
-        if more.calls[callee] > fewer.calls[callee] and (defined or seen_inlined):
-            often = " more often" if fewer.calls[callee] else ""
-            how = "inlined" if seen_inlined else "probably inlined"
-            return f"{caller} calls {name}{often} in {more.side}; in {fewer.side} it was {how}"
-    for more, fewer in ((a, b), (b, a)):
-        if (
-            more.edges
-            and defined
-            and callee in more.edges - fewer.edges
-            and not fewer.calls[callee]
-        ):
-            return f"only {more.side}'s summary has {caller} calling {name}; it may be inlined"
-        told = more.inlined is not None and fewer.inlined is not None
-        if told and callee in (more.inlined or ()) and callee not in (fewer.inlined or ()):
-            return f"{caller} holds code inlined from {name} only in {more.side}"
-    return None
+def _calls(more: _Caller, fewer: _Caller, defined: set[str]) -> Iterator[tuple[str, str]]:
+    for callee in more.calls - fewer.calls:
+        certain = more.has_locations and fewer.inlined[callee] > more.inlined[callee]
+        if certain or callee in defined:
+            where = f"more often in {more.side}" if fewer.calls[callee] else f"in {more.side}"
+            how = "inlined" if certain else "probably inlined"
+            yield callee, f"calls {clip(callee)} {where}; in {fewer.side} it was {how}"
+
+
+def _edges(more: _Caller, fewer: _Caller, defined: set[str]) -> Iterator[tuple[str, str]]:
+    for callee in sorted((more.edges - fewer.edges - fewer.calls.keys()) & defined):
+        yield callee, f"has a call edge to {clip(callee)} only in {more.side}'s summary"
+
+
+def _chains(more: _Caller, fewer: _Caller, _: set[str]) -> Iterator[tuple[str, str]]:
+    theirs = set(fewer.source_names.values())
+    for callee, name in more.source_names.items():
+        if fewer.has_locations and name not in theirs:
+            yield callee, f"holds code inlined from {clip(name)} only in {more.side}"
 
 
 def _caller(side: str, index: Index, function: int) -> _Caller:
@@ -84,23 +86,22 @@ def _caller(side: str, index: Index, function: int) -> _Caller:
     stream = graph.bodies[function].stream
     callees = (index.callee(node) for node in stream)
     calls = Counter(index.name(node) for node in callees if graph.shape(node).sort is Sort.GLOBAL)
-    summary = graph.facts.get((f"the summary of {index.name(function)}", 0), NULL)
-    edges = call_edges(graph, summary) if graph.shape(summary) is FUNCTION_SUMMARY else []
+    edges = {index.name(callee) for callee in call_edges(graph, function)}
     locations = [location for node in stream if (location := index.debug_location(node))]
-    inlined = _inlined(index, locations) if locations else None
-    return _Caller(side, calls, {index.name(edge) for edge in edges} - {""}, inlined)
+    names = [
+        (graph.string(graph.ref(callee, "linkageName")) or index.name(callee), index.name(callee))
+        for callee in _inlined(index, locations)
+    ]
+    inlined = Counter(symbol for symbol, _ in names)
+    return _Caller(side, calls, edges, bool(locations), inlined, dict(names))
 
 
-def _inlined(index: Index, locations: list[int]) -> Counter[str]:
-    """How many copies of each function the `inlinedAt` chains show: one for each call site."""
+def _inlined(index: Index, locations: list[int]) -> list[int]:
+    """The subprogram that was inlined at each call site in these locations' chains."""
     graph = index.graph
     callees: dict[int, int] = {}
     for location in locations:
         while (site := graph.ref(location, "inlinedAt")) and site not in callees:
             callees[site] = index.subprogram(graph.ref(location, "scope"))
             location = site
-    return Counter(
-        graph.string(graph.ref(callee, "linkageName")) or index.name(callee)
-        for callee in callees.values()
-        if callee
-    )
+    return [callee for callee in callees.values() if callee != NULL]

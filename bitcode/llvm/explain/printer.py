@@ -186,7 +186,8 @@ class Printer:
             )
         else:
             body = listed(values, lambda value: str(signed(value))) or kind.lower()
-        return f"{self.operand(type_node)} {body}"
+        spelled = f"{self.operand(type_node)} {body}"
+        return _BOOLEANS.get(spelled, spelled)
 
     def element(self, data: int, bits: int) -> str:
         """One element of an array or vector of numbers."""
@@ -306,6 +307,7 @@ _BY_SORT: dict[Sort, Callable[[Printer, int, int], str]] = {
     Sort.DEBUG_INFO: Printer._debug_info,
     Sort.LOCAL: Printer._local,
 }
+_BOOLEANS = {"i1 0": "i1 false", "i1 -1": "i1 true"}
 _ZEROS = {
     "TYPE_INTEGER": "0",
     "TYPE_HALF": "0.0",

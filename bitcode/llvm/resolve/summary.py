@@ -3,12 +3,12 @@
 from typing import Any
 
 from bitcode.bitstream.blocks import Block
-from bitcode.llvm.graph import Graph, Shape, Sort
+from bitcode.llvm.graph import NULL, Graph, Shape, Sort
 from bitcode.llvm.resolve.tables import Tables
 from bitcode.llvm.roles.blocks import block_name
 from bitcode.llvm.roles.names import record_name
 
-FUNCTION_SUMMARY = Shape(
+_FUNCTION = Shape(
     "FUNCTION_SUMMARY",
     Sort.SUMMARY,
     ("flags", "instructions", "function_flags", "references", "read_only", "write_only"),
@@ -47,8 +47,7 @@ def read_summary(tables: Tables, block: Block) -> None:
         elif entry := _entry(code, operands):
             label, ids = entry
             refs = [values[value] for value in ids]
-            name = tables.graph.names.get(refs[0], "")
-            tables.fact(f"the summary of {name}", (*label, *pending), refs)
+            tables.fact(_title(tables.graph, refs[0]), (*label, *pending), refs)
             pending = []
         elif code in _NUMBERS:
             tables.fact(title, (_PLAIN, title, *operands), [])
@@ -64,8 +63,15 @@ def read_summary(tables: Tables, block: Block) -> None:
         raise ValueError(pending)
 
 
-def call_edges(graph: Graph, summary: int) -> list[int]:
+def call_edges(graph: Graph, function: int) -> list[int]:
+    summary = graph.facts.get((_title(graph, function), 0), NULL)
+    if graph.shape(summary) is not _FUNCTION:
+        return []
     return graph.refs[summary][1 + graph.literal(summary, "references") :]
+
+
+def _title(graph: Graph, node: int) -> str:
+    return f"the summary of {graph.names.get(node, '')}"
 
 
 def _entry(code: int, operands: list[int]) -> tuple[tuple[Any, ...], list[int]] | None:
@@ -74,7 +80,7 @@ def _entry(code: int, operands: list[int]) -> tuple[tuple[Any, ...], list[int]] 
         calls = operands[7 + operands[4] :]
         edges, weights = (calls, []) if _CALL_STRIDES[code] == 1 else (calls[::2], calls[1::2])
         refs = operands[7 : 7 + operands[4]]
-        return (FUNCTION_SUMMARY, *operands[1:7], code, *weights), [operands[0], *refs, *edges]
+        return (_FUNCTION, *operands[1:7], code, *weights), [operands[0], *refs, *edges]
     if code == _VARIABLE_REFS:
         return (_VARIABLE, *operands[1:3]), [operands[0], *operands[3:]]
     if code == _VTABLE:

@@ -163,6 +163,13 @@ def test_with_debug_info_inlining_is_certain():
     assert only(result, "INLINING").summary == "shade calls attenuate in B; in A it was inlined"
 
 
+def test_an_inlined_function_that_leaves_no_call_shows_in_the_chains():
+    source = "static int half(int x) { return x / 2; }\nint f(int x) { return %s; }"
+    result = compare(*(clang("a.c", "-O2", "-g", text=source % x) for x in ("half(x)", "x / 2")))
+    assert result.impact is Impact.DEBUG
+    assert only(result, "INLINING").summary == "f holds code inlined from half only in A"
+
+
 def test_the_order_of_the_linkers_symbols_is_code():
     result = recorded("clang-symver-order")
     (finding,) = own_findings(result)
