@@ -1,57 +1,44 @@
-"""The `shaderaudit` command: one module for each command, loaded only when it is asked for."""
+"""The `shaderaudit` command. It loads little, since `diff` must start quickly and run anywhere."""
 
+import io
 import sys
-from importlib import import_module
-
-import typer
+from typing import Any
 
 from app.cli.exits import TROUBLE, TroubleError
 
-# Each module has a Typer named `cli`. `diff` must start quickly and run on Windows, so it may
-# not pay for the server's imports.
-COMMANDS = {
-    "check": "check",
-    "submit": "submit",
-    "diff": "diff",
-    "inspect": "inspect",
-    "replay": "replay",
-    "serve": "serve",
-    "worker": "worker",
-    "migrate": "migrate",
-    "token": "token",
-    "toolchain": "toolchain",
-    "slack": "slack",
-}
+
+class _Pipe(io.FileIO):
+    """Drops what is written once its reader has gone. Typer would exit 1, which is a verdict."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"shaderaudit {version('shaderaudit')}")
-        raise typer.Exit
-
-
-def _root(
-    version: bool = typer.Option(
-        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
-    ),
-) -> None:
-    """Find shader and bitcode builds that are not reproducible, and explain why.
-
-    Exit status: 0 equal or passed, 1 differences or lints, 2 trouble.
-    """
+def _outlast_readers() -> None:
+    for name in ("stdout", "stderr"):
+        if (old := getattr(sys, name)) and not old.isatty():
+            pipe = io.BufferedWriter(_Pipe(old.fileno(), "w", closefd=False))
+            eager = old.line_buffering or old.write_through
+            new = io.TextIOWrapper(pipe, old.encoding, old.errors, line_buffering=eager)
+            setattr(sys, name, new)
 
 
 def main() -> None:
-    root = typer.Typer(
-        callback=_root, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
-    )
-    asked = COMMANDS.get(sys.argv[1]) if len(sys.argv) > 1 else None
-    for module in [asked] if asked else COMMANDS.values():
-        root.add_typer(import_module(f"app.cli.{module}").cli)
+    _outlast_readers()
+    words = sys.argv[1:]
     try:
-        root(prog_name="shaderaudit")
+        if words[:1] == ["diff"]:
+            from app.cli import diff
+
+            sys.exit(diff.main(words[1:]))
+        from app.cli import root
+
+        root.run(words)
+    except KeyboardInterrupt:
+        sys.exit(TROUBLE)
     except (TroubleError, OSError) as error:
         from app.reports.terminal import printable
 

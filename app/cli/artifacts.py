@@ -1,24 +1,11 @@
-"""What `diff` and `inspect` share: reading an artifact, and the two forms of their output."""
+"""Reads an artifact for `diff` and `inspect`."""
 
-import json
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from app.cli.exits import TroubleError
 
 MOST_BYTES = 1 << 30
 _CHUNK = 1 << 24
-
-
-class Form(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-FormOption = Annotated[Form, typer.Option("--format", help="The form of the output.")]
 
 
 def read_artifact(path: Path) -> bytes:
@@ -35,7 +22,3 @@ def read_artifact(path: Path) -> bytes:
     except OSError as error:
         raise TroubleError(f"cannot read {path}: {error.strerror}") from error
     return b"".join(chunks)
-
-
-def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2))

@@ -1,15 +1,18 @@
-"""`shaderaudit diff`: explains how two artifacts, or two folders of them, differ."""
+"""`shaderaudit diff`: explains how two artifacts, or two folders of them, differ.
 
+Scripts run it once for each pair, and Typer takes longer to load than a shader takes to compare,
+so this one command reads its arguments with argparse.
+"""
+
+import json
 import os
+from argparse import ArgumentParser
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 import bitcode
-from app.cli.artifacts import Form, FormOption, print_json, read_artifact
+from app.cli.artifacts import read_artifact
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.reports.comparison_text import IMPACT_PHRASES, IMPACT_STYLES, comparison_lines, label_width
 from app.reports.terminal import Line, Style, print_lines
@@ -17,22 +20,26 @@ from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStat
 from bitcode.wording import counted
 from workers.diagnosis.known import resembles
 
-cli = typer.Typer()
+
+def main(words: list[str]) -> int:
+    parser = ArgumentParser(
+        "shaderaudit diff",
+        description="Explain how two artifacts, or two folders of them, differ.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("a", metavar="A", type=Path, help="an artifact, or a folder of them")
+    add("b", metavar="B", type=Path, help="the same from another build")
+    add("--format", choices=("text", "json"), default="text", help="the form of the output")
+    add("--detail", action="store_true", help="show each finding's records side by side")
+    add("--seconds", type=int, default=60, help="give up explaining a pair after this long (60)")
+    given = parser.parse_args(words)
+    if not 0 < given.seconds < 1_000_000:
+        parser.error("--seconds must be from 1 to 999999")
+    return _diff(given.a, given.b, given.format == "json", given.detail, given.seconds)
 
 
-@cli.command()
-def diff(
-    a: Annotated[Path, typer.Argument(metavar="A", help="An artifact, or a folder of them.")],
-    b: Annotated[Path, typer.Argument(metavar="B", help="The same from another build.")],
-    form: FormOption = Form.TEXT,
-    detail: Annotated[
-        bool, typer.Option("--detail", help="Show each finding's records side by side.")
-    ] = False,
-    seconds: Annotated[
-        int, typer.Option(min=1, help="Give up explaining a pair of files after this long.")
-    ] = 60,
-) -> None:
-    """Explain how two artifacts, or two folders of them, differ."""
+def _diff(a: Path, b: Path, as_json: bool, detail: bool, seconds: int) -> int:
     folders = a.is_dir() and b.is_dir()
     if folders:
         compared = dict(_compare_folders(a, b, seconds))
@@ -40,17 +47,17 @@ def diff(
         compared = {"": bitcode.compare(read_artifact(a), read_artifact(b), seconds=seconds)}
     differing = {name: each for name, each in compared.items() if not each.identical}
 
-    if form is Form.JSON:
+    if as_json:
         known = dict.fromkeys(fault for each in differing.values() for fault in resembles(each))
         merged = bitcode.merge(compared.items())
-        print_json({**asdict(merged), "known": [asdict(fault) for fault in known]})
+        print(json.dumps({**asdict(merged), "known": list(map(asdict, known))}, indent=2))
     elif folders:
         for name, each in sorted(differing.items(), key=lambda item: -item[1].impact.rank):
             print_lines([*_lines(name, each, detail), Line()])
         print_lines([_tally(len(compared), [each.impact for each in differing.values()])])
     else:
         print_lines(_lines(f"{a} and {b}", compared[""], detail))
-    raise typer.Exit(DIFFERENT if differing else PASSED)
+    return DIFFERENT if differing else PASSED
 
 
 def _compare_folders(a: Path, b: Path, seconds: int) -> Iterator[tuple[str, Comparison]]:

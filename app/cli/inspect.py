@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 import bitcode
-from app.cli.artifacts import Form, FormOption, print_json, read_artifact
+from app.cli.artifacts import read_artifact
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
+from app.cli.listing import Form, FormOption, print_json
 from app.reports.terminal import Line, Style, print_lines
 from bitcode.inspection import Inspection, Section
 from bitcode.wording import counted, listed

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from app.cli.artifacts import Form, FormOption, print_json
 from app.cli.exits import DIFFERENT, PASSED
+from app.cli.listing import Form, FormOption, print_json
 from app.reports.comparison_text import IMPACT_PHRASES, comparison_lines
 from app.reports.phrases import SHORT_DIGEST, toolchain_phrase
 from app.reports.terminal import Line, Style, print_lines

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from app.cli.artifacts import Form, FormOption, print_json
+from app.cli.listing import Form, FormOption, print_json
 from app.reports.terminal import Line, Style, print_lines
 from workers.commands.words import Family
 from workers.toolchains import registry
