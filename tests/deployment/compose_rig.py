@@ -88,6 +88,9 @@ class Compose:
         self._checker = threading.Thread(target=self._run_health_checks)
 
     def __enter__(self):
+        # Podman has one DNS server for the machine, which cannot serve two namespaces.
+        in_use = list(Path("/run/containers/networks/aardvark-dns").glob("*.pid"))
+        assert not in_use, f"stop the other Podman containers that {in_use[0]} serves"
         self._engine.start()
         until(self.socket.exists, "Podman's socket")
         self.inside = ["nsenter", f"--net=/proc/{self._engine.process.pid}/ns/net"]
