@@ -97,6 +97,9 @@ class Reader:
         except (OSError, _NoAnswerError) as error:
             self._end()
             raise _NoAnswerError(error) from error
+        except StoppedError:
+            self._end()  # Or the next question would get this one's answer.
+            raise
         try:
             return kind.validate_json(line)
         except ValueError as error:

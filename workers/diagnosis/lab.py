@@ -20,7 +20,7 @@ from workers.audit.request import Build
 from workers.audit.results import RunStatus
 from workers.audit.runner import Attempt, Runner
 from workers.audit.series import TRIES
-from workers.audit.workbench import StoppedError, Workbench
+from workers.audit.workbench import Workbench
 from workers.errors import TroubleError
 from workers.sandbox.spool import Spool
 
@@ -96,14 +96,7 @@ class Lab:
     def compare(self, a: Trial, b: Trial) -> Comparison:
         if not a.digest or not b.digest:
             return unexplained("STATUS", "it compiles in one run and not in the other")
-        try:
-            return worst_difference(
-                {1: a.attempt, 2: b.attempt}, self.reader, self.bench
-            ).comparison
-        except StoppedError:
-            # The alarm may be put back, and the reader would then give this answer to another pair.
-            self.reader.__exit__()
-            raise
+        return worst_difference({1: a.attempt, 2: b.attempt}, self.reader, self.bench).comparison
 
     def with_flags(self, flags: Iterable[str], step: int) -> "Lab":
         recipe = read_recipe(self.build, self.bench, flags=list(flags), step=step)

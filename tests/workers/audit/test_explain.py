@@ -1,5 +1,6 @@
 import os
 import signal
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tests.support.tools import PAIRS
 from workers.audit.difference import numbered
 from workers.audit.excerpts import with_source_lines
 from workers.audit.explain import Reader, explain
+from workers.audit.workbench import StoppedError
 from workers.sandbox.spool import Blob
 
 A, B = (PAIRS / "dxil-debug-permuted" / name for name in ("a.dxil", "b.dxil"))
@@ -52,6 +54,15 @@ def test_a_child_that_dies_or_hangs_costs_one_explanation(blobs, fate):
         assert reader.compare(*blobs).impact is Impact.UNKNOWN
         reader._seconds = seconds
         assert reader.compare(*blobs).impact is Impact.DEBUG
+
+
+def test_the_answer_to_a_stopped_question_is_not_given_to_the_next(blobs):
+    (stop := threading.Event()).set()
+    with Reader(stop) as reader:
+        with pytest.raises(StoppedError):
+            reader.compare(*blobs)
+        stop.clear()
+        assert reader.has_debug_info(blobs[0])
 
 
 def test_only_files_of_the_tree_are_quoted(tmp_path):
