@@ -32,6 +32,8 @@ VALUE_COUNTS = {
 _SOURCE_SUFFIXES = (".hlsl", ".hlsli", ".fx", ".fxh", ".usf", ".ush", ".shader", ".compute")
 # The executable acts on these itself, and the library rejects them.
 _DRIVER_ONLY = ("-nologo", "-Fc", "-Fh", "-Vn", "-Cc", "-Ni", "-No", "-Lx", "-verbose", "-v")
+# With none of these, the executable embeds what -Zi makes. IDxcCompiler3 would drop it.
+_PLACES_DEBUG_INFO = ("-Fd", "-Qembed_debug", "-Qstrip_debug", "-spirv", "-P")
 
 _COMPILER_CLASS = "73e22d93-e6ce-47f3-b5bf-f0664f39c1b0"
 _UTILS_CLASS = "6245d6af-66e0-48fd-80b4-4d271796748c"
@@ -185,6 +187,8 @@ def _compile(library: Library, arguments: list[tuple[str, list[str], list[str]]]
     with open(last[""], "rb") as file:  # noqa: PTH123 (importing pathlib would slow every run)
         source = file.read()
     words = _library_words(arguments)
+    if "-Zi" in last and last.keys().isdisjoint(_PLACES_DEBUG_INFO):
+        words.append("-Qembed_debug")
     compiler = library.create(_COMPILER_CLASS, _COMPILER3)
     utils = library.create(_UTILS_CLASS, _UTILS)
     includes = utils.make(6)

@@ -51,6 +51,14 @@ def test_the_spelling_of_options_does_not_change_the_debug_info(here):
     assert (here / "o").read_bytes() == clean
 
 
+@pytest.mark.parametrize(
+    ("flags", "embedded"), [([], True), (["-Fd", "x.pdb"], False), (["-Qstrip_debug"], False)]
+)
+def test_debug_info_with_nowhere_else_to_go_is_embedded_as_dxc_does(here, flags, embedded):
+    dxc([*TONEMAP, "-Zi", "-Fo", "o", *flags], here)
+    assert (b"ILDB" in (here / "o").read_bytes()) == embedded
+
+
 def test_accents_spaces_and_a_byte_order_mark_are_read(here):
     (here / "é d").mkdir()
     (here / "é d" / "ü.hlsl").write_bytes('\ufeff#include "..\\tonemap.hlsl"\r\n'.encode())
