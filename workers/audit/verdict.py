@@ -153,7 +153,11 @@ class Judge:
     def _look_inside(self, sides: list[Series], result: BuildResult) -> None:
         samples = [next(iter(series.in_hand.values()), None) for series in sides]
         blobs = (blob for sample in samples if sample for blob in sample.files.values())
-        result.debug_info = result.debug_info or any(map(self._reader.has_debug_info, blobs))
+        result.debug_info = (
+            result.debug_info
+            or any(step.asks_for_debug_info for series in sides for step in series.recipe.steps)
+            or any(map(self._reader.has_debug_info, blobs))
+        )
         if self._options.lint and (sample := samples[0]):
             modules = [output for output in sample.run.outputs if output.role is Role.OBJECT]
             result.lint_facts = []

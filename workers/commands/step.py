@@ -1,5 +1,6 @@
 """Turns one command into what will really run, and says what it reads and writes."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -23,6 +24,7 @@ _ROLES = {
     "-Fsh": "hash",
 }
 _SHELL_OPERATORS = frozenset(("&&", "||", "|", ";", "&", ">", ">>", "<", "2>", "2>&1"))
+_DEBUG_LEVEL = re.compile(r"-g(gdb|dwarf-?|lldb|full|mlt|line-tables-only)?\d?")
 _WRITES_NOTHING = {
     Family.DXC: ("-ast-dump", "-Odump", "-help", "--help", "-?", "--version"),
     Family.CLANG: ("-fsyntax-only", "-M", "-MM", "-###", "--help", "--version"),
@@ -47,6 +49,12 @@ class Step:
     include_dirs: tuple[str, ...]
     responses: tuple[str, ...] = ()
     """The response files that were expanded, from the source root."""
+
+    @property
+    def asks_for_debug_info(self) -> bool:
+        """By clang's -g, for outputs that cannot be looked into, such as an object file."""
+        levels = [*filter(_DEBUG_LEVEL.fullmatch, self.words)]
+        return bool(levels) and not levels[-1].endswith("0") and "-E" not in self.words
 
 
 def read_step(words: Sequence[str], family: Family, *, root: Path, directory: str) -> Step:

@@ -67,7 +67,7 @@ def sighting(result):
 
 
 def test_steady_builds_are_reproducible_and_leave_no_artifacts(bench):
-    lines = [TONEMAP, f"{TONEMAP} -Zi -Qembed_debug", "clang-16 -c -emit-llvm -g blend.c"]
+    lines = [TONEMAP, f"{TONEMAP} -Zi -Qembed_debug", "clang-16 -c -g blend.c"]
     results = audit_all(bench, map(command, lines))
     assert [result.verdict for result in results] == [Verdict.REPRODUCIBLE] * 3
     assert [result.debug_info for result in results] == [False, True, True]

@@ -168,3 +168,8 @@ def test_a_response_file_that_links_out_of_the_root_is_not_read(tmp_path):
 def test_paths_alone_are_mapped_and_keep_their_spelling(line):
     words = line.replace("<", "").replace(">", "").split()
     assert map_paths(words, family(words[0]), "<{}>".format) == line.split()
+
+
+def test_the_last_level_of_debug_info_counts(read):
+    asked = {"-g": True, "-g0 -gdwarf-4": True, "-g -g0": False, "-gz": False, "-g -E": False}
+    assert {flags: read(f"clang -c a.c {flags}").asks_for_debug_info for flags in asked} == asked
