@@ -116,7 +116,7 @@ def _replay(build: BuildReport, summary: Summary) -> Iterator[str]:
         yield f'curl -fH "Authorization: Bearer $SHADERAUDIT_TOKEN" -o bundle.zip {url}'
         yield "shaderaudit replay bundle.zip"
     elif build.diagnosis and build.diagnosis.bundle:
-        yield "a bundle.zip for `shaderaudit replay` and a bug report goes to the --save FOLDER"
+        yield "--save FOLDER keeps a bundle.zip, for `shaderaudit replay` and for a bug report"
 
 
 def _dump_excerpt(diff: list[str]) -> Iterator[str]:

@@ -25,6 +25,7 @@ _COUNTED_VERDICTS = {
     Verdict.SAME: "the same in both configurations",
 }
 _ERROR_LINE = re.compile(r"\berror\b[^:]{0,20}:", re.IGNORECASE)
+_ONLY_STATUS = re.compile(r"exited with status \d+\.$")
 
 
 def impact_phrase(impact: Impact) -> str:
@@ -72,10 +73,12 @@ def failure_log(build: BuildResult) -> str:
 
 
 def failure_reason(build: BuildResult) -> str:
-    """One line: the compiler's first error, or else our own account."""
+    """One line: the compiler's first error or its last words, or else our own account."""
     log = [line.strip() for line in failure_log(build).splitlines() if line.strip()]
     errors = [line for line in log if _ERROR_LINE.search(line)]
     ours = build.message.strip().splitlines()
+    if ours and _ONLY_STATUS.search(ours[0]):
+        errors += log[-1:]
     lines = [*errors, *ours] if build.verdict is not Verdict.ERROR else ours
     return clipped(next(iter([*lines, *log]), "no message was given"), 300)
 

@@ -132,6 +132,14 @@ def test_failures_with_one_message_are_grouped_and_shown_from_the_error():
     assert "✗ y.hlsl could not be audited\n why No worker finished it." in output
 
 
+def test_failures_that_share_only_an_exit_status_are_each_shown():
+    logs = ["dxc failed : No such file or directory: a.hlsl", "Unknown argument: '-Zii'"]
+    output = shown([failed(log[:3], log, message="dxc exited with status 1.") for log in logs])
+
+    assert all(log in output for log in logs)
+    assert "the same message" not in output
+
+
 def test_a_build_of_several_outputs_says_which_differ():
     build = differing("a.hlsl")
     for run in build.runs:
