@@ -12,6 +12,7 @@ from typer.core import TyperCommand
 from app.judging.policy import FailOn
 from app.reports.forms import Format
 from workers.audit.request import MOST_RUNS, Variation
+from workers.commands.words import family
 
 _COMMAND = "shaderaudit.command"
 
@@ -135,6 +136,8 @@ class _TakesCommand(TyperCommand):
         ctx.meta[_COMMAND] = args[own + 1 :]
         if own == len(args) - 1:
             ctx.fail("A command must follow `--`.")
+        if own == len(args) > 1 and family(args[0]) and not Path(args[0]).is_dir():
+            ctx.fail(f"Put `--` before the command: {ctx.command_path} -- {args[0]} ...")
         return super().parse_args(ctx, args[:own])
 
 

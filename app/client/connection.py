@@ -16,6 +16,7 @@ LONGEST_PAUSE = 60
 
 # 500 is among them because a service that is losing its database answers so.
 _PASSING = frozenset((408, 429, 500, 502, 503, 504))
+_SUSPECTS = {401: "TOKEN", 403: "TOKEN", 404: "URL", 405: "URL"}
 
 T = TypeVar("T")
 
@@ -111,8 +112,8 @@ class Connection:
             message = str(response.json()["error"]["message"])
         except (ValueError, KeyError, TypeError):
             message = response.reason_phrase
-            if response.status_code < 500 and response.status_code not in (408, 413, 429):
-                moved = response.headers.get("Location")
-                message += f" to {moved}" * bool(moved) + ": check SHADERAUDIT_URL"
-        hint = " (check SHADERAUDIT_TOKEN)" * (response.status_code == 401)
+            if moved := response.headers.get("Location"):
+                message += f" to {moved}"
+        setting = "URL" if response.is_redirect else _SUSPECTS.get(response.status_code)
+        hint = f" (check SHADERAUDIT_{setting})" if setting else ""
         return f"{self._name} answered {response.status_code}: {message}{hint}"

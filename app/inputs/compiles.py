@@ -13,7 +13,7 @@ from workers.commands.words import Family, family, toolchain_name
 _Steps = list[tuple[str, ...]]
 
 _TAKE_MODULES = (Family.LLVM_LINK, Family.OPT)
-_SCANS = frozenset(("-M", "-MM", "-fsyntax-only"))
+_SCANS = frozenset(("-M", "-MM", "-fsyntax-only", "-dumpbin"))
 
 
 def pick_compiles(
@@ -58,10 +58,9 @@ def _plainly_compiles(words: tuple[str, ...]) -> bool:
 
 
 def _compiles(kind: Family, arguments: list[Argument]) -> bool:
-    """False for a link, a dependency scan or `--version`."""
+    """False for a link, a dependency scan, a disassembly or `--version`."""
     sources = [argument.value for argument in arguments if argument.use is Use.SOURCE]
     options = {argument.option for argument in arguments}
-    if kind is not Family.CLANG:
-        return bool(sources)
     stops_early = options & {"-c", "-S", "-E"} or any(map(SOURCE_NAME.search, sources))
-    return bool(sources and stops_early) and _SCANS.isdisjoint(options)
+    links = kind is Family.CLANG and not stops_early
+    return bool(sources) and not links and _SCANS.isdisjoint(options)

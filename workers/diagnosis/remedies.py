@@ -19,7 +19,8 @@ _REMEDIES = {
     Factor.PROCESS: "Start a new process for each compile, and report it with the bundle.",
 }
 _FOR_CLANG = {
-    Factor.PATH: 'Add -ffile-prefix-map="$PWD"=. and name sources by relative paths.',
+    Factor.PATH: 'Name sources by relative paths, and add -ffile-prefix-map="$PWD"=. '
+    "(in a manifest, where no shell runs: -ffile-prefix-map=/src=.).",
     Factor.TIME: "Set SOURCE_DATE_EPOCH (clang 16 and later), or remove __DATE__ and __TIME__, "
     "which -Wdate-time finds.",
 }

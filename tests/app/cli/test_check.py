@@ -166,7 +166,8 @@ def test_a_chain_of_commands_is_audited_together_and_linted(tmp_path):
         (["--", "dxc", "a.hlsl", "-D" + "{0,1}" * 40], "the limit is 250,000"),
         (["--vary", "clock,all", "--", "dxc", "a.hlsl"], "`vary[0]` must be 'path'"),
         (["--report", "out.pdf", "--", "dxc", "a.hlsl"], "write FORM=FILE"),
-        (["dxc", "a.hlsl"], "one command after `--`"),
+        (["dxc", "-T", "ps_6_0", "a.hlsl"], "Put `--` before the command"),
+        (["typo.toml", "a.hlsl"], "one command after `--`"),
     ],
 )
 def test_trouble_is_told_in_a_sentence_with_status_2(tmp_path, args, message):
@@ -175,6 +176,15 @@ def test_trouble_is_told_in_a_sentence_with_status_2(tmp_path, args, message):
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_reader_that_stops_early_does_not_change_the_status(tmp_path):
+    write(tmp_path, {"blend.c": BLEND})
+    gone, pipe = os.pipe()
+    os.close(gone)
+    command = [SHADERAUDIT, "check", "--", "clang-16", "-c", "blend.c"]
+    with os.fdopen(pipe, "wb") as output:
+        assert subprocess.call(command, cwd=tmp_path, stdout=output, stderr=output) == 0
 
 
 def test_without_a_sandbox_it_warns_and_goes_on(tmp_path):

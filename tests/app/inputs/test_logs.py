@@ -38,9 +38,12 @@ def test_a_compile_is_found_however_its_line_wraps_it(load, line, directory):
 
 def test_other_programs_and_links_are_counted_and_skipped(load):
     lines = ["# it's a comment", "gcc -c b.c", "gcc -c c.c", "echo 'open", "clang a.o -o app"]
+    lines.append("dxc /dumpbin a.dxil")
     job = load({"commands.txt": "\n".join([*lines, COMPILE])})
     assert [build.name for build in job.builds] == ["a.c"]
-    assert job.notes == ["Skipped 4 other commands: 2 gcc, 1 echo, 1 clang (not a compile)."]
+    assert job.notes == [
+        "Skipped 5 other commands: 2 gcc, 1 echo, 1 clang (not a compile), 1 dxc (not a compile)."
+    ]
 
 
 def test_a_link_is_given_the_compiles_of_its_inputs_as_steps(load):
