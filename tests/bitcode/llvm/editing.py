@@ -296,7 +296,11 @@ def llvm_text(data, *flags):
     # DXIL's own data layout is one that LLVM now rejects.
     dxil = ["-data-layout=e"] if data[4] >> 2 == BlockId.MODULE else []
     command = [program("opt"), "-S", "-discard-value-names", *dxil, *flags]
-    done = subprocess.run(command, input=data, capture_output=True, timeout=60)
+    try:
+        done = subprocess.run(command, input=data, capture_output=True, timeout=60)
+    except subprocess.TimeoutExpired:
+        # Some invalid metadata sends LLVM round a cycle for ever.
+        return None
     if done.returncode:
         return None
     lines = done.stdout.decode(errors="replace").splitlines()

@@ -103,7 +103,8 @@ def test_one_valid_change_is_code_even_among_shuffled_debug_records(data):
     valid = 0
     for block_id in [BlockId.FUNCTION, BlockId.CONSTANTS, BlockId.FUNCTION, *by_block] * 10:
         operands = random.choice(by_block[block_id])
-        index = random.randrange(len(operands))
+        # A group's first operand is its id: LLVM overlooks a list that names no group.
+        index = random.randrange(block_id == BlockId.PARAMATTR_GROUP, len(operands))
         old = operands[index]
         operands[index] = max(0, old + random.choice((-2, -1, 1, 2)))
         edited = module.write()
