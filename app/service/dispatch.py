@@ -4,6 +4,7 @@ The broker never holds more than the workers can start, so a job that comes late
 batch and not for a backlog, and a broker that loses its contents loses next to nothing.
 """
 
+import random
 from collections import Counter
 from datetime import timedelta
 from itertools import count
@@ -78,9 +79,9 @@ class Dispatcher:
             return running[head.project_id], *last, head.id
 
         for head in sorted(heads, key=turn):
-            most, worker_id = max(((room(w, head), w.id) for w in workers), default=(0, ""))
-            if most > 0:
-                return head, worker_id
+            if free := [worker.id for worker in workers if room(worker, head) > 0]:
+                # By chance: a worker that has lost the broker always has the most room.
+                return head, random.choice(free)
         return None
 
     def _send(self, head: _Head, worker_id: str) -> None:

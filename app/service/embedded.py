@@ -37,6 +37,8 @@ class EmbeddedWorker:
             "SHADERAUDIT_URL": url,
             "SHADERAUDIT_BROKER_URL": broker_url,
             "SHADERAUDIT_WORKER_TOKEN": self._secret,
+            # The API is on this machine, which the machine's proxy may not be able to reach.
+            "no_proxy": "*",
         }
         self.id = f"embedded-{secrets.token_hex(4)}"
 

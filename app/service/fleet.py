@@ -55,12 +55,15 @@ def heartbeat(service: Service, token_id: int, worker_id: str, beat: Heartbeat) 
         worker.host, worker.sandbox, worker.slots = beat.host, beat.sandbox, beat.slots
         worker.toolchains, worker.seen_at = beat.toolchains, now()
         session.add(worker)
-        held = session.scalars(
-            update(Batch)
-            .where(Batch.id.in_(beat.batches), Batch.worker_id == worker_id)
-            .where(Batch.state != BatchState.WAITING)
-            .values(deadline=now() + timedelta(seconds=seconds))
-            .returning(Batch.id)
-        ).all()
+        its = select(Batch.id).where(
+            Batch.id.in_(beat.batches),
+            Batch.worker_id == worker_id,
+            Batch.state != BatchState.WAITING,
+        )
+        # The batch that ends a large job stays locked for long, and the others must not expire.
+        unlocked = session.scalars(its.with_for_update(skip_locked=True)).all()
+        deadline = now() + timedelta(seconds=seconds)
+        session.execute(update(Batch).where(Batch.id.in_(unlocked)).values(deadline=deadline))
+        held = session.scalars(its).all()
     service.work_changed.set()
     return HeartbeatReply(lease_seconds=seconds, lost=sorted(set(beat.batches) - set(held)))

@@ -55,6 +55,9 @@ def _engine(address: str | URL) -> Engine:
     # Parameters hold users' text and secrets, which an error would otherwise carry into the log.
     options: dict[str, Any] = {"hide_parameters": True, "pool_size": 10, "max_overflow": 40}
     if url.get_backend_name() in ("postgres", "postgresql"):
+        if "@" in (url.host or ""):
+            # The driver's error would show the rest of the password as the host's name.
+            raise TroubleError("in SHADERAUDIT_DATABASE_URL, write the password's @ as %40")
         url = url.set(drivername="postgresql+psycopg")
         return create_engine(
             url, pool_pre_ping=True, connect_args={"connect_timeout": 5}, **options

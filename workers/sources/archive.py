@@ -154,8 +154,8 @@ def _zip_entries(file: IO[bytes]) -> Iterator[_Entry]:
             # zipfile bounds what one read may inflate only for these two methods.
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise ArchiveError(f"{member.filename!r} is not compressed with deflate")
-            if member.header_offset < 0:
-                raise zipfile.BadZipFile("a file starts before the archive does")
+            if not 0 <= member.header_offset < archive.start_dir:
+                raise zipfile.BadZipFile("a file starts outside the archive")
             if member.filename.endswith(("/", "\\")):
                 yield _Entry(member.filename)
             else:

@@ -1,6 +1,8 @@
 """Tells the API that this worker lives, what it has, and which batches it holds."""
 
 import logging
+import os
+import signal
 import socket
 import threading
 from collections.abc import Iterator, Mapping
@@ -8,7 +10,7 @@ from contextlib import contextmanager
 
 from workers.audit.results import ToolchainId
 from workers.errors import TroubleError
-from workers.tasks.client import ApiClient, Lease, UnreachableError
+from workers.tasks.client import ApiClient, ApiError, Lease, UnreachableError
 from workers.tasks.protocol import Heartbeat
 from workers.toolchains.toolchain import Toolchain
 
@@ -82,6 +84,11 @@ class Presence:
             try:
                 self.beat()
             except Exception as error:
+                if isinstance(error, ApiError) and error.status in (401, 403):
+                    log.error("stopping, since %s", error)
+                    self.stop_batches()
+                    os.kill(os.getpid(), signal.SIGTERM)
+                    return
                 log.warning("missed a heartbeat: %s", error)
 
     def _identify(self) -> None:

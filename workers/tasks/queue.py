@@ -1,5 +1,8 @@
 """The Celery app. Each worker has a queue of its own, and a message is one batch's id."""
 
+import os
+import ssl
+
 from celery import Celery
 from celery.loaders.app import AppLoader
 
@@ -11,6 +14,9 @@ def queue_name(worker_id: str) -> str:
 
 
 def make_celery(broker_url: str) -> Celery:
+    # These are some other program's, and Celery would let them override what is set here.
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]
     # Given by name, the loader would be imported with the working directory on sys.path.
     celery = Celery(
         "shaderaudit", broker=broker_url, loader=AppLoader, fixups=[], set_as_current=False
@@ -38,4 +44,7 @@ def make_celery(broker_url: str) -> Celery:
             "socket_connect_timeout": 5,
             "socket_keepalive": True,
         }
+    if broker_url.startswith("rediss://"):
+        # Left to itself, kombu accepts any certificate.
+        celery.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
     return celery

@@ -9,11 +9,10 @@ from contextlib import suppress
 from celery import signals
 from celery.exceptions import SecurityWarning
 
-from workers.errors import TroubleError
 from workers.sandbox.choose import choose_sandbox
 from workers.sources.cache import SourceCache
 from workers.tasks.batches import BatchRunner
-from workers.tasks.client import ApiClient
+from workers.tasks.client import ApiClient, UnreachableError
 from workers.tasks.presence import Presence
 from workers.tasks.queue import TASK, make_celery, queue_name
 from workers.tasks.scratch import scratch_folder
@@ -72,5 +71,6 @@ def run_worker(*, url: str, token: str, broker_url: str, slots: int, worker_id: 
             without_heartbeat=True,
             quiet=True,
         ).start()
-    with suppress(TroubleError):
+    # The farewell. If a revoked token is why the worker stopped, this raises and says so.
+    with suppress(UnreachableError):
         presence.beat()

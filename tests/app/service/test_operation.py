@@ -5,7 +5,7 @@ from datetime import timedelta
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import select, update
 
-from app.service import retention
+from app.service import retention, tokens
 from app.service.context import Service
 from app.settings import Settings
 from app.store.blobs import Blobs
@@ -63,8 +63,8 @@ def test_retention_removes_old_files_and_keeps_verdicts(service):
     assert service.client(recent).post(f"/api/v1/jobs/{kept}/rerun").status_code == 202
 
 
-def test_a_waiting_job_keeps_its_sources_and_a_worker_joins_with_a_token(tmp_path):
-    with Stack(tmp_path, embedded=False) as stack:
+def test_a_waiting_job_keeps_its_sources_and_a_worker_lasts_as_long_as_its_token(tmp_path):
+    with Stack(tmp_path, embedded=False, lease_seconds=6) as stack:
         job = stack.submit(spec(TONEMAP), SOURCES)
         expire(stack)
 
@@ -76,5 +76,10 @@ def test_a_waiting_job_keeps_its_sources_and_a_worker_joins_with_a_token(tmp_pat
         assert "cannot listen" in taken.stderr
 
         token = shaderaudit("token", "create", "--worker", env=stack.env).stdout.strip()
-        stack.add_worker(SHADERAUDIT_WORKER_TOKEN=token)
+        worker = stack.add_worker(SHADERAUDIT_WORKER_TOKEN=f"{token}\r\n")
         assert stack.wait(job)["passed"]
+
+        with stack.database.writing() as session:
+            tokens.revoke(session, tokens.find(session, token).id)
+        assert worker.process.wait(60) == 2
+        assert "revoked" in worker.log.read_text().splitlines()[-1]

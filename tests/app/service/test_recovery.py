@@ -10,7 +10,7 @@ from app.service.leases import MOST_ATTEMPTS
 from app.store.tables.access import TokenKind
 from app.store.tables.work import Batch, BatchState
 from tests.support.jobs import SOURCES, TONEMAP, many, spec
-from tests.support.servers import Postgres, Redis, Stack, until
+from tests.support.servers import Postgres, Redis, Stack, free_port, until
 from workers.tasks.protocol import LEASE_HEADER
 from workers.tasks.queue import TASK, make_celery, queue_name
 
@@ -131,7 +131,9 @@ def has_ended(process):
 
 
 def test_after_sigkill_of_the_whole_embedded_serve_and_the_result_outlives_a_restart(tmp_path):
-    with Stack(tmp_path, lease_seconds=LEASE) as stack:
+    stack = Stack(tmp_path / "café 100%41?;", lease_seconds=LEASE)
+    stack.api.options["env"] |= {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
+    with stack:
         job = half_done(stack)
         (worker,) = children(stack.api.process)
         stack.api.kill()

@@ -110,3 +110,11 @@ def test_damage_gives_an_archive_error_or_the_same_files(tmp_path_factory, pack,
     except ArchiveError:
         tree = whole
     assert tree == whole
+
+
+def test_a_zip_whose_file_starts_past_its_end_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "sources", "w") as out:
+        out.writestr("a.hlsl", "a")
+        out.filelist[0].header_offset = 2**62
+    with pytest.raises(ArchiveError, match="outside the archive"):
+        verify(tmp_path / "sources")
