@@ -87,7 +87,7 @@ def write_commands(folder: Path, name: str, lines: list[str]) -> None:
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
-    """The peer's two runs stand before and after ours, so that a drifting machine favours neither."""
+    """The peer runs once before ours and once after, so a drifting machine favours neither."""
     folder = scratch / "shaders" / "src"
     folder.mkdir(parents=True)
     write_commands(folder, "dxc", shader_builds(folder))

@@ -40,7 +40,7 @@ async def _writer(token: AnyToken, project_id: ReadsProject) -> int:
     return project_id
 
 
-async def _worker(token: AnyToken) -> int:
+async def worker_token(token: AnyToken) -> int:
     if token.kind is not TokenKind.WORKER:
         message = "this is not a worker's token: make one with `shaderaudit token create --worker`"
         raise RefusalError(403, "forbidden", message)
@@ -49,4 +49,4 @@ async def _worker(token: AnyToken) -> int:
 
 ServiceDep = Annotated[Service, Depends(_service)]
 WritesProject = Annotated[int, Depends(_writer)]
-WorkerToken = Annotated[int, Depends(_worker)]
+WorkerToken = Annotated[int, Depends(worker_token)]

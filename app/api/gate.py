@@ -5,6 +5,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app.api.dependencies import worker_token
 from app.api.errors import error_response
 from app.service import tokens
 from app.service.context import Service
@@ -27,6 +28,9 @@ class Gate:
         try:
             if scope["path"].startswith(GUARDED):
                 token = await run_in_threadpool(self._token, headers.get("Authorization", ""))
+                # FastAPI would parse a JSON body before it asked whose token this is.
+                if scope["path"].startswith("/api/v1/workers/"):
+                    await worker_token(token)
                 scope.setdefault("state", {})["token"] = token
             self._check_size(int(headers.get("Content-Length", 0)))
         except (RefusalError, SQLAlchemyError) as error:

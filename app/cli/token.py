@@ -1,12 +1,11 @@
 """`shaderaudit token`: run where the server's database can be reached."""
 
-import json
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from app.cli.exits import TroubleError
+from app.cli.listing import Form, FormOption, print_json
 from app.reports.terminal import printable
 
 if TYPE_CHECKING:
@@ -15,11 +14,6 @@ if TYPE_CHECKING:
 commands = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens.")
 cli = typer.Typer()
 cli.add_typer(commands, name="token")
-
-
-class ListFormat(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 def _database() -> "Database":
@@ -51,7 +45,7 @@ def create(
 @commands.command("list")
 def list_tokens(
     project: Annotated[str | None, typer.Option(help="Only this project's.")] = None,
-    form: Annotated[ListFormat, typer.Option("--format")] = ListFormat.TEXT,
+    form: FormOption = Form.TEXT,
 ) -> None:
     """List tokens by their id and first characters."""
     from app.service import tokens
@@ -69,8 +63,8 @@ def list_tokens(
             }
             for token in tokens.list_all(session, project)
         ]
-    if form is ListFormat.JSON:
-        print(json.dumps({"tokens": rows}, indent=2))
+    if form is Form.JSON:
+        print_json({"tokens": rows})
     elif rows:
         table = [[key.upper() for key in rows[0]]]
         table += [[str(value or "-") for value in row.values()] for row in rows]

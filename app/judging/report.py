@@ -85,6 +85,7 @@ class Summary(BaseModel):
     toolchains: list[ToolchainId] = []
     platforms: list[str] = []
     sandboxes: list[str] = []
+    conditions: list[str] = Field([], description="How some runs were made to differ from others.")
     suspects: list[str] = Field([], description="Toolchains that showed an unwaived problem.")
     problems: list[Problem] = Field([], description="Worst first.")
     lints: list[Lint] = []

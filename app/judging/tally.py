@@ -37,6 +37,7 @@ def add(summary: Summary, build: BuildReport, replaces: BuildReport | None = Non
     _include(summary.toolchains, build.toolchains)
     _include(summary.platforms, filter(None, [build.platform]))
     _include(summary.sandboxes, (run.sandbox for run in build.runs))
+    _include(summary.conditions, (words for run in build.runs for words in run.conditions))
     # Reports show a build that differs in full, and its notes stay there.
     _include(summary.notes, () if build.comparison else build.notes)
     del summary.notes[MOST_NOTES:]

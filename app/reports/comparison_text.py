@@ -86,7 +86,8 @@ def _part_lines(
                     yield Line((source, Style.CYAN), indent=margin + 2)
             yield from _row_lines(finding.rows, margin + 2)
     if hidden := len(findings) - len(shown):
-        yield Line((f"and {hidden:,} more: see --detail", Style.DIM), indent=margin)
+        where = "`diff --detail` and JSON"
+        yield Line((f"and {hidden:,} more, which {where} show", Style.DIM), indent=margin)
 
 
 def _folded(findings: Sequence[Finding]) -> list[Finding]:

@@ -191,6 +191,11 @@ def scope_sentence(summary: Summary) -> str:
     return toolchains and f"{scope_lead(summary)} {toolchains}."
 
 
+def conditions_sentence(summary: Summary) -> str:
+    conditions = ", ".join(summary.conditions)
+    return conditions and f"Every second run had {conditions}."
+
+
 def troubled(summary: Summary) -> int:
     """How many builds gave nothing to compare."""
     return sum(summary.counts.get(verdict, 0) for verdict in (Verdict.FAILED, Verdict.ERROR))
@@ -252,6 +257,7 @@ def outcome_sentence(summary: Summary) -> str:
 def closing_sentences(summary: Summary) -> list[str]:
     """All that is said of the job as a whole."""
     said = [*notes(summary), *unused_waiver_sentences(summary), scope_sentence(summary)]
+    said.append(conditions_sentence(summary))
     return [*filter(None, said), outcome_sentence(summary)]
 
 

@@ -107,6 +107,8 @@ def _outcome(summary: Summary) -> Iterator[Line]:
         yield Line((phrases.scope_lead(summary), Style.DIM))
     for toolchain in summary.toolchains:
         yield Line((phrases.toolchain_phrase(toolchain), Style.DIM), indent=4)
+    if conditions := phrases.conditions_sentence(summary):
+        yield Line((conditions, Style.DIM))
     if summary.url:
         yield Line((summary.url, Style.DIM))
     done = summary.state is JobState.DONE

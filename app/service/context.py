@@ -21,6 +21,8 @@ class Service:
     blobs: Blobs
     work_changed: threading.Event = field(default_factory=threading.Event)
     """Wakes the dispatcher."""
+    broker_away: threading.Event = field(default_factory=threading.Event)
+    """Set from a message that could not be sent until the next one that can."""
 
     @contextmanager
     def changing(self, project_id: int) -> Iterator[Session]:

@@ -65,6 +65,8 @@ class Dispatcher:
             ).all()
             waiting = select(*group, func.min(Batch.id)).where(Batch.state == BatchState.WAITING)
             heads = [_Head(*row) for row in session.execute(waiting.group_by(*group))]
+            tried = select(Batch.id, Batch.worker_id).where(Batch.id.in_(h.id for h in heads))
+            last_worker = dict(session.execute(tried).all())
         busy = Counter((row.worker_id, row.kind is BatchKind.DIAGNOSE) for row in out)
         running = Counter(row.project_id for row in out)
 
@@ -72,15 +74,18 @@ class Dispatcher:
             # Diagnosis has one lane of its own, so that it never holds up a verdict.
             diagnosis = head.kind is BatchKind.DIAGNOSE
             lanes = 1 if diagnosis else worker.slots
-            return lanes - busy[worker.id, diagnosis] if fleet.can_take(worker, head.needs) else 0
+            return lanes - busy[worker.id, diagnosis]
 
         def turn(head: _Head) -> tuple[int, ...]:
             last = [self._last_turn.get(key, 0) for key in (head.project_id, head.job_id)]
             return running[head.project_id], *last, head.id
 
         for head in sorted(heads, key=turn):
-            if free := [worker.id for worker in workers if room(worker, head) > 0]:
-                # By chance: a worker that has lost the broker always has the most room.
+            able = [worker for worker in workers if fleet.can_take(worker, head.needs)]
+            # A broken worker always has room. It must not use up a batch's attempts while the
+            # sound ones are busy, nor be preferred for that room.
+            able = [worker for worker in able if worker.id != last_worker.get(head.id)] or able
+            if free := [worker.id for worker in able if room(worker, head) > 0]:
                 return head, random.choice(free)
         return None
 
@@ -98,4 +103,9 @@ class Dispatcher:
                 .returning(Batch.id)
             )
         if sent:
-            self._celery.send_task(TASK, args=[sent], queue=queue_name(worker_id))
+            try:
+                self._celery.send_task(TASK, args=[sent], queue=queue_name(worker_id))
+            except Exception:
+                self._service.broker_away.set()
+                raise
+            self._service.broker_away.clear()

@@ -21,8 +21,6 @@ from workers.toolchains.registry import load_toolchains
 
 log = logging.getLogger(__name__)
 
-TOKEN_NAME = "(embedded worker)"
-
 
 class EmbeddedWorker:
     def __init__(self, service: Service, url: str, broker_url: str) -> None:
@@ -55,7 +53,7 @@ class EmbeddedWorker:
 
     def _enrol(self) -> None:
         """Takes the last embedded worker's place, so that the first job finds its toolchains."""
-        old_tokens = (Token.kind == TokenKind.WORKER, Token.name == TOKEN_NAME)
+        old_tokens = (Token.kind == TokenKind.WORKER, Token.name == tokens.EMBEDDED)
         old = Worker.token_id.in_(select(Token.id).where(*old_tokens))
         with self._service.database.writing() as session:
             session.execute(
@@ -68,7 +66,7 @@ class EmbeddedWorker:
             session.add(
                 Worker(
                     id=self.id,
-                    token_id=tokens.install_worker_token(session, self._secret, TOKEN_NAME).id,
+                    token_id=tokens.install_worker_token(session, self._secret, tokens.EMBEDDED).id,
                     host=socket.gethostname(),
                     sandbox=self._sandbox,
                     slots=0,

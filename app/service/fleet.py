@@ -1,6 +1,6 @@
 """What the API knows of its workers, and whether they can take a job."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import timedelta
 
 from sqlalchemy import select, update
@@ -12,6 +12,8 @@ from app.store.tables.base import now
 from app.store.tables.work import Batch, BatchState, Worker
 from workers.tasks.protocol import Heartbeat, HeartbeatReply
 from workers.toolchains.registry import UnknownToolchainError
+
+_LONGEST_NAME = 64
 
 
 def is_live(service: Service, worker: Worker) -> bool:
@@ -32,12 +34,16 @@ def check_toolchains(session: Session, wanted: Iterable[str]) -> None:
     workers = session.scalars(select(Worker)).all()
     known = sorted({toolchain.name for worker in workers for toolchain in worker.toolchains})
     for name in sorted(wanted):
-        if workers and name not in known:
-            raise RefusalError(422, "unknown_toolchain", str(UnknownToolchainError(name, known)))
+        if (workers and name not in known) or len(name) > _LONGEST_NAME:
+            message = str(UnknownToolchainError(name[:_LONGEST_NAME], known))
+            raise RefusalError(422, "unknown_toolchain", message)
 
 
-def why_waiting(workers: Sequence[Worker], needs: Iterable[str]) -> str | None:
+def why_waiting(service: Service, session: Session, needs: Iterable[str]) -> str | None:
+    workers = live_workers(service, session)
     for wanted in needs:
+        if service.broker_away.is_set():
+            return "The service cannot reach its broker."
         if not workers:
             return "No worker is running. Start one with `shaderaudit worker`."
         if not any(can_take(worker, wanted) for worker in workers):

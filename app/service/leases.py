@@ -74,7 +74,7 @@ def release(service: Service, session: Session, batch: Batch, why: str) -> None:
         progress.give_up(service, session, batch, f"Tried {batch.attempts} times, and {why}")
     else:
         batch.state = BatchState.WAITING
-        batch.worker_id = batch.lease = batch.deadline = None
+        batch.lease = batch.deadline = None
 
 
 def input_file(service: Service, hold: Hold, digest: str) -> Path:
@@ -114,7 +114,7 @@ def _held(session: Session, hold: Hold, *, claiming: bool = False) -> Batch:
         select(Batch)
         .join(Worker, Worker.id == Batch.worker_id)
         .where(Batch.id == hold.batch_id, Worker.id == hold.worker_id)
-        .where(Worker.token_id == hold.token_id)
+        .where(Worker.token_id == hold.token_id, Batch.state != BatchState.WAITING)
     )
     if batch and (batch.lease == hashed(hold.secret) or (claiming and batch.lease is None)):
         return batch

@@ -96,7 +96,7 @@ def summary_of(service: Service, session: Session, job: Job) -> Summary:
     waiting_for = None
     if job.state in (JobState.QUEUED, JobState.RUNNING):
         needs = session.scalars(select(Batch.needs).where(Batch.job_id == job.id).distinct())
-        waiting_for = fleet.why_waiting(fleet.live_workers(service, session), needs.all())
+        waiting_for = fleet.why_waiting(service, session, needs.all())
     return job.summary.model_copy(
         update={
             "id": job.id,

@@ -12,6 +12,9 @@ from app.store.tables.access import Project, Token, TokenKind
 from app.store.tables.base import now
 from workers.errors import TroubleError
 
+EMBEDDED = "(embedded worker)"
+"""The name of the token that `serve` makes for itself at each start. Operators never see it."""
+
 
 def hashed(secret: str) -> str:
     # Secrets are long and random, so a slow hash would add nothing.
@@ -26,6 +29,8 @@ def find(session: Session, secret: str) -> Token | None:
 
 def create(session: Session, kind: TokenKind, project: str | None, name: str = "") -> str:
     """Gives the new token's secret, and creates its project if need be."""
+    if name == EMBEDDED:
+        raise TroubleError(f"the name {EMBEDDED} is taken")
     secret = f"sa_{secrets.token_hex(24)}"
     owner = None if project is None else _project(session, project)
     session.add(Token(project=owner, kind=kind, name=name, prefix=secret[:10], hash=hashed(secret)))
@@ -47,7 +52,7 @@ def install_worker_token(session: Session, secret: str, name: str) -> Token:
 
 
 def list_all(session: Session, project: str | None) -> Sequence[Token]:
-    query = select(Token).order_by(Token.id)
+    query = select(Token).where(Token.name != EMBEDDED).order_by(Token.id)
     if project is not None:
         query = query.where(Token.project.has(Project.name == project))
     return session.scalars(query).all()
@@ -55,7 +60,7 @@ def list_all(session: Session, project: str | None) -> Sequence[Token]:
 
 def revoke(session: Session, token_id: int) -> None:
     token = session.get(Token, token_id)
-    if token is None:
+    if token is None or token.name == EMBEDDED:
         raise TroubleError(f"there is no token {token_id}: see `shaderaudit token list`")
     token.revoked_at = token.revoked_at or now()
 

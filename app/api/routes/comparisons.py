@@ -40,11 +40,11 @@ def get_comparison(
 ) -> ComparisonStatus:
     with service.database.reading() as session:
         row = queries.get_comparison(session, project, comparison_id)
-        workers = fleet.live_workers(service, session)
+        waiting_for = None if row.result else fleet.why_waiting(service, session, [""])
     return ComparisonStatus(
         id=row.id,
         state=JobState.DONE if row.result else JobState.QUEUED,
-        waiting_for=None if row.result else fleet.why_waiting(workers, [""]),
+        waiting_for=waiting_for,
         a=ComparedFile(name=row.name_a, digest=row.digest_a),
         b=ComparedFile(name=row.name_b, digest=row.digest_b),
         comparison=row.result,

@@ -46,13 +46,13 @@ def comparison_page(
 ) -> Response:
     with service.database.reading() as session:
         row = queries.get_comparison(session, visitor.project_id, comparison_id)
-        workers = fleet.live_workers(service, session)
+        waiting_for = fleet.why_waiting(service, session, [""])
     return page(
         request,
         "comparison.html",
         row=row,
         known=resembles(row.result) if row.result else (),
-        waiting_for=fleet.why_waiting(workers, [""]),
+        waiting_for=waiting_for,
         start=start,
         stored=lambda digest: service.blobs.path(visitor.project_id, digest),
     )

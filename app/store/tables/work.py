@@ -59,6 +59,7 @@ class Batch(Base):
     size: Mapped[int]
     state: Mapped[BatchState] = mapped_column(default=BatchState.WAITING)
     worker_id: Mapped[str | None]
+    """While it waits, the last worker that did not finish it."""
     lease: Mapped[str | None]
     """The hash of the secret that its holder shows."""
     deadline: Mapped[datetime | None]

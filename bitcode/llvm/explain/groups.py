@@ -63,8 +63,8 @@ class Groups:
 
     def findings(self) -> list[Finding]:
         made = [
-            finding(kind, impact, self.part, record, group.count, _summary(group), group.notes)
-            for (kind, impact, record, _), group in self._groups.items()
+            finding(kind, impact, self.part, record, got.count, _summary(record, got), got.notes)
+            for (kind, impact, record, _), got in self._groups.items()
         ]
         return self._whole + made
 
@@ -150,8 +150,10 @@ def _merged(findings: list[Finding]) -> Finding:
     )
 
 
-def _summary(group: _Group) -> str:
+def _summary(record: str, group: _Group) -> str:
     """The first examples, each with the places that it applies to."""
+    if record == "VALUE_NAME":
+        return _renaming(group)
     alike: defaultdict[str, list[str]] = defaultdict(list)
     for note in group.notes:
         alike[note.sentence].append(note.place)
@@ -165,6 +167,15 @@ def _summary(group: _Group) -> str:
         shown.append(example)
         left -= len(where) or 1
     return "; ".join(shown) + (f" (and {left} more)" if left else "")
+
+
+def _renaming(group: _Group) -> str:
+    """Local names are all alike, so one stands for the rest."""
+    first = group.notes[0]
+    example = f"{first.sentence} in {first.place}" if first.place else first.sentence
+    if group.count == 1:
+        return f"1 local value renamed: {example}"
+    return f"{group.count:,} local values renamed, such as {example}"
 
 
 def _name(name: str) -> str:

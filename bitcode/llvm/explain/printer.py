@@ -213,7 +213,10 @@ class Printer:
         if graph.shape(node).record == "LOCATION":
             return self._position(node, depth)
         if name := self.index.name(node):
-            return f"{self._class(node)}({quoted(name)})"
+            # Inlining gives each function a variable of its own for one static global.
+            local = graph.shape(node).record == "LOCAL_VAR"
+            home = local and self.index.name(self.index.subprogram(graph.ref(node, "scope")))
+            return f"{self._class(node)}({quoted(name)}{f' in {home}' if home else ''})"
         if line := graph.literal(node, "line"):
             return f"{self._class(node)}(line: {line})"
         refs = [ref for ref in graph.refs[node] if ref]

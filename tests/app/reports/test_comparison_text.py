@@ -52,7 +52,7 @@ def test_detail_writes_a_moved_record_once():
 
 def test_a_long_list_is_cut_unless_detail_is_asked_for():
     comparison = conclude([], [IDS] * 20)
-    assert text(comparison)[-1].strip() == "and 12 more: see --detail"
+    assert text(comparison)[-1].strip() == "and 12 more, which `diff --detail` and JSON show"
     assert len(text(comparison, detail=True)) == 20
 
 

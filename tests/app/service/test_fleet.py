@@ -5,7 +5,7 @@ from io import BytesIO
 import pytest
 from sqlalchemy import delete, select, update
 
-from app.service import comparisons, fleet, tokens
+from app.service import comparisons, fleet, leases, tokens
 from app.service.context import open_service
 from app.service.dispatch import Dispatcher
 from app.settings import Settings
@@ -33,17 +33,22 @@ def beat(store, worker, slots, batches=()):
     return fleet.heartbeat(store, 1, worker, body)
 
 
-def test_a_large_worker_that_never_hears_its_messages_does_not_get_a_batch_for_ever(store):
+def test_a_batch_that_one_worker_did_not_finish_waits_for_another(store):
     dispatcher = Dispatcher(store, "memory://")
-    for _ in range(40):
-        beat(store, "deaf", 64)
-        beat(store, "small", 1)
+
+    def holders():
         dispatcher.dispatch()
-        with store.database.writing() as session:
-            if "small" in session.scalars(select(Batch.worker_id)).all():
-                return
-            session.execute(update(Batch).values(state=BatchState.WAITING))
-    pytest.fail("the small worker was never tried")
+        with store.database.reading() as session:
+            sent = select(Batch.worker_id).where(Batch.state == BatchState.SENT)
+            return session.scalars(sent).all()
+
+    beat(store, "broken", 64)
+    assert holders() == ["broken", "broken"]
+    beat(store, "sound", 1)
+    with store.changing(1) as session:
+        for batch in session.scalars(select(Batch)):
+            leases.release(store, session, batch, "its disk is full")
+    assert holders() == ["sound"]
 
 
 def test_a_heartbeat_renews_leases_while_one_of_its_batches_is_being_recorded(store):

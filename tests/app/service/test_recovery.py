@@ -93,6 +93,7 @@ def test_after_redis_restarts(cluster):
     job = half_done(cluster)
     cluster.redis.kill()
     assert cluster.client("").get("/readyz").status_code == 503
+    until(lambda: "broker" in str(cluster.status(job)["waiting_for"]), "the job to say why")
     cluster.redis.start()
     assert_whole(cluster, job)
     assert cluster.client("").get("/readyz").status_code == 200
