@@ -1,6 +1,8 @@
 # Each target first installs whatever it lacks: see scripts/setup.sh.
 
 BIN := .venv/bin
+# Tests and benchmarks start Python hundreds of times, which is slow without cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo lint test test-compose benchmarks
 

@@ -66,6 +66,7 @@ wanted_packages() {
     demo | develop)
         have bwrap || echo bubblewrap
         has_clang || echo clang
+        echo faketime
         ;;
     test)
         llvm_releases

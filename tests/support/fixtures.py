@@ -1,10 +1,17 @@
-"""Servers that many tests share. Each test works in a project of its own."""
+"""Tools and servers that many tests share. Each test works in a project of its own."""
 
 from uuid import uuid4
 
 import pytest
 
 from tests.support.servers import Postgres, Redis, Stack
+from tests.support.tools import tool
+
+
+@pytest.fixture
+def llvm_16():
+    tool("clang-16")
+    tool("opt-16")
 
 
 @pytest.fixture(scope="session")

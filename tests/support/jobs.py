@@ -8,7 +8,7 @@ SOURCES = {
 }
 
 TONEMAP = {"name": "tonemap", "command": "dxc -T ps_6_0 -E main tonemap.hlsl"}
-BLEND = {"name": "blend", "command": "clang-16 -O2 -c -emit-llvm blend.c"}
+BLEND = {"name": "blend", "command": "clang -O2 -c -emit-llvm blend.c"}
 FLAKY = {
     "name": "texture_array",
     "command": "dxc -T ps_6_6 -E main -Zi -Qembed_debug texture_array.hlsl",

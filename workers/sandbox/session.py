@@ -243,9 +243,9 @@ class Session:
     def _broken(self, otherwise: str) -> SandboxError:
         size = os.fstat(self._errors.fileno()).st_size
         said = os.pread(self._errors.fileno(), 1000, max(size - 1000, 0)).decode(errors="replace")
-        return SandboxError(
-            f"The sandbox failed: {said.strip().rpartition(chr(10))[2] or otherwise}"
-        )
+        # Docker follows the cause with a line about --help.
+        lines = [line for line in said.splitlines() if line.strip() and "--help" not in line]
+        return SandboxError(f"The sandbox failed: {lines[-1] if lines else otherwise}")
 
 
 def _fields(message: Task | Process) -> dict[str, object]:

@@ -64,7 +64,7 @@ def survey(path: Path, launcher: list[str], family: Family) -> Survey:
 def survey_image(image: str, path: Path, family: Family) -> tuple[Survey, str]:
     """A compiler inside an image, and its digest: an image's id covers all of its files."""
     chosen = os.environ.get("SHADERAUDIT_SANDBOX")
-    engines = [chosen] if chosen in ("docker", "podman") else ["docker", "podman"]
+    engines = [chosen] if chosen in ("docker", "podman") else ["podman", "docker"]
     engine = next(filter(None, map(shutil.which, engines)), None)
     if engine is None:
         raise ToolchainError(f"the image {image} needs Docker or Podman, and neither is on PATH")

@@ -102,7 +102,7 @@ def expanding_archive():
 @pytest.mark.parametrize(
     ("document", "sources", "status", "cause"),
     [
-        (spec({"command": "fxc /T ps_5_0 a.hlsl"}), SOURCES, 422, "clang-16"),
+        (spec({"command": "fxc /T ps_5_0 a.hlsl"}), SOURCES, 422, "clang"),
         (spec({"comand": "dxc"}), SOURCES, 422, "comand"),
         (spec(TONEMAP, TONEMAP), SOURCES, 422, "tonemap"),
         (spec(TONEMAP, runs=1000), SOURCES, 422, "runs"),
@@ -183,7 +183,7 @@ def test_the_lints_run_over_all_of_a_jobs_modules(service):
         name: (folder / name).read_bytes() for name in ("first.cpp", "second.cpp", "clamp.h")
     }
     flags = "-O1 -fno-inline -fpseudo-probe-for-profiling -flto=thin -c"
-    job = spec({"command": f"clang++-16 {flags} {{first,second}}.cpp"}, lint=True)
+    job = spec({"command": f"clang++ {flags} {{first,second}}.cpp"}, lint=True)
     report = service.wait(service.submit(job, sources))
     assert [lint["rule"] for lint in report["lints"]] == ["probe-checksum-mismatch"]
     assert report["passed"] is False

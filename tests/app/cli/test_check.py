@@ -46,7 +46,7 @@ def test_a_manifest_of_real_builds_gets_a_verdict_for_each_and_is_left_untouched
         [[builds]]
         command = "dxc -T ps_6_0 tonemap.hlsl -MD -MF tonemap.d -Fo tonemap.dxil"
         [[builds]]
-        command = "clang-16 -c -emit-llvm blend.c"
+        command = "clang -c -emit-llvm blend.c"
         [[builds]]
         command = "dxc -T ps_6_0 broken.hlsl"
     """
@@ -84,7 +84,7 @@ def test_a_manifest_of_real_builds_gets_a_verdict_for_each_and_is_left_untouched
 
 def test_a_problem_is_diagnosed_and_its_toolchains_other_builds_get_more_runs(tmp_path):
     tool("faketime")
-    lines = "clang-16 -c -emit-llvm stamp.c\nclang-16 -c -emit-llvm blend.c\ndxc -T ps_6_0 t.hlsl"
+    lines = "clang -c -emit-llvm stamp.c\nclang -c -emit-llvm blend.c\ndxc -T ps_6_0 t.hlsl"
     write(tmp_path, {"stamp.c": STAMP, "blend.c": BLEND, "t.hlsl": TONEMAP})
     options = ["--vary", "time", "--suspect-runs", "4", "--save", "found"]
 
@@ -134,7 +134,7 @@ def test_each_input_passes_as_windows_saves_it(tmp_path, name):
 
 def test_an_include_in_the_wrong_case_is_copied_so_that_it_can_be_explained(tmp_path):
     write(tmp_path, {"a.c": '#include "Lib/Config.h"', "lib/config.h": ""})
-    done = shaderaudit("check", "--", "clang-16", "-c", "a.c", cwd=tmp_path)
+    done = shaderaudit("check", "--", "clang", "-c", "a.c", cwd=tmp_path)
     assert done.returncode == 2
     assert "the name on disk is lib/config.h" in done.stdout
 
@@ -143,10 +143,11 @@ def test_an_include_in_the_wrong_case_is_copied_so_that_it_can_be_explained(tmp_
 def test_flags_for_side_b_are_judged_by_the_policy(tmp_path, fail_on, status):
     write(tmp_path, {"blend.c": BLEND})
     options = ["--against-flags", "-fno-discard-value-names", "--fail-on", fail_on]
-    found = check(tmp_path, *options, "--", "ccache", "clang-16", "-c", "-emit-llvm", "blend.c")
+    found = check(tmp_path, *options, "--", "ccache", "clang", "-c", "-emit-llvm", "blend.c")
     assert (found[0], found[1]["builds"][0]["verdict"]) == (status, "different")
 
 
+@pytest.mark.usefixtures("llvm_16")
 def test_a_chain_of_commands_is_audited_together_and_linted(tmp_path):
     lines = [f"clang-16 -c -emit-llvm {n}.c -o out/{n}.bc" for n in "abc"]
     lines.append("llvm-link-16 out/a.bc out/b.bc out/c.bc -o out/all.bc")
@@ -182,7 +183,7 @@ def test_a_reader_that_stops_early_does_not_change_the_status(tmp_path):
     write(tmp_path, {"blend.c": BLEND})
     gone, pipe = os.pipe()
     os.close(gone)
-    command = [SHADERAUDIT, "check", "--", "clang-16", "-c", "blend.c"]
+    command = [SHADERAUDIT, "check", "--", "clang", "-c", "blend.c"]
     with os.fdopen(pipe, "wb") as output:
         assert subprocess.call(command, cwd=tmp_path, stdout=output, stderr=output) == 0
 
@@ -203,7 +204,7 @@ def test_an_interruption_clears_the_bar_and_leaves_nothing_behind(tmp_path, how)
     scratch.mkdir()
     screen, terminal = pty.openpty()
     process = subprocess.Popen(
-        [SHADERAUDIT, "check", "--", "clang-16", "-c", "blend.c", "-DN=" + "{0,1}" * 10],
+        [SHADERAUDIT, "check", "--", "clang", "-c", "blend.c", "-DN=" + "{0,1}" * 10],
         cwd=tmp_path / "project",
         env=os.environ | {"TMPDIR": str(scratch), "TERM": "xterm"},
         stdout=subprocess.PIPE,

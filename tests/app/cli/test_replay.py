@@ -52,6 +52,7 @@ def test_both_outputs_come_back_from_another_folder_and_another_copy_of_the_comp
     assert "ILDB" in text
 
 
+@pytest.mark.usefixtures("llvm_16")
 def test_a_fixed_compiler_passes_on_many_heaps(tmp_path):
     source = PAIRS / "clang-symver-order" / "versions.c"
     bundle = bundle_of(tmp_path, source, "clang-16 -c -flto=thin versions.c")

@@ -14,13 +14,13 @@ from tests.support.projects import BLEND, TEXTURE_ARRAY, TONEMAP, write
 from tests.support.servers import Stack, until
 from tests.support.tools import SHADERAUDIT, dxc_library, shaderaudit, tool
 
-COMPILE = ("--", "clang-16", "-c", "-emit-llvm", "blend.c")
+COMPILE = ("--", "clang", "-c", "-emit-llvm", "blend.c")
 
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     dxc_library()
-    tool("clang-16")
+    tool("clang")
     with Stack(tmp_path_factory.mktemp("service")) as running:
         yield running
 
@@ -57,8 +57,8 @@ def test_submit_gives_the_verdicts_that_check_gives_with_the_ci_run_and_the_file
         builds = [
             { command = "/opt/sdk/dxc -T ps_6_6 fx/texture_array.hlsl -Zi -Qembed_debug" },
             { command = "dxc -T ps_6_0 fx/tonemap.hlsl -I build -MD -MF t.d" },
-            { command = "clang-16 -c -emit-llvm blend.c" },
-            { command = "clang-16 -c broken.c" },
+            { command = "clang -c -emit-llvm blend.c" },
+            { command = "clang -c broken.c" },
         ]
     """
     files = {"shaderaudit.toml": manifest, "blend.c": BLEND, "broken.c": "int x = oops;"}
@@ -103,7 +103,7 @@ def test_submit_waits_for_the_diagnosis(stack, tmp_path):
 @pytest.mark.parametrize(
     ("env", "program", "message"),
     [
-        ({}, "./fxc", "clang-16"),
+        ({}, "./fxc", "clang"),
         ({"SHADERAUDIT_TOKEN": "wrong"}, "dxc", "401"),
         ({"SHADERAUDIT_TOKEN": ""}, "dxc", "set SHADERAUDIT_TOKEN"),
         ({"SHADERAUDIT_URL": ""}, "dxc", "set SHADERAUDIT_URL"),

@@ -35,7 +35,7 @@ def test_metrics_logs_and_the_list_of_workers_tell_of_a_job(service):
 
     (worker,) = service.client().get("/api/v1/workers").json()["workers"]
     assert worker["live"]
-    assert {"dxc", "clang-16"} <= {toolchain["name"] for toolchain in worker["toolchains"]}
+    assert {"dxc", "clang"} <= {toolchain["name"] for toolchain in worker["toolchains"]}
 
 
 def expire(stack):

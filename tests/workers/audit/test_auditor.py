@@ -67,7 +67,7 @@ def sighting(result):
 
 
 def test_steady_builds_are_reproducible_and_leave_no_artifacts(bench):
-    lines = [TONEMAP, f"{TONEMAP} -Zi -Qembed_debug", "clang-16 -c -g blend.c"]
+    lines = [TONEMAP, f"{TONEMAP} -Zi -Qembed_debug", "clang -c -g blend.c"]
     results = audit_all(bench, map(command, lines))
     assert [result.verdict for result in results] == [Verdict.REPRODUCIBLE] * 3
     assert [result.debug_info for result in results] == [False, True, True]
@@ -89,6 +89,7 @@ def test_a_real_fault_in_dxc_is_caught_explained_and_recognised(bench):
     assert BuildResult.model_validate_json(result.model_dump_json()) == result
 
 
+@pytest.mark.usefixtures("llvm_16")
 def test_a_real_fault_in_clang_is_caught(bench):
     result = audit_one(bench, command("clang-16 -c -flto=thin versions.c"), up_to=40)
     assert result.verdict is Verdict.NONDETERMINISTIC
@@ -266,6 +267,7 @@ def test_each_output_shows_its_worst_difference_from_the_first_run(tmp_path):
     assert len(stored(bench)) == 3
 
 
+@pytest.mark.usefixtures("llvm_16")
 def test_the_steps_of_a_build_share_their_files_and_are_all_compared(bench):
     build = command(
         "clang-16 -c -emit-llvm blend.c -o obj/a.bc",
@@ -286,6 +288,7 @@ def test_the_steps_of_a_build_share_their_files_and_are_all_compared(bench):
     assert any("llvm.ident" in lint.summary for lint in bitcode.lint(result.lint_facts))
 
 
+@pytest.mark.usefixtures("llvm_16")
 def test_a_step_may_rewrite_its_own_input(tmp_path):
     bench = make_bench(tmp_path, {"m.ll": "define void @f() {\n  ret void\n}\n"})
     assert audit_one(bench, command("opt-16 -S m.ll -o m.ll")).verdict is Verdict.REPRODUCIBLE
@@ -317,7 +320,7 @@ def test_configurations_are_compared_once_each_is_reproducible(bench):
 
 def test_findings_quote_the_jobs_sources(bench):
     against = Against(flags=("-fwrapv",))
-    result = audit_one(bench, command("clang-16 -c -emit-llvm -g unit.c", against=against))
+    result = audit_one(bench, command("clang -c -emit-llvm -g unit.c", against=against))
     quoted = {place.text for finding in result.comparison.findings for place in finding.locations}
     assert quoted == {FILES["unit.c"].strip()}
 

@@ -66,7 +66,7 @@ def test_a_steady_shader_stays_so_under_every_variation(tmp_path):
 def test_absolute_paths_and_prefix_maps_move_with_the_sources(tmp_path, sandboxed):
     bench = make_bench(tmp_path, {"blend.c": EXAMPLES / "blend.c"})
     bench = bench if sandboxed else replace(bench, sandbox=NoSandbox())
-    line = "clang-16 -c -emit-llvm -g blend.c -o /src/out/a.bc"
+    line = "clang -c -emit-llvm -g blend.c -o /src/out/a.bc"
     builds = [command(line), command(f"{line} -ffile-prefix-map=/src=.")]
     leaky, mapped = audit_all(bench, builds, vary=(Variation.PATH,))
     assert (leaky.verdict, mapped.verdict) == (Verdict.NONDETERMINISTIC, Verdict.REPRODUCIBLE)
@@ -89,7 +89,7 @@ def test_a_pinned_clock_stands_still_and_leaves_file_times_alone(tmp_path):
     bench = make_bench(tmp_path, {"a.c": "__DATE__ __TIME__ __TIMESTAMP__\n"})
     need(Variation.TIME, bench)
     with Spool() as spool:
-        recipe = read_recipe(command("clang-16 -E -P a.c"), bench)
+        recipe = read_recipe(command("clang -E -P a.c"), bench)
         attempt = Runner(bench, spool, 60).run(recipe, Conditions(pinned_clock=True))
         text = attempt.files["object"].read()
     assert text.strip() == b'"Jan  1 2020" "00:00:00" "Sat Jan  1 00:00:00 2000"'

@@ -69,6 +69,7 @@ def test_a_second_factor_is_found_beside_a_heap_fault(bench):
     assert found.factors == ["heap", "path"]
 
 
+@pytest.mark.usefixtures("llvm_16")
 def test_a_fault_in_writing_the_output_follows_no_pass(bench):
     found = diagnosed(bench, command("clang-16 -c -flto=thin versions.c"))
     assert (found.factors, found.first_pass, len(found.seeds)) == (["heap"], None, 2)
@@ -94,7 +95,7 @@ def test_a_leak_in_clang_is_blamed_on_its_factor_before_any_pass(
 
 
 def test_the_remedy_for_the_build_path_works(bench):
-    build = command("clang-16 -c -emit-llvm -g blend.c -ffile-prefix-map=/src=.")
+    build = command("clang -c -emit-llvm -g blend.c -ffile-prefix-map=/src=.")
     assert audit_one(bench, build, vary=["path"]).verdict == "reproducible"
 
 
@@ -169,7 +170,7 @@ def test_a_build_that_compiles_only_under_one_factor_is_diagnosed(bench, few_sam
 
 
 def test_the_side_that_varies_is_the_one_diagnosed(bench, few_samples):
-    build = command("clang-16 -c -emit-llvm blend.c", against=Against(flags=("-g",)))
+    build = command("clang -c -emit-llvm blend.c", against=Against(flags=("-g",)))
     assert diagnosed(bench, build, up_to=0, vary=["path"]).factors == ["path"]
 
 
