@@ -20,8 +20,8 @@ def lacking(what):
 
 
 def tool(name):
-    """The path of a program on PATH, such as `clang-16`."""
-    return shutil.which(name) or lacking(name)
+    """The path of a program on PATH, such as `clang-16`. Any release will do for `clang`."""
+    return shutil.which(name) or (newest(name) if name == "clang" else lacking(name))
 
 
 def llvm_versions():
