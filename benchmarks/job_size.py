@@ -67,8 +67,10 @@ class Loaded:
         job = stack.submit(document, SOURCES)
         self.accepted_in = time.perf_counter() - start
         record_copies(stack, *results)
-        with stack.database.engine.begin() as connection:
-            connection.exec_driver_sql("ANALYZE")
+        # As autovacuum would within a minute, but not in the middle of the timing.
+        with stack.database.engine.connect() as connection:
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            connection.exec_driver_sql("VACUUM ANALYZE")
         self.client.post("/sign-in", data={"token": stack.token()})
         self.names = {"job": job, "last": size, "near_end": size - 100}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import select, tuple_
+from sqlalchemy import func, select, tuple_
 from sqlalchemy.orm import Session, undefer
 
 from app.judging.report import BuildReport, JobState, Report, Summary
@@ -76,7 +76,9 @@ def list_builds(
     search = equal.pop("search", "")
     numbers = select(BuildRow.number).filter_by(job_id=job.id, **equal)
     if search:
-        numbers = numbers.where(BuildRow.name.icontains(search, autoescape=True))
+        # On PostgreSQL, LIKE takes twice as long as this, and ILIKE eight times.
+        find = func.instr if session.get_bind().dialect.name == "sqlite" else func.strpos
+        numbers = numbers.where(find(BuildRow.folded, search.casefold()) > 0)
     numbers = numbers.where(BuildRow.number > after).order_by(BuildRow.number).limit(limit)
     # The numbers come from an index alone, without reading past the rows' large documents.
     found = session.scalars(numbers).all()

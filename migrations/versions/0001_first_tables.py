@@ -136,6 +136,7 @@ def upgrade() -> None:
         sa.Column("job_id", sa.String(), nullable=False),
         sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("name", sa.String(), nullable=False),
+        sa.Column("folded", sa.String(), nullable=False),
         sa.Column("needs", sa.String(), nullable=False),
         sa.Column("verdict", sa.String(20), nullable=True),
         sa.Column("impact", sa.String(20), nullable=True),
@@ -177,7 +178,7 @@ def upgrade() -> None:
     op.create_index(
         "ix_builds_listing",
         "builds",
-        ["job_id", "number", "verdict", "impact", "passed", "name"],
+        ["job_id", "number", "verdict", "impact", "passed", "folded"],
         unique=False,
     )
     op.create_table(

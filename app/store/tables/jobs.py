@@ -54,12 +54,16 @@ class BuildRow(Base):
         Index(None, "job_id", "passed", "number"),
         Index(None, "job_id", "name"),
         # Any mix of filters can be answered from this one, without reading the large rows.
-        Index("ix_builds_listing", "job_id", "number", "verdict", "impact", "passed", "name"),
+        Index("ix_builds_listing", "job_id", "number", "verdict", "impact", "passed", "folded"),
     )
 
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     name: Mapped[str]
+    folded: Mapped[str] = mapped_column(
+        default=lambda insert: insert.get_current_parameters()["name"].casefold()
+    )
+    """Its name in no letter case, to search."""
     needs: Mapped[str]
     """Its toolchains' names, sorted and joined by spaces."""
     verdict: Mapped[Verdict | None]
