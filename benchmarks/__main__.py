@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-SUITES = ("audit_speed", "bitcode_speed", "job_size")
+SUITES = ("audit_speed", "catch_rate", "bitcode_speed", "job_size")
 
 if not set(sys.argv[1:]) <= set(SUITES):
     sys.exit(f"usage: python -m benchmarks [{' | '.join(SUITES)}]...")
@@ -20,6 +20,9 @@ for suite in sys.argv[1:] or SUITES:
         for figure in import_module(f"benchmarks.{suite}").figures(Path(scratch)):
             met = "met" if figure.ratio <= figure.target else "**missed**"
             cells = [figure.work, figure.peer]
-            cells += [f"{value:.3g} {figure.unit}" for value in (figure.ours, figure.theirs)]
+            cells += [
+                f"{float(f'{value:.3g}'):,g} {figure.unit}"
+                for value in (figure.ours, figure.theirs)
+            ]
             cells += [f"{figure.ratio:.2f}", f"{figure.target:g}, {met}"]
             print(f"| {' | '.join(cells)} |", file=table, flush=True)

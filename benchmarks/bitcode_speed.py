@@ -52,11 +52,6 @@ from bitcode.budget import Budget
 gc.disable()
 read_bitstream(open(sys.argv[1], "rb").read(), Budget(600))
 """
-_COMPARE = """
-import sys, bitcode
-a, b = (open(path, "rb").read() for path in sys.argv[1:])
-assert bitcode.compare(a, b, seconds=3600).impact == "code"
-"""
 
 
 class _Cost(NamedTuple):
@@ -98,13 +93,13 @@ def link_order_scaling(scratch: Path) -> Iterator[Figure]:
     units = _units(scratch)
     small = _linked_pair(scratch / "small", units, _MODULE_BYTES)
     large = _linked_pair(scratch / "large", units, 10 * small[0].stat().st_size)
-    # Through the library, since the command gives up on a comparison after a minute.
-    theirs = _cost(sys.executable, "-P", "-c", _COMPARE, *small)
-    ours = _cost(sys.executable, "-P", "-c", _COMPARE, *large, runs=1)
+    # By default, the command gives up explaining after a minute.
+    diff = _SHADERAUDIT, "diff", "--seconds=3600"
+    theirs, ours = _cost(*diff, *small, status=1), _cost(*diff, *large, status=1, runs=1)
     work = f"two {_size(large[0])} modules linked in different orders"
     peer = f"the same at {_size(small[0])}"
-    yield Figure(f"Comparing {work}", peer, ours.seconds, theirs.seconds, "s", 12)
-    yield Figure(f"Memory for comparing {work}", peer, ours.megabytes, theirs.megabytes, "MB", 12)
+    yield Figure(f"`diff` of {work}", peer, ours.seconds, theirs.seconds, "s", 12)
+    yield Figure(f"Memory for `diff` of {work}", peer, ours.megabytes, theirs.megabytes, "MB", 12)
 
 
 def _large_module(scratch: Path, folder: str) -> Path:

@@ -15,4 +15,4 @@ class Figure:
 
     @property
     def ratio(self) -> float:
-        return self.ours / self.theirs
+        return self.ours / self.theirs if self.theirs else float("inf" if self.ours else 0)
