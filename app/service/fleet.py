@@ -17,8 +17,11 @@ _LONGEST_NAME = 64
 
 
 def is_live(service: Service, worker: Worker) -> bool:
-    lease = timedelta(seconds=service.settings.lease_seconds)
-    return worker.slots > 0 and worker.seen_at > now() - lease
+    return worker.slots > 0 and _is_heard(service, worker)
+
+
+def _is_heard(service: Service, worker: Worker) -> bool:
+    return worker.seen_at > now() - timedelta(seconds=service.settings.lease_seconds)
 
 
 def live_workers(service: Service, session: Session) -> list[Worker]:
@@ -44,6 +47,8 @@ def why_waiting(service: Service, session: Session, needs: Iterable[str]) -> str
     for wanted in needs:
         if service.broker_away.is_set():
             return "The service cannot reach its broker."
+        if not workers and any(_is_heard(service, w) for w in session.scalars(select(Worker))):
+            return "No worker is ready: one is starting, or has just stopped."
         if not workers:
             return "No worker is running. Start one with `shaderaudit worker`."
         if not any(can_take(worker, wanted) for worker in workers):
