@@ -70,7 +70,7 @@ wanted_packages() {
         ;;
     test)
         llvm_releases
-        echo bubblewrap chromium faketime libc6-dev podman runc spirv-tools "$SERVERS"
+        echo bubblewrap chromium faketime libc6-dev netavark podman runc spirv-tools "$SERVERS"
         [ "$(id -u)" = 0 ] || echo uidmap
         ;;
     compose)
