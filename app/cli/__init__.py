@@ -1,5 +1,7 @@
 """The `shaderaudit` command. It loads little, since `diff` must start quickly and run anywhere."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Any
@@ -26,7 +28,14 @@ def _outlast_readers() -> None:
             setattr(sys, name, new)
 
 
+def _collect_less() -> None:
+    """Searching the imports for garbage, as they load and at exit, is a third of a short run."""
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    _collect_less()
     _outlast_readers()
     words = sys.argv[1:]
     try:

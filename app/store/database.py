@@ -1,5 +1,6 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
@@ -18,6 +19,8 @@ class Database:
     def __init__(self, url: str | URL) -> None:
         self.engine = _engine(url)
         self._writer = self.engine.execution_options(writes=True)
+        # Also at exit: SQLite folds its log into the file only when its last connection closes.
+        weakref.finalize(self, self.engine.dispose)
 
     @contextmanager
     def reading(self) -> Iterator[Session]:

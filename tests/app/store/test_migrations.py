@@ -55,3 +55,11 @@ def test_a_bad_setting_is_named_and_its_secret_is_not(name, value, cause):
     assert done.returncode == 2
     assert cause in done.stderr
     assert "hunter2" not in done.stderr
+
+
+def test_after_a_command_the_sqlite_file_alone_holds_everything(tmp_path):
+    env = {"SHADERAUDIT_HOME": str(tmp_path / "old")}
+    assert shaderaudit("token", "create", "--project=game", env=env).returncode == 0
+    moved = (tmp_path / "old" / "shaderaudit.sqlite").rename(tmp_path / "shaderaudit.sqlite")
+    listed = shaderaudit("token", "list", env={"SHADERAUDIT_HOME": str(moved.parent)})
+    assert "game" in listed.stdout
