@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bitcode.bitstream.bits import fixed, vbr, vbr6_run
 from bitcode.errors import LimitError, MalformedError
 
-MOST_FIELDS = 256
+MAX_FIELDS = 256
 _CHAR6 = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._"
 _CHAR6_TABLE = _CHAR6 * 4
 
@@ -51,8 +51,8 @@ def read_definition(bits: bytearray, position: int) -> tuple[tuple[Field, ...], 
     """The fields of the abbreviation defined at `position`, and the position after them."""
     offset = position // 8
     count, position = vbr(bits, position, 5)
-    if count > MOST_FIELDS:
-        raise LimitError(f"an abbreviation has {count} fields, over {MOST_FIELDS}", offset)
+    if count > MAX_FIELDS:
+        raise LimitError(f"an abbreviation has {count} fields, over {MAX_FIELDS}", offset)
     fields = []
     for _ in range(count):
         field, position = _read_field(bits, position)

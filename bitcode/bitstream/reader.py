@@ -20,11 +20,11 @@ from bitcode.errors import LimitError, MalformedError
 MAGIC = b"BC\xc0\xde"
 WRAPPER_MAGIC = b"\xde\xc0\x17\x0b"
 
-MOST_BYTES = 256 << 20
-MOST_DEPTH = 32
-MOST_ABBREVIATED_FIELDS = 20_000
+MAX_BYTES = 256 << 20
+MAX_DEPTH = 32
+MAX_ABBREVIATED_FIELDS = 20_000
 """Counted over the different abbreviations of a file. Compilers write a few hundred."""
-MOST_OPERANDS_PER_BYTE = 4
+MAX_OPERANDS_PER_BYTE = 4
 """Literals take no bits, so a small file could stand for a huge one. Real files stay under 1.5."""
 
 _END_BLOCK, _ENTER_BLOCK, _DEFINE_ABBREVIATION, _PLAIN_RECORD = range(4)
@@ -48,8 +48,8 @@ def read_pair(a: bytes, b: bytes, budget: Budget) -> tuple[Bitstream, Bitstream]
 
 def _extent(data: bytes) -> tuple[int, int]:
     """The bytes that hold the stream."""
-    if len(data) > MOST_BYTES:
-        raise LimitError(f"the bitcode is larger than {MOST_BYTES >> 20} MB", 0)
+    if len(data) > MAX_BYTES:
+        raise LimitError(f"the bitcode is larger than {MAX_BYTES >> 20} MB", 0)
     start, size = 0, len(data)
     if data.startswith(WRAPPER_MAGIC) and len(data) >= 20:
         start, size = struct.unpack_from("<II", data, 8)
@@ -72,8 +72,8 @@ class _Reader:
         self.bits = bytearray(8 * self.end)
         self.inherited: dict[int, list[Abbreviation]] = {}
         self.known: dict[tuple[Field, ...], Abbreviation] = {}
-        self.fields_left = MOST_ABBREVIATED_FIELDS
-        self.work_left = MOST_OPERANDS_PER_BYTE * (self.end - self.start) + _WORK_BETWEEN_CHECKS
+        self.fields_left = MAX_ABBREVIATED_FIELDS
+        self.work_left = MAX_OPERANDS_PER_BYTE * (self.end - self.start) + _WORK_BETWEEN_CHECKS
 
     def read(self) -> Bitstream:
         spread(self.data, self.start, self.end, self.bits)
@@ -90,8 +90,8 @@ class _Reader:
 
     def _enter(self, parent: Block, position: int, depth: int) -> int:
         """Reads the block whose header is at `position`, and gives the position after it."""
-        if depth == MOST_DEPTH:
-            raise LimitError(f"blocks are nested more than {MOST_DEPTH} deep", position // 8)
+        if depth == MAX_DEPTH:
+            raise LimitError(f"blocks are nested more than {MAX_DEPTH} deep", position // 8)
         try:
             block_id, position = vbr(self.bits, position, 8)
             width, position = vbr(self.bits, position, 4)
@@ -168,7 +168,7 @@ class _Reader:
         self.budget.check(position // 8)
         self.work_left -= work
         if self.work_left < 0:
-            message = f"the bitcode expands to over {MOST_OPERANDS_PER_BYTE} operands a byte"
+            message = f"the bitcode expands to over {MAX_OPERANDS_PER_BYTE} operands a byte"
             raise LimitError(message, position // 8)
 
     def _blob(self, block: Block, position: int) -> int:

@@ -19,8 +19,8 @@ from bitcode.llvm.resolve.module import SOURCE_FILENAME, ModuleReader
 from bitcode.llvm.roles.blocks import BlockId, block_name
 from bitcode.llvm.shortcut import equal_bodies
 
-MOST_FINDINGS = 24
-MOST_FINDINGS_IN_A_PART = 12
+MAX_FINDINGS = 24
+MAX_FINDINGS_IN_A_PART = 12
 """A container holds up to three modules."""
 
 
@@ -48,7 +48,7 @@ def compare_bitcode(a: bytes, b: bytes, *, part: str | None = None, budget: Budg
     if part:
         findings = [replace(finding, part=part) for finding in findings]
         sections_a, sections_b = {part: a}, {part: b}
-    findings = fold(findings, MOST_FINDINGS_IN_A_PART if part else MOST_FINDINGS)
+    findings = fold(findings, MAX_FINDINGS_IN_A_PART if part else MAX_FINDINGS)
     impact = worst(finding.impact for finding in findings)
     return Comparison(False, impact, _parts(sections_a, sections_b, findings), tuple(findings))
 

@@ -10,7 +10,7 @@ from bitcode.errors import LimitError, MalformedError
 from bitcode.llvm.graph import text
 from bitcode.llvm.roles.blocks import BlockId
 
-MOST_READS_OF_A_STRING_TABLE = 16
+MAX_READS_OF_A_STRING_TABLE = 16
 """Names may overlap, so a small table could stand for a huge amount of text."""
 
 
@@ -20,7 +20,7 @@ class StringTable:
     def __init__(self, block: Block | None) -> None:
         self._offset = block.start if block else 0
         self.data = block.blobs.get(0, b"") if block else b""
-        self._allowance = MOST_READS_OF_A_STRING_TABLE * len(self.data) + (1 << 20)
+        self._allowance = MAX_READS_OF_A_STRING_TABLE * len(self.data) + (1 << 20)
 
     def name(self, start: int, size: int) -> str:
         if not size:
@@ -34,7 +34,7 @@ class StringTable:
 
 
 @dataclass(frozen=True, slots=True)
-class Module:
+class ModuleBlocks:
     block: Block
     identification: Block | None
     strings: StringTable
@@ -43,7 +43,7 @@ class Module:
 @dataclass(frozen=True, slots=True)
 class BitcodeFile:
     stream: Bitstream
-    modules: tuple[Module, ...]
+    modules: tuple[ModuleBlocks, ...]
     symbol_tables: tuple[tuple[Block, StringTable], ...]
     strays: tuple[Block, ...]
     """The top-level blocks that are none of the above."""
@@ -59,7 +59,7 @@ def split(stream: Bitstream) -> BitcodeFile:
         one_blob = block.records == [(1, [])] and block.blobs and not block.blocks
         if block.id == BlockId.MODULE:
             identified = pending and pending[-1].id == BlockId.IDENTIFICATION
-            modules.append(Module(block, pending.pop() if identified else None, strings))
+            modules.append(ModuleBlocks(block, pending.pop() if identified else None, strings))
         elif block.id == BlockId.STRTAB and one_blob:
             strings = StringTable(block)
         elif block.id == BlockId.SYMTAB and one_blob:

@@ -9,7 +9,7 @@ from typing import Any
 
 NULL = 0
 """The node that an absent reference points at."""
-_LONGEST_NAME = 4096
+_MAX_NAME = 4096
 
 
 class Sort(Enum):
@@ -130,7 +130,7 @@ class Graph:
         names, refs = self.labels[node][0].refs, self.refs[node]
         return refs[at] if name in names and (at := names.index(name)) < len(refs) else NULL
 
-    def string(self, node: int, most: int | None = _LONGEST_NAME) -> str:
+    def string(self, node: int, most: int | None = _MAX_NAME) -> str:
         """The text of a metadata string, up to `most` bytes; empty for any other node."""
         label = self.labels[node]
         return text(label[1][:most]) if label[0] is STRING else ""

@@ -14,7 +14,7 @@ from bitcode.llvm.roles.blocks import BlockId, block_name
 from bitcode.llvm.roles.names import record_name
 
 FORMAT = "llvm-bitcode"
-_MOST_OPERANDS = 64
+_MAX_OPERANDS = 64
 _COMPILE_UNIT = 20
 _NEEDLESS_FOR_METADATA = frozenset(BlockId) - {BlockId.BLOCKINFO, BlockId.MODULE, BlockId.METADATA}
 
@@ -74,7 +74,7 @@ def _record(block: Block, index: int) -> str:
     if start is not None and max(operands[start:], default=0) < 256:
         words = [*map(str, operands[:start]), printable(quoted(text(operands[start:])))]
     else:
-        words = [listed(operands, most=_MOST_OPERANDS)] if operands else []
+        words = [listed(operands, most=_MAX_OPERANDS)] if operands else []
     if index in block.blobs:
         words.append(f"({len(block.blobs[index])} bytes)")
     return " ".join([name, *words])

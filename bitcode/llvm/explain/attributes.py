@@ -4,18 +4,18 @@ from dataclasses import replace
 from functools import partial
 
 from bitcode.comparison import Impact, Kind, Row
-from bitcode.llvm.explain.changes import Changes
+from bitcode.llvm.explain.changes import ChangeWriter
 from bitcode.llvm.explain.groups import Note
 from bitcode.llvm.explain.printer import Printer, slot_name
 from bitcode.llvm.graph import NULL
 from bitcode.llvm.resolve.attributes import FUNCTION_SLOT, attributes_of
 
-_MOST_TOPICS = 8
+_MAX_TOPICS = 8
 """This many attributes get a finding each; the rest share one."""
 
 
 class AttributeChanges:
-    def __init__(self, changes: Changes) -> None:
+    def __init__(self, changes: ChangeWriter) -> None:
         self.changes = changes
         self._topics: list[str] = []
 
@@ -29,7 +29,7 @@ class AttributeChanges:
         ours, theirs = _spelled(changes.a, list_a), _spelled(changes.b, list_b)
         differing = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
         for slot, name in differing:
-            if name not in self._topics and len(self._topics) < _MOST_TOPICS:
+            if name not in self._topics and len(self._topics) < _MAX_TOPICS:
                 self._topics.append(name)
             row = Row(ours.get((slot, name)), theirs.get((slot, name)))
             kind = Kind.CHANGED if row.a and row.b else Kind.REMOVED if row.a else Kind.ADDED

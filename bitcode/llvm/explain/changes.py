@@ -13,16 +13,16 @@ from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, excerpts, listed
 from bitcode.llvm.graph import BASIC_BLOCK, DEBUG_LOC, LOOP_ID, NULL, UNKNOWN, Sort
 from bitcode.llvm.match.mapping import Mapping
-from bitcode.llvm.match.verify import Aspect, Difference
+from bitcode.llvm.match.verify import Aspect, NodeDifference
 from bitcode.llvm.roles.instructions import CALLS
 
-_MOST_CHANGES = 4
+_MAX_CHANGES = 4
 _SHORT_LINE = 80
 _Change = tuple[str, str | None, str | None]
 """A field's name, if it has one, and its value on each side."""
 
 
-class Changes:
+class ChangeWriter:
     """Each method takes a node of A and its counterpart in B."""
 
     def __init__(self, mapping: Mapping, a: Printer, b: Printer, groups: Groups) -> None:
@@ -32,7 +32,7 @@ class Changes:
         self._positions = 0
         """Keeps apart the rows of different lists whose operands are permuted."""
 
-    def add(self, difference: Difference) -> None:
+    def add(self, difference: NodeDifference) -> None:
         aspect, impact, x, y, attachment = difference
         a, b = self.a.graph, self.b.graph
         record = (a.shape(x) if x else b.shape(y)).record
@@ -128,7 +128,7 @@ class Changes:
         row = Row(self.a.line(x), self.b.line(y))
         if kind is Kind.PERMUTED:
             return self._permuted_operands(x, y, row)
-        changes = list(islice(chain(self._literals(x, y), self._refs(x, y)), _MOST_CHANGES + 1))
+        changes = list(islice(chain(self._literals(x, y), self._refs(x, y)), _MAX_CHANGES + 1))
         what = _sentences(changes) or "the same content, written for another release"
         line, sort = self.a.line(x), self.a.graph.shape(x).sort
         if sort is Sort.LOCAL:
@@ -277,12 +277,12 @@ def _presence_kind(in_a: object, in_b: object) -> Kind:
 
 
 def _sentences(changes: list[_Change]) -> str:
-    shown = list(dict.fromkeys(changes[:_MOST_CHANGES]))
+    shown = list(dict.fromkeys(changes[:_MAX_CHANGES]))
     parts = [_sentence(*change) for change in shown if None not in change]
     for side, lacking in (("A", 2), ("B", 1)):
         if items := [_field(c[0], c[3 - lacking]) for c in shown if c[lacking] is None]:
             parts.append(f"only {side} has {listed(items)}")
-    return ", ".join(parts) + ", …" * (len(changes) > _MOST_CHANGES)
+    return ", ".join(parts) + ", …" * (len(changes) > _MAX_CHANGES)
 
 
 def _sentence(name: str, old: str | None, new: str | None) -> str:

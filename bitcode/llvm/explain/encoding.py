@@ -7,7 +7,7 @@ from bitcode.comparison import Finding, Impact, Kind, Row, worst
 from bitcode.llvm.explain.groups import Groups, few
 from bitcode.llvm.explain.module import PART
 from bitcode.llvm.explain.spelling import listed
-from bitcode.llvm.file import BitcodeFile, Module
+from bitcode.llvm.file import BitcodeFile, ModuleBlocks
 from bitcode.llvm.graph import Graph
 from bitcode.llvm.roles.blocks import BlockId
 
@@ -28,7 +28,10 @@ _DERIVED_CODES: dict[int, tuple[int, ...]] = {
 
 
 def module_encoding(
-    a: tuple[Module, Graph], b: tuple[Module, Graph], found: list[Finding], same_bytes: bool
+    a: tuple[ModuleBlocks, Graph],
+    b: tuple[ModuleBlocks, Graph],
+    found: list[Finding],
+    same_bytes: bool,
 ) -> list[Finding]:
     """`found` is what differs between the graphs. Beside worse, their spelling is not news."""
     (module_a, graph_a), (module_b, graph_b) = a, b

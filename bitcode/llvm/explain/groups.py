@@ -10,9 +10,9 @@ from bitcode.alignment import Pair
 from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Location, Row
 from bitcode.llvm.explain.spelling import clip, listed, printable
 
-MOST_NAMES = 20
-_LONGEST_NAME = 200
-_LONGEST_SUMMARY = 600
+MAX_NAMES = 20
+_MAX_NAME = 200
+_MAX_SUMMARY = 600
 _EXAMPLES = 2
 _PLACES = 3
 _CONTEXT = 2
@@ -80,7 +80,7 @@ def finding(
         part,
         record,
         count,
-        printable(clip(summary, _LONGEST_SUMMARY)),
+        printable(clip(summary, _MAX_SUMMARY)),
         names=tuple(map(_name, few(name for note in notes for name in note.names))),
         functions=tuple(map(_name, few(note.function for note in notes))),
         locations=tuple(
@@ -114,7 +114,7 @@ def with_context(
 
 def few(items: Iterable[T | None]) -> list[T]:
     """The first different ones that are not empty."""
-    return [item for item in dict.fromkeys(items) if item][:MOST_NAMES]
+    return [item for item in dict.fromkeys(items) if item][:MAX_NAMES]
 
 
 def fold(findings: list[Finding], most: int) -> list[Finding]:
@@ -162,7 +162,7 @@ def _summary(record: str, group: _Group) -> str:
     for sentence, places in islice(alike.items(), _EXAMPLES):
         where = few(places)[:_PLACES]
         example = f"{', '.join(where)}: {sentence}" if where else sentence
-        if shown and len(shown[0] + example) > _LONGEST_SUMMARY // 3:
+        if shown and len(shown[0] + example) > _MAX_SUMMARY // 3:
             break
         shown.append(example)
         left -= len(where) or 1
@@ -179,4 +179,4 @@ def _renaming(group: _Group) -> str:
 
 
 def _name(name: str) -> str:
-    return printable(clip(name, _LONGEST_NAME))
+    return printable(clip(name, _MAX_NAME))

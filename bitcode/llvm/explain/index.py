@@ -10,8 +10,8 @@ from bitcode.llvm.graph import ARGUMENT, NULL, Graph, Sort
 from bitcode.llvm.roles.instructions import CALLEE, CALLS, INSTRUCTIONS, Effect
 from bitcode.llvm.roles.values import VOID
 
-_LONGEST_LINE = 200
-_LONGEST_WALK = 64
+_MAX_LINE = 200
+_MAX_WALK = 64
 _NAMELESS = (Sort.METADATA, Sort.CONSTANT, Sort.ATTRIBUTES)
 _WITH_RESULT = frozenset(
     known.layout.shape.record for known in INSTRUCTIONS.values() if known.effect is Effect.VALUE
@@ -62,7 +62,7 @@ class Index:
 
     def owner(self, node: int) -> int:
         """A list or a constant has no name, so it is known by the nearest thing that uses it."""
-        for _ in range(_LONGEST_WALK):
+        for _ in range(_MAX_WALK):
             if self.graph.shape(node).sort not in _NAMELESS or node not in self._users:
                 break
             node = self._users[node]
@@ -94,7 +94,7 @@ class Index:
     def is_float(self, node: int) -> bool:
         """`add` and `fadd` share a number, and records state few types: follow the operands."""
         graph = self.graph
-        for _ in range(_LONGEST_WALK):
+        for _ in range(_MAX_WALK):
             shape, refs = graph.shape(node), graph.refs[node]
             if shape is ARGUMENT:
                 refs = graph.refs[graph.refs[self.function(node)][0]]
@@ -113,7 +113,7 @@ class Index:
         return graph.shape(node).record in _FLOAT_TYPES
 
     def subprogram(self, scope: int) -> int:
-        for _ in range(_LONGEST_WALK):
+        for _ in range(_MAX_WALK):
             if scope == NULL or self.graph.shape(scope).record == "SUBPROGRAM":
                 return scope
             scope = self.graph.ref(scope, "scope")
@@ -131,7 +131,7 @@ class Index:
         if not name or not line:
             return None
         lines = self._sources.get(_normal(name), [])
-        text = clip(lines[line - 1].rstrip(), _LONGEST_LINE) if line <= len(lines) else None
+        text = clip(lines[line - 1].rstrip(), _MAX_LINE) if line <= len(lines) else None
         return Location(name, line, text)
 
     @cached_property

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from bitcode.comparison import Impact, Kind, Row
-from bitcode.llvm.explain.changes import Changes
+from bitcode.llvm.explain.changes import ChangeWriter
 from bitcode.llvm.explain.groups import Note
 from bitcode.llvm.explain.index import Index
 from bitcode.llvm.explain.spelling import clip
@@ -38,7 +38,7 @@ class _Caller:
         return ", ".join(facts)
 
 
-def report_inlining(changes: Changes, functions: dict[int, Impact]) -> None:
+def report_inlining(changes: ChangeWriter, functions: dict[int, Impact]) -> None:
     """`functions` gives the worst difference in each function of A that has one."""
     a, b = changes.a.index, changes.b.index
     defined = {index.name(node) for index in (a, b) for node in index.graph.bodies}

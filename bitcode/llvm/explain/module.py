@@ -3,7 +3,7 @@
 from bitcode.budget import Budget
 from bitcode.comparison import Finding, Impact, Kind, worst
 from bitcode.llvm.explain.attributes import AttributeChanges
-from bitcode.llvm.explain.changes import Changes
+from bitcode.llvm.explain.changes import ChangeWriter
 from bitcode.llvm.explain.groups import Groups
 from bitcode.llvm.explain.inlining import report_inlining
 from bitcode.llvm.explain.moves import Moves
@@ -11,7 +11,7 @@ from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import printable
 from bitcode.llvm.graph import Graph, Sort
 from bitcode.llvm.match.matcher import match, reached_from_code
-from bitcode.llvm.match.verify import Aspect, Difference, Verifier
+from bitcode.llvm.match.verify import Aspect, NodeDifference, Verifier
 from bitcode.text import compare_text
 
 PART = "MODULE"
@@ -24,7 +24,7 @@ def compare_graphs(a: Graph, b: Graph, budget: Budget) -> list[Finding]:
     printers = Printer(a), Printer(b)
     moves = Moves(mapping, *printers, PART).findings(code_a, code_b)
     groups = Groups(PART)
-    changes = Changes(mapping, *printers, groups)
+    changes = ChangeWriter(mapping, *printers, groups)
 
     summaries = {d for d in differences if Sort.SUMMARY in (a.shape(d.a).sort, b.shape(d.b).sort)}
     own = [difference for difference in differences if difference not in summaries]
@@ -42,7 +42,7 @@ def compare_graphs(a: Graph, b: Graph, budget: Budget) -> list[Finding]:
     return findings + moves
 
 
-def _report(changes: Changes, differences: list[Difference], budget: Budget) -> None:
+def _report(changes: ChangeWriter, differences: list[NodeDifference], budget: Budget) -> None:
     attributes = AttributeChanges(changes)
     rest = []
     for difference in differences:
@@ -56,7 +56,7 @@ def _report(changes: Changes, differences: list[Difference], budget: Budget) -> 
         changes.add(difference)
 
 
-def _source(changes: Changes, difference: Difference) -> bool:
+def _source(changes: ChangeWriter, difference: NodeDifference) -> bool:
     """Reports an embedded source file as a text diff. True if that says it all."""
     a, b = changes.a.index, changes.b.index
     if a.graph.shape(difference.a).record not in ("NODE", "FILE"):
@@ -79,7 +79,9 @@ def _source(changes: Changes, difference: Difference) -> bool:
     return bool(findings) and ours[0] == theirs[0] and a.graph.shape(difference.a).record == "NODE"
 
 
-def _changed_functions(changes: Changes, differences: list[Difference]) -> dict[int, Impact]:
+def _changed_functions(
+    changes: ChangeWriter, differences: list[NodeDifference]
+) -> dict[int, Impact]:
     """The functions of A in which instructions or their locations differ, with the worst impact."""
     a, b = changes.a.index, changes.b.index
     functions: dict[int, Impact] = {}

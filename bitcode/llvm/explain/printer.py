@@ -27,9 +27,9 @@ from bitcode.llvm.resolve.metadata import VALUE
 from bitcode.llvm.roles import words
 from bitcode.llvm.roles.instructions import CALLEE, CALLS
 
-LONGEST_LINE = 400
+MAX_LINE = 400
 _DEPTH = 3
-_LONGEST_OPERAND = 240
+_MAX_OPERAND = 240
 _SILENT_FIELDS = frozenset({"revision", "op", "predicate", "count", "clauses", "partition_size"})
 _TYPE_FORMS = {
     "TYPE_INTEGER": "i{0}",
@@ -54,7 +54,7 @@ class Printer:
             return "null"
         if (node, depth) not in self._operands:
             spell = _BY_SORT.get(self.graph.shape(node).sort, Printer._plain)
-            self._operands[node, depth] = clip(spell(self, node, depth), _LONGEST_OPERAND)
+            self._operands[node, depth] = clip(spell(self, node, depth), _MAX_OPERAND)
         return self._operands[node, depth]
 
     def line(self, node: int) -> str:
@@ -73,7 +73,7 @@ class Printer:
             line = f"{'distinct ' * shape.distinct}{self._class(node)}({self._fields(node)})"
         else:
             line = self.operand(node)
-        return clip(line, LONGEST_LINE)
+        return clip(line, MAX_LINE)
 
     def fields(self, node: int) -> dict[str, Any]:
         """The named literals."""

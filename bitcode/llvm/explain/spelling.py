@@ -9,12 +9,12 @@ from typing import Any
 from bitcode.llvm.graph import Shape, Sort
 from bitcode.llvm.roles import words
 
-LONGEST_STRING = 120
-MOST_ITEMS = 12
+MAX_STRING = 120
+MAX_ITEMS = 12
 _FLOAT_FORMATS = {"TYPE_HALF": "<e", "TYPE_FLOAT": "<f", "TYPE_DOUBLE": "<d"}
 
 
-def clip(text: str, most: int = LONGEST_STRING) -> str:
+def clip(text: str, most: int = MAX_STRING) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
@@ -34,12 +34,12 @@ def excerpts(a: str, b: str) -> tuple[str, str]:
     same = next(
         (n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
     )
-    if max(len(a), len(b)) <= LONGEST_STRING or same < 40:
+    if max(len(a), len(b)) <= MAX_STRING or same < 40:
         return quoted(a), quoted(b)
     return quoted(f"…{a[same - 30 :]}"), quoted(f"…{b[same - 30 :]}")
 
 
-def listed(items: Sequence[Any], spell: Callable[[Any], str] = str, most: int = MOST_ITEMS) -> str:
+def listed(items: Sequence[Any], spell: Callable[[Any], str] = str, most: int = MAX_ITEMS) -> str:
     more = [f"… {len(items) - most} more"] if len(items) > most else []
     return ", ".join([*map(spell, items[:most]), *more])
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from bitcode.alignment import align, gaps, in_order, pair_equal, pair_unique
 from bitcode.llvm.graph import BASIC_BLOCK, NULL, Body
-from bitcode.llvm.match.mapping import Mapping, Side
+from bitcode.llvm.match.mapping import Mapping, MatchSide
 from bitcode.llvm.match.use import Key, pair_by, wording
 from bitcode.llvm.roles.instructions import CALLEE, CALLS
 
@@ -48,7 +48,7 @@ def match_debug(mapping: Mapping, body_a: Body, body_b: Body) -> list[int]:
     return matched
 
 
-def _by_position(side: Side, code: list[int]) -> list[object]:
+def _by_position(side: MatchSide, code: list[int]) -> list[object]:
     """What must be equal for instruction n of one function to be instruction n of the other."""
     labels, refs, colour = side.graph.labels, side.graph.refs, side.colour
     position = {node: (index,) for index, node in enumerate(code)}
@@ -58,12 +58,12 @@ def _by_position(side: Side, code: list[int]) -> list[object]:
     ]
 
 
-def _instructions(side: Side, code: list[int]) -> list[int]:
+def _instructions(side: MatchSide, code: list[int]) -> list[int]:
     return [node for node in code if side.graph.labels[node][0] is not BASIC_BLOCK]
 
 
 def _value_numbers(
-    side: Side, code: list[int], numbers: dict[Hashable, int]
+    side: MatchSide, code: list[int], numbers: dict[Hashable, int]
 ) -> dict[int, Hashable]:
     """Equal for instructions that compute the same from the same, wherever they stand."""
     labels, refs, colour = side.graph.labels, side.graph.refs, side.colour
@@ -103,7 +103,7 @@ def _match_blocks(mapping: Mapping, code_a: list[int], code_b: list[int]) -> Non
     pair_by(mapping, blocks[0], blocks[1], _operation, pair_equal)
 
 
-def _places(side: Side, body: Body) -> dict[int, int]:
+def _places(side: MatchSide, body: Body) -> dict[int, int]:
     """For each debug record, the colour of the next instruction that is matched."""
     debug, place, places = set(body.debug), NULL, {}
     for node in reversed(body.stream):
@@ -114,11 +114,11 @@ def _places(side: Side, body: Body) -> dict[int, int]:
     return places
 
 
-def _content(side: Side, node: int) -> Hashable:
+def _content(side: MatchSide, node: int) -> Hashable:
     return side.labels[node], *map(side.colour.__getitem__, side.graph.refs[node])
 
 
-def outline(side: Side, node: int) -> Hashable:
+def outline(side: MatchSide, node: int) -> Hashable:
     """The content, but for the operands that are other instructions."""
     labels = side.graph.labels
     sort = labels[node][0].sort
@@ -126,17 +126,17 @@ def outline(side: Side, node: int) -> Hashable:
     return labels[node], *outer
 
 
-def _operation(side: Side, node: int) -> Hashable:
+def _operation(side: MatchSide, node: int) -> Hashable:
     graph = side.graph
     shape = graph.shape(node)
     return shape.record, graph.names.get(graph.refs[node][CALLEE]) if shape in CALLS else None
 
 
-def _located(side: Side, node: int) -> Hashable:
+def _located(side: MatchSide, node: int) -> Hashable:
     return _content(side, node), _content(side, side.graph.locations.get(node, NULL))
 
 
-def _variable(side: Side, node: int) -> Hashable:
+def _variable(side: MatchSide, node: int) -> Hashable:
     graph = side.graph
     described = [ref for ref in graph.refs[node] if graph.shape(ref).record == "LOCAL_VAR"]
     return graph.shape(node).record, *[wording(side, ref) for ref in described]

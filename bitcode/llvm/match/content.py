@@ -11,10 +11,10 @@ from itertools import count
 
 from bitcode.alignment import pair_unique
 from bitcode.llvm.graph import NULL, Sort, stem
-from bitcode.llvm.match.mapping import Mapping, Side
+from bitcode.llvm.match.mapping import Mapping, MatchSide
 from bitcode.llvm.resolve.metadata import VALUE
 
-MOST_ROUNDS = 12
+MAX_ROUNDS = 12
 """What still looks alike after this many rounds is told apart by its use."""
 
 _ELSEWHERE = (Sort.LOCAL, Sort.FACT, Sort.SUMMARY)
@@ -26,7 +26,7 @@ def match_by_content(mapping: Mapping, *, struct_names: bool = True) -> None:
     palette: dict[Hashable, int] = defaultdict(fresh.__next__)
     for pool in pools:
         pool.start(palette, struct_names)
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         palette.clear()
         before = {colour for pool in pools for colour in pool.colours()}
         for pool in pools:
@@ -47,7 +47,7 @@ def match_by_content(mapping: Mapping, *, struct_names: bool = True) -> None:
 class _Pool:
     """The nodes of one side that may yet be matched by content."""
 
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: MatchSide) -> None:
         self.side = side
         self.entities: list[int] = []
         self.values: list[int] = []

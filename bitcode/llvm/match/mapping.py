@@ -6,7 +6,7 @@ from bitcode.llvm.graph import NULL, Graph
 UNMATCHED = -1
 
 
-class Side:
+class MatchSide:
     """One graph, with what is known of each node's counterpart."""
 
     def __init__(self, graph: Graph) -> None:
@@ -25,8 +25,8 @@ class Side:
 
 class Mapping:
     def __init__(self, a: Graph, b: Graph, budget: Budget) -> None:
-        self.a = Side(a)
-        self.b = Side(b)
+        self.a = MatchSide(a)
+        self.b = MatchSide(b)
         self.budget = budget
 
     def pair(self, a: int, b: int) -> bool:

@@ -13,7 +13,7 @@ from bitcode.llvm.graph import DEBUG_ATTACHMENTS, LOOP_ID, NULL, STRING, Graph, 
 from bitcode.llvm.match.bodies import match_code, match_debug, outline
 from bitcode.llvm.match.content import match_by_content
 from bitcode.llvm.match.lines import ignore_shifted_lines
-from bitcode.llvm.match.mapping import UNMATCHED, Mapping, Side
+from bitcode.llvm.match.mapping import UNMATCHED, Mapping, MatchSide
 from bitcode.llvm.match.use import follow, pair_by
 from bitcode.llvm.roles.values import LOCAL_LINKAGES
 
@@ -127,11 +127,11 @@ def _structs(graph: Graph) -> list[int]:
     return [node for node in types if node in graph.names]
 
 
-def _name(side: Side, node: int) -> Hashable:
+def _name(side: MatchSide, node: int) -> Hashable:
     return side.graph.shape(node).record, side.graph.names[node]
 
 
-def _lasting_name(side: Side, node: int) -> Hashable:
+def _lasting_name(side: MatchSide, node: int) -> Hashable:
     """The linker renames structs and local symbols that clash, in the order that it meets them."""
     graph = side.graph
     linkage = graph.literal(node, "linkage")
@@ -143,12 +143,12 @@ def _symbols(graph: Graph) -> list[str]:
     return [graph.names[node] for node in graph.globals if node not in graph.debug_roots]
 
 
-def _definition(side: Side, node: int) -> Hashable:
+def _definition(side: MatchSide, node: int) -> Hashable:
     body = side.graph.bodies.get(node)
     return side.colour[node], *[outline(side, part) for part in (body.code() if body else ())]
 
 
-def _declared_at(side: Side, node: int) -> Hashable:
+def _declared_at(side: MatchSide, node: int) -> Hashable:
     graph = side.graph
     described = graph.described_by(node)
     return (
@@ -158,18 +158,18 @@ def _declared_at(side: Side, node: int) -> Hashable:
     )
 
 
-def _strings(side: Side, node: int) -> tuple[str, ...]:
+def _strings(side: MatchSide, node: int) -> tuple[str, ...]:
     return tuple(map(side.graph.string, side.graph.refs[node]))
 
 
-def _path(side: Side, node: int) -> Hashable:
+def _path(side: MatchSide, node: int) -> Hashable:
     return _strings(side, node)[:1]
 
 
-def _file_name(side: Side, node: int) -> Hashable:
+def _file_name(side: MatchSide, node: int) -> Hashable:
     return tuple(path.replace("\\", "/").rpartition("/")[2] for path in _strings(side, node)[:1])
 
 
-def _look(side: Side, node: int) -> Hashable:
+def _look(side: MatchSide, node: int) -> Hashable:
     """Equal only for nodes that content left alike. Instructions have no colour of their own."""
     return side.colour[node] if side.colour[node] < -1 else (side, node)

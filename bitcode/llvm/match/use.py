@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterable
 
 from bitcode.alignment import align, pair_equal
 from bitcode.llvm.graph import DEBUG_ATTACHMENTS, STRING, Sort, stem
-from bitcode.llvm.match.mapping import Mapping, Side
+from bitcode.llvm.match.mapping import Mapping, MatchSide
 
-Key = Callable[[Side, int], Hashable]
+Key = Callable[[MatchSide, int], Hashable]
 
 
 def follow(mapping: Mapping, nodes: Iterable[int], *, debug: bool) -> list[int]:
@@ -56,7 +56,7 @@ def pair_by(
     return [free_a[i] for i, j in pairing(keys_a, keys_b) if mapping.pair(free_a[i], free_b[j])]
 
 
-def wording(side: Side, node: int) -> Hashable:
+def wording(side: MatchSide, node: int) -> Hashable:
     """A node's kind and strings, which stay the same when its line or its neighbours change."""
     labels = side.graph.labels
     strings = [labels[ref][1] for ref in side.graph.refs[node] if labels[ref][0] is STRING]
@@ -95,9 +95,9 @@ def _may_be(mapping: Mapping, x: int, y: int) -> bool:
     return shape.editable and stem(a.names.get(x, "")) == stem(b.names.get(y, ""))
 
 
-def _colour(side: Side, node: int) -> Hashable:
+def _colour(side: MatchSide, node: int) -> Hashable:
     return side.colour[node]
 
 
-def _record(side: Side, node: int) -> Hashable:
+def _record(side: MatchSide, node: int) -> Hashable:
     return side.graph.shape(node).record

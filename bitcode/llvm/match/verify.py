@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from bitcode.comparison import Impact
 from bitcode.llvm.graph import DEBUG_ATTACHMENTS, LOOP_ID, NULL, UNKNOWN, Graph, Sort
-from bitcode.llvm.match.mapping import Mapping, Side
+from bitcode.llvm.match.mapping import Mapping, MatchSide
 from bitcode.llvm.resolve.loops import LOOP
 from bitcode.llvm.resolve.metadata import VALUE
 
@@ -24,7 +24,7 @@ class Aspect(Enum):
     ATTACHMENT = auto()
 
 
-class Difference(NamedTuple):
+class NodeDifference(NamedTuple):
     aspect: Aspect
     impact: Impact
     a: int
@@ -40,12 +40,12 @@ class Verifier:
         self.partner = mapping.a.partner
         self.code_a, self.code_b = code_a, code_b
 
-    def differences(self) -> Iterator[Difference]:
+    def differences(self) -> Iterator[NodeDifference]:
         yield from self._contents()
         for node, impact in _leftovers(self.mapping.a, self.code_a):
-            yield Difference(Aspect.PRESENCE, impact, node, NULL)
+            yield NodeDifference(Aspect.PRESENCE, impact, node, NULL)
         for node, impact in _leftovers(self.mapping.b, self.code_b):
-            yield Difference(Aspect.PRESENCE, impact, NULL, node)
+            yield NodeDifference(Aspect.PRESENCE, impact, NULL, node)
         yield from self._names()
         yield from self._locations()
         yield from self._attachments()
@@ -62,34 +62,36 @@ class Verifier:
         nodes = {*in_a, *map(self.mapping.b.partner.__getitem__, in_b)}
         return ((x, self.partner[x]) for x in sorted(nodes) if x > NULL and self.partner[x] > NULL)
 
-    def _contents(self) -> Iterator[Difference]:
+    def _contents(self) -> Iterator[NodeDifference]:
         a, b, partner = self.a, self.b, self.partner
         for x, (y, label, refs) in enumerate(zip(partner, a.labels, a.refs, strict=True)):
             if y > NULL and (label != b.labels[y] or [partner[r] for r in refs] != b.refs[y]):
                 unreadable = _unread_operands(a, x) != _unread_operands(b, y)
                 impact = Impact.UNKNOWN if unreadable else self._impact(x, y)
-                yield Difference(Aspect.CONTENT, impact, x, y)
+                yield NodeDifference(Aspect.CONTENT, impact, x, y)
         # An instruction that states a type on one side only has moved, which order.py reports.
         for x, types in a.forward_types.items():
             theirs = b.forward_types.get(partner[x], [])
             same_operands = theirs and self._mapped(a.refs[x]) == b.refs[partner[x]]
             if same_operands and len(types) == len(theirs) and self._mapped(types) != theirs:
-                yield Difference(Aspect.CONTENT, self._impact(x, partner[x]), x, partner[x])
+                yield NodeDifference(Aspect.CONTENT, self._impact(x, partner[x]), x, partner[x])
 
-    def _names(self) -> Iterator[Difference]:
+    def _names(self) -> Iterator[NodeDifference]:
         for x, y in self._matched(self.a.names, self.b.names):
             if self.a.names.get(x) != self.b.names.get(y):
                 local = self.a.shape(x).sort is Sort.LOCAL
-                yield Difference(Aspect.NAME, Impact.DEBUG if local else self._impact(x, y), x, y)
+                yield NodeDifference(
+                    Aspect.NAME, Impact.DEBUG if local else self._impact(x, y), x, y
+                )
 
-    def _locations(self) -> Iterator[Difference]:
+    def _locations(self) -> Iterator[NodeDifference]:
         a, b = self.a, self.b
         for x, y in self._matched(a.locations, b.locations):
             here, there = a.locations.get(x, NULL), b.locations.get(y, NULL)
             if a.labels[here] != b.labels[there] or self._mapped(a.refs[here]) != b.refs[there]:
-                yield Difference(Aspect.LOCATION, Impact.DEBUG, x, y)
+                yield NodeDifference(Aspect.LOCATION, Impact.DEBUG, x, y)
 
-    def _attachments(self) -> Iterator[Difference]:
+    def _attachments(self) -> Iterator[NodeDifference]:
         for x, y in self._matched(self.a.attachments, self.b.attachments):
             here, there = self.a.attachments.get(x, {}), self.b.attachments.get(y, {})
             for kind in here | there:
@@ -99,7 +101,7 @@ class Verifier:
                         kind == LOOP_ID and not self._loop_identity_counts(ours, theirs)
                     )
                     impact = Impact.DEBUG if debug else self._impact(x, y)
-                    yield Difference(Aspect.ATTACHMENT, impact, x, y, kind)
+                    yield NodeDifference(Aspect.ATTACHMENT, impact, x, y, kind)
 
     def _loop_identity_counts(self, ours: list[int], theirs: list[int]) -> bool:
         """Which branches share a loop node varies with debug info, and with nothing else."""
@@ -113,7 +115,7 @@ def _unread_operands(graph: Graph, node: int) -> tuple[object, ...]:
     return tuple(literals[len(shape.literals) :]) if shape.opaque else ()
 
 
-def _leftovers(side: Side, code: set[int]) -> Iterator[tuple[int, Impact]]:
+def _leftovers(side: MatchSide, code: set[int]) -> Iterator[tuple[int, Impact]]:
     """The unmatched nodes that no difference of another node accounts for."""
     graph, partner = side.graph, side.partner
     roots = [*graph.facts.values(), *graph.globals]

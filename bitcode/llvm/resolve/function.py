@@ -11,15 +11,22 @@ from bitcode.llvm.resolve.tables import UNFIT, Tables
 from bitcode.llvm.resolve.values import read_constants
 from bitcode.llvm.roles import instructions as codes
 from bitcode.llvm.roles.blocks import BlockId
-from bitcode.llvm.roles.instructions import CALLEE, INSTRUCTIONS, Effect, Instruction
-from bitcode.llvm.roles.layout import Role
+from bitcode.llvm.roles.instructions import CALLEE, INSTRUCTIONS, Effect, InstructionLayout
+from bitcode.llvm.roles.layout import OperandRole
 from bitcode.llvm.roles.values import FUNCTION_TYPE, LABEL, METADATA, VOID
 
-_LITERAL, _V, _R, _S, _A, _M0 = Role.LITERAL, Role.V, Role.R, Role.S, Role.A, Role.M0
+_LITERAL, _V, _R, _S, _A, _M0 = (
+    OperandRole.LITERAL,
+    OperandRole.V,
+    OperandRole.R,
+    OperandRole.S,
+    OperandRole.A,
+    OperandRole.M0,
+)
 _VALUE, _DEBUG, _PREFIX, _CALL = Effect.VALUE, Effect.DEBUG, Effect.PREFIX, Effect.CALL
 _EXPLICIT_TYPE, _EXPLICIT_INVOKE_TYPE, _HAS_FAST_MATH = 1 << 15, 1 << 13, 1 << 17
 _LOW_32 = 0xFFFFFFFF
-_LONGEST_LOCATION = 7
+_MAX_LOCATION = 7
 _ENTRY, _BBENTRY, _ATTACHMENT = 1, 2, 11
 
 
@@ -59,10 +66,10 @@ class _BodyReader:
         self.debug: list[int] = []
         self.forward: list[tuple[list[int], int, int]] = []
         """References to patch once every value is defined: the list, the place, the value id."""
-        self.nodes_by_role: dict[Role, list[int]] = {
-            Role.T: tables.types,
-            Role.B: self.blocks,
-            Role.P: tables.attributes,
+        self.nodes_by_role: dict[OperandRole, list[int]] = {
+            OperandRole.T: tables.types,
+            OperandRole.B: self.blocks,
+            OperandRole.P: tables.attributes,
         }
 
     def read(self, block: Block) -> None:
@@ -139,13 +146,13 @@ class _BodyReader:
 
     def _location(self, operands: list[int]) -> int:
         line, column, scope, inlined_at, *rest = operands
-        if len(operands) > _LONGEST_LOCATION:
+        if len(operands) > _MAX_LOCATION:
             raise ValueError(len(operands))
         table = self.tables.metadata
         return self.graph.add((DEBUG_LOC, line, column, *rest), [table[scope], table[inlined_at]])
 
     def _content(
-        self, code: int, known: Instruction, operands: list[int]
+        self, code: int, known: InstructionLayout, operands: list[int]
     ) -> tuple[list[Any], list[int]]:
         layout = known.layout
         label: list[Any] = [layout.shape]
@@ -166,7 +173,7 @@ class _BodyReader:
 
     def _operands(
         self,
-        roles: Sequence[Role] | Iterator[Role],
+        roles: Sequence[OperandRole] | Iterator[OperandRole],
         operands: Iterator[int],
         label: list[Any],
         refs: list[int],
@@ -191,9 +198,9 @@ class _BodyReader:
                 refs.append(self.nodes_by_role[role][operand])
             elif role is _S or role is _A:
                 self._value(operand if role is _A else count - signed(operand), refs)
-            elif role is Role.M:
+            elif role is OperandRole.M:
                 refs.append(self._metadata_argument(operand))
-            elif role is Role.TAG:
+            elif role is OperandRole.TAG:
                 label.append(self.tables.tags[operand])
             else:
                 label.append(self.tables.scopes[operand] if self.tables.scopes else operand)
@@ -239,11 +246,11 @@ class _BodyReader:
         if len(refs) <= CALLEE:
             raise ValueError(len(refs))
 
-    def _parameter_roles(self, function_type: int) -> list[Role]:
+    def _parameter_roles(self, function_type: int) -> list[OperandRole]:
         """The roles of the callee and the fixed arguments. Here M is a metadata argument."""
         known = self.tables.parameter_roles
         if function_type not in known:
-            special = {METADATA: Role.M, LABEL: Role.B}
+            special = {METADATA: OperandRole.M, LABEL: OperandRole.B}
             parameters = self.graph.refs[function_type][1:]
             known[function_type] = [_V, *(special.get(self.graph.shape(p), _R) for p in parameters)]
         return known[function_type]

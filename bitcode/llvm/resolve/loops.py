@@ -13,7 +13,7 @@ LOOP = Shape("LOOP", Sort.METADATA)
 """The properties alone."""
 _IDENTITY = Shape("LOOP_LOCATIONS", Sort.METADATA, distinct=True, editable=True)
 """What is left of the loop's own node."""
-_MOST_DEPTH = 8
+_MAX_DEPTH = 8
 """A property may hold the loop that follows a transformation. Deeper nodes stay as they are."""
 
 
@@ -42,7 +42,7 @@ def separate_loops(tables: Tables) -> None:
 def _strip(tables: Tables, node: int, done: dict[int, int], depth: int) -> int:
     """A node like this one, without locations and without a loop's identity."""
     graph = tables.graph
-    if node in done or depth == _MOST_DEPTH:
+    if node in done or depth == _MAX_DEPTH:
         return done.get(node, node)
     shape, refs = graph.shape(node), graph.refs[node]
     is_loop = shape is DISTINCT_NODE and refs[:1] == [node]

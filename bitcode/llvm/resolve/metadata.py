@@ -11,7 +11,7 @@ from bitcode.bitstream.blocks import Block
 from bitcode.llvm.graph import NAMED_NODE, STRING, Label, Shape, Sort, text
 from bitcode.llvm.resolve.tables import Tables
 from bitcode.llvm.roles import metadata as roles
-from bitcode.llvm.roles.layout import Layout, Role, layout
+from bitcode.llvm.roles.layout import Layout, OperandRole, layout
 from bitcode.llvm.roles.names import record_name
 
 VALUE = Shape("VALUE", Sort.METADATA, refs=("type", "value"))
@@ -23,7 +23,7 @@ _STRING, _NAME, _KIND, _NAMED_NODE, _STRINGS, _GLOBAL_ATTACHMENT = 1, 4, 6, 10, 
 _OFFSETS = (38, 39)
 _DEFINES_NO_ID = frozenset({_NAME, _KIND, _NAMED_NODE, _STRINGS, _GLOBAL_ATTACHMENT, *_OFFSETS})
 _MODULE_FLAGS = "llvm.module.flags"
-_LONGEST_HEAD = 32
+_MAX_HEAD = 32
 """No layout names this many operands, so longer records can share one plan."""
 
 _Picker = Callable[[list[int]], Sequence[int]]
@@ -165,7 +165,7 @@ def _named_node(tables: Tables, name: str, targets: list[int]) -> None:
 
 
 def _plan(modern: bool, code: int, length: int, flags: int) -> _Plan | None:
-    key = (modern, code, min(length, _LONGEST_HEAD), flags)
+    key = (modern, code, min(length, _MAX_HEAD), flags)
     if key not in _PLANS:
         node = (roles.MODERN if modern else roles.LLVM_3_7).get(code)
         if node is None or flags & node.needs != node.needs:
@@ -183,15 +183,15 @@ def _make_plan(node: roles.Node, length: int, flags: int) -> _Plan:
         words = words.replace(" size ", " size:M ").replace(" offset ", " offset:M ")
     known = _layout(node.record, words, bool(flags & 1))
     head = known.head[:length]
-    literals = [n for n, role in enumerate(head) if role is Role.LITERAL]
-    refs = [n for n, role in enumerate(head) if role is not Role.LITERAL]
+    literals = [n for n, role in enumerate(head) if role is OperandRole.LITERAL]
+    refs = [n for n, role in enumerate(head) if role is not OperandRole.LITERAL]
     rest = len(head) if length > len(head) else None
-    rest_are_refs = Role.M in known.repeat
+    rest_are_refs = OperandRole.M in known.repeat
     return _Plan(
         known.overlong if rest and not known.repeat else known.shape,
         _picker(literals, None if rest_are_refs else rest),
         _picker(refs, rest if rest_are_refs else None),
-        head.index(Role.M0) if Role.M0 in head else None,
+        head.index(OperandRole.M0) if OperandRole.M0 in head else None,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from bitcode.bitstream.blocks import Block
 from bitcode.budget import Budget
 from bitcode.errors import LimitError, MalformedError
-from bitcode.llvm.file import Module
+from bitcode.llvm.file import ModuleBlocks
 from bitcode.llvm.graph import NULL, Graph, Shape, Sort, text
 from bitcode.llvm.resolve.attributes import read_attributes
 from bitcode.llvm.resolve.function import read_function, signature
@@ -18,7 +18,7 @@ from bitcode.llvm.resolve.tables import Tables
 from bitcode.llvm.resolve.values import read_constants, read_types
 from bitcode.llvm.roles.blocks import PLAIN_RECORDS, BlockId
 from bitcode.llvm.roles.instructions import DEBUG_INTRINSICS
-from bitcode.llvm.roles.layout import NAME_ROLES, Role
+from bitcode.llvm.roles.layout import NAME_ROLES, OperandRole
 from bitcode.llvm.roles.values import GLOBALS
 
 COMDAT = Shape("COMDAT", Sort.CONSTANT, ("name", "selection"))
@@ -50,7 +50,7 @@ class ModuleReader:
     Raises MalformedError where a record refers to something that the module lacks.
     """
 
-    def __init__(self, module: Module, budget: Budget) -> None:
+    def __init__(self, module: ModuleBlocks, budget: Budget) -> None:
         self.module = module
         self.tables = Tables(module.strings, budget)
         self.graph = self.tables.graph
@@ -192,19 +192,19 @@ class ModuleReader:
             graph.names[node] = tables.strings.name(operands[0], operands[1])
             operands = operands[2:]
         label, roles = tables.roles(GLOBALS[code], len(operands))
-        lookups: dict[Role, list[Any]] = {
-            Role.T: tables.types,
-            Role.A: tables.values,
-            Role.P: tables.attributes,
-            Role.COMDAT: tables.comdats,
-            Role.SECTION: tables.sections,
-            Role.GC: tables.collectors,
+        lookups: dict[OperandRole, list[Any]] = {
+            OperandRole.T: tables.types,
+            OperandRole.A: tables.values,
+            OperandRole.P: tables.attributes,
+            OperandRole.COMDAT: tables.comdats,
+            OperandRole.SECTION: tables.sections,
+            OperandRole.GC: tables.collectors,
         }
         refs = graph.refs[node]
         for operand, role in zip(operands, roles, strict=False):
-            if role is Role.LITERAL:
+            if role is OperandRole.LITERAL:
                 label.append(operand)
-            elif role is Role.A1:
+            elif role is OperandRole.A1:
                 refs.append(tables.values[operand - 1] if operand else NULL)
             else:
                 (label if role in NAME_ROLES else refs).append(lookups[role][operand])

@@ -12,7 +12,7 @@ from bitcode.errors import MalformedError
 from bitcode.llvm.file import StringTable
 from bitcode.llvm.graph import NULL, UNKNOWN, Graph, Label
 from bitcode.llvm.roles.blocks import PLAIN_RECORDS, block_name
-from bitcode.llvm.roles.layout import Layout, Role
+from bitcode.llvm.roles.layout import Layout, OperandRole
 from bitcode.llvm.roles.names import record_name
 
 UNFIT = (IndexError, KeyError, ValueError)
@@ -40,7 +40,7 @@ class Tables:
         self.scopes: list[str] = []
         self.tags: list[str] = []
         self.kinds: dict[int, str] = {}
-        self.parameter_roles: dict[int, list[Role]] = {}
+        self.parameter_roles: dict[int, list[OperandRole]] = {}
         self._shared: dict[tuple[Any, ...], int] = {}
         self._titles: Counter[str] = Counter()
 
@@ -108,13 +108,13 @@ class Tables:
             else:
                 self.keep(self.raw(block, index))
 
-    def roles(self, layout: Layout, count: int) -> tuple[list[Any], Iterator[Role]]:
+    def roles(self, layout: Layout, count: int) -> tuple[list[Any], Iterator[OperandRole]]:
         """The start of a record's label, and a role for each of its `count` operands."""
         shape = layout.shape
         if count > len(layout.head) and not layout.repeat:
             shape = layout.overlong
             self.graph.unread.append(f"{shape.record} record with further operands")
-        return [shape], chain(layout.head, cycle(layout.repeat or (Role.LITERAL,)))
+        return [shape], chain(layout.head, cycle(layout.repeat or (OperandRole.LITERAL,)))
 
     @contextmanager
     def reading(self, block: Block) -> Iterator[None]:

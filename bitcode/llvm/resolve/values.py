@@ -4,7 +4,7 @@ from bitcode.bitstream.blocks import Block
 from bitcode.errors import MalformedError
 from bitcode.llvm.graph import NULL, Label, text
 from bitcode.llvm.resolve.tables import Tables
-from bitcode.llvm.roles.layout import Role
+from bitcode.llvm.roles.layout import OperandRole
 from bitcode.llvm.roles.values import CONSTANTS, TYPES, UNTYPED_GEPS
 
 _NUMENTRY, _STRUCT_NAME, _TARGET_TYPE = 1, 19, 26
@@ -33,7 +33,7 @@ def read_types(tables: Tables, block: Block) -> None:
             refs = []
             parameters = range(1, 1 + operands[0]) if code == _TARGET_TYPE else ()
             for position, (operand, role) in enumerate(zip(operands, roles, strict=False)):
-                if role is Role.T or position in parameters:
+                if role is OperandRole.T or position in parameters:
                     refs.append(types[operand])
                 else:
                     label.append(operand)
@@ -60,10 +60,10 @@ def read_constants(tables: Tables, block: Block, function: int) -> None:
         label, roles = tables.roles(layout, len(operands) + 1)
         refs = []
         for operand, role in zip((type_id, *operands), roles, strict=False):
-            if role is Role.LITERAL:
+            if role is OperandRole.LITERAL:
                 label.append(operand)
             else:
-                refs.append(tables.types[operand] if role is Role.T else ~operand)
+                refs.append(tables.types[operand] if role is OperandRole.T else ~operand)
         if min(refs) < 0:
             pending[len(values)] = (tuple(label), refs)
             values.append(NULL)

@@ -20,29 +20,29 @@ class Effect(Enum):
     """Written after the instruction that it comes before, and is not one itself."""
 
 
-class Instruction(NamedTuple):
+class InstructionLayout(NamedTuple):
     layout: Layout
     effect: Effect
     ends_block: bool
 
 
-def _record(record: str, effect: Effect, words: str, ends_block: bool = False) -> Instruction:
-    return Instruction(layout(record, Sort.LOCAL, words, distinct=True), effect, ends_block)
+def _record(record: str, effect: Effect, words: str, ends_block: bool = False) -> InstructionLayout:
+    return InstructionLayout(layout(record, Sort.LOCAL, words, distinct=True), effect, ends_block)
 
 
-def _value(record: str, words: str) -> Instruction:
+def _value(record: str, words: str) -> InstructionLayout:
     return _record(f"INST_{record}", Effect.VALUE, words)
 
 
-def _void(record: str, words: str) -> Instruction:
+def _void(record: str, words: str) -> InstructionLayout:
     return _record(f"INST_{record}", Effect.VOID, words)
 
 
-def _terminator(record: str, words: str = "", effect: Effect = Effect.VOID) -> Instruction:
+def _terminator(record: str, words: str = "", effect: Effect = Effect.VOID) -> InstructionLayout:
     return _record(f"INST_{record}", effect, words, ends_block=True)
 
 
-def _debug(record: str, words: str) -> Instruction:
+def _debug(record: str, words: str) -> InstructionLayout:
     return _record(f"DEBUG_RECORD_{record}", Effect.DEBUG, f"location:M0 {words}")
 
 

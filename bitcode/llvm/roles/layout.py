@@ -11,7 +11,7 @@ from enum import IntEnum
 from bitcode.llvm.graph import Shape, Sort
 
 
-class Role(IntEnum):
+class OperandRole(IntEnum):
     LITERAL = 0
     V = 1
     """A relative value id, followed by its type if it is defined later."""
@@ -41,7 +41,7 @@ class Role(IntEnum):
     TAG = 15
 
 
-NAME_ROLES = frozenset({Role.SECTION, Role.GC, Role.SCOPE, Role.TAG})
+NAME_ROLES = frozenset({OperandRole.SECTION, OperandRole.GC, OperandRole.SCOPE, OperandRole.TAG})
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,15 +49,15 @@ class Layout:
     shape: Shape
     overlong: Shape
     """The shape of a record that has more operands than we know of."""
-    head: tuple[Role, ...]
-    repeat: tuple[Role, ...]
+    head: tuple[OperandRole, ...]
+    repeat: tuple[OperandRole, ...]
 
 
 def layout(
     record: str, sort: Sort, words: str = "", *, distinct: bool = False, editable: bool = False
 ) -> Layout:
     head, _, repeat = (tuple(map(_field, part.split())) for part in words.partition("*"))
-    literal = {Role.LITERAL, *NAME_ROLES}
+    literal = {OperandRole.LITERAL, *NAME_ROLES}
     shape = Shape(
         record,
         sort,
@@ -74,9 +74,9 @@ def layout(
     )
 
 
-def _field(word: str) -> tuple[str, Role]:
+def _field(word: str) -> tuple[str, OperandRole]:
     name, _, role = word.rpartition(":")
-    return (name, _ROLES[role]) if role in _ROLES else (word, Role.LITERAL)
+    return (name, _ROLES[role]) if role in _ROLES else (word, OperandRole.LITERAL)
 
 
-_ROLES = {role.name: role for role in Role}
+_ROLES = {role.name: role for role in OperandRole}

@@ -16,16 +16,18 @@ from bitcode.llvm.graph import signed
 from bitcode.llvm.roles import metadata
 from bitcode.llvm.roles.blocks import BlockId
 from bitcode.llvm.roles.instructions import INSTRUCTIONS, Effect
-from bitcode.llvm.roles.layout import Role, layout
+from bitcode.llvm.roles.layout import OperandRole, layout
 from bitcode.llvm.roles.values import CONSTANTS, GLOBALS, TYPES
 from tests.bitcode.llvm.building import program
 from tests.support.bitstream_writer import write
 
 _SPACES = {
-    Role.T: "type",
-    Role.P: "attribute list",
-    **dict.fromkeys((Role.M, Role.M0), "metadata"),
-    **dict.fromkeys((Role.V, Role.R, Role.S, Role.A, Role.A1), "value"),
+    OperandRole.T: "type",
+    OperandRole.P: "attribute list",
+    **dict.fromkeys((OperandRole.M, OperandRole.M0), "metadata"),
+    **dict.fromkeys(
+        (OperandRole.V, OperandRole.R, OperandRole.S, OperandRole.A, OperandRole.A1), "value"
+    ),
 }
 _NO_METADATA_ID = (4, 6, 10, 35, 36)
 _DEBUG_LOC, _DEBUG_LOC_AGAIN, _CALL = 35, 33, 34
@@ -35,25 +37,27 @@ class Reference(NamedTuple):
     operands: list
     index: int
     space: str
-    role: Role
+    role: OperandRole
     next_value: int
     body: object
 
     def get(self):
         operand = self.operands[self.index]
-        if self.role in (Role.V, Role.R):
+        if self.role in (OperandRole.V, OperandRole.R):
             return (self.next_value - operand) % 2**32
-        if self.role is Role.S:
+        if self.role is OperandRole.S:
             return self.next_value - signed(operand)
-        return operand - (self.role in (Role.M, Role.A1, Role.P))
+        return operand - (self.role in (OperandRole.M, OperandRole.A1, OperandRole.P))
 
     def set(self, number):
         distance = self.next_value - number
-        if self.role in (Role.V, Role.R):
+        if self.role in (OperandRole.V, OperandRole.R):
             number = distance % 2**32
-        elif self.role is Role.S:
+        elif self.role is OperandRole.S:
             number = abs(distance) << 1 | (distance < 0)
-        self.operands[self.index] = number + (self.role in (Role.M, Role.A1, Role.P))
+        self.operands[self.index] = number + (
+            self.role in (OperandRole.M, OperandRole.A1, OperandRole.P)
+        )
 
 
 class Module:
@@ -190,12 +194,12 @@ class Module:
                 break
             space = _SPACES.get(role)
             if role is _METADATA_ARGUMENT:
-                space, role = "metadata", Role.R
+                space, role = "metadata", OperandRole.R
             if space:
                 self.references.append(Reference(operands, index, space, role, next_value, body))
             index += 1
-            if role is Role.V and self.references[-1].get() >= next_value:
-                self._note(operands, [Role.T], index)
+            if role is OperandRole.V and self.references[-1].get() >= next_value:
+                self._note(operands, [OperandRole.T], index)
                 index += 1
 
     def _find_references(self):
@@ -218,7 +222,7 @@ class Module:
         while index < len(operands):
             kind = operands[index]
             if kind == 6:
-                self._note(operands, [Role.T], index + 2)
+                self._note(operands, [OperandRole.T], index + 2)
             if kind in (3, 4):
                 for _ in range(kind - 2):
                     index = operands.index(0, index + 1)
@@ -238,7 +242,7 @@ class Module:
                     (current,) = operands
                     continue
                 typed += [(1, [current]), (code, operands)]
-                self._note(typed[-2][1], [Role.T])
+                self._note(typed[-2][1], [OperandRole.T])
                 roles = _roles(CONSTANTS[code])
                 next(roles)
                 self._note(operands, roles, body=body)
@@ -249,7 +253,9 @@ class Module:
                 self._note(operands, self._metadata_roles(code, operands), body=body)
         for block in owner.children(BlockId.METADATA_ATTACHMENT):
             for _, operands in block.records:
-                self._note(operands, cycle([Role.LITERAL, Role.M0]), len(operands) % 2)
+                self._note(
+                    operands, cycle([OperandRole.LITERAL, OperandRole.M0]), len(operands) % 2
+                )
         return count
 
     def _metadata_roles(self, code, operands):
@@ -264,20 +270,35 @@ class Module:
     def _note_instructions(self, body, count):
         for code, operands in body.records[1:]:
             if code in (_DEBUG_LOC, _DEBUG_LOC_AGAIN):
-                self._note(operands, [Role.LITERAL, Role.LITERAL, Role.M, Role.M])
+                self._note(
+                    operands,
+                    [OperandRole.LITERAL, OperandRole.LITERAL, OperandRole.M, OperandRole.M],
+                )
                 continue
             known = INSTRUCTIONS[code]
             roles, defines = _roles(known.layout), known.effect is Effect.VALUE
             if code == 16:
-                roles = [Role.T, *[Role.S, Role.B] * ((len(operands) - 1) // 2)]
+                roles = [
+                    OperandRole.T,
+                    *[OperandRole.S, OperandRole.B] * ((len(operands) - 1) // 2),
+                ]
             if known.effect is Effect.CALL:
                 place = 2 + (operands[1] >> 17 & 1) if code == _CALL else 4
                 _, result, *parameters = self.types[operands[place]][1]
                 fixed = [
-                    _METADATA_ARGUMENT if self.types[p][0] == 16 else Role.R for p in parameters
+                    _METADATA_ARGUMENT if self.types[p][0] == 16 else OperandRole.R
+                    for p in parameters
                 ]
-                head = [Role.P, *[Role.LITERAL] * (place - 1), Role.T, Role.V]
-                roles, defines = chain(head, fixed, repeat(Role.V)), self.types[result][0] != 2
+                head = [
+                    OperandRole.P,
+                    *[OperandRole.LITERAL] * (place - 1),
+                    OperandRole.T,
+                    OperandRole.V,
+                ]
+                roles, defines = (
+                    chain(head, fixed, repeat(OperandRole.V)),
+                    self.types[result][0] != 2,
+                )
                 if fixed.count(_METADATA_ARGUMENT) >= 3:
                     self.debug_calls.add(id(operands))
             self._note(operands, roles, 0, count, body)
@@ -305,3 +326,18 @@ def llvm_text(data, *flags):
         return None
     lines = done.stdout.decode(errors="replace").splitlines()
     return [re.sub(r"\s*; preds = .*", "", line) for line in lines if not line.startswith(";")]
+
+
+def program_text(data):
+    """What LLVM reads in a module, once its debug info and provenance are gone."""
+    lines = llvm_text(data, "-strip-debug") or []
+    return [line for line in lines if not line.startswith(("source_filename", "^"))]
+
+
+def only_provenance_differs(before, after):
+    """Stripping leaves the producer, the debug module flags and DXC's sources in place."""
+    marks = ("Version", "version", "debug-info", "dxc", ".hlsl", '!"-')
+    changed = set(before) - set(after)
+    return bool(changed) and all(
+        line.startswith("!") and any(mark in line for mark in marks) for line in changed
+    )

@@ -7,7 +7,7 @@ import pytest
 from bitcode.comparison import Impact, Kind
 from bitcode.llvm.roles.blocks import BlockId
 from tests.bitcode.llvm.building import AMDGPU, NEW, OLD, WINDOWS, clang, compare, ildb
-from tests.bitcode.llvm.editing import Module, llvm_text
+from tests.bitcode.llvm.editing import Module, llvm_text, only_provenance_differs, program_text
 
 MODULES = {
     "c": lambda: clang("kitchen.c", "-O2", "-g", release=NEW),
@@ -87,12 +87,6 @@ def editable_operands(module):
     }
 
 
-def program_text(data):
-    """What LLVM reads in a module, once its debug info and provenance are gone."""
-    lines = llvm_text(data, "-strip-debug") or []
-    return [line for line in lines if not line.startswith(("source_filename", "^"))]
-
-
 def test_one_valid_change_is_code_even_among_shuffled_debug_records(data):
     random = Random(0)
     disguised = scrambled(data, random)
@@ -116,12 +110,3 @@ def test_one_valid_change_is_code_even_among_shuffled_debug_records(data):
             if valid == 8:
                 return
     pytest.fail(f"only {valid} of the edits were valid")
-
-
-def only_provenance_differs(before, after):
-    """Stripping leaves the producer, the debug module flags and DXC's sources in place."""
-    marks = ("Version", "version", "debug-info", "dxc", ".hlsl", '!"-')
-    changed = set(before) - set(after)
-    return bool(changed) and all(
-        line.startswith("!") and any(mark in line for mark in marks) for line in changed
-    )

@@ -1,5 +1,6 @@
 """Changes that are easy to mistake for harmless, and input that is broken or hostile."""
 
+from collections import Counter
 from random import Random
 
 import pytest
@@ -12,7 +13,8 @@ from bitcode.llvm.compare import compare_bitcode
 from bitcode.llvm.inspect import inspect_bitcode
 from bitcode.llvm.roles.blocks import BlockId
 from tests.bitcode.llvm.building import assemble, compare, only, own_findings, part_of
-from tests.bitcode.llvm.editing import Module
+from tests.bitcode.llvm.editing import Module, llvm_text, only_provenance_differs, program_text
+from tests.support.artifacts import flipped as flip
 from tests.support.bitstream_writer import Writer
 from tests.support.tools import PAIRS
 
@@ -228,15 +230,26 @@ def test_control_characters_in_names_are_escaped():
 
 
 @pytest.mark.parametrize("dialect", ["modern", "dxil"])
-def test_a_flipped_bit_gives_findings_or_a_typed_error(dialect):
+def test_a_flipped_bit_is_a_typed_error_or_no_milder_than_llvm_finds_it(dialect):
     container = (PAIRS / "dxil-value-names" / "a.dxil").read_bytes()
     data = RECORDED if dialect == "modern" else part_of(container, "ILDB")
+    whole, program = llvm_text(data), program_text(data)
+    assert program
     random = Random(0)
+    outcomes = Counter()
     for _ in range(120):
-        flipped = bytearray(data)
-        flipped[random.randrange(len(data))] ^= 1 << random.randrange(8)
+        flipped = flip(data, random.randrange(len(data)), random.randrange(8))
         try:
-            assert compare_bitcode(data, bytes(flipped), budget=Budget(100)).findings
-            assert inspect_bitcode(bytes(flipped), "", records=True).sections
+            impact = compare_bitcode(data, flipped, budget=Budget(100)).impact
+            assert inspect_bitcode(flipped, "", records=True).sections
         except BitcodeError as error:
             assert 0 <= error.offset <= len(data) + 8
+            outcomes["error"] += 1
+            continue
+        outcomes[impact] += 1
+        if impact is Impact.ENCODING:
+            assert llvm_text(flipped) in (whole, None)
+        elif impact is Impact.DEBUG and (after := program_text(flipped)):
+            assert after == program or only_provenance_differs(program, after)
+    assert Impact.NONE not in outcomes
+    assert min(outcomes[outcome] for outcome in ("error", Impact.CODE, Impact.DEBUG)) >= 5, outcomes
