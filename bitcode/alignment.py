@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 Pair = tuple[int, int]
 """An index into the first sequence and one into the second."""
 
-_MOST_LEVELS = 8
+_MAX_LEVELS = 8
 """Each level of splitting reads an item once, so this bounds the work per item."""
 
 
@@ -27,7 +27,7 @@ def align(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Pair]:
         while left and right and a[left[-1]] == b[right[-1]]:
             pairs.append((left[-1], right[-1]))
             left, right = left[:-1], right[:-1]
-        if not left or not right or level == _MOST_LEVELS:
+        if not left or not right or level == _MAX_LEVELS:
             continue
         items_a, items_b = [a[i] for i in left], [b[j] for j in right]
         anchors = in_order(pair_unique(items_a, items_b) or pair_equal(items_a, items_b))

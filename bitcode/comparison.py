@@ -1,11 +1,12 @@
 """The result of comparing two artifacts, as plain data."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-MOST_ROWS = 200
+MAX_ROWS = 200
 """A finding keeps this many rows; its `count` still counts every record."""
+MOST_ROWS = MAX_ROWS
 
 
 class Impact(StrEnum):
@@ -117,6 +118,10 @@ class Comparison:
     impact: Impact
     parts: tuple[Part, ...] = ()
     findings: tuple[Finding, ...] = ()
+
+
+Explain = Callable[[bytes, bytes], Comparison]
+"""Compares two files that lie inside others, in whatever format they are."""
 
 
 def conclude(parts: Iterable[Part], findings: Iterable[Finding]) -> Comparison:

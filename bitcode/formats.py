@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -15,7 +16,7 @@ from bitcode.ranges import compare_bytes
 
 
 @dataclass(frozen=True, slots=True)
-class Format:
+class FileFormat:
     """The functions are named, not imported, so that a run loads only the formats it meets."""
 
     name: str
@@ -26,10 +27,14 @@ class Format:
     lint_facts: str = ""
     has_debug_info: str = ""
     hint: str = ""
+    nests: bool = False
+    """Whether it holds other files. If so, `compare` is given `explain` to compare them with."""
+    payload: str = ""
+    """For a wrapper, the function that gives the one artifact inside, which is inspected."""
 
 
 FORMATS = (
-    Format(
+    FileFormat(
         "a DXBC container",
         # What -Fre writes starts with its first part.
         rb"DXBC|STAT.{12}DXIL",
@@ -38,7 +43,7 @@ FORMATS = (
         "dxbc.inspect.container_lint_facts",
         "dxbc.inspect.container_has_debug_info",
     ),
-    Format(
+    FileFormat(
         "a PDB",
         rb"Microsoft C/C\+\+ MSF 7\.00\r\n\x1aDS\0\0\0",
         "dxbc.compare.compare_pdbs",
@@ -46,7 +51,7 @@ FORMATS = (
         "dxbc.inspect.pdb_lint_facts",
         "dxbc.inspect.pdb_has_debug_info",
     ),
-    Format(
+    FileFormat(
         "LLVM bitcode",
         rb"BC\xc0\xde|\xde\xc0\x17\x0b",
         "llvm.compare.compare_bitcode",
@@ -54,37 +59,36 @@ FORMATS = (
         "llvm.lints.lint_facts",
         "llvm.inspect.has_debug_info",
     ),
-    Format(
+    FileFormat(
         "SPIR-V",
         rb"\x03\x02\x23\x07|\x07\x23\x02\x03",
         "spirv.compare.compare_spirv",
         "spirv.inspect.inspect_spirv",
         has_debug_info="spirv.inspect.has_debug_info",
     ),
-    Format(
+    FileFormat(
         "an object file",
         # ELF; Mach-O, thin and fat; COFF for x86, x64 and ARM64, and with big section numbers.
         rb"\x7fELF|[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba\xbe"
         rb"|(?:\x4c\x01|\x64\x86|\x64\xaa).{14}\0\0|\0\0\xff\xff\x02\0",
         hint="compile with -emit-llvm to see which records differ",
     ),
-    Format(
+    FileFormat(
         "a C header",
         # An array that starts with DXBC or SPIR-V's magic number, in hexadecimal or decimal.
         rb"(?=[^\0]*+\Z).*?\]\s*+=\s*+\{\s*+(?:0x44,\s*+0x58|68,\s*+88|0x03,\s*+0x02),",
         "header.compare_headers",
-        "header.inspect_header",
-        "header.header_lint_facts",
-        "header.header_has_debug_info",
+        nests=True,
+        payload="header.header_payload",
     ),
-    Format("a shader hash", rb"[\0\1]\0\0\0.{16}\Z", hint="compare the shaders to see why"),
-    Format("empty", rb"\Z"),
-    Format("text", rb"[^\0]*+\Z", "text.compare_text_files"),
-    Format("in no known format", rb""),
+    FileFormat("a shader hash", rb"[\0\1]\0\0\0.{16}\Z", hint="compare the shaders to see why"),
+    FileFormat("empty", rb"\Z"),
+    FileFormat("text", rb"[^\0]*+\Z", "text.compare_text_files"),
+    FileFormat("in no known format", rb""),
 )
 
 
-def identify(data: bytes) -> Format:
+def identify(data: bytes) -> FileFormat:
     return next(found for found in FORMATS if re.match(found.signature, data, re.DOTALL))
 
 
@@ -107,13 +111,17 @@ def explain(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
         return _by_bytes(a, b, f"A is {found.name} and B is {other.name}")
     if not found.compare:
         return _by_bytes(a, b, _undecoded(found))
-    comparison: Comparison = _load(found.compare)(a, b, budget=budget)
+    inner = {"explain": partial(explain, budget=budget)} if found.nests else {}
+    comparison: Comparison = _load(found.compare)(a, b, budget=budget, **inner)
     return comparison if comparison.findings else _by_bytes(a, b, "no record differs")
 
 
 def inspect(data: bytes, path: str = "", *, records: bool = False) -> Inspection:
     """What an artifact holds, with every record decoded if `records`. Raises BitcodeError."""
     found = identify(data)
+    if found.payload:
+        inner = inspect(_load(found.payload)(data), path, records=records)
+        return replace(inner, format=f"{inner.format}-header")
     if not found.inspect:
         raise MalformedError(_undecoded(found), 0)
     inspection: Inspection = _load(found.inspect)(data, path, records=records)
@@ -123,8 +131,9 @@ def inspect(data: bytes, path: str = "", *, records: bool = False) -> Inspection
 def lint_facts(data: bytes, path: str = "") -> LintFacts:
     """What `lint` needs of one file. Empty if no lint applies, or if the file cannot be read."""
     facts = LintFacts(path)
-    if function := identify(data).lint_facts:
-        with suppress(BitcodeError):
+    with suppress(BitcodeError):
+        data = _unwrapped(data)
+        if function := identify(data).lint_facts:
             facts = _load(function)(data, path)
     return facts
 
@@ -137,10 +146,16 @@ def lint(facts: Iterable[LintFacts]) -> tuple[Lint, ...]:
 
 def has_debug_info(data: bytes) -> bool:
     """Whether the artifact is known to carry debug info."""
-    if function := identify(data).has_debug_info:
-        with suppress(BitcodeError):
+    with suppress(BitcodeError):
+        data = _unwrapped(data)
+        if function := identify(data).has_debug_info:
             return bool(_load(function)(data))
     return False
+
+
+def _unwrapped(data: bytes) -> bytes:
+    function = identify(data).payload
+    return _load(function)(data) if function else data
 
 
 def _load(function: str) -> Any:
@@ -148,7 +163,7 @@ def _load(function: str) -> Any:
     return getattr(import_module(f"bitcode.{module}"), name)
 
 
-def _undecoded(found: Format) -> str:
+def _undecoded(found: FileFormat) -> str:
     return f"the file is {found.name}" + (f": {found.hint}" if found.hint else "")
 
 

@@ -2,24 +2,31 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from bitcode import formats
 from bitcode.budget import Budget
-from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, conclude, part_status
+from bitcode.comparison import (
+    Comparison,
+    Explain,
+    Finding,
+    Impact,
+    Kind,
+    Part,
+    conclude,
+    part_status,
+)
 from bitcode.errors import LimitError, MalformedError
-from bitcode.inspection import Inspection, LintFacts
 from bitcode.text import compare_text, normalised
 from bitcode.wording import decoded
 
-MOST_BYTES = 128 << 20
+MAX_BYTES = 128 << 20
 
 _ARRAY = re.compile(r"\]\s*+=\s*+\{([\s,0-9a-fA-FxX]*+)\}", re.ASCII)
 _CONDITIONAL = re.compile(r"^[ \t]*+#[ \t]*+(if|el|endif)", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
-class Header:
+class CHeader:
     comment: str
     """What stands between a leading `#if 0` and its `#endif`."""
     declaration: str
@@ -27,9 +34,9 @@ class Header:
     payload: bytes
 
 
-def read_header(data: bytes) -> Header:
-    if len(data) > MOST_BYTES:
-        raise LimitError("the header passes the limit of 128 MiB", MOST_BYTES)
+def read_header(data: bytes) -> CHeader:
+    if len(data) > MAX_BYTES:
+        raise LimitError("the header passes the limit of 128 MiB", MAX_BYTES)
     text = normalised(decoded(data))
     start = _comment_end(text)
     array = _ARRAY.search(text, start)
@@ -44,14 +51,14 @@ def read_header(data: bytes) -> Header:
     # Text in the array could be another header, and so on without end.
     if 0 not in payload:
         raise MalformedError("the header's array holds no compiled shader", array.start())
-    return Header(text[:start], text[start : array.start(1)] + text[array.end(1) :], payload)
+    return CHeader(text[:start], text[start : array.start(1)] + text[array.end(1) :], payload)
 
 
-def compare_headers(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
+def compare_headers(a: bytes, b: bytes, *, budget: Budget, explain: Explain) -> Comparison:
     left, right = read_header(a), read_header(b)
     inner = conclude((), ())
     if left.payload != right.payload:
-        inner = formats.explain(left.payload, right.payload, budget=budget)
+        inner = explain(left.payload, right.payload)
     around = list(_compare_text(left, right))
     if (inner.identical and not around) or (b"\r\n" in a) != (b"\r\n" in b):
         summary = "the header has other line endings, or its array is spaced differently"
@@ -60,17 +67,8 @@ def compare_headers(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
     return conclude([*parts, Part("text", part_status(around))], [*inner.findings, *around])
 
 
-def inspect_header(data: bytes, path: str, *, records: bool = False) -> Inspection:
-    inner = formats.inspect(read_header(data).payload, path, records=records)
-    return replace(inner, format=f"{inner.format}-header")
-
-
-def header_lint_facts(data: bytes, path: str) -> LintFacts:
-    return formats.lint_facts(read_header(data).payload, path)
-
-
-def header_has_debug_info(data: bytes) -> bool:
-    return formats.has_debug_info(read_header(data).payload)
+def header_payload(data: bytes) -> bytes:
+    return read_header(data).payload
 
 
 def _comment_end(text: str) -> int:
@@ -85,7 +83,7 @@ def _comment_end(text: str) -> int:
     return 0
 
 
-def _compare_text(left: Header, right: Header) -> Iterator[Finding]:
+def _compare_text(left: CHeader, right: CHeader) -> Iterator[Finding]:
     spacing_only = left.declaration.split() == right.declaration.split()
     yield from compare_text(
         left.declaration,
@@ -112,6 +110,6 @@ def _compare_text(left: Header, right: Header) -> Iterator[Finding]:
             )
 
 
-def _is_bare(*headers: Header) -> bool:
+def _is_bare(*headers: CHeader) -> bool:
     """Whether there is no directive, comment or string, in which spacing would matter."""
     return not any(re.search(r"[#/\"'\\]", header.declaration) for header in headers)

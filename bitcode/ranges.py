@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Row
+from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
 from bitcode.wording import counted, listed
 
 _ROW = 16
@@ -13,7 +13,7 @@ _CHUNK = 4096
 def compare_bytes(a: bytes, b: bytes, *, part: str, impact: Impact, reason: str) -> Finding:
     """Where unequal bytes differ. The finding is `unexplained` if its impact is unknown."""
     if len(a) == len(b):
-        offsets = list(islice(_differing_rows(a, b), MOST_ROWS + 1))
+        offsets = list(islice(_differing_rows(a, b), MAX_ROWS + 1))
         ranges = _ranges(a, b, offsets)
         where = "bytes differ at " + listed(ranges[:4]) + " and further on" * (len(ranges) > 4)
         rows = [Row(_hex(a, at, len(a)), _hex(b, at, len(b)), at, at) for at in offsets]
@@ -24,10 +24,10 @@ def compare_bytes(a: bytes, b: bytes, *, part: str, impact: Impact, reason: str)
         where = (
             f"at {start:#x}, {counted(end_a - start, 'byte')} in A became {end_b - start:,} in B"
         )
-        offsets = list(range(start, max(end_a, end_b), _ROW)[:MOST_ROWS])
+        offsets = list(range(start, max(end_a, end_b), _ROW)[:MAX_ROWS])
         rows = [Row(_hex(a, at, end_a), _hex(b, at, end_b), at, at) for at in offsets]
     kind = Kind.UNEXPLAINED if impact is Impact.UNKNOWN else Kind.CHANGED
-    return Finding(kind, impact, part, "BYTES", 1, f"{reason}; {where}", rows=(*rows[:MOST_ROWS],))
+    return Finding(kind, impact, part, "BYTES", 1, f"{reason}; {where}", rows=(*rows[:MAX_ROWS],))
 
 
 def common_prefix(a: Sequence[object], b: Sequence[object]) -> int:
@@ -57,7 +57,7 @@ def _ranges(a: bytes, b: bytes, rows: list[int]) -> list[str]:
         else:
             spans.append([at, at])
     texts = [f"{first:#x}" if first == last else f"{first:#x}-{last:#x}" for first, last in spans]
-    if len(rows) > MOST_ROWS:
+    if len(rows) > MAX_ROWS:
         texts[-1] = f"{spans[-1][0]:#x} onwards"
     return texts
 

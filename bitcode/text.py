@@ -6,7 +6,7 @@ from itertools import islice, zip_longest
 from bitcode.alignment import align, gaps
 from bitcode.budget import Budget
 from bitcode.comparison import (
-    MOST_ROWS,
+    MAX_ROWS,
     Comparison,
     Finding,
     Impact,
@@ -20,12 +20,12 @@ from bitcode.comparison import (
 from bitcode.ranges import common_prefix, compare_bytes
 from bitcode.wording import clipped, counted, decoded
 
-MOST_LINES = 1_000_000
+MAX_LINES = 1_000_000
 """Longer texts are compared by byte range."""
 
 _CONTEXT = 2
 _WIDEST_ROW = 400
-_MOST_LOCATIONS = 10
+_MAX_LOCATIONS = 10
 
 _Hunk = tuple[range, range]
 
@@ -36,9 +36,9 @@ def compare_text(
     """One finding with the lines that differ, or none if the texts are equal."""
     if a == b:
         return []
-    if max(a.count("\n"), b.count("\n")) > MOST_LINES:
+    if max(a.count("\n"), b.count("\n")) > MAX_LINES:
         old, new = a.encode(errors="surrogatepass"), b.encode(errors="surrogatepass")
-        reason = f"{name} has more than {MOST_LINES:,} lines"
+        reason = f"{name} has more than {MAX_LINES:,} lines"
         return [compare_bytes(old, new, part=part, impact=impact, reason=reason)]
     left, right = normalised(a).split("\n"), normalised(b).split("\n")
     hunks = list(gaps(align(left, right), len(left), len(right)))
@@ -58,8 +58,8 @@ def compare_text(
             count,
             f"{name} differs in {counted(count, 'line')}: {_first_change(left, right, hunks[0])}",
             names=(name,),
-            locations=tuple(islice(places, _MOST_LOCATIONS)),
-            rows=tuple(islice(_rows(left, right, hunks), MOST_ROWS)),
+            locations=tuple(islice(places, _MAX_LOCATIONS)),
+            rows=tuple(islice(_rows(left, right, hunks), MAX_ROWS)),
         )
     ]
 

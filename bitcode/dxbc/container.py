@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from bitcode.dxbc.view import View
 from bitcode.errors import LimitError
 
-MOST_PARTS = 256
+MAX_PARTS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +64,8 @@ def read_container(data: bytes) -> Container:
     magic, digest, major, minor, size, count = whole.unpack("4s16sHHII")
     if magic != b"DXBC":
         raise whole.malformed("does not start with DXBC", 0)
-    if count > MOST_PARTS:
-        raise LimitError(f"the container has {count:,} parts, and the limit is {MOST_PARTS}", 28)
+    if count > MAX_PARTS:
+        raise LimitError(f"the container has {count:,} parts, and the limit is {MAX_PARTS}", 28)
     view = View(whole.take(size, 0), "the container")
     offsets = view.words(count, 32)
     parts: dict[int, ContainerPart] = {}

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Row
+from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
 from bitcode.text import compare_text
 from bitcode.wording import clipped, listed
 
-_MOST_TEXTS = 8
+_MAX_TEXTS = 8
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key")
@@ -106,8 +106,8 @@ def compare_entries(
             record,
             len(notes),
             lead.get(kind, "") + listed((phrase for _, phrase, _ in notes), 3, "; "),
-            names=tuple(name for name, _, _ in notes[:MOST_ROWS]),
-            rows=tuple(row for _, _, row in notes[:MOST_ROWS]),
+            names=tuple(name for name, _, _ in notes[:MAX_ROWS]),
+            rows=tuple(row for _, _, row in notes[:MAX_ROWS]),
         )
         for (kind, record), notes in groups.items()
     ]
@@ -115,10 +115,10 @@ def compare_entries(
 
 def _folded(texts: list[Finding]) -> list[Finding]:
     """A checkout with other line endings makes every included file differ."""
-    shown, rest = texts[:_MOST_TEXTS], texts[_MOST_TEXTS:]
+    shown, rest = texts[:_MAX_TEXTS], texts[_MAX_TEXTS:]
     if len(rest) < 2:
         return texts
-    names = tuple(name for each in rest[:MOST_ROWS] for name in each.names)
+    names = tuple(name for each in rest[:MAX_ROWS] for name in each.names)
     summary = f"{len(rest):,} more files differ: {listed(names[:3])}{', …' * (len(rest) > 3)}"
     count = sum(each.count for each in rest)
     return [

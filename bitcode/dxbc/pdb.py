@@ -9,7 +9,7 @@ from bitcode.errors import LimitError
 MAGIC = b"Microsoft C/C++ MSF 7.00\r\n\x1aDS\0\0\0"
 INFO_STREAM, CONTAINER_STREAM = 1, 5
 ID_FIELD = slice(12, 28)
-MOST_STREAMS = 256
+MAX_STREAMS = 256
 
 _ABSENT = 0xFFFFFFFF
 
@@ -50,7 +50,7 @@ def read_pdb(data: bytes) -> Pdb:
     block_map = view.inner(4 * -(-directory_size // block_size))
     directory = view.adopt(gather(directory_size, block_map), map_block * block_size)
     count = directory.word()
-    if count > MOST_STREAMS:
+    if count > MAX_STREAMS:
         raise LimitError(f"the PDB has {count:,} streams, too many for a shader's", directory.base)
     sizes = directory.words(count)
     streams = tuple(gather(0 if size == _ABSENT else size, directory) for size in sizes)

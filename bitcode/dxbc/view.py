@@ -8,7 +8,7 @@ from bitcode.errors import LimitError, MalformedError
 from bitcode.wording import decoded
 
 # Offsets let many rows name the same bytes, so reading is bounded as well as the file.
-_MOST_REREAD_BYTES = 32 << 20
+_MAX_REREAD_BYTES = 32 << 20
 
 
 class View:
@@ -20,7 +20,7 @@ class View:
         self.base = base
         self.at = 0
         self._read = bytearray(len(data))
-        self._allowance = 2 * len(data) + _MOST_REREAD_BYTES
+        self._allowance = 2 * len(data) + _MAX_REREAD_BYTES
         self._inner: list[View] = []
 
     def take(self, size: int, at: int | None = None) -> bytes:

@@ -6,9 +6,9 @@ from bitcode.budget import Budget
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, Row, conclude
 from bitcode.spirv.explain import Explainer
 from bitcode.spirv.match import match
-from bitcode.spirv.module import SECTIONS, Module, read_module
-from bitcode.spirv.reader import Header
-from bitcode.spirv.verify import Difference, differences, id_pairs
+from bitcode.spirv.module import SECTIONS, SpirvModule, read_module
+from bitcode.spirv.reader import SpirvHeader
+from bitcode.spirv.verify import Mismatch, differences, id_pairs
 
 
 def compare_spirv(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
@@ -28,12 +28,12 @@ def compare_spirv(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
     return conclude(_parts(_sections(left, a), _sections(right, b), findings), findings)
 
 
-def _touches_code(found: Sequence[Difference]) -> bool:
+def _touches_code(found: Sequence[Mismatch]) -> bool:
     return any(each.impact.rank >= Impact.CODE.rank for each in found)
 
 
-def _compare_headers(a: Header, b: Header, *, explained: bool) -> Iterator[Finding]:
-    def fields(header: Header) -> tuple[str, ...]:
+def _compare_headers(a: SpirvHeader, b: SpirvHeader, *, explained: bool) -> Iterator[Finding]:
+    def fields(header: SpirvHeader) -> tuple[str, ...]:
         version = header.version
         usual = f"{version >> 16}.{version >> 8 & 255}"
         return (
@@ -57,7 +57,7 @@ def _compare_headers(a: Header, b: Header, *, explained: bool) -> Iterator[Findi
             yield Finding(kind, impact, "header", record, 1, summary, rows=(Row(old, new),))
 
 
-def _sections(module: Module, data: bytes) -> dict[str, bytearray]:
+def _sections(module: SpirvModule, data: bytes) -> dict[str, bytearray]:
     sections = {"header": bytearray(data[:20])} | {name: bytearray() for name in SECTIONS}
     for position, each in enumerate(module.instructions):
         sections[module.section(position)] += data[each.offset : each.offset + each.size]

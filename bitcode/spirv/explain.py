@@ -4,40 +4,40 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Row
+from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
 from bitcode.ranges import common_prefix
-from bitcode.spirv.module import Module
+from bitcode.spirv.module import SpirvModule
 from bitcode.spirv.render import Renderer
-from bitcode.spirv.verify import Difference
+from bitcode.spirv.verify import Mismatch
 from bitcode.text import compare_text
 from bitcode.wording import clipped, counted, listed
 
-_MOST_RECORD_KINDS = 3
+_MAX_RECORD_KINDS = 3
 """A group with more kinds of record than this becomes one finding."""
-_MOST_LOCATIONS = 10
-_MOST_TEXTS = 10
+_MAX_LOCATIONS = 10
+_MAX_TEXTS = 10
 _VERBS = {Kind.ADDED: "only in B", Kind.REMOVED: "only in A"}
 
 
 class Explainer:
-    def __init__(self, a: Module, b: Module, partners: dict[int, int]) -> None:
+    def __init__(self, a: SpirvModule, b: SpirvModule, partners: dict[int, int]) -> None:
         self.a, self.b = Renderer(a), Renderer(b)
         self.partners = partners
 
-    def findings(self, differences: Iterable[Difference]) -> Iterator[Finding]:
-        groups: dict[tuple[Kind, Impact, str, bool], dict[str, list[Difference]]] = {}
+    def findings(self, differences: Iterable[Mismatch]) -> Iterator[Finding]:
+        groups: dict[tuple[Kind, Impact, str, bool], dict[str, list[Mismatch]]] = {}
         texts = 0
         for each in differences:
             side, position = self._place(each)
             part, record = side.module.section(position), side.module.instructions[position].record
-            if texts < _MOST_TEXTS and (found := self._as_text(each, part, record)):
+            if texts < _MAX_TEXTS and (found := self._as_text(each, part, record)):
                 texts += 1
                 yield from found
             else:
                 group = groups.setdefault((each.kind, each.impact, part, each.operands), {})
                 group.setdefault(record, []).append(each)
         for (_, _, part, _), records in groups.items():
-            if len(records) > _MOST_RECORD_KINDS:
+            if len(records) > _MAX_RECORD_KINDS:
                 everything = (each for members in records.values() for each in members)
                 records = {"INSTRUCTION": sorted(everything, key=lambda d: self._place(d)[1])}
             for record, members in records.items():
@@ -47,7 +47,7 @@ class Explainer:
         shifted = sorted((x, y) for x, y in ids.items() if x != y)
         rows = tuple(
             Row(self.a.line(self.a.module.defined[x]), self.b.line(self.b.module.defined[y]), x, y)
-            for x, y in shifted[:MOST_ROWS]
+            for x, y in shifted[:MAX_ROWS]
         )
         if shifted:
             summary = f"{counted(len(shifted), 'id')} renumbered"
@@ -55,13 +55,13 @@ class Explainer:
                 Kind.RENUMBERED, Impact.ENCODING, "ids", "ID", len(shifted), summary, rows=rows
             )
 
-    def _place(self, each: Difference) -> tuple[Renderer, int]:
+    def _place(self, each: Mismatch) -> tuple[Renderer, int]:
         if each.a is not None:
             return self.a, each.a
         assert each.b is not None
         return self.b, each.b
 
-    def _as_text(self, each: Difference, part: str, record: str) -> list[Finding]:
+    def _as_text(self, each: Mismatch, part: str, record: str) -> list[Finding]:
         """A line-by-line finding, if all that changed is an embedded source."""
         if each.kind is not Kind.CHANGED or each.a is None or each.b is None:
             return []
@@ -75,8 +75,8 @@ class Explainer:
         old, new = x.strings[0], y.strings[0]
         return compare_text(old, new, part=part, record=record, name=name, impact=each.impact)
 
-    def _finding(self, part: str, record: str, members: Sequence[Difference]) -> Finding:
-        first, shown = members[0], members[:MOST_ROWS]
+    def _finding(self, part: str, record: str, members: Sequence[Mismatch]) -> Finding:
+        first, shown = members[0], members[:MAX_ROWS]
         places = [*map(self._place, shown)]
         functions = dict.fromkeys(filter(None, (side.function(at) for side, at in places)))
         locations = dict.fromkeys(filter(None, (side.location(at) for side, at in places)))
@@ -94,9 +94,9 @@ class Explainer:
             record,
             len(members),
             summary,
-            names=tuple(islice(names, MOST_ROWS)),
+            names=tuple(islice(names, MAX_ROWS)),
             functions=tuple(functions),
-            locations=tuple(islice(locations, _MOST_LOCATIONS)),
+            locations=tuple(islice(locations, _MAX_LOCATIONS)),
             rows=tuple(
                 Row(
                     None if i is None else self.a.line(i),
@@ -109,7 +109,7 @@ class Explainer:
             ),
         )
 
-    def _summary(self, members: Sequence[Difference]) -> str:
+    def _summary(self, members: Sequence[Mismatch]) -> str:
         first = members[0]
         places = [*map(self._place, members)]
         records = Counter(side.module.instructions[at].record for side, at in places)
@@ -146,20 +146,18 @@ class Explainer:
             [*([f"%{name} ="] if name else []), *old[:start], change, *old[len(old) - end :]]
         )
 
-    def _with_context(
-        self, moves: Sequence[Difference]
-    ) -> list[tuple[int | None, int | None, bool]]:
+    def _with_context(self, moves: Sequence[Mismatch]) -> list[tuple[int | None, int | None, bool]]:
         """The moved instructions, among the neighbours that they left."""
         moved = {each.a for each in moves if each.a is not None}
         near = {at + step for at in moved for step in (-2, -1, 0, 1, 2)} & self.partners.keys()
-        kept = moved | set(sorted(near - moved)[: MOST_ROWS - len(moved)])
+        kept = moved | set(sorted(near - moved)[: MAX_ROWS - len(moved)])
         return [(i, self.partners[i], i not in moved) for i in sorted(kept)]
 
 
-def _is_move(difference: Difference) -> bool:
+def _is_move(difference: Mismatch) -> bool:
     return difference.kind is Kind.PERMUTED and not difference.operands
 
 
-def _names(module: Module, position: int) -> Iterator[str]:
+def _names(module: SpirvModule, position: int) -> Iterator[str]:
     each = module.instructions[position]
     return (module.names[id_] for id_ in (each.result, *each.refs[:40]) if module.names.get(id_))

@@ -5,16 +5,16 @@ from importlib.resources import files
 from typing import NamedTuple
 
 
-class Form(NamedTuple):
+class GrammarRule(NamedTuple):
     """An instruction or an enumerant, and the operands that follow it."""
 
     name: str
     roles: tuple[str, ...]
 
 
-def _forms(rows: dict[str, str]) -> dict[int, Form]:
+def _forms(rows: dict[str, str]) -> dict[int, GrammarRule]:
     split = ((int(number), row.split()) for number, row in rows.items())
-    return {number: Form(words[0], tuple(words[1:])) for number, words in split}
+    return {number: GrammarRule(words[0], tuple(words[1:])) for number, words in split}
 
 
 _TABLE = json.loads(files(__package__).joinpath("grammar.json").read_bytes())

@@ -9,14 +9,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from bitcode.alignment import Pair, align, gaps, in_order, pair_equal, pair_unique
 from bitcode.budget import Budget
-from bitcode.spirv.module import DECORATIONS, Module, is_value
-from bitcode.spirv.reader import Instruction
+from bitcode.spirv.module import DECORATIONS, SpirvModule, is_value
+from bitcode.spirv.reader import SpirvInstruction
 
 
 class _Side:
     """One module, and the keys by which its instructions are matched."""
 
-    def __init__(self, module: Module, use_names: bool) -> None:
+    def __init__(self, module: SpirvModule, use_names: bool) -> None:
         self.module = module
         self.instructions = module.instructions
         self.names = module.names if use_names else {}
@@ -102,7 +102,7 @@ _Pairing = Callable[[Sequence[Hashable], Sequence[Hashable]], list[Pair]]
 _Both = tuple[Sequence[int], Sequence[int]]
 
 
-def match(a: Module, b: Module, budget: Budget, *, use_names: bool) -> dict[int, int]:
+def match(a: SpirvModule, b: SpirvModule, budget: Budget, *, use_names: bool) -> dict[int, int]:
     """For each position in A that has a partner, that partner's position in B."""
     return _Matcher(_Side(a, use_names), _Side(b, use_names), budget).run()
 
@@ -239,7 +239,7 @@ class _Matcher:
         left, right = both
         return [i for i in left if wanted(self.a, i)], [j for j in right if wanted(self.b, j)]
 
-    def _preamble(self, wanted: Callable[[Instruction], bool]) -> _Both:
+    def _preamble(self, wanted: Callable[[SpirvInstruction], bool]) -> _Both:
         both = self.a.module.preamble, self.b.module.preamble
         return self._select(both, lambda side, at: wanted(side.instructions[at]))
 
@@ -247,7 +247,7 @@ class _Matcher:
         return self._select(both, lambda side, at: side.instructions[at].result in side.names)
 
 
-def _is_debug_node(instruction: Instruction) -> bool:
+def _is_debug_node(instruction: SpirvInstruction) -> bool:
     return instruction.record.startswith("Debug")
 
 
@@ -256,6 +256,6 @@ def _has_subject(side: _Side, position: int) -> bool:
     return each.record != "OpCapability" and None not in side.links(position)[:1]
 
 
-def _alike(x: Instruction, y: Instruction) -> bool:
+def _alike(x: SpirvInstruction, y: SpirvInstruction) -> bool:
     constants = "Constant" in x.record and "Constant" in y.record and is_value(x) and is_value(y)
     return x.record == y.record or constants

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bitcode.budget import Budget
 from bitcode.spirv.grammar import DEBUG_SETS, SETS
-from bitcode.spirv.reader import OPAQUE, Decoder, Header, Instruction, read_words
+from bitcode.spirv.reader import OPAQUE, Decoder, SpirvHeader, SpirvInstruction, read_words
 
 SECTIONS = ("modes", "debug", "decorations", "globals", "functions")
 DECORATIONS = frozenset(
@@ -57,11 +57,11 @@ class Function:
 
 
 @dataclass(frozen=True, slots=True)
-class Module:
+class SpirvModule:
     """Instructions are known by their positions in `instructions`."""
 
-    header: Header
-    instructions: list[Instruction]
+    header: SpirvHeader
+    instructions: list[SpirvInstruction]
     defined: dict[int, int]
     """For each id, the position of its definition."""
     names: dict[int, str]
@@ -75,7 +75,7 @@ class Module:
             return "functions"
         return _PLACES.get(self.instructions[position].record, _GLOBAL)[1]
 
-    def definition(self, id_: int) -> Instruction | None:
+    def definition(self, id_: int) -> SpirvInstruction | None:
         return self.instructions[self.defined[id_]] if id_ in self.defined else None
 
     def is_well_ordered(self) -> bool:
@@ -97,14 +97,14 @@ class Module:
         return True
 
 
-def read_module(data: bytes, budget: Budget) -> Module:
+def read_module(data: bytes, budget: Budget) -> SpirvModule:
     header, words = read_words(data)
     instructions = list(Decoder(header, words).instructions(budget))
     defined = {each.result: position for position, each in enumerate(instructions) if each.result}
     heads = [position for position, each in enumerate(instructions) if each.record == "OpFunction"]
     starts = [_with_leading_lines(instructions, head) for head in heads] + [len(instructions)]
     preamble = range(starts[0])
-    return Module(
+    return SpirvModule(
         header,
         instructions,
         defined,
@@ -119,31 +119,31 @@ def read_module(data: bytes, budget: Budget) -> Module:
     )
 
 
-def is_value(instruction: Instruction) -> bool:
+def is_value(instruction: SpirvInstruction) -> bool:
     """Whether it is a type or a constant, which has no effect until something uses it."""
     return bool(instruction.result) and instruction.record.startswith(
         ("OpType", "OpConstant", "OpUndef")
     )
 
 
-def is_opaque(instruction: Instruction) -> bool:
+def is_opaque(instruction: SpirvInstruction) -> bool:
     return instruction.record == "OpUnknown" or OPAQUE in instruction.roles
 
 
-def possible_ids(instruction: Instruction) -> list[int]:
+def possible_ids(instruction: SpirvInstruction) -> list[int]:
     """The words of an instruction whose roles we do not know."""
     operands = zip(instruction.roles, instruction.shape[1:], strict=True)
     return [word for role, word in operands if role == OPAQUE and isinstance(word, int)]
 
 
-def _with_leading_lines(instructions: Sequence[Instruction], head: int) -> int:
+def _with_leading_lines(instructions: Sequence[SpirvInstruction], head: int) -> int:
     while head and instructions[head - 1].record in LINES:
         head -= 1
     return head
 
 
 def _find_debug(
-    instructions: Sequence[Instruction], defined: dict[int, int], preamble: range
+    instructions: Sequence[SpirvInstruction], defined: dict[int, int], preamble: range
 ) -> list[bool]:
     """Code is whatever code can reach: even a string is code when DebugPrintf prints it."""
 
@@ -172,7 +172,7 @@ def _find_debug(
     return [position not in code for position in range(len(instructions))]
 
 
-def _is_debug(instruction: Instruction) -> bool:
+def _is_debug(instruction: SpirvInstruction) -> bool:
     if instruction.record in ("OpExtension", "OpExtInstImport"):
         return "".join(instruction.strings) in _DEBUG_DECLARATIONS and not is_opaque(instruction)
     return instruction.record in _DEBUG_RECORDS and not is_opaque(instruction)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from bitcode.budget import Budget
 from bitcode.errors import LimitError, MalformedError
-from bitcode.spirv.grammar import CORE, DEBUG_SETS, MASKS, SETS, VALUES, Form
+from bitcode.spirv.grammar import CORE, DEBUG_SETS, MASKS, SETS, VALUES, GrammarRule
 from bitcode.wording import decoded
 
 MAGIC = 0x07230203
-MOST_INSTRUCTIONS = 1_000_000
-MOST_BYTES = 64 << 20
+MAX_INSTRUCTIONS = 1_000_000
+MAX_BYTES = 64 << 20
 
 ID, NUMBER, STRING, OPAQUE = "I", "N", "S", "?"
 """Roles. An opaque word is one whose role the grammar does not give: it may be an id."""
@@ -20,7 +20,7 @@ ID, NUMBER, STRING, OPAQUE = "I", "N", "S", "?"
 _EXTENDED = ("OpExtInst", "OpExtInstWithForwardRefsKHR")
 
 
-class Header(NamedTuple):
+class SpirvHeader(NamedTuple):
     version: int
     generator: int
     bound: int
@@ -28,7 +28,7 @@ class Header(NamedTuple):
     big_endian: bool
 
 
-class Instruction(NamedTuple):
+class SpirvInstruction(NamedTuple):
     record: str
     """The opcode's name; for debug info, the extended instruction's."""
     result: int
@@ -47,9 +47,9 @@ class Instruction(NamedTuple):
         return [decoded(value) for value in self.shape if isinstance(value, bytes)]
 
 
-def read_words(data: bytes) -> tuple[Header, "array[int]"]:
-    if len(data) > MOST_BYTES:
-        raise LimitError("the SPIR-V module passes the limit of 64 MiB", MOST_BYTES)
+def read_words(data: bytes) -> tuple[SpirvHeader, "array[int]"]:
+    if len(data) > MAX_BYTES:
+        raise LimitError("the SPIR-V module passes the limit of 64 MiB", MAX_BYTES)
     if len(data) < 20 or len(data) % 4:
         raise MalformedError("the SPIR-V module is cut short", len(data))
     words = array("I", data)
@@ -58,20 +58,20 @@ def read_words(data: bytes) -> tuple[Header, "array[int]"]:
         words.byteswap()
     if words[0] != MAGIC:
         raise MalformedError("the file does not start with SPIR-V's magic number", 0)
-    return Header(words[1], words[2], words[3], words[4], big_endian), words
+    return SpirvHeader(words[1], words[2], words[3], words[4], big_endian), words
 
 
 class Decoder:
     """Reads instructions in order, as some roles depend on earlier definitions."""
 
-    def __init__(self, header: Header, words: "array[int]") -> None:
+    def __init__(self, header: SpirvHeader, words: "array[int]") -> None:
         self._bound = header.bound
         self._words = words
-        self._defined: dict[int, Instruction] = {}
+        self._defined: dict[int, SpirvInstruction] = {}
 
-    def instructions(self, budget: Budget) -> Iterator[Instruction]:
+    def instructions(self, budget: Budget) -> Iterator[SpirvInstruction]:
         words, at = self._words, 5
-        for _ in range(MOST_INSTRUCTIONS):
+        for _ in range(MAX_INSTRUCTIONS):
             if at == len(words):
                 return
             budget.check(4 * at)
@@ -85,12 +85,12 @@ class Decoder:
                 self._defined[instruction.result] = instruction
             yield instruction
             at = end
-        raise LimitError(f"the module has {MOST_INSTRUCTIONS:,} instructions or more", 4 * at)
+        raise LimitError(f"the module has {MAX_INSTRUCTIONS:,} instructions or more", 4 * at)
 
-    def _decode(self, start: int, end: int) -> Instruction:
+    def _decode(self, start: int, end: int) -> SpirvInstruction:
         words = self._words
         opcode = words[start] & 0xFFFF
-        record, expected = CORE.get(opcode) or Form("OpUnknown", ())
+        record, expected = CORE.get(opcode) or GrammarRule("OpUnknown", ())
         pending = list(reversed(expected))
         result = 0
         refs: list[int] = []
@@ -124,7 +124,7 @@ class Decoder:
             shape.append(value)
             roles.append(role)
             at += size
-        return Instruction(
+        return SpirvInstruction(
             record, result, tuple(refs), tuple(shape), tuple(roles), 4 * start, 4 * (end - start)
         )
 

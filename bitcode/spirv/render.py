@@ -6,18 +6,18 @@ from functools import cache, cached_property
 
 from bitcode.comparison import Location
 from bitcode.spirv.grammar import CORE, MASKS, SETS, VALUES
-from bitcode.spirv.module import Module, is_opaque
-from bitcode.spirv.reader import ID, NUMBER, OPAQUE, Instruction
+from bitcode.spirv.module import SpirvModule, is_opaque
+from bitcode.spirv.reader import ID, NUMBER, OPAQUE, SpirvInstruction
 from bitcode.wording import clipped, decoded
 
 _FLOATS = {16: "<e", 32: "<f", 64: "<d"}
-_MOST_OPERANDS = 40
+_MAX_OPERANDS = 40
 # Debug instructions that may have a name as their first operand, after their type and their set.
 _NAMED_NODES = ("DebugType", "DebugFunction", "DebugLocalVariable", "DebugGlobalVariable")
 
 
 class Renderer:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: SpirvModule) -> None:
         self.module = module
         self.label = cache(self._label)
 
@@ -38,12 +38,12 @@ class Renderer:
         refs = iter(each.refs)
         operands = [
             self.label(next(refs)) if role == ID else self._literal(each, role, value)
-            for role, value in zip(each.roles[:_MOST_OPERANDS], each.shape[1:], strict=False)
+            for role, value in zip(each.roles[:_MAX_OPERANDS], each.shape[1:], strict=False)
         ]
         if each.record.startswith("Debug"):
             operands = operands[3:]
         name = f"Op{each.shape[0]}" if each.record == "OpUnknown" else each.record
-        return [name, *operands, *["…"] * (len(each.roles) > _MOST_OPERANDS)]
+        return [name, *operands, *["…"] * (len(each.roles) > _MAX_OPERANDS)]
 
     def _label(self, id_: int, depth: int = 3) -> str:
         """An id as an operand: its name, or a short account of a type or a constant."""
@@ -93,7 +93,7 @@ class Renderer:
         text = clipped(source[line - 1], 400) if 0 < line <= len(source) else None
         return Location(self._string(file), line, text)
 
-    def _literal(self, each: Instruction, role: str, value: object) -> str:
+    def _literal(self, each: SpirvInstruction, role: str, value: object) -> str:
         if isinstance(value, bytes):
             return _quoted(decoded(value))
         if isinstance(value, tuple):
@@ -139,8 +139,8 @@ class Renderer:
                 case "OpLine", (_, _, int(line), _), _:
                     place = each.refs[0], line
                 case "DebugLine", _, [
-                    Instruction(refs=(_, _, int(file), *_)),
-                    Instruction(shape=(_, _, (int(line),))),
+                    SpirvInstruction(refs=(_, _, int(file), *_)),
+                    SpirvInstruction(shape=(_, _, (int(line),))),
                 ]:
                     place = file, line
                 case "OpNoLine" | "DebugNoLine" | "OpLabel" | "OpFunctionEnd", _, _:
@@ -169,9 +169,9 @@ def _quoted(text: str) -> str:
     return '"' + clipped(text, 160).replace("\n", "\\n") + '"'
 
 
-def _number(words: tuple[int, ...], kind: Instruction | None) -> str:
+def _number(words: tuple[int, ...], kind: SpirvInstruction | None) -> str:
     if len(words) > 2:
-        return " ".join(map(hex, words[:_MOST_OPERANDS]))
+        return " ".join(map(hex, words[:_MAX_OPERANDS]))
     data = struct.pack(f"<{len(words)}I", *words)
     match (kind.record, *kind.shape[1:]) if kind else ():
         case "OpTypeFloat", int(width) if width in _FLOATS and width <= 8 * len(data):

@@ -35,7 +35,7 @@ def test_a_long_line_is_clipped_around_its_change():
 
 
 def test_too_many_lines_are_compared_as_bytes(monkeypatch):
-    monkeypatch.setattr(text, "MOST_LINES", 3)
+    monkeypatch.setattr(text, "MAX_LINES", 3)
     (finding,) = compared("a\n" * 5, "a\n" * 4 + "b\n")
     assert finding.summary == "x.hlsl has more than 3 lines; bytes differ at 0x8"
 

@@ -9,7 +9,7 @@ from bitcode.dxbc.view import View
 from bitcode.errors import LimitError
 from bitcode.wording import decoded
 
-MOST_SOURCE_BYTES = 32 << 20
+MAX_SOURCE_BYTES = 32 << 20
 
 _CONTENTS, _NAMES, _ARGUMENTS = 0, 1, 2
 
@@ -62,7 +62,7 @@ def _contents(section: View, bit_fields: list[int]) -> Iterator[str]:
 
 def _inflated(section: View, stored: int, raw: int) -> View:
     start = section.at
-    if raw > MOST_SOURCE_BYTES:
+    if raw > MAX_SOURCE_BYTES:
         raise LimitError("the embedded sources pass the limit of 32 MiB", section.base + start)
     inflater = zlib.decompressobj()
     try:

@@ -12,8 +12,8 @@ from bitcode.dxbc.pdb import MAGIC
 from bitcode.dxbc.view import View
 from bitcode.errors import LimitError
 
-MOST_ENTRIES = 200_000
-MOST_TABLE_BYTES = 16 << 20
+MAX_ENTRIES = 200_000
+MAX_TABLE_BYTES = 16 << 20
 """For a part that is decoded and is not bitcode."""
 
 
@@ -77,9 +77,9 @@ def lone_impact(part: ContainerPart, in_pdb: bool) -> Impact:
 def decode_part(part: ContainerPart) -> tuple[list[Entry], list[bytes]]:
     """The part's entries, and the stretches of it that they do not account for."""
     view, decode = part.view(), part_type(part).decode
-    if decode and not part.is_program and len(part.data) > MOST_TABLE_BYTES:
+    if decode and not part.is_program and len(part.data) > MAX_TABLE_BYTES:
         raise LimitError(f"part {part.name} passes the limit of 16 MiB", part.offset)
-    entries = list(islice(decode(view), MOST_ENTRIES + 1)) if decode else []
-    if len(entries) > MOST_ENTRIES:
-        raise LimitError(f"part {part.name} has more than {MOST_ENTRIES:,} rows", part.offset)
+    entries = list(islice(decode(view), MAX_ENTRIES + 1)) if decode else []
+    if len(entries) > MAX_ENTRIES:
+        raise LimitError(f"part {part.name} has more than {MAX_ENTRIES:,} rows", part.offset)
     return entries, view.unread()

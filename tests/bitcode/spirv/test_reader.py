@@ -56,7 +56,7 @@ def test_a_broken_module_is_refused_with_the_offset(body, message, offset):
 
 
 def test_too_many_instructions_are_refused(monkeypatch):
-    monkeypatch.setattr(reader, "MOST_INSTRUCTIONS", 10)
+    monkeypatch.setattr(reader, "MAX_INSTRUCTIONS", 10)
     with pytest.raises(bitcode.LimitError, match="10 instructions"):
         bitcode.inspect(HEADER + instruction(0) * 11)
 
