@@ -2,12 +2,13 @@
 
     python tests/fuzz/fuzz.py TARGET CORPUS_FOLDER [-max_total_time=600]
 
-An empty corpus folder is first filled from the recorded pairs. To reach what they lack, such as
-RDAT, fill it yourself with files named `seed-*`.
+An empty corpus folder is first filled with real compiler output, which needs the tools that the
+tests need. You may also fill it yourself, with files named `seed-*`.
 """
 
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import atheris
@@ -16,60 +17,55 @@ ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT))
 
 with atheris.instrument_imports(include=["bitcode"]):
+    # These are loaded by name on first use, which would be too late to instrument them.
+    import bitcode.dxbc.compare
+    import bitcode.dxbc.inspect
+    import bitcode.header
+    import bitcode.spirv.compare
+    import bitcode.spirv.inspect  # noqa: F401
     from bitcode.budget import Budget
-    from bitcode.dxbc.compare import compare_containers, compare_pdbs
-    from bitcode.dxbc.container import read_container
-    from bitcode.dxbc.inspect import inspect_container, inspect_pdb
     from bitcode.errors import BitcodeError
-    from bitcode.header import compare_headers, inspect_header
-    from bitcode.llvm.compare import compare_bitcode
-    from bitcode.llvm.inspect import inspect_bitcode
-    from bitcode.spirv.compare import compare_spirv
-    from bitcode.spirv.inspect import inspect_spirv
+    from bitcode.formats import explain, inspect
+
+from tests.fuzz import seeds  # noqa: E402
+from tests.support.artifacts import container  # noqa: E402
 
 
-def recorded(pattern):
-    return [path.read_bytes() for path in sorted((ROOT / "tests/data/pairs").glob(pattern))]
+def part(name):
+    """Fuzzes one part's bytes inside a sound container, so that every input reaches its decoder."""
+    return partial(seeds.parts, name), lambda data: container({name: data})
 
 
-def modules():
-    parts = [part for data in recorded("*/a.dxil") for part in read_container(data).parts]
-    return recorded("*/*.bc") + [part.bitcode for part in parts if part.bitcode]
-
-
-def headers():
-    arrays = (", ".join(f"{byte:#04x}" for byte in data) for data in recorded("*/a.spv"))
-    return [f"#if 0\n; code\n#endif\nconst BYTE g[] = {{{a}}};\n".encode() for a in arrays]
-
-
-# For each target: its first inputs, and the functions that inspect and compare them.
+# For each target: its first inputs, and how an input becomes a file.
 TARGETS = {
-    "bitstream": (modules, inspect_bitcode, None),
-    "llvm": (modules, None, compare_bitcode),
-    "container": (lambda: recorded("*/a.dxil"), inspect_container, compare_containers),
-    "pdb": (lambda: recorded("*/*.pdb"), inspect_pdb, compare_pdbs),
-    "header": (headers, inspect_header, compare_headers),
-    "spirv": (lambda: recorded("*/*.spv"), inspect_spirv, compare_spirv),
+    "llvm": (seeds.modules, bytes),
+    "container": (partial(seeds.recorded, "*/a.dxil"), bytes),
+    "rdat": part("RDAT"),
+    "root-signature": part("RTS0"),
+    "srci": part("SRCI"),
+    "pdb": (partial(seeds.recorded, "*/*.pdb"), bytes),
+    "header": (seeds.headers, bytes),
+    "spirv": (partial(seeds.recorded, "*/*.spv"), bytes),
 }
 
 
 def main():
-    (first_inputs, inspect, compare), corpus = TARGETS[sys.argv[1]], Path(sys.argv[2])
+    (first_inputs, as_file), corpus = TARGETS[sys.argv[1]], Path(sys.argv[2])
     corpus.mkdir(parents=True, exist_ok=True)
     if not any(corpus.iterdir()):
         for number, data in enumerate(first_inputs()):
             (corpus / f"seed-{number}").write_bytes(data)
-    seeds = [path.read_bytes() for path in sorted(corpus.glob("seed-*"))]
+    originals = [path.read_bytes() for path in sorted(corpus.glob("seed-*"))]
 
     def run(data):
         # Against the seed that the input most likely came from, so that matching goes deep.
-        seed = min(seeds, key=lambda seed: (abs(len(seed) - len(data)), seed[-64:] != data[-64:]))
+        seed = min(originals, key=lambda one: (abs(len(one) - len(data)), one[-64:] != data[-64:]))
         with suppress(BitcodeError):
-            if compare and seed != data:
-                assert compare(seed, data, budget=Budget(10)).findings
+            if seed != data:
+                found = explain(as_file(seed), as_file(data), budget=Budget(10))
+                assert not found.findings[0].summary.startswith("no record differs")
         with suppress(BitcodeError):
-            if inspect:
-                inspect(data, "", records=True)
+            inspect(as_file(data), records=True)
 
     limits = ["-timeout=30", "-rss_limit_mb=1024", f"-artifact_prefix={corpus}-"]
     atheris.Setup([sys.argv[0], *limits, *sys.argv[2:]], run)

@@ -1,0 +1,33 @@
+"""Real compiler output for the fuzzer to start from."""
+
+from bitcode.dxbc.container import read_container
+from bitcode.dxbc.pdb import read_pdb
+from tests.support.artifacts import RAYS, SURFACE, compiled, parts_of
+from tests.support.tools import PAIRS
+
+
+def recorded(pattern):
+    return [path.read_bytes() for path in sorted(PAIRS.glob(pattern))]
+
+
+def modules():
+    found = [part for data in recorded("*/a.dxil") for part in read_container(data).parts]
+    return recorded("*/*.bc") + [part.bitcode for part in found if part.bitcode]
+
+
+def headers():
+    arrays = (", ".join(f"{byte:#04x}" for byte in data) for data in recorded("*/a.spv"))
+    return [f"#if 0\n; code\n#endif\nconst BYTE g[] = {{{a}}};\n".encode() for a in arrays]
+
+
+def parts(name):
+    """Each distinct part of that name, in shaders, libraries and PDBs."""
+    files = [
+        compiled(f"{SURFACE} -D SIGNED"),
+        compiled(f"{SURFACE} -D SIGNED -force-rootsig-ver rootsig_1_0"),
+        compiled(RAYS),
+        compiled("rays.hlsl -T lib_6_8"),
+        read_pdb(compiled(f"{SURFACE} -Zs -D GAIN=2 -Fd out.pdb", "out.pdb")).container,
+        *(read_pdb(data).container for data in recorded("*/*.pdb")),
+    ]
+    return sorted({parts_of(data).get(name) for data in files} - {None})
