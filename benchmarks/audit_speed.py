@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.figure import Figure
 from tests.support.servers import Postgres, Redis, Stack
 from tests.support.tools import SHADERAUDIT, dxc_library, newest
-from workers.toolchains import driver
+from workers.compilers import dxc_driver as driver
 
 BUILDS = 2503
 CPUS = len(os.sched_getaffinity(0))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.figure import Figure
 from tests.support.tools import EXAMPLES, PAIRS, SHADERAUDIT, dxc_library, tool
-from workers.toolchains import driver
+from workers.compilers import dxc_driver as driver
 
 TRIALS = 300
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from workers.sandbox.choose import choose_sandbox
+from workers.executors.choose import choose_executor
 from workers.toolchains.registry import load_toolchains
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -38,7 +38,7 @@ def main() -> None:
     os.environ["SHADERAUDIT_HOME"] = str(HOME)
     if "dxc" not in load_toolchains():
         sys.exit("demo: its copy of DXC is for x86-64 Linux. Put a dxc on PATH, and try again.")
-    if not (sandbox := choose_sandbox(required=False)).isolated:
+    if not (sandbox := choose_executor(required=False)).isolated:
         say(f"Setting SHADERAUDIT_SANDBOX=none. {sandbox.warning}")
     os.environ["SHADERAUDIT_SANDBOX"] = sandbox.name
 

@@ -14,8 +14,8 @@ from app.store.tables.alerts import OpenProblem
 from app.store.tables.jobs import Job
 from bitcode.wording import counted
 
-MOST_PROBLEMS = 5
-_MOST_NAMES = 3
+MAX_PROBLEMS = 5
+_MAX_NAMES = 3
 _LONGEST_URL = 500
 
 Block = dict[str, Any]
@@ -31,15 +31,15 @@ def job_message(project: str, job: Job, news: News, public_url: str) -> Block:
     blocks = [
         {"type": "header", "text": {"type": "plain_text", "text": title, "emoji": False}},
         _section(overview),
-        *(_section(_raised(each, page)) for each in news.raised[:MOST_PROBLEMS]),
-        *(_section(_cleared(each)) for each in news.cleared[:MOST_PROBLEMS]),
+        *(_section(_raised(each, page)) for each in news.raised[:MAX_PROBLEMS]),
+        *(_section(_cleared(each)) for each in news.cleared[:MAX_PROBLEMS]),
     ]
     footer = [_link(page, "Open the job")]
     if job.summary.ci_url:
         footer.append(_link(job.summary.ci_url, "CI run"))
     for count, noun in [
-        (len(news.raised) - MOST_PROBLEMS, "more new or worse problem"),
-        (len(news.cleared) - MOST_PROBLEMS, "more cleared problem"),
+        (len(news.raised) - MAX_PROBLEMS, "more new or worse problem"),
+        (len(news.cleared) - MAX_PROBLEMS, "more cleared problem"),
         (news.known, "known problem"),
     ]:
         if count > 0:
@@ -99,7 +99,7 @@ def _cleared(row: OpenProblem) -> str:
 
 
 def _names(names: list[str], count: int) -> str:
-    shown = names[:_MOST_NAMES]
+    shown = names[:_MAX_NAMES]
     rest = f" and {count - len(shown):,} more" if count > len(shown) else ""
     return ", ".join(map(_code, shown)) + rest
 

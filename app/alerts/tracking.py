@@ -14,9 +14,9 @@ from app.store.tables.alerts import OpenProblem, OutboxMessage
 from app.store.tables.base import now
 from app.store.tables.jobs import BuildRow, Job
 from bitcode.comparison import Impact
-from workers.audit.results import BuildResult, Verdict
+from workers.model.results import BuildResult, Verdict
 
-MOST_REMEMBERED = 1000
+MAX_REMEMBERED = 1000
 FORGET_AFTER = timedelta(days=30)
 # A flaky fault shows in a varying number of builds, so only a leap is news.
 SPREAD_FACTOR = 3
@@ -60,7 +60,7 @@ def _track(session: Session, job: Job) -> News:
             news.raised.append(Raised(problem, builds_before=row.most_builds))
         else:
             news.known += 1
-        row.builds = list(dict.fromkeys([*names, *row.builds]))[:MOST_REMEMBERED]
+        row.builds = list(dict.fromkeys([*names, *row.builds]))[:MAX_REMEMBERED]
         row.most_builds = max(row.most_builds, len(names))
         row.clean_jobs, row.last_job_id, row.held_at = 0, job.id, now()
     held = _impacts(session, job, (name for row in still_open.values() for name in row.builds))

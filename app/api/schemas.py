@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.judging.report import JobState, Summary
 from bitcode.comparison import Comparison, Impact
-from workers.audit.results import ToolchainId, Verdict
+from workers.model.results import ToolchainId, Verdict
 
 Text = Annotated[str | None, Query(max_length=500, pattern=r"^[^\x00]*$")]
 Limit = Annotated[int, Query(ge=1, le=1000)]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from app.cli.exits import TroubleError
 
-MOST_BYTES = 1 << 30
+MAX_BYTES = 1 << 30
 _CHUNK = 1 << 24
 
 
@@ -17,7 +17,7 @@ def read_artifact(path: Path) -> bytes:
             # A pipe, as from `<(git show ...)`, does not know its size beforehand.
             while chunk := file.read(_CHUNK):
                 chunks.append(chunk)
-                if sum(map(len, chunks)) > MOST_BYTES:
+                if sum(map(len, chunks)) > MAX_BYTES:
                     raise TroubleError(f"{path} is larger than the limit of 1 GiB")
     except OSError as error:
         raise TroubleError(f"cannot read {path}: {error.strerror}") from error

@@ -34,12 +34,12 @@ def check(
             raise TroubleError("builds run only on Linux: use `shaderaudit submit` from here")
         from app.client.local import LocalAudit, set_up
 
-        bench = set_up(job, scratch, jobs, stop)
+        context = set_up(job, scratch, jobs, stop)
         with Progress() as progress:
-            report = LocalAudit(job, bench, Spool(file), progress).run()
+            report = LocalAudit(job, context, Spool(file), progress).run()
 
         def fetch(digest: str, target: Path) -> bool:
-            kept = bench.artifacts / digest
+            kept = context.artifacts / digest
             return kept.exists() and bool(shutil.copyfile(kept, target))
 
         conclude(arguments, report, fetch)

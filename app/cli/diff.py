@@ -18,7 +18,7 @@ from app.reports.comparison_text import IMPACT_PHRASES, IMPACT_STYLES, compariso
 from app.reports.terminal import Line, Style, print_lines
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, conclude
 from bitcode.wording import counted
-from workers.diagnosis.known import resembles
+from workers.audit.known import resembles
 
 
 def main(words: list[str]) -> int:

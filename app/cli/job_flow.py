@@ -22,8 +22,8 @@ from app.judging.report import Report
 from app.reports.forms import Format
 from app.reports.terminal import Line, Style, print_lines
 from bitcode.wording import counted
-from workers.audit.request import Against, Variation
 from workers.commands.words import split
+from workers.model.request import Against, Variation
 
 # Options with the name and meaning of a key of the spec.
 _KEYS = ("runs", "timeout", "suspect_runs", "extra_runs", "diagnosis_seconds")

@@ -11,8 +11,8 @@ from typer.core import TyperCommand
 
 from app.judging.policy import FailOn
 from app.reports.forms import Format
-from workers.audit.request import MOST_RUNS, Variation
 from workers.commands.words import family
+from workers.model.request import MAX_RUNS, Variation
 
 _COMMAND = "shaderaudit.command"
 
@@ -80,7 +80,7 @@ class JobArguments:
     ] = False
 
     runs: Annotated[
-        int | None, _option(_AUDIT, min=2, max=MOST_RUNS, help="Runs of each build; 2 by default.")
+        int | None, _option(_AUDIT, min=2, max=MAX_RUNS, help="Runs of each build; 2 by default.")
     ] = None
     vary: Annotated[
         list[str] | None,

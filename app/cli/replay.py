@@ -12,7 +12,7 @@ from app.cli.listing import Form, FormOption, print_json
 from app.reports.comparison_text import IMPACT_PHRASES, comparison_lines
 from app.reports.phrases import SHORT_DIGEST, toolchain_phrase
 from app.reports.terminal import Line, Style, print_lines
-from workers.diagnosis.results import REPLAY_RUNS, Replay
+from workers.model.diagnosis import REPLAY_RUNS, Replay
 from workers.toolchains import registry
 from workers.toolchains.errors import UnknownToolchainError
 from workers.toolchains.toolchain import Toolchain
@@ -34,9 +34,9 @@ def replay(
     """Reproduce both outputs of a finding, in a sandbox. Exits 1 if they still differ."""
     # These need Linux, and `--help` loads this module everywhere.
     from workers.diagnosis.replay import replay
-    from workers.sandbox.choose import choose_sandbox
+    from workers.executors.choose import choose_executor
 
-    sandbox = choose_sandbox(required=True)
+    sandbox = choose_executor(required=True)
     if sandbox.warning:
         print_lines([Line((sandbox.warning, Style.YELLOW))], sys.stderr)
     known = registry.load_toolchains()

@@ -17,10 +17,10 @@ from app.inputs.job import Job
 from app.judging import followup, tally
 from app.judging.report import BuildReport, Report, judged
 from workers.audit.auditor import audit
-from workers.audit.request import Assignment
-from workers.audit.results import BuildResult, Verdict
-from workers.audit.workbench import Workbench
-from workers.sandbox.choose import choose_sandbox
+from workers.audit.context import JobContext
+from workers.executors.choose import choose_executor
+from workers.model.request import Assignment
+from workers.model.results import BuildResult, Verdict
 from workers.sources.archive import unpack
 from workers.toolchains.registry import UnknownToolchainError, from_path, load_toolchains
 from workers.toolchains.toolchain import Toolchain
@@ -30,9 +30,9 @@ BUILDS_IN_MEMORY = 4096
 USEFUL_DIAGNOSIS_SECONDS = 30
 
 
-def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event) -> Workbench:
+def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event) -> JobContext:
     """Packs and unpacks the sources, so that builds see just what a worker's would."""
-    sandbox = choose_sandbox(required=False)
+    sandbox = choose_executor(required=False)
     if sandbox.warning:
         warn(sandbox.warning)
     toolchains = _toolchains(job)
@@ -43,7 +43,7 @@ def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event)
     archive.unlink()
     artifacts.mkdir()
     parallel = parallel or len(os.sched_getaffinity(0))
-    return Workbench(sources, tree, toolchains, sandbox, artifacts, parallel, stop)
+    return JobContext(sources, tree, toolchains, sandbox, artifacts, parallel, stop)
 
 
 def _toolchains(job: Job) -> Mapping[str, Toolchain]:
@@ -56,9 +56,9 @@ def _toolchains(job: Job) -> Mapping[str, Toolchain]:
 
 
 class LocalAudit:
-    def __init__(self, job: Job, bench: Workbench, spool: Spool, progress: Progress) -> None:
+    def __init__(self, job: Job, context: JobContext, spool: Spool, progress: Progress) -> None:
         self._builds, self._options = job.builds, job.options
-        self._bench, self._spool, self._progress = bench, spool, progress
+        self._context, self._spool, self._progress = context, spool, progress
         self._summary = tally.start(job.options, len(job.builds), datetime.now(UTC))
         self._clean_runs: dict[int, int] = {}
         """For each reproducible build's number, the runs that it has had."""
@@ -91,7 +91,7 @@ class LocalAudit:
                 for n in numbers
             ]
             # Counted in the job's order, so that a report's examples do not depend on timing.
-            results = audit(assignments, self._bench, self._options, advance)
+            results = audit(assignments, self._context, self._options, advance)
             for number, result in zip(numbers, results, strict=True):
                 self._record(number, result, earlier.get(number))
 
@@ -125,6 +125,6 @@ class LocalAudit:
             seconds = min(left, max(left / (len(numbers) - done), USEFUL_DIAGNOSIS_SECONDS))
             build = self._spool.get(number)
             definition = self._builds[number - 1]
-            build.diagnosis = diagnose(definition, build, self._bench, self._options, seconds)
+            build.diagnosis = diagnose(definition, build, self._context, self._options, seconds)
             tally.add_diagnosis(self._summary, number, build.diagnosis)
             self._spool.put(build)

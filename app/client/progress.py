@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from app.reports.terminal import Line, Style, print_lines, printable
-from workers.audit.results import Verdict
+from workers.model.results import Verdict
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar

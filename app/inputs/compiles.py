@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from app.inputs.placement import Placer
 from app.inputs.shell import Invocation, joined
-from app.spec.document import MOST_STEPS, BuildSpec
+from app.spec.document import MAX_STEPS, BuildSpec
 from app.spec.names import SOURCE_NAME
 from workers.commands.grammar import Argument, Use
 from workers.commands.words import Family, family, toolchain_name
@@ -46,7 +46,7 @@ def pick_compiles(
             if kind in _TAKE_MODULES:
                 made = (s for use, path in paths if use is Use.SOURCE for s in makers.get(path, ()))
                 chain = [*dict.fromkeys(made), words]
-                steps = chain if len(chain) <= MOST_STEPS else steps
+                steps = chain if len(chain) <= MAX_STEPS else steps
             makers.update((path, steps) for use, path in paths if use is Use.OUTPUT)
         builds.append(BuildSpec(steps=[*map(list, steps)], literal=True))
         builds[-1].directory = directory

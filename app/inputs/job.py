@@ -14,7 +14,7 @@ from app.spec.document import JobOptions, JobSpec
 from app.spec.errors import SpecError
 from app.spec.expand import Words, expand
 from app.spec.parse import validate
-from workers.audit.request import Against, Build
+from workers.model.request import Against, Build
 
 
 @dataclass(frozen=True, slots=True)

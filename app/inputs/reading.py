@@ -18,7 +18,7 @@ from bitcode.wording import counted, listed
 from workers.commands.words import split
 
 MANIFEST = "shaderaudit.toml"
-MOST_BYTES = 512 << 20
+MAX_BYTES = 512 << 20
 
 _JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*[{\]])')
 
@@ -94,11 +94,11 @@ def _read_file(file: Path, source: Source) -> Reading:
 def _text(file: Path) -> str:
     try:
         with sys.stdin.buffer if file == Path("-") else file.open("rb") as stream:
-            data = stream.read(MOST_BYTES + 1)
+            data = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise SpecError(f"cannot read it: {error.strerror}") from error
-    if len(data) > MOST_BYTES:
-        raise SpecError(f"it is larger than the limit of {MOST_BYTES >> 20} MiB")
+    if len(data) > MAX_BYTES:
+        raise SpecError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
     if b"\0" in data:
         raise SpecError("it is UTF-16, as Windows PowerShell writes, or not text: save it as UTF-8")
     try:

@@ -12,9 +12,9 @@ from rich.filesize import decimal
 from app.inputs.tree import Tree
 from app.spec.errors import SpecError
 from bitcode.wording import counted
-from workers.sources.archive import MOST_BYTES, MOST_FILES
+from workers.sources.archive import MAX_BYTES, MAX_FILES
 
-MOST_WARNINGS = 10
+MAX_WARNINGS = 10
 LARGEST_SCANNED = 64 << 20
 
 _SOURCE = re.compile(
@@ -75,7 +75,7 @@ def select(root: Path, needs: Needs, upload: Sequence[str], exclude: Sequence[st
         files=sorted(picker.files),
         folders=sorted((include_dirs | needs.directories) - {"."}),
         size=picker.size,
-        warnings=list(picker.warnings)[:MOST_WARNINGS],
+        warnings=list(picker.warnings)[:MAX_WARNINGS],
     )
 
 
@@ -146,10 +146,10 @@ class _Picker:
     def _count(self, path: str, size: int) -> None:
         self.files.add(path)
         self.size += size
-        if len(self.files) > MOST_FILES or self.size > MOST_BYTES:
+        if len(self.files) > MAX_FILES or self.size > MAX_BYTES:
             raise SpecError(
-                f"with {path}, the sources pass the limit of {MOST_FILES:,} files or "
-                f"{MOST_BYTES >> 30} GiB: leave some out with --exclude"
+                f"with {path}, the sources pass the limit of {MAX_FILES:,} files or "
+                f"{MAX_BYTES >> 30} GiB: leave some out with --exclude"
             )
 
     def _included(self, path: str, name: str, needed: bool) -> list[str]:

@@ -8,7 +8,7 @@ from math import prod
 
 from app.spec.document import BuildSpec
 from app.spec.errors import SpecError
-from app.spec.expand import MOST_BUILDS, MOST_JOB_CHARACTERS
+from app.spec.expand import MAX_BUILDS, MAX_JOB_CHARACTERS
 from app.spec.parse import did_you_mean
 
 DEFAULT_SHADER_MODEL = "6_5"
@@ -99,10 +99,10 @@ def _refuse_excess(lines: list[tuple[int, list[str]]]) -> None:
         count = prod([choice.count(",") + 1 for choice in pieces[1::2] if "," in choice][:64])
         builds += count
         characters += count * sum(map(len, pieces))
-        if builds > MOST_BUILDS or characters > MOST_JOB_CHARACTERS:
+        if builds > MAX_BUILDS or characters > MAX_JOB_CHARACTERS:
             raise SpecError(
                 f"line {number}: its permutations bring the job to {builds:,} builds, and the "
-                f"limit is {MOST_BUILDS:,} builds or {MOST_JOB_CHARACTERS:,} characters: "
+                f"limit is {MAX_BUILDS:,} builds or {MAX_JOB_CHARACTERS:,} characters: "
                 "split it over several jobs"
             )
 

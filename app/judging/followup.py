@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from app.judging.report import Summary
 from app.spec.document import JobOptions
-from workers.audit.results import Verdict
+from workers.model.results import Verdict
 
 DIAGNOSED_PER_PROBLEM = 2
-MOST_DIAGNOSED = 12
+MAX_DIAGNOSED = 12
 
 
 def is_suspect(summary: Summary, toolchains: Iterable[str]) -> bool:
@@ -40,4 +40,4 @@ def to_diagnose(summary: Summary, options: JobOptions) -> list[int]:
         for problem in summary.problems
         if problem.verdict is Verdict.NONDETERMINISTIC and turn < problem.count - problem.waived
     ]
-    return numbers[:MOST_DIAGNOSED]
+    return numbers[:MAX_DIAGNOSED]

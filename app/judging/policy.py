@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pydantic import BaseModel, ConfigDict, Field
 
 from bitcode.comparison import Comparison, Impact
-from workers.audit.results import BuildResult, Role, Verdict
+from workers.model.results import BuildResult, Role, Verdict
 
 
 class FailOn(StrEnum):

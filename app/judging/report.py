@@ -10,9 +10,8 @@ from pydantic import BaseModel, Field
 from app.judging.policy import Policy, Waiver
 from bitcode.comparison import Impact
 from bitcode.inspection import Lint
-from workers.audit.results import BuildResult, ToolchainId, Verdict
-from workers.diagnosis.known import KnownFault
-from workers.diagnosis.results import Diagnosis, DiagnosisState
+from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.results import BuildResult, KnownFault, ToolchainId, Verdict
 
 SCHEMA_VERSION = 1
 

@@ -8,12 +8,12 @@ from app.judging.report import BuildReport, Example, JobState, Problem, Summary
 from app.spec.document import JobOptions
 from bitcode.comparison import Comparison, Kind
 from bitcode.inspection import Lint
-from workers.audit.results import Verdict
-from workers.diagnosis.results import Diagnosis
+from workers.model.diagnosis import Diagnosis
+from workers.model.results import Verdict
 
-MOST_EXAMPLES = 10
-MOST_NOTES = 20
-MOST_LINTS = 1000
+MAX_EXAMPLES = 10
+MAX_NOTES = 20
+MAX_LINTS = 1000
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ def add(summary: Summary, build: BuildReport, replaces: BuildReport | None = Non
     _include(summary.conditions, (words for run in build.runs for words in run.conditions))
     # Reports show a build that differs in full, and its notes stay there.
     _include(summary.notes, () if build.comparison else build.notes)
-    del summary.notes[MOST_NOTES:]
+    del summary.notes[MAX_NOTES:]
     if build.waiver:
         summary.unused_waivers = [w for w in summary.unused_waivers if w != build.waiver]
     elif build.verdict is Verdict.NONDETERMINISTIC:
@@ -51,9 +51,9 @@ def add(summary: Summary, build: BuildReport, replaces: BuildReport | None = Non
 
 def finish(summary: Summary, lints: Iterable[Lint], now: datetime) -> None:
     found = list(lints)
-    if len(found) > MOST_LINTS:
-        summary.notes.append(f"Only the first {MOST_LINTS:,} of {len(found):,} lints are listed.")
-    summary.lints = found[:MOST_LINTS]
+    if len(found) > MAX_LINTS:
+        summary.notes.append(f"Only the first {MAX_LINTS:,} of {len(found):,} lints are listed.")
+    summary.lints = found[:MAX_LINTS]
     summary.state = JobState.DONE
     summary.finished_at = now
     summary.confirming = 0
@@ -114,7 +114,7 @@ def _add_to_problem(
         summary.problems.append(problem)
     place = len(problem.examples) if build.waiver else problem.count - problem.waived
     problem.examples.insert(place, Example(number=build.number, name=build.name))
-    del problem.examples[MOST_EXAMPLES:]
+    del problem.examples[MAX_EXAMPLES:]
     problem.count += 1
     problem.waived += build.waiver is not None
     problem.failing += not build.passed

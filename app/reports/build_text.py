@@ -10,10 +10,10 @@ from app.reports.comparison_text import LABEL_WIDTH, comparison_lines, label_wid
 from app.reports.terminal import Line, Style
 from bitcode.comparison import Comparison, Kind
 from bitcode.wording import clipped, counted
-from workers.audit.results import Verdict
+from workers.model.results import Verdict
 
-_MOST_LOG_LINES = 12
-_MOST_EXCERPT_PAIRS = 2
+_MAX_LOG_LINES = 12
+_MAX_EXCERPT_PAIRS = 2
 _LONGEST_EXCERPT_LINE = 88
 _LONGEST_LOG_LINE = 300
 _LONGEST_ENTRY = 4000
@@ -122,7 +122,7 @@ def _replay(build: BuildReport, summary: Summary) -> Iterator[str]:
 def _dump_excerpt(diff: list[str]) -> Iterator[str]:
     """The first lines that changed, each cut to the place where it parts from its twin."""
     old, new = ([line[1:].strip() for line in diff if line.startswith(sign)] for sign in "-+")
-    for pair in islice(zip_longest(old, new, fillvalue=""), _MOST_EXCERPT_PAIRS):
+    for pair in islice(zip_longest(old, new, fillvalue=""), _MAX_EXCERPT_PAIRS):
         parting = next((i for i, (a, b) in enumerate(zip_longest(*pair)) if a != b), 0)
         for sign, line in zip("-+", pair, strict=True):
             if line:
@@ -133,8 +133,8 @@ def _log_excerpt(log: str, reason: str) -> Iterator[str]:
     """A few lines, from just before the first error: warnings may fill pages ahead of it."""
     lines = [line for line in log.splitlines() if line.strip()]
     error = next((i for i, line in enumerate(lines) if reason.rstrip("…") in line), 0)
-    start = max(0, min(error - 2, len(lines) - _MOST_LOG_LINES))
-    shown = lines[start : start + _MOST_LOG_LINES]
+    start = max(0, min(error - 2, len(lines) - _MAX_LOG_LINES))
+    shown = lines[start : start + _MAX_LOG_LINES]
     yield from (f"│ {clipped(line.expandtabs(), _LONGEST_LOG_LINE)}" for line in shown)
     if hidden := len(lines) - len(shown):
         yield f"and {counted(hidden, 'more line')}, in the JSON report"

@@ -10,11 +10,11 @@ from app.reports.outline import Group, Outline, Worked
 from app.reports.terminal import Line, Style
 from bitcode.comparison import Impact
 from bitcode.wording import counted
-from workers.audit.results import Verdict
+from workers.model.results import Verdict
 
 GAP = "   "
 
-_MOST_OTHERS = 5
+_MAX_OTHERS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +84,7 @@ def _failure(group: Group, summary: Summary) -> Case:
 
 def _others(names: list[str], count: int) -> Iterator[str]:
     """The names after the first, which is the example's."""
-    shown = names[1:] if count - 1 <= _MOST_OTHERS else names[1:_MOST_OTHERS]
+    shown = names[1:] if count - 1 <= _MAX_OTHERS else names[1:_MAX_OTHERS]
     yield from shown
     if hidden := count - 1 - len(shown):
         yield f"and {hidden:,} more"

@@ -26,7 +26,7 @@ IMPACT_STYLES = {
 LABEL_WIDTH = 7
 """The least width of the column of labels (`ILDB`, `same`, `known`), with its gap."""
 
-_MOST_FINDINGS_A_PART = 8
+_MAX_FINDINGS_A_PART = 8
 _COLUMN = 56
 _FOLDED = ""
 """The record of a finding that stands for several."""
@@ -65,7 +65,7 @@ def _part_lines(
 ) -> Iterator[Line]:
     if not detail:
         findings = _folded(findings)
-    shown = findings if detail else findings[:_MOST_FINDINGS_A_PART]
+    shown = findings if detail else findings[:_MAX_FINDINGS_A_PART]
     margin = indent + len(label)
     for finding in shown:
         derived = finding.kind is Kind.DERIVED

@@ -10,7 +10,7 @@ from app.reports.build_text import judged_lines
 from app.reports.inert import defused, inert
 from app.reports.places import source_of
 from app.reports.terminal import Line, printable
-from workers.audit.results import Verdict
+from workers.model.results import Verdict
 
 # XML 1.0 has no way to write these, beyond the controls that `printable` spells out.
 _NOT_XML = re.compile("[\ufffe\uffff]")

@@ -12,18 +12,18 @@ from app.reports.outline import Outline, outline
 from app.reports.terminal import Line, printable
 from bitcode.wording import clipped
 
-MOST_BYTES = 1_000_000
+MAX_BYTES = 1_000_000
 """GitHub drops a step's summary that is larger than 1 MiB."""
 
 _FAILS, _ALLOWED, _PASSES = "❌", "⚠️", "✅"
-_MOST_BLOCK_LINES = 120
+_MAX_BLOCK_LINES = 120
 _LONGEST_LINE = 2000
 _MARKUP = re.compile(r"(https?://[\w./:%#?=&~+-]*[\w/])|[\\`*_\[\]<>&|~$@]|^[#+=:-]")
 _LIST_NUMBER = re.compile(r"^[0-9]+(?=[.)])")
 
 
 def render(report: Report) -> Iterator[str]:
-    left = MOST_BYTES
+    left = MAX_BYTES
     for block in map(defused, _blocks(report)):
         left -= len(block.encode()) + 2
         if left < 0:
@@ -112,9 +112,9 @@ def _code(text: str) -> str:
 
 def _fenced(lines: Iterable[Line], language: str) -> str:
     shown = [clipped(str(inert(line)), _LONGEST_LINE) for line in lines]
-    if len(shown) > _MOST_BLOCK_LINES:
+    if len(shown) > _MAX_BLOCK_LINES:
         # The cause, the command and the id come last.
-        half = _MOST_BLOCK_LINES // 2
+        half = _MAX_BLOCK_LINES // 2
         shown[half:-half] = ["…"]
     text = "\n".join(shown)
     fence = _backticks(text, 3)

@@ -8,13 +8,13 @@ from app.judging.report import BuildReport, Problem, Report
 from app.reports.phrases import failure_reason, runs_phrase
 from bitcode.inspection import Lint
 from bitcode.wording import counted
-from workers.audit.results import RunStatus, Verdict
+from workers.model.results import RunStatus, Verdict
 
-MOST_WORKED = 20
+MAX_WORKED = 20
 """How many problems, and how many kinds of failure, are shown with an example."""
-MOST_LISTED = 100
+MAX_LISTED = 100
 """How many more problems, and how many lints, get a line each."""
-MOST_NAMED = 10
+MAX_NAMED = 10
 
 _PLACE = re.compile(r"^.{1,300}?(:\d+)+: ")
 
@@ -29,7 +29,7 @@ class Group:
 
     def add(self, build: BuildReport) -> None:
         self.count += 1
-        if len(self.names) < MOST_NAMED:
+        if len(self.names) < MAX_NAMED:
             self.names.append(build.name)
 
 
@@ -56,7 +56,7 @@ class Outline:
     def steady_rows(self) -> list[tuple[str, str]]:
         """A name, or a count if there are many, beside each verdict."""
         groups = [self.steady[key] for key in sorted(self.steady, reverse=True)]
-        few = sum(group.count for group in groups) <= MOST_NAMED
+        few = sum(group.count for group in groups) <= MAX_NAMED
         return [
             (name, runs_phrase(group.example))
             for group in groups
@@ -76,11 +76,11 @@ class Outline:
 def outline(report: Report) -> Outline:
     problems, lints = report.summary.problems, report.summary.lints
     found = Outline(
-        worked={problem.id: Worked(problem) for problem in problems[:MOST_WORKED]},
-        listed=problems[MOST_WORKED:][:MOST_LISTED],
-        other_problems=max(0, len(problems) - MOST_WORKED - MOST_LISTED),
-        lints=lints[:MOST_LISTED],
-        other_lints=max(0, len(lints) - MOST_LISTED),
+        worked={problem.id: Worked(problem) for problem in problems[:MAX_WORKED]},
+        listed=problems[MAX_WORKED:][:MAX_LISTED],
+        other_problems=max(0, len(problems) - MAX_WORKED - MAX_LISTED),
+        lints=lints[:MAX_LISTED],
+        other_lints=max(0, len(lints) - MAX_LISTED),
     )
     for build in report.builds():
         if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
@@ -89,7 +89,7 @@ def outline(report: Report) -> Outline:
         elif build.verdict in (Verdict.FAILED, Verdict.ERROR):
             # The same mistake is reported at another place by each source that makes it.
             key = build.verdict, _PLACE.sub("", failure_reason(build))
-            if key in found.failures or len(found.failures) < MOST_WORKED:
+            if key in found.failures or len(found.failures) < MAX_WORKED:
                 found.failures.setdefault(key, Group(build)).add(build)
             else:
                 found.other_failures += 1

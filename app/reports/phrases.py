@@ -9,9 +9,8 @@ from app.judging.report import BuildReport, JobState, Problem, Summary
 from app.reports.comparison_text import IMPACT_PHRASES
 from bitcode.comparison import Impact
 from bitcode.wording import clipped, counted, listed
-from workers.audit.results import BuildResult, RunStatus, ToolchainId, Verdict
-from workers.diagnosis.known import KnownFault
-from workers.diagnosis.results import Diagnosis, DiagnosisState
+from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.results import BuildResult, KnownFault, RunStatus, ToolchainId, Verdict
 
 SHORT_DIGEST = 12
 HOW_TO_WAIVE = "To accept a problem for now, add its id to shaderaudit.toml:"

@@ -3,10 +3,10 @@
 import re
 
 from app.reports.phrases import failure_reason
-from workers.audit.results import BuildResult
 from workers.commands.grammar import Use, read_arguments
 from workers.commands.paths import under_root
 from workers.commands.words import Family, family
+from workers.model.results import BuildResult
 
 _COMPILER_PLACE = re.compile(r"(.{1,300}?):([0-9]{1,9}):")
 

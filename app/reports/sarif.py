@@ -14,15 +14,15 @@ from app.reports.places import line_in, source_of
 from app.reports.terminal import printable
 from bitcode.comparison import Impact
 from bitcode.wording import clipped, counted
-from workers.audit.results import Verdict
+from workers.model.results import Verdict
 
-MOST_RESULTS = 25_000
+MAX_RESULTS = 25_000
 """GitHub refuses a run that has more."""
 SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 )
 
-_MOST_NOTICES = 100
+_MAX_NOTICES = 100
 _LONGEST_MESSAGE = 4000
 _VARIES = (
     "The same command, sources and toolchain gave different outputs. That defeats caches keyed "
@@ -71,7 +71,7 @@ def render(report: Report) -> Iterator[str]:
 def _results(report: Report, notices: list[Json]) -> Iterator[Json]:
     """Adds to `notices` what has no place in the sources: GitHub refuses such a result."""
     summary = report.summary
-    room = MOST_RESULTS - len(summary.lints)
+    room = MAX_RESULTS - len(summary.lints)
     linted = {path: path for lint in summary.lints for path in lint.paths[:1]}
     left_out = 0
     for build in report.builds():
@@ -84,7 +84,7 @@ def _results(report: Report, notices: list[Json]) -> Iterator[Json]:
         if source and room > 0:
             room -= 1
             yield _build_result(build, source, summary)
-        elif not source and len(notices) < _MOST_NOTICES:
+        elif not source and len(notices) < _MAX_NOTICES:
             notices.append({"level": _level(build), "message": _account(build, summary)})
         else:
             left_out += 1

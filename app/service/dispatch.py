@@ -18,7 +18,7 @@ from app.store.tables.base import now
 from app.store.tables.work import Batch, BatchKind, BatchState, Worker
 from workers.tasks.queue import TASK, make_celery, queue_name
 
-_MOST_REMEMBERED = 10_000
+_MAX_REMEMBERED = 10_000
 
 
 class _Head(NamedTuple):
@@ -90,7 +90,7 @@ class Dispatcher:
         return None
 
     def _send(self, head: _Head, worker_id: str) -> None:
-        if len(self._last_turn) > _MOST_REMEMBERED:
+        if len(self._last_turn) > _MAX_REMEMBERED:
             self._last_turn.clear()
         self._last_turn[head.project_id] = self._last_turn[head.job_id] = next(self._clock)
         # The worker has room, so a message that is not claimed soon was lost.

@@ -15,7 +15,7 @@ from app.service.context import Service
 from app.store.tables.access import Token, TokenKind
 from app.store.tables.base import now
 from app.store.tables.work import Batch, BatchState, Worker
-from workers.sandbox.choose import choose_sandbox
+from workers.executors.choose import choose_executor
 from workers.tasks.presence import unidentified
 from workers.toolchains.registry import load_toolchains
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 class EmbeddedWorker:
     def __init__(self, service: Service, url: str, broker_url: str) -> None:
         self._service = service
-        self._sandbox = choose_sandbox(required=True).name
+        self._sandbox = choose_executor(required=True).name
         self._secret = secrets.token_hex(24)
         self._stopping = threading.Event()
         self._starting = threading.Lock()

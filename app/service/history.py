@@ -10,7 +10,7 @@ from app.judging.report import BuildReport
 from app.store.tables.base import now
 from app.store.tables.history import FlakyBuild, SightingRow
 from app.store.tables.jobs import Job
-from workers.audit.results import Sighting, Verdict
+from workers.model.results import Verdict, Witness
 
 _ENOUGH_DIGESTS = 2
 """Whatever a later job gives, it disagrees with one of two."""
@@ -20,11 +20,11 @@ def flaky_names(session: Session, project_id: int) -> set[str]:
     return set(session.scalars(select(FlakyBuild.name).where(FlakyBuild.project_id == project_id)))
 
 
-def remember(session: Session, job: Job, builds: Sequence[BuildReport]) -> dict[int, Sighting]:
+def remember(session: Session, job: Job, builds: Sequence[BuildReport]) -> dict[int, Witness]:
     """Stores the builds' digests. Gives, by number, the earlier jobs that contradict a pass."""
     judged = (Verdict.REPRODUCIBLE, Verdict.NONDETERMINISTIC)
     by_inputs = [(b.inputs, b) for b in builds if b.inputs and b.verdict in judged]
-    seen: defaultdict[str, list[Sighting]] = defaultdict(list)
+    seen: defaultdict[str, list[Witness]] = defaultdict(list)
     for row in session.scalars(
         select(SightingRow).where(
             SightingRow.project_id == job.project_id,
@@ -32,7 +32,7 @@ def remember(session: Session, job: Job, builds: Sequence[BuildReport]) -> dict[
         )
     ):
         seen[row.inputs].append(
-            Sighting(inputs=row.inputs, digest=row.digest, job=row.job_id, host=row.host)
+            Witness(inputs=row.inputs, digest=row.digest, job=row.job_id, host=row.host)
         )
 
     witnesses, new_rows = {}, []
@@ -45,7 +45,7 @@ def remember(session: Session, job: Job, builds: Sequence[BuildReport]) -> dict[
         for digest, host in hosts.items():
             sightings = seen[inputs]
             if len(sightings) < _ENOUGH_DIGESTS and all(s.digest != digest for s in sightings):
-                sightings.append(Sighting(inputs=inputs, digest=digest, job=job.id, host=host))
+                sightings.append(Witness(inputs=inputs, digest=digest, job=job.id, host=host))
                 new_rows.append({"inputs": inputs, "digest": digest, "host": host})
     if new_rows:
         owner = insert(SightingRow).values(project_id=job.project_id, job_id=job.id)

@@ -21,8 +21,8 @@ from app.spec.parse import parse_json
 from app.store.tables.base import now
 from app.store.tables.jobs import BuildRow, Job
 from app.store.tables.work import Batch, BatchKind
-from workers.audit.request import Build
 from workers.errors import TroubleError
+from workers.model.request import Build
 from workers.sources import archive
 
 log = logging.getLogger(__name__)

@@ -19,12 +19,12 @@ from app.service.tokens import hashed
 from app.store.tables.base import now
 from app.store.tables.jobs import ComparisonRow, Job
 from app.store.tables.work import Batch, BatchKind, BatchState, Worker
-from workers.audit.request import Assignment
+from workers.model.request import Assignment
 from workers.tasks.protocol import AuditWork, ComparisonWork, DiagnosisWork, Outcome, Work
 
 log = logging.getLogger(__name__)
 
-MOST_ATTEMPTS = 4
+MAX_ATTEMPTS = 4
 
 
 class LeaseError(RefusalError):
@@ -70,7 +70,7 @@ def hand_back(service: Service, hold: Hold, error: str | None) -> None:
 
 def release(service: Service, session: Session, batch: Batch, why: str) -> None:
     """Queues a batch again, unless it has had its attempts."""
-    if batch.attempts >= MOST_ATTEMPTS:
+    if batch.attempts >= MAX_ATTEMPTS:
         progress.give_up(service, session, batch, f"Tried {batch.attempts} times, and {why}")
     else:
         batch.state = BatchState.WAITING

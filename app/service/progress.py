@@ -21,8 +21,8 @@ from app.store.tables.base import now
 from app.store.tables.jobs import BuildRow, ComparisonRow, Job
 from app.store.tables.work import Batch, BatchKind
 from bitcode.comparison import Comparison, Finding, Impact, Kind
-from workers.audit.results import BuildResult, Verdict
-from workers.diagnosis.results import Diagnosis, DiagnosisState
+from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.results import BuildResult, Verdict
 from workers.tasks.protocol import Outcome
 
 log = logging.getLogger(__name__)

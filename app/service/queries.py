@@ -13,7 +13,7 @@ from app.service.errors import NotFoundError
 from app.store.tables.jobs import BuildRow, ComparisonRow, Job
 from app.store.tables.work import Batch, Worker
 from bitcode.comparison import Impact
-from workers.audit.results import Verdict
+from workers.model.results import Verdict
 
 _REPORT_PAGE = 500
 

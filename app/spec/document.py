@@ -5,13 +5,13 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from app.judging.policy import Policy
-from workers.audit.request import MOST_RUNS, Against, AuditOptions
+from workers.model.request import MAX_RUNS, Against, AuditOptions
 
 # PostgreSQL's text and a process's arguments cannot hold NUL.
 Label = Annotated[str, StringConstraints(min_length=1, max_length=500, pattern=r"^[^\x00]*$")]
 Command = list[str] | str
 
-MOST_STEPS = 32
+MAX_STEPS = 32
 
 
 class BuildSpec(BaseModel):
@@ -19,7 +19,7 @@ class BuildSpec(BaseModel):
 
     name: Label | None = None
     command: Command | None = None
-    steps: list[Command] | None = Field(None, min_length=1, max_length=MOST_STEPS)
+    steps: list[Command] | None = Field(None, min_length=1, max_length=MAX_STEPS)
     directory: Label = "."
     against: Against | None = None
     literal: bool = Field(False, description="Braces are the compiler's, and multiply nothing.")
@@ -38,7 +38,7 @@ class JobOptions(AuditOptions):
 
     policy: Policy = Policy()
     suspect_runs: int = Field(
-        8, ge=0, le=MOST_RUNS, description="Runs for builds of a toolchain that showed a problem."
+        8, ge=0, le=MAX_RUNS, description="Runs for builds of a toolchain that showed a problem."
     )
     extra_runs: int = Field(
         20_000, ge=0, le=1_000_000, description="The most runs that suspicion may add to a job."

@@ -10,15 +10,15 @@ from itertools import product
 from app.spec.document import BuildSpec, Command, JobSpec
 from app.spec.errors import SpecError
 from app.spec.names import default_name, mark, qualified
-from workers.audit.request import Against, Build
 from workers.commands.words import split, toolchain_name
 from workers.errors import TroubleError
+from workers.model.request import Against, Build
 
-__all__ = ["MOST_BUILDS", "SpecError", "expand"]
+__all__ = ["MAX_BUILDS", "SpecError", "expand"]
 
-MOST_BUILDS = 250_000
-MOST_BUILD_CHARACTERS = 1_000_000
-MOST_JOB_CHARACTERS = 256_000_000
+MAX_BUILDS = 250_000
+MAX_BUILD_CHARACTERS = 1_000_000
+MAX_JOB_CHARACTERS = 256_000_000
 
 Words = tuple[str, ...]
 Steps = tuple[Words, ...]
@@ -35,7 +35,7 @@ def _by_name(words: Words, directory: str) -> Words:
     return (_toolchain_name(words[0]), *words[1:])
 
 
-def expand(spec: JobSpec, *, most: int = MOST_BUILDS, adapt: Adapter = _by_name) -> list[Build]:
+def expand(spec: JobSpec, *, most: int = MAX_BUILDS, adapt: Adapter = _by_name) -> list[Build]:
     recipes = [_checked_steps(entry, index) for index, entry in enumerate(spec.builds)]
     _check_text(spec.flags, "flags")
     _refuse_excess(spec, recipes, most)
@@ -107,9 +107,9 @@ def _refuse_excess(spec: JobSpec, recipes: list[Steps], most: int) -> None:
     for index, (entry, steps) in enumerate(zip(spec.builds, recipes, strict=True)):
         words = [word for step in steps for word in step]
         size = flags + len(" ".join([*words, *(entry.against.flags if entry.against else ())]))
-        if size > MOST_BUILD_CHARACTERS:
+        if size > MAX_BUILD_CHARACTERS:
             raise SpecError(
-                f"builds[{index}] is longer than the limit of {MOST_BUILD_CHARACTERS:,} characters"
+                f"builds[{index}] is longer than the limit of {MAX_BUILD_CHARACTERS:,} characters"
             )
         count = 1
         for word in [] if entry.literal else words:
@@ -127,10 +127,10 @@ def _refuse_excess(spec: JobSpec, recipes: list[Steps], most: int) -> None:
         raise SpecError(
             f"the job has {builds:,} builds, and the limit is {most:,}: split it into several jobs"
         )
-    if characters > MOST_JOB_CHARACTERS:
+    if characters > MAX_JOB_CHARACTERS:
         raise SpecError(
             f"the job's commands come to {characters:,} characters, and the limit is "
-            f"{MOST_JOB_CHARACTERS:,}: split it into several jobs, or use @response files"
+            f"{MAX_JOB_CHARACTERS:,}: split it into several jobs, or use @response files"
         )
 
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from hashlib import sha256
 
-from workers.audit.request import Against
 from workers.commands.paths import SOURCE_ROOT
+from workers.model.request import Against
 
 LONGEST_PART = 160
 

@@ -13,11 +13,11 @@ from pydantic_core import ErrorDetails
 from app.judging.policy import Policy, Waiver
 from app.spec.document import BuildSpec, JobSpec
 from app.spec.errors import SpecError
-from workers.audit.request import Against
+from workers.model.request import Against
 
 __all__ = ["SpecError", "load_json", "parse_json", "parse_toml", "validate"]
 
-MOST_COMPLAINTS = 5
+MAX_COMPLAINTS = 5
 
 Location = tuple[int | str, ...]
 
@@ -94,7 +94,7 @@ def validate(
         errors = failure.errors(include_url=False)
         # A misspelt key is also a missing one, and the spelling is the news.
         errors = [error for error in errors if error["type"] == "extra_forbidden"] or errors
-        complaints = dict(map(_complaint, errors[:MOST_COMPLAINTS]))
+        complaints = dict(map(_complaint, errors[:MAX_COMPLAINTS]))
         lines = [
             (f"line {line}: " if (line := line_of(location)) else "") + f"{_key(location)} {what}"
             for location, what in complaints.items()

@@ -16,7 +16,7 @@ from pathlib import Path
 from tests.support.containers import output_of, podman
 from tests.support.servers import Server, tar_of, until
 from tests.support.tools import ROOT, dxc_library, tool
-from workers.toolchains import driver
+from workers.compilers import dxc_driver as driver
 
 BASE, SERVERS = "localhost/debian", "localhost/servers"
 SECRETS = ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "SHADERAUDIT_WORKER_TOKEN")

@@ -15,7 +15,7 @@ WITHOUT_POSIX = """
 import asyncio, os, pathlib, select, shutil, signal, socket, subprocess, sys, tempfile
 
 for name in '''_posixsubprocess curses fcntl grp posix pty pwd readline resource syslog termios tty
-               workers.sandbox'''.split():
+               workers.executors'''.split():
     sys.modules[name] = None
 for module, names in {
     os: '''fork getuid geteuid getgid setsid killpg uname sysconf confstr sched_getaffinity pread

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from tests.support.tools import dxc_library
-from workers.toolchains import driver
+from workers.compilers import dxc_driver as driver
 
 
 def dxc(args, cwd, *, check=True):

@@ -13,7 +13,7 @@ from app.spec.document import JobOptions
 from app.store.tables.access import Project
 from app.store.tables.jobs import BuildRow, Job
 from tests.support.tools import tool
-from workers.audit.request import Build
+from workers.model.request import Build
 
 # Without these, Chromium keeps trying to reach its maker's servers.
 _QUIET = [

@@ -12,10 +12,10 @@ from app.judging.policy import Policy
 from app.judging.report import JobState, Report, judged
 from app.spec.document import JobOptions
 from tests.support.tools import PAIRS
+from workers.audit.known import resembles
 from workers.audit.problem import fingerprint
-from workers.audit.results import BuildResult, Output, Run, RunComparison, ToolchainId, Variant
-from workers.diagnosis.known import resembles
-from workers.diagnosis.results import Diagnosis
+from workers.model.diagnosis import Diagnosis
+from workers.model.results import BuildResult, Output, Run, RunComparison, ToolchainId, Variant
 
 NOW = datetime(2026, 3, 2, 9, 30, tzinfo=UTC)
 JOB = "5d41402abc4b2a76b9719d911017c592"

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
-from workers.audit.explain import Reader
-from workers.audit.request import Assignment, AuditOptions
-from workers.audit.results import BuildResult
-from workers.audit.runner import Attempt, Order, Runner
-from workers.audit.verdict import Hearing, Judge
-from workers.audit.workbench import StoppedError, Workbench
-from workers.sandbox.spool import Spool
+from workers.audit.context import JobContext, StoppedError
+from workers.audit.parser import Parser
+from workers.audit.runner import Attempt, Runner, RunRequest
+from workers.audit.verdict import BuildAudit, BuildAuditor
+from workers.executors.spool import FileSpool
+from workers.model.request import Assignment, AuditOptions
+from workers.model.results import BuildResult
 
 BUILDS_PER_SANDBOX = 100
 _FEWEST_TO_EVEN_OUT = 16
@@ -21,16 +21,16 @@ _FEWEST_TO_EVEN_OUT = 16
 
 def audit(
     assignments: Sequence[Assignment],
-    bench: Workbench,
+    context: JobContext,
     options: AuditOptions,
     on_result: Callable[[BuildResult], None] | None = None,
 ) -> list[BuildResult]:
-    """One result for each assignment, in order. Raises StoppedError once `bench.stop` is set.
+    """One result for each assignment, in order. Raises StoppedError once `context.stop` is set.
 
     `on_result` gets each result as it comes, from other threads but one call at a time.
     """
-    bench = replace(bench, stop=_OwnStop(bench.stop))
-    groups = deque(_groups(len(assignments), bench.parallel))
+    context = replace(context, stop=_OwnStop(context.stop))
+    groups = deque(_groups(len(assignments), context.parallel))
     results: dict[int, BuildResult] = {}
     lock = threading.Lock()
 
@@ -42,24 +42,24 @@ def audit(
 
     def work() -> None:
         try:
-            with Reader(bench.stop) as reader:
-                judge = Judge(bench, options, reader)
+            with Parser(context.stop) as parser:
+                judge = BuildAuditor(context, options, parser)
                 while group := _take(groups):
                     hearings = {index: judge.hear(assignments[index]) for index in group}
-                    with Spool() as spool:
-                        _hold(hearings, Runner(bench, spool, options.timeout), deliver)
+                    with FileSpool() as spool:
+                        _hold(hearings, Runner(context, spool, options.timeout), deliver)
         except StoppedError:
             pass
         except BaseException:
-            bench.stop.set()
+            context.stop.set()
             raise
 
-    with ThreadPoolExecutor(bench.parallel, thread_name_prefix="audit") as pool:
+    with ThreadPoolExecutor(context.parallel, thread_name_prefix="audit") as pool:
         try:
-            for thread in [pool.submit(work) for _ in range(min(bench.parallel, len(groups)))]:
+            for thread in [pool.submit(work) for _ in range(min(context.parallel, len(groups)))]:
                 thread.result()
         finally:
-            bench.stop.set()
+            context.stop.set()
     if len(results) < len(assignments):
         raise StoppedError
     return [results[index] for index in range(len(assignments))]
@@ -95,10 +95,10 @@ def _take(groups: deque[range]) -> range | None:
 
 
 def _hold(
-    hearings: dict[int, Hearing], runner: Runner, deliver: Callable[[int, BuildResult], None]
+    hearings: dict[int, BuildAudit], runner: Runner, deliver: Callable[[int, BuildResult], None]
 ) -> None:
     """A round gives each build at most one run, so no two runs of a build share a sandbox."""
-    orders: dict[int, Order] = {}
+    orders: dict[int, RunRequest] = {}
 
     def advance(index: int, attempt: Attempt | None) -> None:
         try:

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude, merge
-from workers.audit.explain import Reader
-from workers.audit.results import Output, Role, RunComparison
+from workers.audit.context import JobContext
+from workers.audit.parser import Parser
 from workers.audit.runner import Attempt
-from workers.audit.workbench import Workbench
+from workers.model.results import Output, Role, RunComparison
 
 
 @dataclass(frozen=True, slots=True)
-class Difference:
+class RunDifference:
     comparison: RunComparison
     notes: tuple[str, ...] = ()
 
@@ -20,11 +20,13 @@ def numbered(comparison: Comparison, *runs: int) -> RunComparison:
     return RunComparison(False, comparison.impact, comparison.parts, comparison.findings, runs)
 
 
-def worst_difference(runs: Mapping[int, Attempt], reader: Reader, bench: Workbench) -> Difference:
+def worst_difference(
+    runs: Mapping[int, Attempt], parser: Parser, context: JobContext
+) -> RunDifference:
     """Compares the first of `runs`, which are keyed by number, with each of the others."""
     (first, a), *others = runs.items()
     known: dict[tuple[str, str], Comparison] = {}
-    pairs = {number: _compare_runs(a, b, reader, known) for number, b in others}
+    pairs = {number: _compare_runs(a, b, parser, known) for number, b in others}
     chosen = max(pairs, key=lambda number: _badness(pairs[number]))
     shown = {label: (chosen, found) for label, found in pairs[chosen].items()}
     # Policy looks at each output, so a third run's worse difference in one of them must show.
@@ -40,11 +42,11 @@ def worst_difference(runs: Mapping[int, Attempt], reader: Reader, bench: Workben
     try:
         for number in {first, *(number for number, _ in shown.values())}:
             for blob in runs[number].files.values():
-                blob.store(bench.artifacts)
+                blob.store(context.artifacts)
     except OSError as error:  # The finding stands without its files.
         notes.append(f"The outputs that differ could not be kept: {error.strerror}.")
     merged = merge((label, found) for label, (_, found) in shown.items())
-    return Difference(numbered(merged, first, chosen), tuple(notes))
+    return RunDifference(numbered(merged, first, chosen), tuple(notes))
 
 
 def _badness(pair: dict[str, Comparison]) -> list[int]:
@@ -52,7 +54,7 @@ def _badness(pair: dict[str, Comparison]) -> list[int]:
 
 
 def _compare_runs(
-    a: Attempt, b: Attempt, reader: Reader, known: dict[tuple[str, str], Comparison]
+    a: Attempt, b: Attempt, parser: Parser, known: dict[tuple[str, str], Comparison]
 ) -> dict[str, Comparison]:
     outputs_a, outputs_b = ({o.label: o for o in side.run.outputs} for side in (a, b))
     compared = {}
@@ -63,7 +65,7 @@ def _compare_runs(
         other = outputs_b[label]
         key = output.digest, other.digest
         if key not in known:
-            known[key] = reader.compare(a.files[label], b.files[label])
+            known[key] = parser.compare(a.files[label], b.files[label])
         compared[label] = known[key]
         if output.path != other.path and a.run.side == b.run.side:
             compared[label] = _with_other_name(known[key], output, other)

@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from bitcode.comparison import Location
-from workers.audit.results import RunComparison
 from workers.commands.paths import under_root
+from workers.model.results import RunComparison
 
 _LARGEST_FILE = 16 << 20
 _LONGEST_LINE = 300

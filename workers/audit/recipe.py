@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from workers.audit.launch import driver_digest
-from workers.audit.request import Build
-from workers.audit.workbench import Workbench
+from workers.audit.context import JobContext
 from workers.commands.paths import under_root
 from workers.commands.step import CommandError, Step, read_step
 from workers.commands.words import Family
+from workers.executors.linux.launch import driver_digest
+from workers.model.request import Build
 from workers.toolchains.errors import ToolchainError, UnknownToolchainError
 from workers.toolchains.toolchain import Toolchain
 
@@ -51,7 +51,7 @@ class Recipe:
 
 
 def read_recipe(
-    build: Build, bench: Workbench, side: Side = "a", *, flags: Sequence[str] = (), step: int = 1
+    build: Build, context: JobContext, side: Side = "a", *, flags: Sequence[str] = (), step: int = 1
 ) -> Recipe:
     """Adds `flags` to the step of that number. Raises CommandError or ToolchainError."""
     directory = under_root(build.directory, ".")
@@ -64,13 +64,13 @@ def read_recipe(
         commands[0][0] = build.against.toolchain or commands[0][0]
         commands[0] += build.against.flags
     commands[step - 1] += flags
-    toolchains = tuple(_toolchain(words[0], bench) for words in commands)
-    _check_images(toolchains, bench)
+    toolchains = tuple(_toolchain(words[0], context) for words in commands)
+    _check_images(toolchains, context)
     steps = tuple(
-        read_step(words, toolchain.family, root=bench.sources, directory=directory)
+        read_step(words, toolchain.family, root=context.sources, directory=directory)
         for words, toolchain in zip(commands, toolchains, strict=True)
     )
-    key = digest_of([bench.tree, directory, build.steps])[:20]
+    key = digest_of([context.tree, directory, build.steps])[:20]
     return Recipe(steps, toolchains, directory, side, key)
 
 
@@ -78,19 +78,19 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-def _toolchain(name: str, bench: Workbench) -> Toolchain:
-    if name not in bench.toolchains:
-        raise UnknownToolchainError(name, bench.toolchains)
-    return bench.toolchains[name]
+def _toolchain(name: str, context: JobContext) -> Toolchain:
+    if name not in context.toolchains:
+        raise UnknownToolchainError(name, context.toolchains)
+    return context.toolchains[name]
 
 
-def _check_images(toolchains: Sequence[Toolchain], bench: Workbench) -> None:
+def _check_images(toolchains: Sequence[Toolchain], context: JobContext) -> None:
     images = {toolchain.image for toolchain in toolchains}
     if len(images) > 1:
         raise ToolchainError("the steps of one build must all run in one image, or all in none")
-    if (image := images.pop()) and not bench.sandbox.runs_images:
+    if (image := images.pop()) and not context.executor.runs_images:
         raise ToolchainError(
-            f"{toolchains[0].name} is in the image {image}, which the {bench.sandbox.name} "
+            f"{toolchains[0].name} is in the image {image}, which the {context.executor.name} "
             "sandbox cannot run: set SHADERAUDIT_SANDBOX=oci"
         )
 

@@ -1,8 +1,8 @@
 """Runs builds once each, many to a sandbox, and says how each run ended.
 
-with Spool() as spool:
-    runner = Runner(bench, spool, seconds=60)
-    attempt = runner.run(read_recipe(build, bench), Conditions(seed=7, pinned_clock=True))
+with FileSpool() as spool:
+    runner = Runner(context, spool, seconds=60)
+    attempt = runner.run(read_recipe(build, context), Conditions(seed=7, pinned_clock=True))
     data = attempt.files["object"].read()
 """
 
@@ -15,15 +15,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from workers.audit.conditions import Conditions, Setting, setting_for
-from workers.audit.launch import first_words, is_forked, toolchain_mounts
+from workers.audit.context import JobContext
 from workers.audit.recipe import Recipe, digest_of
-from workers.audit.results import Output, Role, Run, RunStatus
-from workers.audit.workbench import Workbench
 from workers.commands.paths import SOURCE_ROOT, map_paths, under_root
-from workers.sandbox.backend import Cell, Limits, SandboxError
-from workers.sandbox.session import Ending, File, Process, Task, folder_prefix, open_session
-from workers.sandbox.spool import Blob, Spool
+from workers.executors.linux.conditions import Conditions, Surroundings, surroundings_for
+from workers.executors.linux.launch import first_words, is_forked, toolchain_mounts
+from workers.executors.linux.layout import Limits, SandboxError, SandboxLayout
+from workers.executors.linux.session import Ending, File, Process, Task, folder_prefix, open_session
+from workers.executors.spool import FileSpool, SpooledFile
+from workers.model.results import Output, Role, Run, RunStatus
 
 # What a compiler says when the kernel, rather than the agent's watch, enforces a limit.
 _SYMPTOMS = {
@@ -34,7 +34,7 @@ _SYMPTOMS = {
 _SIGNALS = {-signal.SIGXFSZ: "output", -signal.SIGKILL: "killed"}
 
 
-class Order(NamedTuple):
+class RunRequest(NamedTuple):
     """A run to be made."""
 
     recipe: Recipe
@@ -49,7 +49,7 @@ class Attempt:
     """A run, with its files."""
 
     run: Run
-    files: dict[str, Blob] = field(default_factory=dict)
+    files: dict[str, SpooledFile] = field(default_factory=dict)
     """By each output's label."""
     reason: str = ""
     """Why its status is not `ok`."""
@@ -60,8 +60,8 @@ class Attempt:
 class Runner:
     """For one thread. The files of its attempts can be read for as long as `spool` is open."""
 
-    def __init__(self, bench: Workbench, spool: Spool, seconds: float) -> None:
-        self._bench, self._spool, self._seconds = bench, spool, seconds
+    def __init__(self, context: JobContext, spool: FileSpool, seconds: float) -> None:
+        self._context, self._spool, self._seconds = context, spool, seconds
         self._host = socket.gethostname()
 
     def run(
@@ -73,12 +73,12 @@ class Runner:
         step: int = 1,
     ) -> Attempt:
         """One run in a sandbox of its own, with the stderr of `step` streamed if asked."""
-        [(_, attempt)] = self.run_all([Order(recipe, conditions, step, on_stderr)])
+        [(_, attempt)] = self.run_all([RunRequest(recipe, conditions, step, on_stderr)])
         return attempt
 
-    def run_all(self, orders: Sequence[Order]) -> Generator[tuple[int, Attempt], None, None]:
+    def run_all(self, orders: Sequence[RunRequest]) -> Generator[tuple[int, Attempt], None, None]:
         """Each order's index and attempt. No sandbox outlasts the call, and orders share them."""
-        groups: dict[object, deque[tuple[int, Order]]] = {}
+        groups: dict[object, deque[tuple[int, RunRequest]]] = {}
         for index, order in enumerate(orders):
             names = frozenset(toolchain.name for toolchain in order.recipe.toolchains)
             groups.setdefault((names, order.conditions), deque()).append((index, order))
@@ -91,34 +91,36 @@ class Runner:
                     index, order = waiting.popleft()
                     yield index, self._attempt(order, Ending(trouble=str(error)), [])
 
-    def _fill_sandbox(self, waiting: deque[tuple[int, Order]]) -> Iterator[tuple[int, Attempt]]:
-        bench, first = self._bench, waiting[0][1]
-        setting = setting_for(first.conditions, bench.sandbox)
-        cell = Cell(
-            bench.sources,
-            mounts=(*setting.mounts, *toolchain_mounts(first.recipe.toolchains)),
-            root=setting.root,
-            user=setting.user,
-            hostname=setting.hostname,
+    def _fill_sandbox(
+        self, waiting: deque[tuple[int, RunRequest]]
+    ) -> Iterator[tuple[int, Attempt]]:
+        context, first = self._context, waiting[0][1]
+        surroundings = surroundings_for(first.conditions, context.executor)
+        layout = SandboxLayout(
+            context.sources,
+            mounts=(*surroundings.mounts, *toolchain_mounts(first.recipe.toolchains)),
+            root=surroundings.root,
+            user=surroundings.user,
+            hostname=surroundings.hostname,
             image=first.recipe.toolchains[0].image,
-            limits=bench.limits,
+            limits=context.limits,
         )
         forks = any(is_forked(toolchain, first.conditions) for toolchain in first.recipe.toolchains)
-        environment = setting.environment if forks else None
-        with open_session(bench.sandbox, cell, bench.stop, environment) as session:
+        environment = surroundings.environment if forks else None
+        with open_session(context.executor, layout, context.stop, environment) as session:
             while waiting:
                 index, order = waiting[0]
                 ending, files = session.run(
-                    self._task(order, setting), self._spool, order.on_stderr
+                    self._task(order, surroundings), self._spool, order.on_stderr
                 )
                 waiting.popleft()
                 yield index, self._attempt(order, ending, files)
 
-    def _task(self, order: Order, setting: Setting) -> Task:
-        recipe, sandbox = order.recipe, self._bench.sandbox
+    def _task(self, order: RunRequest, surroundings: Surroundings) -> Task:
+        recipe, sandbox = order.recipe, self._context.executor
         prefix = folder_prefix(sandbox, recipe.key)
-        root = prefix + setting.root
-        environment = {**setting.environment, "TMPDIR": f"{prefix}/tmp"}
+        root = prefix + surroundings.root
+        environment = {**surroundings.environment, "TMPDIR": f"{prefix}/tmp"}
 
         def moved(path: str) -> str:
             inside = f"{path}/".startswith(f"{SOURCE_ROOT}/")
@@ -146,20 +148,24 @@ class Runner:
             )
             steps.append(process)
         fixed_layout = order.conditions.seed is not None
-        return Task(steps, self._seconds, recipe.directory, prefix, fixed_layout, setting.one_cpu)
+        return Task(
+            steps, self._seconds, recipe.directory, prefix, fixed_layout, surroundings.one_cpu
+        )
 
-    def _attempt(self, order: Order, ending: Ending, files: list[tuple[File, Blob]]) -> Attempt:
+    def _attempt(
+        self, order: RunRequest, ending: Ending, files: list[tuple[File, SpooledFile]]
+    ) -> Attempt:
         recipe = order.recipe
-        status, reason = _judge(recipe, ending, self._bench.limits, self._seconds)
+        status, reason = _judge(recipe, ending, self._context.limits, self._seconds)
         outputs = _outputs(recipe, files) if status is RunStatus.OK else []
         run = Run(
             status=status,
             digest=digest_of([(o.label, o.path, o.digest) for o in outputs]) if outputs else None,
             outputs=outputs,
             side=recipe.side,
-            log=ending.log.replace("\0", "")[: 2 * self._bench.limits.log],
+            log=ending.log.replace("\0", "")[: 2 * self._context.limits.log],
             seconds=round(ending.seconds, 4),
-            sandbox=self._bench.sandbox.name,
+            sandbox=self._context.executor.name,
             host=self._host,
             toolchain_digest=recipe.toolchain_digest,
             conditions=order.conditions.describe(),
@@ -168,7 +174,7 @@ class Runner:
         return Attempt(run, blobs, reason, ending.step + 1)
 
 
-def _outputs(recipe: Recipe, files: list[tuple[File, Blob]]) -> list[Output]:
+def _outputs(recipe: Recipe, files: list[tuple[File, SpooledFile]]) -> list[Output]:
     outputs: dict[str, Output] = {}
     for file, blob in files:
         role, step = Role(recipe.steps[file.step].outputs[file.output].role), file.step + 1

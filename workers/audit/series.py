@@ -3,10 +3,10 @@
 from collections.abc import Generator
 from dataclasses import dataclass, field
 
-from workers.audit.conditions import Conditions
 from workers.audit.recipe import Recipe
-from workers.audit.results import RunStatus
-from workers.audit.runner import Attempt, Order
+from workers.audit.runner import Attempt, RunRequest
+from workers.executors.linux.conditions import Conditions
+from workers.model.results import RunStatus
 
 TRIES = 2
 """How often in a row a limit may stop a run."""
@@ -27,7 +27,7 @@ class Series:
     """Those that count. The ones from an earlier audit have no files."""
     stopped: list[Attempt] = field(default_factory=list)
 
-    def complete(self) -> Generator[Order, Attempt, None]:
+    def complete(self) -> Generator[RunRequest, Attempt, None]:
         """Asks for runs until there are enough."""
         chased = stops = 0
         while stops < TRIES:
@@ -36,7 +36,7 @@ class Series:
                     return
                 chased += 1
             conditions = self.alternate if len(self.attempts) % 2 else Conditions()
-            attempt = yield Order(self.recipe, conditions)
+            attempt = yield RunRequest(self.recipe, conditions)
             if attempt.run.status is RunStatus.STOPPED:
                 self.stopped.append(attempt)
                 stops += 1

@@ -5,46 +5,46 @@ from collections.abc import Generator
 from dataclasses import asdict
 
 from bitcode.inspection import LintFacts
-from workers.audit.conditions import Conditions, obstacle, setting_for
-from workers.audit.difference import Difference, numbered, worst_difference
+from workers.audit.context import JobContext
+from workers.audit.difference import RunDifference, numbered, worst_difference
 from workers.audit.excerpts import with_source_lines
-from workers.audit.explain import Reader, unexplained
+from workers.audit.known import resembles
+from workers.audit.parser import Parser, unexplained
 from workers.audit.problem import fingerprint
 from workers.audit.recipe import PLATFORM, Recipe, digest_of, read_recipe
-from workers.audit.request import Assignment, AuditOptions
-from workers.audit.results import BuildResult, Role, RunStatus, Variant, Verdict
-from workers.audit.runner import Attempt, Order
+from workers.audit.runner import Attempt, RunRequest
 from workers.audit.series import Series
-from workers.audit.workbench import Workbench
 from workers.commands.hints import explain_failure
 from workers.commands.step import CommandError
-from workers.diagnosis.known import resembles
 from workers.errors import TroubleError
-from workers.sandbox.session import folder_prefix
+from workers.executors.linux.conditions import Conditions, obstacle, surroundings_for
+from workers.executors.linux.session import folder_prefix
+from workers.model.request import Assignment, AuditOptions
+from workers.model.results import BuildResult, Role, RunStatus, Variant, Verdict
 
-_MOST_MESSAGE_LINES = 30
+_MAX_MESSAGE_LINES = 30
 
-Hearing = Generator[Order, Attempt, BuildResult]
+BuildAudit = Generator[RunRequest, Attempt, BuildResult]
 
 
-class Judge:
+class BuildAuditor:
     """For one thread."""
 
-    def __init__(self, bench: Workbench, options: AuditOptions, reader: Reader) -> None:
-        self._bench, self._options, self._reader = bench, options, reader
-        obstacles = {v: obstacle(v, bench.sandbox) for v in sorted(set(options.vary))}
+    def __init__(self, context: JobContext, options: AuditOptions, parser: Parser) -> None:
+        self._context, self._options, self._parser = context, options, parser
+        obstacles = {v: obstacle(v, context.executor) for v in sorted(set(options.vary))}
         self._variations = frozenset(v for v, reason in obstacles.items() if not reason)
         self._notes = [
             f"The variation `{variation}` was not applied: {reason}."
             for variation, reason in obstacles.items()
             if reason
         ]
-        setting = asdict(setting_for(Conditions(), bench.sandbox))
+        surroundings = asdict(surroundings_for(Conditions(), context.executor))
         self._surroundings = digest_of(
-            [bench.tree, bench.sandbox.name, PLATFORM, setting, sorted(self._variations)]
+            [context.tree, context.executor.name, PLATFORM, surroundings, sorted(self._variations)]
         )
 
-    def hear(self, assignment: Assignment) -> Hearing:
+    def hear(self, assignment: Assignment) -> BuildAudit:
         build = assignment.build
         result = BuildResult(
             name=build.name,
@@ -72,11 +72,11 @@ class Judge:
         return result
 
     def _prepare(self, assignment: Assignment, result: BuildResult) -> list[Series]:
-        build, bench = assignment.build, self._bench
-        recipes = [read_recipe(build, bench)]
+        build, context = assignment.build, self._context
+        recipes = [read_recipe(build, context)]
         result.commands = recipes[0].commands
         if build.against:
-            recipes.append(read_recipe(build, bench, "b"))
+            recipes.append(read_recipe(build, context, "b"))
             result.commands_b = recipes[1].commands
         result.toolchains = list(
             dict.fromkeys(t.identity() for recipe in recipes for t in recipe.toolchains)
@@ -85,7 +85,7 @@ class Judge:
         result.inputs = digest_of(
             [
                 self._surroundings,
-                folder_prefix(bench.sandbox, recipes[0].key),
+                folder_prefix(context.executor, recipes[0].key),
                 [recipe.essence() for recipe in recipes],
                 [alternate.same_process for alternate in alternates],
             ]
@@ -156,14 +156,14 @@ class Judge:
         result.debug_info = (
             result.debug_info
             or any(step.asks_for_debug_info for series in sides for step in series.recipe.steps)
-            or any(map(self._reader.has_debug_info, blobs))
+            or any(map(self._parser.has_debug_info, blobs))
         )
         if self._options.lint and (sample := samples[0]):
             modules = [output for output in sample.run.outputs if output.role is Role.OBJECT]
             result.lint_facts = []
             for module in modules:
                 name = result.name if len(modules) == 1 else f"{result.name}: {module.path}"
-                facts = self._reader.lint_facts(sample.files[module.label], name)
+                facts = self._parser.lint_facts(sample.files[module.label], name)
                 if facts is None:
                     _note(result, f"{name} could not be linted within the limits.")
                 elif facts != LintFacts(name):
@@ -177,13 +177,13 @@ class Judge:
             return
         runs = _in_hand(a, 0) | _in_hand(b, len(a.attempts))
         if len(runs) == 2:
-            difference = worst_difference(runs, self._reader, self._bench)
+            difference = worst_difference(runs, self._parser, self._context)
         else:
             summary = "the sides differ, but a limit stopped the runs that were to show how"
             difference = _unknown("RUN", summary, 1, len(a.attempts) + 1)
         self._record(result, Verdict.DIFFERENT, difference)
 
-    def _explain(self, series: Series, before: int, result: BuildResult) -> Difference:
+    def _explain(self, series: Series, before: int, result: BuildResult) -> RunDifference:
         """`before` runs are listed ahead of this series' own."""
         total, digests = len(series.attempts), [attempt.run.digest for attempt in series.attempts]
         other = next((n for n, digest in enumerate(digests, 1) if digest != digests[0]), None)
@@ -195,7 +195,7 @@ class Judge:
                 summary = f"it compiled in only {len(series.digests)} of {total} runs"
                 return _unknown("STATUS", summary, *pair)
         elif len(series.in_hand) > 1:
-            return worst_difference(_in_hand(series, before), self._reader, self._bench)
+            return worst_difference(_in_hand(series, before), self._parser, self._context)
         if result.witness and series.witnessed:
             summary = (
                 f"job {result.witness.job} on {result.witness.host} got another output from the "
@@ -205,8 +205,8 @@ class Judge:
             summary = f"an earlier run gave another output, which did not recur in {total} runs"
         return _unknown("RUN", summary, *pair)
 
-    def _record(self, result: BuildResult, verdict: Verdict, difference: Difference) -> None:
-        found = with_source_lines(difference.comparison, self._bench.sources, result.directory)
+    def _record(self, result: BuildResult, verdict: Verdict, difference: RunDifference) -> None:
+        found = with_source_lines(difference.comparison, self._context.sources, result.directory)
         result.verdict, result.comparison = verdict, found
         result.problem = fingerprint(found, against=verdict is Verdict.DIFFERENT)
         result.known = list(resembles(found)) if verdict is Verdict.NONDETERMINISTIC else []
@@ -215,7 +215,7 @@ class Judge:
     def _why_it_failed(self, recipe: Recipe, attempt: Attempt) -> str:
         log = attempt.run.log
         hint = explain_failure(
-            recipe.steps[attempt.step - 1], log, self._bench.sources, recipe.directory
+            recipe.steps[attempt.step - 1], log, self._context.sources, recipe.directory
         )
         return "\n".join(filter(None, [attempt.reason, _from_first_error(log), hint]))
 
@@ -227,16 +227,16 @@ def _in_hand(series: Series, before: int) -> dict[int, Attempt]:
     return dict(sorted(numbers.items()))
 
 
-def _unknown(record: str, summary: str, *runs: int) -> Difference:
-    return Difference(numbered(unexplained(record, summary), *runs))
+def _unknown(record: str, summary: str, *runs: int) -> RunDifference:
+    return RunDifference(numbered(unexplained(record, summary), *runs))
 
 
 def _from_first_error(log: str) -> str:
     """A long log may open with pages of warnings. The run keeps all of it."""
     lines = log.strip().splitlines()
-    if len(lines) > _MOST_MESSAGE_LINES:
+    if len(lines) > _MAX_MESSAGE_LINES:
         first = next((n for n, line in enumerate(lines) if "error:" in line), None)
-        lines = lines[-_MOST_MESSAGE_LINES if first is None else first :][:_MOST_MESSAGE_LINES]
+        lines = lines[-_MAX_MESSAGE_LINES if first is None else first :][:_MAX_MESSAGE_LINES]
     return "\n".join(lines)
 
 

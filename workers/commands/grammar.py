@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from workers.commands.words import Family
-from workers.toolchains import driver
+from workers.compilers import dxc_driver as driver
 
 
 class Use(Enum):

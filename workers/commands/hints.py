@@ -16,8 +16,8 @@ _NOT_FOUND = re.compile(
 _PLACE = re.compile(r"^(?:In file included from )?([^:\n]{1,999}):\d+:", re.M)
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n\0]{1,999})', re.M)
 _NO_LINKER = re.compile(r'Executable "[^"\n]*" doesn\'t exist|posix_spawn failed')
-_MOST_FILES = 32
-_MOST_BYTES = 2**20
+_MAX_FILES = 32
+_MAX_BYTES = 2**20
 
 
 def explain_failure(step: Step, log: str, root: Path, directory: str) -> str | None:
@@ -35,7 +35,7 @@ def _hints(step: Step, log: str, root: Path, directory: str) -> Iterator[str]:
             yield f"{name} is UTF-16, which compilers on Linux cannot read: save it as UTF-8."
     for source in step.inputs:
         yield from _misplaced(source, [source], root, directory)
-    for found in islice(_NOT_FOUND.finditer(log), _MOST_FILES):
+    for found in islice(_NOT_FOUND.finditer(log), _MAX_FILES):
         yield from _misplaced(found[2], _candidates(step, found[1], found[2]), root, directory)
     for folder in step.include_dirs if _NOT_FOUND.search(log) else ():
         yield from _misplaced(folder, [folder], root, directory)
@@ -51,11 +51,11 @@ def _candidates(step: Step, includer: str, name: str) -> list[str]:
 def _suspects(step: Step, log: str, root: Path, directory: str) -> Iterator[str]:
     """The files that the command or the log names, and those they include, from the root."""
     named = dict.fromkeys([*step.inputs, *_PLACE.findall(log)])
-    for path in islice(named, _MOST_FILES):
+    for path in islice(named, _MAX_FILES):
         if (name := under_root(path, directory)) is None:
             continue
         yield name
-        for found in islice(_INCLUDE.finditer(_start(root / name, _MOST_BYTES)), _MOST_FILES):
+        for found in islice(_INCLUDE.finditer(_start(root / name, _MAX_BYTES)), _MAX_FILES):
             candidates = _candidates(step, path, found[1].decode(errors="replace"))
             placed = filter(None, (under_root(candidate, directory) for candidate in candidates))
             yield from islice((p for p in placed if (root / p).is_file()), 1)

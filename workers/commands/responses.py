@@ -7,9 +7,9 @@ from workers.commands.errors import CommandError
 from workers.commands.paths import under_root
 from workers.commands.words import split
 
-MOST_DEPTH = 16
-MOST_FILES = 256
-MOST_BYTES = 2**20
+MAX_DEPTH = 16
+MAX_FILES = 256
+MAX_BYTES = 2**20
 """For all the response files of one command. Linux passes a program about twice as much."""
 
 
@@ -21,7 +21,7 @@ def expand_responses(
     As in clang, a file named inside another is sought from the build's directory.
     """
     files: list[str] = []
-    room = MOST_BYTES
+    room = MAX_BYTES
 
     def expand(words: Sequence[str], within: tuple[str, ...]) -> Iterator[str]:
         nonlocal room
@@ -32,16 +32,16 @@ def expand_responses(
             name = _locate(word[1:], root, directory)
             if name in within:
                 raise CommandError(f"the response file {name} includes itself")
-            if len(within) == MOST_DEPTH or len(files) == MOST_FILES:
+            if len(within) == MAX_DEPTH or len(files) == MAX_FILES:
                 raise CommandError(
-                    f"at {word}: a command may have {MOST_FILES} response files, "
-                    f"nested {MOST_DEPTH} deep"
+                    f"at {word}: a command may have {MAX_FILES} response files, "
+                    f"nested {MAX_DEPTH} deep"
                 )
             files.append(name)
             data = _read(root, name, room + 1)
             room -= len(data)
             if room < 0:
-                raise CommandError(f"at {word}: response files may hold {MOST_BYTES:,} bytes")
+                raise CommandError(f"at {word}: response files may hold {MAX_BYTES:,} bytes")
             yield from expand(_words(data, name), (*within, name))
 
     return list(expand(args, ())), files

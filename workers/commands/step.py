@@ -14,7 +14,7 @@ from workers.commands.words import Family
 
 __all__ = ["SOURCE_ROOT", "CommandError", "DeclaredOutput", "Step", "read_step"]
 
-# The values of workers.audit.results.Role. Every other output flag names the object.
+# The values of workers.model.results.Role. Every other output flag names the object.
 _ROLES = {
     "-Fd": "pdb",
     "-Fh": "header",

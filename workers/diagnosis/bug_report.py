@@ -5,11 +5,11 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from bitcode.comparison import Comparison, Kind
+from workers.audit.known import resembles
 from workers.diagnosis.bundle import Manifest, Side
-from workers.diagnosis.known import resembles
-from workers.diagnosis.results import Diagnosis, Factor
+from workers.model.diagnosis import Diagnosis, Factor
 
-_MOST_FINDINGS = 12
+_MAX_FINDINGS = 12
 
 
 def bug_report(manifest: Manifest, diagnosis: Diagnosis, comparison: Comparison | None) -> str:
@@ -67,9 +67,9 @@ def _behaviour(manifest: Manifest, comparison: Comparison | None) -> Iterator[st
     yield _block([*_side("a", manifest.a), *_side("b", manifest.b)])
     if comparison:
         findings = [f for f in comparison.findings if f.kind is not Kind.DERIVED]
-        lines = [f"{f.output} {f.part} {f.kind}: {f.summary}" for f in findings[:_MOST_FINDINGS]]
-        if len(findings) > _MOST_FINDINGS:
-            lines.append(f"and {len(findings) - _MOST_FINDINGS:,} more")
+        lines = [f"{f.output} {f.part} {f.kind}: {f.summary}" for f in findings[:_MAX_FINDINGS]]
+        if len(findings) > _MAX_FINDINGS:
+            lines.append(f"and {len(findings) - _MAX_FINDINGS:,} more")
         yield f"The worst impact is `{comparison.impact}` (`shaderaudit diff outputs/a outputs/b`):"
         yield _block(lines)
 

@@ -15,19 +15,19 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from workers.audit.conditions import Conditions
-from workers.audit.request import Variation
-from workers.audit.results import Output, ToolchainId
-from workers.diagnosis.lab import Trial
-from workers.diagnosis.results import Factor
+from workers.diagnosis.experiment import Trial
 from workers.errors import TroubleError
+from workers.executors.linux.conditions import Conditions
+from workers.model.diagnosis import Factor
+from workers.model.request import Variation
+from workers.model.results import Output, ToolchainId
 from workers.sources.archive import ArchiveError, unpack
 
 MANIFEST = "bundle.json"
 SOURCES = "sources"
-MOST_BYTES = 512 << 20
+MAX_BYTES = 512 << 20
 """Of sources and outputs, before compression, in a bundle that we write."""
-_MOST_MANIFEST_BYTES = 16 << 20
+_MAX_MANIFEST_BYTES = 16 << 20
 
 Members = Iterable[tuple[str, Iterable[bytes]]]
 
@@ -106,7 +106,7 @@ def output_members(side: str, trial: Trial) -> Iterator[tuple[str, Iterable[byte
 
 def write_zip(path: Path, members: Members) -> None:
     """The same members give the same bytes."""
-    room = MOST_BYTES
+    room = MAX_BYTES
     with zipfile.ZipFile(path, "w") as archive:
         for name, pieces in members:
             if re.search("[\ud800-\udfff]", name):
@@ -117,11 +117,11 @@ def write_zip(path: Path, members: Members) -> None:
             with archive.open(entry, "w") as file:
                 for piece in pieces:
                     if (room := room - file.write(piece)) < 0:
-                        raise BundleError(f"It would hold more than {MOST_BYTES >> 20} MiB.")
+                        raise BundleError(f"It would hold more than {MAX_BYTES >> 20} MiB.")
 
 
 def read_bundle(path: Path, folder: Path) -> Manifest:
-    """Unpacks it into `folder`, whose SOURCES are then fit for a Workbench."""
+    """Unpacks it into `folder`, whose SOURCES are then fit for a JobContext."""
     if not zipfile.is_zipfile(path):
         cause = "is not a bundle, which is a zip file" if path.exists() else "does not exist"
         raise BundleError(f"{path} {cause}")
@@ -132,8 +132,8 @@ def read_bundle(path: Path, folder: Path) -> Manifest:
     file = folder / MANIFEST
     if not file.is_file() or not (folder / SOURCES).is_dir():
         raise BundleError(f"{path} is not a bundle: it lacks {MANIFEST} or {SOURCES}/")
-    if file.stat().st_size > _MOST_MANIFEST_BYTES:
-        raise BundleError(f"{MANIFEST} in {path} is larger than {_MOST_MANIFEST_BYTES >> 20} MiB")
+    if file.stat().st_size > _MAX_MANIFEST_BYTES:
+        raise BundleError(f"{MANIFEST} in {path} is larger than {_MAX_MANIFEST_BYTES >> 20} MiB")
     try:
         manifest = Manifest.model_validate_json(file.read_bytes())
     except ValidationError as error:

@@ -5,40 +5,42 @@ from collections.abc import Callable
 from itertools import chain
 
 from bitcode.comparison import Comparison
-from workers.audit.conditions import Conditions, can_fix_layout
-from workers.audit.launch import heap_context
+from workers.audit.context import JobContext, StoppedError
 from workers.audit.recipe import PLATFORM, read_recipe
-from workers.audit.request import AuditOptions, Build
-from workers.audit.results import BuildResult, RunStatus, Verdict
-from workers.audit.workbench import StoppedError, Workbench
 from workers.diagnosis import bundle
 from workers.diagnosis.bug_report import bug_report
+from workers.diagnosis.experiment import Experiment, ExperimentError, Pair, open_experiment
 from workers.diagnosis.factors import FactorSearch
-from workers.diagnosis.lab import ExperimentError, Lab, Pair, open_lab
 from workers.diagnosis.passes import find_pass
 from workers.diagnosis.reads import sources_read
 from workers.diagnosis.remedies import remedies
-from workers.diagnosis.results import Diagnosis, DiagnosisState, Factor
-from workers.diagnosis.seeds import MOST_SEEDS, find_seeds, repeats
+from workers.diagnosis.seeds import MAX_SEEDS, find_seeds, repeats
 from workers.errors import TroubleError
-from workers.sandbox.spool import Blob
+from workers.executors.linux.conditions import Conditions, can_fix_layout
+from workers.executors.linux.launch import heap_context
+from workers.executors.spool import SpooledFile
+from workers.model.diagnosis import Diagnosis, DiagnosisState, Factor
+from workers.model.request import AuditOptions, Build
+from workers.model.results import BuildResult, RunStatus, Verdict
 from workers.sources.archive import unpack
 
 _BY_REPETITION = "so `replay` repeats the build until it differs"
 
 
 def diagnose(
-    build: Build, result: BuildResult, bench: Workbench, options: AuditOptions, seconds: float
+    build: Build, result: BuildResult, context: JobContext, options: AuditOptions, seconds: float
 ) -> Diagnosis:
-    """Gives what was found when `seconds` are over. Raises only StoppedError, for `bench.stop`."""
+    """Gives what was found when `seconds` are over. Raises only StoppedError."""
     if result.verdict is not Verdict.NONDETERMINISTIC:
         return _skipped("Only a build that differs from itself is diagnosed.")
     if seconds <= 0:
         return _skipped("No time was left for a diagnosis.")
     try:
-        with open_lab(_varying_side(build, result, bench), bench, options.timeout) as lab:
-            inquiry = _Inquiry(lab, result, options, seconds)
-            return inquiry.complete(bench)
+        with open_experiment(
+            _varying_side(build, result, context), context, options.timeout
+        ) as experiment:
+            inquiry = _Inquiry(experiment, result, options, seconds)
+            return inquiry.complete(context)
     except (TroubleError, OSError) as error:
         return _skipped(f"The build could not be diagnosed: {error}")
 
@@ -47,29 +49,29 @@ def _skipped(reason: str) -> Diagnosis:
     return Diagnosis(state=DiagnosisState.SKIPPED, notes=[reason])
 
 
-def _varying_side(build: Build, result: BuildResult, bench: Workbench) -> Build:
+def _varying_side(build: Build, result: BuildResult, context: JobContext) -> Build:
     """The side that differs from itself, as a build of its own with no response files."""
     runs = [run for run in result.runs if run.status is not RunStatus.STOPPED]
     b_varies = len({run.digest for run in runs if run.side == "b"}) > 1
-    recipe = read_recipe(build, bench, "b" if b_varies else "a")
+    recipe = read_recipe(build, context, "b" if b_varies else "a")
     steps = tuple(step.words for step in recipe.steps)
     return Build(name=build.name, steps=steps, directory=recipe.directory)
 
 
 class _Inquiry:
     def __init__(
-        self, lab: Lab, result: BuildResult, options: AuditOptions, seconds: float
+        self, experiment: Experiment, result: BuildResult, options: AuditOptions, seconds: float
     ) -> None:
-        self._lab, self._result = lab, result
+        self._experiment, self._result = experiment, result
         self._start, self._seconds = time.monotonic(), seconds
-        self._search = FactorSearch(lab, options)
+        self._search = FactorSearch(experiment, options)
         self._found = Diagnosis(state=DiagnosisState.DONE)
         self._pair: Pair | None = None
         self._sources: list[str] | None = None
         self._comparison: Comparison | None = None
         self._pinned = False
 
-    def complete(self, bench: Workbench) -> Diagnosis:
+    def complete(self, context: JobContext) -> Diagnosis:
         """Each stage must end by its share of the budget, so that a slow one starves no other."""
         found, search = self._found, self._search
         self._stage("Not every factor was tried", 0.6, search.run)
@@ -83,13 +85,13 @@ class _Inquiry:
             self._stage("No seeds were found", 0.85, self._pin)
         self._stage("The bundle's outputs were not compared", 0.9, self._compare)
         self._stage("No pass was named", 1, self._name_pass)
-        family = self._lab.recipe.toolchains[self._pair.step - 1].family
+        family = self._experiment.recipe.toolchains[self._pair.step - 1].family
         found.remedies = list(remedies(found.factors, family, self._result))
-        self._stage("No bundle was made", 1, lambda: self._hand_over(bench))
+        self._stage("No bundle was made", 1, lambda: self._hand_over(context))
         return found
 
     def _stage(self, failure: str, share: float, work: Callable[[], None]) -> None:
-        alarm = self._lab.alarm
+        alarm = self._experiment.alarm
         alarm.at = self._start + share * self._seconds
         try:
             work()
@@ -103,23 +105,23 @@ class _Inquiry:
     def _reduce_sources(self) -> None:
         """From here on, runs see only what the bundle will hold, which proves it to be enough."""
         assert self._pair
-        lab, names = self._lab, sources_read(self._lab)
-        archive, folder = lab.scratch / "sources.zip", lab.scratch / "reduced"
-        bundle.write_zip(archive, bundle.source_members(lab.bench.sources, names))
+        experiment, names = self._experiment, sources_read(self._experiment)
+        archive, folder = experiment.scratch / "sources.zip", experiment.scratch / "reduced"
+        bundle.write_zip(archive, bundle.source_members(experiment.context.sources, names))
         unpack(archive, folder)
-        lab = lab.with_sources(folder / bundle.SOURCES)
+        experiment = experiment.with_sources(folder / bundle.SOURCES)
         good = self._pair.a if self._pair.a.digest else self._pair.b
         may_fail = not all(side.digest for side in self._pair)
-        digest = lab.run(good.conditions).digest
+        digest = experiment.run(good.conditions).digest
         if (digest != good.digest) if self._pinned else not (digest or may_fail):
             raise ExperimentError(
                 "The build reads files that its command and compiler do not name."
             )
-        self._lab, self._sources = lab, names
+        self._experiment, self._sources = experiment, names
 
     def _pin(self) -> None:
         found = self._found
-        if not can_fix_layout(self._lab.bench.sandbox):
+        if not can_fix_layout(self._experiment.context.executor):
             found.notes.append(
                 f"This sandbox cannot turn ASLR off, {_BY_REPETITION}. Heap layout is blamed "
                 "because all else was pinned; threads or random numbers would look the same."
@@ -127,11 +129,11 @@ class _Inquiry:
             return
         # Unless the clock matters it is left alone, so that a replay needs no libfaketime.
         pair = find_seeds(
-            self._lab, Conditions(pinned_clock=Factor.TIME not in self._search.cleared)
+            self._experiment, Conditions(pinned_clock=Factor.TIME not in self._search.cleared)
         )
         if pair is None:
-            found.notes.append(f"With ASLR off, {MOST_SEEDS} seeds agreed, {_BY_REPETITION}.")
-        elif repeats(self._lab, pair):
+            found.notes.append(f"With ASLR off, {MAX_SEEDS} seeds agreed, {_BY_REPETITION}.")
+        elif repeats(self._experiment, pair):
             self._pair, self._pinned = pair, True
             found.seeds = [side.conditions.seed or 0 for side in pair]
         else:
@@ -143,31 +145,31 @@ class _Inquiry:
 
     def _compare(self) -> None:
         assert self._pair
-        self._comparison = self._lab.compare(*self._pair)
+        self._comparison = self._experiment.compare(*self._pair)
 
     def _name_pass(self) -> None:
         assert self._pair
-        named = find_pass(self._lab, self._pair)
+        named = find_pass(self._experiment, self._pair)
         self._found.first_pass, self._found.first_pass_title = named.name, named.title
         self._found.excerpt = named.excerpt
         self._found.notes += filter(None, [named.note])
 
-    def _hand_over(self, bench: Workbench) -> None:
-        lab, pair = self._lab, self._pair
+    def _hand_over(self, context: JobContext) -> None:
+        experiment, pair = self._experiment, self._pair
         if pair is None or self._sources is None:
             return
         outputs = [*bundle.output_members("a", pair.a), *bundle.output_members("b", pair.b)]
         sources = [f"{bundle.SOURCES}/{name}" for name in self._sources if not name.endswith("/")]
         manifest = bundle.Manifest(
-            name=lab.build.name,
-            steps=lab.recipe.commands,
+            name=experiment.build.name,
+            steps=experiment.recipe.commands,
             step=pair.step,
-            directory=lab.build.directory,
-            timeout=lab.timeout,
-            toolchains=list(dict.fromkeys(t.identity() for t in lab.recipe.toolchains)),
+            directory=experiment.build.directory,
+            timeout=experiment.timeout,
+            toolchains=list(dict.fromkeys(t.identity() for t in experiment.recipe.toolchains)),
             platform=PLATFORM,
-            tree=bench.tree,
-            heap_context=heap_context(lab.recipe.toolchains, bench.sandbox),
+            tree=context.tree,
+            heap_context=heap_context(experiment.recipe.toolchains, context.executor),
             factors=self._found.factors,
             first_pass=self._found.first_pass,
             pinned=self._pinned,
@@ -180,9 +182,11 @@ class _Inquiry:
             (bundle.MANIFEST, [manifest.model_dump_json(indent=2).encode()]),
             ("report.md", [report.encode()]),
         ]
-        members = bundle.source_members(lab.bench.sources, self._sources)
-        bundle.write_zip(draft := lab.scratch / "bundle.zip", chain(documents, members, outputs))
+        members = bundle.source_members(experiment.context.sources, self._sources)
+        bundle.write_zip(
+            draft := experiment.scratch / "bundle.zip", chain(documents, members, outputs)
+        )
         with draft.open("rb") as file:
-            blob = Blob.of(file)
-            blob.store(bench.artifacts)
+            blob = SpooledFile.of(file)
+            blob.store(context.artifacts)
         self._found.bundle = blob.digest

@@ -5,10 +5,10 @@ import re
 import sys
 from typing import IO, NamedTuple
 
-from workers.diagnosis.lab import ExperimentError
+from workers.diagnosis.experiment import ExperimentError
 
-MOST_DUMPS = 500_000
-MOST_KEPT = 256 << 20
+MAX_DUMPS = 500_000
+MAX_KEPT = 256 << 20
 """Bytes of each stream that are kept on disk for an excerpt. All the rest are only hashed."""
 _LONGEST_LINE = 1 << 20
 _LONGEST_EXCERPTED = 16 << 20
@@ -55,7 +55,7 @@ class Dumps:
 
     def lines(self, dump: Dump | None) -> list[str]:
         """Its text, or nothing if that was not kept."""
-        if dump is None or dump.end > MOST_KEPT or dump.end - dump.start > _LONGEST_EXCERPTED:
+        if dump is None or dump.end > MAX_KEPT or dump.end - dump.start > _LONGEST_EXCERPTED:
             return []
         self._file.seek(dump.start)
         return self._file.read(dump.end - dump.start).decode(errors="replace").splitlines()
@@ -74,12 +74,12 @@ class Dumps:
         if self._name is not None:  # What comes before the first dump is the front end's warnings.
             self._hash.update(text)
             self._size += len(text)
-            if self._size <= MOST_KEPT:
+            if self._size <= MAX_KEPT:
                 self._file.write(text)
 
     def _close_dump(self) -> None:
-        if len(self.dumps) == MOST_DUMPS:
-            raise ExperimentError(f"The compiler printed more than {MOST_DUMPS:,} dumps.")
+        if len(self.dumps) == MAX_DUMPS:
+            raise ExperimentError(f"The compiler printed more than {MAX_DUMPS:,} dumps.")
         if self._name is not None:
             self.dumps.append(Dump(self._name, self._hash.digest(), self._start, self._size))
         self._hash, self._start = hashlib.sha256(), self._size

@@ -11,14 +11,14 @@ from dataclasses import replace
 from itertools import groupby, islice
 
 from bitcode.comparison import Comparison, Finding, Impact, Kind
-from workers.audit.conditions import Conditions, obstacle
-from workers.audit.request import AuditOptions, Variation
-from workers.diagnosis.lab import Lab, Pair, Trial, layouts
-from workers.diagnosis.results import Factor
+from workers.diagnosis.experiment import Experiment, Pair, Trial, layouts
+from workers.executors.linux.conditions import Conditions, obstacle
+from workers.model.diagnosis import Factor
+from workers.model.request import AuditOptions, Variation
 
 WITHOUT_FACTOR = 16
 WITH_FACTOR = 6
-MOST_HEAPS = 64
+MAX_HEAPS = 64
 """Tried before giving up. A fault that shows in one run of ten is missed once in 850 times."""
 
 _PINNED = Conditions(pinned_clock=True)
@@ -29,12 +29,12 @@ _SHUFFLES = (Kind.PERMUTED, Kind.RENUMBERED)
 class FactorSearch:
     """Its attributes hold what is known so far, should time run out."""
 
-    def __init__(self, lab: Lab, options: AuditOptions) -> None:
+    def __init__(self, experiment: Experiment, options: AuditOptions) -> None:
         self.blamed: list[Factor] = []
         self.cleared: list[Factor] = []
         self.notes: list[str] = []
         self.pair: Pair | None = None
-        self._lab, self._options = lab, options
+        self._experiment, self._options = experiment, options
         self._heaps = layouts(_PINNED)
         self._baseline: list[Trial] = []
         self._signs: dict[str | None, set[str]] = {}
@@ -45,14 +45,14 @@ class FactorSearch:
         for factor in candidates:
             (self.blamed if self._is_to_blame(factor) else self.cleared).append(factor)
         if not self.pair:
-            self._sample_until_it_differs(MOST_HEAPS)
+            self._sample_until_it_differs(MAX_HEAPS)
         if not self.pair:
             self.notes.append(
-                f"The difference did not come back in {MOST_HEAPS} runs on this machine: it is "
+                f"The difference did not come back in {MAX_HEAPS} runs on this machine: it is "
                 "rare, needs several factors at once, or lies between machines."
             )
         elif len(self.blamed) > 1 and Factor.HEAP not in self.blamed:
-            together = self._lab.run(_varied(_PINNED, *self.blamed))
+            together = self._experiment.run(_varied(_PINNED, *self.blamed))
             if together.digest != self.pair.a.digest:
                 self.pair = Pair(self.pair.a, together)
 
@@ -62,11 +62,13 @@ class FactorSearch:
             if variation not in self._options.vary and variation is not Variation.TIME:
                 continue
             factor = Factor(variation.value)
-            if reason := obstacle(variation, self._lab.bench.sandbox):
+            if reason := obstacle(variation, self._experiment.context.executor):
                 self.notes.append(f"The effect of {factor.label} was not tried: {reason}.")
             else:
                 yield factor
-        if self._options.same_process and any(t.is_library for t in self._lab.recipe.toolchains):
+        if self._options.same_process and any(
+            t.is_library for t in self._experiment.recipe.toolchains
+        ):
             yield Factor.PROCESS
 
     def _sample_until_it_differs(self, most: int) -> None:
@@ -74,7 +76,7 @@ class FactorSearch:
             self._sample()
 
     def _sample(self) -> None:
-        self._baseline.append(self._lab.run(next(self._heaps)))
+        self._baseline.append(self._experiment.run(next(self._heaps)))
         first = self._baseline[0]
         other = next((trial for trial in self._baseline if trial.digest != first.digest), None)
         if other and Factor.HEAP not in self.blamed:
@@ -84,13 +86,13 @@ class FactorSearch:
 
     def _cannot_be_the_clock(self) -> bool:
         """Where it cannot be stopped, it is ruled out by an output that goes and comes back."""
-        if not obstacle(Variation.TIME, self._lab.bench.sandbox):
+        if not obstacle(Variation.TIME, self._experiment.context.executor):
             return True
         spells = [digest for digest, _ in groupby(trial.digest for trial in self._baseline)]
         return len(spells) > len(set(spells))
 
     def _is_to_blame(self, factor: Factor) -> bool:
-        trials = map(self._lab.run, layouts(_varied(_PINNED, factor)))
+        trials = map(self._experiment.run, layouts(_varied(_PINNED, factor)))
         first = next(trials)
         if not self._novel(first):
             return False
@@ -116,7 +118,7 @@ class FactorSearch:
 
     def _signs_of(self, trial: Trial) -> set[str]:
         if trial.digest not in self._signs:
-            self._signs[trial.digest] = signs(self._lab.compare(self._baseline[0], trial))
+            self._signs[trial.digest] = signs(self._experiment.compare(self._baseline[0], trial))
         return self._signs[trial.digest]
 
 

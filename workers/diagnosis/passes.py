@@ -8,12 +8,12 @@ from itertools import islice, zip_longest
 from tempfile import TemporaryFile
 
 from bitcode.wording import clipped
-from workers.audit.conditions import Conditions
 from workers.commands.words import Family
 from workers.diagnosis.dumps import AT_START, Dumps
-from workers.diagnosis.lab import ExperimentError, Lab, Pair, Trial, layouts
+from workers.diagnosis.experiment import Experiment, ExperimentError, Pair, Trial, layouts
+from workers.executors.linux.conditions import Conditions
 
-MOST_RUNS = 32
+MAX_RUNS = 32
 _EXCERPT_LINES = 16
 _CONTEXT = 2
 _WINDOW = 60
@@ -39,16 +39,16 @@ class PassFinding:
     title: str | None = None
 
 
-def find_pass(lab: Lab, pair: Pair) -> PassFinding:
+def find_pass(experiment: Experiment, pair: Pair) -> PassFinding:
     """Printing changes the heap, so two runs that end differently must be found anew."""
     step = pair.step
-    toolchain = lab.recipe.toolchains[step - 1]
+    toolchain = experiment.recipe.toolchains[step - 1]
     if toolchain.family not in _FLAGS:
         return PassFinding(note=f"No pass can be named: {toolchain.name} prints no dumps.")
-    lab = lab.with_flags(_FLAGS[toolchain.family], step)
+    experiment = experiment.with_flags(_FLAGS[toolchain.family], step)
 
     def run(conditions: Conditions, dumps: Dumps) -> Trial:
-        trial = lab.run(conditions, step=step, on_stderr=dumps.feed)
+        trial = experiment.run(conditions, step=step, on_stderr=dumps.feed)
         dumps.finish()
         return trial
 
@@ -56,12 +56,12 @@ def find_pass(lab: Lab, pair: Pair) -> PassFinding:
         first = run(pair.a.conditions, a := Dumps(file_a))
         if not a.dumps:
             raise ExperimentError("The compiler printed no dumps.")
-        for conditions in islice(_rivals(pair), MOST_RUNS):
+        for conditions in islice(_rivals(pair), MAX_RUNS):
             with TemporaryFile() as file_b:
                 other = run(conditions, b := Dumps(file_b))
                 if other.digest != first.digest and Pair(first, other).step == step:
                     return _first_difference(a, b)
-    raise ExperimentError(f"With dumps on, {MOST_RUNS} more runs all gave one output.")
+    raise ExperimentError(f"With dumps on, {MAX_RUNS} more runs all gave one output.")
 
 
 def _rivals(pair: Pair) -> Iterator[Conditions]:

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workers.audit.conditions import Conditions
 from workers.commands.paths import SOURCE_ROOT, under_root
 from workers.commands.step import DeclaredOutput
 from workers.commands.words import Family
-from workers.diagnosis.lab import Lab
-from workers.sandbox.session import folder_prefix
+from workers.diagnosis.experiment import Experiment
+from workers.executors.linux.conditions import Conditions
+from workers.executors.linux.session import folder_prefix
 
 _DEPFILE = "shaderaudit-reads.d"
 # With these, each compiler writes the list and nothing else.
@@ -18,21 +18,21 @@ _LISTING_FLAGS = {
     Family.DXC: ("-MF", _DEPFILE),
     Family.CLANG: ("-M", "-MF", _DEPFILE, "-o", "/dev/null", "-w", "-Qunused-arguments"),
 }
-_MOST_BYTES = 16 << 20
+_MAX_BYTES = 16 << 20
 _MAKE_WORD = re.compile(r"(?:\\[ #]|\S)+")
 
 
-def sources_read(lab: Lab) -> list[str]:
+def sources_read(experiment: Experiment) -> list[str]:
     """From the source root. A folder, which a path only passes through, ends in `/`."""
-    recipe, root = lab.recipe, lab.bench.sources
-    prefix = folder_prefix(lab.bench.sandbox, recipe.key)
+    recipe, root = experiment.recipe, experiment.context.sources
+    prefix = folder_prefix(experiment.context.executor, recipe.key)
     files: set[str] = set()
     folders = {recipe.directory}
     written: set[str | None] = set()
     for index, step in enumerate(recipe.steps):
         # As in -fxray-attr-list=FILE.
         mentioned = (word.partition("=")[2] for word in step.words if word.startswith("-f"))
-        for path in (*step.inputs, *mentioned, *step.include_dirs, *_listed(lab, index)):
+        for path in (*step.inputs, *mentioned, *step.include_dirs, *_listed(experiment, index)):
             if path.startswith(prefix + SOURCE_ROOT):
                 path = path.removeprefix(prefix)
             name = under_root(path, recipe.directory)
@@ -53,9 +53,9 @@ def _way(path: str) -> Iterator[str]:
         yield path[: found.start()]
 
 
-def _listed(lab: Lab, index: int) -> list[str]:
+def _listed(experiment: Experiment, index: int) -> list[str]:
     """What the compiler of one step says that it reads, once the steps before it have run."""
-    recipe = lab.recipe
+    recipe = experiment.recipe
     step, family = recipe.steps[index], recipe.toolchains[index].family
     if family not in _LISTING_FLAGS:
         return []
@@ -66,8 +66,8 @@ def _listed(lab: Lab, index: int) -> list[str]:
     )
     steps = (*recipe.steps[:index], listing)
     recipe = replace(recipe, steps=steps, toolchains=recipe.toolchains[: index + 1])
-    files = list(replace(lab, recipe=recipe).run(Conditions()).attempt.files.values())
-    if not files or files[-1].size > _MOST_BYTES:  # clang lists nothing for bitcode.
+    files = list(replace(experiment, recipe=recipe).run(Conditions()).attempt.files.values())
+    if not files or files[-1].size > _MAX_BYTES:  # clang lists nothing for bitcode.
         return []
     text = files[-1].read().decode(errors="surrogateescape").partition(": ")[2]
     if family is Family.DXC:  # One to a line, and nothing is escaped.

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from bitcode.comparison import Impact
-from workers.audit.results import BuildResult
 from workers.commands.words import Family
-from workers.diagnosis.results import Factor
+from workers.model.diagnosis import Factor
+from workers.model.results import BuildResult
 
 _REMEDIES = {
     Factor.HEAP: "This is a fault of the compiler, and no flag cures it: try another release, "

@@ -5,14 +5,14 @@ from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from workers.audit.conditions import can_fix_layout, obstacle
-from workers.audit.launch import heap_context
-from workers.audit.request import Build
-from workers.audit.workbench import Workbench
+from workers.audit.context import JobContext
 from workers.diagnosis.bundle import SOURCES, BundleError, Manifest, read_bundle
-from workers.diagnosis.lab import Lab, Trial, layouts, open_lab
-from workers.diagnosis.results import REPLAY_RUNS, Replay
-from workers.sandbox.backend import Sandbox
+from workers.diagnosis.experiment import Experiment, Trial, layouts, open_experiment
+from workers.executors.linux.conditions import can_fix_layout, obstacle
+from workers.executors.linux.launch import heap_context
+from workers.executors.linux.layout import Executor
+from workers.model.diagnosis import REPLAY_RUNS, Replay
+from workers.model.request import Build
 from workers.toolchains.toolchain import Toolchain
 
 _FAR_AHEAD = 100_000
@@ -21,7 +21,7 @@ _FAR_AHEAD = 100_000
 def replay(
     path: Path,
     toolchains: Mapping[str, Toolchain],
-    sandbox: Sandbox,
+    sandbox: Executor,
     *,
     candidate: Toolchain | None = None,
     runs: int = REPLAY_RUNS,
@@ -41,13 +41,13 @@ def replay(
             )
         steps = tuple(map(tuple, manifest.steps))
         build = Build(name=manifest.name, steps=steps, directory=manifest.directory)
-        bench = Workbench(folder / SOURCES, manifest.tree, toolchains, sandbox, Path(scratch))
-        with open_lab(build, bench, manifest.timeout) as lab:
-            return _replay(lab, manifest, runs)
+        context = JobContext(folder / SOURCES, manifest.tree, toolchains, sandbox, Path(scratch))
+        with open_experiment(build, context, manifest.timeout) as experiment:
+            return _replay(experiment, manifest, runs)
 
 
-def _replay(lab: Lab, manifest: Manifest, most: int) -> Replay:
-    identities = list(dict.fromkeys(t.identity() for t in lab.recipe.toolchains))
+def _replay(experiment: Experiment, manifest: Manifest, most: int) -> Replay:
+    identities = list(dict.fromkeys(t.identity() for t in experiment.recipe.toolchains))
     same_tools = {t.digest for t in identities} == {t.digest for t in manifest.toolchains}
     recorded = manifest.a.digest, manifest.b.digest
     a, b = manifest.a.conditions(), manifest.b.conditions()
@@ -55,7 +55,7 @@ def _replay(lab: Lab, manifest: Manifest, most: int) -> Replay:
     others = chain.from_iterable(zip(layouts(a), islice(layouts(b), _FAR_AHEAD, None), strict=True))
     trials: list[Trial] = []
     seen: dict[str | None, Trial] = {}
-    for trial in map(lab.run, islice(chain((a, b), others), most)):
+    for trial in map(experiment.run, islice(chain((a, b), others), most)):
         trials.append(trial)
         seen.setdefault(trial.digest, trial)
         if len(trials) > 1 and seen.keys() == {None} and None not in recorded:
@@ -71,7 +71,7 @@ def _replay(lab: Lab, manifest: Manifest, most: int) -> Replay:
     differs = len(seen) > 1
     exact = differs and seen.keys() >= {*recorded}
     if not differs:
-        _check_that_it_was_tried(lab, manifest)
+        _check_that_it_was_tried(experiment, manifest)
     shown = [seen[digest] for digest in recorded] if exact else [*seen.values(), *trials[1:]][:2]
     first_time = exact and len(trials) == 2
     return Replay(
@@ -81,22 +81,24 @@ def _replay(lab: Lab, manifest: Manifest, most: int) -> Replay:
         run_count=len(trials),
         toolchains=identities,
         runs=[trial.attempt.run for trial in shown],
-        comparison=lab.compare(*shown) if differs else None,
-        notes=[] if first_time else list(_what_is_otherwise(lab, manifest, same_tools)),
+        comparison=experiment.compare(*shown) if differs else None,
+        notes=[] if first_time else list(_what_is_otherwise(experiment, manifest, same_tools)),
     )
 
 
-def _check_that_it_was_tried(lab: Lab, manifest: Manifest) -> None:
+def _check_that_it_was_tried(experiment: Experiment, manifest: Manifest) -> None:
     """Agreement proves nothing if what the output depends on could not be varied."""
     for variation in (*manifest.a.vary, *manifest.b.vary):
-        if reason := obstacle(variation, lab.bench.sandbox):
+        if reason := obstacle(variation, experiment.context.executor):
             raise BundleError(f"the bundle varies `{variation}`, which cannot be done: {reason}")
-    if manifest.b.same_process and not any(t.is_library for t in lab.recipe.toolchains):
+    if manifest.b.same_process and not any(t.is_library for t in experiment.recipe.toolchains):
         raise BundleError("the bundle compiles twice in one process, which needs a libdxcompiler")
 
 
-def _what_is_otherwise(lab: Lab, manifest: Manifest, same_tools: bool) -> Iterator[str]:
-    sandbox = lab.bench.sandbox
+def _what_is_otherwise(
+    experiment: Experiment, manifest: Manifest, same_tools: bool
+) -> Iterator[str]:
+    sandbox = experiment.context.executor
     if not same_tools:
         made = ", ".join(f"{t.name} {t.version} [{t.digest[:12]}]" for t in manifest.toolchains)
         yield f"The bundle was made with other files: {made}."
@@ -104,5 +106,7 @@ def _what_is_otherwise(lab: Lab, manifest: Manifest, same_tools: bool) -> Iterat
         return
     if not can_fix_layout(sandbox):
         yield "This sandbox cannot turn ASLR off, so seeds do not repeat here."
-    elif same_tools and heap_context(lab.recipe.toolchains, sandbox) != manifest.heap_context:
+    elif (
+        same_tools and heap_context(experiment.recipe.toolchains, sandbox) != manifest.heap_context
+    ):
         yield "The sandbox, Python or shaderaudit is not the bundle's, so seeds give other heaps."

@@ -2,21 +2,23 @@
 
 from dataclasses import replace
 
-from workers.audit.conditions import Conditions
-from workers.diagnosis.lab import Lab, Pair
+from workers.diagnosis.experiment import Experiment, Pair
+from workers.executors.linux.conditions import Conditions
 
-MOST_SEEDS = 64
+MAX_SEEDS = 64
 REPEATS = 5
 """Of each seed. A build that tosses a coin passes for pinned once in a thousand times."""
 
 
-def find_seeds(lab: Lab, base: Conditions) -> Pair | None:
-    first = lab.run(replace(base, seed=1))
-    others = (lab.run(replace(base, seed=seed)) for seed in range(2, MOST_SEEDS + 1))
+def find_seeds(experiment: Experiment, base: Conditions) -> Pair | None:
+    first = experiment.run(replace(base, seed=1))
+    others = (experiment.run(replace(base, seed=seed)) for seed in range(2, MAX_SEEDS + 1))
     return next((Pair(first, other) for other in others if other.digest != first.digest), None)
 
 
-def repeats(lab: Lab, pair: Pair) -> bool:
+def repeats(experiment: Experiment, pair: Pair) -> bool:
     return all(
-        lab.run(trial.conditions).digest == trial.digest for _ in range(REPEATS) for trial in pair
+        experiment.run(trial.conditions).digest == trial.digest
+        for _ in range(REPEATS)
+        for trial in pair
     )

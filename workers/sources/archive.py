@@ -17,8 +17,8 @@ from typing import IO, cast
 
 from workers.errors import TroubleError
 
-MOST_FILES = 200_000
-MOST_BYTES = 4 << 30
+MAX_FILES = 200_000
+MAX_BYTES = 4 << 30
 LONGEST_PATH = 1024
 FILE_TIME = 946_684_800
 """2000-01-01. `__TIMESTAMP__` would otherwise show when the files were checked out."""
@@ -92,10 +92,10 @@ def _walk(archive: Path, folder: Path | None) -> str:
 
 
 def _check_size(entries: int, size: int) -> None:
-    if entries > MOST_FILES:
-        raise ArchiveTooLargeError(f"the archive holds more than {MOST_FILES:,} files and folders")
-    if size > MOST_BYTES:
-        raise ArchiveTooLargeError(f"the archive expands past the limit of {MOST_BYTES >> 30} GiB")
+    if entries > MAX_FILES:
+        raise ArchiveTooLargeError(f"the archive holds more than {MAX_FILES:,} files and folders")
+    if size > MAX_BYTES:
+        raise ArchiveTooLargeError(f"the archive expands past the limit of {MAX_BYTES >> 30} GiB")
 
 
 def _safe_path(name: str) -> str:
@@ -174,7 +174,7 @@ class _BoundedReads:
     def read(self, size: int) -> bytes:
         if not 0 <= size <= 2 * _CHUNK:
             raise tarfile.ReadError("a header is too large")
-        _check_size(0, self.tell() - MOST_FILES * 2048)
+        _check_size(0, self.tell() - MAX_FILES * 2048)
         return self._stream.read(size)
 
 

@@ -10,11 +10,11 @@ from tempfile import mkdtemp
 
 from workers.sources.archive import unpack
 
-MOST_IDLE = 4
+MAX_IDLE = 4
 
 
 @dataclass
-class Tree:
+class CachedTree:
     folder: Path
     digest: str = ""
     users: int = 0
@@ -24,13 +24,13 @@ class Tree:
 class SourceCache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._trees: dict[str, Tree] = {}
+        self._trees: dict[str, CachedTree] = {}
         self._lock = threading.Lock()
 
     @contextmanager
-    def use(self, archive: str, download: Callable[[Path], None]) -> Iterator[Tree]:
+    def use(self, archive: str, download: Callable[[Path], None]) -> Iterator[CachedTree]:
         with self._lock:
-            tree = self._trees.pop(archive, None) or Tree(Path(mkdtemp(dir=self._folder)))
+            tree = self._trees.pop(archive, None) or CachedTree(Path(mkdtemp(dir=self._folder)))
             self._trees[archive] = tree
             tree.users += 1
         try:
@@ -41,7 +41,7 @@ class SourceCache:
             with self._lock:
                 tree.users -= 1
                 idle = [key for key, other in self._trees.items() if not other.users]
-                evicted = [self._trees.pop(key) for key in idle[:-MOST_IDLE]]
+                evicted = [self._trees.pop(key) for key in idle[:-MAX_IDLE]]
             for old in evicted:
                 shutil.rmtree(old.folder, ignore_errors=True)
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from workers.audit.auditor import audit
-from workers.audit.explain import explain
-from workers.audit.workbench import StoppedError, Workbench
+from workers.audit.context import JobContext, StoppedError
+from workers.audit.parser import explain
 from workers.diagnosis.diagnose import diagnose
 from workers.errors import TroubleError
-from workers.sandbox.backend import Sandbox
+from workers.executors.linux.layout import Executor
 from workers.sources.cache import SourceCache
 from workers.tasks.client import ApiClient, ApiError, Lease, LeaseLostError
 from workers.tasks.protocol import AuditWork, ComparisonWork, Outcome, Work
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 class BatchRunner:
     api: ApiClient
     toolchains: Mapping[str, Toolchain]
-    sandbox: Sandbox
+    sandbox: Executor
     sources: SourceCache
     scratch: Path
 
@@ -54,16 +54,16 @@ class BatchRunner:
             return Outcome(comparison=explain(folder / "a", folder / "b"))
         download = partial(self.api.download, lease, work.sources)
         with self.sources.use(work.sources, download) as tree:
-            bench = Workbench(
+            context = JobContext(
                 tree.folder, tree.digest, self.toolchains, self.sandbox, folder, stop=lease.stop
             )
             if isinstance(work, AuditWork):
-                results = audit(work.assignments, bench, work.options)
+                results = audit(work.assignments, context, work.options)
                 notes = self._store(lease, folder)
                 for result in results:
                     result.notes += notes if result.comparison else []
                 return Outcome(results=results)
-            diagnosis = diagnose(work.build, work.result, bench, work.options, work.seconds)
+            diagnosis = diagnose(work.build, work.result, context, work.options, work.seconds)
         if notes := self._store(lease, folder):
             diagnosis.bundle = None
             diagnosis.notes += notes

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from workers.audit.results import ToolchainId
 from workers.errors import TroubleError
+from workers.model.results import ToolchainId
 from workers.tasks.client import ApiClient, ApiError, Lease, UnreachableError
 from workers.tasks.protocol import Heartbeat
 from workers.toolchains.toolchain import Toolchain

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from bitcode.comparison import Comparison
-from workers.audit.request import Assignment, AuditOptions, Build
-from workers.audit.results import BuildResult, ToolchainId
-from workers.diagnosis.results import Diagnosis
+from workers.model.diagnosis import Diagnosis
+from workers.model.request import Assignment, AuditOptions, Build
+from workers.model.results import BuildResult, ToolchainId
 
 LEASE_HEADER = "Shaderaudit-Lease"
 

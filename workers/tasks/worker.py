@@ -9,7 +9,7 @@ from contextlib import suppress
 from celery import signals
 from celery.exceptions import SecurityWarning
 
-from workers.sandbox.choose import choose_sandbox
+from workers.executors.choose import choose_executor
 from workers.sources.cache import SourceCache
 from workers.tasks.batches import BatchRunner
 from workers.tasks.client import ApiClient, UnreachableError
@@ -25,7 +25,7 @@ GRACE_SECONDS = 8
 
 
 def run_worker(*, url: str, token: str, broker_url: str, slots: int, worker_id: str) -> None:
-    sandbox = choose_sandbox(required=True)
+    sandbox = choose_executor(required=True)
     toolchains = load_toolchains()
     api = ApiClient(url, token, worker_id)
     presence = Presence(api, toolchains, sandbox.name)

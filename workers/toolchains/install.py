@@ -37,8 +37,8 @@ RELEASES = {
         "dea02d61c0548a6163a5fb45daa9263faeb5334e35d25a30b0293a32d089ceae",
     ),
 }
-MOST_DOWNLOAD = 2**30
-MOST_UNPACKED = 4 * 2**30
+MAX_DOWNLOAD = 2**30
+MAX_UNPACKED = 4 * 2**30
 _AS_STORED = {"Accept-Encoding": "identity"}
 
 # Only these are unpacked, always as plain files, so no name or link in an archive can lead
@@ -101,8 +101,8 @@ def _download(url: str, sha256: str, archive: Path) -> None:
             for chunk in response.iter_raw():
                 digest.update(chunk)
                 file.write(chunk)
-                if file.tell() > MOST_DOWNLOAD:
-                    raise ToolchainError(f"{url} is larger than {MOST_DOWNLOAD:,} bytes")
+                if file.tell() > MAX_DOWNLOAD:
+                    raise ToolchainError(f"{url} is larger than {MAX_DOWNLOAD:,} bytes")
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise ToolchainError(f"cannot download {url}: {error}") from None
     if digest.hexdigest() != sha256:
@@ -112,7 +112,7 @@ def _download(url: str, sha256: str, archive: Path) -> None:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    room = MOST_UNPACKED
+    room = MAX_UNPACKED
     try:
         with tarfile.open(archive) as tar:
             for member in tar:
@@ -125,7 +125,7 @@ def _unpack(archive: Path, folder: Path) -> None:
                 with target.open("wb") as file:
                     while chunk := source.read(2**20):
                         if (room := room - file.write(chunk)) < 0:
-                            raise ToolchainError(f"the archive holds over {MOST_UNPACKED:,} bytes")
+                            raise ToolchainError(f"the archive holds over {MAX_UNPACKED:,} bytes")
     except (tarfile.TarError, zlib.error, EOFError, KeyError, RecursionError) as error:
         raise ToolchainError(f"cannot unpack the download as a tar archive: {error}") from None
     if not (folder / "bin" / "dxc").is_file():

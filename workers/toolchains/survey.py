@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from workers.commands.words import Family
-from workers.toolchains import driver
+from workers.compilers import dxc_driver as driver
 from workers.toolchains.errors import ToolchainError
 
 _SECONDS = 60

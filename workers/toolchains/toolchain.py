@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from workers.audit.results import ToolchainId
 from workers.commands.words import Family
-from workers.toolchains import driver
+from workers.compilers import dxc_driver as driver
+from workers.model.results import ToolchainId
 from workers.toolchains.identity import Identified, identify
 from workers.toolchains.survey import survey, survey_image
 

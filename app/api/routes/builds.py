@@ -14,7 +14,7 @@ from app.judging.report import BuildReport
 from app.service import queries
 from app.service.errors import NotFoundError, RefusalError
 from bitcode.comparison import Impact
-from workers.audit.results import Verdict
+from workers.model.results import Verdict
 
 router = APIRouter(tags=["builds"], responses=documented(404))
 

@@ -18,7 +18,7 @@ from app.reports.forms import Format
 from app.service import jobs, queries
 from app.store.tables.jobs import Job
 from bitcode.comparison import Impact
-from workers.audit.results import Verdict
+from workers.model.results import Verdict
 
 router = signed_in_router()
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from app.judging.report import Summary
 from app.reports.phrases import troubled
-from workers.audit.results import ToolchainId, Verdict
+from workers.model.results import ToolchainId, Verdict
 
 _FLOORS = (0.998, 0.99, 0.98, 0.9, 0.8, 0.5, 0.0)
 """Where the axis may start. A handful of shaders in thousands must still make a visible dip."""

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bitcode.comparison import MOST_ROWS, Comparison, Finding, Impact, Kind, Part, PartStatus
-from workers.audit.results import BuildResult
+from workers.model.results import BuildResult
 
-MOST_PARTS = 60
+MAX_PARTS = 60
 _WIDEST_PART = 6
 
 
@@ -77,12 +77,12 @@ def strips(comparison: Comparison) -> list[Strip]:
     for part in comparison.parts:
         outputs.setdefault(part.output, []).append(part)
     grave = {(f.output, f.part) for f in comparison.findings if f.impact.rank >= Impact.CODE.rank}
-    return [_strip(output, parts, grave) for output, parts in list(outputs.items())[:MOST_PARTS]]
+    return [_strip(output, parts, grave) for output, parts in list(outputs.items())[:MAX_PARTS]]
 
 
 def _strip(output: str, parts: list[Part], grave: set[tuple[str, str]]) -> Strip:
     telling = sorted(range(len(parts)), key=lambda i: parts[i].status is PartStatus.IDENTICAL)
-    shown = [parts[i] for i in sorted(telling[:MOST_PARTS])]
+    shown = [parts[i] for i in sorted(telling[:MAX_PARTS])]
     sizes = [max(part.size_a or 0, part.size_b or 0, 1) for part in shown]
     # One part is often most of the file, and to scale it would leave no room for the others' names.
     widths = [math.ceil(_WIDEST_PART * math.sqrt(size / max(sizes))) for size in sizes]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from bitcode.comparison import Row
 
 HUES = 6
-_MOST_BLANKS = 8
+_MAX_BLANKS = 8
 _LINE = 66
 """About how many characters of a record fit on one line of a column."""
 
@@ -79,7 +79,7 @@ def draw(rows: Sequence[Row]) -> Picture | None:
 def _axes(left: list[Record], right: list[Record]) -> tuple[set[int], set[int]]:
     """The places that each column shows: the same ones if that is cheap, so a move has a slope."""
     a, b = ({record.index for record in side} for side in (left, right))
-    return (a | b, a | b) if len(a ^ b) <= _MOST_BLANKS else (a, b)
+    return (a | b, a | b) if len(a ^ b) <= _MAX_BLANKS else (a, b)
 
 
 def _column(records: list[Record], axis: set[int]) -> list[Record | int | None]:

@@ -4,7 +4,7 @@ import math
 from datetime import UTC, datetime
 
 _SPANS = (("day", 86_400), ("hour", 3600), ("minute", 60))
-_MOST_SECONDS_AGO = 14 * 86_400
+_MAX_SECONDS_AGO = 14 * 86_400
 
 
 def moment(time: datetime) -> str:
@@ -13,7 +13,7 @@ def moment(time: datetime) -> str:
 
 def ago(time: datetime) -> str:
     seconds = (datetime.now(UTC) - time).total_seconds()
-    if seconds > _MOST_SECONDS_AGO:
+    if seconds > _MAX_SECONDS_AGO:
         return f"{time:%Y-%m-%d}"
     for name, span in _SPANS:
         if (count := int(seconds // span)) > 0:

@@ -8,7 +8,7 @@ from bitcode.alignment import align
 from bitcode.wording import clipped
 
 LONGEST_RECORD = 4000
-_MOST_NAMES = 50
+_MAX_NAMES = 50
 
 Piece = tuple[str, bool]
 """Some text, and whether it is marked."""
@@ -44,6 +44,6 @@ def _pieces(words: list[str], kept: set[int]) -> list[Piece]:
 
 def with_names(text: str, names: Sequence[str]) -> list[Piece]:
     """Marks the user's names, which are what a reader looks for in a record."""
-    wanted = "|".join(re.escape(name) for name in names[:_MOST_NAMES] if name and name in text)
+    wanted = "|".join(re.escape(name) for name in names[:_MAX_NAMES] if name and name in text)
     pieces = re.split(rf"(?<![\w.])({wanted})(?![\w.])", text) if wanted else [text]
     return [(piece, place % 2 == 1) for place, piece in enumerate(pieces)]

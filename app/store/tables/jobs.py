@@ -10,8 +10,8 @@ from app.spec.document import JobOptions
 from app.store.tables.access import Project
 from app.store.tables.base import Base, Document, new_id, now
 from bitcode.comparison import Comparison, Impact
-from workers.audit.request import Build
-from workers.audit.results import Sighting, Verdict
+from workers.model.request import Build
+from workers.model.results import Verdict, Witness
 
 
 class Job(Base):
@@ -72,7 +72,7 @@ class BuildRow(Base):
     passed: Mapped[bool | None]
     waived: Mapped[bool | None]
     run_count: Mapped[int | None]
-    witness: Mapped[Sighting | None] = mapped_column(Document(Sighting))
+    witness: Mapped[Witness | None] = mapped_column(Document(Witness))
     """An earlier job that disagrees with this build's digest."""
     definition: Mapped[Build] = mapped_column(Document(Build), deferred=True)
     report: Mapped[BuildReport | None] = mapped_column(Document(BuildReport), deferred=True)

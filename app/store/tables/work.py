@@ -7,7 +7,7 @@ from sqlalchemy import JSON, ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
 from app.store.tables.base import Base, Document, now
-from workers.audit.results import ToolchainId
+from workers.model.results import ToolchainId
 
 
 class Worker(Base):

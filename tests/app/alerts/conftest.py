@@ -15,7 +15,7 @@ from app.store.tables.base import now
 from app.store.tables.jobs import BuildRow, Job
 from tests.support.reports import SERVER, report_of
 from tests.support.slack import Webhook
-from workers.audit.request import Build
+from workers.model.request import Build
 
 
 class Studio:

@@ -174,7 +174,7 @@ def test_submit_imports_neither_the_server_nor_what_only_linux_has():
     script = """if True:
         import sys
         for name in ("fcntl", "resource", "pwd", "grp", "termios", "sqlalchemy", "fastapi",
-                     "celery", "workers.sandbox"):
+                     "celery", "workers.executors"):
             sys.modules[name] = None
         import app.cli.submit, app.cli.check
     """

@@ -36,7 +36,7 @@ from tests.support.reports import (
     reproducible,
 )
 from tests.support.servers import Postgres, Stack
-from workers.audit.results import RunComparison, Sighting
+from workers.model.results import RunComparison, Witness
 
 
 def numbers(page):
@@ -107,7 +107,7 @@ def test_a_job_puts_problems_first_and_filters_its_builds(project):
 
 
 def test_a_job_tells_of_many_problems_and_of_waivers_lints_and_errors(project):
-    witness = Sighting(inputs="i", digest="d" * 64, job="e" * 32, host="ci-9")
+    witness = Witness(inputs="i", digest="d" * 64, job="e" * 32, host="ci-9")
     builds = [differing("old", witness=witness), differing("new")]
     builds += [failed("lost", verdict="error", runs=[], commands=[], message="the worker died")]
     builds += [differing(f"b{n}", problem=f"p{n}") for n in range(110)]

@@ -8,7 +8,7 @@ from app.inputs.job import Changes
 from app.spec.errors import SpecError
 from app.spec.expand import expand
 from app.spec.parse import parse_json
-from workers.audit.request import Against
+from workers.model.request import Against
 
 
 def test_absolute_paths_inside_the_root_are_mapped_and_others_keep_their_spelling(load, root):

@@ -7,7 +7,7 @@ from app.judging.policy import Policy
 from app.judging.report import judged
 from app.spec.document import JobOptions
 from bitcode.comparison import Finding, Impact, Kind, worst
-from workers.audit.results import BuildResult, RunComparison, ToolchainId, Verdict
+from workers.model.results import BuildResult, RunComparison, ToolchainId, Verdict
 
 TODAY = date(2027, 3, 1)
 NOW = datetime(2027, 3, 1, tzinfo=UTC)

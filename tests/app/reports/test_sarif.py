@@ -5,7 +5,7 @@ import pytest
 from app.reports import sarif
 from bitcode import Lint, LintFacts
 from tests.support.reports import different, differing, failed, report_of, reproducible
-from workers.audit.results import BuildResult
+from workers.model.results import BuildResult
 
 
 def run_of(results, **options):
@@ -84,7 +84,7 @@ def test_users_text_makes_no_link_and_no_placeholder():
 
 
 def test_our_own_errors_and_results_past_the_limit_are_notifications(monkeypatch):
-    monkeypatch.setattr(sarif, "MOST_RESULTS", 2)
+    monkeypatch.setattr(sarif, "MAX_RESULTS", 2)
     lost = BuildResult(name="lost", verdict="error", message="No worker finished it.")
     run = run_of([lost, *(differing(f"s{n}.hlsl") for n in range(5))])
 

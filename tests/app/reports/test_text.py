@@ -18,8 +18,8 @@ from tests.support.reports import (
     report_of,
     reproducible,
 )
-from workers.audit.results import BuildResult
-from workers.diagnosis.results import Diagnosis
+from workers.model.diagnosis import Diagnosis
+from workers.model.results import BuildResult
 
 WHY = {"reason": "Reported upstream", "link": "https://bugs.example.com/1"}
 

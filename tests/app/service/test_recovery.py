@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import select, update
 
-from app.service.leases import MOST_ATTEMPTS
+from app.service.leases import MAX_ATTEMPTS
 from app.store.tables.access import TokenKind
 from app.store.tables.work import Batch, BatchState
 from tests.support.jobs import SOURCES, TONEMAP, many, spec
@@ -161,7 +161,7 @@ def test_a_batch_that_fails_every_worker_ends_as_an_error_with_the_reason(tmp_pa
             address = f"/api/v1/workers/w/batches/1/{action}"
             return worker.post(address, headers={LEASE_HEADER: "x"}, json=body).is_success
 
-        for error in [None, *["No space left on device"] * MOST_ATTEMPTS]:
+        for error in [None, *["No space left on device"] * MAX_ATTEMPTS]:
             until(lambda: post("claim"), "the batch", seconds=20)
             assert post("handback", error=error)
         report = stack.wait(job)

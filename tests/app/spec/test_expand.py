@@ -1,7 +1,7 @@
 import pytest
 
 from app.spec.document import JobSpec
-from app.spec.expand import MOST_BUILDS, SpecError, expand
+from app.spec.expand import MAX_BUILDS, SpecError, expand
 
 
 def builds_of(*builds, **keys):
@@ -80,7 +80,7 @@ def test_flags_join_the_first_step_ahead_of_a_double_dash():
 @pytest.mark.parametrize(
     ("builds", "message"),
     [
-        (["dxc a.hlsl " + "-D{0,1} " * 20], f"1,048,576 builds, and the limit is {MOST_BUILDS:,}"),
+        (["dxc a.hlsl " + "-D{0,1} " * 20], f"1,048,576 builds, and the limit is {MAX_BUILDS:,}"),
         (["dxc a.hlsl -D" + "{0,1}" * 5000], "countless builds"),
         (["dxc a.hlsl " + "-D{0,1} " * 17] * 2, "the job has 262,144 builds"),
         (["dxc a.hlsl " + "-D{0,1} " * 17 + "x" * 5000], "characters, and the limit is"),

@@ -9,14 +9,14 @@ import pytest
 
 import bitcode
 from bitcode.comparison import Impact, Kind, PartStatus
-from tests.support.benches import audit_all, audit_one, command, make_bench, script
+from tests.support.audits import audit_all, audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, PAIRS, dxc_library
 from workers.audit import auditor
-from workers.audit.request import Against, Assignment, AuditOptions, Build, Variation
-from workers.audit.results import BuildResult, RunStatus, Sighting, Verdict
+from workers.audit.context import StoppedError
 from workers.audit.series import CHASE
-from workers.audit.workbench import StoppedError
-from workers.sandbox.none import NoSandbox
+from workers.executors.unsandboxed import Unsandboxed
+from workers.model.request import Against, Assignment, AuditOptions, Build, Variation
+from workers.model.results import BuildResult, RunStatus, Verdict, Witness
 from workers.toolchains.registry import from_path
 
 FILES = {
@@ -33,27 +33,27 @@ STOPPED = "kill -KILL $$"
 
 
 @pytest.fixture
-def bench(tmp_path):
-    return make_bench(tmp_path, FILES)
+def context(tmp_path):
+    return make_context(tmp_path, FILES)
 
 
 @pytest.fixture
 def cued(tmp_path):
     """Audits a build whose n-th run does the n-th thing, or the last once there are no more."""
-    bench = make_bench(tmp_path, backend=NoSandbox)
+    context = make_context(tmp_path, backend=Unsandboxed)
     counter = tmp_path / "runs"
     counter.touch()
 
     def audit(*cues, **options):
         cases = "".join(f"{n}) {cue};; " for n, cue in enumerate(cues[:-1], 1))
         text = f"echo >> {counter}; case $(wc -l < {counter}) in {cases} *) {cues[-1]};; esac"
-        return audit_one(bench, script(text), **options)
+        return audit_one(context, script(text), **options)
 
     return audit
 
 
-def stored(bench):
-    files = list(bench.artifacts.glob("*"))
+def stored(context):
+    files = list(context.artifacts.glob("*"))
     assert all(hashlib.sha256(file.read_bytes()).hexdigest() == file.name for file in files)
     return {file.name for file in files}
 
@@ -63,60 +63,60 @@ def counts(result):
 
 
 def sighting(result):
-    return Sighting(inputs=result.inputs, digest="0" * 64, job="job-7", host="rack-2")
+    return Witness(inputs=result.inputs, digest="0" * 64, job="job-7", host="rack-2")
 
 
-def test_steady_builds_are_reproducible_and_leave_no_artifacts(bench):
+def test_steady_builds_are_reproducible_and_leave_no_artifacts(context):
     lines = [TONEMAP, f"{TONEMAP} -Zi -Qembed_debug", "clang -c -g blend.c"]
-    results = audit_all(bench, map(command, lines))
+    results = audit_all(context, map(command, lines))
     assert [result.verdict for result in results] == [Verdict.REPRODUCIBLE] * 3
     assert [result.debug_info for result in results] == [False, True, True]
     assert [counts(result) for result in results] == [[2]] * 3
     assert results[0].commands == [[*TONEMAP.split(), "-Fo", "tonemap.dxil"]]
     assert [run.conditions for run in results[0].runs] == [[], ["other allocator settings"]]
-    assert not stored(bench)
+    assert not stored(context)
 
 
-def test_a_real_fault_in_dxc_is_caught_explained_and_recognised(bench):
-    result = audit_one(bench, command("dxc -T ps_6_6 -Zi -Qembed_debug flaky.hlsl"), up_to=40)
+def test_a_real_fault_in_dxc_is_caught_explained_and_recognised(context):
+    result = audit_one(context, command("dxc -T ps_6_6 -Zi -Qembed_debug flaky.hlsl"), up_to=40)
     assert result.verdict is Verdict.NONDETERMINISTIC
     assert result.comparison.impact is Impact.DEBUG
     parts = {part.name: part.status for part in result.comparison.parts}
     assert (parts["ILDB"], parts["DXIL"]) == (PartStatus.DIFFERENT, PartStatus.IDENTICAL)
     assert [fault.id for fault in result.known] == ["dxc-8171"]
     assert result.comparison.runs == (1, len(result.runs))
-    assert stored(bench) == {result.runs[n - 1].outputs[0].digest for n in result.comparison.runs}
+    assert stored(context) == {result.runs[n - 1].outputs[0].digest for n in result.comparison.runs}
     assert BuildResult.model_validate_json(result.model_dump_json()) == result
 
 
 @pytest.mark.usefixtures("llvm_16")
-def test_a_real_fault_in_clang_is_caught(bench):
-    result = audit_one(bench, command("clang-16 -c -flto=thin versions.c"), up_to=40)
+def test_a_real_fault_in_clang_is_caught(context):
+    result = audit_one(context, command("clang-16 -c -flto=thin versions.c"), up_to=40)
     assert result.verdict is Verdict.NONDETERMINISTIC
 
 
-def test_a_fault_that_is_stripped_from_the_shader_is_found_in_its_pdb(bench):
+def test_a_fault_that_is_stripped_from_the_shader_is_found_in_its_pdb(context):
     line = "dxc -T ps_6_6 -Zi -Qstrip_debug flaky.hlsl -Fo out/a.cso -Fd pdb/ -Fre out/a.ref"
-    result = audit_one(bench, command(line), up_to=40)
+    result = audit_one(context, command(line), up_to=40)
     assert [output.label for output in result.runs[0].outputs] == ["object", "pdb", "reflection"]
     assert {finding.output for finding in result.comparison.findings} == {"pdb"}
 
 
-def test_a_failure_shows_the_compilers_message_and_a_hint(bench):
+def test_a_failure_shows_the_compilers_message_and_a_hint(context):
     syntax, case = audit_all(
-        bench, [command("dxc -T ps_6_0 broken.hlsl"), command("dxc -T ps_6_0 shouting.hlsl")]
+        context, [command("dxc -T ps_6_0 broken.hlsl"), command("dxc -T ps_6_0 shouting.hlsl")]
     )
     assert (syntax.verdict, case.verdict) == (Verdict.FAILED, Verdict.FAILED)
     assert "undeclared identifier 'nothing'" in syntax.message
     assert "the name on disk is tonemap.hlsl" in case.message
 
 
-def test_a_depfile_does_not_stand_in_for_the_shader(bench):
-    plain, with_depfile = audit_all(bench, [command(TONEMAP), command(f"{TONEMAP} -MD -MF t.d")])
+def test_a_depfile_does_not_stand_in_for_the_shader(context):
+    plain, with_depfile = audit_all(context, [command(TONEMAP), command(f"{TONEMAP} -MD -MF t.d")])
     assert with_depfile.runs[0].outputs == plain.runs[0].outputs
 
 
-def test_bad_builds_affect_only_themselves(bench):
+def test_bad_builds_affect_only_themselves(context):
     builds = {
         "crashed with SIGSEGV": script("kill -SEGV $$"),
         "did not write out": Build(name="lazy", steps=(("sh", "true", "-o", "out"),)),
@@ -128,17 +128,17 @@ def test_bad_builds_affect_only_themselves(bench):
         "too long": script("#" * 200_000),
         "": command(TONEMAP),
     }
-    results = audit_all(bench, builds.values())
+    results = audit_all(context, builds.values())
     assert [r.verdict for r in results] == [*["failed"] * 4, *["error"] * 4, "reproducible"]
     for words, result in zip(builds, results, strict=True):
         assert words in result.message
 
 
 def test_the_builds_after_one_that_breaks_its_sandbox_get_another(tmp_path):
-    bench = make_bench(tmp_path, backend=NoSandbox)
+    context = make_context(tmp_path, backend=Unsandboxed)
     # The agent cannot clear up once it is killed, so the build does.
     breaker = script("rm -rf ${TMPDIR%/tmp}; kill -KILL $PPID")
-    results = audit_all(bench, [script("echo a"), breaker, script("echo b")])
+    results = audit_all(context, [script("echo a"), breaker, script("echo b")])
     assert [result.verdict for result in results] == ["reproducible", "error", "reproducible"]
 
 
@@ -154,8 +154,8 @@ def test_a_build_that_is_stopped_again_is_an_error(cued):
     assert [run.status for run in result.runs] == ["ok", "stopped", "stopped"]
 
 
-def test_a_build_that_never_ends_is_an_error(bench):
-    result = audit_one(bench, script("sleep 100"), timeout=1)
+def test_a_build_that_never_ends_is_an_error(context):
+    result = audit_one(context, script("sleep 100"), timeout=1)
     assert result.verdict is Verdict.ERROR
     assert "ran for more than 1 s" in result.message
 
@@ -187,13 +187,13 @@ def test_a_build_that_fails_gets_no_extra_runs(cued):
     assert len(cued("false", up_to=8).runs) == 2
 
 
-def test_earlier_runs_count_only_if_their_inputs_are_ours(bench):
+def test_earlier_runs_count_only_if_their_inputs_are_ours(context):
     build = command(f"{TONEMAP} -Zi -Qembed_debug")
-    earlier = audit_one(bench, build)
+    earlier = audit_one(context, build)
     earlier.runs[0].host = "elsewhere"
-    resumed = audit_one(bench, build, up_to=3, earlier=earlier)
+    resumed = audit_one(context, build, up_to=3, earlier=earlier)
     assert (resumed.runs[:2], len(resumed.runs), resumed.debug_info) == (earlier.runs, 3, True)
-    afresh = audit_one(replace(bench, tree="other"), build, up_to=3, earlier=earlier)
+    afresh = audit_one(replace(context, tree="other"), build, up_to=3, earlier=earlier)
     assert (afresh.runs[0].host != "elsewhere", len(afresh.runs)) == (True, 3)
 
 
@@ -205,9 +205,9 @@ def test_an_earlier_result_stands_if_starting_afresh_fails(cued):
     assert "More runs could not be made" in result.notes[0]
 
 
-def test_a_finding_stands_where_its_files_cannot_be_kept(bench):
-    bench.artifacts.touch()
-    result = audit_one(bench, script("echo $GLIBC_TUNABLES"))
+def test_a_finding_stands_where_its_files_cannot_be_kept(context):
+    context.artifacts.touch()
+    result = audit_one(context, script("echo $GLIBC_TUNABLES"))
     assert result.verdict is Verdict.NONDETERMINISTIC
     assert "could not be kept" in result.notes[0]
 
@@ -243,14 +243,14 @@ def test_a_witness_decides_whatever_happens(cued, later):
 
 
 def test_a_witness_of_other_inputs_is_ignored(cued):
-    result = cued("echo a", witness=Sighting(inputs="x", digest="y", job="j", host="h"))
+    result = cued("echo a", witness=Witness(inputs="x", digest="y", job="j", host="h"))
     assert (result.verdict, result.witness) == (Verdict.REPRODUCIBLE, None)
 
 
 def test_each_output_shows_its_worst_difference_from_the_first_run(tmp_path):
     pairs = {"a": "debug-permuted/a", "mild": "debug-permuted/b", "b": "constant-changed/b"}
     files = {name: PAIRS / f"dxil-{pair}.dxil" for name, pair in pairs.items()}
-    bench = make_bench(tmp_path, files, NoSandbox)
+    context = make_context(tmp_path, files, Unsandboxed)
 
     def step(output, *sources):
         counter = tmp_path / output
@@ -258,24 +258,24 @@ def test_each_output_shows_its_worst_difference_from_the_first_run(tmp_path):
         return script(text, output).steps[0]
 
     steps = step("x", "a", "mild", "b", "a"), step("y", "a", "a", "mild", "b")
-    result = audit_one(bench, Build(name="two", steps=steps), runs=4)
+    result = audit_one(context, Build(name="two", steps=steps), runs=4)
     worst = {f.output for f in result.comparison.findings if f.impact is Impact.CODE}
     assert (worst, result.comparison.runs) == ({"1:object", "2:object"}, (1, 3))
     assert result.notes == [
         "The findings about 2:object are from runs 1 and 4, where it differs more."
     ]
-    assert len(stored(bench)) == 3
+    assert len(stored(context)) == 3
 
 
 @pytest.mark.usefixtures("llvm_16")
-def test_the_steps_of_a_build_share_their_files_and_are_all_compared(bench):
+def test_the_steps_of_a_build_share_their_files_and_are_all_compared(context):
     build = command(
         "clang-16 -c -emit-llvm blend.c -o obj/a.bc",
         "clang-16 -c -emit-llvm unit.c -o obj/b.bc",
         "llvm-link-16 obj/a.bc obj/b.bc -o all.bc",
         "opt-16 -O2 all.bc -o all.bc",
     )
-    result = audit_one(bench, build, lint=True)
+    result = audit_one(context, build, lint=True)
     assert result.verdict is Verdict.REPRODUCIBLE
     outputs = result.runs[0].outputs
     assert [output.label for output in outputs] == [f"{n}:object" for n in (1, 2, 3, 4)]
@@ -290,11 +290,11 @@ def test_the_steps_of_a_build_share_their_files_and_are_all_compared(bench):
 
 @pytest.mark.usefixtures("llvm_16")
 def test_a_step_may_rewrite_its_own_input(tmp_path):
-    bench = make_bench(tmp_path, {"m.ll": "define void @f() {\n  ret void\n}\n"})
-    assert audit_one(bench, command("opt-16 -S m.ll -o m.ll")).verdict is Verdict.REPRODUCIBLE
+    context = make_context(tmp_path, {"m.ll": "define void @f() {\n  ret void\n}\n"})
+    assert audit_one(context, command("opt-16 -S m.ll -o m.ll")).verdict is Verdict.REPRODUCIBLE
 
 
-def test_configurations_are_compared_once_each_is_reproducible(bench):
+def test_configurations_are_compared_once_each_is_reproducible(context):
     flaky = "dxc -T ps_6_6 flaky.hlsl"
     same, debug, unsteady, broken = auditor.audit(
         [
@@ -306,7 +306,7 @@ def test_configurations_are_compared_once_each_is_reproducible(bench):
                 (TONEMAP, ("-E", "absent"), 0),
             ]
         ],
-        bench,
+        context,
         AuditOptions(),
     )
     assert (same.verdict, [run.side for run in same.runs]) == (Verdict.SAME, list("aabb"))
@@ -318,21 +318,21 @@ def test_configurations_are_compared_once_each_is_reproducible(bench):
     assert (broken.verdict, broken.message[:7]) == (Verdict.FAILED, "Side B:")
 
 
-def test_findings_quote_the_jobs_sources(bench):
+def test_findings_quote_the_jobs_sources(context):
     against = Against(flags=("-fwrapv",))
-    result = audit_one(bench, command("clang -c -emit-llvm -g unit.c", against=against))
+    result = audit_one(context, command("clang -c -emit-llvm -g unit.c", against=against))
     quoted = {place.text for finding in result.comparison.findings for place in finding.locations}
     assert quoted == {FILES["unit.c"].strip()}
 
 
-def test_inputs_cover_what_decides_the_outputs_and_nothing_else(bench, tmp_path):
-    def inputs(build=None, on=bench, **options):
+def test_inputs_cover_what_decides_the_outputs_and_nothing_else(context, tmp_path):
+    def inputs(build=None, on=context, **options):
         return audit_one(on, build or command(TONEMAP), **options).inputs
 
     (moved := tmp_path / "lib").mkdir()
     library = shutil.copy(dxc_library(), moved)
-    elsewhere = make_bench(
-        tmp_path / "other", FILES, tree=bench.tree, toolchains={"new": from_path("new", library)}
+    elsewhere = make_context(
+        tmp_path / "other", FILES, tree=context.tree, toolchains={"new": from_path("new", library)}
     )
     usual = inputs()
     assert inputs(command("new /Tps_6_0 tonemap.hlsl"), elsewhere, runs=3, timeout=50) == usual
@@ -340,21 +340,21 @@ def test_inputs_cover_what_decides_the_outputs_and_nothing_else(bench, tmp_path)
         inputs(command(f"{TONEMAP} -O1")),
         inputs(command(TONEMAP, directory="sub")),
         inputs(command(TONEMAP, against=Against())),
-        inputs(on=replace(bench, tree="other")),
-        inputs(on=replace(bench, sandbox=NoSandbox())),
+        inputs(on=replace(context, tree="other")),
+        inputs(on=replace(context, sandbox=Unsandboxed())),
         inputs(vary=(Variation.PATH,)),
     ]
     assert len({usual, *others}) == 1 + len(others)
 
 
-def test_results_keep_their_order_across_sandboxes_and_threads(bench, monkeypatch):
+def test_results_keep_their_order_across_sandboxes_and_threads(context, monkeypatch):
     monkeypatch.setattr(auditor, "BUILDS_PER_SANDBOX", 4)
     assignments = [Assignment(build=script(f"echo {n}")) for n in range(10)]
     digests = [hashlib.sha256(f"{n}\n".encode()).hexdigest() for n in range(10)]
 
     def check(parallel):
         seen = []
-        on = replace(bench, parallel=parallel)
+        on = replace(context, parallel=parallel)
         results = auditor.audit(assignments, on, AuditOptions(), seen.append)
         assert [result.runs[1].outputs[0].digest for result in results] == digests
         assert sorted(seen, key=results.index) == results
@@ -363,10 +363,10 @@ def test_results_keep_their_order_across_sandboxes_and_threads(bench, monkeypatc
         list(pool.map(check, [1, 3]))
 
 
-def test_an_error_in_the_callback_ends_that_audit_alone(bench):
+def test_an_error_in_the_callback_ends_that_audit_alone(context):
     with pytest.raises(ZeroDivisionError):
-        auditor.audit([Assignment(build=script("true"))], bench, AuditOptions(), lambda _: 1 / 0)
-    assert not bench.stop.is_set()
-    bench.stop.set()
+        auditor.audit([Assignment(build=script("true"))], context, AuditOptions(), lambda _: 1 / 0)
+    assert not context.stop.is_set()
+    context.stop.set()
     with pytest.raises(StoppedError):
-        audit_one(bench, script("true"))
+        audit_one(context, script("true"))

@@ -3,16 +3,16 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.benches import audit_all, audit_one, command, make_bench, script
+from tests.support.audits import audit_all, audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, dxc_library, lacking
-from workers.audit import conditions
-from workers.audit.conditions import VARIATIONS, Conditions, can_fix_layout, obstacle
 from workers.audit.recipe import read_recipe
-from workers.audit.request import Variation
-from workers.audit.results import Verdict
-from workers.audit.runner import Order, Runner
-from workers.sandbox.none import NoSandbox
-from workers.sandbox.spool import Spool
+from workers.audit.runner import Runner, RunRequest
+from workers.executors.linux import conditions
+from workers.executors.linux.conditions import VARIATIONS, Conditions, can_fix_layout, obstacle
+from workers.executors.spool import FileSpool
+from workers.executors.unsandboxed import Unsandboxed
+from workers.model.request import Variation
+from workers.model.results import Verdict
 from workers.toolchains.registry import from_path
 
 LEAKS = {
@@ -27,15 +27,15 @@ FILES = {"flaky.hlsl": EXAMPLES / "texture_array.hlsl", "tonemap.hlsl": EXAMPLES
 FLAKY = command("dxc -T ps_6_6 -Zi -Qembed_debug flaky.hlsl")
 
 
-def need(variation, bench):
-    if reason := obstacle(variation, bench.sandbox):
+def need(variation, context):
+    if reason := obstacle(variation, context.executor):
         pytest.skip(reason) if variation is Variation.CPUS else lacking(reason)
 
 
-def digests(bench, build, each):
-    with Spool() as spool:
-        orders = [Order(read_recipe(build, bench), conditions) for conditions in each]
-        attempts = dict(Runner(bench, spool, 60).run_all(orders))
+def digests(context, build, each):
+    with FileSpool() as spool:
+        orders = [RunRequest(read_recipe(build, context), conditions) for conditions in each]
+        attempts = dict(Runner(context, spool, 60).run_all(orders))
     assert all(attempt.run.digest for attempt in attempts.values())
     return [attempts[n].run.digest for n in range(len(orders))]
 
@@ -46,9 +46,9 @@ def test_every_variation_is_in_the_table():
 
 @pytest.mark.parametrize("variation", Variation)
 def test_a_variation_shows_only_in_the_build_that_leaks_it(tmp_path, variation):
-    bench = make_bench(tmp_path)
-    need(variation, bench)
-    results = audit_all(bench, map(script, LEAKS.values()), vary=(variation,))
+    context = make_context(tmp_path)
+    need(variation, context)
+    results = audit_all(context, map(script, LEAKS.values()), vary=(variation,))
     verdicts = dict(zip(LEAKS, (result.verdict for result in results), strict=True))
     assert verdicts.pop(variation) is Verdict.NONDETERMINISTIC
     assert set(verdicts.values()) == {Verdict.REPRODUCIBLE}
@@ -56,27 +56,27 @@ def test_a_variation_shows_only_in_the_build_that_leaks_it(tmp_path, variation):
 
 
 def test_a_steady_shader_stays_so_under_every_variation(tmp_path):
-    bench = make_bench(tmp_path, {"dír é/tön.hlsl": FILES["tonemap.hlsl"]})
+    context = make_context(tmp_path, {"dír é/tön.hlsl": FILES["tonemap.hlsl"]})
     build = command("dxc -T ps_6_0 -Zi -Qembed_debug tön.hlsl", directory="dír é")
-    result = audit_one(bench, build, vary=tuple(Variation), same_process=True)
+    result = audit_one(context, build, vary=tuple(Variation), same_process=True)
     assert result.verdict is Verdict.REPRODUCIBLE
 
 
 @pytest.mark.parametrize("sandboxed", [True, False])
 def test_absolute_paths_and_prefix_maps_move_with_the_sources(tmp_path, sandboxed):
-    bench = make_bench(tmp_path, {"blend.c": EXAMPLES / "blend.c"})
-    bench = bench if sandboxed else replace(bench, sandbox=NoSandbox())
+    context = make_context(tmp_path, {"blend.c": EXAMPLES / "blend.c"})
+    context = context if sandboxed else replace(context, sandbox=Unsandboxed())
     line = "clang -c -emit-llvm -g blend.c -o /src/out/a.bc"
     builds = [command(line), command(f"{line} -ffile-prefix-map=/src=.")]
-    leaky, mapped = audit_all(bench, builds, vary=(Variation.PATH,))
+    leaky, mapped = audit_all(context, builds, vary=(Variation.PATH,))
     assert (leaky.verdict, mapped.verdict) == (Verdict.NONDETERMINISTIC, Verdict.REPRODUCIBLE)
 
 
 def test_what_cannot_be_applied_is_noted(tmp_path, monkeypatch):
     monkeypatch.setattr(conditions, "_libfaketime", lambda: None)
-    bench = make_bench(tmp_path, backend=NoSandbox)
+    context = make_context(tmp_path, backend=Unsandboxed)
     vary = Variation.TIME, Variation.USER
-    result = audit_one(bench, script("true"), vary=vary, same_process=True)
+    result = audit_one(context, script("true"), vary=vary, same_process=True)
     assert result.notes == [
         "The variation `time` was not applied: libfaketime is not installed.",
         "The variation `user` was not applied: it needs a sandbox.",
@@ -86,46 +86,46 @@ def test_what_cannot_be_applied_is_noted(tmp_path, monkeypatch):
 
 
 def test_a_pinned_clock_stands_still_and_leaves_file_times_alone(tmp_path):
-    bench = make_bench(tmp_path, {"a.c": "__DATE__ __TIME__ __TIMESTAMP__\n"})
-    need(Variation.TIME, bench)
-    with Spool() as spool:
-        recipe = read_recipe(command("clang -E -P a.c"), bench)
-        attempt = Runner(bench, spool, 60).run(recipe, Conditions(pinned_clock=True))
+    context = make_context(tmp_path, {"a.c": "__DATE__ __TIME__ __TIMESTAMP__\n"})
+    need(Variation.TIME, context)
+    with FileSpool() as spool:
+        recipe = read_recipe(command("clang -E -P a.c"), context)
+        attempt = Runner(context, spool, 60).run(recipe, Conditions(pinned_clock=True))
         text = attempt.files["object"].read()
     assert text.strip() == b'"Jan  1 2020" "00:00:00" "Sat Jan  1 00:00:00 2000"'
 
 
 def test_same_process_compiles_twice_in_every_second_run(tmp_path):
     source = "#warning compiled\nfloat4 main() : SV_Target { return 1; }\n"
-    bench = make_bench(tmp_path, {"a.hlsl": source})
-    result = audit_one(bench, command("dxc -T ps_6_0 a.hlsl"), same_process=True)
+    context = make_context(tmp_path, {"a.hlsl": source})
+    result = audit_one(context, command("dxc -T ps_6_0 a.hlsl"), same_process=True)
     assert [run.log.count("warning: compiled") for run in result.runs] == [1, 2]
     assert (result.verdict, result.notes) == (Verdict.REPRODUCIBLE, [])
 
 
 def test_a_seed_gives_its_output_again_wherever_the_files_are(tmp_path):
-    bench = make_bench(tmp_path, FILES)
-    if not can_fix_layout(bench.sandbox):
+    context = make_context(tmp_path, FILES)
+    if not can_fix_layout(context.executor):
         lacking("a sandbox that can turn ASLR off")
     (folder := tmp_path / "a folder with a much longer name").mkdir()
     toolchains = {"dxc": from_path("dxc", shutil.copy(dxc_library(), folder))}
-    elsewhere = make_bench(folder, FILES, toolchains=toolchains)
+    elsewhere = make_context(folder, FILES, toolchains=toolchains)
     seeds = [Conditions(seed=seed) for seed in range(5)]
-    first = digests(bench, FLAKY, seeds)
+    first = digests(context, FLAKY, seeds)
     assert len(set(first)) > 1
     assert digests(elsewhere, FLAKY, seeds) == first
 
 
 def test_forked_compiles_in_one_sandbox_do_not_share_their_luck(tmp_path):
-    assert len(set(digests(make_bench(tmp_path, FILES), FLAKY, [Conditions()] * 20))) > 3
+    assert len(set(digests(make_context(tmp_path, FILES), FLAKY, [Conditions()] * 20))) > 3
 
 
 def test_stderr_is_streamed_past_the_limit_of_the_log(tmp_path):
-    bench = make_bench(tmp_path)
+    context = make_context(tmp_path)
     sizes = []
-    with Spool() as spool:
-        attempt = Runner(bench, spool, 60).run(
-            read_recipe(script("head -c 5000000 /dev/zero >&2"), bench),
+    with FileSpool() as spool:
+        attempt = Runner(context, spool, 60).run(
+            read_recipe(script("head -c 5000000 /dev/zero >&2"), context),
             Conditions(),
             on_stderr=lambda data: sizes.append(len(data)),
         )

@@ -5,7 +5,7 @@ import pytest
 
 import bitcode
 from bitcode.comparison import Impact, Kind, conclude
-from tests.support.benches import audit_all, command, make_bench
+from tests.support.audits import audit_all, command, make_context
 from tests.support.tools import EXAMPLES, PAIRS
 from workers.audit.problem import fingerprint
 
@@ -70,9 +70,9 @@ def test_a_difference_between_configurations_is_never_a_nondeterminism():
 
 
 def test_a_flaky_shader_is_the_same_problem_every_time(tmp_path):
-    bench = make_bench(tmp_path, {"t.hlsl": EXAMPLES / "texture_array.hlsl"})
+    context = make_context(tmp_path, {"t.hlsl": EXAMPLES / "texture_array.hlsl"})
     flags = ["-Qembed_debug", "-Qstrip_debug -Fd t.pdb", "-Qembed_debug -Fd pdb/"]
     builds = [command(f"dxc -T ps_6_6 -Zi {flags[n % 3]} -D N={n} t.hlsl") for n in range(12)]
-    problems = [result.problem for result in audit_all(bench, builds, runs=3) if result.problem]
+    problems = [result.problem for result in audit_all(context, builds, runs=3) if result.problem]
     assert len(problems) > 6
     assert set(problems) == {fingerprint(compared("dxil-value-names"))}

@@ -3,11 +3,11 @@ import subprocess
 import pytest
 
 from tests.support.tools import newest
-from workers.audit.results import Role
 from workers.commands.paths import map_paths
-from workers.commands.responses import MOST_BYTES, MOST_DEPTH
+from workers.commands.responses import MAX_BYTES, MAX_DEPTH
 from workers.commands.step import CommandError, read_step
 from workers.commands.words import Family, family, split
+from workers.model.results import Role
 
 
 @pytest.fixture
@@ -137,12 +137,12 @@ def test_response_files_are_read_as_windows_saves_them(read, tmp_path):
         (lambda n: b"@0", "includes itself"),
         (lambda n: b"@%d" % (n + 1), "nested 16 deep"),
         (lambda n: b"@%d " % (n + 1) * 9 if n < 9 else b"", "256 response files"),
-        (lambda n: b" " * (MOST_BYTES + 1) * (n == 0), "may hold"),
+        (lambda n: b" " * (MAX_BYTES + 1) * (n == 0), "may hold"),
         (lambda n: "-Zi".encode("utf-16"), "save it as UTF-8"),
     ],
 )
 def test_bad_response_files_are_refused(read, tmp_path, content, message):
-    for number in range(MOST_DEPTH + 2):
+    for number in range(MAX_DEPTH + 2):
         (tmp_path / str(number)).write_bytes(content(number))
     with pytest.raises(CommandError, match=message):
         read("dxc x.hlsl @0")

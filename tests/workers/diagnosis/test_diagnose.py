@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.benches import audit_one, command, make_bench, script
+from tests.support.audits import audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, PAIRS, newest
-from workers.audit.request import Against, AuditOptions, Variation
-from workers.audit.workbench import StoppedError
+from workers.audit.context import StoppedError
 from workers.diagnosis import diagnose as diagnose_module
 from workers.diagnosis import factors, seeds
 from workers.diagnosis.diagnose import diagnose
 from workers.diagnosis.replay import replay
+from workers.model.request import Against, AuditOptions, Variation
 
 FILES = {
     "texture_array.hlsl": EXAMPLES / "texture_array.hlsl",
@@ -27,8 +27,8 @@ ADDRESS = "grep -m1 stack /proc/self/maps"
 
 
 @pytest.fixture
-def bench(tmp_path):
-    return make_bench(tmp_path, FILES)
+def context(tmp_path):
+    return make_context(tmp_path, FILES)
 
 
 @pytest.fixture
@@ -36,42 +36,42 @@ def few_samples(monkeypatch):
     """For builds that leave nothing to chance."""
     monkeypatch.setattr(factors, "WITHOUT_FACTOR", 3)
     monkeypatch.setattr(factors, "WITH_FACTOR", 2)
-    monkeypatch.setattr(factors, "MOST_HEAPS", 4)
-    monkeypatch.setattr(seeds, "MOST_SEEDS", 3)
+    monkeypatch.setattr(factors, "MAX_HEAPS", 4)
+    monkeypatch.setattr(seeds, "MAX_SEEDS", 3)
 
 
-def diagnosed(bench, build, up_to=64, **options):
-    result = audit_one(bench, build, up_to=up_to, **options)
+def diagnosed(context, build, up_to=64, **options):
+    result = audit_one(context, build, up_to=up_to, **options)
     assert result.verdict == "nondeterministic", result.message
-    return diagnose(build, result, bench, AuditOptions(**options), 600)
+    return diagnose(build, result, context, AuditOptions(**options), 600)
 
 
-def members(bench, diagnosis):
-    with zipfile.ZipFile(bench.artifacts / diagnosis.bundle) as bundle:
+def members(context, diagnosis):
+    with zipfile.ZipFile(context.artifacts / diagnosis.bundle) as bundle:
         return {name: bundle.read(name) for name in bundle.namelist() if not name.endswith("/")}
 
 
-def test_a_heap_fault_is_blamed_on_the_heap_alone_and_followed_to_its_pass(bench):
-    found = diagnosed(bench, command(TEXTURE_ARRAY), vary=list(Variation), same_process=True)
+def test_a_heap_fault_is_blamed_on_the_heap_alone_and_followed_to_its_pass(context):
+    found = diagnosed(context, command(TEXTURE_ARRAY), vary=list(Variation), same_process=True)
     assert (found.state, found.factors) == ("done", ["heap"])
     assert found.first_pass == "hlsl-dxil-lower-handle-for-lib"
     changed = [line for line in found.excerpt if line.startswith(("-", "+"))]
     assert {line[0] for line in changed if "Layers_texture_2d" in line} == {"-", "+"}
     assert len(set(found.seeds)) == 2
     assert "Upgrade DXC" in found.remedies[0]
-    report = members(bench, found)["report.md"].decode()
+    report = members(context, found)["report.md"].decode()
     for fact in (TEXTURE_ARRAY, "1.8.0.4597", found.first_pass, "issues/8171", "heap seed"):
         assert fact in report
 
 
-def test_a_second_factor_is_found_beside_a_heap_fault(bench):
-    found = diagnosed(bench, command(TEXTURE_ARRAY + " -I /src/inc"), vary=["path", "user"])
+def test_a_second_factor_is_found_beside_a_heap_fault(context):
+    found = diagnosed(context, command(TEXTURE_ARRAY + " -I /src/inc"), vary=["path", "user"])
     assert found.factors == ["heap", "path"]
 
 
 @pytest.mark.usefixtures("llvm_16")
-def test_a_fault_in_writing_the_output_follows_no_pass(bench):
-    found = diagnosed(bench, command("clang-16 -c -flto=thin versions.c"))
+def test_a_fault_in_writing_the_output_follows_no_pass(context):
+    found = diagnosed(context, command("clang-16 -c -flto=thin versions.c"))
     assert (found.factors, found.first_pass, len(found.seeds)) == (["heap"], None, 2)
     assert "after none of the passes" in found.notes[0]
 
@@ -84,24 +84,26 @@ def test_a_fault_in_writing_the_output_follows_no_pass(bench):
     ],
 )
 def test_a_leak_in_clang_is_blamed_on_its_factor_before_any_pass(
-    bench, few_samples, source, factor, remedy, shown
+    context, few_samples, source, factor, remedy, shown
 ):
     build = command(f"{newest('clang').rpartition('/')[2]} -c -emit-llvm {source}")
-    found = diagnosed(bench, build, vary=list(Variation))
+    found = diagnosed(context, build, vary=list(Variation))
     assert (found.factors, found.first_pass, found.seeds) == ([factor], None, [])
     assert any("before any pass" in note for note in found.notes)
     assert shown in "".join(found.excerpt)
     assert remedy in found.remedies[0]
 
 
-def test_the_remedy_for_the_build_path_works(bench):
+def test_the_remedy_for_the_build_path_works(context):
     build = command("clang -c -emit-llvm -g blend.c -ffile-prefix-map=/src=.")
-    assert audit_one(bench, build, vary=["path"]).verdict == "reproducible"
+    assert audit_one(context, build, vary=["path"]).verdict == "reproducible"
 
 
 def test_a_leak_in_dxc_shows_before_any_pass(tmp_path, few_samples):
-    bench = make_bench(tmp_path, {"x.hlsl": EXAMPLES / "tonemap.hlsl"})
-    found = diagnosed(bench, command("dxc -T ps_6_0 -Zi -Qembed_debug /src/x.hlsl"), vary=["path"])
+    context = make_context(tmp_path, {"x.hlsl": EXAMPLES / "tonemap.hlsl"})
+    found = diagnosed(
+        context, command("dxc -T ps_6_0 -Zi -Qembed_debug /src/x.hlsl"), vary=["path"]
+    )
     assert (found.factors, found.first_pass) == (["path"], None)
     assert "before any pass" in found.notes[0]
 
@@ -115,63 +117,63 @@ def test_a_leak_in_dxc_shows_before_any_pass(tmp_path, few_samples):
         ("pwd; date -u +%Y", ["path", "time"]),
     ],
 )
-def test_only_what_leaks_is_blamed(bench, few_samples, leak, blamed):
-    found = diagnosed(bench, script(leak), vary=list(Variation))
+def test_only_what_leaks_is_blamed(context, few_samples, leak, blamed):
+    found = diagnosed(context, script(leak), vary=list(Variation))
     assert found.factors == blamed
     assert len(found.remedies) == len(blamed)
-    assert replay(bench.artifacts / found.bundle, bench.toolchains, bench.sandbox).exact
+    assert replay(context.artifacts / found.bundle, context.toolchains, context.executor).exact
 
 
-def test_the_number_of_cpus_is_blamed_where_it_can_be_varied(bench, few_samples):
+def test_the_number_of_cpus_is_blamed_where_it_can_be_varied(context, few_samples):
     can_vary = len(os.sched_getaffinity(0)) > 1
-    found = diagnosed(bench, script("nproc; pwd"), vary=["cpus", "path"])
+    found = diagnosed(context, script("nproc; pwd"), vary=["cpus", "path"])
     assert found.factors == ["path", "cpus"] if can_vary else "only one CPU" in found.notes[0]
 
 
-def test_the_clock_is_tried_though_the_job_did_not_vary_it(bench, few_samples):
-    assert diagnosed(bench, script("date +%s%N")).factors == ["time"]
+def test_the_clock_is_tried_though_the_job_did_not_vary_it(context, few_samples):
+    assert diagnosed(context, script("date +%s%N")).factors == ["time"]
 
 
-def test_a_factor_that_only_tips_a_heap_fault_is_not_blamed(bench, few_samples):
+def test_a_factor_that_only_tips_a_heap_fault_is_not_blamed(context, few_samples):
     tipped = '[ -n "$SHADERAUDIT_VARIED" ] && [[ $GLIBC_TUNABLES != *mxfast=0 ]]; echo $?'
     build = script(tipped)
-    result = audit_one(bench, script(RANDOM))
-    found = diagnose(build, result, bench, AuditOptions(vary=["environment"]), 600)
+    result = audit_one(context, script(RANDOM))
+    found = diagnose(build, result, context, AuditOptions(vary=["environment"]), 600)
     assert (found.factors, found.bundle) == ([], None)
     assert "did not come back" in found.notes[-1]
 
 
-def test_randomness_is_not_blamed_on_the_heap(bench):
-    found = diagnosed(bench, script(RANDOM))
+def test_randomness_is_not_blamed_on_the_heap(context):
+    found = diagnosed(context, script(RANDOM))
     assert (found.factors, found.seeds, found.remedies) == ([], [], [])
     assert "random numbers" in found.notes[0]
-    again = replay(bench.artifacts / found.bundle, bench.toolchains, bench.sandbox)
+    again = replay(context.artifacts / found.bundle, context.toolchains, context.executor)
     assert (again.differs, again.exact) == (True, False)
 
 
-def test_a_fault_that_no_seed_shows_falls_back_on_repetition(bench, few_samples):
-    found = diagnosed(bench, script(ADDRESS))
+def test_a_fault_that_no_seed_shows_falls_back_on_repetition(context, few_samples):
+    found = diagnosed(context, script(ADDRESS))
     assert (found.factors, found.seeds) == (["heap"], [])
     assert "seeds agreed" in found.notes[0]
-    assert replay(bench.artifacts / found.bundle, bench.toolchains, bench.sandbox).differs
+    assert replay(context.artifacts / found.bundle, context.toolchains, context.executor).differs
 
 
-def test_a_sandbox_that_keeps_aslr_on_says_so(bench, monkeypatch):
+def test_a_sandbox_that_keeps_aslr_on_says_so(context, monkeypatch):
     monkeypatch.setattr(diagnose_module, "can_fix_layout", lambda _: False)
-    found = diagnosed(bench, script(ADDRESS))
+    found = diagnosed(context, script(ADDRESS))
     assert (found.factors, found.seeds, bool(found.bundle)) == (["heap"], [], True)
     assert "cannot turn ASLR off" in found.notes[0]
 
 
-def test_a_build_that_compiles_only_under_one_factor_is_diagnosed(bench, few_samples):
-    found = diagnosed(bench, script("[ $PWD = /src ] || exit 1; echo"), vary=["path", "user"])
+def test_a_build_that_compiles_only_under_one_factor_is_diagnosed(context, few_samples):
+    found = diagnosed(context, script("[ $PWD = /src ] || exit 1; echo"), vary=["path", "user"])
     assert found.factors == ["path"]
-    assert replay(bench.artifacts / found.bundle, bench.toolchains, bench.sandbox).exact
+    assert replay(context.artifacts / found.bundle, context.toolchains, context.executor).exact
 
 
-def test_the_side_that_varies_is_the_one_diagnosed(bench, few_samples):
+def test_the_side_that_varies_is_the_one_diagnosed(context, few_samples):
     build = command("clang -c -emit-llvm blend.c", against=Against(flags=("-g",)))
-    assert diagnosed(bench, build, up_to=0, vary=["path"]).factors == ["path"]
+    assert diagnosed(context, build, up_to=0, vary=["path"]).factors == ["path"]
 
 
 @pytest.mark.parametrize(
@@ -193,44 +195,44 @@ def test_a_bundle_holds_only_what_the_build_reads(tmp_path, few_samples, steps):
         **({"lib.ll": "@g = global i32 1\n"} if len(steps) > 1 else {}),
     }
     unread = {"fx/args.rsp": '-I "../é inc"', "fx/secret.h": "", "é inc/empty/x": "", "fx/x.bc": ""}
-    bench = make_bench(tmp_path, read | unread)
-    found = diagnosed(bench, command(*steps, directory="fx"), vary=["path"])
+    context = make_context(tmp_path, read | unread)
+    found = diagnosed(context, command(*steps, directory="fx"), vary=["path"])
     assert found.bundle, found.notes
-    held = members(bench, found)
+    held = members(context, found)
     assert {n for n in held if n.startswith("sources/")} == {f"sources/{name}" for name in read}
     for name in held.keys() - {"bundle.json", "report.md"}:
         assert name in held["report.md"].decode()
-    assert replay(bench.artifacts / found.bundle, bench.toolchains, bench.sandbox).exact
+    assert replay(context.artifacts / found.bundle, context.toolchains, context.executor).exact
 
 
-def test_no_bundle_is_made_that_would_not_work(bench, few_samples):
-    found = diagnosed(bench, script("pwd; cat blend.c"), vary=["path"])
+def test_no_bundle_is_made_that_would_not_work(context, few_samples):
+    found = diagnosed(context, script("pwd; cat blend.c"), vary=["path"])
     assert (found.factors, found.bundle) == (["path"], None)
     assert any("reads files that" in note for note in found.notes)
 
 
-def test_what_was_found_is_kept_when_time_runs_out(bench, monkeypatch):
-    def find_seeds_too_late(lab, base):
-        lab.alarm.at = 0
-        return seeds.find_seeds(lab, base)
+def test_what_was_found_is_kept_when_time_runs_out(context, monkeypatch):
+    def find_seeds_too_late(experiment, base):
+        experiment.alarm.at = 0
+        return seeds.find_seeds(experiment, base)
 
     monkeypatch.setattr(diagnose_module, "find_seeds", find_seeds_too_late)
-    found = diagnosed(bench, script(ADDRESS))
+    found = diagnosed(context, script(ADDRESS))
     assert (found.factors, found.seeds, bool(found.bundle)) == (["heap"], [], True)
     assert "No seeds were found: time ran out" in found.notes[0]
 
 
-def test_the_budget_ends_a_compile_and_a_stop_ends_the_diagnosis(bench):
-    result, endless = audit_one(bench, script(RANDOM)), script("sleep 3000")
-    found = diagnose(endless, result, bench, AuditOptions(timeout=3600), 0.5)
+def test_the_budget_ends_a_compile_and_a_stop_ends_the_diagnosis(context):
+    result, endless = audit_one(context, script(RANDOM)), script("sleep 3000")
+    found = diagnose(endless, result, context, AuditOptions(timeout=3600), 0.5)
     assert (found.state, found.factors) == ("done", [])
     assert "time ran out" in found.notes[0]
     (stop := threading.Event()).set()
     with pytest.raises(StoppedError):
-        diagnose(endless, result, replace(bench, stop=stop), AuditOptions(), 600)
+        diagnose(endless, result, replace(context, stop=stop), AuditOptions(), 600)
 
 
-def test_a_build_that_cannot_be_read_here_is_skipped(bench):
-    result = audit_one(bench, script(RANDOM))
-    found = diagnose(command("absent x.c"), result, bench, AuditOptions(), 600)
+def test_a_build_that_cannot_be_read_here_is_skipped(context):
+    result = audit_one(context, script(RANDOM))
+    found = diagnose(command("absent x.c"), result, context, AuditOptions(), 600)
     assert (found.state, "absent" in found.notes[0]) == ("skipped", True)

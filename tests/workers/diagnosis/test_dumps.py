@@ -50,7 +50,7 @@ def test_addresses_and_warnings_are_no_difference_but_code_is():
 
 def test_what_is_past_the_limit_is_hashed_but_not_kept(monkeypatch):
     whole = read(STREAM).dumps
-    monkeypatch.setattr(dumps, "MOST_KEPT", whole[0].end)
+    monkeypatch.setattr(dumps, "MAX_KEPT", whole[0].end)
     stream = read(STREAM)
     assert stream.dumps == whole
     assert [bool(stream.lines(dump)) for dump in whole] == [True, False, False]

@@ -76,11 +76,11 @@ def test_names_that_collide_are_refused(saved, names):
 
 def test_a_size_past_the_limit_is_refused_before_it_is_read(saved):
     with pytest.raises(ArchiveTooLargeError, match="4 GiB"):
-        verify(saved(header("huge", size=archive.MOST_BYTES + 1) + bytes(1024)))
+        verify(saved(header("huge", size=archive.MAX_BYTES + 1) + bytes(1024)))
 
 
 def test_too_many_files_are_refused(saved, monkeypatch):
-    monkeypatch.setattr(archive, "MOST_FILES", 3)
+    monkeypatch.setattr(archive, "MAX_FILES", 3)
     for pack in (tar_of, zip_of):
         with pytest.raises(ArchiveTooLargeError, match="more than 3 files"):
             verify(saved(pack(dict.fromkeys("abcd", ""))))

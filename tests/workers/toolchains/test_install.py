@@ -107,8 +107,8 @@ def test_nothing_in_an_archive_is_written_outside_its_folder(serve, tmp_path):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_archive_leaves_nothing(serve, monkeypatch, data, message):
-    monkeypatch.setattr(install, "MOST_DOWNLOAD", 1000)
-    monkeypatch.setattr(install, "MOST_UNPACKED", 2000)
+    monkeypatch.setattr(install, "MAX_DOWNLOAD", 1000)
+    monkeypatch.setattr(install, "MAX_UNPACKED", 2000)
     with pytest.raises(ToolchainError, match=message):
         install.install_dxc("2", **serve(data))
     assert installed() == []

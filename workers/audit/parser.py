@@ -1,0 +1,148 @@
+"""Has artifacts parsed by a child with limits and an empty environment, and checks its answers."""
+
+import json
+import os
+import select
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Self, TypeVar
+
+from pydantic import TypeAdapter
+
+import bitcode
+from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude
+from bitcode.inspection import LintFacts
+from workers.executors.linux.session import StoppedError
+from workers.executors.spool import SpooledFile
+
+SECONDS = 60
+"""For explaining one pair of files. The child is ended if it takes half as long again."""
+MAX_ANSWER_BYTES = 64 << 20
+
+_START = (
+    "import sys; sys.path.append(sys.argv[1]); from workers.audit.parser_child import main; main()"
+)
+
+_COMPARISON, _FLAG, _FACTS = TypeAdapter(Comparison), TypeAdapter(bool), TypeAdapter(LintFacts)
+
+T = TypeVar("T")
+
+
+class _NoAnswerError(Exception):
+    pass
+
+
+def explain(a: Path, b: Path) -> Comparison:
+    """How B differs from A. Whatever goes wrong makes the impact `unknown`."""
+    try:
+        with a.open("rb") as file_a, b.open("rb") as file_b, Parser() as parser:
+            return parser.compare(SpooledFile.of(file_a), SpooledFile.of(file_b))
+    except OSError as error:
+        return unexplained("BYTES", f"a file could not be read: {error.strerror}")
+
+
+def unexplained(record: str, summary: str) -> Comparison:
+    return conclude((), [Finding(Kind.UNEXPLAINED, Impact.UNKNOWN, "file", record, 1, summary)])
+
+
+class Parser:
+    """For one thread. The child starts when first needed, and again after it has failed."""
+
+    def __init__(self, stop: threading.Event | None = None, seconds: float = SECONDS) -> None:
+        self._stop, self._seconds = stop or threading.Event(), seconds
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end()
+
+    def compare(self, a: SpooledFile, b: SpooledFile) -> Comparison:
+        if a.digest == b.digest:
+            return conclude((), ())
+        try:
+            found = self._ask(_COMPARISON, "compare", [a, b], seconds=self._seconds)
+        except _NoAnswerError as error:
+            return unexplained(
+                "BYTES", f"the files differ, but the parser could not say how: {error}"
+            )
+        # The digests have decided that they differ, whatever the child says.
+        if found.identical or found.impact is Impact.NONE or not found.findings:
+            return unexplained("BYTES", "the files differ, but no difference was found in them")
+        return found
+
+    def has_debug_info(self, blob: SpooledFile) -> bool:
+        with suppress(_NoAnswerError):
+            return self._ask(_FLAG, "has_debug_info", [blob])
+        return False
+
+    def lint_facts(self, blob: SpooledFile, path: str) -> LintFacts | None:
+        """None if the file could not be read within the limits."""
+        with suppress(_NoAnswerError):
+            return self._ask(_FACTS, "lint_facts", [blob], path=path)
+        return None
+
+    def _ask(
+        self, kind: TypeAdapter[T], job: str, blobs: list[SpooledFile], **options: object
+    ) -> T:
+        try:
+            child = self._child = self._child or _start()
+            assert child.stdin and child.stdout
+            child.stdin.write(json.dumps([job, [b.size for b in blobs], options]).encode() + b"\n")
+            for blob in blobs:
+                child.stdin.writelines(blob.pieces())
+            child.stdin.flush()
+            line = self._line(child.stdout.fileno())
+        except (OSError, _NoAnswerError) as error:
+            self._end()
+            raise _NoAnswerError(error) from error
+        except StoppedError:
+            self._end()  # Or the next question would get this one's answer.
+            raise
+        try:
+            return kind.validate_json(line)
+        except ValueError as error:
+            raise _NoAnswerError("it failed, perhaps for lack of memory") from error
+
+    def _line(self, pipe: int) -> bytearray:
+        deadline = time.monotonic() + 1.5 * self._seconds
+        poll = select.poll()
+        poll.register(pipe, select.POLLIN)
+        line = bytearray()
+        while not line.endswith(b"\n"):
+            if self._stop.is_set():
+                raise StoppedError
+            if time.monotonic() > deadline:
+                raise _NoAnswerError(f"it took more than {self._seconds:g} s")
+            if len(line) > MAX_ANSWER_BYTES:
+                raise _NoAnswerError("it gave too long an answer")
+            if poll.poll(100):
+                if not (data := os.read(pipe, 1 << 16)):
+                    raise _NoAnswerError("it crashed")
+                line += data
+        return line
+
+    def _end(self) -> None:
+        if self._child:
+            with suppress(BrokenPipeError), self._child as child:
+                child.kill()
+            self._child.wait()
+        self._child = None
+
+
+def _start() -> "subprocess.Popen[bytes]":
+    packages = Path(bitcode.__file__).parents[1]
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", "-B", "-c", _START, packages],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={},
+        cwd="/",
+        start_new_session=True,
+    )

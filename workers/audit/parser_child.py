@@ -1,0 +1,41 @@
+"""The child process that parses artifacts: it answers each request on stdin with a line of JSON."""
+
+import dataclasses
+import json
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+import bitcode
+from workers.executors.linux.agent import linux
+
+MAX_MEMORY = 4 << 30
+
+_JOBS: dict[str, Callable[..., object]] = {
+    "compare": bitcode.compare,
+    "has_debug_info": bitcode.has_debug_info,
+    "lint_facts": bitcode.lint_facts,
+}
+
+
+def main() -> None:
+    linux.set_flag(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+    for kind, most in (
+        (resource.RLIMIT_AS, MAX_MEMORY),
+        (resource.RLIMIT_FSIZE, 0),
+        (resource.RLIMIT_CORE, 0),
+        (resource.RLIMIT_NPROC, 0),
+    ):
+        with suppress(ValueError):  # It is lower already.
+            resource.setrlimit(kind, (most, most))
+    while line := sys.stdin.buffer.readline():
+        job, sizes, options = json.loads(line)
+        files = [sys.stdin.buffer.read(size) for size in sizes]
+        answer = None
+        with suppress(Exception):  # The next file may well be readable.
+            answer = _JOBS[job](*files, **options)
+        text = json.dumps(answer, default=dataclasses.asdict, ensure_ascii=False)
+        sys.stdout.buffer.write(text.encode(errors="replace") + b"\n")
+        sys.stdout.buffer.flush()

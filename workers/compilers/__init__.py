@@ -1,0 +1,1 @@
+"""What we know of each family of compilers, with one module for each."""

@@ -1,0 +1,164 @@
+"""Reads a setup and then builds from stdin, runs each, and answers with its outputs.
+
+It ends, and takes every build with it, as soon as stdin closes.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from . import confine, wire
+from .forking import fork_compile
+from .processes import Log, run_step, spawn
+from .workspace import Copy, Overlay, PrivateFolder, Scratch, present, remove
+
+Message = dict[str, Any]
+
+
+def main() -> None:
+    setup = json.loads(sys.stdin.buffer.readline())
+    with ExitStack() as stack:
+        private = None
+        if setup["home"]:
+            private = PrivateFolder(Path(setup["home"]))
+            stack.callback(remove, private.home)
+        agent = Agent(setup, private)
+        wire.send_event("ready", fixed_layout=confine.fix_layout(True), cpus=len(agent.cpus))
+        sys.stdout.flush()
+        while line := sys.stdin.buffer.readline():
+            agent.build(json.loads(line))
+
+
+class Agent:
+    def __init__(self, setup: Message, private: PrivateFolder | None) -> None:
+        self.cpus = sorted(os.sched_getaffinity(0))
+        self._limits: dict[str, int] = setup["limits"]
+        self._sources = Path(setup["sources"])
+        self._root: str = setup["root"]
+        self._private = private
+        root, scratch = Path(setup["home"] + self._root), Path(setup["home"] + "/tmp")
+        overlay = Overlay(self._sources, root, self._limits["output"] * 2)
+        if private:
+            root.mkdir(parents=True)
+            scratch.mkdir()
+        else:
+            confine.become(setup["user"])
+        can_mount = not private and _works(lambda: _try_overlay(overlay))
+        if can_mount or (not private and _works(confine.enter_own_namespaces)):
+            confine.enter_own_namespaces()
+        self._workspace = overlay if can_mount else Copy(self._sources, root)
+        self._scratch = Scratch(scratch)
+        confine.restrict(self._limits, isolated=not private)
+
+    def build(self, task: Message) -> None:
+        confine.fix_layout(task["fixed_layout"])
+        cpus = [self.cpus[time.monotonic_ns() % len(self.cpus)]] if task["one_cpu"] else self.cpus
+        os.sched_setaffinity(0, cpus)
+        log = Log(self._limits["log"])
+        started = time.monotonic()
+        ending: Message = {"step": 0}
+        with ExitStack() as stack:
+            stack.callback(self._scratch.empty)
+            try:
+                stack.enter_context(self._workspace.fresh(*self._plan(task)))
+                if self._private:
+                    stack.enter_context(self._private.at(Path(task["prefix"])))
+                self._run_steps(task, log, ending)
+            except OSError as error:
+                ending["trouble"] = str(error)
+            os.chdir("/")
+            wire.send_event("done", log=log.text(), seconds=time.monotonic() - started, **ending)
+            sys.stdout.flush()
+
+    def _plan(self, task: Message) -> tuple[list[str], list[str], list[str]]:
+        """The folders to make, the outputs of older builds to hide, and the files to rewrite."""
+        outputs = [name for step in task["steps"] for name in step["outputs"]]
+        folders = [task["directory"], *(name.rpartition("/")[0] for name in outputs)]
+        old = present(self._sources, (n for name in outputs for n in _expand(self._sources, name)))
+        read_first: set[str] = set()
+        written: set[str] = set()
+        for step in task["steps"]:
+            read_first |= set(step["inputs"]) - written
+            written |= set(step["outputs"])
+        folders += (name.rpartition("/")[0] for name in present(self._sources, read_first))
+        stale = [name for name in old if name not in read_first]
+        return list(dict.fromkeys(folders)), stale, [name for name in old if name in read_first]
+
+    def _run_steps(self, task: Message, log: Log, ending: Message) -> None:
+        root = Path(task["prefix"] + self._root)
+        os.chdir(root / task["directory"])
+        room = self._limits["output"]
+        sent: set[str] = set()
+        for number, step in enumerate(task["steps"]):
+            on_stderr = _forward if step["stream"] else log.add
+            start = partial(
+                fork_compile if step["fork"] else spawn, step["argv"], step["environment"]
+            )
+            code, limit = run_step(start, task["seconds"], self._limits, log.add, on_stderr)
+            ending.update(step=number, code=code, limit=limit)
+            if code or limit:
+                return
+            for index, declared in enumerate(step["outputs"]):
+                found = _expand(root, declared)
+                names = [
+                    n for n in found if _is_plain(root / n) and (n == declared or n not in sent)
+                ]
+                if not names:
+                    ending["missing"] = index
+                    return
+                for name in names:
+                    room -= (root / name).stat().st_size
+                    if room < 0:
+                        ending["limit"] = "output"
+                        return
+                    wire.send_event("file", step=number, output=index, path=name)
+                    self._send_file(root / name)
+                    sent.add(name)
+
+    def _send_file(self, path: Path) -> None:
+        with path.open("rb") as file:
+            while data := file.read(wire.MAX_BYTES):
+                wire.send(wire.DATA, data)
+        # A later step may record the time of what it reads.
+        fixed = self._sources.stat().st_mtime_ns
+        os.utime(path, ns=(fixed, fixed))
+
+
+def _expand(root: Path, name: str) -> list[str]:
+    """`-Fd folder/` leaves the PDB's name to the compiler."""
+    if not name.endswith("/"):
+        return [name]
+    return sorted(str(path.relative_to(root)) for path in (root / name).glob("*.pdb"))
+
+
+def _is_plain(path: Path) -> bool:
+    """A regular file, reached through no symlink. No process is left that could change that."""
+    return os.path.realpath(path) == str(path) and path.is_file()
+
+
+def _forward(data: bytes) -> None:
+    wire.send(wire.STDERR, data)
+
+
+def _try_overlay(overlay: Overlay) -> None:
+    confine.enter_own_namespaces()
+    with overlay.fresh(["."], [], []):
+        pass
+
+
+def _works(action: Callable[[], None]) -> bool:
+    """Tries it in a child, since there is no way back out of a namespace that is half made."""
+    child = os.fork()
+    if child == 0:
+        try:
+            action()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0

@@ -1,0 +1,23 @@
+"""The frames in which the agent answers. It is asked in JSON, one object to a line."""
+
+import json
+import struct
+import sys
+
+HEADER = struct.Struct("<cI")
+"""A frame's kind, and the length of what follows."""
+MAX_BYTES = 1 << 20
+
+EVENT = b"J"
+"""A JSON object: `ready`, `file` (whose DATA follows) or `done`."""
+DATA = b"D"
+STDERR = b"E"
+
+
+def send(kind: bytes, payload: bytes) -> None:
+    sys.stdout.buffer.write(HEADER.pack(kind, len(payload)))
+    sys.stdout.buffer.write(payload)
+
+
+def send_event(event: str, **fields: object) -> None:
+    send(EVENT, json.dumps({"event": event, **fields}).encode())

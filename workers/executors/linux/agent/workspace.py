@@ -1,0 +1,239 @@
+"""Gives each build pristine sources that it may write beside, whatever the last one did."""
+
+import errno
+import fcntl
+import os
+import stat
+import struct
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from . import linux
+
+_MAX_FILES = 100_000
+_EVENT = struct.Struct("iIII")
+# IN_MODIFY, IN_ATTRIB, IN_CLOSE_WRITE, IN_MOVED_FROM, IN_MOVED_TO, IN_CREATE and IN_DELETE.
+_CHANGES = 0x3CE
+
+
+class Overlay:
+    """Mounts a new, empty layer over the sources for each build. Nothing is copied."""
+
+    def __init__(self, sources: Path, root: Path, size: int) -> None:
+        self._sources, self._root, self._size = sources, root, size
+
+    @contextmanager
+    def fresh(self, folders: list[str], stale: list[str], kept: list[str]) -> Iterator[None]:
+        """The sources without the files `stale`, and with `folders` and `kept` writable."""
+        root = str(self._root)
+        linux.mount("tmpfs", root, f"size={self._size},nr_inodes={_MAX_FILES}")
+        try:
+            self._prime(self._root / "upper", folders, stale, kept)
+            (self._root / "work").mkdir()
+            layers = f"lowerdir={self._sources},upperdir={root}/upper,workdir={root}/work"
+            linux.mount("overlay", root, f"{layers},userxattr")
+            try:
+                yield
+            finally:
+                linux.unmount(root)
+        finally:
+            linux.unmount(root)
+
+    def _prime(self, upper: Path, folders: list[str], stale: list[str], kept: list[str]) -> None:
+        # The kernel will not copy up what another user owns, as the sources are under root.
+        made = {step for folder in folders for step in (Path(folder), *Path(folder).parents)}
+        for folder in sorted(made):
+            if (self._sources / folder).is_file():
+                raise NotADirectoryError(f"{folder} is a file, so no output can go inside it")
+            (upper / folder).mkdir()
+        for name in stale:
+            os.mknod(upper / name, stat.S_IFCHR)  # Device 0:0 hides the file beneath.
+        for name in kept:
+            _copy_file(self._sources / name, upper / name)
+        for folder in made:
+            with suppress(FileNotFoundError):
+                _copy_times(self._sources / folder, upper / folder)
+
+
+class Copy:
+    """Copies the sources once, and after each build puts back what inotify says it touched."""
+
+    def __init__(self, sources: Path, root: Path) -> None:
+        self._sources, self._root = sources, root
+        self._watched: dict[int, Path] = {}
+        self._changes: int | None = None
+        self._copy_all()
+
+    @contextmanager
+    def fresh(self, folders: list[str], stale: list[str], kept: list[str]) -> Iterator[None]:
+        try:
+            for folder in folders:
+                (self._root / folder).mkdir(parents=True, exist_ok=True)
+            for name in stale:
+                (self._root / name).unlink()
+            yield
+        finally:
+            self._restore()
+
+    def _restore(self) -> None:
+        touched = self._touched()
+        if touched is None:
+            return self._copy_all()
+        # In this order a folder is back in place before anything inside it is looked at.
+        for name in sorted(touched):
+            remove(self._root / name)
+            self._copy(name)
+            with suppress(FileNotFoundError):
+                _copy_times(self._sources / name.parent, self._root / name.parent)
+        self._touched()
+        return None
+
+    def _touched(self) -> set[Path] | None:
+        """The names changed since the last call, or None if that is not known."""
+        if self._changes is None:
+            return None
+        touched = set()
+        with suppress(BlockingIOError):
+            while events := os.read(self._changes, 1 << 16):
+                at = 0
+                while at < len(events):
+                    watch, _, _, length = _EVENT.unpack_from(events, at)
+                    at += _EVENT.size + length
+                    name = os.fsdecode(events[at - length : at].rstrip(b"\0"))
+                    # An overflow of the queue has no watch, and counts as a change of the root.
+                    touched.add(self._watched.get(watch, Path()) / name)
+        return None if Path() in touched else touched
+
+    def _copy_all(self) -> None:
+        self._stop_watching()
+        with suppress(OSError):  # A container's root folder is not ours.
+            self._root.chmod(0o755)
+        for entry in self._root.iterdir():
+            remove(entry)
+        with suppress(OSError):
+            self._changes = linux.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+        self._copy(Path())
+        self._touched()
+
+    def _copy(self, name: Path) -> None:
+        source, target = self._sources / name, self._root / name
+        if source.is_file():
+            _copy_file(source, target)
+        for top, _, files in os.walk(source):
+            folder = Path(top).relative_to(self._sources)
+            (self._root / folder).mkdir(exist_ok=True)
+            for file in files:
+                _copy_file(f"{top}/{file}", f"{self._root}/{folder}/{file}")
+            for changed in (folder, folder.parent):
+                _copy_times(self._sources / changed, self._root / changed)
+            self._watch(folder)
+
+    def _watch(self, folder: Path) -> None:
+        if self._changes is not None:
+            try:
+                path = str(self._root / folder)
+                self._watched[linux.call("inotify_add_watch", self._changes, path, _CHANGES)] = (
+                    folder
+                )
+            except OSError:  # Past the system's limit on watches, each build gets a new copy.
+                self._stop_watching()
+
+    def _stop_watching(self) -> None:
+        if self._changes is not None:
+            os.close(self._changes)
+        self._changes = None
+        self._watched.clear()
+
+
+class Scratch:
+    """The folder for temporary files, in which a toolchain may also be mounted."""
+
+    def __init__(self, top: Path) -> None:
+        self._kept: dict[Path, set[str]] = {}
+        folders = [top]
+        for folder in folders:
+            entries = list(folder.iterdir())
+            self._kept[folder] = {entry.name for entry in entries}
+            folders += (entry for entry in entries if entry.is_dir() and not entry.is_mount())
+
+    def empty(self) -> None:
+        for folder, kept in self._kept.items():
+            with suppress(OSError):
+                folder.chmod(0o755)
+            for entry in folder.iterdir():
+                if entry.name not in kept:
+                    remove(entry)
+
+
+class PrivateFolder:
+    """Without a mount namespace, the one way to give each run of a build the same path.
+
+    The agent's private folder takes the build's name while that build runs.
+    """
+
+    def __init__(self, home: Path) -> None:
+        home.mkdir(mode=0o700)
+        self.home = home
+        fcntl.flock(os.open(home, os.O_RDONLY), fcntl.LOCK_EX)
+
+    @contextmanager
+    def at(self, address: Path) -> Iterator[None]:
+        while not self._move_to(address):
+            time.sleep(0.005)
+        try:
+            yield
+        finally:
+            address.rename(self.home)
+
+    def _move_to(self, address: Path) -> bool:
+        try:
+            self.home.rename(address)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            with suppress(FileNotFoundError, BlockingIOError):
+                _evict_if_dead(address)
+            return False
+        return True
+
+
+def _evict_if_dead(address: Path) -> None:
+    tenant = os.open(address, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(tenant, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if os.path.samestat(os.fstat(tenant), address.lstat()):
+            remove(address)
+    finally:
+        os.close(tenant)
+
+
+def remove(path: Path) -> None:
+    """Removes whatever is there, even if a build took away our rights to it."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if not stat.S_ISDIR(path.lstat().st_mode):
+            return path.unlink()
+        path.chmod(0o700)
+        for entry in path.iterdir():
+            remove(entry)
+        path.rmdir()
+    return None
+
+
+def present(sources: Path, names: Iterable[str]) -> list[str]:
+    return [name for name in dict.fromkeys(names) if (sources / name).is_file()]
+
+
+def _copy_file(source: Path | str, target: Path | str) -> None:
+    # Not shutil.copyfile: importing that, with its compressors, would slow every sandbox.
+    with open(source, "rb", 0) as old, open(target, "wb", 0) as new:  # noqa: PTH123
+        while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
+            pass
+    _copy_times(source, target)
+
+
+def _copy_times(source: Path | str, target: Path | str) -> None:
+    found = os.lstat(source)
+    with suppress(PermissionError):
+        os.utime(target, ns=(found.st_mtime_ns, found.st_mtime_ns))

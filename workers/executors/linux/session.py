@@ -1,0 +1,274 @@
+"""Starts an agent in a sandbox and gives it builds, one at a time. Its answers are not trusted."""
+
+import json
+import math
+import os
+import secrets
+import select
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import IO, Annotated, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from workers.executors.linux.agent import wire
+from workers.executors.linux.layout import SOURCES, Executor, Mount, SandboxError, SandboxLayout
+from workers.executors.linux.runtime import runtime
+from workers.executors.spool import FileSpool, SpooledFile
+
+MAX_FILES = 1000
+_SECONDS_TO_START = 300
+_SECONDS_OF_GRACE = 60
+_SECONDS_TO_END = 10
+
+
+class StoppedError(Exception):
+    """The caller asked for the work to stop."""
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """One step. Paths are relative to the source root; an output that ends in `/` is a folder."""
+
+    argv: list[str]
+    environment: dict[str, str] = field(default_factory=dict)
+    outputs: list[str] = field(default_factory=list)
+    inputs: list[str] = field(default_factory=list)
+    stream: bool = False
+    """Whether its stderr goes to the caller instead of the log."""
+    fork: bool = False
+    """Then `argv` is the DXC driver's, and the agent's own environment counts for the most."""
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    steps: list[Process]
+    seconds: float
+    """For each step."""
+    directory: str = "."
+    prefix: str = ""
+    """From `folder_prefix`."""
+    fixed_layout: bool = False
+    one_cpu: bool = False
+
+
+class Ready(BaseModel):
+    """What this sandbox can do."""
+
+    event: Literal["ready"]
+    fixed_layout: bool
+    cpus: int
+
+
+class File(BaseModel):
+    event: Literal["file"]
+    step: int = Field(ge=0)
+    output: int = Field(ge=0)
+    path: str = Field(max_length=4096)
+
+
+class Ending(BaseModel):
+    """How the last step that ran, numbered from 0, ended."""
+
+    event: Literal["done"] = "done"
+    step: int = Field(0, ge=0)
+    code: int = 0
+    limit: Literal["time", "memory", "processes", "output"] | None = None
+    missing: int | None = Field(None, ge=0)
+    """Which of its outputs it did not write."""
+    trouble: str | None = None
+    """Why it could not be run."""
+    log: str = ""
+    seconds: float = Field(0, ge=0, allow_inf_nan=False)
+
+
+_EVENT: TypeAdapter[Ready | File | Ending] = TypeAdapter(
+    Annotated[Ready | File | Ending, Field(discriminator="event")]
+)
+
+
+def folder_prefix(sandbox: Executor, key: str) -> str:
+    """What stands before the root and /tmp: without a sandbox, a folder named for the build."""
+    if sandbox.isolated:
+        return ""
+    return f"{Path(tempfile.gettempdir()).resolve()}/shaderaudit-{os.getuid()}-{key}"
+
+
+@cache
+def abilities(sandbox: Executor) -> Ready:
+    """Found by starting it once. Raises SandboxError if it does not work here."""
+    with tempfile.TemporaryDirectory() as folder:
+        sources = Path(folder, "sources")
+        sources.mkdir()
+        sources.chmod(0o755)
+        with open_session(sandbox, SandboxLayout(sources)) as session:
+            return session.abilities
+
+
+@contextmanager
+def open_session(
+    sandbox: Executor,
+    layout: SandboxLayout,
+    stop: threading.Event | None = None,
+    environment: dict[str, str] | None = None,
+) -> Iterator["Session"]:
+    """Use it in one thread: bubblewrap ends with the thread that started it.
+
+    `environment` is the agent's own, and so that of the steps that it forks.
+    """
+    python = runtime(isolated=sandbox.isolated)
+    sources = layout.sources.resolve()
+    layout = replace(layout, mounts=(*python.mounts, Mount(sources, SOURCES), *layout.mounts))
+    setup = {
+        "sources": SOURCES if sandbox.isolated else str(sources),
+        "home": folder_prefix(sandbox, secrets.token_hex(8)),
+        "root": layout.root,
+        "user": layout.user,
+        "limits": asdict(layout.limits),
+    }
+    with tempfile.TemporaryFile() as errors:
+        try:
+            agent = subprocess.Popen(
+                [*sandbox.prefix(layout), *python.agent(environment)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                env=sandbox.environment(),
+                cwd="/",
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise SandboxError(f"The {sandbox.name} sandbox did not start: {error}") from error
+        try:
+            yield Session(agent, errors, layout, setup, stop or threading.Event())
+        finally:
+            _end(agent)
+
+
+class Session:
+    def __init__(
+        self,
+        agent: "subprocess.Popen[bytes]",
+        errors: IO[bytes],
+        layout: SandboxLayout,
+        setup: object,
+        stop: threading.Event,
+    ) -> None:
+        assert agent.stdin and agent.stdout
+        self._requests, self._answers = agent.stdin, agent.stdout.fileno()
+        self._errors, self._limits, self._stop = errors, layout.limits, stop
+        self._poll = select.poll()
+        self._poll.register(self._answers, select.POLLIN)
+        self._buffer = bytearray()
+        self._deadline = math.inf
+        self._send(setup, _SECONDS_TO_START)
+        ready = self._event(self._frame()[1])
+        if not isinstance(ready, Ready):
+            raise self._broken("it did not say that it was ready")
+        self.abilities = ready
+
+    def run(
+        self, task: Task, spool: FileSpool, on_stderr: Callable[[bytes], None] | None = None
+    ) -> tuple[Ending, list[tuple[File, SpooledFile]]]:
+        """Raises SandboxError if the sandbox breaks, after which the session is of no use."""
+        self._send(task, task.seconds * len(task.steps) + _SECONDS_OF_GRACE)
+        files: list[tuple[File, SpooledFile]] = []
+        file: File | None = None
+        room = self._limits.output
+        while True:
+            kind, payload = self._frame()
+            if kind == wire.STDERR and on_stderr:
+                on_stderr(payload)
+            elif kind == wire.DATA and file and len(payload) <= room:
+                room -= len(payload)
+                spool.write(payload)
+            else:
+                if file:
+                    files.append((file, spool.finish()))
+                event = self._event(payload if kind == wire.EVENT else b"")
+                if isinstance(event, Ending) and _declared(task, event.step, event.missing):
+                    if _left_out(task, event, {(f.step, f.output) for f, _ in files}):
+                        raise self._broken("it left out an output without saying so")
+                    return event, files
+                if not isinstance(event, File) or not _declared(task, event.step, event.output):
+                    raise self._broken("it answered with an output that was not asked for")
+                if len(files) == MAX_FILES:
+                    raise self._broken(f"the build has more than {MAX_FILES:,} outputs")
+                file = event
+                spool.begin()
+
+    def _send(self, message: object, seconds: float) -> None:
+        if self._stop.is_set():
+            raise StoppedError
+        self._deadline = time.monotonic() + seconds
+        line = json.dumps(message, default=_fields).encode() + b"\n"
+        with suppress(BrokenPipeError):  # Reading the answer finds out why.
+            self._requests.write(line)
+            self._requests.flush()
+
+    def _event(self, payload: bytes) -> Ready | File | Ending:
+        try:
+            return _EVENT.validate_json(payload)
+        except ValidationError:
+            raise self._broken("its answer made no sense") from None
+
+    def _frame(self) -> tuple[bytes, bytes]:
+        kind, length = wire.HEADER.unpack(self._read(wire.HEADER.size))
+        if length > wire.MAX_BYTES:
+            raise self._broken("its answer made no sense")
+        return kind, self._read(length)
+
+    def _read(self, count: int) -> bytes:
+        while len(self._buffer) < count:
+            if self._stop.is_set():
+                raise StoppedError
+            if time.monotonic() > self._deadline:
+                raise self._broken("it stopped answering")
+            if self._poll.poll(100):
+                data = os.read(self._answers, 1 << 16)
+                if not data:
+                    raise self._broken("it was killed")
+                self._buffer += data
+        data = bytes(self._buffer[:count])
+        del self._buffer[:count]
+        return data
+
+    def _broken(self, otherwise: str) -> SandboxError:
+        size = os.fstat(self._errors.fileno()).st_size
+        said = os.pread(self._errors.fileno(), 1000, max(size - 1000, 0)).decode(errors="replace")
+        # Docker follows the cause with a line about --help.
+        lines = [line for line in said.splitlines() if line.strip() and "--help" not in line]
+        return SandboxError(f"The sandbox failed: {lines[-1] if lines else otherwise}")
+
+
+def _fields(message: Task | Process) -> dict[str, object]:
+    return {name: getattr(message, name) for name in message.__slots__}
+
+
+def _declared(task: Task, step: int, output: int | None) -> bool:
+    return step < len(task.steps) and (output is None or output < len(task.steps[step].outputs))
+
+
+def _left_out(task: Task, ending: Ending, sent: set[tuple[int, int]]) -> bool:
+    if ending.code or ending.limit or ending.trouble or ending.missing is not None:
+        return False
+    return len(sent) < sum(len(step.outputs) for step in task.steps)
+
+
+def _end(agent: "subprocess.Popen[bytes]") -> None:
+    for pipe in (agent.stdin, agent.stdout):
+        with suppress(BrokenPipeError):
+            assert pipe
+            pipe.close()
+    try:
+        agent.wait(_SECONDS_TO_END)
+    except subprocess.TimeoutExpired:
+        agent.kill()
+        agent.wait()

@@ -1,0 +1,1 @@
+"""Builds, runs and results as plain data, which imports on any system."""

@@ -1,0 +1,127 @@
+"""What an audit found out about a build."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from bitcode.comparison import Comparison
+from bitcode.inspection import LintFacts
+
+
+class Verdict(StrEnum):
+    REPRODUCIBLE = "reproducible"
+    NONDETERMINISTIC = "nondeterministic"
+    SAME = "same"
+    DIFFERENT = "different"
+    FAILED = "failed"
+    ERROR = "error"
+
+
+class RunStatus(StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    """The compiler refused, crashed or left out a declared output."""
+    STOPPED = "stopped"
+    """A limit ended it, which is no evidence about the build."""
+
+
+class Role(StrEnum):
+    """What an output is for, whichever flag named it."""
+
+    OBJECT = "object"
+    PDB = "pdb"
+    HEADER = "header"
+    LISTING = "listing"
+    REFLECTION = "reflection"
+    ROOT_SIGNATURE = "root-signature"
+    HASH = "hash"
+
+
+class ToolchainId(BaseModel, frozen=True):
+    """A toolchain is its `digest`; `version` is only what it says of itself."""
+
+    name: str
+    version: str
+    digest: str
+
+
+class Output(BaseModel):
+    role: Role
+    path: str
+    digest: str
+    size: int
+    step: int = 1
+    label: str
+    """How findings and parts name it: its role, or `2:object` in a build of several steps."""
+
+
+class Run(BaseModel):
+    status: RunStatus
+    digest: str | None = Field(None, description="Covers all its outputs.")
+    outputs: list[Output] = []
+    side: Literal["a", "b"] = "a"
+    log: str = ""
+    seconds: float = 0
+    sandbox: str
+    host: str
+    toolchain_digest: str
+    conditions: list[str] = Field([], description="How it was made to differ from the first run.")
+
+
+@dataclass(frozen=True, slots=True)
+class RunComparison(Comparison):
+    """A comparison of two runs, numbered from 1. Their outputs are stored by digest."""
+
+    runs: tuple[int, ...] = ()
+
+
+class Variant(BaseModel):
+    """One of the outputs that a build gave, and how often."""
+
+    digest: str
+    count: int
+
+
+class Witness(BaseModel, title="Sighting"):
+    """The digest that an earlier job gave for some inputs."""
+
+    # The OpenAPI document, from which clients are generated, takes the schema's name from this.
+    __qualname__ = "Sighting"
+
+    inputs: str
+    digest: str
+    job: str
+    host: str
+
+
+@dataclass(frozen=True, slots=True)
+class KnownFault:
+    id: str
+    title: str
+    url: str
+    fixed_in: str
+    """A release known to be free of it; empty while there is none."""
+    remedy: str
+
+
+class BuildResult(BaseModel):
+    name: str
+    verdict: Verdict
+    message: str = Field("", description="Why it is `failed` or `error`, and what to do.")
+    commands: list[list[str]] = Field([], description="Each step as it really ran.")
+    commands_b: list[list[str]] = Field([], description="The same for side B of `against`.")
+    directory: str = "."
+    toolchains: list[ToolchainId] = []
+    platform: str = ""
+    inputs: str | None = Field(None, description="A digest of all that may decide the outputs.")
+    debug_info: bool = Field(False, description="Whether any compared output held debug info.")
+    runs: list[Run] = []
+    variants: list[Variant] = []
+    comparison: RunComparison | None = None
+    problem: str | None = None
+    known: list[KnownFault] = []
+    witness: Witness | None = None
+    notes: list[str] = Field([], description="Such as a variation that could not be applied.")
+    lint_facts: list[LintFacts] = []
