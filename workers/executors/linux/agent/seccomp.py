@@ -1,0 +1,194 @@
+"""Watches chosen system calls of a process and of all that it starts, without privileges.
+
+This is seccomp's user notification, which needs Linux 5.8. A watched call waits until the
+listener lets it go on, and fails with ENOSYS once nobody holds the listener. It only observes:
+the caller can change its arguments after they were read, so it is no security boundary.
+"""
+
+import ctypes
+import errno
+import fcntl
+import os
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+AT_FDCWD = -100
+MAX_STRING_BYTES = 128 << 10
+"""Linux takes no longer word of a command line."""
+
+# For each machine, its AUDIT_ARCH and its column in the table below.
+_MACHINES = {"x86_64": (0xC000_003E, 0), "aarch64": (0xC000_00B7, 1)}
+_NUMBERS: dict[str, tuple[int | None, int | None]] = {
+    "seccomp": (317, 277),
+    "execve": (59, 221),
+    "execveat": (322, 281),
+    "open": (2, None),
+    "openat": (257, 56),
+    "openat2": (437, 437),
+    "stat": (4, None),
+    "lstat": (6, None),
+    "newfstatat": (262, 79),
+    "statx": (332, 291),
+    "access": (21, None),
+    "faccessat": (269, 48),
+    "faccessat2": (439, 439),
+    "readlink": (89, None),
+    "readlinkat": (267, 78),
+    "getdents": (78, None),
+    "getdents64": (217, 61),
+    "chdir": (80, 49),
+}
+_FIRST_X32_NUMBER = 0x4000_0000
+
+_PR_SET_NO_NEW_PRIVS = 38
+_SET_MODE_FILTER = 1
+_SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 4, 8, 32
+_ALLOW, _NOTIFY = 0x7FFF_0000, 0x7FC0_0000
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+_RECEIVE, _SEND, _SET_FLAGS = 0xC050_2100, 0xC018_2101, 0x4008_2104
+_CONTINUE = _SYNC_WAKE_UP = 1
+_NOTIFICATION = struct.Struct("=QIIiIQ6Q")
+_RESPONSE = struct.Struct("=QqiI")
+_PAGE = 4096
+
+
+class SystemCall(NamedTuple):
+    id: int
+    pid: int
+    """The calling thread, which `/proc` knows by this number."""
+    name: str
+    """Empty for a call of another ABI, such as a 32-bit program makes."""
+    arguments: tuple[int, ...]
+
+
+def watch(names: Iterable[str], *, other_abis: bool = False) -> int:
+    """Has these calls of this process and its descendants reported, and returns the listener.
+
+    Call it between fork and exec, and hand the descriptor to the process that will listen. A call
+    that this machine lacks is left out. With `other_abis`, every call of a 32-bit program is
+    reported too. Raises OSError if the kernel refuses, as it does under another listener.
+    """
+    architecture, numbers = _this_machine()
+    wanted = [numbers[name] for name in names if name in numbers]
+    foreign = _NOTIFY if other_abis else _ALLOW
+    count = len(wanted)
+    program = [
+        (_LOAD, 0, 0, 4),
+        (_IF_EQUAL, 0, count + 4, architecture),
+        (_LOAD, 0, 0, 0),
+        (_IF_AT_LEAST, count + 2, 0, _FIRST_X32_NUMBER),
+        *((_IF_EQUAL, count - at, 0, number) for at, number in enumerate(wanted)),
+        *((_RETURN, 0, 0, action) for action in (_ALLOW, _NOTIFY, foreign)),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *row) for row in program))
+    header = ctypes.create_string_buffer(struct.pack("HP", len(program), ctypes.addressof(code)))
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.prctl(*map(ctypes.c_long, (_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
+    # The optional flag, of Linux 5.19, keeps a signal from interrupting a call that we hold.
+    for optional in (_WAIT_KILLABLE_RECV, 0):
+        words = (numbers["seccomp"], _SET_MODE_FILTER, _NEW_LISTENER | _SPEC_ALLOW | optional)
+        if (listener := libc.syscall(*map(ctypes.c_long, words), header)) >= 0:
+            return int(listener)
+    raise OSError(ctypes.get_errno(), f"seccomp: {os.strerror(ctypes.get_errno())}")
+
+
+def _this_machine() -> tuple[int, dict[str, int]]:
+    machine = os.uname().machine
+    if machine not in _MACHINES:
+        raise OSError(errno.ENOSYS, f"seccomp: the system calls of {machine} are not known")
+    architecture, column = _MACHINES[machine]
+    return architecture, {n: x for n, row in _NUMBERS.items() if (x := row[column]) is not None}
+
+
+class Listener:
+    """The watching end. Poll it: POLLIN is a call, and POLLHUP that all the watched are reaped."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._architecture, numbers = _this_machine()
+        self._names = {number: name for name, number in numbers.items()}
+        # From Linux 6.6, caller and listener can take turns on one processor, which is faster.
+        with suppress(OSError):
+            fcntl.ioctl(descriptor, _SET_FLAGS, _SYNC_WAKE_UP)
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def receive(self) -> SystemCall | None:
+        """The next call, which waits until `resume`. None if its process has gone meanwhile."""
+        buffer = bytearray(_NOTIFICATION.size)
+        try:
+            fcntl.ioctl(self._descriptor, _RECEIVE, buffer)
+        except (FileNotFoundError, InterruptedError):
+            return None
+        key, pid, _, number, architecture, _, *arguments = _NOTIFICATION.unpack(buffer)
+        name = self._names.get(number, "") if architecture == self._architecture else ""
+        return SystemCall(key, pid, name, tuple(arguments))
+
+    def resume(self, call: SystemCall) -> bool:
+        """Lets the call go on. False if it was interrupted, and what was read of it is void."""
+        try:
+            fcntl.ioctl(self._descriptor, _SEND, _RESPONSE.pack(call.id, 0, 0, _CONTINUE))
+        except FileNotFoundError:
+            return False
+        return True
+
+
+class Caller:
+    """The memory of a process that waits in a call. Each method may raise OSError."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+        self._pages: dict[int, bytes] = {}
+
+    def __enter__(self) -> "Caller":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        os.close(self._memory)
+
+    def string(self, address: int) -> bytes:
+        text = b""
+        for piece in self._from(address):
+            start, end, _ = piece.partition(b"\0")
+            text += start
+            if end or len(text) > MAX_STRING_BYTES:
+                break
+        return text
+
+    def strings(self, address: int) -> list[bytes]:
+        """An array that ends in a null pointer, such as `argv`."""
+        found = []
+        while address and (pointer := self._pointer(address)):
+            found.append(self.string(pointer))
+            address += 8
+        return found
+
+    def folder(self, descriptor: int = AT_FDCWD) -> str:
+        """The path that a descriptor among a call's arguments stands for."""
+        number = ctypes.c_int(descriptor).value
+        link = "cwd" if number == AT_FDCWD else f"fd/{number}"
+        return os.readlink(f"/proc/{self._pid}/{link}")  # noqa: PTH115
+
+    def _pointer(self, address: int) -> int:
+        pieces = self._from(address)
+        data = next(pieces)[:8]
+        return int.from_bytes(data if len(data) == 8 else (data + next(pieces))[:8], "little")
+
+    def _from(self, address: int) -> Iterator[bytes]:
+        """The memory from an address on, page by page, since the next page may not be mapped."""
+        page, offset = divmod(address, _PAGE)
+        while True:
+            if page not in self._pages:
+                fits = address < 1 << 62
+                self._pages[page] = os.pread(self._memory, _PAGE, page * _PAGE) if fits else b""
+            if not self._pages[page]:
+                raise OSError(errno.EFAULT, os.strerror(errno.EFAULT))
+            yield self._pages[page][offset:]
+            page, offset = page + 1, 0
