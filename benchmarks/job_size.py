@@ -50,7 +50,7 @@ def record_copies(stack: Stack, clean: BuildReport, flaky: BuildReport) -> None:
                 (clean if row.number % 100 else flaky).model_copy(
                     update={"name": row.name, "inputs": None}
                 )
-                for row in progress.rows_of(session, batch)
+                for _, row in progress.tasks_of(session, batch)
             ]
             progress.record(service, session, batch, Outcome(results=results))
 

@@ -11,7 +11,7 @@ from app.alerts.news import CLEAN_JOBS_TO_CLEAR, News, Raised
 from app.reports import phrases
 from app.reports.terminal import printable
 from app.store.tables.alerts import OpenProblem
-from app.store.tables.jobs import Job
+from app.store.tables.jobs import JobRow
 from bitcode.wording import counted
 
 MAX_PROBLEMS = 5
@@ -21,7 +21,7 @@ _LONGEST_URL = 500
 Block = dict[str, Any]
 
 
-def job_message(project: str, job: Job, news: News, public_url: str) -> Block:
+def job_message(project: str, job: JobRow, news: News, public_url: str) -> Block:
     page = f"{public_url.rstrip('/')}/jobs/{job.id}"
     title = f"{_escaped(project, 60)}: {_headline(news)}"
     where = [f"Branch {_code(job.branch)}"] if job.branch else []

@@ -12,7 +12,7 @@ from app.alerts.news import CLEAN_JOBS_TO_CLEAR, News, Raised
 from app.judging.report import Problem
 from app.store.tables.alerts import OpenProblem, OutboxMessage
 from app.store.tables.base import now
-from app.store.tables.jobs import BuildRow, Job
+from app.store.tables.jobs import BuildRow, JobRow
 from bitcode.comparison import Impact
 from workers.model.results import BuildResult, Verdict
 
@@ -25,7 +25,7 @@ SPREAD_MARGIN = 10
 _NAMES_A_QUERY = 500
 
 
-def job_ended(session: Session, job: Job, public_url: str) -> None:
+def job_ended(session: Session, job: JobRow, public_url: str) -> None:
     """Call it inside the transaction that ends the job, with `job.summary` final.
 
     That transaction holds the project's lock, so of two jobs that end together only one has news.
@@ -39,7 +39,7 @@ def job_ended(session: Session, job: Job, public_url: str) -> None:
         )
 
 
-def _track(session: Session, job: Job) -> News:
+def _track(session: Session, job: JobRow) -> News:
     rows = session.scalars(
         select(OpenProblem).filter_by(project_id=job.project_id, branch=job.branch or "")
     )
@@ -73,7 +73,7 @@ def _track(session: Session, job: Job) -> News:
     return news
 
 
-def _builds_by_problem(session: Session, job: Job) -> dict[str | None, list[str]]:
+def _builds_by_problem(session: Session, job: JobRow) -> dict[str | None, list[str]]:
     shown: dict[str | None, list[str]] = {}
     for problem, name in session.execute(
         select(BuildRow.problem, BuildRow.name)
@@ -91,7 +91,7 @@ def _milder_before(problem: Problem, names: list[str], impacts: dict[str, Impact
     return next((impact for impact in earlier if impact.rank < problem.impact.rank), None)
 
 
-def _opened(job: Job, problem: Problem) -> OpenProblem:
+def _opened(job: JobRow, problem: Problem) -> OpenProblem:
     return OpenProblem(
         project_id=job.project_id,
         branch=job.branch or "",
@@ -105,7 +105,7 @@ def _opened(job: Job, problem: Problem) -> OpenProblem:
     )
 
 
-def _impacts(session: Session, job: Job, names: Iterable[str]) -> dict[str, Impact]:
+def _impacts(session: Session, job: JobRow, names: Iterable[str]) -> dict[str, Impact]:
     """How much each of these builds varied, if the job has it; unknown if it did not compile."""
     wanted = list(set(names))
     found = {}
@@ -120,7 +120,7 @@ def _impacts(session: Session, job: Job, names: Iterable[str]) -> dict[str, Impa
     return found
 
 
-def _count_if_clean(row: OpenProblem, job: Job, held: dict[str, Impact]) -> None:
+def _count_if_clean(row: OpenProblem, job: JobRow, held: dict[str, Impact]) -> None:
     """Updates a problem that the job did not show. It may be left with no builds."""
     waivers = [
         waiver

@@ -14,7 +14,7 @@ from app.service import fleet
 from app.service.context import Service
 from app.store.tables.alerts import DeliveryState, OutboxMessage
 from app.store.tables.base import now
-from app.store.tables.jobs import Blob, Job
+from app.store.tables.jobs import BlobRow, JobRow
 from app.store.tables.work import Batch, BatchState
 
 
@@ -26,7 +26,7 @@ class StoreCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         by_state = [
-            ("jobs", "Jobs.", JobState, Job.state, func.count()),
+            ("jobs", "Jobs.", JobState, JobRow.state, func.count()),
             ("queued_builds", "Builds in batches.", BatchState, Batch.state, func.sum(Batch.size)),
             ("slack_messages", "Alerts.", DeliveryState, OutboxMessage.state, func.count()),
         ]
@@ -38,10 +38,10 @@ class StoreCollector(Collector):
                     family.add_metric([state.value], found.get(state, 0))
                 yield family
             workers = fleet.live_workers(self._service, session)
-            stored = session.scalar(select(func.sum(Blob.size)))
+            stored = session.scalar(select(func.sum(BlobRow.size)))
             oldest = session.scalar(
-                select(func.min(Job.created_at)).where(
-                    Job.state.in_([JobState.QUEUED, JobState.RUNNING])
+                select(func.min(JobRow.created_at)).where(
+                    JobRow.state.in_([JobState.QUEUED, JobState.RUNNING])
                 )
             )
         age = (now() - oldest).total_seconds() if oldest else 0

@@ -12,7 +12,7 @@ from app.cli.exits import TroubleError
 from app.cli.job_flow import conclude, prepare, workspace
 from app.cli.job_options import JobArguments, job_command
 from app.client.progress import Progress
-from app.client.spool import Spool
+from app.client.spool import ReportSpool
 
 cli = typer.Typer()
 
@@ -32,11 +32,11 @@ def check(
         job = prepare(arguments, take_paths=True, keys={})
         if sys.platform != "linux":
             raise TroubleError("builds run only on Linux: use `shaderaudit submit` from here")
-        from app.client.local import LocalAudit, set_up
+        from app.client.local import LocalJob, set_up
 
         context = set_up(job, scratch, jobs, stop)
         with Progress() as progress:
-            report = LocalAudit(job, context, Spool(file), progress).run()
+            report = LocalJob(job, context, ReportSpool(file), progress).run()
 
         def fetch(digest: str, target: Path) -> bool:
             kept = context.artifacts / digest

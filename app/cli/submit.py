@@ -15,7 +15,7 @@ from app.client import remote
 from app.client.ci import provenance
 from app.client.connection import Connection, connect
 from app.client.progress import Progress, say
-from app.client.spool import Spool
+from app.client.spool import ReportSpool
 from app.reports.forms import Format
 from app.reports.terminal import Line, print_lines
 
@@ -60,5 +60,5 @@ def submit(
             except KeyboardInterrupt:
                 remote.cancel(client, accepted)
                 raise
-            report = remote.fetch_report(connection, accepted, Spool(file))
+            report = remote.fetch_report(connection, accepted, ReportSpool(file))
             conclude(arguments, report, partial(remote.fetch_artifact, connection))

@@ -3,10 +3,9 @@
 import sys
 import time
 from collections.abc import Mapping
-from enum import StrEnum
-from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
+from app.planner.plan import Stage
 from app.reports.terminal import Line, Style, print_lines, printable
 from workers.model.results import Verdict
 
@@ -16,12 +15,11 @@ if TYPE_CHECKING:
 SECONDS_BETWEEN_LINES = 15
 
 _UNREMARKABLE = (Verdict.REPRODUCIBLE, Verdict.SAME)
-
-
-class Stage(StrEnum):
-    AUDITING = "Auditing"
-    CONFIRMING = "Running a suspect toolchain's other builds again"
-    DIAGNOSING = "Finding causes"
+STAGE_TITLES = {
+    Stage.AUDIT: "Auditing",
+    Stage.CONFIRM: "Running a suspect toolchain's other builds again",
+    Stage.DIAGNOSE: "Finding causes",
+}
 
 
 def say(message: str) -> None:
@@ -33,6 +31,8 @@ def warn(message: str) -> None:
 
 
 class Progress:
+    """Shows one stage at a time. A log gets a line when the stage changes, and seldom otherwise."""
+
     def __init__(self) -> None:
         self._bar = _bar() if sys.stderr.isatty() else None
         self._stage = ""
@@ -43,12 +43,7 @@ class Progress:
             self._bar.start()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._bar:
             self._bar.stop()
 

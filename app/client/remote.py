@@ -13,11 +13,12 @@ from pydantic import BaseModel
 from rich.filesize import decimal
 
 from app.client.connection import Connection, ServerError
-from app.client.progress import Progress, Stage, say
-from app.client.spool import Spool
+from app.client.progress import STAGE_TITLES, Progress, say
+from app.client.spool import ReportSpool
 from app.inputs.archive import pack
 from app.inputs.job import Job
 from app.judging.report import BuildReport, JobState, Report, Summary
+from app.planner.plan import Stage
 from workers.errors import TroubleError
 
 DIAGNOSIS_GRACE_SECONDS = 15
@@ -25,7 +26,7 @@ DIAGNOSIS_GRACE_SECONDS = 15
 LONGEST_POLL_SECONDS = 3
 
 
-class Accepted(BaseModel):
+class SubmittedJob(BaseModel):
     id: str
     url: str
 
@@ -34,7 +35,7 @@ class Accepted(BaseModel):
         return f"/jobs/{quote(self.id, safe='')}"
 
 
-def send(connection: Connection, job: Job, scratch: Path) -> Accepted:
+def send(connection: Connection, job: Job, scratch: Path) -> SubmittedJob:
     spec, archive = scratch / "spec.json", scratch / "sources.tar.gz"
     with spec.open("w", encoding="ascii") as file:
         file.writelines(spec_pieces(job))
@@ -45,7 +46,7 @@ def send(connection: Connection, job: Job, scratch: Path) -> Accepted:
         files = {"spec": spec_file, "sources": archive_file}
         return connection.ask(
             lambda client: client.build_request("POST", "/jobs", files=files, headers=headers),
-            lambda response: Accepted.model_validate_json(response.read()),
+            lambda response: SubmittedJob.model_validate_json(response.read()),
         )
 
 
@@ -59,7 +60,9 @@ def spec_pieces(job: Job) -> Iterator[str]:
     yield "]}\n"
 
 
-def wait(connection: Connection, job: Accepted, diagnosis_seconds: int, progress: Progress) -> None:
+def wait(
+    connection: Connection, job: SubmittedJob, diagnosis_seconds: int, progress: Progress
+) -> None:
     """Returns once the job has ended and its diagnosis is done or out of time."""
     begun = time.monotonic()
     diagnosis_ends: float | None = None
@@ -88,14 +91,15 @@ def _show(summary: Summary, progress: Progress) -> None:
     if summary.waiting_for:
         progress.show(f"Waiting: {summary.waiting_for}")
     elif summary.diagnosing:
-        progress.show(Stage.DIAGNOSING)
+        progress.show(STAGE_TITLES[Stage.DIAGNOSE])
     elif summary.confirming and summary.finished == summary.total:
-        progress.show(Stage.CONFIRMING, summary.total - summary.confirming, summary.total)
+        done = summary.total - summary.confirming
+        progress.show(STAGE_TITLES[Stage.CONFIRM], done, summary.total)
     else:
-        progress.show(Stage.AUDITING, summary.finished, summary.total, summary.counts)
+        progress.show(STAGE_TITLES[Stage.AUDIT], summary.finished, summary.total, summary.counts)
 
 
-def fetch_report(connection: Connection, job: Accepted, spool: Spool) -> Report:
+def fetch_report(connection: Connection, job: SubmittedJob, spool: ReportSpool) -> Report:
     def read(response: httpx.Response) -> Summary:
         # The JSON form has the summary on its first line, then a build on each.
         lines = response.iter_lines()
@@ -128,7 +132,7 @@ def fetch_artifact(connection: Connection, digest: str, target: Path) -> bool:
         return False
 
 
-def cancel(client: httpx.Client, job: Accepted) -> None:
+def cancel(client: httpx.Client, job: SubmittedJob) -> None:
     """One quick attempt, since the user has asked to be gone."""
     with suppress(httpx.HTTPError):
         client.post(f"{job.route}/cancel", timeout=3).raise_for_status()

@@ -6,7 +6,7 @@ from typing import IO
 from app.judging.report import BuildReport
 
 
-class Spool:
+class ReportSpool:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._places: dict[int, int] = {}

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session, defer
 
 from app.store.tables.alerts import DeliveryState, OpenProblem, OutboxMessage
 from app.store.tables.history import FlakyBuild
-from app.store.tables.jobs import BuildRow, ComparisonRow, Job
+from app.store.tables.jobs import BuildRow, ComparisonRow, JobRow
 from bitcode.comparison import Impact
 
 _JOBS_SEARCHED = 200
@@ -27,7 +27,9 @@ class Appearance:
 
 
 def branches(session: Session, project_id: int) -> list[str]:
-    recent = select(Job.branch).filter_by(project_id=project_id).order_by(Job.created_at.desc())
+    recent = (
+        select(JobRow.branch).filter_by(project_id=project_id).order_by(JobRow.created_at.desc())
+    )
     return sorted({name for name in session.scalars(recent.limit(_JOBS_SEARCHED)) if name})
 
 
@@ -60,9 +62,9 @@ def undelivered(session: Session, project_id: int, limit: int) -> list[OutboxMes
 def history(session: Session, project_id: int, name: str, limit: int) -> list[Appearance]:
     """The results of the builds of that name, newest first."""
     recent = (
-        select(Job.id, Job.created_at, Job.branch, Job.commit)
+        select(JobRow.id, JobRow.created_at, JobRow.branch, JobRow.commit)
         .filter_by(project_id=project_id)
-        .order_by(Job.created_at.desc())
+        .order_by(JobRow.created_at.desc())
     )
     jobs = {job.id: job for job in session.execute(recent.limit(_JOBS_SEARCHED))}
     named = select(BuildRow).where(BuildRow.job_id.in_(jobs), BuildRow.name == name)

@@ -1,1 +1,1 @@
-"""Turns results into decisions: what fails a job, what is one problem, what to run next."""
+"""What is made of results: the policy that passes or fails a build, and the report's model."""

@@ -1,38 +1,36 @@
 """Cuts work into batches, and keeps a project's share of the queue within its limits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
 
 from sqlalchemy import func, insert, select
 from sqlalchemy.orm import Session
 
+from app.planner.plan import Plan, Stage
 from app.service.errors import RefusalError
 from app.settings import Settings
-from app.store.tables.jobs import Job
+from app.store.tables.jobs import JobRow
 from app.store.tables.work import Batch, BatchKind
 
 LARGEST_BATCH = 50
 """Enough builds to make a sandbox and a round trip cheap, and few enough to take turns often."""
 _FEWEST_BATCHES = 12
 _RETRY_AFTER = 30
+_KINDS = {Stage.CONFIRM: BatchKind.CONFIRM, Stage.DIAGNOSE: BatchKind.DIAGNOSE}
 
 
-class Item(NamedTuple):
-    number: int
-    needs: str
-    up_to: int = 0
-
-
-def add_batches(session: Session, job: Job, kind: BatchKind, items: Sequence[Item]) -> None:
-    size = max(1, min(LARGEST_BATCH, len(items) // _FEWEST_BATCHES))
-    groups: defaultdict[str, list[list[int]]] = defaultdict(list)
-    for item in items:
-        groups[item.needs].append([item.number, item.up_to])
+def add_batches(session: Session, job: JobRow, plan: Plan) -> None:
+    """Queues a plan's tasks. Those of one batch need the same toolchains."""
+    kind = _KINDS.get(plan.stage, BatchKind.AUDIT)
+    # Batches are served in order, and each diagnosis is one, so those keep the plan's order.
+    alone = kind is BatchKind.DIAGNOSE
+    size = max(1, min(LARGEST_BATCH, len(plan.tasks) // _FEWEST_BATCHES))
+    groups: defaultdict[tuple[str, int], list[list[int]]] = defaultdict(list)
+    for task in plan.tasks:
+        groups[" ".join(task.toolchains), alone and task.number].append([task.number, task.up_to])
     shared = {"project_id": job.project_id, "job_id": job.id, "kind": kind}
     rows = [
         {**shared, "needs": needs, "builds": builds, "size": len(builds)}
-        for needs, group in groups.items()
+        for (needs, _), group in groups.items()
         for builds in (group[start : start + size] for start in range(0, len(group), size))
     ]
     if rows:

@@ -8,8 +8,8 @@ from sqlalchemy.orm import Session
 
 from app.judging.report import BuildReport
 from app.store.tables.base import now
-from app.store.tables.history import FlakyBuild, SightingRow
-from app.store.tables.jobs import Job
+from app.store.tables.history import FlakyBuild, WitnessRow
+from app.store.tables.jobs import JobRow
 from workers.model.results import Verdict, Witness
 
 _ENOUGH_DIGESTS = 2
@@ -20,15 +20,15 @@ def flaky_names(session: Session, project_id: int) -> set[str]:
     return set(session.scalars(select(FlakyBuild.name).where(FlakyBuild.project_id == project_id)))
 
 
-def remember(session: Session, job: Job, builds: Sequence[BuildReport]) -> dict[int, Witness]:
+def remember(session: Session, job: JobRow, builds: Sequence[BuildReport]) -> dict[int, Witness]:
     """Stores the builds' digests. Gives, by number, the earlier jobs that contradict a pass."""
     judged = (Verdict.REPRODUCIBLE, Verdict.NONDETERMINISTIC)
     by_inputs = [(b.inputs, b) for b in builds if b.inputs and b.verdict in judged]
     seen: defaultdict[str, list[Witness]] = defaultdict(list)
     for row in session.scalars(
-        select(SightingRow).where(
-            SightingRow.project_id == job.project_id,
-            SightingRow.inputs.in_([inputs for inputs, _ in by_inputs]),
+        select(WitnessRow).where(
+            WitnessRow.project_id == job.project_id,
+            WitnessRow.inputs.in_([inputs for inputs, _ in by_inputs]),
         )
     ):
         seen[row.inputs].append(
@@ -48,12 +48,12 @@ def remember(session: Session, job: Job, builds: Sequence[BuildReport]) -> dict[
                 sightings.append(Witness(inputs=inputs, digest=digest, job=job.id, host=host))
                 new_rows.append({"inputs": inputs, "digest": digest, "host": host})
     if new_rows:
-        owner = insert(SightingRow).values(project_id=job.project_id, job_id=job.id)
+        owner = insert(WitnessRow).values(project_id=job.project_id, job_id=job.id)
         session.connection().execute(owner, new_rows)
     return witnesses
 
 
-def _note_flaky(session: Session, job: Job, build: BuildReport) -> None:
+def _note_flaky(session: Session, job: JobRow, build: BuildReport) -> None:
     flaky = session.get(FlakyBuild, (job.project_id, build.name)) or FlakyBuild(
         project_id=job.project_id, name=build.name, times=0
     )

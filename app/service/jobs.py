@@ -8,19 +8,20 @@ from typing import IO
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
-from app.judging import tally
 from app.judging.report import JobState
-from app.service import fleet, history
-from app.service.batching import Item, add_batches, check_room
+from app.planner import tally
+from app.service import fleet
+from app.service.batching import check_room
 from app.service.context import Service
 from app.service.errors import RefusalError
+from app.service.progress import StoredJob
 from app.service.queries import get_job
 from app.spec.document import JobOptions
 from app.spec.expand import expand
 from app.spec.parse import parse_json
 from app.store.tables.base import now
-from app.store.tables.jobs import BuildRow, Job
-from app.store.tables.work import Batch, BatchKind
+from app.store.tables.jobs import BuildRow, JobRow
+from app.store.tables.work import Batch
 from workers.errors import TroubleError
 from workers.model.request import Build
 from workers.sources import archive
@@ -84,7 +85,7 @@ def cancel(service: Service, project_id: int, job_id: str) -> None:
 
 def _repeated(session: Session, project_id: int, key: str, request: str) -> str | None:
     job = session.scalar(
-        select(Job).where(Job.project_id == project_id, Job.idempotency_key == key)
+        select(JobRow).where(JobRow.project_id == project_id, JobRow.idempotency_key == key)
     )
     if job and job.request_digest != request:
         message = "this Idempotency-Key was used for another spec or other sources"
@@ -99,12 +100,12 @@ def _create(
     options: JobOptions,
     builds: Sequence[Build],
     sources: str,
-) -> Job:
+) -> JobRow:
     needs = [" ".join(build.toolchains) for build in builds]
     fleet.check_toolchains(session, {name for names in set(needs) for name in names.split()})
     check_room(session, service.settings, project_id, len(builds))
     created = now()
-    job = Job(
+    job = JobRow(
         project_id=project_id,
         state=JobState.QUEUED,
         branch=options.branch,
@@ -116,14 +117,10 @@ def _create(
     )
     session.add(job)
     session.flush()
-    flaky = history.flaky_names(session, project_id)
-    rows, items = [], []
-    for number, (build, need) in enumerate(zip(builds, needs, strict=True), 1):
-        rows.append(
-            {"job_id": job.id, "number": number, "name": build.name, "needs": need}
-            | {"definition": build}
-        )
-        items.append(Item(number, need, options.suspect_runs if build.name in flaky else 0))
+    rows = [
+        {"job_id": job.id, "number": number, "name": build.name, "needs": need, "definition": build}
+        for number, (build, need) in enumerate(zip(builds, needs, strict=True), 1)
+    ]
     session.connection().execute(insert(BuildRow), rows)
-    add_batches(session, job, BatchKind.AUDIT, items)
+    StoredJob(session, job).advance(service)
     return job

@@ -1,4 +1,4 @@
-"""A worker's hold on a batch: claiming it, reaching its files, and letting it go."""
+"""Leases batches to workers, which claim one, reach its files, and finish it or hand it back."""
 
 import logging
 from collections.abc import Iterator
@@ -12,14 +12,14 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from app.judging.report import JobState
+from app.planner.stages import diagnose
 from app.service import progress
 from app.service.context import Service
 from app.service.errors import NotFoundError, RefusalError
 from app.service.tokens import hashed
 from app.store.tables.base import now
-from app.store.tables.jobs import ComparisonRow, Job
+from app.store.tables.jobs import ComparisonRow, JobRow
 from app.store.tables.work import Batch, BatchKind, BatchState, Worker
-from workers.model.request import Assignment
 from workers.tasks.protocol import AuditWork, ComparisonWork, DiagnosisWork, Outcome, Work
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class LeaseError(RefusalError):
 
 
 @dataclass(frozen=True)
-class Hold:
+class LeaseProof:
     """What a worker shows with each request about a batch."""
 
     token_id: int
@@ -42,28 +42,28 @@ class Hold:
     secret: str
 
 
-def claim(service: Service, hold: Hold) -> Work:
+def claim(service: Service, proof: LeaseProof) -> Work:
     """Succeeds for one delivery of a message, however often that delivery asks."""
-    with _locked(service, hold, claiming=True) as (session, batch):
+    with _locked(service, proof, claiming=True) as (session, batch):
         if batch.state is BatchState.SENT:
-            batch.state, batch.lease = BatchState.CLAIMED, hashed(hold.secret)
+            batch.state, batch.lease = BatchState.CLAIMED, hashed(proof.secret)
             batch.attempts += 1
         batch.deadline = now() + timedelta(seconds=service.settings.lease_seconds)
         session.execute(
-            update(Job)
-            .where(Job.id == batch.job_id, Job.state == JobState.QUEUED)
+            update(JobRow)
+            .where(JobRow.id == batch.job_id, JobRow.state == JobState.QUEUED)
             .values(state=JobState.RUNNING)
         )
         return _work(session, batch)
 
 
-def finish(service: Service, hold: Hold, outcome: Outcome) -> None:
-    with _locked(service, hold) as (session, batch):
+def finish(service: Service, proof: LeaseProof, outcome: Outcome) -> None:
+    with _locked(service, proof) as (session, batch):
         progress.record(service, session, batch, outcome)
 
 
-def hand_back(service: Service, hold: Hold, error: str | None) -> None:
-    with _locked(service, hold) as (session, batch):
+def hand_back(service: Service, proof: LeaseProof, error: str | None) -> None:
+    with _locked(service, proof) as (session, batch):
         batch.attempts -= error is None
         release(service, session, batch, f"the worker failed: {(error or '')[:2000]}")
 
@@ -77,21 +77,21 @@ def release(service: Service, session: Session, batch: Batch, why: str) -> None:
         batch.lease = batch.deadline = None
 
 
-def input_file(service: Service, hold: Hold, digest: str) -> Path:
+def input_file(service: Service, proof: LeaseProof, digest: str) -> Path:
     with service.database.reading() as session:
-        batch = _held(session, hold)
+        batch = _held(session, proof)
         if batch.kind is BatchKind.COMPARE:
             pair = session.get_one(ComparisonRow, batch.comparison_id)
             inputs = [pair.digest_a, pair.digest_b]
         else:
-            inputs = list(session.scalars(select(Job.sources).where(Job.id == batch.job_id)))
+            inputs = list(session.scalars(select(JobRow.sources).where(JobRow.id == batch.job_id)))
     if digest in inputs and (path := service.blobs.path(batch.project_id, digest)):
         return path
     raise NotFoundError("file among this batch's inputs")
 
 
-def store_file(service: Service, hold: Hold, digest: str, content: IO[bytes]) -> None:
-    with service.blobs.stage(content) as staged, _locked(service, hold) as (session, batch):
+def store_file(service: Service, proof: LeaseProof, digest: str, content: IO[bytes]) -> None:
+    with service.blobs.stage(content) as staged, _locked(service, proof) as (session, batch):
         if staged.digest != digest:
             raise RefusalError(422, "bad_digest", "the content does not have this digest")
         service.blobs.keep(session, batch.project_id, staged)
@@ -99,24 +99,24 @@ def store_file(service: Service, hold: Hold, digest: str, content: IO[bytes]) ->
 
 @contextmanager
 def _locked(
-    service: Service, hold: Hold, *, claiming: bool = False
+    service: Service, proof: LeaseProof, *, claiming: bool = False
 ) -> Iterator[tuple[Session, Batch]]:
     with service.database.reading() as session:
-        project_id = session.scalar(select(Batch.project_id).where(Batch.id == hold.batch_id))
+        project_id = session.scalar(select(Batch.project_id).where(Batch.id == proof.batch_id))
     if project_id is None:
         raise LeaseError
     with service.changing(project_id) as session:
-        yield session, _held(session, hold, claiming=claiming)
+        yield session, _held(session, proof, claiming=claiming)
 
 
-def _held(session: Session, hold: Hold, *, claiming: bool = False) -> Batch:
+def _held(session: Session, proof: LeaseProof, *, claiming: bool = False) -> Batch:
     batch = session.scalar(
         select(Batch)
         .join(Worker, Worker.id == Batch.worker_id)
-        .where(Batch.id == hold.batch_id, Worker.id == hold.worker_id)
-        .where(Worker.token_id == hold.token_id, Batch.state != BatchState.WAITING)
+        .where(Batch.id == proof.batch_id, Worker.id == proof.worker_id)
+        .where(Worker.token_id == proof.token_id, Batch.state != BatchState.WAITING)
     )
-    if batch and (batch.lease == hashed(hold.secret) or (claiming and batch.lease is None)):
+    if batch and (batch.lease == hashed(proof.secret) or (claiming and batch.lease is None)):
         return batch
     raise LeaseError
 
@@ -125,29 +125,18 @@ def _work(session: Session, batch: Batch) -> Work:
     if batch.kind is BatchKind.COMPARE:
         pair = session.get_one(ComparisonRow, batch.comparison_id)
         return ComparisonWork(a=pair.digest_a, b=pair.digest_b)
-    job = session.get_one(Job, batch.job_id)
-    rows = progress.rows_of(session, batch)
-    if batch.kind is BatchKind.DIAGNOSE and rows[0].report:
+    job = session.get_one(JobRow, batch.job_id)
+    tasks = progress.tasks_of(session, batch)
+    first = tasks[0][1]
+    if batch.kind is BatchKind.DIAGNOSE and first.report:
+        waiting = session.scalar(select(func.count()).where(Batch.job_id == job.id)) or 1
         return DiagnosisWork(
             job=job.id,
             sources=job.sources,
             options=job.options,
-            build=rows[0].definition,
-            result=rows[0].report,
-            seconds=_share_of_budget(session, job),
+            build=first.definition,
+            result=first.report,
+            seconds=diagnose.seconds_for_next(job.summary, job.options, now(), waiting),
         )
-    assignments = [
-        Assignment(build=row.definition, up_to=up_to, earlier=row.report, witness=row.witness)
-        for row, (_, up_to) in zip(rows, sorted(batch.builds), strict=True)
-    ]
+    assignments = [task.assignment(row.definition, row.report) for task, row in tasks]
     return AuditWork(job=job.id, sources=job.sources, options=job.options, assignments=assignments)
-
-
-def diagnosis_seconds_left(job: Job) -> float:
-    return job.options.diagnosis_seconds - (now() - (job.finished_at or now())).total_seconds()
-
-
-def _share_of_budget(session: Session, job: Job) -> float:
-    """Half of what is left, if other builds wait: the worst problem comes first and gets most."""
-    batches = session.scalar(select(func.count()).where(Batch.job_id == job.id))
-    return max(0, diagnosis_seconds_left(job)) / (1 if batches == 1 else 2)

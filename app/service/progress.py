@@ -1,57 +1,109 @@
-"""Records what a batch found, and moves its job on: more runs, the verdict, then diagnosis.
+"""Drives the planner for the service: stores what a batch found, and queues what follows.
 
-Every function here runs inside `Service.changing`.
+Everything here runs inside `Service.changing`.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-import bitcode
 from app.alerts.tracking import job_ended
-from app.judging import followup, tally
-from app.judging.report import JobState, Summary, judged
+from app.judging.report import BuildReport, JobState
+from app.planner import outcomes
+from app.planner.plan import BuildState, Plan, Task
+from app.planner.stages import confirm, next_plan
 from app.service import history
-from app.service.batching import Item, add_batches
+from app.service.batching import add_batches
 from app.service.context import Service
 from app.service.errors import RefusalError
 from app.store.tables.base import now
-from app.store.tables.jobs import BuildRow, ComparisonRow, Job
+from app.store.tables.jobs import BuildRow, ComparisonRow, JobRow
 from app.store.tables.work import Batch, BatchKind
 from bitcode.comparison import Comparison, Finding, Impact, Kind
-from workers.model.diagnosis import Diagnosis, DiagnosisState
-from workers.model.results import BuildResult, Verdict
+from workers.model.results import BuildResult
 from workers.tasks.protocol import Outcome
 
 log = logging.getLogger(__name__)
 
-WITNESS_RUNS = 16
-"""How often a build may run in search of the output that an earlier job saw."""
+
+class StoredJob:
+    """The planner's `JobView` of a job in the database. Only `advance` saves its summary."""
+
+    def __init__(self, session: Session, row: JobRow) -> None:
+        self.session, self.row = session, row
+        self.options, self.stage = row.options, row.stage
+        self.summary = row.summary.model_copy(deep=True)
+
+    def builds(self) -> Iterator[BuildState]:
+        row = BuildRow
+        query = select(row.number, row.name, row.needs, row.verdict, row.run_count)
+        found = self.session.execute(query.filter_by(job_id=self.row.id).order_by(row.number))
+        for number, name, needs, verdict, run_count in found:
+            yield BuildState(number, name, tuple(needs.split()), verdict, run_count or 0)
+
+    def report(self, number: int) -> BuildReport | None:
+        return self._build(number).report
+
+    def reports(self) -> Iterator[BuildReport]:
+        query = select(BuildRow.report).filter_by(job_id=self.row.id).order_by(BuildRow.number)
+        return filter(None, self.session.scalars(query.execution_options(yield_per=500)))
+
+    def flaky_names(self) -> Collection[str]:
+        return history.flaky_names(self.session, self.row.project_id)
+
+    def store(self, plan: Plan) -> None:
+        for report in plan.reports:
+            row = self._build(report.number)
+            row.report, row.verdict, row.problem = report, report.verdict, report.problem
+            row.impact = report.comparison.impact if report.comparison else None
+            row.passed, row.waived = report.passed, report.waiver is not None
+            row.run_count = len(report.runs)
+        for task in plan.tasks:
+            if task.witness:
+                self._build(task.number).witness = task.witness
+        add_batches(self.session, self.row, plan)
+
+    def advance(self, service: Service) -> None:
+        """Plans stage after stage until one has work for the workers, and saves the job."""
+        row, batches = self.row, select(Batch.id).filter_by(job_id=self.row.id).limit(1)
+        while not self.session.scalar(batches) and (plan := next_plan(self, now())):
+            self.store(plan)
+        row.summary, row.stage = self.summary, self.stage
+        if self.summary.state is JobState.DONE and row.state is not JobState.DONE:
+            row.state, row.passed = JobState.DONE, self.summary.passed
+            row.finished_at = self.summary.finished_at
+            job_ended(self.session, row, service.settings.public_url)
+            log.info("job %s", "passed" if row.passed else "did not pass", extra={"job": row.id})
+
+    def _build(self, number: int) -> BuildRow:
+        return self.session.get_one(BuildRow, (self.row.id, number))
 
 
-def rows_of(session: Session, batch: Batch) -> Sequence[BuildRow]:
-    numbers = [number for number, _ in batch.builds]
-    return session.scalars(
-        select(BuildRow)
-        .where(BuildRow.job_id == batch.job_id, BuildRow.number.in_(numbers))
-        .options(undefer("*"))
-        .order_by(BuildRow.number)
-    ).all()
+def tasks_of(session: Session, batch: Batch) -> list[tuple[Task, BuildRow]]:
+    """Loads a batch's builds in one query. While the caller holds them, they need no other."""
+    up_to = {pair[0]: pair[1] for pair in batch.builds}
+    query = select(BuildRow).where(BuildRow.job_id == batch.job_id, BuildRow.number.in_(up_to))
+    rows = session.scalars(query.options(undefer("*")).order_by(BuildRow.number))
+    return [(Task(r.number, tuple(r.needs.split()), up_to[r.number], r.witness), r) for r in rows]
 
 
 def record(service: Service, session: Session, batch: Batch, outcome: Outcome) -> None:
-    """Deletes the batch in the same transaction, so no outcome is ever recorded twice."""
+    """Stores an outcome, and deletes its batch in the same transaction so that it counts once."""
     session.delete(batch)
     if batch.kind is BatchKind.COMPARE and outcome.comparison:
         session.get_one(ComparisonRow, batch.comparison_id).result = outcome.comparison
-    elif batch.kind is BatchKind.DIAGNOSE and outcome.diagnosis:
-        _record_diagnosis(session, batch, outcome.diagnosis)
+        return
+    if batch.kind is BatchKind.DIAGNOSE and outcome.diagnosis:
+        job = _job_of(session, batch)
+        job.store(outcomes.record_diagnosis(job, batch.builds[0][0], outcome.diagnosis))
     elif batch.kind in (BatchKind.AUDIT, BatchKind.CONFIRM) and outcome.results:
-        _record_results(service, session, batch, outcome.results)
+        job = _job_of(session, batch)
+        _record_results(job, batch, outcome.results)
     else:
         raise RefusalError(422, "bad_outcome", "the outcome does not fit this kind of batch")
+    job.advance(service)
 
 
 def give_up(service: Service, session: Session, batch: Batch, reason: str) -> None:
@@ -61,104 +113,24 @@ def give_up(service: Service, session: Session, batch: Batch, reason: str) -> No
         finding = Finding(Kind.UNEXPLAINED, Impact.UNKNOWN, "", "", 0, reason)
         outcome = Outcome(comparison=Comparison(False, Impact.UNKNOWN, findings=(finding,)))
     elif batch.kind is BatchKind.DIAGNOSE:
-        outcome = Outcome(diagnosis=Diagnosis(state=DiagnosisState.SKIPPED, notes=[reason]))
+        outcome = Outcome(diagnosis=outcomes.lost_diagnosis(reason))
     else:
-        outcome = Outcome(results=[_unfinished(row, reason) for row in rows_of(session, batch)])
+        job, tasks = _job_of(session, batch), tasks_of(session, batch)
+        outcome = Outcome(results=[outcomes.lost_result(job, t, r.name, reason) for t, r in tasks])
     record(service, session, batch, outcome)
 
 
-def _unfinished(row: BuildRow, reason: str) -> BuildResult:
-    if row.report and not row.witness:
-        return row.report.model_copy(update={"notes": [f"Extra runs were lost. {reason}"]})
-    return BuildResult(name=row.name, verdict=Verdict.ERROR, message=reason, witness=row.witness)
+def _job_of(session: Session, batch: Batch) -> StoredJob:
+    return StoredJob(session, session.get_one(JobRow, batch.job_id))
 
 
-def _record_results(
-    service: Service, session: Session, batch: Batch, results: Sequence[BuildResult]
-) -> None:
-    job = session.get_one(Job, batch.job_id)
-    rows = rows_of(session, batch)
-    if [result.name for result in results] != [row.name for row in rows]:
+def _record_results(job: StoredJob, batch: Batch, results: Sequence[BuildResult]) -> None:
+    loaded = tasks_of(job.session, batch)
+    if [result.name for result in results] != [row.name for _, row in loaded]:
         raise RefusalError(422, "bad_outcome", "the results are not those of this batch's builds")
-    summary = job.summary.model_copy(deep=True)
-    builds = []
-    for row, result in zip(rows, results, strict=True):
-        build = judged(result, row.number, job.options.policy, job.created_at.date())
-        tally.add(summary, build, replaces=row.report)
-        row.report, row.verdict, row.problem = build, build.verdict, build.problem
-        row.impact = build.comparison.impact if build.comparison else None
-        row.passed, row.waived = build.passed, build.waiver is not None
-        row.run_count = len(build.runs)
-        builds.append(build)
-    if batch.kind is BatchKind.CONFIRM:
-        summary.confirming -= batch.size
-
-    witnesses = history.remember(session, job, builds)
-    contradicted = [row for row in rows if row.number in witnesses and not row.witness]
-    for row in contradicted:
-        row.witness = witnesses[row.number]
-    _confirm(session, job, summary, [Item(r.number, r.needs, WITNESS_RUNS) for r in contradicted])
-
-    if not _has_batches(session, job) and not job.confirmed:
-        job.confirmed = True
-        _confirm(session, job, summary, _suspects(session, job, summary))
-    job.summary = summary
-    if not _has_batches(session, job):
-        _finish(service, session, job)
-
-
-def _has_batches(session: Session, job: Job) -> bool:
-    return session.scalar(select(Batch.id).where(Batch.job_id == job.id).limit(1)) is not None
-
-
-def _confirm(session: Session, job: Job, summary: Summary, items: Sequence[Item]) -> None:
-    add_batches(session, job, BatchKind.CONFIRM, items)
-    summary.confirming += len(items)
-
-
-def _suspects(session: Session, job: Job, summary: Summary) -> list[Item]:
-    if not summary.suspects:
-        return []
-    clean = session.execute(
-        select(BuildRow.number, BuildRow.needs, BuildRow.run_count)
-        .where(BuildRow.job_id == job.id, BuildRow.verdict == Verdict.REPRODUCIBLE)
-        .order_by(BuildRow.number)
-    )
-    rows = [row for row in clean if followup.is_suspect(summary, row.needs.split())]
-    totals = followup.more_runs(job.options, [row.run_count for row in rows])
-    return [
-        Item(row.number, row.needs, total)
-        for row, total in zip(rows, totals, strict=True)
-        if total > row.run_count
-    ]
-
-
-def _finish(service: Service, session: Session, job: Job) -> None:
-    summary = job.summary.model_copy(deep=True)
-    reports = select(BuildRow.report).where(BuildRow.job_id == job.id).order_by(BuildRow.number)
-    builds = session.scalars(reports.execution_options(yield_per=500)) if job.options.lint else ()
-    facts = (facts for build in builds if build for facts in build.lint_facts)
-    tally.finish(summary, bitcode.lint(facts), now())
-    for number in followup.to_diagnose(summary, job.options):
-        row = session.get_one(BuildRow, (job.id, number))
-        _set_diagnosis(row, summary, Diagnosis(state=DiagnosisState.PENDING))
-        add_batches(session, job, BatchKind.DIAGNOSE, [Item(number, row.needs)])
-        summary.diagnosing = True
-    job.summary = summary
-    job.state, job.passed, job.finished_at = JobState.DONE, summary.passed, summary.finished_at
-    job_ended(session, job, service.settings.public_url)
-    log.info("job %s", "passed" if job.passed else "did not pass", extra={"job": job.id})
-
-
-def _record_diagnosis(session: Session, batch: Batch, diagnosis: Diagnosis) -> None:
-    job = session.get_one(Job, batch.job_id)
-    summary = job.summary.model_copy(deep=True)
-    for row in rows_of(session, batch):
-        _set_diagnosis(row, summary, diagnosis)
-    summary.diagnosing = _has_batches(session, job)
-    job.summary = summary
-
-
-def _set_diagnosis(row: BuildRow, summary: Summary, diagnosis: Diagnosis) -> None:
-    row.report = row.report and row.report.model_copy(update={"diagnosis": diagnosis})
-    tally.add_diagnosis(summary, row.number, diagnosis)
+    tasks = [task for task, _ in loaded]
+    plan = outcomes.record_results(job, zip(tasks, results, strict=True))
+    job.store(plan)
+    witnesses = history.remember(job.session, job.row, plan.reports)
+    found = [(task, witnesses[task.number]) for task in tasks if task.number in witnesses]
+    job.store(confirm.plan_contradicted(job, found))

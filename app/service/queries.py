@@ -10,7 +10,7 @@ from app.judging.report import BuildReport, JobState, Report, Summary
 from app.service import fleet
 from app.service.context import Service
 from app.service.errors import NotFoundError
-from app.store.tables.jobs import BuildRow, ComparisonRow, Job
+from app.store.tables.jobs import BuildRow, ComparisonRow, JobRow
 from app.store.tables.work import Batch, Worker
 from bitcode.comparison import Impact
 from workers.model.results import Verdict
@@ -36,14 +36,14 @@ class BuildFilter:
     """Part of the name, in either letter case."""
 
 
-def get_job(session: Session, project_id: int, job_id: str) -> Job:
-    job = session.get(Job, job_id) if job_id.isalnum() else None
+def get_job(session: Session, project_id: int, job_id: str) -> JobRow:
+    job = session.get(JobRow, job_id) if job_id.isalnum() else None
     if job is None or job.project_id != project_id:
         raise NotFoundError("job")
     return job
 
 
-def get_build(session: Session, job: Job, number: int) -> BuildRow:
+def get_build(session: Session, job: JobRow, number: int) -> BuildRow:
     if not 1 <= number <= job.summary.total:
         raise NotFoundError("build")
     return session.get_one(BuildRow, (job.id, number), options=[undefer("*")])
@@ -58,18 +58,20 @@ def get_comparison(session: Session, project_id: int, comparison_id: str) -> Com
 
 def list_jobs(
     session: Session, project_id: int, wanted: JobFilter, *, after: str | None, limit: int
-) -> Sequence[Job]:
+) -> Sequence[JobRow]:
     """Newest first, starting behind the job `after`."""
     equal = {name: value for name, value in vars(wanted).items() if value is not None}
-    query = select(Job).filter_by(project_id=project_id, **equal)
+    query = select(JobRow).filter_by(project_id=project_id, **equal)
     if after:
         last = get_job(session, project_id, after)
-        query = query.where(tuple_(Job.created_at, Job.id) < (last.created_at, last.id))
-    return session.scalars(query.order_by(Job.created_at.desc(), Job.id.desc()).limit(limit)).all()
+        query = query.where(tuple_(JobRow.created_at, JobRow.id) < (last.created_at, last.id))
+    return session.scalars(
+        query.order_by(JobRow.created_at.desc(), JobRow.id.desc()).limit(limit)
+    ).all()
 
 
 def list_builds(
-    session: Session, job: Job, wanted: BuildFilter, *, after: int, limit: int
+    session: Session, job: JobRow, wanted: BuildFilter, *, after: int, limit: int
 ) -> Sequence[BuildRow]:
     """In the job's order, starting behind the number `after`."""
     equal = {name: value for name, value in vars(wanted).items() if value is not None}
@@ -94,7 +96,7 @@ def job_url(service: Service, job_id: str) -> str:
     return f"{service.settings.public_url}/jobs/{job_id}"
 
 
-def summary_of(service: Service, session: Session, job: Job) -> Summary:
+def summary_of(service: Service, session: Session, job: JobRow) -> Summary:
     waiting_for = None
     if job.state in (JobState.QUEUED, JobState.RUNNING):
         needs = session.scalars(select(Batch.needs).where(Batch.job_id == job.id).distinct())

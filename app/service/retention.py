@@ -8,7 +8,7 @@ from sqlalchemy import delete, select, union
 from app.service.context import Service
 from app.store.tables.access import BrowserSession
 from app.store.tables.base import now
-from app.store.tables.jobs import Blob, ComparisonRow, Job
+from app.store.tables.jobs import BlobRow, ComparisonRow, JobRow
 from app.store.tables.work import Batch, Worker
 
 log = logging.getLogger(__name__)
@@ -20,19 +20,19 @@ _AT_ONCE = 500
 
 def remove_expired_files(service: Service) -> None:
     in_use = union(
-        select(Job.sources).join(Batch),
+        select(JobRow.sources).join(Batch),
         select(ComparisonRow.digest_a).join(Batch),
         select(ComparisonRow.digest_b).join(Batch),
     )
     cutoff = now() - timedelta(days=service.settings.retention_days)
-    expired = (Blob.used_at < cutoff, Blob.digest.not_in(in_use))
+    expired = (BlobRow.used_at < cutoff, BlobRow.digest.not_in(in_use))
     while True:
         with service.database.reading() as session:
-            project_id = session.scalar(select(Blob.project_id).where(*expired).limit(1))
+            project_id = session.scalar(select(BlobRow.project_id).where(*expired).limit(1))
         if project_id is None:
             break
         with service.changing(project_id) as session:
-            some = select(Blob).where(Blob.project_id == project_id, *expired).limit(_AT_ONCE)
+            some = select(BlobRow).where(BlobRow.project_id == project_id, *expired).limit(_AT_ONCE)
             blobs = session.scalars(some).all()
             for blob in blobs:
                 service.blobs.remove(session, blob)

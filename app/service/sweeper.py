@@ -5,10 +5,11 @@ import time
 
 from sqlalchemy import select
 
+from app.planner.stages import diagnose
 from app.service import leases, progress
 from app.service.context import Service
 from app.store.tables.base import now
-from app.store.tables.jobs import Job
+from app.store.tables.jobs import JobRow
 from app.store.tables.work import Batch, BatchKind, BatchState
 
 log = logging.getLogger(__name__)
@@ -25,8 +26,8 @@ class Sweeper:
             out = Batch.state.in_([BatchState.SENT, BatchState.CLAIMED])
             overdue = session.scalars(select(Batch).where(out, Batch.deadline < now())).all()
             diagnoses = session.execute(
-                select(Batch, Job)
-                .join(Job)
+                select(Batch, JobRow)
+                .join(JobRow)
                 .where(Batch.state == BatchState.WAITING, Batch.kind == BatchKind.DIAGNOSE)
             ).all()
         # No worker could renew its leases while we or the database were away.
@@ -36,7 +37,9 @@ class Sweeper:
         steady = self._last_sweep - self._steady_since > lease / 2
 
         lost = [batch for batch in overdue if steady or batch.state is BatchState.SENT]
-        lost += [batch for batch, job in diagnoses if leases.diagnosis_seconds_left(job) < 1]
+        for batch, job in diagnoses:
+            if diagnose.seconds_for_next(job.summary, job.options, now(), waiting=1) < 1:
+                lost.append(batch)
         for batch in lost:
             try:
                 self._take_back(batch)
@@ -50,8 +53,7 @@ class Sweeper:
             if batch is None or (batch.state, batch.deadline) != (seen.state, seen.deadline):
                 return
             if batch.state is BatchState.WAITING:
-                reason = "The job's time for diagnosis ran out before this build's turn."
-                progress.give_up(self._service, session, batch, reason)
+                progress.give_up(self._service, session, batch, diagnose.OUT_OF_TIME)
                 return
             about = {"job": batch.job_id, "batch": batch.id, "worker": batch.worker_id}
             log.warning("took back a batch that was %s and is overdue", batch.state, extra=about)

@@ -15,7 +15,7 @@ from typing import IO
 from sqlalchemy.orm import Session
 
 from app.store.tables.base import now
-from app.store.tables.jobs import Blob
+from app.store.tables.jobs import BlobRow
 
 DIGEST = r"^[0-9a-f]{64}$"
 _ABANDONED_SECONDS = 6 * 3600
@@ -64,9 +64,9 @@ class Blobs:
 
     def renew(self, session: Session, project_id: int, digest: str) -> None:
         size = self._place(project_id, digest).stat().st_size
-        session.merge(Blob(project_id=project_id, digest=digest, size=size, used_at=now()))
+        session.merge(BlobRow(project_id=project_id, digest=digest, size=size, used_at=now()))
 
-    def remove(self, session: Session, blob: Blob) -> None:
+    def remove(self, session: Session, blob: BlobRow) -> None:
         self._place(blob.project_id, blob.digest).unlink(missing_ok=True)
         session.delete(blob)
 

@@ -11,7 +11,7 @@ from sqlalchemy import insert, select
 from app.alerts.tracking import job_ended
 from app.spec.document import JobOptions
 from app.store.tables.access import Project
-from app.store.tables.jobs import BuildRow, Job
+from app.store.tables.jobs import BuildRow, JobRow
 from tests.support.tools import tool
 from workers.model.request import Build
 
@@ -36,7 +36,7 @@ def store_job(database, project, report):
     """Stores a report from tests.support.reports as a finished job, and gives the job's id."""
     summary = report.summary
     with database.writing() as session:
-        job = Job(
+        job = JobRow(
             project=session.scalar(select(Project).filter_by(name=project)),
             options=JobOptions(branch=summary.branch, commit=summary.commit),
             summary=summary,

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from functools import cache
 
 import bitcode
-from app.judging import tally
 from app.judging.policy import Policy
 from app.judging.report import JobState, Report, judged
+from app.planner import tally
 from app.spec.document import JobOptions
 from tests.support.tools import PAIRS
 from workers.audit.known import resembles

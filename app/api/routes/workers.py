@@ -17,16 +17,16 @@ router = APIRouter(prefix="/workers", tags=["workers"])
 WorkerId = Annotated[str, Path(pattern=r"^[\w-]{1,64}$")]
 
 
-async def _hold(
+async def _proof(
     token: WorkerToken,
     worker_id: WorkerId,
     batch_id: Annotated[int, Path(ge=0, lt=2**31)],
     secret: Annotated[str, Header(alias=LEASE_HEADER)],
-) -> leases.Hold:
-    return leases.Hold(token, worker_id, batch_id, secret)
+) -> leases.LeaseProof:
+    return leases.LeaseProof(token, worker_id, batch_id, secret)
 
 
-HoldDep = Annotated[leases.Hold, Depends(_hold)]
+ProofDep = Annotated[leases.LeaseProof, Depends(_proof)]
 
 
 @router.get("")
@@ -51,32 +51,32 @@ batch = APIRouter(prefix="/{worker_id}/batches/{batch_id}", include_in_schema=Fa
 
 
 @batch.post("/claim")
-def claim(service: ServiceDep, hold: HoldDep) -> Work:
-    return leases.claim(service, hold)
+def claim(service: ServiceDep, proof: ProofDep) -> Work:
+    return leases.claim(service, proof)
 
 
 @batch.get("/files/{digest}")
-def download(service: ServiceDep, hold: HoldDep, digest: str) -> FileResponse:
-    return FileResponse(leases.input_file(service, hold, digest))
+def download(service: ServiceDep, proof: ProofDep, digest: str) -> FileResponse:
+    return FileResponse(leases.input_file(service, proof, digest))
 
 
 @batch.put("/files/{digest}", status_code=204)
-async def upload(request: Request, service: ServiceDep, hold: HoldDep, digest: str) -> None:
+async def upload(request: Request, service: ServiceDep, proof: ProofDep, digest: str) -> None:
     with TemporaryFile() as content:
         async for chunk in request.stream():
             content.write(chunk)
         content.seek(0)
-        await run_in_threadpool(leases.store_file, service, hold, digest, content)
+        await run_in_threadpool(leases.store_file, service, proof, digest, content)
 
 
 @batch.post("/outcome", status_code=204)
-def finish(service: ServiceDep, hold: HoldDep, outcome: Outcome) -> None:
-    leases.finish(service, hold, outcome)
+def finish(service: ServiceDep, proof: ProofDep, outcome: Outcome) -> None:
+    leases.finish(service, proof, outcome)
 
 
 @batch.post("/handback", status_code=204)
-def hand_back(service: ServiceDep, hold: HoldDep, handback: Handback) -> None:
-    leases.hand_back(service, hold, handback.error)
+def hand_back(service: ServiceDep, proof: ProofDep, handback: Handback) -> None:
+    leases.hand_back(service, proof, handback.error)
 
 
 router.include_router(batch)

@@ -16,7 +16,7 @@ from app.dashboard.responses import page, redirect
 from app.judging.report import BuildReport
 from app.reports.forms import Format
 from app.service import jobs, queries
-from app.store.tables.jobs import Job
+from app.store.tables.jobs import JobRow
 from bitcode.comparison import Impact
 from workers.model.results import Verdict
 
@@ -122,7 +122,7 @@ def rerun_from_page(service: ServiceDep, visitor: VisitorDep, job_id: str) -> Re
     return redirect(f"/jobs/{jobs.rerun(service, visitor.project_id, job_id)}")
 
 
-def _failures(session: Session, job: Job) -> dict[Verdict, list[BuildReport]]:
+def _failures(session: Session, job: JobRow) -> dict[Verdict, list[BuildReport]]:
     """The first few builds that gave nothing to compare."""
     return {
         verdict: [

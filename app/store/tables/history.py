@@ -8,7 +8,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from app.store.tables.base import Base, now
 
 
-class SightingRow(Base):
+class WitnessRow(Base):
     """The first digest seen for some inputs, and the first that disagreed with it."""
 
     __tablename__ = "sightings"

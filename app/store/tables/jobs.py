@@ -6,6 +6,7 @@ from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from app.judging.report import BuildReport, JobState, Summary
+from app.planner.plan import Stage
 from app.spec.document import JobOptions
 from app.store.tables.access import Project
 from app.store.tables.base import Base, Document, new_id, now
@@ -14,7 +15,7 @@ from workers.model.request import Build
 from workers.model.results import Verdict, Witness
 
 
-class Job(Base):
+class JobRow(Base):
     __tablename__ = "jobs"
     __table_args__ = (
         UniqueConstraint("project_id", "idempotency_key"),
@@ -35,8 +36,8 @@ class Job(Base):
     """The digest of its archive, which retention may have removed."""
     idempotency_key: Mapped[str | None]
     request_digest: Mapped[str | None]
-    confirmed: Mapped[bool] = mapped_column(default=False)
-    """Whether the round of extra runs has been planned."""
+    stage: Mapped[Stage | None]
+    """The last stage that was planned."""
     created_at: Mapped[datetime] = mapped_column(default=now)
     finished_at: Mapped[datetime | None]
 
@@ -93,7 +94,7 @@ class ComparisonRow(Base):
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
-class Blob(Base):
+class BlobRow(Base):
     """A project's source archive, artifact or bundle, held as a file under its SHA-256."""
 
     __tablename__ = "blobs"

@@ -12,7 +12,7 @@ from app.store.database import Database
 from app.store.tables.access import Project
 from app.store.tables.alerts import OpenProblem, OutboxMessage
 from app.store.tables.base import now
-from app.store.tables.jobs import BuildRow, Job
+from app.store.tables.jobs import BuildRow, JobRow
 from tests.support.reports import SERVER, report_of
 from tests.support.slack import Webhook
 from workers.model.request import Build
@@ -34,7 +34,7 @@ class Studio:
         """Gives the message that was queued, if any."""
         report = report_of(results, policy=policy, ci_url="https://ci.example.com/run/7?a=1&b=2")
         with self.database.writing() as session:
-            job = Job(
+            job = JobRow(
                 project=session.scalars(select(Project).filter_by(name=project)).one(),
                 state=JobState.DONE,
                 branch=branch,

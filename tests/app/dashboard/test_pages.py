@@ -17,7 +17,7 @@ from app.store.database import Database
 from app.store.tables.alerts import DeliveryState, OutboxMessage
 from app.store.tables.base import now
 from app.store.tables.history import FlakyBuild
-from app.store.tables.jobs import Job
+from app.store.tables.jobs import JobRow
 from app.store.tables.work import Worker
 from bitcode.inspection import Lint
 from tests.support.compilers import dxc
@@ -61,7 +61,7 @@ def test_the_project_page_ties_a_problem_to_its_commit_and_its_toolchain(site, p
         builds = [differing("a", toolchains=newer), reproducible("b", toolchains=newer)]
         job = project.store(builds, branch="main", commit=commit, created_at=NOW + timedelta(days))
     with site.database.writing() as session:
-        owner = session.get(Job, job[6:]).project_id
+        owner = session.get(JobRow, job[6:]).project_id
         session.add(FlakyBuild(project_id=owner, name="a", times=2, job_id=job[6:], number=1))
 
     text = project.visit.read("/").text
@@ -77,7 +77,7 @@ def test_a_failed_alert_shows_until_slack_takes_another(site, project):
     def deliver(state):
         job = project.store([reproducible("a")])[6:]
         with site.database.writing() as session:
-            owner = session.get(Job, job).project_id
+            owner = session.get(JobRow, job).project_id
             fields = {"payload": "{}", "state": state, "error": "404 no_service"}
             session.add(OutboxMessage(project_id=owner, job_id=job, **fields))
         return project.visit.read("/").text

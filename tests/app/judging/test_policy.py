@@ -2,9 +2,10 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from app.judging import followup, tally
 from app.judging.policy import Policy
 from app.judging.report import judged
+from app.planner import tally
+from app.planner.stages import confirm, diagnose
 from app.spec.document import JobOptions
 from bitcode.comparison import Finding, Impact, Kind, worst
 from workers.model.results import BuildResult, RunComparison, ToolchainId, Verdict
@@ -90,9 +91,20 @@ def test_builds_with_one_difference_are_one_problem_and_unused_waivers_are_liste
     (problem,) = summary.problems
     assert (problem.count, problem.waived, problem.failing) == (37, 1, 36)
     assert [waiver.builds for waiver in summary.unused_waivers] == ["gone"]
-    assert followup.to_diagnose(summary, options) == [2, 3]
+    assert diagnose.chosen(summary, options) == [2, 3]
     assert summary.suspects == ["dxc"]
     assert summary.passed is False
+
+
+def test_a_summary_does_not_depend_on_the_order_in_which_results_come():
+    options = JobOptions(policy={"waivers": [{"builds": "s?", **WHY}]})
+    results = [differing(f"s{n}", object="debug") for n in range(16)]
+    backwards = tally.start(options, len(results), NOW)
+    for number in range(16, 0, -1):
+        tally.add(backwards, judged(results[number - 1], number, options.policy, TODAY))
+    tally.finish(backwards, [], NOW)
+    assert backwards == summary_of(options, results)
+    assert [each.number for each in backwards.problems[0].examples] == [*range(11, 17), 1, 2, 3, 4]
 
 
 def test_a_waived_problem_stays_visible_and_costs_no_more_runs():
@@ -101,10 +113,10 @@ def test_a_waived_problem_stays_visible_and_costs_no_more_runs():
     assert summary.passed
     assert len(summary.problems) == 1
     assert not summary.suspects
-    assert not followup.to_diagnose(summary, options)
+    assert not diagnose.chosen(summary, options)
 
 
 def test_the_cap_on_extra_runs_is_dealt_out_evenly():
-    assert followup.more_runs(JobOptions(), [2, 2, 8]) == [8, 8, 8]
-    assert followup.more_runs(JobOptions(extra_runs=4), [2, 2, 2]) == [4, 3, 3]
-    assert followup.more_runs(JobOptions(suspect_runs=0), [2, 2]) == [2, 2]
+    assert confirm.more_runs(JobOptions(), [2, 2, 8]) == [8, 8, 8]
+    assert confirm.more_runs(JobOptions(extra_runs=4), [2, 2, 2]) == [4, 3, 3]
+    assert confirm.more_runs(JobOptions(suspect_runs=0), [2, 2]) == [2, 2]

@@ -1,6 +1,6 @@
 from sqlalchemy import update
 
-from app.store.tables.history import SightingRow
+from app.store.tables.history import WitnessRow
 from tests.support.jobs import BLEND, FLAKY, SOURCES, TONEMAP, spec
 
 
@@ -9,7 +9,7 @@ def test_a_digest_that_an_earlier_job_contradicts_is_nondeterministic(service):
     before = service.wait(first)
     assert service.wait(service.submit(spec(TONEMAP), SOURCES))["run_count"] == 2
     with service.database.writing() as session:
-        elsewhere = update(SightingRow).where(SightingRow.job_id == first)
+        elsewhere = update(WitnessRow).where(WitnessRow.job_id == first)
         session.execute(elsewhere.values(digest="0" * 64, host="farm-7"))
 
     (build,) = service.wait(service.submit(spec(TONEMAP), SOURCES))["builds"]

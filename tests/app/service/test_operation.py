@@ -11,7 +11,7 @@ from app.settings import Settings
 from app.store.blobs import Blobs
 from app.store.tables.access import Project
 from app.store.tables.base import now
-from app.store.tables.jobs import Blob
+from app.store.tables.jobs import BlobRow
 from tests.support.jobs import FLAKY, SOURCES, TONEMAP, spec
 from tests.support.servers import Stack
 from tests.support.tools import shaderaudit
@@ -41,7 +41,7 @@ def test_metrics_logs_and_the_list_of_workers_tell_of_a_job(service):
 def expire(stack):
     project = select(Project.id).where(Project.name == stack.project).scalar_subquery()
     with stack.database.writing() as session:
-        old = update(Blob).where(Blob.project_id == project)
+        old = update(BlobRow).where(BlobRow.project_id == project)
         session.execute(old.values(used_at=now() - timedelta(days=31)))
     retention.remove_expired_files(Service(Settings(), stack.database, Blobs(stack.home / "blobs")))
 

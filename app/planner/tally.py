@@ -1,4 +1,4 @@
-"""Keeps a job's summary up to date as its results come in."""
+"""Keeps a job's summary up to date as its results come in, in whatever order they do."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -40,11 +40,13 @@ def add(summary: Summary, build: BuildReport, replaces: BuildReport | None = Non
     _include(summary.conditions, (words for run in build.runs for words in run.conditions))
     # Reports show a build that differs in full, and its notes stay there.
     _include(summary.notes, () if build.comparison else build.notes)
-    del summary.notes[MAX_NOTES:]
+    summary.toolchains.sort(key=lambda toolchain: toolchain.name)
+    summary.notes = sorted(summary.notes)[:MAX_NOTES]
     if build.waiver:
         summary.unused_waivers = [w for w in summary.unused_waivers if w != build.waiver]
     elif build.verdict is Verdict.NONDETERMINISTIC:
         _include(summary.suspects, (toolchain.name for toolchain in build.toolchains))
+        summary.suspects.sort()
     if build.problem and build.comparison:
         _add_to_problem(summary, build, build.problem, build.comparison)
 
@@ -67,7 +69,7 @@ def add_diagnosis(summary: Summary, number: int, diagnosis: Diagnosis) -> None:
 
 
 def describe(comparison: Comparison) -> str:
-    """The kind of difference in a few words, such as `ILDB: DEBUG_LOC, LOCAL_VAR permuted`."""
+    """Names the kind of difference briefly, as in `ILDB: DEBUG_LOC, LOCAL_VAR permuted`."""
     findings = [f for f in comparison.findings if f.kind is not Kind.DERIVED]
     records: dict[str, dict[Kind, dict[str, None]]] = {}
     for finding in findings or comparison.findings:
@@ -112,7 +114,12 @@ def _add_to_problem(
             summary=describe(comparison),
         )
         summary.problems.append(problem)
-    place = len(problem.examples) if build.waiver else problem.count - problem.waived
+    unwaived = problem.count - problem.waived
+    among = (unwaived, None) if build.waiver else (0, unwaived)
+    before = [each for each in problem.examples[slice(*among)] if each.number < build.number]
+    place = among[0] + len(before)
+    if place == 0:
+        problem.summary = describe(comparison)
     problem.examples.insert(place, Example(number=build.number, name=build.name))
     del problem.examples[MAX_EXAMPLES:]
     problem.count += 1

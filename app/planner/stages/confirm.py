@@ -1,0 +1,54 @@
+"""The stage that gives more runs to builds whose pass is in doubt."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from app.planner.plan import JobView, Plan, Stage, Task
+from app.spec.document import JobOptions
+from workers.model.results import Verdict, Witness
+
+WITNESS_RUNS = 16
+"""How often a build may run in search of the output that an earlier job saw."""
+
+
+def plan(job: JobView, now: datetime) -> Plan:
+    """Once a toolchain has shown an unwaived problem, its reproducible builds are run again."""
+    suspects = set(job.summary.suspects)
+    builds = [
+        build
+        for build in (job.builds() if suspects else ())
+        if build.verdict is Verdict.REPRODUCIBLE and suspects.intersection(build.toolchains)
+    ]
+    totals = more_runs(job.options, [build.run_count for build in builds])
+    pairs = zip(builds, totals, strict=True)
+    return _planned(job, [Task(b.number, b.toolchains, n) for b, n in pairs if n > b.run_count])
+
+
+def plan_contradicted(job: JobView, found: Iterable[tuple[Task, Witness]]) -> Plan:
+    """Looks again, once, at each build that passed with a digest that another job did not get.
+
+    A driver that remembers earlier jobs calls this as results come in, during any stage.
+    """
+    fresh = ((task, witness) for task, witness in found if not task.witness)
+    return _planned(job, [task._replace(up_to=WITNESS_RUNS, witness=w) for task, w in fresh])
+
+
+def more_runs(options: JobOptions, runs_so_far: Sequence[int]) -> list[int]:
+    """Says how many runs in all each of these builds should get.
+
+    The job's cap is dealt out a run at a time, since a build's third run catches more than
+    another build's eighth.
+    """
+    totals = list(runs_so_far)
+    left = options.extra_runs
+    for level in range(options.runs, options.suspect_runs):
+        for index, total in enumerate(totals):
+            if left and total <= level:
+                totals[index] += 1
+                left -= 1
+    return totals
+
+
+def _planned(job: JobView, tasks: list[Task]) -> Plan:
+    job.summary.confirming += len(tasks)
+    return Plan(Stage.CONFIRM, tasks)

@@ -1,0 +1,42 @@
+"""The stage that looks for causes. It comes after the verdict, which it never holds up."""
+
+from datetime import datetime
+
+from app.judging.report import BuildReport, Summary
+from app.planner import outcomes
+from app.planner.plan import JobView, Plan, Stage, Task
+from app.spec.document import JobOptions
+from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.results import Verdict
+
+DIAGNOSED_PER_PROBLEM = 2
+MAX_DIAGNOSED = 12
+USEFUL_SECONDS = 30
+OUT_OF_TIME = "The job's time for diagnosis ran out before this build's turn."
+
+
+def plan(job: JobView, now: datetime) -> Plan:
+    pending = Diagnosis(state=DiagnosisState.PENDING)
+    reports: list[BuildReport] = []
+    for number in chosen(job.summary, job.options):
+        reports += outcomes.record_diagnosis(job, number, pending).reports
+    job.summary.diagnosing = bool(reports)
+    tasks = [Task(r.number, tuple(sorted({t.name for t in r.toolchains}))) for r in reports]
+    return Plan(Stage.DIAGNOSE, tasks, reports)
+
+
+def chosen(summary: Summary, options: JobOptions) -> list[int]:
+    """Picks a few builds of each unwaived problem, with every problem's first build first."""
+    numbers = [
+        problem.examples[turn].number
+        for turn in range(DIAGNOSED_PER_PROBLEM if options.diagnosis_seconds else 0)
+        for problem in summary.problems
+        if problem.verdict is Verdict.NONDETERMINISTIC and turn < problem.count - problem.waived
+    ]
+    return numbers[:MAX_DIAGNOSED]
+
+
+def seconds_for_next(summary: Summary, options: JobOptions, now: datetime, waiting: int) -> float:
+    """Shares the time that is left among the waiting builds. The first in line may take more."""
+    left = options.diagnosis_seconds - (now - (summary.finished_at or now)).total_seconds()
+    return max(0, min(left, max(left / waiting, USEFUL_SECONDS)))
