@@ -6,6 +6,7 @@ A format's code is imported when a file of that format is first met.
 from bitcode.comparison import (
     Comparison,
     Finding,
+    FindingOutline,
     Impact,
     Kind,
     Location,
@@ -22,6 +23,7 @@ __all__ = [
     "BitcodeError",
     "Comparison",
     "Finding",
+    "FindingOutline",
     "Impact",
     "Inspection",
     "Kind",

@@ -79,6 +79,17 @@ class Location:
 
 
 @dataclass(frozen=True, slots=True)
+class FindingOutline:
+    """What a problem's id takes from a finding."""
+
+    kind: Kind
+    impact: Impact
+    record: str
+    part: str = ""
+    """Empty for the part of the finding that carries this outline."""
+
+
+@dataclass(frozen=True, slots=True)
 class Finding:
     """One group of records that differ in the same way."""
 
@@ -97,6 +108,11 @@ class Finding:
     functions: tuple[str, ...] = ()
     locations: tuple[Location, ...] = ()
     rows: tuple[Row, ...] = ()
+    affects_later_steps: bool = False
+    """The code is equal, yet a back end or linker that reads this file may give other output."""
+    formerly: tuple[FindingOutline, ...] | None = None
+    """What the first release reported in place of this finding, so that its problem ids still
+    waive. None if it reported the same; empty if it reported nothing."""
 
 
 @dataclass(frozen=True, slots=True)
