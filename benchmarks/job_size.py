@@ -15,12 +15,12 @@ from sqlalchemy import select
 from app.judging.report import BuildReport
 from app.service import progress
 from app.service.context import Service
-from app.settings import Settings
 from app.store.blobs import Blobs
 from app.store.tables.work import Batch
 from benchmarks.figure import Figure
 from tests.support.jobs import FLAKY, SOURCES, TONEMAP, spec
 from tests.support.servers import Postgres, Stack
+from workers.settings import Settings
 from workers.tasks.protocol import Outcome
 
 SMALL, LARGE = 10_000, 100_000

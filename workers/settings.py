@@ -1,10 +1,91 @@
-"""Where shaderaudit keeps its data."""
+"""Reads the SHADERAUDIT_* variables, for every command, the service and its workers."""
 
-import os
+import re
 from pathlib import Path
+from urllib.parse import quote
 
 from platformdirs import user_data_path
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from workers.errors import TroubleError
+
+PREFIX = "SHADERAUDIT_"
+
+# Where kombu cannot read a URL, its error quotes a piece of the password.
+_REDIS_URL = r"rediss?://([^/?#;\[\]]*@)?([\w.-]+|\[[\w:.]+\])(:\d{1,5})?(/\d*)?(\?[^;@]*)?"
+
+
+class Settings(BaseSettings):
+    """Each field is the variable of its name. An empty variable counts as one that is not set."""
+
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True)
+
+    home: Path = Field(default_factory=lambda: user_data_path("shaderaudit"))
+    """The folder for toolchains and the service's data, which may not exist yet."""
+    sandbox: str = "auto"
+    database_url: SecretStr | None = None
+    broker_url: SecretStr | None = None
+    public_url: str = Field("", pattern=r"^(https?://\S+)?$")
+    """Where people reach the dashboard. `serve` falls back on the address it listens on."""
+    url: str = ""
+    """Where `submit` and workers reach the API. They check it, so that `check` need not."""
+    token: SecretStr = SecretStr("")
+    worker_token: SecretStr | None = Field(None, min_length=20)
+
+    lease_seconds: float = Field(30, ge=1, le=86_400)
+    retention_days: float = Field(30, gt=0, le=36_500)
+    max_upload_mb: int = Field(512, ge=1)
+    max_builds: int = Field(250_000, ge=1)
+    max_queued_builds: int = Field(500_000, ge=1)
+    max_queued_jobs: int = Field(500, ge=1)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _stripped(cls, value: object) -> object:
+        """A value that was read from a file tends to bring its line ending."""
+        return value.strip() if isinstance(value, str) else value
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.absolute()
+
+    @field_validator("worker_token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        if token and not re.fullmatch("[ -~]*", token.get_secret_value()):
+            raise ValueError("it may hold only printable ASCII")
+        return token
+
+    @property
+    def api_url(self) -> str:
+        """Gives `url` for a worker, which by default looks for a `serve` on its own machine."""
+        if not re.fullmatch(r"(https?://\S+)?", self.url):
+            raise TroubleError(f"{PREFIX}URL must start with https:// or http://")
+        return self.url or "http://127.0.0.1:8000"
+
+    @property
+    def broker(self) -> str:
+        if self.broker_url is None:
+            return f"sqla+sqlite:///{quote(bytes(self.home / 'queue.sqlite'))}"
+        url = self.broker_url.get_secret_value()
+        if not (re.fullmatch(_REDIS_URL, url) or url.startswith("sqla+sqlite:///")):
+            raise TroubleError(
+                f"{PREFIX}BROKER_URL must be redis://:PASSWORD@HOST:PORT/0, or the same with "
+                "rediss://. Percent-encode the password's punctuation, as %2F for /"
+            )
+        return url
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        # Pydantic's own text would show the value, which may be a secret.
+        faults = (f"{PREFIX}{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
+        raise TroubleError("\n".join(faults)) from None
 
 
 def home() -> Path:
-    return Path(os.environ.get("SHADERAUDIT_HOME") or user_data_path("shaderaudit")).absolute()
+    return load_settings().home

@@ -6,11 +6,12 @@ import io
 import sys
 from typing import Any
 
-from app.cli.exits import TROUBLE, TroubleError
+from app.cli.commands import make_parser
+from app.cli.exits import PASSED, TROUBLE, TroubleError
 
 
 class _Pipe(io.FileIO):
-    """Drops what is written once its reader has gone. Typer would exit 1, which is a verdict."""
+    """Drops what is written once its reader has gone. A traceback exits 1, which is a verdict."""
 
     def write(self, data: Any) -> int:
         try:
@@ -34,18 +35,26 @@ def _collect_less() -> None:
     atexit.register(gc.freeze)
 
 
+def run(words: list[str]) -> int:
+    """Carries out a command line, and gives its exit status."""
+    parser = make_parser(loaded=words[:1])
+    given = parser.parse_args(words)
+    if given.version:
+        from importlib.metadata import version
+
+        print(f"shaderaudit {version('shaderaudit')}")
+        return PASSED
+    if "run" not in given:
+        parser.print_help()
+        return TROUBLE
+    return given.run(given) or PASSED
+
+
 def main() -> None:
     _collect_less()
     _outlast_readers()
-    words = sys.argv[1:]
     try:
-        if words[:1] == ["diff"]:
-            from app.cli import diff
-
-            sys.exit(diff.main(words[1:]))
-        from app.cli import root
-
-        root.run(words)
+        sys.exit(run(sys.argv[1:]))
     except KeyboardInterrupt:
         sys.exit(TROUBLE)
     except (TroubleError, OSError) as error:

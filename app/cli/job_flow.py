@@ -1,19 +1,17 @@
-"""What `check` and `submit` both do before and after the audit itself."""
+"""Holds what `check` and `submit` both do before and after the audit itself."""
 
 import json
 import shlex
 import signal
 import threading
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NoReturn
-
-import typer
 
 from app.cli.exits import DIFFERENT, PASSED, TROUBLE, TroubleError
-from app.cli.job_options import JobArguments
+from app.cli.job_options import SPEC_KEYS
 from app.client.outputs import Fetch, report_file, save_artifacts, write_reports
 from app.client.progress import say, warn
 from app.inputs.job import Changes, Job, make_job
@@ -25,14 +23,10 @@ from bitcode.wording import counted
 from workers.commands.words import split
 from workers.model.request import Against, Variation
 
-# Options with the name and meaning of a key of the spec.
-_KEYS = ("runs", "timeout", "suspect_runs", "extra_runs", "diagnosis_seconds")
-_SWITCHES = ("same_process", "lint")
-
 
 @contextmanager
 def workspace(stop: threading.Event) -> Iterator[Path]:
-    """A scratch folder that is removed even on Ctrl-C, or when CI cancels the job."""
+    """Makes a scratch folder that is removed even on Ctrl-C, or when CI cancels the job."""
 
     def interrupt(number: int, frame: object) -> None:
         if not stop.is_set():
@@ -48,7 +42,7 @@ def workspace(stop: threading.Event) -> Iterator[Path]:
         raise TroubleError("interrupted") from None
 
 
-def prepare(arguments: JobArguments, *, take_paths: bool, keys: Mapping[str, object]) -> Job:
+def prepare(arguments: Namespace, *, take_paths: bool, keys: Mapping[str, object]) -> Job:
     """Reads the job. With --dry-run, it lists the job and exits."""
     job = make_job(_source(arguments), _changes(arguments, keys), take_paths=take_paths)
     for note in job.notes:
@@ -56,25 +50,26 @@ def prepare(arguments: JobArguments, *, take_paths: bool, keys: Mapping[str, obj
     for warning in job.selection.warnings:
         warn(warning)
     if arguments.dry_run:
-        _list(job, arguments.form)
-        raise typer.Exit(PASSED)
-    for written in arguments.report or ():
+        _list(job, arguments.format)
+        raise SystemExit(PASSED)
+    for written in arguments.report:
         report_file(written)
     if arguments.save:
         arguments.save.mkdir(parents=True, exist_ok=True)
     return job
 
 
-def conclude(arguments: JobArguments, report: Report, fetch: Fetch) -> NoReturn:
-    write_reports(report, arguments.form, [*map(report_file, arguments.report or ())])
+def conclude(arguments: Namespace, report: Report, fetch: Fetch) -> int:
+    """Writes the reports and the saved files, and gives the exit status."""
+    write_reports(report, arguments.format, [*map(report_file, arguments.report)])
     if arguments.save:
         save_artifacts(report, arguments.save, fetch)
     summary = report.summary
-    raise typer.Exit(TROUBLE if summary.in_trouble else PASSED if summary.passed else DIFFERENT)
+    return TROUBLE if summary.in_trouble else PASSED if summary.passed else DIFFERENT
 
 
-def _source(arguments: JobArguments) -> Source:
-    inputs = arguments.inputs or []
+def _source(arguments: Namespace) -> Source:
+    inputs: list[Path] = arguments.inputs
     if len(inputs) + bool(arguments.command) > 1:
         raise TroubleError("give one input file, or one command after `--`")
     return Source(
@@ -84,15 +79,14 @@ def _source(arguments: JobArguments) -> Source:
         directory=arguments.directory,
         recorded_root=arguments.recorded_root,
         shader_model=arguments.shader_model,
-        defines=arguments.define or (),
+        defines=arguments.define,
         spirv="-spirv" in _words(arguments.flags),
     )
 
 
-def _changes(arguments: JobArguments, own_keys: Mapping[str, object]) -> Changes:
-    keys = {key: value for key in _KEYS if (value := getattr(arguments, key)) is not None}
-    keys |= {key: True for key in _SWITCHES if getattr(arguments, key)}
-    if vary := " ".join(arguments.vary or ()).replace(",", " ").split():
+def _changes(arguments: Namespace, own_keys: Mapping[str, object]) -> Changes:
+    keys = {key: value for key in SPEC_KEYS if (value := getattr(arguments, key)) is not None}
+    if vary := " ".join(arguments.vary).replace(",", " ").split():
         every = [name for word in vary for name in (Variation if word == "all" else [word])]
         keys["vary"] = list(dict.fromkeys(every))
     against = Against(
@@ -102,11 +96,11 @@ def _changes(arguments: JobArguments, own_keys: Mapping[str, object]) -> Changes
         keys={**keys, **own_keys},
         fail_on=arguments.fail_on,
         flags=_words(arguments.flags),
-        include_dirs=arguments.include or (),
+        include_dirs=arguments.include,
         toolchain=_program(arguments.toolchain),
         against=against if against.toolchain or against.flags else None,
-        upload=arguments.upload or (),
-        exclude=arguments.exclude or (),
+        upload=arguments.upload,
+        exclude=arguments.exclude,
     )
 
 
@@ -115,8 +109,8 @@ def _program(word: str | None) -> str | None:
     return Path(word).absolute().as_posix() if word and "/" in word else word
 
 
-def _words(texts: list[str] | None) -> tuple[str, ...]:
-    return tuple(word for text in texts or () for word in split(text))
+def _words(texts: list[str]) -> tuple[str, ...]:
+    return tuple(word for text in texts for word in split(text))
 
 
 def _list(job: Job, form: Format) -> None:

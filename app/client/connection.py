@@ -3,12 +3,15 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import TypeVar
 
 import httpx
+from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
 from app.client.progress import say
 from workers.errors import TroubleError
+from workers.settings import Settings
 
 SECONDS_TO_FIND_SERVER = 30
 SECONDS_OF_OUTAGE = 300
@@ -16,19 +19,24 @@ LONGEST_PAUSE = 60
 
 # 500 is among them because a service that is losing its database answers so.
 _PASSING = frozenset((408, 429, 500, 502, 503, 504))
+_BACKOFF = wait_exponential(0.25, max=5)
 _SUSPECTS = {401: "TOKEN", 403: "TOKEN", 404: "URL", 405: "URL"}
 
 T = TypeVar("T")
 
 
 class ServerError(TroubleError):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    """A request failed. One that is `passing` may succeed if it is made again after `pause`."""
+
+    def __init__(
+        self, message: str, status: int | None = None, *, passing: bool = False, pause: float = 0
+    ) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.passing, self.pause = status, passing, pause
 
 
-def connect(url: str, token: str) -> httpx.Client:
-    url, token = url.strip(), token.strip()
+def connect(settings: Settings) -> httpx.Client:
+    url, token = settings.url, settings.token.get_secret_value()
     if not url.startswith(("http://", "https://")):
         raise TroubleError(
             "set SHADERAUDIT_URL to the service's address, such as https://audit.example.com, "
@@ -50,6 +58,8 @@ def connect(url: str, token: str) -> httpx.Client:
 
 
 class Connection:
+    """Makes requests until one succeeds, the service stays away too long or `seconds` pass."""
+
     def __init__(self, client: httpx.Client, seconds: float | None) -> None:
         self._client = client
         self._deadline = time.monotonic() + (seconds or math.inf)
@@ -64,56 +74,60 @@ class Connection:
         request: Callable[[httpx.Client], httpx.Request],
         read: Callable[[httpx.Response], T],
     ) -> T:
-        """Both functions are called afresh for each attempt."""
-        failing_since, pause, told = math.inf, 0.25, ""
-        while True:
-            asked_pause, status = 0.0, None
-            try:
-                return self._attempt(request(self._client), read)
-            except httpx.RequestError as error:
-                reason = f"cannot reach {self._name}: {str(error) or type(error).__name__}"
-            except httpx.HTTPStatusError as error:
-                reason, status = self._refusal(error.response), error.response.status_code
-                if status not in _PASSING:
-                    raise ServerError(reason, status) from error
-                after = error.response.headers.get("Retry-After", "")
-                asked_pause = min(float(after), LONGEST_PAUSE) if after.isdecimal() else 0
+        """Sends a request and reads its answer. Both functions are called for each attempt."""
+        failing_since, told = math.inf, ""
+
+        def is_worth_retrying(error: BaseException) -> bool:
+            nonlocal failing_since, told
+            if not (isinstance(error, ServerError) and error.passing and self.seconds_left() > 0):
+                return False
             # A full queue is no outage: it is waited out for as long as the user allows.
-            failing_since = math.inf if status == 429 else min(failing_since, time.monotonic())
-            if self.seconds_left() <= 0 or time.monotonic() - failing_since > self._patience:
-                raise ServerError(reason, status)
-            if reason != told:
-                say(f"{(told := reason)}; trying again")
-            time.sleep(max(0, min(max(pause, asked_pause), self.seconds_left())))
-            pause = min(pause * 2, 5)
+            now = time.monotonic()
+            failing_since = math.inf if error.status == 429 else min(failing_since, now)
+            if now - failing_since > self._patience:
+                return False
+            if str(error) != told:
+                say(f"{(told := str(error))}; trying again")
+            return True
+
+        def pause(state: RetryCallState) -> float:
+            asked = getattr(state.outcome and state.outcome.exception(), "pause", 0)
+            return max(0, min(max(_BACKOFF(state), asked), self.seconds_left()))
+
+        retrying = Retrying(time.sleep, wait=pause, retry=retry_if_exception(is_worth_retrying))
+        return retrying(lambda: self._attempt(request(self._client), read))
 
     def _attempt(self, request: httpx.Request, read: Callable[[httpx.Response], T]) -> T:
         longest = max(self.seconds_left(), 10)
         limits = request.extensions["timeout"]
         request.extensions["timeout"] = {key: min(limits[key], longest) for key in limits}
-        response = self._client.send(request, stream=True)
         try:
-            if response.status_code != 500:
-                self._patience = SECONDS_OF_OUTAGE
-            if not response.is_success:
-                response.read()
-                response.raise_for_status()
-            return read(response)
+            with closing(self._client.send(request, stream=True)) as response:
+                if response.status_code != 500:
+                    self._patience = SECONDS_OF_OUTAGE
+                if not response.is_success:
+                    response.read()
+                    raise self._refusal(response)
+                return read(response)
+        except httpx.RequestError as error:
+            reason = f"cannot reach {self._name}: {str(error) or type(error).__name__}"
+            raise ServerError(reason, passing=True) from error
         except ValueError as error:
             raise ServerError(
                 f"{self._name} gave an answer that this shaderaudit cannot read: check "
                 "SHADERAUDIT_URL, and that the service is not a newer release"
             ) from error
-        finally:
-            response.close()
 
-    def _refusal(self, response: httpx.Response) -> str:
+    def _refusal(self, response: httpx.Response) -> ServerError:
+        status, after = response.status_code, response.headers.get("Retry-After", "")
         try:
             message = str(response.json()["error"]["message"])
         except (ValueError, KeyError, TypeError):
             message = response.reason_phrase
             if moved := response.headers.get("Location"):
                 message += f" to {moved}"
-        setting = "URL" if response.is_redirect else _SUSPECTS.get(response.status_code)
+        setting = "URL" if response.is_redirect else _SUSPECTS.get(status)
         hint = f" (check SHADERAUDIT_{setting})" if setting else ""
-        return f"{self._name} answered {response.status_code}: {message}{hint}"
+        pause = min(float(after), LONGEST_PAUSE) if after.isdecimal() else 0
+        reason = f"{self._name} answered {status}: {message}{hint}"
+        return ServerError(reason, status, passing=status in _PASSING, pause=pause)

@@ -47,7 +47,7 @@ def write_reports(report: Report, shown: Format, files: Sequence[ReportFile]) ->
         with file.path.open("wb") as stream:
             stream.writelines(_encoded(file.form, report))
     if shown is Format.TEXT:
-        from app.reports.text import print_report
+        from app.reports.forms.text import print_report
 
         print_report(report)
     else:

@@ -1,13 +1,1 @@
-"""The pages that people read. `views` and `templates` also make the HTML report, with no server."""
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from fastapi import FastAPI
-
-
-def install(app: "FastAPI") -> None:
-    """Adds the pages and their static files."""
-    from app.dashboard.site import add_site
-
-    add_site(app)
+"""The pages that people read in a browser. What they share with the HTML report is in `reports`."""

@@ -1,13 +1,15 @@
 """Pages and redirects, with the headers that keep a browser to our own files."""
 
+from pathlib import Path
 from urllib.parse import urlencode
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from app.api.errors import as_refusal
-from app.dashboard.views.rendering import environment
+from app.reports.web.rendering import environment
 
+_FOLDER = Path(__file__).parent
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -20,7 +22,7 @@ _HEADERS = {
 
 def page(request: Request, template: str, status: int = 200, **values: object) -> HTMLResponse:
     visitor = getattr(request.state, "visitor", None)
-    text = environment().get_template(template).render(visitor=visitor, **values)
+    text = environment(_FOLDER).get_template(template).render(visitor=visitor, **values)
     return HTMLResponse(text, status, _HEADERS)
 
 

@@ -8,7 +8,6 @@ from app.api.errors import error_response
 from app.api.gate import GUARDED
 from app.dashboard.pages import builds, comparisons, jobs, project, sign_in, workers
 from app.dashboard.responses import error_page
-from app.dashboard.views.rendering import STATIC
 
 ROUTERS = [each.router for each in (sign_in, project, jobs, builds, comparisons, workers)]
 
@@ -16,7 +15,8 @@ ROUTERS = [each.router for each in (sign_in, project, jobs, builds, comparisons,
 def add_site(app: FastAPI) -> None:
     for router in ROUTERS:
         app.include_router(router, include_in_schema=False)
-    app.mount("/static", StaticFiles(directory=STATIC), "static")
+    static = StaticFiles(packages=[("app.dashboard", "static"), ("app.reports.web", "static")])
+    app.mount("/static", static, "static")
     app.add_exception_handler(HTTPException, _no_route)
 
 

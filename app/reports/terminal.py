@@ -1,5 +1,6 @@
 """Lines of styled text, and a printer that keeps users' text from acting on a terminal."""
 
+import json
 import os
 import re
 import sys
@@ -69,6 +70,10 @@ def print_lines(lines: Iterable[Line], stream: TextIO | None = None) -> None:
             )
         stream.write(text + "\n")
     stream.flush()
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
 
 
 def _shows_colour(stream: TextIO) -> bool:

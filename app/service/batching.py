@@ -7,9 +7,9 @@ from sqlalchemy.orm import Session
 
 from app.planner.plan import Plan, Stage
 from app.service.errors import RefusalError
-from app.settings import Settings
 from app.store.tables.jobs import JobRow
 from app.store.tables.work import Batch, BatchKind
+from workers.settings import Settings
 
 LARGEST_BATCH = 50
 """Enough builds to make a sandbox and a round trip cheap, and few enough to take turns often."""

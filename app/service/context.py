@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from sqlalchemy import URL, select
 from sqlalchemy.orm import Session
 
-from app.settings import Settings
 from app.store.blobs import Blobs
 from app.store.database import Database
 from app.store.tables.access import Project
+from workers.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Service:
 
 def open_service(settings: Settings) -> Service:
     """Opens the store, and brings the database up to date."""
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     default = URL.create("sqlite", database=str(settings.home / "shaderaudit.sqlite"))
     url = settings.database_url.get_secret_value() if settings.database_url else default
     database = Database(url)

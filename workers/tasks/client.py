@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import httpx
 from pydantic import BaseModel, TypeAdapter
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from workers.errors import TroubleError
 from workers.tasks.protocol import LEASE_HEADER, Handback, Heartbeat, HeartbeatReply, Outcome, Work
@@ -127,12 +128,14 @@ def _once(attempt: Callable[[], T]) -> T:
 
 def _patiently(lease: Lease, attempt: Callable[[], T]) -> T:
     """Outwaits a restart of the API or its database, for as long as the batch is wanted."""
-    pause = 0.2
-    while True:
-        try:
-            return _once(attempt)
-        except UnreachableError as error:
-            log.warning("%s; trying again", error, extra={"batch": lease.batch})
-            if lease.stop.wait(pause):
-                raise LeaseLostError from error
-            pause = min(pause * 2, 3)
+
+    def pause(seconds: float) -> None:
+        if lease.stop.wait(seconds):
+            raise LeaseLostError
+
+    def tell(state: RetryCallState) -> None:
+        error = state.outcome and state.outcome.exception()
+        log.warning("%s; trying again", error, extra={"batch": lease.batch})
+
+    away, backoff = retry_if_exception_type(UnreachableError), wait_exponential(0.2, max=3)
+    return Retrying(pause, wait=backoff, retry=away, before_sleep=tell)(lambda: _once(attempt))

@@ -4,10 +4,9 @@ from fastapi import Request, Response
 
 from app.api.dependencies import ServiceDep
 from app.api.schemas import Text
-from app.dashboard import queries
+from app.dashboard import chart, queries
 from app.dashboard.guard import VisitorDep, signed_in_router
 from app.dashboard.responses import page
-from app.dashboard.views import chart
 from app.judging.report import JobState
 from app.service.queries import JobFilter, list_jobs
 

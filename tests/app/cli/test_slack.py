@@ -1,14 +1,17 @@
+import io
+from contextlib import redirect_stdout
+from unittest.mock import patch
+
 import pytest
 from sqlalchemy import select
-from typer.testing import CliRunner
 
+from app.cli import run
 from app.cli.exits import TroubleError
-from app.cli.slack import cli
 from app.service import tokens
 from app.service.context import open_service
-from app.settings import load_settings
 from app.store.tables.access import Project, TokenKind
 from tests.support.slack import SECRET, Webhook, words
+from workers.settings import load_settings
 
 
 @pytest.fixture
@@ -26,11 +29,15 @@ def stored(tmp_path, monkeypatch):
     return read
 
 
-def slack(*args, project="game", stdin=None):
+def slack(*args, project="game", stdin=""):
     """What the command prints, or its error."""
-    result = CliRunner().invoke(cli, ["slack", *args, "--project", project], input=stdin)
-    assert result.exit_code == 0 or isinstance(result.exception, TroubleError), result.exception
-    said = result.output + (f"error: {result.exception}" if result.exception else "")
+    typed = io.TextIOWrapper(io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin))
+    with redirect_stdout(io.StringIO()) as output, patch("sys.stdin", typed):
+        try:
+            assert run(["slack", *args, "--project", project]) == 0
+        except TroubleError as error:
+            output.write(f"error: {error}")
+    said = output.getvalue()
     assert SECRET not in said
     return said
 

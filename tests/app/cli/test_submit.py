@@ -176,6 +176,6 @@ def test_submit_imports_neither_the_server_nor_what_only_linux_has():
         for name in ("fcntl", "resource", "pwd", "grp", "termios", "sqlalchemy", "fastapi",
                      "celery", "workers.executors"):
             sys.modules[name] = None
-        import app.cli.submit, app.cli.check
+        import app.cli.commands.submit, app.cli.commands.check
     """
     subprocess.run([sys.executable, "-P", "-c", script], check=True)

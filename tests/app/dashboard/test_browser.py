@@ -5,7 +5,7 @@ import hashlib
 import pytest
 from playwright.sync_api import expect
 
-from app.reports.html import render
+from app.reports.forms.html import render
 from tests.support.dashboard import chromium
 from tests.support.reports import DIAGNOSIS, differing, failed, hostile, report_of
 from tests.support.servers import Stack

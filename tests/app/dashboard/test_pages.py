@@ -9,9 +9,8 @@ import pytest
 from sqlalchemy import delete, event
 
 import bitcode
-from app.api.application import create_app
+from app.server.application import create_app
 from app.service.context import Service
-from app.settings import Settings
 from app.store.blobs import Blobs
 from app.store.database import Database
 from app.store.tables.alerts import DeliveryState, OutboxMessage
@@ -37,6 +36,7 @@ from tests.support.reports import (
 )
 from tests.support.servers import Postgres, Stack
 from workers.model.results import RunComparison, Witness
+from workers.settings import Settings
 
 
 def numbers(page):

@@ -3,7 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.dashboard.views import chart, findings, permutation, units, words
+from app.dashboard import chart
+from app.reports.web import findings, permutation, units, words
 from bitcode.comparison import Comparison, Impact, Part, PartStatus, Row
 from tests.support.reports import DXC, compared, differing, failed, report_of, reproducible
 

@@ -2,7 +2,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
-from app.reports.html import render
+from app.reports.forms.html import render
 from bitcode.inspection import Lint
 from tests.support.dashboard import Document, assert_inert
 from tests.support.reports import (
@@ -72,6 +72,6 @@ def test_the_report_stops_growing_with_the_job():
 def test_rendering_needs_no_server_library():
     script = (
         "import sys; sys.modules.update(dict.fromkeys(['fastapi', 'starlette', 'sqlalchemy']));"
-        "import app.reports.html"
+        "import app.reports.forms.html"
     )
     subprocess.run([sys.executable, "-P", "-c", script], check=True)

@@ -1,7 +1,7 @@
 from xml.etree import ElementTree
 
 from app.judging.report import JobState
-from app.reports import junit
+from app.reports.forms import junit
 from bitcode import Lint
 from tests.support.reports import differing, failed, report_of, reproducible
 

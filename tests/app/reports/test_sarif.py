@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from app.reports import sarif
+from app.reports.forms import sarif
 from bitcode import Lint, LintFacts
 from tests.support.reports import different, differing, failed, report_of, reproducible
 from workers.model.results import BuildResult

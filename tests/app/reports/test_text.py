@@ -6,7 +6,7 @@ import pytest
 
 from app.judging.policy import Policy
 from app.judging.report import JobState
-from app.reports import text
+from app.reports.forms import text
 from bitcode import Lint
 from tests.support.reports import (
     DIAGNOSIS,

@@ -7,7 +7,6 @@ from sqlalchemy import select, update
 
 from app.service import retention, tokens
 from app.service.context import Service
-from app.settings import Settings
 from app.store.blobs import Blobs
 from app.store.tables.access import Project
 from app.store.tables.base import now
@@ -15,6 +14,7 @@ from app.store.tables.jobs import BlobRow
 from tests.support.jobs import FLAKY, SOURCES, TONEMAP, spec
 from tests.support.servers import Stack
 from tests.support.tools import shaderaudit
+from workers.settings import Settings
 
 
 def test_metrics_logs_and_the_list_of_workers_tell_of_a_job(service):

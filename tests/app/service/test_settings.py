@@ -3,8 +3,8 @@ import ssl
 import pytest
 
 from app.service.context import open_service
-from app.settings import load_settings
 from workers.errors import TroubleError
+from workers.settings import load_settings
 from workers.tasks.queue import make_celery
 
 

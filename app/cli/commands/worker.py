@@ -1,28 +1,25 @@
-"""`shaderaudit worker`."""
+"""`shaderaudit worker`: runs a Celery worker for a service."""
 
 import os
 import secrets
 import sys
 import threading
-from typing import Annotated
-
-import typer
+from argparse import SUPPRESS, Namespace
 
 from app.cli.exits import TROUBLE, TroubleError
+from app.cli.parsing import CommandParser, number
+from workers.logs import configure_logging
+from workers.settings import load_settings
 
-cli = typer.Typer()
+
+def configure(parser: CommandParser) -> None:
+    add = parser.runs(worker).add_argument
+    add("--slots", **number(1, 1024), help="Compiles at once; by default, one a CPU.")
+    add("--embedded", help=SUPPRESS)
 
 
-@cli.command()
-def worker(
-    slots: Annotated[
-        int | None, typer.Option(min=1, max=1024, help="Compiles at once; by default, one a CPU.")
-    ] = None,
-    embedded: Annotated[str | None, typer.Option(hidden=True)] = None,
-) -> None:
+def worker(given: Namespace) -> None:
     """Run one more worker for SHADERAUDIT_URL, with SHADERAUDIT_WORKER_TOKEN."""
-    from app.settings import load_settings
-    from workers.logs import configure_logging
     from workers.tasks.worker import run_worker
 
     settings = load_settings()
@@ -37,14 +34,14 @@ def worker(
             "or SHADERAUDIT_HOME to that of a `serve` on this machine"
         )
     configure_logging()
-    if embedded:
+    if given.embedded:
         threading.Thread(target=_end_with_parent, daemon=True).start()
     run_worker(
-        url=settings.url,
+        url=settings.api_url,
         token=settings.worker_token.get_secret_value(),
         broker_url=settings.broker,
-        slots=slots or len(os.sched_getaffinity(0)),
-        worker_id=embedded or secrets.token_hex(6),
+        slots=given.slots or len(os.sched_getaffinity(0)),
+        worker_id=given.embedded or secrets.token_hex(6),
     )
 
 

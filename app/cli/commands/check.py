@@ -3,29 +3,23 @@
 import shutil
 import sys
 import threading
+from argparse import Namespace
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from app.cli.exits import TroubleError
 from app.cli.job_flow import conclude, prepare, workspace
-from app.cli.job_options import JobArguments, job_command
+from app.cli.job_options import add_job_options
+from app.cli.parsing import CommandParser, number
 from app.client.progress import Progress
 from app.client.spool import ReportSpool
 
-cli = typer.Typer()
+
+def configure(parser: CommandParser) -> None:
+    add_job_options(parser.runs(check))
+    parser.add_argument("-j", "--jobs", **number(1, 1024), help="Compiles at once; one a CPU.")
 
 
-@job_command(cli)
-def check(
-    arguments: JobArguments,
-    *,
-    jobs: Annotated[
-        int | None,
-        typer.Option("--jobs", "-j", min=1, max=1024, help="Compiles at once; one for each CPU."),
-    ] = None,
-) -> None:
+def check(arguments: Namespace) -> int:
     """Audit builds here, with no server."""
     stop = threading.Event()
     with workspace(stop) as scratch, (scratch / "builds").open("w+b") as file:
@@ -34,7 +28,7 @@ def check(
             raise TroubleError("builds run only on Linux: use `shaderaudit submit` from here")
         from app.client.local import LocalJob, set_up
 
-        context = set_up(job, scratch, jobs, stop)
+        context = set_up(job, scratch, arguments.jobs, stop)
         with Progress() as progress:
             report = LocalJob(job, context, ReportSpool(file), progress).run()
 
@@ -42,4 +36,4 @@ def check(
             kept = context.artifacts / digest
             return kept.exists() and bool(shutil.copyfile(kept, target))
 
-        conclude(arguments, report, fetch)
+        return conclude(arguments, report, fetch)

@@ -5,10 +5,10 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from app import dashboard
 from app.api import errors, metrics
 from app.api.gate import Gate
 from app.api.routes import builds, comparisons, jobs, operation, workers
+from app.dashboard.site import add_site
 from app.service.context import Service
 from app.service.dispatch import Dispatcher
 from app.spec.document import JobSpec
@@ -45,5 +45,5 @@ def create_app(service: Service, dispatcher: Dispatcher) -> FastAPI:
         app.include_router(
             router, prefix="/api/v1", responses=errors.documented(401, 403, 422, 503)
         )
-    dashboard.install(app)
+    add_site(app)
     return app

@@ -1,38 +1,33 @@
 """`shaderaudit replay`: builds both sides of a bundle again, or tries a fix on it."""
 
 import sys
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from app.cli.exits import DIFFERENT, PASSED
-from app.cli.listing import Form, FormOption, print_json
+from app.cli.parsing import CommandParser, number
 from app.reports.comparison_text import IMPACT_PHRASES, comparison_lines
 from app.reports.phrases import SHORT_DIGEST, toolchain_phrase
-from app.reports.terminal import Line, Style, print_lines
+from app.reports.terminal import Line, Style, print_json, print_lines
 from workers.model.diagnosis import REPLAY_RUNS, Replay
 from workers.toolchains import registry
 from workers.toolchains.errors import UnknownToolchainError
 from workers.toolchains.toolchain import Toolchain
 
-cli = typer.Typer()
+
+def configure(parser: CommandParser) -> None:
+    add = parser.runs(replay).add_argument
+    add("bundle", type=Path, metavar="BUNDLE", help="A zip from a diagnosis.")
+    add("--toolchain", metavar="NAME_OR_PATH", help="A compiler that may have the fix.")
+    runs = "The most runs to try, each on another heap; %(default)s by default."
+    add("--runs", **number(2, 10_000), default=REPLAY_RUNS, help=runs)
+    parser.add_format()
 
 
-@cli.command()
-def replay(
-    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A zip from a diagnosis.")],
-    toolchain: Annotated[
-        str | None, typer.Option(metavar="NAME_OR_PATH", help="A compiler that may have the fix.")
-    ] = None,
-    runs: Annotated[
-        int, typer.Option(min=2, max=10_000, help="The most runs to try, each on another heap.")
-    ] = REPLAY_RUNS,
-    form: FormOption = Form.TEXT,
-) -> None:
+def replay(given: Namespace) -> int:
     """Reproduce both outputs of a finding, in a sandbox. Exits 1 if they still differ."""
-    # These need Linux, and `--help` loads this module everywhere.
+    # These need Linux, and `completion` loads this module everywhere.
     from workers.diagnosis.replay import replay
     from workers.executors.choose import choose_executor
 
@@ -40,13 +35,13 @@ def replay(
     if sandbox.warning:
         print_lines([Line((sandbox.warning, Style.YELLOW))], sys.stderr)
     known = registry.load_toolchains()
-    candidate = None if toolchain is None else _candidate(toolchain, known)
-    result = replay(bundle, known, sandbox, candidate=candidate, runs=runs)
-    if form is Form.JSON:
+    candidate = None if given.toolchain is None else _candidate(given.toolchain, known)
+    result = replay(given.bundle, known, sandbox, candidate=candidate, runs=given.runs)
+    if given.format == "json":
         print_json(result.model_dump(mode="json"))
     else:
         print_lines(_lines(result))
-    raise typer.Exit(DIFFERENT if result.differs else PASSED)
+    return DIFFERENT if result.differs else PASSED
 
 
 def _candidate(wanted: str, known: Mapping[str, Toolchain]) -> Toolchain:

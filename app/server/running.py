@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 import uvicorn
 
-from app.api.application import create_app
+from app.server.application import create_app
 from app.service import background, tokens
 from app.service.context import open_service
 from app.service.dispatch import Dispatcher
 from app.service.embedded import EmbeddedWorker
-from app.settings import Settings
 from workers.errors import TroubleError
+from workers.settings import Settings
 
 
 class _Server(uvicorn.Server):

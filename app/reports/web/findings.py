@@ -12,7 +12,7 @@ _WIDEST_PART = 6
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
+class FindingPage:
     findings: list[Finding]
     start: int
     left: int
@@ -45,7 +45,7 @@ class Strip:
     """The parts whose difference is, or may be, one of code."""
 
 
-def select(comparison: Comparison, start: int, most: int, most_rows: int) -> Selection:
+def select(comparison: Comparison, start: int, most: int, most_rows: int) -> FindingPage:
     """The findings from `start` on that fit: worst first, and among equals, pictures first."""
     ordered = sorted(
         comparison.findings,
@@ -57,7 +57,7 @@ def select(comparison: Comparison, start: int, most: int, most_rows: int) -> Sel
         if chosen and most_rows < 0:
             break
         chosen.append(finding)
-    return Selection(chosen, start, max(0, len(ordered) - start - len(chosen)))
+    return FindingPage(chosen, start, max(0, len(ordered) - start - len(chosen)))
 
 
 def is_cut_short(finding: Finding) -> bool:

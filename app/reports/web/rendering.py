@@ -2,25 +2,26 @@
 
 import hashlib
 import re
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from app.dashboard.views import findings, permutation, units, words
 from app.reports import phrases
 from app.reports.terminal import printable
+from app.reports.web import findings, permutation, units, words
 from bitcode.wording import clipped, counted, listed
 
-STATIC = Path(__file__).parents[1] / "static"
 LONGEST_TEXT = 70_000
 
 
 @cache
-def environment() -> Environment:
+def environment(*more: Path) -> Environment:
+    """Finds files in the `templates` and `static` folders of this package and of `more`."""
+    folders = (Path(__file__).parent, *more)
     made = Environment(
-        loader=FileSystemLoader(STATIC.with_name("templates")),
+        loader=FileSystemLoader([folder / "templates" for folder in folders]),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_as_text,
@@ -35,8 +36,8 @@ def environment() -> Environment:
         marked_words=words.marked,
         marked_diff=words.marked_diff,
         marked_names=words.with_names,
-        static_text=_static_text,
-        static_url=_static_url,
+        static_text=partial(_static_text, folders),
+        static_url=partial(_static_url, folders),
     )
     made.filters.update(
         ago=units.ago,
@@ -63,11 +64,13 @@ def _as_text(value: object) -> object:
 
 
 @cache
-def _static_text(name: str) -> Markup:
-    return Markup((STATIC / name).read_text("utf-8"))
+def _static_text(folders: tuple[Path, ...], name: str) -> Markup:
+    paths = (folder / "static" / name for folder in folders)
+    return Markup(next(filter(Path.exists, paths)).read_text("utf-8"))
 
 
 @cache
-def _static_url(name: str) -> str:
+def _static_url(folders: tuple[Path, ...], name: str) -> str:
     """The query changes with the file, so an upgrade never meets a browser's stale copy."""
-    return f"/static/{name}?v={hashlib.sha256(_static_text(name).encode()).hexdigest()[:8]}"
+    digest = hashlib.sha256(_static_text(folders, name).encode()).hexdigest()
+    return f"/static/{name}?v={digest[:8]}"

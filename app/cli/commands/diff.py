@@ -1,12 +1,8 @@
-"""`shaderaudit diff`: explains how two artifacts, or two folders of them, differ.
-
-Scripts run it once for each pair, and Typer takes longer to load than a shader takes to compare,
-so this one command reads its arguments with argparse.
-"""
+"""`shaderaudit diff`: explains how two artifacts, or two folders of them, differ."""
 
 import json
 import os
-from argparse import ArgumentParser
+from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +10,7 @@ from pathlib import Path
 import bitcode
 from app.cli.artifacts import read_artifact
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
+from app.cli.parsing import CommandParser, number
 from app.reports.comparison_text import IMPACT_PHRASES, IMPACT_STYLES, comparison_lines, label_width
 from app.reports.terminal import Line, Style, print_lines
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, conclude
@@ -21,25 +18,18 @@ from bitcode.wording import counted
 from workers.audit.known import resembles
 
 
-def main(words: list[str]) -> int:
-    parser = ArgumentParser(
-        "shaderaudit diff",
-        description="Explain how two artifacts, or two folders of them, differ.",
-        allow_abbrev=False,
-    )
-    add = parser.add_argument
-    add("a", metavar="A", type=Path, help="an artifact, or a folder of them")
-    add("b", metavar="B", type=Path, help="the same from another build")
-    add("--format", choices=("text", "json"), default="text", help="the form of the output")
-    add("--detail", action="store_true", help="show each finding's records side by side")
-    add("--seconds", type=int, default=60, help="give up explaining a pair after this long (60)")
-    given = parser.parse_args(words)
-    if not 0 < given.seconds < 1_000_000:
-        parser.error("--seconds must be from 1 to 999999")
-    return _diff(given.a, given.b, given.format == "json", given.detail, given.seconds)
+def configure(parser: CommandParser) -> None:
+    add = parser.runs(diff).add_argument
+    add("a", metavar="A", type=Path, help="An artifact, or a folder of them.")
+    add("b", metavar="B", type=Path, help="The same from another build.")
+    parser.add_format()
+    add("--detail", action="store_true", help="Show each finding's records side by side.")
+    add("--seconds", **number(1, 999_999), default=60, help="Limit for each pair; 60 by default.")
 
 
-def _diff(a: Path, b: Path, as_json: bool, detail: bool, seconds: int) -> int:
+def diff(given: Namespace) -> int:
+    """Explain how two artifacts, or two folders of them, differ."""
+    a, b, detail, seconds = given.a, given.b, given.detail, given.seconds
     folders = a.is_dir() and b.is_dir()
     if folders:
         compared = dict(_compare_folders(a, b, seconds))
@@ -47,7 +37,7 @@ def _diff(a: Path, b: Path, as_json: bool, detail: bool, seconds: int) -> int:
         compared = {"": bitcode.compare(read_artifact(a), read_artifact(b), seconds=seconds)}
     differing = {name: each for name, each in compared.items() if not each.identical}
 
-    if as_json:
+    if given.format == "json":
         known = dict.fromkeys(fault for each in differing.values() for fault in resembles(each))
         merged = bitcode.merge(compared.items())
         print(json.dumps({**asdict(merged), "known": list(map(asdict, known))}, indent=2))

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from app.judging.report import BuildReport, JobState, Report, Summary
 from app.reports import phrases
 from app.reports.build_text import judged_lines
-from app.reports.json import array, encoded
+from app.reports.forms.json import array, encoded
 from app.reports.places import line_in, source_of
 from app.reports.terminal import printable
 from bitcode.comparison import Impact

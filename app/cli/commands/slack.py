@@ -3,37 +3,35 @@
 import getpass
 import json
 import sys
+from argparse import SUPPRESS, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
 
-import typer
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from app.alerts import webhook
 from app.alerts.message import trial_message
 from app.cli.exits import TroubleError
+from app.cli.parsing import CommandParser
 from app.service.context import open_service
-from app.settings import load_settings
 from app.store.tables.access import Project
 from app.store.tables.alerts import DeliveryState, OutboxMessage
 from bitcode.wording import listed
-
-cli = typer.Typer()
-slack = typer.Typer(no_args_is_help=True, help="Send a project's alerts to a Slack channel.")
-cli.add_typer(slack, name="slack")
-
-ProjectOption = Annotated[
-    str, typer.Option("--project", metavar="NAME", help="The project, as in `token create`.")
-]
+from workers.settings import load_settings
 
 
-# Stray words are taken in so that the parser's own error cannot echo a URL.
-@slack.command("set", context_settings={"allow_extra_args": True})
-def set_webhook(context: typer.Context, name: ProjectOption) -> None:
+def configure(parser: CommandParser) -> None:
+    commands = parser.subcommands(set=set_webhook, unset=unset, test=test)
+    for each in commands:
+        each.add_argument("--project", metavar="NAME", required=True, help="As in `token create`.")
+    # Stray words are taken in so that the parser's own error cannot echo a URL.
+    commands[0].add_argument("stray", nargs="*", help=SUPPRESS)
+
+
+def set_webhook(given: Namespace) -> None:
     """Set the incoming webhook. Its URL is a secret, so it is read from a prompt or stdin."""
-    if context.args:
+    if given.stray:
         raise TroubleError(
             "give the URL at the prompt or on stdin: "
             "an argument stays in the shell's history, and other users can see it"
@@ -43,30 +41,28 @@ def set_webhook(context: typer.Context, name: ProjectOption) -> None:
     else:
         typed = sys.stdin.buffer.read(10_000).decode("utf-8-sig", "replace")
     url = webhook.checked(typed)
-    with _changing(name) as (_, project):
+    with _changing(given.project) as (_, project):
         project.slack_webhook = url
-    print(f"Alerts for {name} are on. Try them with `shaderaudit slack test`.")
+    print(f"Alerts for {given.project} are on. Try them with `shaderaudit slack test`.")
 
 
-@slack.command()
-def unset(name: ProjectOption) -> None:
+def unset(given: Namespace) -> None:
     """Forget the webhook, and drop the alerts that are still waiting."""
-    with _changing(name) as (session, project):
+    with _changing(given.project) as (session, project):
         project.slack_webhook = None
         session.execute(
             delete(OutboxMessage).filter_by(project_id=project.id, state=DeliveryState.PENDING)
         )
-    print(f"Alerts for {name} are off.")
+    print(f"Alerts for {given.project} are off.")
 
 
-@slack.command()
-def test(name: ProjectOption) -> None:
+def test(given: Namespace) -> None:
     """Send a trial message now, and show Slack's answer."""
-    with _changing(name) as (_, project):
+    with _changing(given.project) as (_, project):
         url = project.slack_webhook
     if not url:
-        raise TroubleError(f"{name} has no webhook: run `shaderaudit slack set` first")
-    webhook.post(url, json.dumps(trial_message(name)))
+        raise TroubleError(f"{given.project} has no webhook: run `shaderaudit slack set` first")
+    webhook.post(url, json.dumps(trial_message(given.project)))
     print("Slack accepted the trial message.")
 
 

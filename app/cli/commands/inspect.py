@@ -1,49 +1,47 @@
 """`shaderaudit inspect`: shows what artifacts hold, and lints them together."""
 
+from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 import bitcode
 from app.cli.artifacts import read_artifact
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
-from app.cli.listing import Form, FormOption, print_json
-from app.reports.terminal import Line, Style, print_lines
+from app.cli.parsing import CommandParser
+from app.reports.terminal import Line, Style, print_json, print_lines
 from bitcode.inspection import Inspection, Section
 from bitcode.wording import counted, listed
 
-cli = typer.Typer()
+
+def configure(parser: CommandParser) -> None:
+    parser.runs(inspect).add_format()
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="An artifact.")
+    parser.add_argument("--records", action="store_true", help="Show every record.")
 
 
-@cli.command()
-def inspect(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Artifacts.")],
-    form: FormOption = Form.TEXT,
-    records: Annotated[bool, typer.Option("--records", help="Show every record.")] = False,
-) -> None:
+def inspect(given: Namespace) -> int:
     """Show the parts, blocks and records of artifacts, and lint them together."""
     inspections: list[Inspection] = []
     troubles: list[str] = []
-    for path in files:
+    for path in given.files:
         try:
-            inspections.append(bitcode.inspect(read_artifact(path), str(path), records=records))
+            content = read_artifact(path)
+            inspections.append(bitcode.inspect(content, str(path), records=given.records))
         except bitcode.BitcodeError as error:
             troubles.append(f"cannot inspect {path}: {error}")
         except TroubleError as error:
             troubles.append(str(error))
     lints = bitcode.lint(inspection.facts for inspection in inspections)
 
-    if form is Form.JSON:
+    if given.format == "json":
         print_json({"files": [*map(_document, inspections)], "lints": [*map(asdict, lints)]})
     else:
         print_lines(line for inspection in inspections for line in _lines(inspection))
         print_lines(Line((f"✗ {lint.rule}", Style.RED), "   ", lint.summary) for lint in lints)
     if troubles:
         raise TroubleError("\n".join(troubles))
-    raise typer.Exit(DIFFERENT if lints else PASSED)
+    return DIFFERENT if lints else PASSED
 
 
 def _document(inspection: Inspection) -> dict[str, object]:

@@ -1,10 +1,10 @@
-"""The report as one HTML file that needs nothing else, drawn by the dashboard's templates."""
+"""The report as one HTML file that needs nothing else."""
 
 from collections.abc import Iterator
 
-from app.dashboard.views.rendering import environment
 from app.judging.report import Report
 from app.reports.outline import outline
+from app.reports.web.rendering import environment
 
 
 def render(report: Report) -> Iterator[str]:

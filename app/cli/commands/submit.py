@@ -2,15 +2,14 @@
 
 import os
 import threading
+from argparse import Namespace
 from dataclasses import replace
 from functools import partial
-from typing import Annotated
 
-import typer
-
-from app.cli.exits import TroubleError
+from app.cli.exits import PASSED, TroubleError
 from app.cli.job_flow import conclude, prepare, workspace
-from app.cli.job_options import JobArguments, job_command
+from app.cli.job_options import add_job_options
+from app.cli.parsing import CommandParser, number
 from app.client import remote
 from app.client.ci import provenance
 from app.client.connection import Connection, connect
@@ -18,41 +17,36 @@ from app.client.progress import Progress, say
 from app.client.spool import ReportSpool
 from app.reports.forms import Format
 from app.reports.terminal import Line, print_lines
+from workers.settings import load_settings
 
-cli = typer.Typer()
+
+def configure(parser: CommandParser) -> None:
+    add_job_options(parser.runs(submit))
+    add = parser.add_argument
+    add("--no-wait", action="store_true", help="Print the job's URL once it is accepted, and stop.")
+    add("--wait-timeout", **number(1), help="Seconds after which to stop waiting, with status 2.")
+    add("--branch", metavar="NAME", help="The job's branch; by default, from CI or git.")
+    add("--commit", metavar="ID", help="The job's commit; by default, from CI or git.")
 
 
-@job_command(cli)
-def submit(
-    arguments: JobArguments,
-    *,
-    no_wait: Annotated[
-        bool, typer.Option("--no-wait", help="Print the job's URL once it is accepted, and stop.")
-    ] = False,
-    wait_timeout: Annotated[
-        int | None, typer.Option(min=1, help="Seconds after which to stop waiting, with status 2.")
-    ] = None,
-    branch: Annotated[str | None, typer.Option(help="By default, from CI or git.")] = None,
-    commit: Annotated[str | None, typer.Option(help="By default, from CI or git.")] = None,
-) -> None:
+def submit(arguments: Namespace) -> int:
     """Audit builds on the service at SHADERAUDIT_URL, with SHADERAUDIT_TOKEN, and wait."""
-    if no_wait and (arguments.report or arguments.save):
+    if arguments.no_wait and (arguments.report or arguments.save):
         raise TroubleError("with --no-wait there is no report for --report or --save")
     with workspace(threading.Event()) as scratch, (scratch / "builds").open("w+b") as file:
-        told = {key: value for key, value in (("branch", branch), ("commit", commit)) if value}
+        told = {key: value for key in ("branch", "commit") if (value := getattr(arguments, key))}
         job = prepare(arguments, take_paths=False, keys=told)
         found = provenance(os.environ, job.selection.root)
         unsaid = {key: value for key, value in found.items() if not getattr(job.options, key)}
         job = replace(job, options=job.options.model_copy(update=unsaid))
 
-        url, token = (os.environ.get(f"SHADERAUDIT_{name}", "") for name in ("URL", "TOKEN"))
-        with connect(url, token) as client:
-            connection = Connection(client, wait_timeout)
+        with connect(load_settings()) as client:
+            connection = Connection(client, arguments.wait_timeout)
             accepted = remote.send(connection, job, scratch)
-            if no_wait:
-                as_json = arguments.form is Format.JSON
+            if arguments.no_wait:
+                as_json = arguments.format is Format.JSON
                 print_lines([Line(accepted.model_dump_json() if as_json else accepted.url)])
-                return
+                return PASSED
             try:
                 say(f"The job is at {accepted.url}")
                 with Progress() as progress:
@@ -61,4 +55,4 @@ def submit(
                 remote.cancel(client, accepted)
                 raise
             report = remote.fetch_report(connection, accepted, ReportSpool(file))
-            conclude(arguments, report, partial(remote.fetch_artifact, connection))
+            return conclude(arguments, report, partial(remote.fetch_artifact, connection))

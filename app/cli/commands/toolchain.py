@@ -1,33 +1,43 @@
 """`shaderaudit toolchain`: lists, adds, installs and removes the compilers of this machine."""
 
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated, Literal
 
-import typer
-
-from app.cli.listing import Form, FormOption, print_json
-from app.reports.terminal import Line, Style, print_lines
+from app.cli.parsing import CommandParser, one_of
+from app.reports.terminal import Line, Style, print_json, print_lines
 from workers.commands.words import Family
 from workers.toolchains import registry
 from workers.toolchains.errors import ToolchainError
 from workers.toolchains.toolchain import Toolchain
 
-commands = typer.Typer(no_args_is_help=True, help="Manage the compilers that builds may name.")
-cli = typer.Typer()
-cli.add_typer(commands, name="toolchain")
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The first word of its commands.")]
+def configure(parser: CommandParser) -> None:
+    listing, adding, installing, removing = parser.subcommands(
+        list=list_toolchains, add=add, install=install, remove=remove
+    )
+    listing.add_format()
+    for named in (adding, removing):
+        named.add_argument("name", metavar="NAME", help="The first word of its commands.")
+    option = adding.add_argument
+    option("path", type=Path, metavar="PATH", help="An executable, or a libdxcompiler.so.")
+    option("--image", help="A container image, in which PATH is then found.")
+    option("--family", **one_of(Family), help="How it reads arguments, if its name does not tell.")
+    option = installing.add_argument
+    option("compiler", choices=["dxc"], help="The compiler to install.")
+    option("release", metavar="VERSION", help="A release, such as 1.9.2607.")
+    option("--name", help="Its name, instead of dxc-VERSION.")
+    option("--url", help="A mirror, or a release that we do not know.")
+    option("--sha256", metavar="SUM", help="The sum of such a release.")
 
 
-@commands.command("list")
-def list_toolchains(form: FormOption = Form.TEXT) -> None:
+def list_toolchains(given: Namespace) -> None:
     """Show each toolchain, with its version and the digest of its files."""
     with ThreadPoolExecutor(4) as pool:
         rows = list(pool.map(_describe, registry.load_toolchains().values()))
-    if form is Form.JSON:
+    if given.format == "json":
         print_json({"toolchains": rows})
     elif rows:
         print_lines(_table(rows))
@@ -35,44 +45,27 @@ def list_toolchains(form: FormOption = Form.TEXT) -> None:
         print("No compiler was found. Try `shaderaudit toolchain add --help`.", file=sys.stderr)
 
 
-@commands.command()
-def add(
-    name: Name,
-    path: Annotated[Path, typer.Argument(help="An executable, or a libdxcompiler.so.")],
-    image: Annotated[
-        str | None, typer.Option(help="A container image, in which PATH is then found.")
-    ] = None,
-    family: Annotated[
-        Family | None, typer.Option(help="How it reads its arguments, if its name does not tell.")
-    ] = None,
-) -> None:
+def add(given: Namespace) -> None:
     """Register a compiler under a name."""
-    print_lines(_table([_describe(registry.add(name, path, family=family, image=image))]))
+    added = registry.add(given.name, given.path, family=given.family, image=given.image)
+    print_lines(_table([_describe(added)]))
 
 
-@commands.command()
-def install(
-    compiler: Annotated[Literal["dxc"], typer.Argument(help="The only one is dxc.")],
-    version: Annotated[str, typer.Argument(help="A release, such as 1.9.2607.")],
-    name: Annotated[str | None, typer.Option(help="Its name, instead of dxc-VERSION.")] = None,
-    url: Annotated[str | None, typer.Option(help="A mirror, or a release we do not know.")] = None,
-    sha256: Annotated[str | None, typer.Option(help="The sum of such a release.")] = None,
-) -> None:
+def install(given: Namespace) -> None:
     """Download Microsoft's release of DXC, check its sum, and register it."""
     from workers.toolchains.install import install_dxc
 
-    print_lines([Line(f"Installing {compiler} {version}")], sys.stderr)
-    toolchain = install_dxc(version, name=name, url=url, sha256=sha256)
+    print_lines([Line(f"Installing {given.compiler} {given.release}")], sys.stderr)
+    toolchain = install_dxc(given.release, name=given.name, url=given.url, sha256=given.sha256)
     print_lines(_table([_describe(toolchain)]))
     if toolchain.name != "dxc":
         advice = f"Start commands with {toolchain.name}, or install it with `--name dxc`."
         print(advice, file=sys.stderr)
 
 
-@commands.command()
-def remove(name: Name) -> None:
+def remove(given: Namespace) -> None:
     """Forget a toolchain that was added, or delete one that was installed."""
-    registry.remove(name)
+    registry.remove(given.name)
 
 
 def _describe(toolchain: Toolchain) -> dict[str, str | None]:

@@ -1,0 +1,37 @@
+"""The commands. Each is a module with a function `configure(parser)`, and a row of `COMMANDS`."""
+
+from collections.abc import Container
+from importlib import import_module
+
+from app.cli.parsing import CommandParser
+
+COMMANDS = {
+    "check": "Audit builds here, with no server.",
+    "submit": "Audit builds on the service.",
+    "diff": "Explain how two artifacts, or two folders of them, differ.",
+    "inspect": "Show what artifacts hold, and lint them together.",
+    "replay": "Reproduce both outputs of a finding, or try a fix on it.",
+    "toolchain": "Manage the compilers that builds may name.",
+    "serve": "Run the service: API, dashboard and a worker.",
+    "worker": "Run one more worker.",
+    "migrate": "Bring the database up to date.",
+    "token": "Create, list and revoke tokens.",
+    "slack": "Send a project's alerts to a Slack channel.",
+    "completion": "Print a script that makes a shell complete these commands.",
+}
+
+
+def make_parser(loaded: Container[str] = COMMANDS) -> CommandParser:
+    """Builds the parser. Only the commands in `loaded` are imported and know their options."""
+    root = CommandParser(
+        prog="shaderaudit",
+        description="Find shader and bitcode builds that are not reproducible, and explain why.",
+        epilog="Exit status: 0 equal or passed, 1 differences or lints, 2 trouble.",
+    )
+    root.add_argument("--version", action="store_true", help="Show the version.")
+    commands = root.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        parser = commands.add_parser(name, help=summary, description=summary)
+        if name in loaded:
+            import_module(f"{__name__}.{name}").configure(parser)
+    return root

@@ -1,0 +1,69 @@
+"""`shaderaudit token`: manages tokens, where the server's database can be reached."""
+
+import sys
+from argparse import Namespace
+
+from app.cli.exits import TroubleError
+from app.cli.parsing import CommandParser, number
+from app.reports.terminal import print_json, printable
+from app.service import tokens
+from app.service.context import open_service
+from app.store.tables.access import TokenKind
+from workers.settings import load_settings
+
+
+def configure(parser: CommandParser) -> None:
+    creating, listing, revoking = parser.subcommands(create=create, list=list_tokens, revoke=revoke)
+    add = creating.add_argument
+    add("--project", metavar="NAME", help="Its project, which is created if it is new.")
+    add("--read-only", action="store_true", help="It cannot submit.")
+    add("--worker", action="store_true", help="It is for workers, and has no project.")
+    add("--name", metavar="TEXT", default="", help="What it is for, as `token list` will show.")
+    listing.add_argument("--project", metavar="NAME", help="List only this project's tokens.")
+    listing.add_format()
+    revoking.add_argument("token_id", **number(1, metavar="ID"), help="From `token list`.")
+
+
+def create(given: Namespace) -> None:
+    """Print a new token. It is not stored, so it cannot be shown again."""
+    project, worker, read_only = given.project, given.worker, given.read_only
+    if worker == (project is not None) or (worker and read_only):
+        raise TroubleError("give either --project NAME, perhaps with --read-only, or --worker")
+    kind = TokenKind.WORKER if worker else TokenKind.READ if read_only else TokenKind.WRITE
+    with open_service(load_settings()).database.writing() as session:
+        secret = tokens.create(session, kind, project, printable(given.name))
+    print(secret)
+
+
+def list_tokens(given: Namespace) -> None:
+    """List tokens by their id and first characters."""
+    with open_service(load_settings()).database.reading() as session:
+        rows = [
+            {
+                "id": token.id,
+                "project": token.project.name if token.project else None,
+                "kind": token.kind.value,
+                "prefix": token.prefix,
+                "created": token.created_at.date().isoformat(),
+                "revoked": token.revoked_at.date().isoformat() if token.revoked_at else None,
+                "name": token.name,
+            }
+            for token in tokens.list_all(session, given.project)
+        ]
+    if given.format == "json":
+        print_json({"tokens": rows})
+    elif rows:
+        table = [[key.upper() for key in rows[0]]]
+        table += [[str(value or "-") for value in row.values()] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        for line in table:
+            print("  ".join(map(str.ljust, line, widths)).rstrip())
+    else:
+        print("No tokens yet: make one with `shaderaudit token create`.", file=sys.stderr)
+
+
+def revoke(given: Namespace) -> None:
+    """End a token, and the dashboard sessions that it opened."""
+    with open_service(load_settings()).database.writing() as session:
+        tokens.revoke(session, given.token_id)
+    print(f"Token {given.token_id} is revoked.", file=sys.stderr)

@@ -1,1 +1,0 @@
-"""Turns results into what templates draw. Nothing here knows of HTTP or the database."""
