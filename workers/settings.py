@@ -85,7 +85,3 @@ def load_settings() -> Settings:
         # Pydantic's own text would show the value, which may be a secret.
         faults = (f"{PREFIX}{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
         raise TroubleError("\n".join(faults)) from None
-
-
-def home() -> Path:
-    return load_settings().home

@@ -21,7 +21,8 @@ from app.reports.forms import Format
 from app.reports.terminal import Line, Style, print_lines
 from bitcode.wording import counted
 from workers.commands.words import split
-from workers.model.request import Against, Variation
+from workers.model.conditions import Variation
+from workers.model.request import Against
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from typing import Any
 from app.cli.parsing import CommandParser, number, one_of
 from app.judging.policy import FailOn
 from app.reports.forms import Format
-from workers.model.request import MAX_RUNS, Variation
+from workers.model.conditions import Variation
+from workers.model.request import MAX_RUNS
 
 SPEC_KEYS = (
     "runs",

@@ -68,9 +68,9 @@ class CommandParser(ArgumentParser):
 
 
 def _is_compiler(word: str) -> bool:
-    from workers.commands.words import family
+    from workers.compilers.families import family_of
 
-    return bool(family(word)) and not Path(word).is_dir()
+    return bool(family_of(word)) and not Path(word).is_dir()
 
 
 def number(least: int, most: int = 2**31 - 1, metavar: str = "N") -> dict[str, Any]:

@@ -6,14 +6,10 @@ from collections.abc import Iterable
 from app.inputs.placement import Placer
 from app.inputs.shell import Invocation, joined
 from app.spec.document import MAX_STEPS, BuildSpec
-from app.spec.names import SOURCE_NAME
-from workers.commands.grammar import Argument, Use
-from workers.commands.words import Family, family, toolchain_name
+from workers.compilers.arguments import Use
+from workers.compilers.families import family_of, toolchain_name
 
 _Steps = list[tuple[str, ...]]
-
-_TAKE_MODULES = (Family.LLVM_LINK, Family.OPT)
-_SCANS = frozenset(("-M", "-MM", "-fsyntax-only", "-dumpbin"))
 
 
 def pick_compiles(
@@ -21,11 +17,11 @@ def pick_compiles(
 ) -> tuple[list[BuildSpec], Counter[str]]:
     """The builds, and how many commands of each other program were skipped.
 
-    `llvm-link` and `opt` get the commands that made their inputs as earlier steps, so that those
+    A tool that takes modules gets the commands that made them as earlier steps, so that its
     inputs need not exist yet.
     """
-    commands = [(invocation, family(invocation.words[0])) for invocation in invocations]
-    has_chains = any(kind in _TAKE_MODULES for _, kind in commands)
+    commands = [(invocation, family_of(invocation.words[0])) for invocation in invocations]
+    has_chains = any(kind and kind.takes_modules for _, kind in commands)
     builds = []
     skipped = Counter[str]()
     makers: dict[tuple[str, str], _Steps] = {}
@@ -37,13 +33,13 @@ def pick_compiles(
         directory = placer.directory(invocation.directory)
         steps = [words]
         # Reading the arguments is most of the cost, and most lines say plainly what they are.
-        if has_chains or not _plainly_compiles(words):
+        if has_chains or "-c" not in words or not set(words).isdisjoint(kind.writes_nothing):
             arguments = placer.arguments(words, directory)
-            if not _compiles(kind, arguments):
+            if not kind.compiles(arguments):
                 skipped[f"{toolchain_name(words[0])} (not a compile)"] += 1
                 continue
             paths = [(a.use, (directory, joined(directory, a.value))) for a in arguments]
-            if kind in _TAKE_MODULES:
+            if kind.takes_modules:
                 made = (s for use, path in paths if use is Use.SOURCE for s in makers.get(path, ()))
                 chain = [*dict.fromkeys(made), words]
                 steps = chain if len(chain) <= MAX_STEPS else steps
@@ -51,16 +47,3 @@ def pick_compiles(
         builds.append(BuildSpec(steps=[*map(list, steps)], literal=True))
         builds[-1].directory = directory
     return builds, skipped
-
-
-def _plainly_compiles(words: tuple[str, ...]) -> bool:
-    return "-c" in words and _SCANS.isdisjoint(words)
-
-
-def _compiles(kind: Family, arguments: list[Argument]) -> bool:
-    """False for a link, a dependency scan, a disassembly or `--version`."""
-    sources = [argument.value for argument in arguments if argument.use is Use.SOURCE]
-    options = {argument.option for argument in arguments}
-    stops_early = options & {"-c", "-S", "-E"} or any(map(SOURCE_NAME.search, sources))
-    links = kind is Family.CLANG and not stops_early
-    return bool(sources) and not links and _SCANS.isdisjoint(options)

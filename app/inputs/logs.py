@@ -6,8 +6,8 @@ from typing import Any
 
 from app.inputs.shell import Invocation, joined, read_line, without_launchers
 from app.spec.errors import SpecError
-from workers.commands.errors import CommandError
-from workers.commands.words import family
+from workers.compilers.errors import CommandError
+from workers.compilers.families import family_of
 
 _COMMENT = re.compile(r"\s*(?:#|//|::|@?rem(?:\s|$)|$)", re.IGNORECASE)
 # A backslash that ends a word ends a folder's name; one that stands alone continues the line.
@@ -23,7 +23,7 @@ def read_command_lines(text: str) -> Iterator[Invocation]:
             found, ends_in = read_line(line, directory)
         except CommandError as error:
             words = line.replace('"', " ").split()
-            if any(map(family, words)):
+            if any(map(family_of, words)):
                 raise SpecError(f"line {number}: {error}") from error
             found = [Invocation(words[:1] or [line], directory)]
         # A `cd` alone is a script's, and lasts; beside a command it is for that line only.

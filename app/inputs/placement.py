@@ -2,24 +2,19 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 from app.inputs.selection import Needs
 from app.inputs.shell import ABSOLUTE, joined
 from app.spec.errors import SpecError
 from app.spec.expand import Words
-from workers.commands.errors import CommandError
-from workers.commands.grammar import Argument, Use, read_arguments
 from workers.commands.paths import SOURCE_ROOT, map_argument
 from workers.commands.responses import expand_responses
-from workers.commands.words import Family, family
-
-_PROFILE = re.compile(r"[-/]T\s*[a-z]+_\d")
-_family = lru_cache(maxsize=256)(family)
+from workers.compilers.arguments import Argument, Use
+from workers.compilers.errors import CommandError
+from workers.compilers.families import guess_family
 
 
 class Placer:
@@ -54,9 +49,7 @@ class Placer:
             # If one cannot be read, its build alone fails, and says why.
             with suppress(CommandError):
                 args = expand_responses(placed, self.root, directory)[0]
-        # A toolchain may be registered under any name, which only a worker can look up.
-        kind = _family(words[0]) or (Family.DXC if _PROFILE.search(" ".join(args)) else None)
-        return read_arguments(args, kind or Family.CLANG)
+        return guess_family([words[0], *args]).read(args)
 
     def place(self, words: Words, directory: str) -> Words:
         """The words after the first, as the sandbox needs them."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from app.inputs.shell import joined
 from app.spec.names import mark
-from workers.commands.words import Family, family, toolchain_name
+from workers.compilers.families import family_of, toolchain_name
 
 _CACHES = frozenset(("ccache", "sccache", "distcc", "icecc"))
 
@@ -52,5 +52,5 @@ class Programs:
 
 def stands_in_for(toolchain: str, word: str) -> bool:
     """Whether `--toolchain` replaces this first word: a dxc does not replace a clang."""
-    new, old = family(toolchain), family(word)
-    return old in (None, new) or (new is None and old in (Family.DXC, Family.CLANG))
+    new, old = family_of(toolchain), family_of(word)
+    return old is None or old is new or (new is None and not old.takes_modules)

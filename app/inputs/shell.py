@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from workers.commands.words import split, toolchain_name
+from workers.commands.words import split
+from workers.compilers.families import toolchain_name
 
 _SEPARATORS = frozenset(("&&", "||", ";", "&", "|"))
 # Programs that only start the rest of their command line.

@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 from pydantic import BaseModel, ConfigDict, Field
 
 from bitcode.comparison import Comparison, Impact
-from workers.model.results import BuildResult, Role, Verdict
+from workers.model.results import BuildResult, Verdict
+from workers.model.roles import Role
 
 
 class FailOn(StrEnum):

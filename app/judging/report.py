@@ -11,7 +11,8 @@ from app.judging.policy import Policy, Waiver
 from bitcode.comparison import Impact
 from bitcode.inspection import Lint
 from workers.model.diagnosis import Diagnosis, DiagnosisState
-from workers.model.results import BuildResult, KnownFault, ToolchainId, Verdict
+from workers.model.faults import KnownFault
+from workers.model.results import BuildResult, ToolchainId, Verdict
 
 SCHEMA_VERSION = 1
 

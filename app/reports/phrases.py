@@ -10,7 +10,8 @@ from app.reports.comparison_text import IMPACT_PHRASES
 from bitcode.comparison import Impact
 from bitcode.wording import clipped, counted, listed
 from workers.model.diagnosis import Diagnosis, DiagnosisState
-from workers.model.results import BuildResult, KnownFault, RunStatus, ToolchainId, Verdict
+from workers.model.faults import KnownFault
+from workers.model.results import BuildResult, RunStatus, ToolchainId, Verdict
 
 SHORT_DIGEST = 12
 HOW_TO_WAIVE = "To accept a problem for now, add its id to shaderaudit.toml:"

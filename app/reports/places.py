@@ -3,9 +3,9 @@
 import re
 
 from app.reports.phrases import failure_reason
-from workers.commands.grammar import Use, read_arguments
 from workers.commands.paths import under_root
-from workers.commands.words import Family, family
+from workers.compilers.arguments import Use
+from workers.compilers.families import guess_family
 from workers.model.results import BuildResult
 
 _COMPILER_PLACE = re.compile(r"(.{1,300}?):([0-9]{1,9}):")
@@ -13,10 +13,8 @@ _COMPILER_PLACE = re.compile(r"(.{1,300}?):([0-9]{1,9}):")
 
 def source_of(build: BuildResult) -> str | None:
     """The first step's first source, from the source root."""
-    for program, *args in build.commands[:1]:
-        # A toolchain can be registered under any name, but only dxc takes a profile.
-        grammar = family(program) or (Family.DXC if "-T" in args else Family.CLANG)
-        for argument in read_arguments(args, grammar):
+    for words in build.commands[:1]:
+        for argument in guess_family(words).read(words[1:]):
             if argument.use is Use.SOURCE:
                 return under_root(argument.value, build.directory)
     return None

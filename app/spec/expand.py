@@ -10,7 +10,8 @@ from itertools import product
 from app.spec.document import BuildSpec, Command, JobSpec
 from app.spec.errors import SpecError
 from app.spec.names import default_name, mark, qualified
-from workers.commands.words import split, toolchain_name
+from workers.commands.words import split
+from workers.compilers.families import toolchain_name
 from workers.errors import TroubleError
 from workers.model.request import Against, Build
 

@@ -6,38 +6,29 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from workers.commands.paths import SOURCE_ROOT
+from workers.compilers.families import SOURCE_SUFFIXES, guess_family
 from workers.model.request import Against
 
 LONGEST_PART = 160
 
-SOURCE_NAME = re.compile(
-    r"\.(hlsli?|fx[h]?|us[fh]|[vpcghd]sh?|shader|compute|c|cc|cpp|cxx|cl|cu|hip|mm?|ii?|ll|bc)$",
-    re.IGNORECASE,
-)
-_TELLING = re.compile(r"[-/]([TED])([^/\\]*|\w+=.*)", re.DOTALL)
+_DEFINITION = re.compile(r"[-/]D([^/\\]*|\w+=.*)", re.DOTALL)
 _TAKES_A_FILE = re.compile(r"[-/](F[a-z]+|o|I|M[FTQ]|include|imacros|isystem|iquote)")
 
 
 def default_name(steps: Sequence[Sequence[str]], directory: str, against: Against | None) -> str:
     """Such as `passes/blit.hlsl (ps_6_0 blit_ps ARRAY=1)`. An entry named `main` goes unsaid."""
     first = steps[0]
-    values: dict[str, list[str]] = {"T": [], "E": [], "D": []}
+    details = guess_family(first).details(first[1:])
     sources: list[str] = []
     others: list[str] = []
     words = iter(first[1:])
     for word in words:
-        if telling := _TELLING.fullmatch(word):
-            # To clang, -E means "preprocess", and takes no value.
-            if telling[1] == "D" or "clang" not in first[0]:
-                values[telling[1]].append(telling[2] or next(words, ""))
+        if definition := _DEFINITION.fullmatch(word):
+            details.append(definition[1] or next(words, ""))
         elif _TAKES_A_FILE.fullmatch(word):
             next(words, "")
         elif word.startswith(SOURCE_ROOT + "/") or not word.startswith(("-", "/")):
-            (sources if SOURCE_NAME.search(word) else others).append(word)
-    details = [*values["T"][-1:], *(e for e in values["E"][-1:] if e != "main")]
-    if "-spirv" in first:
-        details.append("spirv")
-    details += values["D"]
+            (sources if word.lower().endswith(SOURCE_SUFFIXES) else others).append(word)
     if len(steps) > 1:
         details.append(f"{len(steps)} steps")
     if against:

@@ -13,8 +13,8 @@ import pytest
 from tests.support.containers import containers, import_image, own_podman, podman
 from tests.support.servers import until
 from tests.support.tools import SHADERAUDIT, lacking, shaderaudit, tool
-from workers.executors.linux.layout import SandboxError, SandboxLayout
-from workers.executors.linux.session import abilities, open_session
+from workers.executors.executor import SandboxError
+from workers.executors.linux.layout import SandboxLayout
 from workers.executors.oci import Podman
 from workers.toolchains.registry import from_path
 
@@ -29,7 +29,7 @@ echo "$(</edition)" /src/* /tmp/* > "$3"
 def _store():
     with own_podman():
         try:
-            abilities(Podman())
+            Podman().check()
         except SandboxError as error:
             lacking(f"a working Podman ({error})")
         yield
@@ -108,7 +108,7 @@ def processes_in_containers():
 def test_a_path_may_hold_what_the_engine_reads_as_syntax(tmp_path):
     (sources := tmp_path / 'a,b: "é",rw').mkdir()
 
-    with open_session(Podman(), SandboxLayout(sources)):
+    with Podman().start_agent(SandboxLayout(sources)):
         mounts = json.loads(podman("inspect", "--format={{json .Mounts}}", *containers()))
     assert {"Source": str(sources), "RW": False} in [
         {key: mount[key] for key in ("Source", "RW")} for mount in mounts
@@ -118,6 +118,6 @@ def test_a_path_may_hold_what_the_engine_reads_as_syntax(tmp_path):
 def test_an_image_that_is_gone_is_named_and_not_pulled(tmp_path):
     with (
         pytest.raises(SandboxError, match=r"localhost/gone.*not known"),
-        open_session(Podman(), SandboxLayout(tmp_path, image="localhost/gone")),
+        Podman().start_agent(SandboxLayout(tmp_path, image="localhost/gone")),
     ):
         pass

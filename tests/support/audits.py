@@ -1,4 +1,4 @@
-"""Workbenches for tests, with a toolchain whose sources are shell scripts."""
+"""Job contexts for tests, with a toolchain whose sources are shell scripts."""
 
 import os
 from dataclasses import replace
@@ -11,8 +11,8 @@ from tests.support.tools import dxc_library, lacking, tool
 from workers.audit.auditor import audit
 from workers.audit.context import JobContext
 from workers.executors.bubblewrap import Bubblewrap
-from workers.executors.linux.layout import Mount, SandboxError
-from workers.executors.linux.session import abilities
+from workers.executors.executor import SandboxError
+from workers.executors.linux.layout import Mount
 from workers.executors.oci import Podman
 from workers.executors.unsandboxed import Unsandboxed
 from workers.model.request import Assignment, AuditOptions, Build
@@ -66,7 +66,7 @@ with_every_backend = with_backends(Unsandboxed)
 def executor_of(backend):
     try:
         sandbox = backend()
-        abilities(sandbox)
+        sandbox.check()
     except SandboxError as error:
         lacking(f"a working {backend.__name__} ({error})")
     return sandbox

@@ -12,8 +12,8 @@ from app.judging.report import JobState, Report, judged
 from app.planner import tally
 from app.spec.document import JobOptions
 from tests.support.tools import PAIRS
-from workers.audit.known import resembles
 from workers.audit.problem import fingerprint
+from workers.compilers.known import resembles
 from workers.model.diagnosis import Diagnosis
 from workers.model.results import BuildResult, Output, Run, RunComparison, ToolchainId, Variant
 

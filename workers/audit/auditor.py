@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
-from workers.audit.context import JobContext, StoppedError
+from workers.audit.context import JobContext
 from workers.audit.parser import Parser
 from workers.audit.runner import Attempt, Runner, RunRequest
 from workers.audit.verdict import BuildAudit, BuildAuditor
 from workers.executors.spool import FileSpool
 from workers.model.request import Assignment, AuditOptions
 from workers.model.results import BuildResult
+from workers.stop import Stop, StoppedError
 
 BUILDS_PER_SANDBOX = 100
 _FEWEST_TO_EVEN_OUT = 16
@@ -25,11 +26,11 @@ def audit(
     options: AuditOptions,
     on_result: Callable[[BuildResult], None] | None = None,
 ) -> list[BuildResult]:
-    """One result for each assignment, in order. Raises StoppedError once `context.stop` is set.
+    """Gives a result for each assignment, in order, or raises StoppedError if it is stopped.
 
     `on_result` gets each result as it comes, from other threads but one call at a time.
     """
-    context = replace(context, stop=_OwnStop(context.stop))
+    context = replace(context, stop=Stop(context.stop))
     groups = deque(_groups(len(assignments), context.parallel))
     results: dict[int, BuildResult] = {}
     lock = threading.Lock()
@@ -43,11 +44,11 @@ def audit(
     def work() -> None:
         try:
             with Parser(context.stop) as parser:
-                judge = BuildAuditor(context, options, parser)
+                auditor = BuildAuditor(context, options, parser)
                 while group := _take(groups):
-                    hearings = {index: judge.hear(assignments[index]) for index in group}
+                    audits = {index: auditor.audit(assignments[index]) for index in group}
                     with FileSpool() as spool:
-                        _hold(hearings, Runner(context, spool, options.timeout), deliver)
+                        _run_rounds(audits, Runner(context, spool, options.timeout), deliver)
         except StoppedError:
             pass
         except BaseException:
@@ -65,19 +66,8 @@ def audit(
     return [results[index] for index in range(len(assignments))]
 
 
-class _OwnStop(threading.Event):
-    """Follows the caller's event, but can be set without stopping other audits that share it."""
-
-    def __init__(self, callers: threading.Event) -> None:
-        super().__init__()
-        self._callers = callers
-
-    def is_set(self) -> bool:
-        return super().is_set() or self._callers.is_set()
-
-
 def _groups(count: int, parallel: int) -> Iterator[range]:
-    """Towards the end they shrink, so that no thread is left with a long one while others idle."""
+    """Cuts the builds into groups, which shrink towards the end so that no thread idles long."""
     fewest = min(_FEWEST_TO_EVEN_OUT, -(-count // parallel))
     start = 0
     while start < count:
@@ -94,23 +84,23 @@ def _take(groups: deque[range]) -> range | None:
         return None
 
 
-def _hold(
-    hearings: dict[int, BuildAudit], runner: Runner, deliver: Callable[[int, BuildResult], None]
+def _run_rounds(
+    audits: dict[int, BuildAudit], runner: Runner, deliver: Callable[[int, BuildResult], None]
 ) -> None:
     """A round gives each build at most one run, so no two runs of a build share a sandbox."""
-    orders: dict[int, RunRequest] = {}
+    requests: dict[int, RunRequest] = {}
 
     def advance(index: int, attempt: Attempt | None) -> None:
         try:
-            orders[index] = hearings[index].send(attempt) if attempt else next(hearings[index])
+            requests[index] = audits[index].send(attempt) if attempt else next(audits[index])
         except StopIteration as end:
             deliver(index, end.value)
 
-    for index in hearings:
+    for index in audits:
         advance(index, None)
-    while orders:
-        indexes, batch = list(orders), list(orders.values())
-        orders.clear()
+    while requests:
+        indexes, batch = list(requests), list(requests.values())
+        requests.clear()
         with closing(runner.run_all(batch)) as attempts:
             for place, attempt in attempts:
                 advance(indexes[place], attempt)

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from workers.executors.linux.layout import Executor, Limits
-from workers.executors.linux.session import StoppedError
+from workers.executors.executor import (
+    Executor,
+    Limits,
+)
+from workers.stop import StopSignal
 from workers.toolchains.toolchain import Toolchain
-
-__all__ = ["JobContext", "StoppedError"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,6 @@ class JobContext:
     artifacts: Path
     """Where the compared outputs of builds that differ are left, each named by its SHA-256."""
     parallel: int = 1
-    stop: threading.Event = field(default_factory=threading.Event)
+    stop: StopSignal = field(default_factory=threading.Event)
     """Once it is set, whatever is running raises StoppedError."""
     limits: Limits = field(default_factory=Limits)

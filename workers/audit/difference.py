@@ -7,7 +7,8 @@ from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude, merg
 from workers.audit.context import JobContext
 from workers.audit.parser import Parser
 from workers.audit.runner import Attempt
-from workers.model.results import Output, Role, RunComparison
+from workers.model.results import Output, RunComparison
+from workers.model.roles import Role
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,8 +16,8 @@ from pydantic import TypeAdapter
 import bitcode
 from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude
 from bitcode.inspection import LintFacts
-from workers.executors.linux.session import StoppedError
 from workers.executors.spool import SpooledFile
+from workers.stop import StoppedError, StopSignal
 
 SECONDS = 60
 """For explaining one pair of files. The child is ended if it takes half as long again."""
@@ -50,9 +50,9 @@ def unexplained(record: str, summary: str) -> Comparison:
 
 
 class Parser:
-    """For one thread. The child starts when first needed, and again after it has failed."""
+    """Answers one thread's questions about files, in a child that is started when it is needed."""
 
-    def __init__(self, stop: threading.Event | None = None, seconds: float = SECONDS) -> None:
+    def __init__(self, stop: StopSignal | None = None, seconds: float = SECONDS) -> None:
         self._stop, self._seconds = stop or threading.Event(), seconds
         self._child: subprocess.Popen[bytes] | None = None
 

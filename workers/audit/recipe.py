@@ -10,9 +10,8 @@ from typing import Literal
 
 from workers.audit.context import JobContext
 from workers.commands.paths import under_root
-from workers.commands.step import CommandError, Step, read_step
-from workers.commands.words import Family
-from workers.executors.linux.launch import driver_digest
+from workers.commands.step import Step, read_step
+from workers.compilers.errors import CommandError
 from workers.model.request import Build
 from workers.toolchains.errors import ToolchainError, UnknownToolchainError
 from workers.toolchains.toolchain import Toolchain
@@ -96,8 +95,6 @@ def _check_images(toolchains: Sequence[Toolchain], context: JobContext) -> None:
 
 
 def _placed(toolchain: Toolchain) -> tuple[str, str]:
-    digest = toolchain.identity().digest
-    if toolchain.family is Family.DXC:
-        return digest, driver_digest() if toolchain.is_library else ""
-    # clang acts on the name that it is called by, and debug info names its own headers.
-    return digest, str(toolchain.path)
+    """A compiler may act on the name that it is called by, and name its headers in debug info."""
+    place = str(toolchain.path) if toolchain.family.records_own_path else toolchain.driver_digest()
+    return toolchain.identity().digest, place

@@ -18,12 +18,18 @@ from typing import NamedTuple
 from workers.audit.context import JobContext
 from workers.audit.recipe import Recipe, digest_of
 from workers.commands.paths import SOURCE_ROOT, map_paths, under_root
-from workers.executors.linux.conditions import Conditions, Surroundings, surroundings_for
-from workers.executors.linux.launch import first_words, is_forked, toolchain_mounts
-from workers.executors.linux.layout import Limits, SandboxError, SandboxLayout
-from workers.executors.linux.session import Ending, File, Process, Task, folder_prefix, open_session
+from workers.executors.executor import (
+    Command,
+    Ending,
+    Limits,
+    SandboxError,
+    SandboxSpec,
+    Task,
+    WrittenFile,
+)
 from workers.executors.spool import FileSpool, SpooledFile
-from workers.model.results import Output, Role, Run, RunStatus
+from workers.model.conditions import Conditions
+from workers.model.results import Output, Run, RunStatus
 
 # What a compiler says when the kernel, rather than the agent's watch, enforces a limit.
 _SYMPTOMS = {
@@ -31,7 +37,6 @@ _SYMPTOMS = {
     "memory": re.compile("LLVM ERROR: out of memory|std::bad_alloc|Cannot allocate memory"),
     "processes": re.compile("Resource temporarily unavailable|Cannot fork"),
 }
-_SIGNALS = {-signal.SIGXFSZ: "output", -signal.SIGKILL: "killed"}
 
 
 class RunRequest(NamedTuple):
@@ -58,7 +63,7 @@ class Attempt:
 
 
 class Runner:
-    """For one thread. The files of its attempts can be read for as long as `spool` is open."""
+    """Makes one thread's runs, whose files can be read for as long as `spool` is open."""
 
     def __init__(self, context: JobContext, spool: FileSpool, seconds: float) -> None:
         self._context, self._spool, self._seconds = context, spool, seconds
@@ -76,87 +81,58 @@ class Runner:
         [(_, attempt)] = self.run_all([RunRequest(recipe, conditions, step, on_stderr)])
         return attempt
 
-    def run_all(self, orders: Sequence[RunRequest]) -> Generator[tuple[int, Attempt], None, None]:
-        """Each order's index and attempt. No sandbox outlasts the call, and orders share them."""
+    def run_all(self, requests: Sequence[RunRequest]) -> Generator[tuple[int, Attempt], None, None]:
+        """Yields each request's index and attempt. Requests share sandboxes where they can."""
         groups: dict[object, deque[tuple[int, RunRequest]]] = {}
-        for index, order in enumerate(orders):
-            names = frozenset(toolchain.name for toolchain in order.recipe.toolchains)
-            groups.setdefault((names, order.conditions), deque()).append((index, order))
+        for index, request in enumerate(requests):
+            names = frozenset(toolchain.name for toolchain in request.recipe.toolchains)
+            groups.setdefault((names, request.conditions), deque()).append((index, request))
         for waiting in groups.values():
             while waiting:
                 try:
                     yield from self._fill_sandbox(waiting)
                 except (SandboxError, OSError) as error:
                     # Only the build that was running is blamed: the rest get another sandbox.
-                    index, order = waiting.popleft()
-                    yield index, self._attempt(order, Ending(trouble=str(error)), [])
+                    index, request = waiting.popleft()
+                    yield index, self._attempt(request, Ending(trouble=str(error)), [])
 
     def _fill_sandbox(
         self, waiting: deque[tuple[int, RunRequest]]
     ) -> Iterator[tuple[int, Attempt]]:
         context, first = self._context, waiting[0][1]
-        surroundings = surroundings_for(first.conditions, context.executor)
-        layout = SandboxLayout(
-            context.sources,
-            mounts=(*surroundings.mounts, *toolchain_mounts(first.recipe.toolchains)),
-            root=surroundings.root,
-            user=surroundings.user,
-            hostname=surroundings.hostname,
-            image=first.recipe.toolchains[0].image,
-            limits=context.limits,
-        )
-        forks = any(is_forked(toolchain, first.conditions) for toolchain in first.recipe.toolchains)
-        environment = surroundings.environment if forks else None
-        with open_session(context.executor, layout, context.stop, environment) as session:
+        toolchains = first.recipe.toolchains
+        spec = SandboxSpec(context.sources, toolchains, first.conditions, context.limits)
+        with context.executor.open(spec, context.stop) as sandbox:
             while waiting:
-                index, order = waiting[0]
-                ending, files = session.run(
-                    self._task(order, surroundings), self._spool, order.on_stderr
-                )
+                index, request = waiting[0]
+                ending, files = sandbox.run(self._task(request), self._spool, request.on_stderr)
                 waiting.popleft()
-                yield index, self._attempt(order, ending, files)
+                yield index, self._attempt(request, ending, files)
 
-    def _task(self, order: RunRequest, surroundings: Surroundings) -> Task:
-        recipe, sandbox = order.recipe, self._context.executor
-        prefix = folder_prefix(sandbox, recipe.key)
-        root = prefix + surroundings.root
-        environment = {**surroundings.environment, "TMPDIR": f"{prefix}/tmp"}
+    def _task(self, request: RunRequest) -> Task:
+        recipe = request.recipe
+        root = self._context.executor.root(request.conditions, recipe.key)
 
         def moved(path: str) -> str:
             inside = f"{path}/".startswith(f"{SOURCE_ROOT}/")
             return root + path.removeprefix(SOURCE_ROOT) if inside else path
 
-        steps = []
+        commands = []
         for number, (toolchain, step) in enumerate(
             zip(recipe.toolchains, recipe.steps, strict=True), 1
         ):
-            words = step.words
-            if root != SOURCE_ROOT:
-                words = tuple(map_paths(words, toolchain.family, moved))
-            inputs = (under_root(path, recipe.directory) for path in step.inputs)
-            process = Process(
-                [*first_words(toolchain, order.conditions, sandbox), *words[1:]],
-                # The driver's interpreter would otherwise stir the heap with a random number.
-                {**environment, "PYTHONHASHSEED": "0"} if toolchain.is_library else environment,
-                [
-                    f"{under_root(o.path, recipe.directory)}{'/' * o.is_folder}"
-                    for o in step.outputs
-                ],
-                list(filter(None, inputs)),
-                stream=order.on_stderr is not None and number == order.streamed_step,
-                fork=is_forked(toolchain, order.conditions),
-            )
-            steps.append(process)
-        fixed_layout = order.conditions.seed is not None
-        return Task(
-            steps, self._seconds, recipe.directory, prefix, fixed_layout, surroundings.one_cpu
-        )
+            words = step.words if root == SOURCE_ROOT else map_paths(step.words, step.family, moved)
+            inputs = filter(None, (under_root(path, recipe.directory) for path in step.inputs))
+            outputs = [
+                f"{under_root(o.path, recipe.directory)}{'/' * o.is_folder}" for o in step.outputs
+            ]
+            stream = request.on_stderr is not None and number == request.streamed_step
+            commands.append(Command(toolchain, [*words[1:]], outputs, [*inputs], stream))
+        return Task(commands, self._seconds, recipe.directory, recipe.key)
 
-    def _attempt(
-        self, order: RunRequest, ending: Ending, files: list[tuple[File, SpooledFile]]
-    ) -> Attempt:
-        recipe = order.recipe
-        status, reason = _judge(recipe, ending, self._context.limits, self._seconds)
+    def _attempt(self, request: RunRequest, ending: Ending, files: list[WrittenFile]) -> Attempt:
+        recipe = request.recipe
+        status, reason = _status(recipe, ending, self._context.limits, self._seconds)
         outputs = _outputs(recipe, files) if status is RunStatus.OK else []
         run = Run(
             status=status,
@@ -168,16 +144,17 @@ class Runner:
             sandbox=self._context.executor.name,
             host=self._host,
             toolchain_digest=recipe.toolchain_digest,
-            conditions=order.conditions.describe(),
+            conditions=request.conditions.describe(),
         )
-        blobs = {output.label: blob for output, (_, blob) in zip(outputs, files, strict=False)}
+        blobs = {output.label: file.content for output, file in zip(outputs, files, strict=False)}
         return Attempt(run, blobs, reason, ending.step + 1)
 
 
-def _outputs(recipe: Recipe, files: list[tuple[File, SpooledFile]]) -> list[Output]:
+def _outputs(recipe: Recipe, files: list[WrittenFile]) -> list[Output]:
     outputs: dict[str, Output] = {}
-    for file, blob in files:
-        role, step = Role(recipe.steps[file.step].outputs[file.output].role), file.step + 1
+    for file in files:
+        blob = file.content
+        role, step = recipe.steps[file.step].outputs[file.output].role, file.step + 1
         label = f"{step}:{role}" if len(recipe.steps) > 1 else role.value
         if label in outputs:  # A folder that was given more than one PDB.
             label = f"{step}.{len(outputs) + 1}:{role}"
@@ -187,12 +164,14 @@ def _outputs(recipe: Recipe, files: list[tuple[File, SpooledFile]]) -> list[Outp
     return list(outputs.values())
 
 
-def _judge(recipe: Recipe, ending: Ending, limits: Limits, seconds: float) -> tuple[RunStatus, str]:
+def _status(
+    recipe: Recipe, ending: Ending, limits: Limits, seconds: float
+) -> tuple[RunStatus, str]:
     step = recipe.steps[ending.step]
     who = step.words[0] + (f" (step {ending.step + 1})" if len(recipe.steps) > 1 else "")
     if ending.trouble:
         return RunStatus.STOPPED, f"{who} could not be run. {ending.trouble[:1000].rstrip('.')}."
-    limit = ending.limit or _SIGNALS.get(ending.code)
+    limit: str | None = ending.limit
     if ending.code and not limit:
         limit = next((name for name, sign in _SYMPTOMS.items() if sign.search(ending.log)), None)
     if limit:

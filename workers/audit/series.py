@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from workers.audit.recipe import Recipe
 from workers.audit.runner import Attempt, RunRequest
-from workers.executors.linux.conditions import Conditions
+from workers.model.conditions import Conditions
 from workers.model.results import RunStatus
 
 TRIES = 2

@@ -2,25 +2,24 @@
 
 from collections import Counter
 from collections.abc import Generator
-from dataclasses import asdict
 
 from bitcode.inspection import LintFacts
 from workers.audit.context import JobContext
 from workers.audit.difference import RunDifference, numbered, worst_difference
 from workers.audit.excerpts import with_source_lines
-from workers.audit.known import resembles
 from workers.audit.parser import Parser, unexplained
 from workers.audit.problem import fingerprint
 from workers.audit.recipe import PLATFORM, Recipe, digest_of, read_recipe
 from workers.audit.runner import Attempt, RunRequest
 from workers.audit.series import Series
 from workers.commands.hints import explain_failure
-from workers.commands.step import CommandError
+from workers.compilers.errors import CommandError
+from workers.compilers.known import resembles
 from workers.errors import TroubleError
-from workers.executors.linux.conditions import Conditions, obstacle, surroundings_for
-from workers.executors.linux.session import folder_prefix
+from workers.model.conditions import Conditions
 from workers.model.request import Assignment, AuditOptions
-from workers.model.results import BuildResult, Role, RunStatus, Variant, Verdict
+from workers.model.results import BuildResult, RunStatus, Variant, Verdict
+from workers.model.roles import Role
 
 _MAX_MESSAGE_LINES = 30
 
@@ -28,23 +27,23 @@ BuildAudit = Generator[RunRequest, Attempt, BuildResult]
 
 
 class BuildAuditor:
-    """For one thread."""
+    """Audits one thread's builds. Each audit yields the runs that it needs, and is sent them."""
 
     def __init__(self, context: JobContext, options: AuditOptions, parser: Parser) -> None:
         self._context, self._options, self._parser = context, options, parser
-        obstacles = {v: obstacle(v, context.executor) for v in sorted(set(options.vary))}
+        obstacles = {v: context.executor.obstacle(v) for v in sorted(set(options.vary))}
         self._variations = frozenset(v for v, reason in obstacles.items() if not reason)
         self._notes = [
             f"The variation `{variation}` was not applied: {reason}."
             for variation, reason in obstacles.items()
             if reason
         ]
-        surroundings = asdict(surroundings_for(Conditions(), context.executor))
+        surroundings = context.executor.surroundings()
         self._surroundings = digest_of(
             [context.tree, context.executor.name, PLATFORM, surroundings, sorted(self._variations)]
         )
 
-    def hear(self, assignment: Assignment) -> BuildAudit:
+    def audit(self, assignment: Assignment) -> BuildAudit:
         build = assignment.build
         result = BuildResult(
             name=build.name,
@@ -85,7 +84,7 @@ class BuildAuditor:
         result.inputs = digest_of(
             [
                 self._surroundings,
-                folder_prefix(context.executor, recipes[0].key),
+                context.executor.root(Conditions(), recipes[0].key),
                 [recipe.essence() for recipe in recipes],
                 [alternate.same_process for alternate in alternates],
             ]
@@ -110,7 +109,7 @@ class BuildAuditor:
         return sides
 
     def _alternate(self, recipe: Recipe, result: BuildResult) -> Conditions:
-        has_library = any(toolchain.is_library for toolchain in recipe.toolchains)
+        has_library = any(toolchain.library for toolchain in recipe.toolchains)
         if self._options.same_process and not has_library:
             name = recipe.toolchains[0].name
             _note(result, f"`same_process` was not applied to {name}, which is not a library.")
@@ -155,7 +154,9 @@ class BuildAuditor:
         blobs = (blob for sample in samples if sample for blob in sample.files.values())
         result.debug_info = (
             result.debug_info
-            or any(step.asks_for_debug_info for series in sides for step in series.recipe.steps)
+            or any(
+                s.family.asks_for_debug_info(s.words) for side in sides for s in side.recipe.steps
+            )
             or any(map(self._parser.has_debug_info, blobs))
         )
         if self._options.lint and (sample := samples[0]):
@@ -184,7 +185,7 @@ class BuildAuditor:
         self._record(result, Verdict.DIFFERENT, difference)
 
     def _explain(self, series: Series, before: int, result: BuildResult) -> RunDifference:
-        """`before` runs are listed ahead of this series' own."""
+        """Explains how a side differs from itself. The result lists `before` runs ahead of its."""
         total, digests = len(series.attempts), [attempt.run.digest for attempt in series.attempts]
         other = next((n for n, digest in enumerate(digests, 1) if digest != digests[0]), None)
         pair = (before + 1, before + other) if other else ()

@@ -15,7 +15,6 @@ _NOT_FOUND = re.compile(
 )
 _PLACE = re.compile(r"^(?:In file included from )?([^:\n]{1,999}):\d+:", re.M)
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n\0]{1,999})', re.M)
-_NO_LINKER = re.compile(r'Executable "[^"\n]*" doesn\'t exist|posix_spawn failed')
 _MAX_FILES = 32
 _MAX_BYTES = 2**20
 
@@ -39,8 +38,7 @@ def _hints(step: Step, log: str, root: Path, directory: str) -> Iterator[str]:
         yield from _misplaced(found[2], _candidates(step, found[1], found[2]), root, directory)
     for folder in step.include_dirs if _NOT_FOUND.search(log) else ():
         yield from _misplaced(folder, [folder], root, directory)
-    if _NO_LINKER.search(log):
-        yield "The sandbox holds the compiler but no linker or assembler: audit with -c."
+    yield from (hint for sign, hint in step.family.hints.items() if re.search(sign, log))
 
 
 def _candidates(step: Step, includer: str, name: str) -> list[str]:

@@ -4,8 +4,8 @@ import posixpath
 import re
 from collections.abc import Callable, Sequence
 
-from workers.commands.grammar import Argument, Use, read_arguments
-from workers.commands.words import Family
+from workers.compilers.arguments import Argument, Use
+from workers.compilers.family import Family
 
 SOURCE_ROOT = "/src"
 """Where the source root stands inside the sandbox."""
@@ -18,7 +18,7 @@ def map_paths(words: Sequence[str], family: Family, convert: Callable[[str], str
 
     Depfiles and logs are left alone, since they are never written.
     """
-    arguments = (map_argument(a, convert) for a in read_arguments(words[1:], family))
+    arguments = (map_argument(a, convert) for a in family.read(words[1:]))
     return [*words[:1], *(word for argument in arguments for word in argument.words)]
 
 

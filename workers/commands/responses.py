@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from workers.commands.errors import CommandError
 from workers.commands.paths import under_root
 from workers.commands.words import split
+from workers.compilers.errors import CommandError
 
 MAX_DEPTH = 16
 MAX_FILES = 256

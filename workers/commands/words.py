@@ -1,47 +1,15 @@
-"""Splits a command line into words, and says which compiler the first one names."""
+"""Splits a command line into words, as a POSIX shell or Windows would."""
 
 import re
-from enum import StrEnum
 
-from workers.commands.errors import CommandError
+from workers.compilers.errors import CommandError
 
-
-class Family(StrEnum):
-    """Compilers that read their arguments in the same way."""
-
-    DXC = "dxc"
-    CLANG = "clang"
-    LLVM_LINK = "llvm-link"
-    OPT = "opt"
-    OTHER = "other"
-    """Any other registered executable. It must write its output where `-o` says."""
-
-
-_RELEASE = r"([-_.]?v?\d[\w.+-]*)?"
-_FAMILIES = {
-    Family.DXC: re.compile(r"dxc([-_.\d].*)?|libdxcompiler.*"),
-    Family.CLANG: re.compile(rf"([\w.]+-)*(amd)?clang(\+\+)?{_RELEASE}"),
-    Family.LLVM_LINK: re.compile(rf"llvm-link{_RELEASE}"),
-    Family.OPT: re.compile(rf"opt{_RELEASE}"),
-}
 # A lone backslash before a name separates folders: no POSIX shell would have needed it.
 _WINDOWS = re.compile(r"(?<!\\)\\[\w.]|^\S*\.exe\b", re.IGNORECASE)
 _PLAIN = re.compile(r"""[^\s"'\\]+""")
 _BACKSLASHES = re.compile(r"\\+")
 _BLANKS = re.compile(r"\s+")
 _SHORT_OPTION = re.compile(r"[-/][A-Za-z]{1,9}")
-
-
-def toolchain_name(first_word: str) -> str:
-    """`C:\\SDK\\DXC.exe` names `dxc`, and `/usr/bin/clang-16` names `clang-16`."""
-    name = first_word.replace("\\", "/").rpartition("/")[2]
-    return name[:-4].lower() if name.lower().endswith(".exe") else name
-
-
-def family(name: str) -> Family | None:
-    """The family of a program with this name; None if it is no compiler that we know."""
-    name = toolchain_name(name)[:100]
-    return next((f for f, pattern in _FAMILIES.items() if pattern.fullmatch(name)), None)
 
 
 def split(line: str) -> list[str]:

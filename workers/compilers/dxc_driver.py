@@ -29,7 +29,7 @@ VALUE_COUNTS = {
     **dict.fromkeys(JOINED_OR_SEPARATE, 1),
     **{f"-{name}": count for count, names in _SEPARATE.items() for name in names.split()},
 }
-_SOURCE_SUFFIXES = (".hlsl", ".hlsli", ".fx", ".fxh", ".usf", ".ush", ".shader", ".compute")
+SOURCE_SUFFIXES = (".hlsl", ".hlsli", ".fx", ".fxh", ".usf", ".ush", ".shader", ".compute")
 # The executable acts on these itself, and the library rejects them.
 _DRIVER_ONLY = ("-nologo", "-Fc", "-Fh", "-Vn", "-Cc", "-Ni", "-No", "-Lx", "-verbose", "-v")
 # With none of these, the executable embeds what -Zi makes. IDxcCompiler3 would drop it.
@@ -81,7 +81,7 @@ def _is_option(word: str) -> bool:
     name, defines, _ = word[1:].partition("=")
     if defines and name.startswith("D"):
         return "/" not in name
-    if word.lower().endswith(_SOURCE_SUFFIXES):
+    if word.lower().endswith(SOURCE_SUFFIXES):
         return False
     option = "-" + word[1:]
     takes_path = option.startswith(JOINED_OR_SEPARATE) and name[0] not in "DTEV"

@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from bitcode.comparison import Comparison, Kind
-from workers.audit.known import resembles
-from workers.diagnosis.bundle import Manifest, Side
-from workers.model.diagnosis import Diagnosis, Factor
+from workers.compilers.families import FAMILIES
+from workers.diagnosis.bundle import BundleSide, Manifest
+from workers.model.conditions import Factor
+from workers.model.diagnosis import Diagnosis
 
 _MAX_FINDINGS = 12
 
@@ -17,7 +18,7 @@ def bug_report(manifest: Manifest, diagnosis: Diagnosis, comparison: Comparison 
         "Description": _description(manifest, diagnosis),
         "Steps to reproduce": _steps(manifest),
         "Actual behaviour": _behaviour(manifest, comparison),
-        "Where it starts": _origin(diagnosis, comparison),
+        "Where it starts": _origin(diagnosis),
         "Environment": _environment(manifest),
         "What this bundle discloses": _disclosure(manifest),
     }
@@ -74,17 +75,17 @@ def _behaviour(manifest: Manifest, comparison: Comparison | None) -> Iterator[st
         yield _block(lines)
 
 
-def _side(name: str, side: Side) -> Iterator[str]:
+def _side(name: str, side: BundleSide) -> Iterator[str]:
     yield f"outputs/{name}: {', '.join(side.conditions().describe()) or 'a plain run'}"
     yield from (f"  {output.digest}  {output.path}" for output in side.outputs)
     if side.digest is None:
         yield "  did not compile"
 
 
-def _origin(diagnosis: Diagnosis, comparison: Comparison | None) -> Iterator[str]:
+def _origin(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.first_pass:
         yield (
-            f"With `-print-after-all`, the difference is first visible after "
+            f"In the compiler's dumps, the difference is first visible after "
             f"{_code(diagnosis.first_pass)}. Its cause may be an earlier pass that changes only "
             "what dumps do not show, such as the order of uses."
         )
@@ -92,16 +93,18 @@ def _origin(diagnosis: Diagnosis, comparison: Comparison | None) -> Iterator[str
         yield _block(diagnosis.excerpt, "diff")
     if diagnosis.notes:
         yield _block(diagnosis.notes)
-    for fault in resembles(comparison) if comparison else ():
+    for fault in diagnosis.known or ():
+        verb = "may be" if fault.tentative else "resembles"
         fixed = f", fixed in {fault.fixed_in}" if fault.fixed_in else ""
-        yield f"It resembles [{fault.title}]({fault.url}){fixed}."
+        yield f"It {verb} [{fault.title}]({fault.url}){fixed}."
 
 
 def _environment(manifest: Manifest) -> Iterator[str]:
     lines = [f"{t.name}: {t.version} (its files: {t.digest})" for t in manifest.toolchains]
     yield _block([*lines, manifest.platform])
-    if any(t.version.startswith("libdxcompiler ") for t in manifest.toolchains):
-        yield "DXC was called as a library, through `IDxcCompiler3::Compile` on the main thread."
+    for library in filter(None, (family.library for family in FAMILIES.values())):
+        if any(t.version.startswith(f"{library.name} ") for t in manifest.toolchains):
+            yield library.how_called
 
 
 def _disclosure(manifest: Manifest) -> Iterator[str]:

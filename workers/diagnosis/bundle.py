@@ -17,9 +17,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from workers.diagnosis.experiment import Trial
 from workers.errors import TroubleError
-from workers.executors.linux.conditions import Conditions
-from workers.model.diagnosis import Factor
-from workers.model.request import Variation
+from workers.model.conditions import Conditions, Factor, Variation
 from workers.model.results import Output, ToolchainId
 from workers.sources.archive import ArchiveError, unpack
 
@@ -36,7 +34,7 @@ class BundleError(TroubleError):
     pass
 
 
-class Side(BaseModel):
+class BundleSide(BaseModel):
     """How one of the two runs was made, and what it gave."""
 
     seed: int | None = Field(None, ge=0, lt=2**63)
@@ -85,8 +83,8 @@ class Manifest(BaseModel):
     factors: list[Factor]
     first_pass: str | None
     pinned: bool = Field(description="Whether each side gives its output every time.")
-    a: Side
-    b: Side
+    a: BundleSide
+    b: BundleSide
     discloses: list[str] = Field(description="Every source and output in the bundle.")
 
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from itertools import chain
 
 from bitcode.comparison import Comparison
-from workers.audit.context import JobContext, StoppedError
+from workers.audit.context import JobContext
 from workers.audit.recipe import PLATFORM, read_recipe
+from workers.compilers.known import resembles
 from workers.diagnosis import bundle
 from workers.diagnosis.bug_report import bug_report
 from workers.diagnosis.experiment import Experiment, ExperimentError, Pair, open_experiment
@@ -16,13 +17,13 @@ from workers.diagnosis.reads import sources_read
 from workers.diagnosis.remedies import remedies
 from workers.diagnosis.seeds import MAX_SEEDS, find_seeds, repeats
 from workers.errors import TroubleError
-from workers.executors.linux.conditions import Conditions, can_fix_layout
-from workers.executors.linux.launch import heap_context
 from workers.executors.spool import SpooledFile
-from workers.model.diagnosis import Diagnosis, DiagnosisState, Factor
+from workers.model.conditions import Conditions, Factor
+from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.request import AuditOptions, Build
 from workers.model.results import BuildResult, RunStatus, Verdict
 from workers.sources.archive import unpack
+from workers.stop import StoppedError
 
 _BY_REPETITION = "so `replay` repeats the build until it differs"
 
@@ -39,8 +40,8 @@ def diagnose(
         with open_experiment(
             _varying_side(build, result, context), context, options.timeout
         ) as experiment:
-            inquiry = _Inquiry(experiment, result, options, seconds)
-            return inquiry.complete(context)
+            investigation = _Investigation(experiment, result, options, seconds)
+            return investigation.complete(context)
     except (TroubleError, OSError) as error:
         return _skipped(f"The build could not be diagnosed: {error}")
 
@@ -58,7 +59,7 @@ def _varying_side(build: Build, result: BuildResult, context: JobContext) -> Bui
     return Build(name=build.name, steps=steps, directory=recipe.directory)
 
 
-class _Inquiry:
+class _Investigation:
     def __init__(
         self, experiment: Experiment, result: BuildResult, options: AuditOptions, seconds: float
     ) -> None:
@@ -86,17 +87,20 @@ class _Inquiry:
         self._stage("The bundle's outputs were not compared", 0.9, self._compare)
         self._stage("No pass was named", 1, self._name_pass)
         family = self._experiment.recipe.toolchains[self._pair.step - 1].family
-        found.remedies = list(remedies(found.factors, family, self._result))
+        comparison = self._result.comparison
+        if comparison and found.factors:
+            found.known = list(resembles(comparison, found.factors, found.first_pass))
+            found.remedies = list(remedies(found, family, comparison))
         self._stage("No bundle was made", 1, lambda: self._hand_over(context))
         return found
 
     def _stage(self, failure: str, share: float, work: Callable[[], None]) -> None:
         alarm = self._experiment.alarm
-        alarm.at = self._start + share * self._seconds
+        alarm.deadline = self._start + share * self._seconds
         try:
             work()
         except StoppedError:
-            if alarm.stop.is_set():
+            if alarm.parent.is_set():
                 raise
             self._found.notes.append(f"{failure}: time ran out. Raise `diagnosis_seconds`.")
         except (TroubleError, OSError) as error:
@@ -121,7 +125,7 @@ class _Inquiry:
 
     def _pin(self) -> None:
         found = self._found
-        if not can_fix_layout(self._experiment.context.executor):
+        if not self._experiment.context.executor.seeds_repeat():
             found.notes.append(
                 f"This sandbox cannot turn ASLR off, {_BY_REPETITION}. Heap layout is blamed "
                 "because all else was pinned; threads or random numbers would look the same."
@@ -169,12 +173,12 @@ class _Inquiry:
             toolchains=list(dict.fromkeys(t.identity() for t in experiment.recipe.toolchains)),
             platform=PLATFORM,
             tree=context.tree,
-            heap_context=heap_context(experiment.recipe.toolchains, context.executor),
+            heap_context=context.executor.heap_context(experiment.recipe.toolchains),
             factors=self._found.factors,
             first_pass=self._found.first_pass,
             pinned=self._pinned,
-            a=bundle.Side.of(pair.a),
-            b=bundle.Side.of(pair.b),
+            a=bundle.BundleSide.of(pair.a),
+            b=bundle.BundleSide.of(pair.b),
             discloses=[*sources, *(name for name, _ in outputs)],
         )
         report = bug_report(manifest, self._found, self._comparison)

@@ -13,9 +13,6 @@ MAX_KEPT = 256 << 20
 _LONGEST_LINE = 1 << 20
 _LONGEST_EXCERPTED = 16 << 20
 
-AT_START = "At Start"
-"""The name of the dump of the module as the front end made it."""
-
 _HEADING = re.compile(rb"(?:[;#] )?\*\*\* IR Dump (?:After |(?=At Start))([^\n]{1,4000}?) \*\*\*")
 # What -print-changed says of each pass that it has been told not to print.
 _CHATTER = re.compile(rb"^\*\*\* IR .* (?:filtered out|ignored|invalidated) \*\*\*\n", re.M)

@@ -1,8 +1,5 @@
 """Repeats one build under chosen conditions, each run in a new sandbox, until time is up."""
 
-import math
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,10 +16,11 @@ from workers.audit.recipe import Recipe, read_recipe
 from workers.audit.runner import Attempt, Runner
 from workers.audit.series import TRIES
 from workers.errors import TroubleError
-from workers.executors.linux.conditions import Conditions
 from workers.executors.spool import FileSpool
+from workers.model.conditions import Conditions
 from workers.model.request import Build
 from workers.model.results import RunStatus
+from workers.stop import Stop
 
 
 class ExperimentError(TroubleError):
@@ -54,26 +52,15 @@ class Pair(NamedTuple):
         return min((step for step, _ in a ^ b), default=1)
 
 
-class Alarm(threading.Event):
-    """Reads as set once `stop` is, or once the time in `at` has come."""
-
-    def __init__(self, stop: threading.Event) -> None:
-        super().__init__()
-        self.stop, self.at = stop, math.inf
-
-    def is_set(self) -> bool:
-        return self.stop.is_set() or time.monotonic() >= self.at
-
-
 @dataclass(frozen=True)
 class Experiment:
-    """Once the alarm is set, its methods raise StoppedError."""
+    """Runs one build again and again. Once its alarm is set, its methods raise StoppedError."""
 
     build: Build
     recipe: Recipe
     context: JobContext
     timeout: int
-    alarm: Alarm
+    alarm: Stop
     scratch: Path
     spool: FileSpool
     parser: Parser
@@ -108,7 +95,7 @@ class Experiment:
 
 @contextmanager
 def open_experiment(build: Build, context: JobContext, timeout: int) -> Iterator[Experiment]:
-    alarm = Alarm(context.stop)
+    alarm = Stop(context.stop)
     with TemporaryDirectory(prefix="shaderaudit-") as scratch, FileSpool() as spool:
         private = replace(context, stop=alarm, artifacts=Path(scratch, "artifacts"))
         with Parser(alarm) as parser:

@@ -12,9 +12,8 @@ from itertools import groupby, islice
 
 from bitcode.comparison import Comparison, Finding, Impact, Kind
 from workers.diagnosis.experiment import Experiment, Pair, Trial, layouts
-from workers.executors.linux.conditions import Conditions, obstacle
-from workers.model.diagnosis import Factor
-from workers.model.request import AuditOptions, Variation
+from workers.model.conditions import Conditions, Factor, Variation
+from workers.model.request import AuditOptions
 
 WITHOUT_FACTOR = 16
 WITH_FACTOR = 6
@@ -62,12 +61,12 @@ class FactorSearch:
             if variation not in self._options.vary and variation is not Variation.TIME:
                 continue
             factor = Factor(variation.value)
-            if reason := obstacle(variation, self._experiment.context.executor):
+            if reason := self._experiment.context.executor.obstacle(variation):
                 self.notes.append(f"The effect of {factor.label} was not tried: {reason}.")
             else:
                 yield factor
         if self._options.same_process and any(
-            t.is_library for t in self._experiment.recipe.toolchains
+            t.library for t in self._experiment.recipe.toolchains
         ):
             yield Factor.PROCESS
 
@@ -86,7 +85,7 @@ class FactorSearch:
 
     def _cannot_be_the_clock(self) -> bool:
         """Where it cannot be stopped, it is ruled out by an output that goes and comes back."""
-        if not obstacle(Variation.TIME, self._experiment.context.executor):
+        if not self._experiment.context.executor.obstacle(Variation.TIME):
             return True
         spells = [digest for digest, _ in groupby(trial.digest for trial in self._baseline)]
         return len(spells) > len(set(spells))

@@ -8,26 +8,15 @@ from itertools import islice, zip_longest
 from tempfile import TemporaryFile
 
 from bitcode.wording import clipped
-from workers.commands.words import Family
-from workers.diagnosis.dumps import AT_START, Dumps
+from workers.diagnosis.dumps import Dumps
 from workers.diagnosis.experiment import Experiment, ExperimentError, Pair, Trial, layouts
-from workers.executors.linux.conditions import Conditions
+from workers.model.conditions import Conditions
 
 MAX_RUNS = 32
 _EXCERPT_LINES = 16
 _CONTEXT = 2
 _WINDOW = 60
 
-# The last two add one dump of the whole module, before any pass (LLVM 16 and later).
-LLVM_FLAGS = ("-print-after-all", "-print-changed", "-filter-passes=none")
-_FLAGS = {
-    Family.DXC: ("-print-after-all",),
-    Family.CLANG: tuple(word for flag in LLVM_FLAGS for word in ("-mllvm", flag)),
-    Family.OPT: LLVM_FLAGS,
-}
-# DXC first shows each function after its verifier, and then the rest of the module after a pass
-# that only reads its metadata.
-_DXC_FUNCTION_START, _DXC_MODULE_START = "(verify)", "(hlsl-hlensure)"
 _TITLED = re.compile(r"(?P<title>.+) \((?P<name>[\w.-]+)\)")
 
 
@@ -43,9 +32,9 @@ def find_pass(experiment: Experiment, pair: Pair) -> PassFinding:
     """Printing changes the heap, so two runs that end differently must be found anew."""
     step = pair.step
     toolchain = experiment.recipe.toolchains[step - 1]
-    if toolchain.family not in _FLAGS:
+    if not toolchain.family.dump_flags:
         return PassFinding(note=f"No pass can be named: {toolchain.name} prints no dumps.")
-    experiment = experiment.with_flags(_FLAGS[toolchain.family], step)
+    experiment = experiment.with_flags(toolchain.family.dump_flags, step)
 
     def run(conditions: Conditions, dumps: Dumps) -> Trial:
         trial = experiment.run(conditions, step=step, on_stderr=dumps.feed)
@@ -60,7 +49,7 @@ def find_pass(experiment: Experiment, pair: Pair) -> PassFinding:
             with TemporaryFile() as file_b:
                 other = run(conditions, b := Dumps(file_b))
                 if other.digest != first.digest and Pair(first, other).step == step:
-                    return _first_difference(a, b)
+                    return _first_difference(a, b, toolchain.family.first_dumps)
     raise ExperimentError(f"With dumps on, {MAX_RUNS} more runs all gave one output.")
 
 
@@ -69,15 +58,15 @@ def _rivals(pair: Pair) -> Iterator[Conditions]:
     yield from layouts(pair.b.conditions)
 
 
-def _first_difference(a: Dumps, b: Dumps) -> PassFinding:
+def _first_difference(a: Dumps, b: Dumps, first_dumps: tuple[str, ...]) -> PassFinding:
     begun = False
     for index, (x, y) in enumerate(zip_longest(a.dumps, b.dumps)):
         name = (x or y).name
         if x and y and x.digest == y.digest:
-            begun = begun or name.endswith(_DXC_MODULE_START) or name == AT_START
+            begun = begun or name.endswith(first_dumps[-1:])
             continue
         excerpt = _excerpt(a.lines(x), b.lines(y))
-        if not begun and name.endswith((AT_START, _DXC_FUNCTION_START, _DXC_MODULE_START)):
+        if not begun and name.endswith(first_dumps):
             note = "The runs differ before any pass: the cause is in the front end or its input."
             return PassFinding(None, excerpt, note)
         note = "" if index else "That is the first pass, so the cause may lie before it."

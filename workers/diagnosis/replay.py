@@ -8,9 +8,7 @@ from tempfile import TemporaryDirectory
 from workers.audit.context import JobContext
 from workers.diagnosis.bundle import SOURCES, BundleError, Manifest, read_bundle
 from workers.diagnosis.experiment import Experiment, Trial, layouts, open_experiment
-from workers.executors.linux.conditions import can_fix_layout, obstacle
-from workers.executors.linux.launch import heap_context
-from workers.executors.linux.layout import Executor
+from workers.executors.executor import Executor
 from workers.model.diagnosis import REPLAY_RUNS, Replay
 from workers.model.request import Build
 from workers.toolchains.toolchain import Toolchain
@@ -21,7 +19,7 @@ _FAR_AHEAD = 100_000
 def replay(
     path: Path,
     toolchains: Mapping[str, Toolchain],
-    sandbox: Executor,
+    executor: Executor,
     *,
     candidate: Toolchain | None = None,
     runs: int = REPLAY_RUNS,
@@ -41,7 +39,7 @@ def replay(
             )
         steps = tuple(map(tuple, manifest.steps))
         build = Build(name=manifest.name, steps=steps, directory=manifest.directory)
-        context = JobContext(folder / SOURCES, manifest.tree, toolchains, sandbox, Path(scratch))
+        context = JobContext(folder / SOURCES, manifest.tree, toolchains, executor, Path(scratch))
         with open_experiment(build, context, manifest.timeout) as experiment:
             return _replay(experiment, manifest, runs)
 
@@ -89,24 +87,26 @@ def _replay(experiment: Experiment, manifest: Manifest, most: int) -> Replay:
 def _check_that_it_was_tried(experiment: Experiment, manifest: Manifest) -> None:
     """Agreement proves nothing if what the output depends on could not be varied."""
     for variation in (*manifest.a.vary, *manifest.b.vary):
-        if reason := obstacle(variation, experiment.context.executor):
+        if reason := experiment.context.executor.obstacle(variation):
             raise BundleError(f"the bundle varies `{variation}`, which cannot be done: {reason}")
-    if manifest.b.same_process and not any(t.is_library for t in experiment.recipe.toolchains):
-        raise BundleError("the bundle compiles twice in one process, which needs a libdxcompiler")
+    if manifest.b.same_process and not any(t.library for t in experiment.recipe.toolchains):
+        raise BundleError(
+            "the bundle compiles twice in one process, which needs the compiler's library"
+        )
 
 
 def _what_is_otherwise(
     experiment: Experiment, manifest: Manifest, same_tools: bool
 ) -> Iterator[str]:
-    sandbox = experiment.context.executor
+    executor = experiment.context.executor
     if not same_tools:
         made = ", ".join(f"{t.name} {t.version} [{t.digest[:12]}]" for t in manifest.toolchains)
         yield f"The bundle was made with other files: {made}."
     if manifest.a.seed is None or not manifest.pinned:
         return
-    if not can_fix_layout(sandbox):
+    if not executor.seeds_repeat():
         yield "This sandbox cannot turn ASLR off, so seeds do not repeat here."
     elif (
-        same_tools and heap_context(experiment.recipe.toolchains, sandbox) != manifest.heap_context
+        same_tools and executor.heap_context(experiment.recipe.toolchains) != manifest.heap_context
     ):
         yield "The sandbox, Python or shaderaudit is not the bundle's, so seeds give other heaps."

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from workers.diagnosis.experiment import Experiment, Pair
-from workers.executors.linux.conditions import Conditions
+from workers.model.conditions import Conditions
 
 MAX_SEEDS = 64
 REPEATS = 5

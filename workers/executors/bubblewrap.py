@@ -1,12 +1,14 @@
-"""The bubblewrap backend. It uses no option that bubblewrap 0.8 lacks."""
+"""The bubblewrap executor. It uses no option that bubblewrap 0.8 lacks."""
 
 import os
 import shutil
 
-from workers.executors.linux.layout import Executor, SandboxError, SandboxLayout
+from workers.executors.executor import SandboxError
+from workers.executors.linux.executor import LinuxExecutor
+from workers.executors.linux.layout import SandboxLayout
 
 
-class Bubblewrap(Executor):
+class Bubblewrap(LinuxExecutor):
     name = "bubblewrap"
 
     def __init__(self) -> None:

@@ -1,16 +1,15 @@
 """Picks the sandbox that SHADERAUDIT_SANDBOX asks for, or the first that works here."""
 
-import os
 import sys
 from collections.abc import Callable
 
 from workers.executors.bubblewrap import Bubblewrap
-from workers.executors.linux.layout import Executor, SandboxError
-from workers.executors.linux.session import abilities
+from workers.executors.executor import Executor, SandboxError
 from workers.executors.oci import Docker, Podman
 from workers.executors.unsandboxed import Unsandboxed
+from workers.settings import load_settings
 
-BACKENDS: dict[str, Callable[[], Executor]] = {
+EXECUTORS: dict[str, Callable[[], Executor]] = {
     "bubblewrap": Bubblewrap,
     "podman": Podman,
     "docker": Docker,
@@ -28,18 +27,18 @@ def choose_executor(*, required: bool) -> Executor:
     """Falls back on no sandbox only if none is `required`, and none was asked for by name."""
     if sys.platform != "linux":
         raise SandboxError("Builds run only on Linux: use `shaderaudit submit` from this machine.")
-    wanted = os.environ.get("SHADERAUDIT_SANDBOX", "").strip().lower() or "auto"
+    wanted = load_settings().sandbox.lower() or "auto"
     if wanted == "none":
         return Unsandboxed()
-    if wanted not in (known := [*_GROUPS, *BACKENDS, "none"]):
+    if wanted not in (known := [*_GROUPS, *EXECUTORS, "none"]):
         raise SandboxError(f"SHADERAUDIT_SANDBOX is {wanted!r}: use one of {', '.join(known)}.")
     reasons = []
-    for name, backend in BACKENDS.items():
+    for name, make in EXECUTORS.items():
         if name in _GROUPS.get(wanted, (wanted,)):
             try:
-                sandbox = backend()
-                abilities(sandbox)
-                return sandbox
+                executor = make()
+                executor.check()
+                return executor
             except SandboxError as error:
                 reasons.append(f"{name}: {error}")
     if required or wanted != "auto":

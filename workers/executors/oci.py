@@ -1,4 +1,4 @@
-"""The container backends, Podman and Docker. Neither ever pulls an image."""
+"""The container executors, Podman and Docker. Neither ever pulls an image."""
 
 import csv
 import io
@@ -8,7 +8,9 @@ import subprocess
 import tarfile
 from functools import cached_property
 
-from workers.executors.linux.layout import Executor, Mount, SandboxError, SandboxLayout
+from workers.executors.executor import SandboxError
+from workers.executors.linux.executor import LinuxExecutor
+from workers.executors.linux.layout import Mount, SandboxLayout
 
 _EMPTY_IMAGE = "localhost/shaderaudit-empty:1"
 _SECONDS = 60
@@ -43,7 +45,7 @@ _OPTIONS = (
 )
 
 
-class _Engine(Executor):
+class _Engine(LinuxExecutor):
     runs_images = True
     _own_options: tuple[str, ...] = ()
     _tmpfs_options = "rw,exec,nosuid,nodev,mode=0777"

@@ -45,7 +45,7 @@ class SpooledFile:
 
 
 class FileSpool:
-    """For one thread. Content that it has already takes no more room."""
+    """Holds the files of one thread's runs. Content that it has already takes no more room."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115

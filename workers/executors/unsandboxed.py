@@ -1,9 +1,10 @@
 """No sandbox: builds get a private copy of the sources and the limits, but can reach the host."""
 
-from workers.executors.linux.layout import Executor, SandboxLayout
+from workers.executors.linux.executor import LinuxExecutor
+from workers.executors.linux.layout import SandboxLayout
 
 
-class Unsandboxed(Executor):
+class Unsandboxed(LinuxExecutor):
     name = "none"
     isolated = False
 

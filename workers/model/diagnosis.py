@@ -5,6 +5,8 @@ from enum import StrEnum
 from pydantic import BaseModel, Field
 
 from bitcode.comparison import Comparison
+from workers.model.conditions import Factor
+from workers.model.faults import KnownFault
 from workers.model.results import Run, ToolchainId
 
 REPLAY_RUNS = 64
@@ -16,39 +18,15 @@ class DiagnosisState(StrEnum):
     SKIPPED = "skipped"
 
 
-class Factor(StrEnum):
-    HEAP = "heap"
-    PATH = "path"
-    TIME = "time"
-    LOCALE = "locale"
-    ENVIRONMENT = "environment"
-    USER = "user"
-    CPUS = "cpus"
-    PROCESS = "process"
-
-    @property
-    def label(self) -> str:
-        return _LABELS[self]
-
-
-_LABELS = {
-    Factor.HEAP: "heap layout",
-    Factor.PATH: "the build path",
-    Factor.TIME: "the clock",
-    Factor.LOCALE: "time zone and locale",
-    Factor.ENVIRONMENT: "environment variables",
-    Factor.USER: "user and host name",
-    Factor.CPUS: "the number of CPUs",
-    Factor.PROCESS: "an earlier compile in the same process",
-}
-
-
 class Diagnosis(BaseModel):
     state: DiagnosisState
     factors: list[Factor] = []
     first_pass: str | None = Field(None, description="The first pass after which two runs differ.")
     first_pass_title: str | None = Field(None, description="Its name in words, if it has one.")
     excerpt: list[str] = Field([], description="Lines of a unified diff of that pass's dumps.")
+    known: list[KnownFault] | None = Field(
+        None, description="The faults that fit its factors and pass too; null if it found neither."
+    )
     remedies: list[str] = []
     seeds: list[int] = Field([], description="Two heap seeds that each repeat another output.")
     bundle: str | None = Field(None, description="The digest of a bundle for `shaderaudit replay`.")

@@ -1,23 +1,11 @@
 """What an audit is asked to do."""
 
-from enum import StrEnum
-
 from pydantic import BaseModel, ConfigDict, Field
 
+from workers.model.conditions import Variation
 from workers.model.results import BuildResult, Witness
 
 MAX_RUNS = 64
-
-
-class Variation(StrEnum):
-    """What may be made to differ between the runs of a build, beyond the heap's layout."""
-
-    PATH = "path"
-    TIME = "time"
-    LOCALE = "locale"
-    ENVIRONMENT = "environment"
-    USER = "user"
-    CPUS = "cpus"
 
 
 class Against(BaseModel):
@@ -52,7 +40,9 @@ class AuditOptions(BaseModel):
 
     runs: int = Field(2, ge=2, le=MAX_RUNS, description="How often each build is compiled.")
     vary: tuple[Variation, ...] = Field((), description="What differs between the runs.")
-    same_process: bool = Field(False, description="Also repeat within one process (library DXC).")
+    same_process: bool = Field(
+        False, description="Also repeat within one process (libraries only)."
+    )
     lint: bool = Field(False, description="Lint the job's modules together.")
     timeout: int = Field(300, ge=1, le=3600, description="Seconds that one step may take.")
 

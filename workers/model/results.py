@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field
 
 from bitcode.comparison import Comparison
 from bitcode.inspection import LintFacts
+from workers.model.faults import KnownFault
+from workers.model.roles import Role
 
 
 class Verdict(StrEnum):
@@ -25,18 +27,6 @@ class RunStatus(StrEnum):
     """The compiler refused, crashed or left out a declared output."""
     STOPPED = "stopped"
     """A limit ended it, which is no evidence about the build."""
-
-
-class Role(StrEnum):
-    """What an output is for, whichever flag named it."""
-
-    OBJECT = "object"
-    PDB = "pdb"
-    HEADER = "header"
-    LISTING = "listing"
-    REFLECTION = "reflection"
-    ROOT_SIGNATURE = "root-signature"
-    HASH = "hash"
 
 
 class ToolchainId(BaseModel, frozen=True):
@@ -94,16 +84,6 @@ class Witness(BaseModel, title="Sighting"):
     digest: str
     job: str
     host: str
-
-
-@dataclass(frozen=True, slots=True)
-class KnownFault:
-    id: str
-    title: str
-    url: str
-    fixed_in: str
-    """A release known to be free of it; empty while there is none."""
-    remedy: str
 
 
 class BuildResult(BaseModel):

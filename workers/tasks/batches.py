@@ -9,12 +9,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from workers.audit.auditor import audit
-from workers.audit.context import JobContext, StoppedError
+from workers.audit.context import JobContext
 from workers.audit.parser import explain
 from workers.diagnosis.diagnose import diagnose
 from workers.errors import TroubleError
-from workers.executors.linux.layout import Executor
+from workers.executors.executor import Executor
 from workers.sources.cache import SourceCache
+from workers.stop import StoppedError
 from workers.tasks.client import ApiClient, ApiError, Lease, LeaseLostError
 from workers.tasks.protocol import AuditWork, ComparisonWork, Outcome, Work
 from workers.toolchains.toolchain import Toolchain

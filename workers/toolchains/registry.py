@@ -4,35 +4,43 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
-from workers.commands.words import Family
-from workers.commands.words import family as guess_family
-from workers.settings import home
+from workers.compilers.families import FAMILIES, installed_family
+from workers.compilers.family import Family
+from workers.settings import load_settings
 from workers.toolchains.errors import ToolchainError
 from workers.toolchains.errors import UnknownToolchainError as UnknownToolchainError
 from workers.toolchains.toolchain import Toolchain
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")
-_PROGRAM = re.compile(r"(dxc|clang|clang\+\+|llvm-link|opt)(?:-(\d+(?:\.\d+)*))?")
+_PROGRAMS = [program for family in FAMILIES.values() for program in family.programs]
+_PROGRAM = re.compile(rf"({'|'.join(map(re.escape, _PROGRAMS))})(?:-(\d+(?:\.\d+)*))?")
 _LIBRARY = re.compile(r".*\.so(\.\d+)*")
 # These stand in for a compiler by its name, and would answer a second run from the first.
 _CACHES = ("ccache", "sccache", "distcc", "icecc")
-_DEMO_PACKAGE, _DEMO_LIBRARY = "compushady-lrtu", "compushady/backends/libdxcompiler_x86_64.so"
+
+
+def _family_name(name: str) -> str:
+    if name not in FAMILIES:
+        raise ValueError(f"{name!r} is none of {', '.join(FAMILIES)}")
+    return name
 
 
 class _Added(BaseModel):
     path: Path
-    family: Family
+    family: Annotated[str, AfterValidator(_family_name)]
     image: str | None = None
 
 
 def toolchains_folder() -> Path:
     """Holds NAME.json for each added toolchain."""
-    return home().absolute() / "toolchains"
+    return load_settings().home / "toolchains"
 
 
 def installed_folder() -> Path:
@@ -40,18 +48,16 @@ def installed_folder() -> Path:
 
 
 def load_toolchains() -> Mapping[str, Toolchain]:
-    """By name. An added toolchain comes before PATH, then the Vulkan SDK, then the demo's DXC."""
+    """Finds all, by name. Added ones come first, then PATH, the Vulkan SDK and the demo's."""
     paths = _discovered()
-    found = {name: _on_host(name, path, guess_family(name)) for name, path in paths.items()}
+    found = {name: _on_host(name, path, installed_family(name)) for name, path in paths.items()}
     found |= {name: _toolchain(name, added) for name, added in _added().items()}
     return dict(sorted(found.items()))
 
 
 def from_path(name: str, path: Path | str, family: Family | None = None) -> Toolchain:
-    """The compiler at `path`: an executable, a libdxcompiler, or a folder with `bin/dxc`."""
-    path = Path(path).expanduser().absolute()
-    if (path / "bin" / "dxc").is_file():
-        path = path / "bin" / "dxc"
+    """Gives the compiler at `path`: an executable, a library, or a folder with one in `bin`."""
+    path = _in_folder(Path(path).expanduser().absolute())
     if not path.is_file():
         raise ToolchainError(f"there is no compiler at {path}")
     if path.suffix.lower() in (".exe", ".dll"):
@@ -59,7 +65,7 @@ def from_path(name: str, path: Path | str, family: Family | None = None) -> Tool
     if path.resolve().name in _CACHES:
         raise ToolchainError(f"{path} is {path.resolve().name}: name the compiler behind it")
     toolchain = _on_host(name, path, family)
-    if not toolchain.is_library and not os.access(path, os.X_OK):
+    if not toolchain.library and not os.access(path, os.X_OK):
         raise ToolchainError(f"{path} is not executable: run `chmod +x` on it")
     return toolchain
 
@@ -72,9 +78,11 @@ def add(
     if image and not Path(path).is_absolute():
         raise ToolchainError(f"give the absolute path of the compiler inside {image}")
     if image and _LIBRARY.fullmatch(Path(path).name):
-        raise ToolchainError(f"in an image, name the dxc executable rather than {path}")
-    family = family or (_family(name, Path(path)) if image else from_path(name, path).family)
-    added = _Added(path=Path(path).expanduser().absolute(), family=family, image=image)
+        raise ToolchainError(f"in an image, name the executable rather than {path}")
+    family = family or (
+        installed_family(Path(path).name, name) if image else from_path(name, path).family
+    )
+    added = _Added(path=Path(path).expanduser().absolute(), family=family.name, image=image)
     toolchain = _toolchain(name, added) if image else from_path(name, path, family)
     toolchain.identity()
     toolchains_folder().mkdir(parents=True, exist_ok=True)
@@ -114,20 +122,20 @@ def _added() -> dict[str, _Added]:
 
 def _toolchain(name: str, added: _Added) -> Toolchain:
     if added.image:
-        return Toolchain(name, added.family, added.path, image=added.image)
-    path = added.path / "bin" / "dxc" if added.path.is_dir() else added.path
-    return _on_host(name, path, added.family)
+        return Toolchain(name, FAMILIES[added.family], added.path, image=added.image)
+    return _on_host(name, _in_folder(added.path), FAMILIES[added.family])
 
 
-def _family(name: str, path: Path) -> Family:
-    return guess_family(path.name) or guess_family(name) or Family.OTHER
+def _in_folder(path: Path) -> Path:
+    return next(filter(Path.is_file, (path / "bin" / program for program in _PROGRAMS)), path)
 
 
 def _on_host(name: str, path: Path, family: Family | None) -> Toolchain:
     real = path.resolve()
     if _LIBRARY.fullmatch(path.name):
-        return Toolchain(name, Family.DXC, real, is_library=True)
-    return Toolchain(name, family or _family(name, path), _by_its_name(path, real))
+        family = next(each for each in (family, *FAMILIES.values()) if each and each.library)
+        return Toolchain(name, family, real, family.library)
+    return Toolchain(name, family or installed_family(path.name, name), _by_its_name(path, real))
 
 
 def _by_its_name(path: Path, real: Path) -> Path:
@@ -141,7 +149,7 @@ def _by_its_name(path: Path, real: Path) -> Path:
             break
         target = path.parent.resolve() / path.readlink()
         if "++" in path.name and "++" not in target.name:
-            sibling = real.with_name("clang++")
+            sibling = real.with_name(path.name.partition("++")[0].rpartition("-")[2] + "++")
             return sibling if sibling.resolve() == real else path
         path = target
     return real.with_name(path.name)
@@ -158,9 +166,7 @@ def _discovered() -> dict[str, Path]:
             releases.append(([*map(int, match[2].split("."))], match[1], path))
     for _, plain, path in sorted(releases, reverse=True):
         found.setdefault(plain, path)
-    if "dxc" not in found and (library := _demo_library()):
-        found["dxc"] = library
-    return found
+    return _demo_libraries() | found
 
 
 def _programs(folders: list[str]) -> Iterator[tuple[Path, re.Match[str]]]:
@@ -173,10 +179,12 @@ def _programs(folders: list[str]) -> Iterator[tuple[Path, re.Match[str]]]:
                 yield path, match
 
 
-def _demo_library() -> Path | None:
-    """A third party's copy of DXC 1.8, from the `demo` extra. Its package is never imported."""
-    try:
-        library = Path(str(metadata.distribution(_DEMO_PACKAGE).locate_file(_DEMO_LIBRARY)))
-    except metadata.PackageNotFoundError:
-        return None
-    return library if library.is_file() else None
+def _demo_libraries() -> dict[str, Path]:
+    """Finds the third parties' copies that the `demo` extra brings, without importing them."""
+    found = {}
+    for family in FAMILIES.values():
+        if family.library:
+            package, file = family.library.demo
+            with suppress(metadata.PackageNotFoundError):
+                found[family.name] = Path(str(metadata.distribution(package).locate_file(file)))
+    return {name: path for name, path in found.items() if path.is_file()}

@@ -5,12 +5,13 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from workers.commands.words import Family
-from workers.compilers import dxc_driver as driver
+from workers.compilers.family import Family, SharedLibrary
+from workers.settings import load_settings
 from workers.toolchains.errors import ToolchainError
 
 _SECONDS = 60
@@ -19,15 +20,8 @@ _ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LC_ALL": "C"}
 _LOADED = re.compile(r"^\t(?:\S+ => )?(/.*) \(0x[0-9a-f]+\)$", re.M)
 _MISSING = re.compile(r"^\t(\S+) => not found", re.M)
 _NEWER_RUNTIME = re.compile(r"version `(GLIBC|GLIBCXX|CXXABI)_([\d.]+)' not found")
-_SEARCH_LIST = re.compile(r"^#include <...> search starts here:\n(.*?)^End of search", re.M | re.S)
-_GCC = re.compile(r"^Selected GCC installation: (/.*)$", re.M)
 _VERSION = re.compile(r"^.*\d\.\d.*$", re.M)
 
-# What a compiler opens or starts by name, from its own folder, and so `ldd` does not show.
-_COMPANIONS = {
-    Family.DXC: [f"{at}lib{name}.so" for at in ("", "../lib/") for name in ("dxcompiler", "dxil")],
-    Family.CLANG: ["ld.lld", "llvm-spirv", "clang-offload-bundler"],
-}
 # A script may call any program of the system.
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/alternatives")
 
@@ -42,28 +36,26 @@ class Survey(BaseModel, frozen=True):
     """Needed in order to run, but no part of the toolchain's identity."""
 
 
-def survey(path: Path, launcher: list[str], family: Family) -> Survey:
+def survey(
+    path: Path, launcher: list[str], family: Family, library: SharedLibrary | None
+) -> Survey:
     with path.open("rb") as file:
         is_script = file.read(2) == b"#!"
-    is_library = driver.__file__ in launcher
-    companions = ["libdxil.so"] if is_library else _COMPANIONS.get(family, [])
-    nearby = (path.parent / name for name in companions)
+    nearby = (path.parent / name for name in (library or family).companions)
     binaries = [str(path), *(os.path.normpath(each) for each in nearby if each.is_file())]
-    files = [*binaries, *(library for binary in binaries for library in _libraries(binary))]
-    headers, runtime = _clang_folders(launcher) if family is Family.CLANG else ([], [])
-    if is_script:
-        runtime += filter(os.path.exists, _SYSTEM)
+    files = [*binaries, *(linked for binary in binaries for linked in _libraries(binary))]
+    headers, runtime = family.folders(lambda args: _run([*launcher, *args]).stdout)
     return Survey(
-        version="" if family is Family.OTHER else _version([*launcher, "--version"], path),
+        version=_version(launcher, family, path),
         files=tuple(dict.fromkeys(files)),
-        headers=_outermost(headers),
-        runtime=tuple(runtime),
+        headers=_outermost(filter(os.path.isdir, headers)),
+        runtime=(*runtime, *filter(os.path.exists, _SYSTEM if is_script else ())),
     )
 
 
 def survey_image(image: str, path: Path, family: Family) -> tuple[Survey, str]:
     """A compiler inside an image, and its digest: an image's id covers all of its files."""
-    chosen = os.environ.get("SHADERAUDIT_SANDBOX")
+    chosen = load_settings().sandbox.lower()
     engines = [chosen] if chosen in ("docker", "podman") else ["podman", "docker"]
     engine = next(filter(None, map(shutil.which, engines)), None)
     if engine is None:
@@ -74,8 +66,8 @@ def survey_image(image: str, path: Path, family: Family) -> tuple[Survey, str]:
             f"cannot find the image {image}: pull it first. {found.stdout.strip()}"
         )
     image_id = found.stdout.split()[-1].removeprefix("sha256:")
-    start = [engine, "run", "--rm", "--network=none", f"--entrypoint={path}", image_id, "--version"]
-    version = "" if family is Family.OTHER else _version(start, path, dict(os.environ))
+    start = [engine, "run", "--rm", "--network=none", f"--entrypoint={path}", image_id]
+    version = _version(start, family, path, dict(os.environ))
     return Survey(version=version), hashlib.sha256(f"{image_id}\0{path}".encode()).hexdigest()
 
 
@@ -116,22 +108,18 @@ def _libraries(binary: str) -> list[str]:
     return [os.path.normpath(library) for library in _LOADED.findall(listing)]
 
 
-def _version(command: list[str], path: Path, environment: dict[str, str] = _ENVIRONMENT) -> str:
-    said = _run(command, environment)
+def _version(
+    launcher: list[str], family: Family, path: Path, environment: dict[str, str] = _ENVIRONMENT
+) -> str:
+    if not family.version_flags:
+        return ""
+    said = _run([*launcher, *family.version_flags], environment)
     if said.returncode:
         raise ToolchainError(f"{path} does not run: {said.stdout.strip()[-500:]}")
     line = _VERSION.search(said.stdout)
     return " ".join(line[0].split())[:200] if line else ""
 
 
-def _clang_folders(launcher: list[str]) -> tuple[list[str], list[str]]:
-    """Its header folders, and the GCC folder by which it finds those of the C++ library."""
-    said = _run([*launcher, "-E", "-v", "-x", "c++", "/dev/null"]).stdout
-    searched = [line.strip() for lines in _SEARCH_LIST.findall(said) for line in lines.splitlines()]
-    headers = [os.path.normpath(folder) for folder in searched if folder.startswith("/")]
-    return list(filter(os.path.isdir, headers)), [*map(os.path.normpath, _GCC.findall(said))]
-
-
-def _outermost(folders: list[str]) -> tuple[str, ...]:
+def _outermost(folders: Iterable[str]) -> tuple[str, ...]:
     unique = dict.fromkeys(folders)
     return tuple(f for f in unique if not any(f.startswith(other + "/") for other in unique))

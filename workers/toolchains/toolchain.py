@@ -1,12 +1,12 @@
 """One compiler that builds may name."""
 
+import hashlib
 import sys
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
-from workers.commands.words import Family
-from workers.compilers import dxc_driver as driver
+from workers.compilers.family import Family, SharedLibrary
 from workers.model.results import ToolchainId
 from workers.toolchains.identity import Identified, identify
 from workers.toolchains.survey import survey, survey_image
@@ -21,8 +21,8 @@ class Toolchain:
     family: Family
     path: Path
     """What to execute, by this name: `clang++` means more than the file it links to."""
-    is_library: bool = False
-    """`path` is a libdxcompiler, which runs behind our driver."""
+    library: SharedLibrary | None = None
+    """Set if `path` is the family's library, which runs behind our driver."""
     image: str | None = None
     """The container image in which `path` is found; None for a compiler on this machine."""
 
@@ -41,8 +41,11 @@ class Toolchain:
 
     def launcher(self) -> list[str]:
         """The words that start it outside a sandbox."""
-        python = [sys.executable, "-I", "-S", driver.__file__] if self.is_library else []
+        python = [sys.executable, "-I", "-S", str(self.library.driver)] if self.library else []
         return [*python, str(self.path)]
+
+    def driver_digest(self) -> str:
+        return _file_digest(self.library.driver) if self.library else ""
 
     @cached_property
     def _identified(self) -> Identified:
@@ -50,6 +53,11 @@ class Toolchain:
             return Identified(*survey_image(self.image, self.path, self.family))
         return identify(
             self.path,
-            lambda: survey(self.path, self.launcher(), self.family),
-            remember=self.family is not Family.OTHER,
+            lambda: survey(self.path, self.launcher(), self.family, self.library),
+            remember=not self.family.opaque,
         )
+
+
+@cache
+def _file_digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -15,7 +15,7 @@ from app.reports.comparison_text import IMPACT_PHRASES, IMPACT_STYLES, compariso
 from app.reports.terminal import Line, Style, print_lines
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, conclude
 from bitcode.wording import counted
-from workers.audit.known import resembles
+from workers.compilers.known import resembles
 
 
 def configure(parser: CommandParser) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from app.cli.parsing import CommandParser, one_of
+from app.cli.parsing import CommandParser
 from app.reports.terminal import Line, Style, print_json, print_lines
-from workers.commands.words import Family
+from workers.compilers.families import FAMILIES
 from workers.toolchains import registry
 from workers.toolchains.errors import ToolchainError
 from workers.toolchains.toolchain import Toolchain
@@ -16,19 +16,20 @@ from workers.toolchains.toolchain import Toolchain
 
 def configure(parser: CommandParser) -> None:
     listing, adding, installing, removing = parser.subcommands(
-        list=list_toolchains, add=add, install=install, remove=remove
+        list=list_toolchains, add=add, install=install_release, remove=remove
     )
     listing.add_format()
     for named in (adding, removing):
         named.add_argument("name", metavar="NAME", help="The first word of its commands.")
     option = adding.add_argument
-    option("path", type=Path, metavar="PATH", help="An executable, or a libdxcompiler.so.")
+    option("path", type=Path, metavar="PATH", help="An executable, or a compiler's library.")
     option("--image", help="A container image, in which PATH is then found.")
-    option("--family", **one_of(Family), help="How it reads arguments, if its name does not tell.")
+    option("--family", choices=FAMILIES, help="How it reads arguments, if its name does not tell.")
+    installable = [name for name, family in FAMILIES.items() if family.releases]
     option = installing.add_argument
-    option("compiler", choices=["dxc"], help="The compiler to install.")
+    option("compiler", choices=installable, help="The compiler to install.")
     option("release", metavar="VERSION", help="A release, such as 1.9.2607.")
-    option("--name", help="Its name, instead of dxc-VERSION.")
+    option("--name", help="Its name, instead of COMPILER-VERSION.")
     option("--url", help="A mirror, or a release that we do not know.")
     option("--sha256", metavar="SUM", help="The sum of such a release.")
 
@@ -47,19 +48,25 @@ def list_toolchains(given: Namespace) -> None:
 
 def add(given: Namespace) -> None:
     """Register a compiler under a name."""
-    added = registry.add(given.name, given.path, family=given.family, image=given.image)
+    added = registry.add(
+        given.name, given.path, family=FAMILIES.get(given.family), image=given.image
+    )
     print_lines(_table([_describe(added)]))
 
 
-def install(given: Namespace) -> None:
-    """Download Microsoft's release of DXC, check its sum, and register it."""
-    from workers.toolchains.install import install_dxc
+def install_release(given: Namespace) -> None:
+    """Download a compiler's release from its makers, check its sum, and register it."""
+    from workers.toolchains.install import install
 
     print_lines([Line(f"Installing {given.compiler} {given.release}")], sys.stderr)
-    toolchain = install_dxc(given.release, name=given.name, url=given.url, sha256=given.sha256)
+    toolchain = install(
+        FAMILIES[given.compiler], given.release, name=given.name, url=given.url, sha256=given.sha256
+    )
     print_lines(_table([_describe(toolchain)]))
-    if toolchain.name != "dxc":
-        advice = f"Start commands with {toolchain.name}, or install it with `--name dxc`."
+    if toolchain.name != given.compiler:
+        advice = (
+            f"Start commands with {toolchain.name}, or install it with `--name {given.compiler}`."
+        )
         print(advice, file=sys.stderr)
 
 
@@ -71,7 +78,7 @@ def remove(given: Namespace) -> None:
 def _describe(toolchain: Toolchain) -> dict[str, str | None]:
     row: dict[str, str | None] = {
         "name": toolchain.name,
-        "family": toolchain.family,
+        "family": toolchain.family.name,
         "path": str(toolchain.path),
         "image": toolchain.image,
     }

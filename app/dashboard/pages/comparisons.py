@@ -12,7 +12,7 @@ from app.dashboard.queries import recent_comparisons
 from app.dashboard.responses import page, redirect
 from app.service import comparisons, fleet, queries
 from app.service.errors import RefusalError
-from workers.audit.known import resembles
+from workers.compilers.known import resembles
 
 router = signed_in_router()
 

@@ -19,7 +19,7 @@ from tests.support.reports import (
     reproducible,
 )
 from tests.support.tools import PAIRS
-from workers.model.results import KnownFault
+from workers.model.faults import KnownFault
 
 
 def html(results, **fields):

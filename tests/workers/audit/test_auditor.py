@@ -12,11 +12,12 @@ from bitcode.comparison import Impact, Kind, PartStatus
 from tests.support.audits import audit_all, audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, PAIRS, dxc_library
 from workers.audit import auditor
-from workers.audit.context import StoppedError
 from workers.audit.series import CHASE
 from workers.executors.unsandboxed import Unsandboxed
-from workers.model.request import Against, Assignment, AuditOptions, Build, Variation
+from workers.model.conditions import Variation
+from workers.model.request import Against, Assignment, AuditOptions, Build
 from workers.model.results import BuildResult, RunStatus, Verdict, Witness
+from workers.stop import StoppedError
 from workers.toolchains.registry import from_path
 
 FILES = {
@@ -341,7 +342,7 @@ def test_inputs_cover_what_decides_the_outputs_and_nothing_else(context, tmp_pat
         inputs(command(TONEMAP, directory="sub")),
         inputs(command(TONEMAP, against=Against())),
         inputs(on=replace(context, tree="other")),
-        inputs(on=replace(context, sandbox=Unsandboxed())),
+        inputs(on=replace(context, executor=Unsandboxed())),
         inputs(vary=(Variation.PATH,)),
     ]
     assert len({usual, *others}) == 1 + len(others)

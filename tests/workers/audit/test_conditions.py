@@ -7,11 +7,11 @@ from tests.support.audits import audit_all, audit_one, command, make_context, sc
 from tests.support.tools import EXAMPLES, dxc_library, lacking
 from workers.audit.recipe import read_recipe
 from workers.audit.runner import Runner, RunRequest
-from workers.executors.linux import conditions
-from workers.executors.linux.conditions import VARIATIONS, Conditions, can_fix_layout, obstacle
+from workers.executors.linux import executor
+from workers.executors.linux.conditions import VARIATIONS
 from workers.executors.spool import FileSpool
 from workers.executors.unsandboxed import Unsandboxed
-from workers.model.request import Variation
+from workers.model.conditions import Conditions, Variation
 from workers.model.results import Verdict
 from workers.toolchains.registry import from_path
 
@@ -28,7 +28,7 @@ FLAKY = command("dxc -T ps_6_6 -Zi -Qembed_debug flaky.hlsl")
 
 
 def need(variation, context):
-    if reason := obstacle(variation, context.executor):
+    if reason := context.executor.obstacle(variation):
         pytest.skip(reason) if variation is Variation.CPUS else lacking(reason)
 
 
@@ -65,7 +65,7 @@ def test_a_steady_shader_stays_so_under_every_variation(tmp_path):
 @pytest.mark.parametrize("sandboxed", [True, False])
 def test_absolute_paths_and_prefix_maps_move_with_the_sources(tmp_path, sandboxed):
     context = make_context(tmp_path, {"blend.c": EXAMPLES / "blend.c"})
-    context = context if sandboxed else replace(context, sandbox=Unsandboxed())
+    context = context if sandboxed else replace(context, executor=Unsandboxed())
     line = "clang -c -emit-llvm -g blend.c -o /src/out/a.bc"
     builds = [command(line), command(f"{line} -ffile-prefix-map=/src=.")]
     leaky, mapped = audit_all(context, builds, vary=(Variation.PATH,))
@@ -73,7 +73,7 @@ def test_absolute_paths_and_prefix_maps_move_with_the_sources(tmp_path, sandboxe
 
 
 def test_what_cannot_be_applied_is_noted(tmp_path, monkeypatch):
-    monkeypatch.setattr(conditions, "_libfaketime", lambda: None)
+    monkeypatch.setattr(executor, "libfaketime", lambda: None)
     context = make_context(tmp_path, backend=Unsandboxed)
     vary = Variation.TIME, Variation.USER
     result = audit_one(context, script("true"), vary=vary, same_process=True)
@@ -105,7 +105,7 @@ def test_same_process_compiles_twice_in_every_second_run(tmp_path):
 
 def test_a_seed_gives_its_output_again_wherever_the_files_are(tmp_path):
     context = make_context(tmp_path, FILES)
-    if not can_fix_layout(context.executor):
+    if not context.executor.seeds_repeat():
         lacking("a sandbox that can turn ASLR off")
     (folder := tmp_path / "a folder with a much longer name").mkdir()
     toolchains = {"dxc": from_path("dxc", shutil.copy(dxc_library(), folder))}

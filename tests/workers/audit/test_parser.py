@@ -9,11 +9,11 @@ import pytest
 import bitcode
 from bitcode.comparison import Finding, Impact, Kind, Location, conclude
 from tests.support.tools import PAIRS
-from workers.audit.context import StoppedError
 from workers.audit.difference import numbered
 from workers.audit.excerpts import with_source_lines
 from workers.audit.parser import Parser, explain
 from workers.executors.spool import SpooledFile
+from workers.stop import StoppedError
 
 A, B = (PAIRS / "dxil-debug-permuted" / name for name in ("a.dxil", "b.dxil"))
 

@@ -6,7 +6,7 @@ from tests.support.compilers import dxc
 from tests.support.tools import newest
 from workers.commands.hints import explain_failure
 from workers.commands.step import read_step
-from workers.commands.words import Family
+from workers.compilers.families import FAMILIES
 
 SHADER = "float4 main() : SV_Target { return 1; }\n"
 
@@ -16,7 +16,7 @@ def hint(root, files, command):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     words = command.split()
-    step = read_step(words, Family(words[0]), root=root, directory="fx")
+    step = read_step(words, FAMILIES[words[0]], root=root, directory="fx")
     if words[0] == "dxc":
         done = dxc([*step.words[1:], "-Tps_6_0"], root / "fx", check=False)
     else:

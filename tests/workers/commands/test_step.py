@@ -6,15 +6,16 @@ from tests.support.tools import newest
 from workers.commands.paths import map_paths
 from workers.commands.responses import MAX_BYTES, MAX_DEPTH
 from workers.commands.step import CommandError, read_step
-from workers.commands.words import Family, family, split
-from workers.model.results import Role
+from workers.commands.words import split
+from workers.compilers.families import FAMILIES, family_of, installed_family
+from workers.model.roles import Role
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(line, directory="."):
         words = split(line)
-        kind = family(words[0]) or Family.OTHER
+        kind = installed_family(words[0])
         step = read_step(words, kind, root=tmp_path, directory=directory)
         assert read_step(step.words, kind, root=tmp_path, directory=directory).words == step.words
         return step
@@ -153,7 +154,7 @@ def test_a_response_file_that_links_out_of_the_root_is_not_read(tmp_path):
     (tmp_path / "secret").write_text("x.hlsl")
     (tmp_path / "root" / "a.rsp").symlink_to(tmp_path / "secret")
     with pytest.raises(CommandError, match="outside the source root"):
-        read_step(["dxc", "@a.rsp"], Family.DXC, root=tmp_path / "root", directory=".")
+        read_step(["dxc", "@a.rsp"], FAMILIES["dxc"], root=tmp_path / "root", directory=".")
 
 
 @pytest.mark.parametrize(
@@ -167,9 +168,9 @@ def test_a_response_file_that_links_out_of_the_root_is_not_read(tmp_path):
 )
 def test_paths_alone_are_mapped_and_keep_their_spelling(line):
     words = line.replace("<", "").replace(">", "").split()
-    assert map_paths(words, family(words[0]), "<{}>".format) == line.split()
+    assert map_paths(words, family_of(words[0]), "<{}>".format) == line.split()
 
 
 def test_the_last_level_of_debug_info_counts(read):
     asked = {"-g": True, "-g0 -gdwarf-4": True, "-g -g0": False, "-gz": False, "-g -E": False}
-    assert {flags: read(f"clang -c a.c {flags}").asks_for_debug_info for flags in asked} == asked
+    assert {flags: FAMILIES["clang"].asks_for_debug_info(flags.split()) for flags in asked} == asked

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workers.commands.errors import CommandError
-from workers.commands.words import family, split, toolchain_name
+from workers.commands.words import split
+from workers.compilers.errors import CommandError
+from workers.compilers.families import family_of, toolchain_name
 
 
 @pytest.mark.parametrize(
@@ -64,4 +65,4 @@ def test_an_open_quote_is_refused(line):
     ],
 )
 def test_the_first_word_gives_a_name_and_a_family(word, name, kind):
-    assert (toolchain_name(word), family(word)) == (name, kind)
+    assert (toolchain_name(word), getattr(family_of(word), "name", None)) == (name, kind)

@@ -7,12 +7,13 @@ import pytest
 
 from tests.support.audits import audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, PAIRS, newest
-from workers.audit.context import StoppedError
 from workers.diagnosis import diagnose as diagnose_module
 from workers.diagnosis import factors, seeds
 from workers.diagnosis.diagnose import diagnose
 from workers.diagnosis.replay import replay
-from workers.model.request import Against, AuditOptions, Variation
+from workers.model.conditions import Variation
+from workers.model.request import Against, AuditOptions
+from workers.stop import StoppedError
 
 FILES = {
     "texture_array.hlsl": EXAMPLES / "texture_array.hlsl",
@@ -159,7 +160,7 @@ def test_a_fault_that_no_seed_shows_falls_back_on_repetition(context, few_sample
 
 
 def test_a_sandbox_that_keeps_aslr_on_says_so(context, monkeypatch):
-    monkeypatch.setattr(diagnose_module, "can_fix_layout", lambda _: False)
+    monkeypatch.setattr(type(context.executor), "seeds_repeat", lambda _: False)
     found = diagnosed(context, script(ADDRESS))
     assert (found.factors, found.seeds, bool(found.bundle)) == (["heap"], [], True)
     assert "cannot turn ASLR off" in found.notes[0]
@@ -213,7 +214,7 @@ def test_no_bundle_is_made_that_would_not_work(context, few_samples):
 
 def test_what_was_found_is_kept_when_time_runs_out(context, monkeypatch):
     def find_seeds_too_late(experiment, base):
-        experiment.alarm.at = 0
+        experiment.alarm.deadline = 0
         return seeds.find_seeds(experiment, base)
 
     monkeypatch.setattr(diagnose_module, "find_seeds", find_seeds_too_late)

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.tools import llvm_versions
+from workers.compilers.llvm_tools import Opt
 from workers.diagnosis import dumps
 from workers.diagnosis.dumps import Dumps
-from workers.diagnosis.passes import LLVM_FLAGS
 
 STREAM = (
     b"x.c:1: warning\n*** IR Dump After Lower 'expect' (lower-expect) ***; ModuleID = 'x'\n"
@@ -58,8 +58,8 @@ def test_what_is_past_the_limit_is_hashed_but_not_kept(monkeypatch):
 
 @pytest.mark.parametrize("version", llvm_versions())
 def test_the_dumps_of_each_release_of_opt_are_named(version):
-    command = [f"opt-{version}", "-passes=sroa,instcombine", "-disable-output", *LLVM_FLAGS]
+    command = [f"opt-{version}", "-passes=sroa,instcombine", "-disable-output", *Opt.dump_flags]
     done = subprocess.run(command, input=b"define void @f() { ret void }", capture_output=True)
     names = [dump.name for dump in read(done.stderr).dumps if dump.name != "VerifierPass"]
     assert names[-2:] == ["SROAPass", "InstCombinePass"]
-    assert version < 16 or names[0] == dumps.AT_START
+    assert version < 16 or names[0] == Opt.first_dumps[0]

@@ -3,7 +3,7 @@ import pytest
 from tests.support.audits import executor_of
 from workers.executors.bubblewrap import Bubblewrap
 from workers.executors.choose import choose_executor
-from workers.executors.linux.layout import SandboxError
+from workers.executors.executor import SandboxError
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from tests.support.audits import make_context, with_backends
 from workers.executors.linux.layout import SOURCES, SandboxLayout
-from workers.executors.linux.session import Process, Task, open_session
+from workers.executors.linux.session import AgentStep, AgentTask
 from workers.executors.spool import FileSpool
 
 DRIVER = """
@@ -28,10 +28,10 @@ def compile_once(library, arguments):
 @with_backends()
 def test_a_fork_has_no_capabilities_and_none_of_the_agents_files(tmp_path, backend):
     context = make_context(tmp_path, {"nosy.py": DRIVER}, backend)
-    step = Process([f"{SOURCES}/nosy.py", "library", "-Zi"], fork=True)
-    session = open_session(
-        context.executor, SandboxLayout(context.sources), environment={"GIVEN": "yes"}
+    step = AgentStep([f"{SOURCES}/nosy.py", "library", "-Zi"], fork=True)
+    session = context.executor.start_agent(
+        SandboxLayout(context.sources), environment={"GIVEN": "yes"}
     )
     with FileSpool() as spool, session as agent:
-        ending, _ = agent.run(Task([step], 60), spool)
+        ending, _ = agent.run(AgentTask([step], 60), spool)
     assert (ending.code, ending.log) == (3, repr(([], {0}, b"", "yes", ["-Zi"])))

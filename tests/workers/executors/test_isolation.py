@@ -23,14 +23,14 @@ from tests.support.audits import (
     with_every_backend,
 )
 from tests.support.tools import ROOT
-from workers.audit.context import StoppedError
 from workers.audit.recipe import read_recipe
 from workers.audit.runner import Runner, RunRequest
-from workers.executors.linux.conditions import Conditions
-from workers.executors.linux.layout import Limits
+from workers.executors.executor import Limits
 from workers.executors.spool import FileSpool
+from workers.model.conditions import Conditions
 from workers.model.request import Build
 from workers.model.results import RunStatus, Verdict
+from workers.stop import StoppedError
 
 SMALL = Limits(memory=64 << 20, processes=20, output=1 << 20, log=1000)
 

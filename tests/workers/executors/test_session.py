@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
+from workers.executors.executor import Limits, SandboxError
 from workers.executors.linux.agent import wire
-from workers.executors.linux.layout import Limits, SandboxError, SandboxLayout
-from workers.executors.linux.session import Process, Task, open_session
+from workers.executors.linux.layout import SandboxLayout
+from workers.executors.linux.session import AgentStep, AgentTask
 from workers.executors.spool import FileSpool
 from workers.executors.unsandboxed import Unsandboxed
 
@@ -43,9 +44,9 @@ ANSWERS = {
 
 def run(answer, folder):
     layout = SandboxLayout(folder, limits=Limits(output=100))
-    with FileSpool() as spool, open_session(Impostor(answer), layout) as session:
-        _, files = session.run(Task([Process(["compiler"], outputs=["out"])], 10), spool)
-        return [blob.read() for _, blob in files]
+    with FileSpool() as spool, Impostor(answer).start_agent(layout) as session:
+        _, files = session.run(AgentTask([AgentStep(["compiler"], outputs=["out"])], 10), spool)
+        return [file.content.read() for file in files]
 
 
 def test_a_proper_answer_is_taken(tmp_path):

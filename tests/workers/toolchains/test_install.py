@@ -7,9 +7,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from tests.support.tools import shaderaudit
+from workers.compilers.families import FAMILIES
 from workers.toolchains import install, registry
 from workers.toolchains.errors import ToolchainError
 
+DXC = FAMILIES["dxc"]
 RELEASE = {
     "bin/dxc": b"#!/bin/sh\necho 'libdxcompiler.so: 1.9(dev;1-abc)'\n",
     "lib/libdxcompiler.so.3.7": b"compiler",
@@ -50,7 +52,8 @@ def serve(monkeypatch):
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         serve.url, serve.asked = f"http://127.0.0.1:{server.server_port}", []
-        monkeypatch.setattr(install, "RELEASES_URL", serve.url)
+        url = serve.url + "/v{version}/{file}"
+        monkeypatch.setattr(DXC, "releases", DXC.releases._replace(url=url))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield serve
         server.shutdown()
@@ -63,8 +66,8 @@ def installed():
 @pytest.mark.parametrize("top", ["", "./", "linux_dxc_2026/"])
 def test_a_known_release_is_installed_in_either_layout(serve, monkeypatch, top):
     offer = serve(archive({top + name: content for name, content in RELEASE.items()}))
-    monkeypatch.setitem(install.RELEASES, "1.9.1", ("linux.tar.gz", offer["sha256"]))
-    install.install_dxc("v1.9.1")
+    monkeypatch.setitem(DXC.releases.files, "1.9.1", ("linux.tar.gz", offer["sha256"]))
+    install.install(DXC, "v1.9.1")
     toolchain = registry.load_toolchains()["dxc-1.9.1"]
     assert serve.asked[0] == "/v1.9.1/linux.tar.gz"
     assert toolchain.identity().version == "libdxcompiler.so: 1.9(dev;1-abc)"
@@ -77,7 +80,7 @@ def test_the_files_stay_until_their_last_name_is_removed(serve):
         "toolchain", "install", "dxc", "2.0", *(f"--{k}={v}" for k, v in offer.items())
     )
     assert (done.returncode, done.stdout.split()[0]) == (0, "dxc-2.0")
-    install.install_dxc("2.0", name="dxc", **offer)
+    install.install(DXC, "2.0", name="dxc", **offer)
     assert serve.asked.count("/stored") == 1
     registry.remove("dxc-2.0")
     assert "dxc" in installed()
@@ -87,7 +90,7 @@ def test_the_files_stay_until_their_last_name_is_removed(serve):
 
 def test_nothing_in_an_archive_is_written_outside_its_folder(serve, tmp_path):
     strays = {f"{tmp_path}/stray": b"x", "../../../stray": b"x", "lib/../../../../stray": b"x"}
-    install.install_dxc("2", **serve(archive({"bin": str(tmp_path), **strays, **RELEASE})))
+    install.install(DXC, "2", **serve(archive({"bin": str(tmp_path), **strays, **RELEASE})))
     assert not [*tmp_path.rglob("stray"), *tmp_path.glob("dxc")]
     assert len(installed()) == len(RELEASE)
 
@@ -110,7 +113,7 @@ def test_a_bad_archive_leaves_nothing(serve, monkeypatch, data, message):
     monkeypatch.setattr(install, "MAX_DOWNLOAD", 1000)
     monkeypatch.setattr(install, "MAX_UNPACKED", 2000)
     with pytest.raises(ToolchainError, match=message):
-        install.install_dxc("2", **serve(data))
+        install.install(DXC, "2", **serve(data))
     assert installed() == []
     assert "dxc-2" not in registry.load_toolchains()
 
@@ -118,9 +121,9 @@ def test_a_bad_archive_leaves_nothing(serve, monkeypatch, data, message):
 def test_a_release_must_exist_and_match_its_sum(serve):
     offer = serve(archive(RELEASE))
     with pytest.raises(ToolchainError, match=f"SHA-256 {offer['sha256']}, not 55665c"):
-        install.install_dxc("1.9.2607")
+        install.install(DXC, "1.9.2607")
     with pytest.raises(ToolchainError, match="HTTP 404"):
-        install.install_dxc("1.9.2607", url=f"{serve.url}/absent")
+        install.install(DXC, "1.9.2607", url=f"{serve.url}/absent")
     with pytest.raises(ToolchainError, match=r"1\.9\.2607.*--url and --sha256"):
-        install.install_dxc("2", url=offer["url"])
+        install.install(DXC, "2", url=offer["url"])
     assert installed() == []

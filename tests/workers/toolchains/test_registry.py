@@ -41,7 +41,7 @@ def test_dxc_is_the_added_one_then_on_path_then_in_the_vulkan_sdk(tmp_path, monk
         path = script(tmp_path / folder / "dxc")
         assert registry.load_toolchains()["dxc"].path == path
     registry.add("dxc", dxc_library())
-    assert registry.load_toolchains()["dxc"].is_library
+    assert registry.load_toolchains()["dxc"].library
     registry.remove("dxc")
     assert registry.load_toolchains()["dxc"].path == path
     assert dxc_library().exists()

@@ -1,4 +1,4 @@
-"""The circumstances of a run: the same for all by default, and the ways of varying them."""
+"""Turns a run's conditions into what it sees on Linux: variables, root, user and clock."""
 
 import random
 import sysconfig
@@ -7,38 +7,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from workers.commands.step import SOURCE_ROOT
-from workers.executors.linux.layout import Executor, Mount
-from workers.executors.linux.session import abilities
-from workers.model.request import Variation
+from workers.commands.paths import SOURCE_ROOT
+from workers.executors.linux.layout import Mount
+from workers.model.conditions import Conditions, Variation
 
 _OTHER_ALLOCATOR = {"perturb": 165, "tcache_count": 0, "mxfast": 0}
 _PINNED_CLOCK = "2020-01-01 00:00:00"
 _FAKETIME = "/opt/shaderaudit/libfaketime.so.1"
-
-
-@dataclass(frozen=True, slots=True)
-class Conditions:
-    """How a run departs from a build's first."""
-
-    other_allocator: bool = False
-    seed: int | None = None
-    """Turns ASLR off and draws the allocator's settings from it, so that the heap repeats."""
-    pinned_clock: bool = False
-    """Stops the clock, at another time than the variation `time` does."""
-    variations: frozenset[Variation] = frozenset()
-    same_process: bool = False
-    """A library toolchain compiles twice in one process, and the second outputs count."""
-
-    def describe(self) -> list[str]:
-        departures = {
-            "other allocator settings": self.other_allocator,
-            f"heap seed {self.seed}": self.seed is not None,
-            "pinned clock": self.pinned_clock,
-            **{f"other {name}": name in self.variations for name in VARIATIONS},
-            "second compile in one process": self.same_process,
-        }
-        return [text for text, holds in departures.items() if holds]
 
 
 def _environment() -> dict[str, str]:
@@ -103,32 +78,15 @@ VARIATIONS: dict[Variation, Callable[[Surroundings], None]] = {
 }
 
 
-def obstacle(variation: Variation, sandbox: Executor) -> str | None:
-    """Why it cannot be applied here. What stops `time` also stops a pinned clock."""
-    if variation is Variation.TIME and _libfaketime() is None:
-        return "libfaketime is not installed"
-    if variation is Variation.USER and not sandbox.isolated:
-        return "it needs a sandbox"
-    if variation is Variation.CPUS and abilities(sandbox).cpus < 2:
-        return "there is only one CPU"
-    return None
-
-
-def can_fix_layout(sandbox: Executor) -> bool:
-    """Whether a seed turns ASLR off. The default seccomp filter of containers forbids it."""
-    return abilities(sandbox).fixed_layout
-
-
-def surroundings_for(conditions: Conditions, sandbox: Executor) -> Surroundings:
-    """Leaves out whatever has an `obstacle`."""
+def surroundings_for(conditions: Conditions, *, isolated: bool) -> Surroundings:
     surroundings = Surroundings(clock=_PINNED_CLOCK if conditions.pinned_clock else None)
     for variation, apply in VARIATIONS.items():
-        if variation in conditions.variations and not obstacle(variation, sandbox):
+        if variation in conditions.variations:
             apply(surroundings)
-    if surroundings.clock and (library := _libfaketime()):
+    if surroundings.clock and (library := libfaketime()):
         surroundings.mounts = (Mount(library, _FAKETIME),)
         surroundings.environment.update(
-            LD_PRELOAD=_FAKETIME if sandbox.isolated else str(library),
+            LD_PRELOAD=_FAKETIME if isolated else str(library),
             FAKETIME=surroundings.clock,
             # Files keep their times, and a wait for a timeout still ends.
             NO_FAKE_STAT="1",
@@ -150,7 +108,7 @@ def _seeded(seed: int) -> dict[str, int]:
 
 
 @cache
-def _libfaketime() -> Path | None:
+def libfaketime() -> Path | None:
     multiarch = sysconfig.get_config_var("MULTIARCH") or ""
     folders = (f"/usr/lib/{multiarch}", "/usr/lib64", "/usr/lib", "/usr/local/lib")
     found = (Path(folder, "faketime/libfaketime.so.1") for folder in folders)

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from workers.executors.linux.layout import Mount, SandboxError
+from workers.executors.executor import SandboxError
+from workers.executors.linux.layout import Mount
 
 _HOME = "/opt/shaderaudit"
 _AGENT = Path(__file__).with_name("agent")

@@ -3,25 +3,21 @@
 import json
 import math
 import os
-import secrets
 import select
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import IO, Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from workers.executors.executor import Ending, Limits, SandboxError, WrittenFile
 from workers.executors.linux.agent import wire
-from workers.executors.linux.layout import SOURCES, Executor, Mount, SandboxError, SandboxLayout
-from workers.executors.linux.runtime import runtime
-from workers.executors.spool import FileSpool, SpooledFile
+from workers.executors.spool import FileSpool
+from workers.stop import StoppedError, StopSignal
 
 MAX_FILES = 1000
 _SECONDS_TO_START = 300
@@ -29,12 +25,8 @@ _SECONDS_OF_GRACE = 60
 _SECONDS_TO_END = 10
 
 
-class StoppedError(Exception):
-    """The caller asked for the work to stop."""
-
-
 @dataclass(frozen=True, slots=True)
-class Process:
+class AgentStep:
     """One step. Paths are relative to the source root; an output that ends in `/` is a folder."""
 
     argv: list[str]
@@ -44,17 +36,17 @@ class Process:
     stream: bool = False
     """Whether its stderr goes to the caller instead of the log."""
     fork: bool = False
-    """Then `argv` is the DXC driver's, and the agent's own environment counts for the most."""
+    """Then `argv` is a library driver's, which runs in a fork of the agent."""
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
-    steps: list[Process]
+class AgentTask:
+    steps: list[AgentStep]
     seconds: float
     """For each step."""
     directory: str = "."
     prefix: str = ""
-    """From `folder_prefix`."""
+    """From `LinuxExecutor.folder`."""
     fixed_layout: bool = False
     one_cpu: bool = False
 
@@ -67,87 +59,42 @@ class Ready(BaseModel):
     cpus: int
 
 
-class File(BaseModel):
+class FileStart(BaseModel):
     event: Literal["file"]
     step: int = Field(ge=0)
     output: int = Field(ge=0)
     path: str = Field(max_length=4096)
 
 
-class Ending(BaseModel):
-    """How the last step that ran, numbered from 0, ended."""
-
-    event: Literal["done"] = "done"
-    step: int = Field(0, ge=0)
-    code: int = 0
-    limit: Literal["time", "memory", "processes", "output"] | None = None
-    missing: int | None = Field(None, ge=0)
-    """Which of its outputs it did not write."""
-    trouble: str | None = None
-    """Why it could not be run."""
-    log: str = ""
-    seconds: float = Field(0, ge=0, allow_inf_nan=False)
+class Done(Ending):
+    event: Literal["done"]
 
 
-_EVENT: TypeAdapter[Ready | File | Ending] = TypeAdapter(
-    Annotated[Ready | File | Ending, Field(discriminator="event")]
+_EVENT: TypeAdapter[Ready | FileStart | Done] = TypeAdapter(
+    Annotated[Ready | FileStart | Done, Field(discriminator="event")]
 )
-
-
-def folder_prefix(sandbox: Executor, key: str) -> str:
-    """What stands before the root and /tmp: without a sandbox, a folder named for the build."""
-    if sandbox.isolated:
-        return ""
-    return f"{Path(tempfile.gettempdir()).resolve()}/shaderaudit-{os.getuid()}-{key}"
-
-
-@cache
-def abilities(sandbox: Executor) -> Ready:
-    """Found by starting it once. Raises SandboxError if it does not work here."""
-    with tempfile.TemporaryDirectory() as folder:
-        sources = Path(folder, "sources")
-        sources.mkdir()
-        sources.chmod(0o755)
-        with open_session(sandbox, SandboxLayout(sources)) as session:
-            return session.abilities
 
 
 @contextmanager
 def open_session(
-    sandbox: Executor,
-    layout: SandboxLayout,
-    stop: threading.Event | None = None,
-    environment: dict[str, str] | None = None,
+    command: list[str], environment: dict[str, str], setup: object, limits: Limits, stop: StopSignal
 ) -> Iterator["Session"]:
-    """Use it in one thread: bubblewrap ends with the thread that started it.
-
-    `environment` is the agent's own, and so that of the steps that it forks.
-    """
-    python = runtime(isolated=sandbox.isolated)
-    sources = layout.sources.resolve()
-    layout = replace(layout, mounts=(*python.mounts, Mount(sources, SOURCES), *layout.mounts))
-    setup = {
-        "sources": SOURCES if sandbox.isolated else str(sources),
-        "home": folder_prefix(sandbox, secrets.token_hex(8)),
-        "root": layout.root,
-        "user": layout.user,
-        "limits": asdict(layout.limits),
-    }
+    """Starts an agent. Use it in one thread: bubblewrap ends with the thread that started it."""
     with tempfile.TemporaryFile() as errors:
         try:
             agent = subprocess.Popen(
-                [*sandbox.prefix(layout), *python.agent(environment)],
+                command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
-                env=sandbox.environment(),
+                env=environment,
                 cwd="/",
                 start_new_session=True,
             )
         except OSError as error:
-            raise SandboxError(f"The {sandbox.name} sandbox did not start: {error}") from error
+            raise SandboxError(f"The sandbox did not start: {error}") from error
         try:
-            yield Session(agent, errors, layout, setup, stop or threading.Event())
+            yield Session(agent, errors, limits, setup, stop)
         finally:
             _end(agent)
 
@@ -157,13 +104,13 @@ class Session:
         self,
         agent: "subprocess.Popen[bytes]",
         errors: IO[bytes],
-        layout: SandboxLayout,
+        limits: Limits,
         setup: object,
-        stop: threading.Event,
+        stop: StopSignal,
     ) -> None:
         assert agent.stdin and agent.stdout
         self._requests, self._answers = agent.stdin, agent.stdout.fileno()
-        self._errors, self._limits, self._stop = errors, layout.limits, stop
+        self._errors, self._limits, self._stop = errors, limits, stop
         self._poll = select.poll()
         self._poll.register(self._answers, select.POLLIN)
         self._buffer = bytearray()
@@ -175,12 +122,12 @@ class Session:
         self.abilities = ready
 
     def run(
-        self, task: Task, spool: FileSpool, on_stderr: Callable[[bytes], None] | None = None
-    ) -> tuple[Ending, list[tuple[File, SpooledFile]]]:
+        self, task: AgentTask, spool: FileSpool, on_stderr: Callable[[bytes], None] | None = None
+    ) -> tuple[Ending, list[WrittenFile]]:
         """Raises SandboxError if the sandbox breaks, after which the session is of no use."""
         self._send(task, task.seconds * len(task.steps) + _SECONDS_OF_GRACE)
-        files: list[tuple[File, SpooledFile]] = []
-        file: File | None = None
+        files: list[WrittenFile] = []
+        file: FileStart | None = None
         room = self._limits.output
         while True:
             kind, payload = self._frame()
@@ -191,13 +138,15 @@ class Session:
                 spool.write(payload)
             else:
                 if file:
-                    files.append((file, spool.finish()))
+                    files.append(WrittenFile(file.step, file.output, file.path, spool.finish()))
                 event = self._event(payload if kind == wire.EVENT else b"")
                 if isinstance(event, Ending) and _declared(task, event.step, event.missing):
-                    if _left_out(task, event, {(f.step, f.output) for f, _ in files}):
+                    if _left_out(task, event, {(f.step, f.output) for f in files}):
                         raise self._broken("it left out an output without saying so")
                     return event, files
-                if not isinstance(event, File) or not _declared(task, event.step, event.output):
+                if not isinstance(event, FileStart) or not _declared(
+                    task, event.step, event.output
+                ):
                     raise self._broken("it answered with an output that was not asked for")
                 if len(files) == MAX_FILES:
                     raise self._broken(f"the build has more than {MAX_FILES:,} outputs")
@@ -213,7 +162,7 @@ class Session:
             self._requests.write(line)
             self._requests.flush()
 
-    def _event(self, payload: bytes) -> Ready | File | Ending:
+    def _event(self, payload: bytes) -> Ready | FileStart | Done:
         try:
             return _EVENT.validate_json(payload)
         except ValidationError:
@@ -248,15 +197,15 @@ class Session:
         return SandboxError(f"The sandbox failed: {lines[-1] if lines else otherwise}")
 
 
-def _fields(message: Task | Process) -> dict[str, object]:
+def _fields(message: AgentTask | AgentStep) -> dict[str, object]:
     return {name: getattr(message, name) for name in message.__slots__}
 
 
-def _declared(task: Task, step: int, output: int | None) -> bool:
+def _declared(task: AgentTask, step: int, output: int | None) -> bool:
     return step < len(task.steps) and (output is None or output < len(task.steps[step].outputs))
 
 
-def _left_out(task: Task, ending: Ending, sent: set[tuple[int, int]]) -> bool:
+def _left_out(task: AgentTask, ending: Ending, sent: set[tuple[int, int]]) -> bool:
     if ending.code or ending.limit or ending.trouble or ending.missing is not None:
         return False
     return len(sent) < sum(len(step.outputs) for step in task.steps)

@@ -9,7 +9,8 @@ from bitcode.comparison import conclude
 from tests.support.artifacts import SURFACE, compiled, recorded
 from tests.support.spirv import assemble, disassemble
 from tests.support.tools import PAIRS, newest
-from workers.audit.known import resembles
+from workers.compilers.known import resembles
+from workers.model.conditions import Factor
 
 CASES = tomllib.loads((PAIRS / "cases.toml").read_text())
 EXPECTED = {
@@ -17,6 +18,7 @@ EXPECTED = {
     "dxil-debug-renumbered": ["dxc-8899"],
     "dxil-debug-source-hash": ["dxc-8899"],
     "dxil-debug-pdb": ["dxc-8899"],
+    "dxil-location-scope": ["dxc-8899"],
     "dxil-value-names": ["dxc-8171"],
     "clang-symver-order": ["llvm-85585"],
 }
@@ -71,3 +73,26 @@ def test_a_missing_global_is_recognised_unless_the_source_differs_too():
     edit = Finding(Kind.CHANGED, Impact.DEBUG, "ILDB", "SOURCE", 1, "x.hlsl differs in 1 line")
     assert [fault.id for fault in resembles(conclude([], [missing]))] == ["dxc-5259"]
     assert resembles(conclude([], [missing, edit])) == ()
+
+
+def known(name, *diagnosis):
+    found = resembles(bitcode.compare(*recorded(name)), *diagnosis)
+    return [(fault.id, fault.tentative) for fault in found]
+
+
+def test_a_weak_sign_becomes_a_match_once_the_factor_and_the_pass_fit():
+    assert known("dxil-location-scope") == [("dxc-8899", True)]
+    assert known("dxil-location-scope", [Factor.HEAP]) == [("dxc-8899", True)]
+    named = known("dxil-location-scope", [Factor.HEAP], "static-global-to-alloca")
+    assert named == [("dxc-8899", False)]
+
+
+def test_another_pass_or_another_factor_rules_a_fault_out():
+    assert known("dxil-location-scope", [Factor.HEAP], "gvn") == []
+    assert known("dxil-debug-permuted", [Factor.PATH]) == []
+
+
+def test_the_order_of_uses_alone_may_be_the_fault_of_static_globals():
+    uses = Finding(Kind.ENCODING, Impact.ENCODING, "ILDB", "USELIST", 1, "")
+    [fault] = resembles(conclude([], [uses]), [Factor.HEAP])
+    assert (fault.id, fault.tentative) == ("dxc-8899", True)

@@ -1,0 +1,124 @@
+"""clang and clang++, with any target's prefix and any release's suffix."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePosixPath
+
+from bitcode.comparison import Kind
+from workers.compilers.arguments import Argument, Options, Use, uses, values
+from workers.compilers.errors import CommandError
+from workers.compilers.family import RELEASE, Family, Folders
+from workers.compilers.llvm_tools import Opt
+from workers.compilers.symptoms import Sign, Symptom
+from workers.model.conditions import Factor
+from workers.model.faults import KnownFault
+
+_EITHER = uses(
+    search="-I -isystem-after -isystem -iquote -idirafter -isysroot",
+    read="-include-pch -include -imacros",
+    output="-o",
+    aside="-MF -MT -MQ -MJ",
+)
+_SEPARATE = uses(
+    search="--sysroot --include-directory",
+    read="--include --config -mlink-builtin-bitcode -mlink-bitcode-file",
+    output="--output",
+    aside="--serialize-diagnostics -serialize-diagnostics -dependency-file",
+    setting="-D -U -x -l -L -B -F -T -u -z -e -target -arch -mllvm -Xclang -Xlinker --param "
+    "-Xassembler -Xpreprocessor -Xanalyzer -Xarch_host -Xarch_device -Xopenmp-target "
+    "-Xcuda-ptxas -Xoffload-linker -framework -iframework -iprefix -iwithprefix -rpath "
+    "-iwithprefixbefore -resource-dir -working-directory -fdebug-compilation-dir -triple "
+    "--std --language --define-macro --undefine-macro",
+)
+_JOINED = uses(
+    setting="-object -objc",
+    search="--sysroot= --include-directory=",
+    read="--include= --config= -fplugin= -fpass-plugin= -fprofile-use= -fprofile-instr-use= "
+    "-fprofile-sample-use= -fprofile-list= -fsanitize-ignorelist= -fmodule-map-file=",
+    output="--output=",
+    prefix="-ffile-prefix-map= -fdebug-prefix-map= -fmacro-prefix-map= -fcoverage-prefix-map=",
+    aside="-Wp,-MD, -Wp,-MMD,",
+)
+_DEBUG_LEVEL = r"-g(gdb|dwarf-?|lldb|full|mlt|line-tables-only)?\d?"
+_SEARCH_LIST = r"(?ms)^#include <...> search starts here:\n(.*?)^End of search"
+_GCC = r"(?m)^Selected GCC installation: (/.*)$"
+_REMEDIES = {
+    Factor.PATH: 'Name sources by relative paths, and add -ffile-prefix-map="$PWD"=. '
+    "(in a manifest, where no shell runs: -ffile-prefix-map=/src=.).",
+    Factor.TIME: "Set SOURCE_DATE_EPOCH (clang 16 and later), or remove __DATE__ and __TIME__, "
+    "which -Wdate-time finds.",
+}
+
+
+class Clang(Family):
+    name = "clang"
+    programs = ("clang", "clang++")
+    pattern = rf"([\w.]+-)*(amd)?clang(\+\+)?{RELEASE}"
+    companions = ("ld.lld", "llvm-spirv", "clang-offload-bundler")
+    options = Options(
+        _EITHER | _SEPARATE,
+        _JOINED | _EITHER,
+        asides=frozenset(("-MD", "-MMD", "-MP", "-MG", "-MV")),
+        forwarder="-Xclang",
+    )
+    writes_nothing = (*Family.writes_nothing, "-fsyntax-only", "-M", "-MM", "-###")
+    source_suffixes = (".c", ".cc", ".cpp", ".cxx", ".cl", ".cu", ".hip", ".m", ".mm", ".i", ".ii")
+    variables = (
+        *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "OBJC_INCLUDE_PATH", "SDKROOT"),
+        *("SOURCE_DATE_EPOCH", "CCC_OVERRIDE_OPTIONS", "MACOSX_DEPLOYMENT_TARGET"),
+    )
+    hints: Mapping[str, str] = {
+        'Executable "[^"\n]*" doesn\'t exist|posix_spawn failed': (
+            "The sandbox holds the compiler but no linker or assembler: audit with -c."
+        )
+    }
+    dump_flags = tuple(word for flag in Opt.dump_flags for word in ("-mllvm", flag))
+    first_dumps = Opt.first_dumps
+    symptoms = (
+        Symptom(
+            KnownFault(
+                "llvm-85585",
+                "LLVM issue 85585: symbols made by .symver are written in varying order",
+                "https://github.com/llvm/llvm-project/issues/85585",
+                fixed_in="LLVM 19",
+                remedy="Upgrade clang, or compile the files that use .symver without LTO.",
+            ),
+            Sign(("SYMTAB",), (Kind.PERMUTED,)),
+            never=(Sign(("MODULE",)),),
+        ),
+    )
+
+    def compiles(self, arguments: Sequence[Argument]) -> bool:
+        suffixes = (*self.source_suffixes, *Opt.source_suffixes, ".hlsl")
+        stops_early = any(argument.option in ("-c", "-S", "-E") for argument in arguments)
+        has_source = any(s.lower().endswith(suffixes) for s in values(arguments, Use.SOURCE))
+        return super().compiles(arguments) and (stops_early or has_source)
+
+    def default_output(self, sources: Sequence[PurePosixPath], options: set[str]) -> str:
+        ir = "-emit-llvm" in options
+        suffixes = {"-E": ".i", "-S": ".ll" if ir else ".s", "-c": ".bc" if ir else ".o"}
+        suffix = next((suffix for flag, suffix in suffixes.items() if flag in options), None)
+        if suffix and len(sources) > 1:
+            raise CommandError(
+                f"the command compiles {len(sources)} sources to an output each: "
+                "make each a build, or a step, of its own"
+            )
+        return sources[0].stem + suffix if suffix else "a.out"
+
+    def asks_for_debug_info(self, words: Sequence[str]) -> bool:
+        levels = [word for word in words if word[:2] == "-g" and re.fullmatch(_DEBUG_LEVEL, word)]
+        return bool(levels) and not levels[-1].endswith("0") and "-E" not in words
+
+    def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
+        """It finds the headers of the C++ library by way of a folder of GCC's."""
+        said = ask(["-E", "-v", "-x", "c++", "/dev/null"])
+        searched = "".join(re.findall(_SEARCH_LIST, said)).splitlines()
+        headers = [os.path.normpath(line.strip()) for line in searched if line.strip()[:1] == "/"]
+        return Folders(headers, [*map(os.path.normpath, re.findall(_GCC, said))])
+
+    def listing_flags(self, depfile: str) -> tuple[str, ...]:
+        return "-M", "-MF", depfile, "-o", "/dev/null", "-w", "-Qunused-arguments"
+
+    def remedy(self, factor: Factor) -> str | None:
+        return _REMEDIES.get(factor)

@@ -1,0 +1,212 @@
+"""The DirectX Shader Compiler: its executable, or its library behind `dxc_driver.py`."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+from bitcode.comparison import Comparison, Impact, Kind, Row
+from workers.compilers import dxc_driver
+from workers.compilers.arguments import Argument, Use, uses, values
+from workers.compilers.family import (
+    DeclaredOutput,
+    Family,
+    Releases,
+    SharedLibrary,
+    output_argument,
+)
+from workers.compilers.symptoms import REAL_CHANGES, Sign, Symptom, reorders_operands
+from workers.model.faults import KnownFault
+from workers.model.roles import Role
+
+_USES = uses(
+    search="-I",
+    read="-setrootsignature -verifyrootsignature -setprivate -import-binding-table",
+    output="-Fo -Fd -Fh -Fc -Fi -Fre -Frs -Fsh",
+    aside="-M -MD -MF -Fe",
+)
+_RELEASES = {
+    "1.8.2502": (
+        "linux_dxc_2025_02_20.x86_64.tar.gz",
+        "e0580d90dbf6053a783ddd8d5153285f0606e5deaad17a7a6452f03acdf88c71",
+    ),
+    "1.9.2602": (
+        "linux_dxc_2026_02_20.x86_64.tar.gz",
+        "a1d3e3b5e1c5685b3eb27d5e8890e41d87df45def05112a2d6f1a63a931f7d60",
+    ),
+    "1.9.2607": (
+        "linux_dxc_2026_07_29.x86_x64.tar.gz",
+        "55665c87824051ed4774ff3280a79ccbbb7d39243b9736ca5e98222134112d54",
+    ),
+    "1.9.2609": (
+        "linux_dxc_2026_09_28.x86_x64.tar.gz",
+        "96faadc7f5c282d2ffda49804beb4c3ee38127bc252b723234e3c5cdf7aa39a1",
+    ),
+    "1.10.2605.37": (
+        "linux_dxc_2026_08_11.x86_64.tar.gz",
+        "dea02d61c0548a6163a5fb45daa9263faeb5334e35d25a30b0293a32d089ceae",
+    ),
+}
+_HOME = "https://github.com/microsoft/DirectXShaderCompiler"
+_DEBUG_PARTS = ("ILDB", "PRIV")
+_DEBUG_INFO_CHANGED = Sign((*_DEBUG_PARTS, "SRCI"), REAL_CHANGES)
+_INPUTS_CHANGED = (
+    Sign(records=("SOURCE", "ARGUMENT")),
+    Sign(_DEBUG_PARTS, (Kind.CHANGED,), ("NODE",), (Impact.DEBUG,)),
+)
+
+
+def _changes_more_than_values(row: Row) -> bool:
+    """Reassociation puts one value in the place of another, and changes nothing else."""
+    a, b = (re.sub(r"%[\w.]+", "%", side or "") for side in (row.a, row.b))
+    return a != b
+
+
+_SYMPTOMS = (
+    Symptom(
+        KnownFault(
+            "dxc-8899",
+            "DirectXShaderCompiler PR 8899: debug info of static globals is written in heap order",
+            f"{_HOME}/pull/8899",
+            fixed_in="",
+            remedy="Use a DXC older than v1.9.2602, or one with this fix.",
+        ),
+        Sign(_DEBUG_PARTS, (Kind.PERMUTED,), name=r"^global\."),
+        never=(_DEBUG_INFO_CHANGED,),
+        weak_signs=(
+            Sign(_DEBUG_PARTS, (Kind.CHANGED,), ("DEBUG_LOC",)),
+            Sign(_DEBUG_PARTS, records=("USELIST",)),
+        ),
+        passes=("static-global-to-alloca",),
+    ),
+    Symptom(
+        KnownFault(
+            "dxc-8171",
+            "DirectXShaderCompiler issue 8171: names of resource handles get other suffixes",
+            f"{_HOME}/issues/8171",
+            fixed_in="v1.9.2607",
+            remedy="Upgrade DXC.",
+        ),
+        Sign(_DEBUG_PARTS, (Kind.RENAMED,), name=r"_(texture|UAV|sampler|cbuffer)\w*\d$"),
+        never=(_DEBUG_INFO_CHANGED,),
+        passes=("hlsl-dxil-lower-handle-for-lib",),
+    ),
+    Symptom(
+        KnownFault(
+            "dxc-5259",
+            "DirectXShaderCompiler PR 5259: debug info of static globals is sometimes missing",
+            f"{_HOME}/pull/5259",
+            fixed_in="v1.8.2403",
+            remedy="Upgrade DXC.",
+        ),
+        Sign(_DEBUG_PARTS, (Kind.ADDED, Kind.REMOVED), ("GLOBAL_VAR",)),
+        never=(Sign(impacts=(Impact.CODE, Impact.UNKNOWN)), *_INPUTS_CHANGED),
+    ),
+    Symptom(
+        KnownFault(
+            "dxc-6659",
+            "DirectXShaderCompiler issue 6659: arithmetic is sometimes reassociated differently",
+            f"{_HOME}/issues/6659",
+            fixed_in="v1.8.2407",
+            remedy="Upgrade DXC.",
+        ),
+        Sign(("DXIL",), (Kind.CHANGED,), ("INST_BINOP",)),
+        never=(Sign(("DXIL",), row=_changes_more_than_values), *_INPUTS_CHANGED),
+    ),
+    Symptom(
+        KnownFault(
+            "dxc-4088",
+            "DirectXShaderCompiler issue 4088: the interface of an entry point is listed in "
+            "varying order",
+            f"{_HOME}/issues/4088",
+            fixed_in="v1.6.2112",
+            remedy="Upgrade DXC.",
+        ),
+        Sign(kinds=(Kind.PERMUTED,), records=("OpEntryPoint",), row=reorders_operands),
+        never=(Sign(kinds=REAL_CHANGES),),
+    ),
+)
+
+
+class Dxc(Family):
+    name = "dxc"
+    programs = ("dxc",)
+    pattern = r"dxc([-_.\d].*)?|libdxcompiler.*"
+    signature = re.compile(r"[-/]T\s*[a-z]+_\d")
+    companions = ("libdxcompiler.so", "libdxil.so", "../lib/libdxcompiler.so", "../lib/libdxil.so")
+    library = SharedLibrary(
+        "libdxcompiler",
+        Path(dxc_driver.__file__),
+        companions=("libdxil.so",),
+        demo=("compushady-lrtu", "compushady/backends/libdxcompiler_x86_64.so"),
+        how_called="DXC was called as a library, through `IDxcCompiler3::Compile` on the main "
+        "thread.",
+    )
+    releases = Releases(f"{_HOME}/releases/download/v{{version}}/{{file}}", _RELEASES)
+    records_own_path = False
+    roles: Mapping[str, Role] = {
+        "-Fd": Role.PDB,
+        "-Fh": Role.HEADER,
+        "-Fc": Role.LISTING,
+        "-Fre": Role.REFLECTION,
+        "-Frs": Role.ROOT_SIGNATURE,
+        "-Fsh": Role.HASH,
+    }
+    writes_nothing = (*Family.writes_nothing, "-ast-dump", "-Odump", "-help", "-?")
+    source_suffixes = (
+        *dxc_driver.SOURCE_SUFFIXES,
+        *(f".{stage}{end}" for stage in "vpcghd" for end in ("s", "sh")),
+    )
+    telling_options = ("-T", "-E", "-spirv")
+    dump_flags = ("-print-after-all",)
+    # It first shows each function after its verifier, and then the rest of the module after a
+    # pass that only reads its metadata.
+    first_dumps = ("(verify)", "(hlsl-hlensure)")
+    symptoms = _SYMPTOMS
+
+    def read(self, args: Sequence[str]) -> list[Argument]:
+        return [
+            Argument(
+                option,
+                given[-1] if given else "",
+                tuple(words),
+                _USES.get(option, Use.SETTING) if option else Use.SOURCE,
+                complete=len(given) >= dxc_driver.VALUE_COUNTS.get(option, 0),
+            )
+            for option, given, words in dxc_driver.scan(tuple(args))
+        ]
+
+    def respell(self, argument: Argument) -> Argument:
+        """Gives `-T ps_6_0` for `/Tps_6_0`. DXC records its arguments, so spelling would show."""
+        if not argument.option:
+            return argument
+        given = argument.words[1:] or ((argument.value,) if argument.value else ())
+        return Argument(argument.option, argument.value, (argument.option, *given), argument.use)
+
+    def compiles(self, arguments: Sequence[Argument]) -> bool:
+        lists = any(argument.option in ("-M", "-dumpbin") for argument in arguments)
+        return super().compiles(arguments) and not lists
+
+    def missing_output(self, arguments: Sequence[Argument]) -> list[Argument]:
+        options = {argument.option for argument in arguments}
+        if options & ({"-Fi"} if "-P" in options else {"-Fo", "-Fh"}):
+            return []
+        sources = [*map(PurePosixPath, values(arguments, Use.SOURCE))]
+        code = ".spv" if "-spirv" in options else ".dxil"
+        option, suffix = ("-Fi", ".i") if "-P" in options else ("-Fo", code)
+        return [output_argument(option, sources[-1].stem + suffix, sources)]
+
+    def outputs(self, arguments: Sequence[Argument]) -> tuple[DeclaredOutput, ...]:
+        preprocesses = any(argument.option == "-P" for argument in arguments)
+        return super().outputs([a for a in arguments if (a.option == "-Fi") == preprocesses])
+
+    def listing_flags(self, depfile: str) -> tuple[str, ...]:
+        return "-MF", depfile
+
+    def listed_files(self, prerequisites: str) -> list[str]:
+        """DXC writes one to a line, and escapes nothing."""
+        return [line.strip() for line in prerequisites.split(" \\\n")]
+
+    def workarounds(self, comparison: Comparison) -> Iterator[str]:
+        shipped = any(f.output.endswith((Role.OBJECT, Role.HEADER)) for f in comparison.findings)
+        if shipped and comparison.impact is Impact.DEBUG:
+            yield "Until then, -Qstrip_debug with -Fd steadies the shader, but not its PDB."

@@ -1,0 +1,176 @@
+"""What the rest of the product may ask about a family of compilers.
+
+To add a family, write a subclass of `Family` in a module beside this one, and list it in
+`families.py`. No code outside this package names a family or tests for one.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from bitcode.comparison import Comparison
+from workers.compilers.arguments import Argument, Options, Use, uses, values
+from workers.compilers.symptoms import Symptom
+from workers.model.conditions import Factor
+from workers.model.roles import Role
+
+RELEASE = r"([-_.]?v?\d[\w.+-]*)?"
+"""What may follow a program's name, as in `clang-16`."""
+
+
+class DeclaredOutput(NamedTuple):
+    role: Role
+    path: str
+    """As the command has it: from the build's directory, or absolute under the source root."""
+    is_folder: bool = False
+    """As in `-Fd pdb/`, where the compiler chooses the file's name."""
+
+
+class Folders(NamedTuple):
+    """What an installed compiler needs beside its executable and the libraries linked to it."""
+
+    headers: Sequence[str] = ()
+    """Folders whose contents count toward its identity."""
+    runtime: Sequence[str] = ()
+    """Folders that it must see in order to run."""
+
+
+class SharedLibrary(NamedTuple):
+    """A compiler that also comes as a library, to which a script of ours gives a command line."""
+
+    name: str
+    driver: Path
+    companions: tuple[str, ...]
+    demo: tuple[str, str]
+    """The Python package of the `demo` extra that holds a copy, and that file in it."""
+    how_called: str
+    """A sentence for bug reports."""
+
+
+class Releases(NamedTuple):
+    """The makers' downloads for Linux."""
+
+    url: str
+    """With the fields `{version}` and `{file}`."""
+    files: dict[str, tuple[str, str]]
+    """The archive's name and its SHA-256, by version."""
+
+
+class Family:
+    """Compilers that read their arguments in the same way. The defaults suit most of them."""
+
+    name: str
+    """As the toolchain registry stores it."""
+
+    # How to find and identify one.
+    programs: tuple[str, ...] = ()
+    """The names that are sought on PATH, each also with a release, as in `clang-16`."""
+    pattern: str = ""
+    """Matches the name of any program of the family, if `programs` and RELEASE do not."""
+    signature: re.Pattern[str] | None = None
+    """Tells the family by a command's arguments, where the program's name does not."""
+    version_flags: tuple[str, ...] = ("--version",)
+    companions: tuple[str, ...] = ()
+    """What it opens or starts by name, from its own folder, so that `ldd` does not show it."""
+    library: SharedLibrary | None = None
+    releases: Releases | None = None
+    records_own_path = True
+    """Whether its output may depend on where it is installed."""
+
+    # How to read its commands.
+    options = Options(uses(output="-o"), {})
+    opaque = False
+    """We do not know which of its words are paths, so they are passed on untouched."""
+    roles: Mapping[str, Role] = {}
+    """The output options that name something other than the object."""
+    writes_nothing: tuple[str, ...] = ("--help", "--version")
+    source_suffixes: tuple[str, ...] = ()
+    takes_modules = False
+    """Its inputs are other compilers' outputs."""
+    telling_options: tuple[str, ...] = ()
+    """The options that, beside its definitions, tell a build from others of the same source."""
+    variables: tuple[str, ...] = ()
+    """The environment variables that it reads."""
+
+    # How to diagnose its builds.
+    hints: Mapping[str, str] = {}
+    """Advice for a failed compile, by a pattern that its log contains."""
+    dump_flags: tuple[str, ...] = ()
+    """These make it print its intermediate code after each pass, to stderr."""
+    first_dumps: tuple[str, ...] = ()
+    """How the names end of the dumps that show the front end's work, the whole module's last."""
+    symptoms: tuple[Symptom, ...] = ()
+
+    def read(self, args: Sequence[str]) -> list[Argument]:
+        """Groups the words after a command's first into arguments."""
+        return list(self.options.read(args))
+
+    def respell(self, argument: Argument) -> Argument:
+        """Gives the one spelling in which an argument is passed on."""
+        return argument
+
+    def compiles(self, arguments: Sequence[Argument]) -> bool:
+        """Tells a compile from a link, a dependency scan, a disassembly or `--version`."""
+        idle = any(argument.option in self.writes_nothing for argument in arguments)
+        return bool(values(arguments, Use.SOURCE)) and not idle
+
+    def details(self, args: Sequence[str]) -> list[str]:
+        """Gives the words of a build's default name that come from `telling_options`."""
+        arguments = self.read(args) if self.telling_options else ()
+        last = {a.option: a.value or a.option.lstrip("-") for a in arguments}
+        return [last[o] for o in self.telling_options if last.get(o, "main") != "main"]
+
+    def missing_output(self, arguments: Sequence[Argument]) -> list[Argument]:
+        """Gives the option to add if the command does not say where its code goes."""
+        if values(arguments, Use.OUTPUT):
+            return []
+        sources = [*map(PurePosixPath, values(arguments, Use.SOURCE))]
+        name = self.default_output(sources, {argument.option for argument in arguments})
+        return [output_argument("-o", name, sources)]
+
+    def default_output(self, sources: Sequence[PurePosixPath], options: set[str]) -> str:
+        """Names the output as the compiler itself would, since a later step may read it."""
+        return "a.out"
+
+    def outputs(self, arguments: Sequence[Argument]) -> tuple[DeclaredOutput, ...]:
+        """Gives one output for each role, the object first. Of a repeated flag, the last counts."""
+        declared = (argument for argument in arguments if argument.use is Use.OUTPUT)
+        paths = {self.roles.get(a.option, Role.OBJECT): a.value for a in declared}
+        return tuple(
+            DeclaredOutput(role, paths[role], role is Role.PDB and paths[role].endswith("/"))
+            for role in Role
+            if role in paths
+        )
+
+    def asks_for_debug_info(self, words: Sequence[str]) -> bool:
+        """Answers for outputs that cannot be looked into."""
+        return False
+
+    def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
+        """Finds what it needs, given a function that runs it and returns what it printed."""
+        return Folders()
+
+    def listing_flags(self, depfile: str) -> tuple[str, ...]:
+        """Gives the flags with which it lists the files that it reads, if it can."""
+        return ()
+
+    def listed_files(self, prerequisites: str) -> list[str]:
+        """Reads what follows the target in that list, which is a rule for make."""
+        words = re.findall(r"(?:\\[ #]|\S)+", prerequisites.replace("\\\n", " "))
+        return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words]
+
+    def remedy(self, factor: Factor) -> str | None:
+        """Gives its own cure for a factor, which takes the place of the general one."""
+        return None
+
+    def workarounds(self, comparison: Comparison) -> Iterator[str]:
+        """Says how to live with a fault of the compiler until it is fixed."""
+        return iter(())
+
+
+def output_argument(option: str, name: str, sources: Sequence[PurePosixPath]) -> Argument:
+    """Makes an output option whose file is none of the sources."""
+    if (path := PurePosixPath(name)) in sources:
+        name = f"{path.stem}.out{path.suffix}"
+    return Argument(option, name, (option, name), Use.OUTPUT)

@@ -1,0 +1,60 @@
+"""LLVM's tools that take modules: `llvm-link` and `opt`."""
+
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from bitcode.comparison import Kind
+from workers.compilers.arguments import Options, uses
+from workers.compilers.family import Family
+from workers.compilers.symptoms import REAL_CHANGES, Sign, Symptom, reorders_operands
+from workers.model.faults import KnownFault
+
+# They take every option with one dash or two, and its value after `=` or as a word.
+_OPTIONS = {
+    dashes + name: use
+    for dashes in ("", "-")
+    for name, use in uses(
+        output="-o",
+        read="-override -load -load-pass-plugin -summary-index -sample-profile-file -profile-file",
+        setting="-p -passes -aa-pipeline -mtriple -march -mcpu -mattr -data-layout -import",
+    ).items()
+}
+
+
+class _LlvmTool(Family):
+    options = Options(_OPTIONS, {f"{name}=": use for name, use in _OPTIONS.items()})
+    source_suffixes = (".ll", ".bc")
+    takes_modules = True
+    infix: str
+
+    def default_output(self, sources: Sequence[PurePosixPath], options: set[str]) -> str:
+        return f"{sources[0].stem}.{self.infix}.{'ll' if '-S' in options else 'bc'}"
+
+
+class LlvmLink(_LlvmTool):
+    name = "llvm-link"
+    programs = ("llvm-link",)
+    infix = "linked"
+
+
+class Opt(_LlvmTool):
+    name = "opt"
+    programs = ("opt",)
+    infix = "opt"
+    writes_nothing = (*Family.writes_nothing, "-disable-output", "--disable-output")
+    # The last two add one dump of the whole module, before any pass (LLVM 16 and later).
+    dump_flags = ("-print-after-all", "-print-changed", "-filter-passes=none")
+    first_dumps = ("At Start",)
+    symptoms = (
+        Symptom(
+            KnownFault(
+                "llvm-188821",
+                "LLVM PR 188821: the incoming values of a phi are listed in varying order",
+                "https://github.com/llvm/llvm-project/pull/188821",
+                fixed_in="LLVM 23",
+                remedy="Upgrade LLVM.",
+            ),
+            Sign(("MODULE",), (Kind.PERMUTED,), ("INST_PHI",), row=reorders_operands),
+            never=(Sign(kinds=REAL_CHANGES),),
+        ),
+    )
