@@ -4,28 +4,71 @@ from collections.abc import Iterator, Sequence
 
 from bitcode.budget import Budget
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, Row, conclude
+from bitcode.former import in_place_of, outline
+from bitcode.spirv.consumed import consumed
 from bitcode.spirv.explain import Explainer
+from bitcode.spirv.grammar import grammar_name
 from bitcode.spirv.match import match
 from bitcode.spirv.module import SECTIONS, SpirvModule, read_module
-from bitcode.spirv.reader import SpirvHeader
+from bitcode.spirv.reader import NEWER_DEBUG_INFO, SpirvHeader
 from bitcode.spirv.verify import Mismatch, differences, id_pairs
 
 
 def compare_spirv(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
     left, right = read_module(a, budget), read_module(b, budget)
-    partners = match(left, right, budget, use_names=True)
-    found = list(differences(left, right, partners))
-    if _touches_code(found) and (left.names or right.names):
-        # Names are debug info, and mislead where they are what changed.
-        nameless = match(left, right, budget, use_names=False)
-        milder = list(differences(left, right, nameless))
-        if not _touches_code(milder):
-            partners, found = nameless, milder
-
-    explainer = Explainer(left, right, partners)
-    findings = [*explainer.findings(found), *explainer.renumbered(id_pairs(left, right, partners))]
-    findings += _compare_headers(left.header, right.header, explained=bool(findings))
+    partners, found = _match(left, right, budget)
+    judged = _with_consumers(left, right, found)
+    findings = _findings(left, right, partners, judged)
+    # The first release knew neither who reads names, nor later versions of the debug info.
+    if _has_newer_debug_info(left) or _has_newer_debug_info(right):
+        old, new = (read_module(data, budget, any_version=False) for data in (a, b))
+        findings = in_place_of(
+            findings, map(outline, _findings(old, new, *_match(old, new, budget)))
+        )
+    elif judged != found:
+        findings = in_place_of(findings, map(outline, _findings(left, right, partners, found)))
     return conclude(_parts(_sections(left, a), _sections(right, b), findings), findings)
+
+
+def _match(a: SpirvModule, b: SpirvModule, budget: Budget) -> tuple[dict[int, int], list[Mismatch]]:
+    partners = match(a, b, budget, use_names=True)
+    found = list(differences(a, b, partners))
+    if _touches_code(found) and (a.names or b.names):
+        # Names mislead where they are what changed.
+        nameless = match(a, b, budget, use_names=False)
+        milder = list(differences(a, b, nameless))
+        if not _touches_code(milder):
+            return nameless, milder
+    return partners, found
+
+
+def _with_consumers(a: SpirvModule, b: SpirvModule, found: list[Mismatch]) -> list[Mismatch]:
+    """Raises to `code` each change of debug info that a host or a driver reads."""
+    read_in_a, read_in_b = consumed(a, b), consumed(b, a)
+    return [
+        each._replace(impact=Impact.CODE)
+        if each.impact is Impact.DEBUG
+        and each.kind is not Kind.PERMUTED
+        and (each.a in read_in_a or each.b in read_in_b)
+        else each
+        for each in found
+    ]
+
+
+def _findings(
+    a: SpirvModule, b: SpirvModule, partners: dict[int, int], found: list[Mismatch]
+) -> list[Finding]:
+    explainer = Explainer(a, b, partners)
+    findings = [*explainer.findings(found), *explainer.renumbered(id_pairs(a, b, partners))]
+    return [*findings, *_compare_headers(a.header, b.header, explained=bool(findings))]
+
+
+def _has_newer_debug_info(module: SpirvModule) -> bool:
+    return any(
+        each.record == NEWER_DEBUG_INFO
+        or (each.record == "OpExtInstImport" and [*map(grammar_name, each.strings)] != each.strings)
+        for each in module.instructions
+    )
 
 
 def _touches_code(found: Sequence[Mismatch]) -> bool:

@@ -1,6 +1,7 @@
 """The names and operand roles of SPIR-V, from the table that scripts/spirv_grammar.py writes."""
 
 import json
+import re
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -23,4 +24,15 @@ CORE = _forms(_TABLE["core"])
 SETS = {name: _forms(rows) for name, rows in _TABLE["sets"].items()}
 VALUES = {name: _forms(rows) for name, rows in _TABLE["values"].items()}
 MASKS = {name: _forms(rows) for name, rows in _TABLE["masks"].items()}
-DEBUG_SETS = frozenset({"DebugInfo", "OpenCL.DebugInfo.100", "NonSemantic.Shader.DebugInfo.100"})
+SHADER_DEBUG_INFO = "NonSemantic.Shader.DebugInfo.100"
+DEBUG_SETS = frozenset({"DebugInfo", "OpenCL.DebugInfo.100", SHADER_DEBUG_INFO})
+
+
+def grammar_name(imported: str) -> str:
+    """The key in SETS for an imported set. Later versions of the shader debug info only add."""
+    is_version = re.fullmatch(r"NonSemantic\.Shader\.DebugInfo\.\d+", imported)
+    return SHADER_DEBUG_INFO if is_version else imported
+
+
+def is_debug_set(imported: str) -> bool:
+    return grammar_name(imported) in DEBUG_SETS

@@ -4,7 +4,7 @@ from collections import Counter
 
 from bitcode.budget import Budget
 from bitcode.inspection import Inspection, LintFacts, Section
-from bitcode.spirv.grammar import DEBUG_SETS
+from bitcode.spirv.grammar import is_debug_set
 from bitcode.spirv.module import read_module
 from bitcode.spirv.reader import Decoder, read_words
 from bitcode.spirv.render import Renderer
@@ -34,7 +34,7 @@ def has_debug_info(data: bytes) -> bool:
     for each in Decoder(*read_words(data)).instructions(Budget(_SECONDS)):
         if each.record == "OpSource" and each.refs:
             return True
-        if each.record == "OpExtInstImport" and DEBUG_SETS.intersection(each.strings):
+        if each.record == "OpExtInstImport" and is_debug_set("".join(each.strings)):
             return True
         if each.record.startswith(("OpName", "OpDecorate", "OpType")):
             break

@@ -4,8 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from bitcode.budget import Budget
-from bitcode.spirv.grammar import DEBUG_SETS, SETS
-from bitcode.spirv.reader import OPAQUE, Decoder, SpirvHeader, SpirvInstruction, read_words
+from bitcode.spirv.grammar import DEBUG_SETS, SETS, is_debug_set
+from bitcode.spirv.reader import (
+    NEWER_DEBUG_INFO,
+    OPAQUE,
+    Decoder,
+    SpirvHeader,
+    SpirvInstruction,
+    read_words,
+)
 
 SECTIONS = ("modes", "debug", "decorations", "globals", "functions")
 DECORATIONS = frozenset(
@@ -41,9 +48,9 @@ _GLOBAL = len(_LAYOUT), "globals"
 _DEBUG_RECORDS = frozenset(
     {record for record, (_, section) in _PLACES.items() if section == "debug"}
     | {form.name for name in DEBUG_SETS for form in SETS[name].values()}
-    | LINES
+    | {*LINES, NEWER_DEBUG_INFO}
 )
-_DEBUG_DECLARATIONS = DEBUG_SETS | {
+_DEBUG_EXTENSIONS = {
     "SPV_KHR_non_semantic_info",
     "SPV_KHR_relaxed_extended_instruction",
 }
@@ -97,9 +104,9 @@ class SpirvModule:
         return True
 
 
-def read_module(data: bytes, budget: Budget) -> SpirvModule:
+def read_module(data: bytes, budget: Budget, *, any_version: bool = True) -> SpirvModule:
     header, words = read_words(data)
-    instructions = list(Decoder(header, words).instructions(budget))
+    instructions = list(Decoder(header, words, any_version).instructions(budget))
     defined = {each.result: position for position, each in enumerate(instructions) if each.result}
     heads = [position for position, each in enumerate(instructions) if each.record == "OpFunction"]
     starts = [_with_leading_lines(instructions, head) for head in heads] + [len(instructions)]
@@ -174,5 +181,6 @@ def _find_debug(
 
 def _is_debug(instruction: SpirvInstruction) -> bool:
     if instruction.record in ("OpExtension", "OpExtInstImport"):
-        return "".join(instruction.strings) in _DEBUG_DECLARATIONS and not is_opaque(instruction)
+        name = "".join(instruction.strings)
+        return (name in _DEBUG_EXTENSIONS or is_debug_set(name)) and not is_opaque(instruction)
     return instruction.record in _DEBUG_RECORDS and not is_opaque(instruction)

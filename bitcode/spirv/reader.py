@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from bitcode.budget import Budget
 from bitcode.errors import LimitError, MalformedError
-from bitcode.spirv.grammar import CORE, DEBUG_SETS, MASKS, SETS, VALUES, GrammarRule
+from bitcode.spirv.grammar import (
+    CORE,
+    DEBUG_SETS,
+    MASKS,
+    SETS,
+    SHADER_DEBUG_INFO,
+    VALUES,
+    GrammarRule,
+    grammar_name,
+)
 from bitcode.wording import decoded
 
 MAGIC = 0x07230203
@@ -16,6 +25,9 @@ MAX_BYTES = 64 << 20
 
 ID, NUMBER, STRING, OPAQUE = "I", "N", "S", "?"
 """Roles. An opaque word is one whose role the grammar does not give: it may be an id."""
+
+NEWER_DEBUG_INFO = "DebugUnknown"
+"""The record of a debug instruction that the grammar lacks."""
 
 _EXTENDED = ("OpExtInst", "OpExtInstWithForwardRefsKHR")
 
@@ -62,9 +74,13 @@ def read_words(data: bytes) -> tuple[SpirvHeader, "array[int]"]:
 
 
 class Decoder:
-    """Reads instructions in order, as some roles depend on earlier definitions."""
+    """Reads instructions in order, as some roles depend on earlier definitions.
 
-    def __init__(self, header: SpirvHeader, words: "array[int]") -> None:
+    Without `any_version`, debug info that is newer than the grammar is not recognised as such.
+    """
+
+    def __init__(self, header: SpirvHeader, words: "array[int]", any_version: bool = True) -> None:
+        self._any_version = any_version
         self._bound = header.bound
         self._words = words
         self._defined: dict[int, SpirvInstruction] = {}
@@ -151,11 +167,13 @@ class Decoder:
         """The record's name, the role of the number, and the roles that follow it."""
         source = self._defined.get(imported)
         name = "".join(source.strings) if source and source.record == "OpExtInstImport" else ""
+        name = grammar_name(name) if self._any_version else name
         form = SETS.get(name, {}).get(number)
         # Every operand of a non-semantic instruction is an id, whatever its set.
         any_ids = ["I*"] if name.startswith("NonSemantic.") else []
         if form is None:
-            return record, "L", any_ids
+            is_newer = self._any_version and name == SHADER_DEBUG_INFO
+            return NEWER_DEBUG_INFO if is_newer else record, "L", any_ids
         return form.name if name in DEBUG_SETS else record, name, any_ids or [*reversed(form.roles)]
 
 

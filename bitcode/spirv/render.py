@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from bitcode.comparison import Location
 from bitcode.spirv.grammar import CORE, MASKS, SETS, VALUES
 from bitcode.spirv.module import SpirvModule, is_opaque
-from bitcode.spirv.reader import ID, NUMBER, OPAQUE, SpirvInstruction
+from bitcode.spirv.reader import ID, NEWER_DEBUG_INFO, NUMBER, OPAQUE, SpirvInstruction
 from bitcode.wording import clipped, decoded
 
 _FLOATS = {16: "<e", 32: "<f", 64: "<d"}
@@ -41,7 +41,7 @@ class Renderer:
             for role, value in zip(each.roles[:_MAX_OPERANDS], each.shape[1:], strict=False)
         ]
         if each.record.startswith("Debug"):
-            operands = operands[3:]
+            operands = operands[2 if each.record == NEWER_DEBUG_INFO else 3 :]
         name = f"Op{each.shape[0]}" if each.record == "OpUnknown" else each.record
         return [name, *operands, *["…"] * (len(each.roles) > _MAX_OPERANDS)]
 

@@ -191,12 +191,69 @@ def test_a_type_moved_before_what_it_is_made_of_is_not_encoding():
     assert edited(PLAIN, pattern, "\\3\0\\1").impact == "code"
 
 
-def test_names_that_trade_places_are_debug():
+def test_resources_that_trade_names_are_code():
     lines = listing(PLAIN)
     trade = {'"Albedo"': '"Light"', '"Light"': '"Albedo"'}
     lines = [re.sub('"Albedo"|"Light"', lambda found: trade[found[0]], line) for line in lines]
     comparison = against(PLAIN, lines)
-    assert (comparison.impact, kinds(comparison)) == ("debug", {"renamed"})
+    assert (comparison.impact, kinds(comparison)) == ("code", {"renamed"})
+
+
+@pytest.mark.parametrize(
+    ("name", "impact"),
+    [
+        ("Albedo", "code"),
+        ("Taps", "code"),
+        ("type.Light", "code"),
+        ("in.var.NORMAL", "code"),
+        ("sum", "debug"),
+        ("lambert", "debug"),
+    ],
+)
+def test_a_name_is_code_if_a_host_can_reflect_it(name, impact):
+    comparison = edited(f"{PLAIN} -fcgl", f'(Name [^\0]*)"{name}"', r'\1"other"')
+    (finding,) = comparison.findings
+    assert (finding.kind, finding.impact) == ("renamed", impact)
+    assert [old.impact for old in finding.formerly or [finding]] == ["debug"]
+
+
+KERNEL = """OpCapability Kernel; OpMemoryModel Physical64 OpenCL; OpEntryPoint Kernel %1 "k"
+%9 = OpString "kernel_arg_type.k.uint,"; OpName %2 "count"; OpName %7 "entry"
+%3 = OpTypeVoid; %4 = OpTypeInt 32 0; %5 = OpTypeFunction %3 %4
+%1 = OpFunction %3 None %5; %2 = OpFunctionParameter %4; %7 = OpLabel; OpReturn; OpFunctionEnd"""
+
+
+@pytest.mark.parametrize(
+    ("word", "impact"), [("count", "code"), ("uint", "code"), ("entry", "debug")]
+)
+def test_what_opencl_tells_of_a_kernels_arguments_is_code(word, impact):
+    a, b = (assemble(text.split(";")) for text in (KERNEL, KERNEL.replace(word, "other")))
+    assert bitcode.compare(a, b).impact == impact
+
+
+@pytest.mark.parametrize(
+    ("command", "edit"),
+    [(PLAIN, ("return sum;", 'printf("%d", Taps); return sum;')), (MODULES[2], ("", ""))],
+)
+def test_dropping_an_extension_that_is_still_needed_is_code(command, edit):
+    a = compiled(command, edit=edit)
+    b = assemble([line for line in disassemble(a) if "SPV_KHR_non_semantic_info" not in line], a)
+    assert bitcode.compare(a, b).impact == bitcode.compare(b, a).impact == "code"
+
+
+def test_any_version_of_the_shader_debug_info_is_debug():
+    a, b = (compiled(MODULES[2], edit=("a knob", word)) for word in ("a knob", "a dial"))
+    newer = [data.replace(b"DebugInfo.100", b"DebugInfo.101") for data in (a, b)]
+    comparison = bitcode.compare(*newer)
+    assert comparison.impact == bitcode.compare(a, newer[0]).impact == "debug"
+    assert "code" in {old.impact for f in comparison.findings for old in f.formerly}
+
+
+def test_a_debug_instruction_that_the_grammar_lacks_is_debug():
+    lines = [*listing(MODULES[2])]
+    at = next(at for at, line in enumerate(lines) if " DebugSource " in line)
+    lines.insert(at + 1, re.sub(r"^%\d+(.*)DebugSource", r"%9999\1 120", lines[at]))
+    assert against(MODULES[2], lines).impact == "debug"
 
 
 def test_the_string_that_printf_prints_is_code():
@@ -226,7 +283,7 @@ def test_an_unknown_opcode_is_never_harmless():
     a = with_unknown_opcode(module, 5, 6, 7)
     for b in (module, with_unknown_opcode(module, 5, 6, 8), with_unknown_opcode(other, 5, 6, 7)):
         assert bitcode.compare(a, b).impact == "unknown"
-    assert bitcode.compare(a, a.replace(b"Albedo", b"Colour")).impact == "debug"
+    assert bitcode.compare(a, flipped(a, 8)).impact == "debug"
 
 
 @pytest.mark.parametrize(
