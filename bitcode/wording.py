@@ -1,6 +1,7 @@
 """The small phrases that summaries are made of."""
 
 from collections.abc import Iterable
+from os.path import commonprefix
 
 
 def counted(count: int, noun: str) -> str:
@@ -18,6 +19,12 @@ def clipped(text: str, most: int = 80, around: int = 0) -> str:
     """At most about `most` characters of the text, chosen to include position `around`."""
     start = max(0, min(around - most // 3, len(text) - most))
     return "…" * (start > 0) + text[start : start + most] + "…" * (start + most < len(text))
+
+
+def contrasted(a: str, b: str, most: int = 80) -> str:
+    """`a → b`, each clipped so that the first place where they differ shows."""
+    at = len(commonprefix([a, b]))  # noqa: RUF071
+    return f"{clipped(a, most, at)} → {clipped(b, most, at)}"
 
 
 def decoded(data: bytes) -> str:

@@ -22,6 +22,7 @@ from bitcode.dxbc.entries import compare_entries, keyed
 from bitcode.dxbc.parts.table import decode_part, lone_impact, part_type
 from bitcode.dxbc.pdb import CONTAINER_STREAM, ID_FIELD, INFO_STREAM, MAGIC, Pdb, read_pdb
 from bitcode.errors import BitcodeError
+from bitcode.former import in_place_of, outline
 from bitcode.llvm.compare import compare_bitcode
 from bitcode.ranges import compare_bytes
 
@@ -51,7 +52,24 @@ def compare_containers(a: bytes, b: bytes, *, budget: Budget, in_pdb: bool = Fal
 
 
 def compare_pdbs(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
+    """A slim PDB holds no code, so no difference in what it holds can be called harmless."""
     left, right = read_pdb(a), read_pdb(b)
+    comparison = _compare_pdbs(left, right, budget)
+    slim = [name for name, pdb in (("A", left), ("B", right)) if _is_slim(pdb)]
+    if not slim or comparison.impact is not Impact.DEBUG:
+        return comparison
+    which = "these are slim PDBs (-Zs)" if len(slim) == 2 else f"{slim[0]} is a slim PDB (-Zs)"
+    summary = f"{which}, with no code to compare: compare the shaders to see whether it differs"
+    doubt = Finding(Kind.UNEXPLAINED, Impact.UNKNOWN, "PDB", "NO_CODE", 1, summary, formerly=())
+    return conclude(comparison.parts, [*comparison.findings, doubt])
+
+
+def _is_slim(pdb: Pdb) -> bool:
+    container = read_container(pdb.container)
+    return not (container.find("ILDB") or container.find("DXIL"))
+
+
+def _compare_pdbs(left: Pdb, right: Pdb, budget: Budget) -> Comparison:
     inner = compare_containers(left.container, right.container, budget=budget, in_pdb=True)
     return conclude(inner.parts, [*inner.findings, *_compare_streams(left, right)])
 
@@ -71,12 +89,21 @@ def _compare_part(
             and x.data.startswith(MAGIC)
             and y.data.startswith(MAGIC)
         ):
-            inner = compare_pdbs(x.data, y.data, budget=budget).findings
-            return [replace(f, part="PRIV", summary=f"in its {f.part}: {f.summary}") for f in inner]
-        return _compare_decoded(x, y, budget)
+            inner = _compare_pdbs(read_pdb(x.data), read_pdb(y.data), budget).findings
+            return [_under_priv(finding) for finding in inner]
+        findings = _compare_decoded(x, y, budget)
+        if part_type(x).former_decode:
+            return in_place_of(findings, map(outline, _compare_decoded(x, y, budget, former=True)))
+        return findings
     except BitcodeError as error:
         reason = f"cannot be explained: {error}"
         return [compare_bytes(x.data, y.data, part=x.name, impact=Impact.UNKNOWN, reason=reason)]
+
+
+def _under_priv(finding: Finding) -> Finding:
+    former = finding.formerly and tuple(replace(one, part="PRIV") for one in finding.formerly)
+    summary = f"in its {finding.part}: {finding.summary}"
+    return replace(finding, part="PRIV", summary=summary, formerly=former)
 
 
 def _lone(x: ContainerPart | None, y: ContainerPart | None, in_pdb: bool) -> Finding:
@@ -97,12 +124,14 @@ def _lone(x: ContainerPart | None, y: ContainerPart | None, in_pdb: bool) -> Fin
     )
 
 
-def _compare_decoded(x: ContainerPart, y: ContainerPart, budget: Budget) -> list[Finding]:
+def _compare_decoded(
+    x: ContainerPart, y: ContainerPart, budget: Budget, *, former: bool = False
+) -> list[Finding]:
     name, kind = x.name, part_type(x)
     if kind.decode is None or kind is not part_type(y):
         reason = f"{kind.holds}, which we do not decode"
         return [compare_bytes(x.data, y.data, part=name, impact=kind.impact, reason=reason)]
-    (old, old_unread), (new, new_unread) = decode_part(x), decode_part(y)
+    (old, old_unread), (new, new_unread) = (decode_part(z, former=former) for z in (x, y))
     findings = compare_entries(old, new, part=name, impact=kind.impact)
     findings += _compare_unread(old_unread, new_unread, name, "bytes that no field accounts for")
     left, right = x.bitcode, y.bitcode

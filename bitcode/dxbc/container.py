@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from bitcode.dxbc.view import View
 from bitcode.errors import LimitError
+from bitcode.view import View
 
 MAX_PARTS = 256
 

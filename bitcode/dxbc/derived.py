@@ -14,6 +14,7 @@ from bitcode.dxbc.container import Container, read_container
 from bitcode.dxbc.digest import UNSIGNED, digests
 from bitcode.dxbc.pdb import ID_FIELD, INFO_STREAM, Pdb
 from bitcode.errors import BitcodeError, LimitError
+from bitcode.former import outline
 
 _OF_CODE, _OF_SOURCE = b"\0\0\0\0", b"\1\0\0\0"
 _WRONG = "signed with a wrong digest"
@@ -67,10 +68,24 @@ def _reconsider_hash(finding: Finding, evidence: Evidence) -> Finding:
     sides = evidence.a, evidence.b
     checks = [_check_hash(side, evidence.in_pdb) for side in sides]
     covered = {_hash(side)[0] for side in sides}
-    if False in checks:
-        summary = f"{finding.summary}; {'AB'[checks.index(False)]}'s does not match its bitcode"
-        return replace(finding, kind=Kind.UNEXPLAINED, impact=Impact.UNKNOWN, summary=summary)
-    if all(checks):
+    if False not in checks:
+        return _follow_hash(finding, evidence, recomputed=all(checks))
+    summary = f"{finding.summary}; {'AB'[checks.index(False)]}'s does not match its bitcode"
+    wrong = replace(finding, kind=Kind.UNEXPLAINED, impact=Impact.UNKNOWN, summary=summary)
+    if covered != {_OF_SOURCE}:
+        return wrong
+    # A -Zss hash covers the root signature, and stripping that leaves no trace of it.
+    if True in checks:
+        finding = replace(finding, summary=f"{summary}, as when a root signature is stripped")
+    else:
+        finding = _follow_hash(finding, evidence, recomputed=False)
+    return replace(finding, formerly=(outline(wrong),))
+
+
+def _follow_hash(finding: Finding, evidence: Evidence, *, recomputed: bool) -> Finding:
+    """A finding about a hash that is not known to be wrong, with its cause if there is one."""
+    covered = {_hash(side)[0] for side in (evidence.a, evidence.b)}
+    if recomputed:
         source = "DXIL" if covered == {_OF_CODE} else "ILDB" if len(covered) == 1 else "the bitcode"
         return _derived(finding, f"the shader hash is the MD5 of {source} (recomputed)")
 

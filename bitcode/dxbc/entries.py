@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
 from bitcode.text import compare_text
-from bitcode.wording import clipped, listed
+from bitcode.wording import clipped, contrasted, listed
 
 _MAX_TEXTS = 8
 
@@ -130,5 +130,5 @@ def _folded(texts: list[Finding]) -> list[Finding]:
 def _changes(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[str]:
     for field in {**old, **new}:
         if old.get(field) != new.get(field):
-            before, after = (clipped(str(side.get(field, "absent"))) for side in (old, new))
-            yield f"{field} {before} → {after}"
+            before, after = (str(side.get(field, "absent")) for side in (old, new))
+            yield f"{field} {contrasted(before, after)}"

@@ -3,8 +3,8 @@
 import struct
 from dataclasses import dataclass
 
-from bitcode.dxbc.view import View
 from bitcode.errors import LimitError
+from bitcode.view import View
 
 MAGIC = b"Microsoft C/C++ MSF 7.00\r\n\x1aDS\0\0\0"
 INFO_STREAM, CONTAINER_STREAM = 1, 5

@@ -26,6 +26,7 @@ def parts(name):
         compiled(f"{SURFACE} -D SIGNED"),
         compiled(f"{SURFACE} -D SIGNED -force-rootsig-ver rootsig_1_0"),
         compiled(RAYS),
+        compiled(f"{RAYS} -DGROUPS"),
         compiled("rays.hlsl -T lib_6_8 -disable-payload-qualifiers"),
         read_pdb(compiled(f"{SURFACE} -Zs -D GAIN=2 -Fd out.pdb", "out.pdb")).container,
         *(read_pdb(data).container for data in recorded("*/*.pdb")),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bitcode.dxbc.entries import Entry, enumeration, flags, named
-from bitcode.dxbc.view import View
+from bitcode.view import View
 from bitcode.wording import decoded
 
 STAGES = enumeration(

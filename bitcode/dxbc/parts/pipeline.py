@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from bitcode.dxbc.entries import Entry, enumeration, named
 from bitcode.dxbc.parts.headers import STAGES
 from bitcode.dxbc.parts.signatures import COMPONENT_TYPES
-from bitcode.dxbc.view import View
+from bitcode.view import View
 
 RESOURCE_KINDS = enumeration(
     "invalid, Texture1D, Texture2D, Texture2DMS, Texture3D, TextureCube, Texture1DArray, "

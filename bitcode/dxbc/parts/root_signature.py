@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bitcode.dxbc.entries import Entry, enumeration, named
-from bitcode.dxbc.view import View
+from bitcode.view import View
 
 _PARAMETERS = ("DescriptorTable", "RootConstants", "CBV", "SRV", "UAV")
 _RANGES = ("SRV", "UAV", "CBV", "Sampler")

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 
 from bitcode.dxbc.entries import Entry, enumeration, flags, named
-from bitcode.dxbc.view import View
+from bitcode.view import View
 
 COMPONENT_TYPES = enumeration(
     "unknown, uint, int, float, uint16, int16, half, uint64, int64, double"

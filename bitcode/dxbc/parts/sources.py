@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from bitcode.dxbc.entries import Entry
-from bitcode.dxbc.view import View
 from bitcode.errors import LimitError
+from bitcode.view import View
 from bitcode.wording import decoded
 
 MAX_SOURCE_BYTES = 32 << 20

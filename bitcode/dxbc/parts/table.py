@@ -9,8 +9,8 @@ from bitcode.dxbc.container import ContainerPart
 from bitcode.dxbc.entries import Entry
 from bitcode.dxbc.parts import headers, pipeline, root_signature, runtime, signatures, sources
 from bitcode.dxbc.pdb import MAGIC
-from bitcode.dxbc.view import View
 from bitcode.errors import LimitError
+from bitcode.view import View
 
 MAX_ENTRIES = 200_000
 MAX_TABLE_BYTES = 16 << 20
@@ -22,6 +22,8 @@ class PartType:
     holds: str
     impact: Impact
     decode: Callable[[View], Iterator[Entry]] | None = None
+    former_decode: Callable[[View], Iterator[Entry]] | None = None
+    """The decoder whose findings the released problem ids were made from, if it was another."""
 
 
 _TYPES = {
@@ -37,7 +39,9 @@ _TYPES = {
     "PSG1": PartType("the patch constant signature", Impact.CODE, signatures.with_precision),
     "PSV0": PartType("pipeline validation data", Impact.CODE, pipeline.decode),
     "RTS0": PartType("the root signature", Impact.CODE, root_signature.decode),
-    "RDAT": PartType("a library's runtime data", Impact.CODE, runtime.decode),
+    "RDAT": PartType(
+        "a library's runtime data", Impact.CODE, runtime.decode, runtime.decode_by_position
+    ),
     "SRCI": PartType("sources and arguments", Impact.DEBUG, sources.decode),
     "PDBI": PartType("sources and arguments", Impact.DEBUG),
     "PRIV": PartType("private data", Impact.UNKNOWN),
@@ -74,9 +78,10 @@ def lone_impact(part: ContainerPart, in_pdb: bool) -> Impact:
     return part_type(part).impact
 
 
-def decode_part(part: ContainerPart) -> tuple[list[Entry], list[bytes]]:
+def decode_part(part: ContainerPart, *, former: bool = False) -> tuple[list[Entry], list[bytes]]:
     """The part's entries, and the stretches of it that they do not account for."""
-    view, decode = part.view(), part_type(part).decode
+    view, kind = part.view(), part_type(part)
+    decode = kind.former_decode if former else kind.decode
     if decode and not part.is_program and len(part.data) > MAX_TABLE_BYTES:
         raise LimitError(f"part {part.name} passes the limit of 16 MiB", part.offset)
     entries = list(islice(decode(view), MAX_ENTRIES + 1)) if decode else []

@@ -46,7 +46,7 @@ def with_part(data, name, content):
         (ROOTED, '-DFILTER="FILTER_ANISOTROPIC"', "RTS0", "static sampler 0: filter 21 → 85"),
         (ROOTED, "-force-rootsig-ver rootsig_1_0", "RTS0", "version 1.1 → 1.0"),
         (RAYS, "-DSLOT=u2", "RDAT", "resource Frame: register 0 → 2"),
-        (RAYS, "-DDEPTH=3", "RDAT", "subobject pipeline: word 2 1 → 3"),
+        (RAYS, "-DDEPTH=3", "RDAT", "subobject pipeline: max recursion depth 1 → 3"),
         (RAYS, "-DMISS=horizon", "RDAT", "only in B: function horizon"),
     ],
 )
@@ -68,7 +68,7 @@ def test_the_bare_parts_of_a_reflection_file_are_compared():
     assert bitcode.compare(a, a + b"tail").impact == "unknown"
 
 
-@pytest.mark.parametrize("command", [ROOTED, RAYS])
+@pytest.mark.parametrize("command", [ROOTED, f"{RAYS} -DGROUPS"])
 def test_no_flipped_bit_outside_the_bitcode_is_lost_or_harmless(command):
     """Each flip hides behind a change of debug info, which must not account for it."""
     whole = parts_of(compiled(command))
@@ -109,12 +109,36 @@ def test_a_hash_of_stripped_debug_info_is_a_change_of_debug_info():
     assert "compare the PDBs" in summaries(comparison, "HASH")
 
 
-@pytest.mark.parametrize("case", ["dxil-constant-changed", "dxil-debug-source-hash"])
-def test_a_wrong_hash_is_not_derived(case):
+def test_a_hash_that_covered_a_stripped_root_signature_is_debug():
+    flags = f"{DEBUG} -Zss -DSIGNED -Qstrip_rootsignature"
+    comparison = bitcode.compare(compiled(flags), compiled(flags, edit=COMMENT))
+    assert (comparison.impact, statuses(comparison)["HASH"]) == ("debug", "derived")
+    assert [old.impact for f in comparison.findings for old in f.formerly or ()] == ["unknown"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "summary"),
+    [
+        (('"", "near"', '"", "further"'), "subobject group: closest hit near → further"),
+        (('"camera;sky"', '"sky"'), "subobject bind: exports ['camera', 'sky'] → ['sky']"),
+        (("{ 16, 8 }", "{ 32, 8 }"), "subobject sizes: max payload size 16 → 32"),
+        (("ors=4", "ors=5"), "subobject root, range 0 of parameter 1: numDescriptors 4 → 5"),
+    ],
+)
+def test_only_the_subobject_that_changed_is_shown_and_by_name(edit, summary):
+    a, b = (compiled(f"{RAYS} -DGROUPS", edit=each) for each in (("", ""), edit))
+    comparison = bitcode.compare(a, b)
+    assert (comparison.impact, summaries(comparison, "RDAT")) == ("code", summary)
+
+
+@pytest.mark.parametrize(
+    ("case", "impact"), [("dxil-constant-changed", "unknown"), ("dxil-debug-source-hash", "debug")]
+)
+def test_a_wrong_hash_is_not_derived(case, impact):
     a, b = (parts_of(side) for side in recorded(case))
     b["HASH"] = flipped(b["HASH"], 9)
     comparison = bitcode.compare(container(a), container(b))
-    assert (comparison.impact, statuses(comparison)["HASH"]) == ("unknown", "different")
+    assert (comparison.impact, statuses(comparison)["HASH"]) == (impact, "different")
     assert "B's does not match" in summaries(comparison, "HASH")
 
 

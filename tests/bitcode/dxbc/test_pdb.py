@@ -30,15 +30,19 @@ def debug_file(command, **options):
 def test_an_edited_comment_is_a_diff_of_the_source(command):
     a, b = debug_file(command), debug_file(command, edit=("a knob", "a dial"))
     comparison = bitcode.compare(a, b)
-    assert comparison.impact == "debug"
+    assert comparison.impact == ("unknown" if command == SLIM else "debug")
     finding = next(f for f in comparison.findings if f.part == "SRCI")
     assert "surface.hlsl differs in 1 line: line 1" in finding.summary
     assert [row.context for row in finding.rows] == [False, True, True]
     assert "a dial" in finding.rows[0].b
 
 
-def test_a_slim_and_a_full_pdb_of_one_shader_differ_in_debug_info():
-    assert bitcode.compare(debug_file(SLIM), debug_file(FULL)).impact == "debug"
+@pytest.mark.parametrize("other", [FULL, f'{SLIM} -DTEXTURES="9"', f"{SLIM} -Zss"])
+def test_a_slim_pdb_never_says_that_the_code_is_identical(other):
+    comparison = bitcode.compare(debug_file(SLIM), debug_file(other))
+    assert comparison.impact == "unknown"
+    assert "no code to compare" in comparison.findings[0].summary
+    assert comparison.findings[0].formerly == ()
 
 
 def test_many_sources_that_differ_share_a_finding():
@@ -50,8 +54,7 @@ def test_many_sources_that_differ_share_a_finding():
 
 def test_an_added_argument_is_named():
     comparison = bitcode.compare(debug_file(SLIM), debug_file(f"{SLIM} -DUNUSED=7"))
-    assert comparison.impact == "debug"
-    assert summaries(comparison) == "only in B: argument -D: value UNUSED=7"
+    assert summaries(comparison, "SRCI") == "only in B: argument -D: value UNUSED=7"
 
 
 @pytest.mark.parametrize(("command", "status"), [(FULL, "derived"), (SLIM, "different")])

@@ -28,3 +28,9 @@ void camera()
 
 [shader("miss")]
 void MISS(inout Payload payload) { payload.colour = float4(WorldRayDirection(), 1); }
+
+#ifdef GROUPS
+TriangleHitGroup group = { "", "near" };
+SubobjectToExportsAssociation bind = { "root", "camera;sky" };
+RaytracingShaderConfig sizes = { 16, 8 };
+#endif
