@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from bitcode import clues
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
 from bitcode.wording import counted, listed
 
 _ROW = 16
 _CHUNK = 4096
+_AROUND = 256
+"""How far from a difference a path or a date that holds it may start."""
 
 
 def compare_bytes(a: bytes, b: bytes, *, part: str, impact: Impact, reason: str) -> Finding:
@@ -17,6 +20,13 @@ def compare_bytes(a: bytes, b: bytes, *, part: str, impact: Impact, reason: str)
         ranges = _ranges(a, b, offsets)
         where = "bytes differ at " + listed(ranges[:4]) + " and further on" * (len(ranges) > 4)
         rows = [Row(_hex(a, at, len(a)), _hex(b, at, len(b)), at, at) for at in offsets]
+        spans = _spans(a, b, offsets, gap=3)
+        near = _spans(a, b, offsets, gap=2 * _AROUND)
+        # Among many differences, or in code, some look like a number of any kind by chance.
+        numbers = (
+            clues.in_numbers(a, b, spans) if len(spans) <= 8 and impact is Impact.UNKNOWN else ()
+        )
+        hints = [*clues.in_text(*(_around(x, near) for x in (a, b))), *numbers]
     else:
         start = common_prefix(a, b)
         tail = common_prefix(a[start:][::-1], b[start:][::-1])
@@ -26,8 +36,11 @@ def compare_bytes(a: bytes, b: bytes, *, part: str, impact: Impact, reason: str)
         )
         offsets = list(range(start, max(end_a, end_b), _ROW)[:MAX_ROWS])
         rows = [Row(_hex(a, at, end_a), _hex(b, at, end_b), at, at) for at in offsets]
+        first = max(0, start - _AROUND)
+        hints = [*clues.in_text(a[first : end_a + _AROUND], b[first : end_b + _AROUND])]
+    summary = "; ".join([reason, where, *hints[:4]])
     kind = Kind.UNEXPLAINED if impact is Impact.UNKNOWN else Kind.CHANGED
-    return Finding(kind, impact, part, "BYTES", 1, f"{reason}; {where}", rows=(*rows[:MAX_ROWS],))
+    return Finding(kind, impact, part, "BYTES", 1, summary, rows=(*rows[:MAX_ROWS],))
 
 
 def common_prefix(a: Sequence[object], b: Sequence[object]) -> int:
@@ -48,15 +61,22 @@ def _differing_rows(a: bytes, b: bytes) -> Iterator[int]:
             yield from (at for at in rows if a[at : at + _ROW] != b[at : at + _ROW])
 
 
-def _ranges(a: bytes, b: bytes, rows: list[int]) -> list[str]:
-    """Differing bytes less than a row apart count as one range."""
-    spans: list[list[int]] = []
+def _spans(a: bytes, b: bytes, rows: list[int], *, gap: int) -> list[range]:
+    """The differing bytes in these rows. Those at most `gap` apart share a span."""
+    spans: list[range] = []
     for at in (i for row in rows for i in range(row, min(row + _ROW, len(a))) if a[i] != b[i]):
-        if spans and at - spans[-1][1] <= _ROW:
-            spans[-1][1] = at
-        else:
-            spans.append([at, at])
-    texts = [f"{first:#x}" if first == last else f"{first:#x}-{last:#x}" for first, last in spans]
+        start = spans.pop().start if spans and at - spans[-1][-1] <= gap else at
+        spans.append(range(start, at + 1))
+    return spans
+
+
+def _around(data: bytes, spans: list[range]) -> bytes:
+    return b"\0".join(data[max(0, span.start - _AROUND) : span.stop + _AROUND] for span in spans)
+
+
+def _ranges(a: bytes, b: bytes, rows: list[int]) -> list[str]:
+    spans = _spans(a, b, rows, gap=_ROW)
+    texts = [f"{span[0]:#x}" + f"-{span[-1]:#x}" * (len(span) > 1) for span in spans]
     if len(rows) > MAX_ROWS:
         texts[-1] = f"{spans[-1][0]:#x} onwards"
     return texts

@@ -1,8 +1,11 @@
 """Compares text line by line: embedded sources, comments, and outputs that are text."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, zip_longest
 
+from bitcode import clues
 from bitcode.alignment import align, gaps
 from bitcode.budget import Budget
 from bitcode.comparison import (
@@ -17,6 +20,7 @@ from bitcode.comparison import (
     conclude,
     part_status,
 )
+from bitcode.former import in_place_of, outline
 from bitcode.ranges import common_prefix, compare_bytes
 from bitcode.wording import clipped, counted, decoded
 
@@ -65,12 +69,19 @@ def compare_text(
 
 
 def compare_text_files(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
-    """We do not know what the text means, so only its line endings can be called harmless."""
-    same = normalised(a.decode("latin-1")) == normalised(b.decode("latin-1"))
+    """We do not know what the text means, so only its line endings and BOM are harmless."""
+    same = len({data.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n") for data in (a, b)}) == 1
     impact = Impact.ENCODING if same else Impact.UNKNOWN
     findings = compare_text(
         decoded(a), decoded(b), part="text", record="LINE", name="the text", impact=impact
     )
+    if not same:
+        first = a.rfind(b"\n", 0, common_prefix(a, b)) + 1
+        hints = [*clues.in_text(a[first:], b[first:])]
+        findings = [replace(f, summary="; ".join([f.summary, *hints])) for f in findings]
+    elif a.startswith(BOM_UTF8) != b.startswith(BOM_UTF8):
+        former = (replace(outline(finding), impact=Impact.UNKNOWN) for finding in findings)
+        findings = in_place_of(findings, former)
     return conclude([Part("text", part_status(findings), len(a), len(b))], findings)
 
 

@@ -55,7 +55,7 @@ def test_an_object_file_gets_byte_ranges_and_a_hint(target):
     comparison = bitcode.compare(a, flipped(a, 0x90))
     assert comparison.impact == "unknown"
     assert "-emit-llvm" in summaries(comparison)
-    assert summaries(comparison).endswith("bytes differ at 0x90")
+    assert summaries(comparison).count("bytes differ at 0x90")
 
 
 @pytest.mark.parametrize(
@@ -63,13 +63,14 @@ def test_an_object_file_gets_byte_ranges_and_a_hint(target):
     [
         (b"x = 1\n", b"x = 2\n", "unknown", "`x = 1` → `x = 2`"),
         (b"x = 1\n", b"x = 1\r\n", "encoding", "CRLF"),
+        (b"x = 1\n", b"\xef\xbb\xbfx = 1\r\n", "encoding", "byte order mark in B"),
         (b"\0abc", b"\0aXYbc", "unknown", "at 0x2, 0 bytes in A became 2 in B"),
         (bytes(9000), b"\0\1\1" + bytes(8996) + b"\1", "unknown", "differ at 0x1-0x2, 0x2327"),
         (b"DXBC", b"BC\xc0\xde", "unknown", "A is a DXBC container and B is LLVM bitcode"),
         (bytes(20), bytes(19) + b"\1", "unknown", "a shader hash: compare the shaders"),
         (b"", b"DXBC", "unknown", "A is empty"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_other_files_get_a_text_diff_or_byte_ranges(a, b, impact, words):
     comparison = bitcode.compare(a, b)

@@ -1,0 +1,90 @@
+"""Says what differing bytes look like where we do not know their format: a time, a path, a UUID."""
+
+import re
+import struct
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from itertools import product
+from uuid import UUID
+
+from bitcode.wording import contrasted, decoded
+
+MAX_SCANNED_BYTES = 1 << 20
+
+_MONTH = rb"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_CLOCK = rb"[0-2]\d:[0-5]\d:[0-6]\d(?:\.\d{1,9})?"
+_NAME = rb"[\w.+@~\x80-\xff-]"
+_SHAPES = {
+    "a UUID": rb"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}",
+    "a timestamp": rb"(?:(?:19|20)\d\d[-/][01]\d[-/][0-3]\d|%b [ 0-3]?\d,? (?:19|20)\d\d)"
+    rb"(?:[T ]%b)?|(?:%b [ 0-3]?\d )?%b(?: 20\d\d)?|(?<!\w)(?:1[5-9]|2[01])\d{8}(?:\d{3})?(?!\w)"
+    % (_MONTH, _CLOCK, _MONTH, _CLOCK),
+    "a path": rb"(?:[A-Za-z]:|\.\.?)?(?:[/\\]{1,2}%b{1,255}+(?: %b{1,255}+(?=[/\\]))?){2,64}+"
+    % (_NAME, _NAME),
+}
+_YEARS = range(1_420_070_400, 2_208_988_800)
+"""2015 to 2039, in seconds since 1970."""
+# A number's layout, its ticks in a second, and the seconds from its epoch to 1970.
+_CLOCKS = (
+    ("Q", 10**7, 11_644_473_600),
+    ("Q", 10**9, 0),
+    ("Q", 10**6, 0),
+    ("Q", 10**3, 0),
+    ("I", 1, 0),
+)
+_PRINTABLE = re.compile(rb"[\x20-\x7e\t\r\n]+")
+
+
+def in_text(a: bytes, b: bytes) -> Iterator[str]:
+    """Such as `a path differs: /one/x → /two/x`, for each kind of text that differs."""
+    sides = [data[:MAX_SCANNED_BYTES] for data in (a, b)]
+    for what, shape in _SHAPES.items():
+        old, new = ([found for found in re.findall(shape, x) if _is_text(found)] for x in sides)
+        shared = set(old) & set(new)
+        gone, come = ([found for found in side if found not in shared] for side in (old, new))
+        if gone and come:
+            yield f"{what} differs: {contrasted(decoded(gone[0]), decoded(come[0]))}"
+
+
+def in_numbers(a: bytes, b: bytes, spans: Iterable[range]) -> Iterator[str]:
+    """What each short span may be, in which two files of one size differ."""
+    for span in spans:
+        if all(_PRINTABLE.fullmatch(x, span.start, span.stop) for x in (a, b)) and len(span) > 4:
+            continue
+        if clue := _timestamp(a, b, span) or _uuid(a, b, span):
+            yield clue
+
+
+def _timestamp(a: bytes, b: bytes, span: range) -> str | None:
+    for (code, ticks, epoch), order in product(_CLOCKS, "<>"):
+        size = struct.calcsize(code)
+        for at in _places(span, size, len(a)):
+            times = [struct.unpack_from(order + code, x, at)[0] // ticks - epoch for x in (a, b)]
+            # A quarter of all 32-bit numbers lie in those years, so ask more of them.
+            lowest = at if order == "<" else at + size - 1
+            likely = size == 8 or (lowest in span and (len(span) > 1 or at % 4 == 0))
+            is_text = all(_PRINTABLE.fullmatch(x, at, at + size) for x in (a, b))
+            if likely and not is_text and all(time in _YEARS for time in times):
+                old, new = (f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M:%S}" for t in times)
+                return f"{at:#x} may hold a timestamp: {old} → {new} UTC"
+    return None
+
+
+def _uuid(a: bytes, b: bytes, span: range) -> str | None:
+    for at in _places(span, 16, len(a)) if len(span) >= 14 else ():
+        raw = a[at : at + 16], b[at : at + 16]
+        for old, new in ((UUID(bytes=x) for x in raw), (UUID(bytes_le=x) for x in raw)):
+            if old.version == new.version and old.version in range(1, 9):
+                return f"{at:#x} may hold a UUID: {old} → {new}"
+    return f"{span.start:#x} may hold a UUID or a hash" if len(span) == 16 else None
+
+
+def _places(span: range, size: int, length: int) -> list[int]:
+    """Where a field of that size could start and cover the span, aligned places first."""
+    starts = range(max(0, span.stop - size), min(span.start, length - size) + 1)
+    return sorted(starts, key=lambda at: at % 4)
+
+
+def _is_text(found: bytes) -> bool:
+    """Random bytes match the shapes now and then, but are seldom UTF-8 of any length."""
+    return len(found) >= 6 and "\ufffd" not in found.decode(errors="replace")
