@@ -5,7 +5,7 @@ import logging
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
@@ -80,12 +80,9 @@ def error_response(error: Exception) -> JSONResponse:
 
 
 def install(app: FastAPI) -> None:
-    def handle(_: Request, error: Exception) -> JSONResponse:
-        return error_response(error)
-
     expected = (RefusalError, HTTPException, RequestValidationError, ClientDisconnect, OSError)
     for kind in (*expected, exc.SQLAlchemyError, Exception):
-        app.add_exception_handler(kind, handle)
+        app.add_exception_handler(kind, lambda _, error: error_response(error))
 
 
 def _disk_is_full(error: Exception) -> bool:

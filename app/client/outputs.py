@@ -4,7 +4,6 @@ import posixpath
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from app.client.progress import say, warn
@@ -17,13 +16,7 @@ Fetch = Callable[[str, Path], bool]
 """Copies the artifact with a digest to a path. False if it was not kept."""
 
 
-@dataclass(frozen=True, slots=True)
-class ReportFile:
-    form: Format
-    path: Path
-
-
-def report_file(written: str) -> ReportFile:
+def report_file(written: str) -> tuple[Format, Path]:
     """Reads `junit=out.xml`, or `out.xml`. It fails now, rather than after an hour's audit."""
     name, equals, rest = written.partition("=")
     forms = {form.value: form for form in Format}
@@ -38,14 +31,14 @@ def report_file(written: str) -> ReportFile:
     if path.is_dir():
         raise TroubleError(f"--report {written}: {path} is a folder, where a file is needed")
     path.parent.mkdir(parents=True, exist_ok=True)
-    return ReportFile(form, path)
+    return form, path
 
 
-def write_reports(report: Report, shown: Format, files: Sequence[ReportFile]) -> None:
+def write_reports(report: Report, shown: Format, files: Sequence[tuple[Format, Path]]) -> None:
     # Files come first, since whoever reads stdout may stop early.
-    for file in files:
-        with file.path.open("wb") as stream:
-            stream.writelines(_encoded(file.form, report))
+    for form, path in files:
+        with path.open("wb") as stream:
+            stream.writelines(_encoded(form, report))
     if shown is Format.TEXT:
         from app.reports.forms.text import print_report
 

@@ -3,14 +3,11 @@
 import sys
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from app.planner.plan import Stage
 from app.reports.terminal import Line, Style, print_lines, printable
 from workers.model.results import Verdict
-
-if TYPE_CHECKING:
-    from rich.progress import Progress as Bar
 
 SECONDS_BETWEEN_LINES = 15
 
@@ -34,9 +31,22 @@ class Progress:
     """Shows one stage at a time. A log gets a line when the stage changes, and seldom otherwise."""
 
     def __init__(self) -> None:
-        self._bar = _bar() if sys.stderr.isatty() else None
         self._stage = ""
         self._last_line = 0.0
+        self._bar = None
+        if sys.stderr.isatty():
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.TextColumn("{task.fields[count]}", markup=False),
+                progress.TimeElapsedColumn(),
+                console=console.Console(stderr=True),
+                transient=True,
+                refresh_per_second=4,
+                redirect_stdout=False,
+            )
 
     def __enter__(self) -> Self:
         if self._bar:
@@ -66,19 +76,3 @@ class Progress:
         elif begun or time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             say(f"{stage}: {count}" if count else stage)
-
-
-def _bar() -> "Bar":
-    from rich import progress
-    from rich.console import Console
-
-    return progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TextColumn("{task.fields[count]}", markup=False),
-        progress.TimeElapsedColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        refresh_per_second=4,
-        redirect_stdout=False,
-    )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from typing import Annotated, Any, cast
 from urllib.parse import parse_qsl
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
@@ -63,10 +63,6 @@ class SignedInRoute(OpenRoute):
 
 class SignOutRoute(SignedInRoute):
     open_to_readers = True
-
-
-def signed_in_router() -> APIRouter:
-    return APIRouter(route_class=SignedInRoute)
 
 
 async def small_form(request: Request) -> dict[str, str]:

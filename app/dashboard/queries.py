@@ -1,8 +1,7 @@
 """What only the dashboard asks of the database. No query here reads through a job's builds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from typing import Any
 
 from sqlalchemy import case, select
 from sqlalchemy.orm import Session, defer
@@ -14,16 +13,6 @@ from bitcode.comparison import Impact
 
 _JOBS_SEARCHED = 200
 """How far back a build's history and the list of branches look."""
-
-
-@dataclass(frozen=True, slots=True)
-class Appearance:
-    """A build in one job."""
-
-    build: BuildRow
-    created_at: datetime
-    branch: str | None
-    commit: str | None
 
 
 def branches(session: Session, project_id: int) -> list[str]:
@@ -59,21 +48,14 @@ def undelivered(session: Session, project_id: int, limit: int) -> list[OutboxMes
     return [message for message in failed if not sent or message.id > sent.id]
 
 
-def history(session: Session, project_id: int, name: str, limit: int) -> list[Appearance]:
-    """The results of the builds of that name, newest first."""
-    recent = (
-        select(JobRow.id, JobRow.created_at, JobRow.branch, JobRow.commit)
-        .filter_by(project_id=project_id)
-        .order_by(JobRow.created_at.desc())
-    )
+def history(session: Session, project_id: int, name: str) -> list[tuple[BuildRow, Any]]:
+    """Lists the results of the builds of that name, each with its job, newest first."""
+    columns = select(JobRow.id, JobRow.created_at, JobRow.branch, JobRow.commit)
+    recent = columns.filter_by(project_id=project_id).order_by(JobRow.created_at.desc())
     jobs = {job.id: job for job in session.execute(recent.limit(_JOBS_SEARCHED))}
     named = select(BuildRow).where(BuildRow.job_id.in_(jobs), BuildRow.name == name)
     builds = {build.job_id: build for build in session.scalars(named) if build.verdict}
-    return [
-        Appearance(builds[job.id], job.created_at, job.branch, job.commit)
-        for job in jobs.values()
-        if job.id in builds
-    ][:limit]
+    return [(builds[job.id], job) for job in jobs.values() if job.id in builds]
 
 
 def recent_comparisons(session: Session, project_id: int, limit: int) -> Sequence[ComparisonRow]:

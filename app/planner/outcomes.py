@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from app.judging.report import judged
 from app.planner import tally
-from app.planner.plan import JobView, Plan, Stage, Task
+from app.planner.plan import BuildTask, JobView, Plan, Stage
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.results import BuildResult, Verdict
 
 
-def record_results(job: JobView, results: Iterable[tuple[Task, BuildResult]]) -> Plan:
+def record_results(job: JobView, results: Iterable[tuple[BuildTask, BuildResult]]) -> Plan:
     """Makes a report of each result. More runs may overturn a build's earlier report."""
     summary, reports = job.summary, []
     for task, result in results:
@@ -21,7 +21,7 @@ def record_results(job: JobView, results: Iterable[tuple[Task, BuildResult]]) ->
     return Plan(Stage.AUDIT, reports=reports)
 
 
-def lost_result(job: JobView, task: Task, name: str, reason: str) -> BuildResult:
+def lost_result(job: JobView, task: BuildTask, name: str, reason: str) -> BuildResult:
     """Stands in for the result of a task that could not be carried out."""
     if (earlier := job.report(task.number)) and not task.witness:
         return earlier.model_copy(update={"notes": [f"Extra runs were lost. {reason}"]})

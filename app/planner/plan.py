@@ -30,7 +30,7 @@ class BuildState(NamedTuple):
     run_count: int = 0
 
 
-class Task(NamedTuple):
+class BuildTask(NamedTuple):
     """One build's share of a stage. `Assignment` explains the last two fields."""
 
     number: int
@@ -47,7 +47,7 @@ class Plan:
     """Work to be done, and reports that take the place of those builds' earlier ones."""
 
     stage: Stage
-    tasks: Sequence[Task] = ()
+    tasks: Sequence[BuildTask] = ()
     reports: Sequence[BuildReport] = ()
 
 

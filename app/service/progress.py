@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session, undefer
 from app.alerts.tracking import job_ended
 from app.judging.report import BuildReport, JobState
 from app.planner import outcomes
-from app.planner.plan import BuildState, Plan, Task
+from app.planner.plan import BuildState, BuildTask, Plan
 from app.planner.stages import confirm, next_plan
 from app.service import history
 from app.service.batching import add_batches
@@ -81,12 +81,14 @@ class StoredJob:
         return self.session.get_one(BuildRow, (self.row.id, number))
 
 
-def tasks_of(session: Session, batch: Batch) -> list[tuple[Task, BuildRow]]:
+def tasks_of(session: Session, batch: Batch) -> list[tuple[BuildTask, BuildRow]]:
     """Loads a batch's builds in one query. While the caller holds them, they need no other."""
     up_to = {pair[0]: pair[1] for pair in batch.builds}
     query = select(BuildRow).where(BuildRow.job_id == batch.job_id, BuildRow.number.in_(up_to))
     rows = session.scalars(query.options(undefer("*")).order_by(BuildRow.number))
-    return [(Task(r.number, tuple(r.needs.split()), up_to[r.number], r.witness), r) for r in rows]
+    return [
+        (BuildTask(r.number, tuple(r.needs.split()), up_to[r.number], r.witness), r) for r in rows
+    ]
 
 
 def record(service: Service, session: Session, batch: Batch, outcome: Outcome) -> None:

@@ -24,13 +24,8 @@ async def submit_comparison(
 ) -> Accepted:
     async with uploads.form_of(request) as form:
         a, b = (uploads.file_part(form, side) for side in "ab")
-        new_id = await run_in_threadpool(
-            comparisons.accept,
-            service,
-            project,
-            (a.filename or "", a.file),
-            (b.filename or "", b.file),
-        )
+        files = (a.filename or "", a.file), (b.filename or "", b.file)
+        new_id = await run_in_threadpool(comparisons.accept, service, project, *files)
     return Accepted(id=new_id, url=f"{service.settings.public_url}/comparisons/{new_id}")
 
 

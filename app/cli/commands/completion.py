@@ -1,6 +1,6 @@
 """`shaderaudit completion`: writes a shell's completion script from the commands' own parsers."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _SubParsersAction
 from pathlib import Path
 
 import shtab
@@ -26,5 +26,5 @@ def _mark_paths(parser: ArgumentParser) -> None:
     for action in parser._actions:
         if action.type is Path or "FILE" in str(action.metavar):
             vars(action)["complete"] = shtab.DIRECTORY if action.metavar == "FOLDER" else shtab.FILE
-        for inner in action.choices.values() if isinstance(action.choices, dict) else ():
+        for inner in action.choices.values() if isinstance(action, _SubParsersAction) else ():
             _mark_paths(inner)

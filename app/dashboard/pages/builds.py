@@ -3,16 +3,16 @@
 import re
 from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from app.api.dependencies import ServiceDep
 from app.api.downloads import file_response
-from app.dashboard.guard import VisitorDep, signed_in_router
+from app.dashboard.guard import SignedInRoute, VisitorDep
 from app.dashboard.queries import history
 from app.dashboard.responses import page
 from app.service import queries
 
-router = signed_in_router()
+router = APIRouter(route_class=SignedInRoute)
 
 _JOBS_OF_HISTORY = 12
 
@@ -35,7 +35,7 @@ def build_page(
             job=queries.summary_of(service, session, job),
             row=row,
             problem=next((p for p in job.summary.problems if p.id == row.problem), None),
-            history=history(session, visitor.project_id, row.name, _JOBS_OF_HISTORY),
+            history=history(session, visitor.project_id, row.name)[:_JOBS_OF_HISTORY],
             start=start,
             stored=lambda digest: service.blobs.path(visitor.project_id, digest),
         )

@@ -2,19 +2,19 @@
 
 from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
 from app.api.dependencies import ServiceDep
-from app.dashboard.guard import VisitorDep, signed_in_router
+from app.dashboard.guard import SignedInRoute, VisitorDep
 from app.dashboard.queries import recent_comparisons
 from app.dashboard.responses import page, redirect
 from app.service import comparisons, fleet, queries
 from app.service.errors import RefusalError
 from workers.compilers.known import resembles
 
-router = signed_in_router()
+router = APIRouter(route_class=SignedInRoute)
 
 
 @router.get("/compare")

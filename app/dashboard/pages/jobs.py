@@ -3,14 +3,14 @@
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from fastapi import Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, model_validator
 from sqlalchemy.orm import Session
 
 from app.api.dependencies import ServiceDep
 from app.api.downloads import report_response
 from app.api.schemas import Text
-from app.dashboard.guard import VisitorDep, signed_in_router
+from app.dashboard.guard import SignedInRoute, VisitorDep
 from app.dashboard.queries import branches
 from app.dashboard.responses import page, redirect
 from app.judging.report import BuildReport
@@ -20,7 +20,7 @@ from app.store.tables.jobs import JobRow
 from bitcode.comparison import Impact
 from workers.model.results import Verdict
 
-router = signed_in_router()
+router = APIRouter(route_class=SignedInRoute)
 
 PAGE = 50
 _FAILURES_SHOWN = 3

@@ -1,16 +1,16 @@
 """The project's front page."""
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 
 from app.api.dependencies import ServiceDep
 from app.api.schemas import Text
 from app.dashboard import chart, queries
-from app.dashboard.guard import VisitorDep, signed_in_router
+from app.dashboard.guard import SignedInRoute, VisitorDep
 from app.dashboard.responses import page
 from app.judging.report import JobState
 from app.service.queries import JobFilter, list_jobs
 
-router = signed_in_router()
+router = APIRouter(route_class=SignedInRoute)
 
 _JOBS_CHARTED = 60
 _PROBLEMS = 50

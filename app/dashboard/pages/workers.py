@@ -1,13 +1,13 @@
 """The workers and their toolchains. All projects share them, so their work is not shown."""
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 
 from app.api.dependencies import ServiceDep
-from app.dashboard.guard import signed_in_router
+from app.dashboard.guard import SignedInRoute
 from app.dashboard.responses import page
 from app.service import fleet, queries
 
-router = signed_in_router()
+router = APIRouter(route_class=SignedInRoute)
 
 
 @router.get("/workers")

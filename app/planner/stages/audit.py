@@ -2,11 +2,11 @@
 
 from datetime import datetime
 
-from app.planner.plan import JobView, Plan, Stage, Task
+from app.planner.plan import BuildTask, JobView, Plan, Stage
 
 
 def plan(job: JobView, now: datetime) -> Plan:
     """A build that has been nondeterministic before gets `suspect_runs` from the start."""
-    flaky, more = job.flaky_names(), job.options.suspect_runs
-    tasks = [Task(b.number, b.toolchains, more if b.name in flaky else 0) for b in job.builds()]
+    up_to = dict.fromkeys(job.flaky_names(), job.options.suspect_runs)
+    tasks = [BuildTask(b.number, b.toolchains, up_to.get(b.name, 0)) for b in job.builds()]
     return Plan(Stage.AUDIT, tasks)

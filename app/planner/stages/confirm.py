@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from app.planner.plan import JobView, Plan, Stage, Task
+from app.planner.plan import BuildTask, JobView, Plan, Stage
 from app.spec.document import JobOptions
 from workers.model.results import Verdict, Witness
 
@@ -21,10 +21,12 @@ def plan(job: JobView, now: datetime) -> Plan:
     ]
     totals = more_runs(job.options, [build.run_count for build in builds])
     pairs = zip(builds, totals, strict=True)
-    return _planned(job, [Task(b.number, b.toolchains, n) for b, n in pairs if n > b.run_count])
+    return _planned(
+        job, [BuildTask(b.number, b.toolchains, n) for b, n in pairs if n > b.run_count]
+    )
 
 
-def plan_contradicted(job: JobView, found: Iterable[tuple[Task, Witness]]) -> Plan:
+def plan_contradicted(job: JobView, found: Iterable[tuple[BuildTask, Witness]]) -> Plan:
     """Looks again, once, at each build that passed with a digest that another job did not get.
 
     A driver that remembers earlier jobs calls this as results come in, during any stage.
@@ -49,6 +51,6 @@ def more_runs(options: JobOptions, runs_so_far: Sequence[int]) -> list[int]:
     return totals
 
 
-def _planned(job: JobView, tasks: list[Task]) -> Plan:
+def _planned(job: JobView, tasks: list[BuildTask]) -> Plan:
     job.summary.confirming += len(tasks)
     return Plan(Stage.CONFIRM, tasks)

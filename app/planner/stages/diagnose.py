@@ -4,7 +4,7 @@ from datetime import datetime
 
 from app.judging.report import BuildReport, Summary
 from app.planner import outcomes
-from app.planner.plan import JobView, Plan, Stage, Task
+from app.planner.plan import BuildTask, JobView, Plan, Stage
 from app.spec.document import JobOptions
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.results import Verdict
@@ -21,7 +21,7 @@ def plan(job: JobView, now: datetime) -> Plan:
     for number in chosen(job.summary, job.options):
         reports += outcomes.record_diagnosis(job, number, pending).reports
     job.summary.diagnosing = bool(reports)
-    tasks = [Task(r.number, tuple(sorted({t.name for t in r.toolchains}))) for r in reports]
+    tasks = [BuildTask(r.number, tuple(sorted({t.name for t in r.toolchains}))) for r in reports]
     return Plan(Stage.DIAGNOSE, tasks, reports)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
+from rich import filesize
 
 from app.reports import phrases
 from app.reports.terminal import printable
@@ -50,7 +51,7 @@ def environment(*more: Path) -> Environment:
         percent=units.percent,
         sentence=lambda text: text[:1].upper() + text[1:],
         short=lambda digest: digest[: phrases.SHORT_DIGEST],
-        size=units.size,
+        size=filesize.decimal,
         split_at_code=re.compile("`([^`\n]+)`").split,
     )
     made.tests["web_address"] = re.compile("https?://").match

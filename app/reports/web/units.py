@@ -1,4 +1,4 @@
-"""Times, sizes and shares as people read them."""
+"""Writes times and shares as people read them."""
 
 import math
 from datetime import UTC, datetime
@@ -28,13 +28,6 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
-def size(count: int) -> str:
-    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if count >= scale:
-            return f"{count / scale:.1f} {unit}"
-    return f"{count} B"
 
 
 def percent(share: float) -> str:

@@ -54,7 +54,7 @@ def test_diff_loads_no_other_command_and_no_large_library():
     script = """if True:
         import sys
         from app.cli import run
-        sys.modules["click"] = sys.modules["rich"] = None
+        sys.modules["pydantic"] = sys.modules["click"] = sys.modules["rich"] = None
         assert run(["diff", sys.executable, sys.executable]) == 0
     """
     subprocess.run([sys.executable, "-P", "-c", script], check=True)
