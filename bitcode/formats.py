@@ -10,9 +10,11 @@ from typing import Any
 
 from bitcode.budget import Budget
 from bitcode.comparison import Comparison, Impact, Part, PartStatus, conclude
-from bitcode.errors import BitcodeError, MalformedError
+from bitcode.errors import BitcodeError, LimitError, MalformedError
 from bitcode.inspection import Inspection, Lint, LintFacts
 from bitcode.ranges import compare_bytes
+
+MAX_NESTING = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +69,30 @@ FORMATS = (
         has_debug_info="spirv.inspect.has_debug_info",
     ),
     FileFormat(
-        "an object file",
-        # ELF; Mach-O, thin and fat; COFF for x86, x64 and ARM64, and with big section numbers.
-        rb"\x7fELF|[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba\xbe"
+        "an ELF file",
+        rb"\x7fELF",
+        "elf.compare.compare_objects",
+        "elf.inspect.inspect_object",
+        nests=True,
+    ),
+    FileFormat(
+        "an archive",
+        rb"!<arch>\n",
+        "archive.compare.compare_archives",
+        "archive.inspect.inspect_archive",
+        nests=True,
+    ),
+    FileFormat(
+        "an offload bundle",
+        rb"__CLANG_OFFLOAD_BUNDLE__",
+        "archive.compare.compare_offload_bundles",
+        nests=True,
+    ),
+    FileFormat("a thin archive", rb"!<thin>\n(?=.*\0)", hint="compare the files that it names"),
+    FileFormat(
+        "a Mach-O or COFF object file",
+        # Mach-O, thin and fat; COFF for x86, x64 and ARM64, and with big section numbers.
+        rb"[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba\xbe"
         rb"|(?:\x4c\x01|\x64\x86|\x64\xaa).{14}\0\0|\0\0\xff\xff\x02\0",
         hint="compile with -emit-llvm to see which records differ",
     ),
@@ -104,14 +127,16 @@ def compare(a: bytes, b: bytes, *, seconds: float = 60) -> Comparison:
         return _by_bytes(a, b, f"the comparison failed with {error!r}")
 
 
-def explain(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
+def explain(a: bytes, b: bytes, *, budget: Budget, depth: int = 0) -> Comparison:
     """Compares unequal artifacts, and raises BitcodeError where `compare` would fall back."""
+    if depth > MAX_NESTING:
+        raise LimitError(f"files lie more than {MAX_NESTING} deep inside each other", 0)
     found, other = identify(a), identify(b)
     if found is not other:
         return _by_bytes(a, b, f"A is {found.name} and B is {other.name}")
     if not found.compare:
         return _by_bytes(a, b, _undecoded(found))
-    inner = {"explain": partial(explain, budget=budget)} if found.nests else {}
+    inner = {"explain": partial(explain, budget=budget, depth=depth + 1)} if found.nests else {}
     comparison: Comparison = _load(found.compare)(a, b, budget=budget, **inner)
     return comparison if comparison.findings else _by_bytes(a, b, "no record differs")
 

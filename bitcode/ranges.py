@@ -1,12 +1,14 @@
 """Compares bytes that we cannot decode, by the ranges in which they differ."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 
 from bitcode import clues
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
 from bitcode.wording import counted, listed
 
+# FXC pads with 0xAB.
+_PADDING = b"\0\xab"
 _ROW = 16
 _CHUNK = 4096
 _AROUND = 256
@@ -41,6 +43,15 @@ def compare_bytes(a: bytes, b: bytes, *, part: str, impact: Impact, reason: str)
     summary = "; ".join([reason, where, *hints[:4]])
     kind = Kind.UNEXPLAINED if impact is Impact.UNKNOWN else Kind.CHANGED
     return Finding(kind, impact, part, "BYTES", 1, summary, rows=(*rows[:MAX_ROWS],))
+
+
+def compare_unread(a: Sequence[bytes], b: Sequence[bytes], part: str, what: str) -> list[Finding]:
+    """A finding about stretches that no field accounts for, unless only their padding differs."""
+    old, new = ([stretch for stretch in side if stretch.strip(_PADDING)] for side in (a, b))
+    if old == new:
+        return []
+    x, y = next(pair for pair in zip_longest(old, new, fillvalue=b"") if pair[0] != pair[1])
+    return [compare_bytes(x, y, part=part, impact=Impact.UNKNOWN, reason=f"{what}; within them")]
 
 
 def common_prefix(a: Sequence[object], b: Sequence[object]) -> int:

@@ -52,10 +52,13 @@ class View:
 
     def string(self, at: int) -> str:
         """The NUL-terminated string at an offset."""
+        return decoded(self.terminated(at))
+
+    def terminated(self, at: int) -> bytes:
         end = self.data.find(b"\0", at)
         if end < 0:
             raise self.malformed("has a name with no end", at)
-        return decoded(self.take(end + 1 - at, at)[:-1])
+        return self.take(end + 1 - at, at)[:-1]
 
     def inner(self, size: int) -> "View":
         """A view of the next `size` bytes, for a table whose offsets count from its own start."""

@@ -30,3 +30,8 @@ def contrasted(a: str, b: str, most: int = 80) -> str:
 def decoded(data: bytes) -> str:
     """Bytes from an artifact as text."""
     return data.decode("utf-8", "backslashreplace")
+
+
+def escaped(name: bytes) -> str:
+    """A name as text that no other name gives, for when names are what is compared."""
+    return decoded(name.replace(b"\\x", b"\\x5cx"))

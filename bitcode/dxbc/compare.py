@@ -1,6 +1,6 @@
 """Compares two containers, or the two that a pair of PDBs hold, so that no byte is left out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -24,10 +24,7 @@ from bitcode.dxbc.pdb import CONTAINER_STREAM, ID_FIELD, INFO_STREAM, MAGIC, Pdb
 from bitcode.errors import BitcodeError
 from bitcode.former import in_place_of, outline
 from bitcode.llvm.compare import compare_bitcode
-from bitcode.ranges import compare_bytes
-
-# DXC pads with zeros, and FXC with 0xAB.
-_PADDING = b"\0\xab"
+from bitcode.ranges import compare_bytes, compare_unread
 
 
 def compare_containers(a: bytes, b: bytes, *, budget: Budget, in_pdb: bool = False) -> Comparison:
@@ -133,21 +130,12 @@ def _compare_decoded(
         return [compare_bytes(x.data, y.data, part=name, impact=kind.impact, reason=reason)]
     (old, old_unread), (new, new_unread) = (decode_part(z, former=former) for z in (x, y))
     findings = compare_entries(old, new, part=name, impact=kind.impact)
-    findings += _compare_unread(old_unread, new_unread, name, "bytes that no field accounts for")
+    findings += compare_unread(old_unread, new_unread, name, "bytes that no field accounts for")
     left, right = x.bitcode, y.bitcode
     if left is not None and right is not None and left != right:
         findings += compare_bitcode(left, right, part=name, budget=budget).findings
     summary = f"{kind.holds} is the same, with other offsets, padding or compression"
     return findings or [Finding(Kind.ENCODING, Impact.ENCODING, name, "LAYOUT", 1, summary)]
-
-
-def _compare_unread(a: Sequence[bytes], b: Sequence[bytes], part: str, what: str) -> list[Finding]:
-    """A finding, unless the bytes differ in nothing but padding."""
-    old, new = ([stretch for stretch in side if stretch.strip(_PADDING)] for side in (a, b))
-    if old == new:
-        return []
-    x, y = next(pair for pair in zip_longest(old, new, fillvalue=b"") if pair[0] != pair[1])
-    return [compare_bytes(x, y, part=part, impact=Impact.UNKNOWN, reason=f"{what}; within them")]
 
 
 def _compare_layout(left: Container, right: Container) -> Iterator[Finding]:
@@ -173,7 +161,7 @@ def _compare_layout(left: Container, right: Container) -> Iterator[Finding]:
             ", ".join(f"{len(data)} bytes after {name}" for name, data in side.gaps) or "none"
             for side in (left, right)
         )
-        yield from _compare_unread(a, b, "header", "bytes that belong to no part") or [
+        yield from compare_unread(a, b, "header", "bytes that belong to no part") or [
             finding(Kind.ENCODING, Impact.ENCODING, "PADDING", "padding", *sizes)
         ]
 
@@ -187,7 +175,7 @@ def _compare_streams(left: Pdb, right: Pdb) -> Iterator[Finding]:
         if a != b and number != CONTAINER_STREAM:
             reason = f"stream {number}, which we do not decode"
             yield compare_bytes(a, b, part="PDB", impact=Impact.UNKNOWN, reason=reason)
-    unread = _compare_unread(left.unread, right.unread, "PDB", "bytes that belong to no stream")
+    unread = compare_unread(left.unread, right.unread, "PDB", "bytes that belong to no stream")
     yield from unread
     # Streams of other sizes move the blocks, and those sizes are reported with the streams.
     same_sizes = [*map(len, left.streams)] == [*map(len, right.streams)]

@@ -48,8 +48,8 @@ def test_every_function_that_the_table_of_formats_names_exists():
             assert callable(formats._load(function))
 
 
-@pytest.mark.parametrize("target", ["x86_64-linux-gnu", "x86_64-windows-msvc", "arm64-apple-macos"])
-def test_an_object_file_gets_byte_ranges_and_a_hint(target):
+@pytest.mark.parametrize("target", ["x86_64-windows-msvc", "arm64-apple-macos"])
+def test_an_object_file_that_is_not_elf_gets_byte_ranges_and_a_hint(target):
     command = [newest("clang"), f"--target={target}", "-c", EXAMPLES / "blend.c", "-o", "-"]
     a = subprocess.run(command, capture_output=True, check=True).stdout
     comparison = bitcode.compare(a, flipped(a, 0x90))

@@ -18,8 +18,12 @@ sys.path.insert(0, str(ROOT))
 
 with atheris.instrument_imports(include=["bitcode"]):
     # These are loaded by name on first use, which would be too late to instrument them.
+    import bitcode.archive.compare
+    import bitcode.archive.inspect
     import bitcode.dxbc.compare
     import bitcode.dxbc.inspect
+    import bitcode.elf.compare
+    import bitcode.elf.inspect
     import bitcode.header
     import bitcode.spirv.compare
     import bitcode.spirv.inspect  # noqa: F401
@@ -44,6 +48,8 @@ TARGETS = {
     "root-signature": part("RTS0"),
     "srci": part("SRCI"),
     "pdb": (partial(seeds.recorded, "*/*.pdb"), bytes),
+    "elf": (seeds.objects, bytes),
+    "archive": (seeds.archives, bytes),
     "header": (seeds.headers, bytes),
     "spirv": (partial(seeds.recorded, "*/*.spv"), bytes),
 }

@@ -3,6 +3,7 @@
 from bitcode.dxbc.container import read_container
 from bitcode.dxbc.pdb import read_pdb
 from tests.support.artifacts import RAYS, SURFACE, compiled, parts_of
+from tests.support.objects import HIP, archived, built
 from tests.support.tools import PAIRS
 
 
@@ -18,6 +19,22 @@ def modules():
 def headers():
     arrays = (", ".join(f"{byte:#04x}" for byte in data) for data in recorded("*/a.spv"))
     return [f"#if 0\n; code\n#endif\nconst BYTE g[] = {{{a}}};\n".encode() for a in arrays]
+
+
+def objects():
+    return [
+        built("-c -g -gz"),
+        built("-c -xc++ -ffunction-sections"),
+        built("-c --target=i386-linux"),
+        built("-c --target=powerpc-linux"),
+        built("-shared -fPIC -nostdlib -Wl,--build-id,-z,noseparate-code,-z,norelro"),
+    ]
+
+
+def archives():
+    members = {"a_name_too_long_for_the_header.o": built("-c"), "notes.txt": b"odd"}
+    kinds = [archived(members, f"--format={kind}") for kind in ("gnu", "bsd", "coff")]
+    return [*kinds, archived({"inner.a": archived({"x": b"\0"})}), built(HIP)]
 
 
 def parts(name):

@@ -1,0 +1,1 @@
+"""Archives as `ar` writes them: `.a`, `.rlib` and `.lib`."""

@@ -1,0 +1,1 @@
+"""ELF object files, shared libraries and AMDGPU code objects."""
