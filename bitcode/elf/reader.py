@@ -120,7 +120,7 @@ class ElfObject:
         return name if name.startswith("R_") else f"type {number}"
 
     def _take(self, start: int, size: int) -> bytes:
-        if size and start + size > len(self.data):
+        if start + size > len(self.data):
             message = "the object file is cut short, or points outside itself"
             raise MalformedError(message, min(start, len(self.data)))
         if size:
@@ -145,10 +145,12 @@ class ElfObject:
         total = 0
         rest = self._headers(*table, range(1, self.header.e_shnum or first.sh_size))
         for index, header in enumerate(rest, 1):
-            size = 0 if header.sh_type == "SHT_NOBITS" else header.sh_size
-            if (total := total + size) > len(self.data):
-                raise MalformedError("the sections are larger than the object file", 0)
-            yield ElfSection(index, header, str(header.sh_type), self._take(header.sh_offset, size))
+            data = b""
+            if header.sh_type != "SHT_NOBITS":
+                data = self._take(header.sh_offset, header.sh_size)
+            if (total := total + len(data)) > len(self.data):
+                raise MalformedError("the object file has sections that overlap", header.sh_offset)
+            yield ElfSection(index, header, str(header.sh_type), data)
 
     def _read_segments(self) -> Iterator[Any]:
         start, stride, count = self.header.e_phoff, self.header.e_phentsize, self.header.e_phnum

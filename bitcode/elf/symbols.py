@@ -41,6 +41,7 @@ def compare_symbols(
             after |= {"value": hex(y.value), "size": y.size}
         if before != after:
             phrase = f"{x.name}: {changed_fields(before, after)}"
+            impact = Impact.CODE if x.type == FILE else impact  # Only its name is provenance.
             tally.add((Kind.CHANGED, impact, part, "SYMBOL"), "changed", phrase, name=x.name)
     for i, j in moved(ordered):
         name, key = old.symbols[i].name, (Kind.PERMUTED, Impact.CODE, part, "SYMBOL")

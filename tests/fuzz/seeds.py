@@ -3,7 +3,7 @@
 from bitcode.dxbc.container import read_container
 from bitcode.dxbc.pdb import read_pdb
 from tests.support.artifacts import RAYS, SURFACE, compiled, parts_of
-from tests.support.objects import HIP, archived, built
+from tests.support.objects import AMDGPU, archived, built, bundled
 from tests.support.tools import PAIRS
 
 
@@ -34,7 +34,7 @@ def objects():
 def archives():
     members = {"a_name_too_long_for_the_header.o": built("-c"), "notes.txt": b"odd"}
     kinds = [archived(members, f"--format={kind}") for kind in ("gnu", "bsd", "coff")]
-    return [*kinds, archived({"inner.a": archived({"x": b"\0"})}), built(HIP)]
+    return [*kinds, archived({"inner.a": archived({"x": b"\0"})}), bundled(built(AMDGPU))]
 
 
 def parts(name):

@@ -1,5 +1,6 @@
 """Object files and archives for the tests of bitcode/, made by real compilers and archivers."""
 
+import struct
 import subprocess
 import tempfile
 from functools import cache
@@ -17,14 +18,8 @@ int idle(int x) { return hi(x) + lo(x); }
 inline __attribute__((noinline)) int twice(int x) { return hi(x) * 2; }
 int (*pointer)(int) = twice;
 #endif
-#ifdef __HIP__
-extern "C" __attribute__((global)) void scale(int *p) { *p *= 77; }
-#endif
 """
-HIP = (
-    "-c -x hip --cuda-device-only --offload-arch=gfx900 -nogpuinc -nogpulib -cuid=fixed"
-    " -fgpu-rdc --gpu-bundle-output"
-)
+AMDGPU = "-c --target=amdgcn-amd-amdhsa -mcpu=gfx900 -nogpulib"
 
 
 @cache
@@ -44,3 +39,16 @@ def archived(members, *options, modifiers="rcD"):
         command = [newest("llvm-ar"), *options, modifiers, "out.a", *members]
         subprocess.run(command, cwd=folder, check=True)
         return Path(folder, "out.a").read_bytes()
+
+
+def bundled(code_object):
+    """An offload bundle as HIP has it: an empty host entry, and one GPU's code on a new page."""
+    entries = {
+        b"host-x86_64-unknown-linux": 0,
+        b"hipv4-amdgcn-amd-amdhsa--gfx900": len(code_object),
+    }
+    table = b"".join(
+        struct.pack("<3Q", 4096, size, len(id_)) + id_ for id_, size in entries.items()
+    )
+    header = b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<Q", len(entries)) + table
+    return header.ljust(4096, b"\0") + code_object

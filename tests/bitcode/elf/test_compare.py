@@ -10,7 +10,7 @@ from elftools.elf.elffile import ELFFile
 import bitcode
 from bitcode.former import WHOLE_FILE
 from tests.support.artifacts import flipped, patched, statuses, summaries
-from tests.support.objects import HIP, built
+from tests.support.objects import AMDGPU, built, bundled
 from tests.support.tools import ROOT
 
 ELSEWHERE = "-fdebug-compilation-dir=/src/another"
@@ -22,7 +22,7 @@ KINDS = [
     "-c --target=thumbv7-linux-gnueabi",
     "-c --target=powerpc-linux",
     "-c --target=riscv64",
-    "-c --target=amdgcn-amd-amdhsa -mcpu=gfx900 -nogpulib",
+    AMDGPU,
     LIBRARY,
 ]
 
@@ -121,9 +121,10 @@ def test_embedded_bitcode_is_compared_by_record():
     assert "i32 77 → i32 91" in summaries(edited("-c -fembed-bitcode=all", "77", "91"), ".llvmbc")
 
 
-def test_the_kernel_in_a_hip_offload_bundle_is_named():
-    (finding,) = of_code(edited(HIP, "77", "91"))
-    assert finding.functions == ("scale",)
+def test_the_function_in_a_hip_offload_bundle_is_named():
+    a, b = bundled(built(AMDGPU)), bundled(built(AMDGPU, ("77", "91")))
+    (finding,) = bitcode.compare(a, b).findings
+    assert finding.functions == ("level",)
     assert "gfx900" in finding.summary
 
 
@@ -171,6 +172,13 @@ def test_sections_that_share_bytes_are_refused():
     bad = patched(good, header + 24, struct.pack("<Q", extent(good, ".text").start))
     with pytest.raises(bitcode.MalformedError, match="overlap"):
         bitcode.inspect(bad)
+
+
+def test_an_empty_section_outside_the_file_is_not_layout():
+    good = built("-c -ffunction-sections")
+    file = ELFFile(BytesIO(good))
+    offset = file["e_shoff"] + 64 * file.get_section_index(".text") + 24
+    assert bitcode.compare(good, flipped(good, offset + 3)).impact == "unknown"
 
 
 def test_inspect_lists_sections_symbols_and_relocations():
