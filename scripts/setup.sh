@@ -70,6 +70,7 @@ wanted_packages() {
         ;;
     test)
         llvm_releases
+        echo ccache cmake gcc make ninja-build
         echo bubblewrap chromium faketime libc6-dev netavark podman runc spirv-tools "$SERVERS"
         [ "$(id -u)" = 0 ] || echo uidmap
         ;;
@@ -80,7 +81,7 @@ wanted_packages() {
         ;;
     benchmarks)
         llvm_releases
-        echo bubblewrap libarchive-dev libc6-dev libmagic-dev xxd "$SERVERS"
+        echo bubblewrap libarchive-dev libc6-dev libmagic-dev make xxd "$SERVERS"
         ;;
     esac
 }

@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.judging.report import JobState, Summary
 from bitcode.comparison import Comparison, Impact
-from workers.model.results import ToolchainId, Verdict
+from workers.model.results import Verdict
+from workers.tasks.protocol import WorkerToolchain
 
 Text = Annotated[str | None, Query(max_length=500, pattern=r"^[^\x00]*$")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -65,7 +66,7 @@ class WorkerEntry(BaseModel):
     host: str
     sandbox: str
     slots: int
-    toolchains: list[ToolchainId]
+    toolchains: list[WorkerToolchain]
     started_at: datetime
     seen_at: datetime = Field(description="Its last heartbeat.")
     live: bool

@@ -14,8 +14,10 @@ from app.cli.exits import DIFFERENT, PASSED, TROUBLE, TroubleError
 from app.cli.job_options import SPEC_KEYS
 from app.client.outputs import Fetch, report_file, save_artifacts, write_reports
 from app.client.progress import say, warn
+from app.inputs.catalog import Catalog
 from app.inputs.job import Changes, Job, make_job
 from app.inputs.reading import Source
+from app.inputs.subsets import Subset
 from app.judging.report import Report
 from app.reports.forms import Format
 from app.reports.terminal import Line, Style, print_lines
@@ -43,16 +45,18 @@ def workspace(stop: threading.Event) -> Iterator[Path]:
         raise TroubleError("interrupted") from None
 
 
-def prepare(arguments: Namespace, *, take_paths: bool, keys: Mapping[str, object]) -> Job:
+def prepare(
+    arguments: Namespace, catalog: Catalog, *, take_paths: bool, keys: Mapping[str, object]
+) -> Job:
     """Reads the job. With --dry-run, it lists the job and exits."""
-    job = make_job(_source(arguments), _changes(arguments, keys), take_paths=take_paths)
+    job = make_job(_source(arguments, catalog), _changes(arguments, keys), take_paths=take_paths)
     for note in job.notes:
         say(note)
     for warning in job.selection.warnings:
         warn(warning)
     if arguments.dry_run:
         _list(job, arguments.format)
-        raise SystemExit(PASSED)
+        raise SystemExit(TROUBLE if job.options.strict and job.options.skipped_count else PASSED)
     for written in arguments.report:
         report_file(written)
     if arguments.save:
@@ -69,10 +73,11 @@ def conclude(arguments: Namespace, report: Report, fetch: Fetch) -> int:
     return TROUBLE if summary.in_trouble else PASSED if summary.passed else DIFFERENT
 
 
-def _source(arguments: Namespace) -> Source:
+def _source(arguments: Namespace, catalog: Catalog) -> Source:
     inputs: list[Path] = arguments.inputs
     if len(inputs) + bool(arguments.command) > 1:
         raise TroubleError("give one input file, or one command after `--`")
+    chosen = {"Configuration": arguments.configuration, "Platform": arguments.platform}
     return Source(
         file=inputs[0] if inputs else None,
         command=arguments.command,
@@ -82,6 +87,9 @@ def _source(arguments: Namespace) -> Source:
         shader_model=arguments.shader_model,
         defines=arguments.define,
         spirv="-spirv" in _words(arguments.flags),
+        properties=dict(arguments.property) | {k: v for k, v in chosen.items() if v},
+        multiply=bool(arguments.multiply),
+        catalog=catalog,
     )
 
 
@@ -102,6 +110,8 @@ def _changes(arguments: Namespace, own_keys: Mapping[str, object]) -> Changes:
         against=against if against.toolchain or against.flags else None,
         upload=arguments.upload,
         exclude=arguments.exclude,
+        env=dict(arguments.env),
+        subset=Subset(arguments.only, arguments.sample, arguments.seed, arguments.shard),
     )
 
 
@@ -117,16 +127,23 @@ def _words(texts: list[str]) -> tuple[str, ...]:
 def _list(job: Job, form: Format) -> None:
     if form is Format.JSON:
         builds = [build.model_dump() for build in job.builds]
-        print(json.dumps({"builds": builds, "files": job.selection.files}, indent=2))
+        omitted = job.options.model_dump(include={"skipped", "skipped_count", "left_out"})
+        print(json.dumps({"builds": builds, "files": job.selection.files, **omitted}, indent=2))
         return
     print_lines(_listing(job))
 
 
 def _listing(job: Job) -> Iterator[Line]:
-    yield Line((counted(len(job.builds), "build"), Style.BOLD))
+    left_out = f", and {job.options.left_out:,} left out" * bool(job.options.left_out)
+    yield Line((counted(len(job.builds), "build") + left_out, Style.BOLD))
     for build in job.builds:
         yield Line(build.name, indent=2)
         enter = f"cd {shlex.quote(build.directory)} && " * (build.directory != ".")
         yield from (Line((enter + shlex.join(s), Style.DIM), indent=4) for s in build.steps)
+    if job.options.skipped_count:
+        yield Line((counted(job.options.skipped_count, "skipped command"), Style.BOLD))
+    for skipped in job.options.skipped:
+        yield Line(skipped.command, indent=2)
+        yield Line((skipped.reason, Style.DIM), indent=4)
     yield Line((job.selection.describe(), Style.BOLD))
     yield from (Line(path, indent=2) for path in job.selection.files)

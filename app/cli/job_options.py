@@ -1,5 +1,7 @@
 """Declares the inputs and options that `check` and `submit` share."""
 
+import re
+from argparse import ArgumentTypeError
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ SPEC_KEYS = (
     "diagnosis_seconds",
     "same_process",
     "lint",
+    "strict",
 )
 """The options that, when they are given, replace the spec's key of the same name."""
 
@@ -28,6 +31,20 @@ def _repeated(metavar: str) -> dict[str, Any]:
     return {"action": "append", "default": [], "metavar": metavar}
 
 
+def _assignment(word: str) -> tuple[str, str]:
+    name, equals, value = word.partition("=")
+    if not (name and equals):
+        raise ArgumentTypeError(f"{word!r} is not of the form NAME=VALUE")
+    return name, value
+
+
+def _shard(word: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", word)
+    if not (found and 1 <= int(found[1]) <= int(found[2])):
+        raise ArgumentTypeError(f"{word!r} is not a shard: of four, they are 1/4 to 4/4")
+    return int(found[1]), int(found[2])
+
+
 def add_job_options(parser: CommandParser) -> None:
     parser.take_command()
     parser.usage = "%(prog)s [OPTION...] [INPUT | -- COMMAND...]"
@@ -37,7 +54,7 @@ def add_job_options(parser: CommandParser) -> None:
         type=Path,
         metavar="INPUT",
         help="A manifest (shaderaudit.toml by default), a file of commands, - for stdin, "
-        "a compile_commands.json or a ShaderMake .cfg.",
+        "a compile_commands.json, a .vcxproj, a .tlog or a ShaderMake .cfg.",
     )
 
     add = parser.add_argument_group("inputs").add_argument
@@ -47,13 +64,25 @@ def add_job_options(parser: CommandParser) -> None:
     add("--flags", **_repeated("FLAGS"), help="Added to every build.")
     add("-I", "--include", **_repeated("PATH"), help="An include path for every build.")
     add("-D", "--define", **_repeated("NAME[=VALUE]"), help="A macro for every build.")
+    add("--env", **_repeated("NAME=VALUE"), type=_assignment, help="A variable for every build.")
+    add("--multiply", **_SWITCH, help="In a file of commands, take {0,1} for two builds.")
+    add("--configuration", metavar="NAME", help="For a .vcxproj; Release by default.")
+    add("--platform", metavar="NAME", help="For a .vcxproj; x64 by default.")
+    add("--property", **_repeated("NAME=VALUE"), type=_assignment, help="For a .vcxproj.")
     add("--shader-model", metavar="6_6", help="For a ShaderMake config; 6_5 by default.")
     add("--toolchain", metavar="NAME", help="Used in place of the commands' own.")
     add("--upload", **_repeated("PATTERN"), help="More files that builds need, from the root.")
     add("--exclude", **_repeated("PATTERN"), help="Files that builds may not see.")
     add("--dry-run", **_SWITCH, help="List the builds and their files, and stop.")
 
+    add = parser.add_argument_group("some of the builds").add_argument
+    add("--only", **_repeated("PATTERN"), help="Those whose name or source matches. Repeatable.")
+    add("--sample", **number(1), help="So many, spread over the source files.")
+    add("--seed", **number(0), default=0, help="Chooses another sample; 0 by default.")
+    add("--shard", type=_shard, metavar="I/N", help="One of N even shares, from 1/N.")
+
     add = parser.add_argument_group("audit").add_argument
+    add("--strict", **_SWITCH, help="Exit 2 if a command that may be a compile was skipped.")
     add("--runs", **number(2, MAX_RUNS), help="Runs of each build; 2 by default.")
     add("--vary", **_repeated("WHAT"), help=f"Any of {', '.join(Variation)}; or all.")
     add("--same-process", **_SWITCH, help="Also repeat in one process (library DXC).")

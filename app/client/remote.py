@@ -16,10 +16,13 @@ from app.client.connection import Connection, ServerError
 from app.client.progress import STAGE_TITLES, Progress, say
 from app.client.spool import ReportSpool
 from app.inputs.archive import pack
+from app.inputs.catalog import CatalogEntry
 from app.inputs.job import Job
 from app.judging.report import BuildReport, JobState, Report, Summary
 from app.planner.plan import Stage
+from workers.compilers.families import FAMILIES
 from workers.errors import TroubleError
+from workers.tasks.protocol import WorkerToolchain
 
 DIAGNOSIS_GRACE_SECONDS = 15
 """A diagnosis's budget does not count its wait in the queue."""
@@ -33,6 +36,27 @@ class SubmittedJob(BaseModel):
     @property
     def route(self) -> str:
         return f"/jobs/{quote(self.id, safe='')}"
+
+
+class _Worker(BaseModel):
+    toolchains: list[WorkerToolchain]
+
+
+class _Workers(BaseModel):
+    workers: list[_Worker]
+
+
+def toolchains(connection: Connection) -> list[CatalogEntry]:
+    """Asks which toolchains the service's workers have."""
+    listed = connection.ask(
+        lambda client: client.build_request("GET", "/workers"),
+        lambda response: _Workers.model_validate_json(response.read()),
+    )
+    return [
+        CatalogEntry(toolchain.name, FAMILIES.get(toolchain.family))
+        for worker in listed.workers
+        for toolchain in worker.toolchains
+    ]
 
 
 def send(connection: Connection, job: Job, scratch: Path) -> SubmittedJob:

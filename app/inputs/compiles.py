@@ -1,49 +1,62 @@
 """Picks the compiles out of all that a build system ran, and makes builds of them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 from app.inputs.placement import Placer
-from app.inputs.shell import Invocation, joined
-from app.spec.document import MAX_STEPS, BuildSpec
-from workers.compilers.arguments import Use
-from workers.compilers.families import family_of, toolchain_name
+from app.inputs.shell import Invocation
+from app.inputs.skipped import PIPED, may_compile, reads_pipe, unknown_compiler
+from app.judging.skipped import SkippedCommand
+from app.spec.document import BuildSpec
+from app.spec.expand import Words
+from workers.compilers.arguments import Argument, Use, values
+from workers.compilers.errors import CommandError
+from workers.compilers.families import toolchain_name
+from workers.compilers.family import Family
 
-_Steps = list[tuple[str, ...]]
+
+@dataclass(slots=True)
+class PickedCompiles:
+    builds: list[BuildSpec] = field(default_factory=list)
+    skipped: list[SkippedCommand] = field(default_factory=list)
+    """The commands that may be compiles, and that cannot be audited."""
+    others: Counter[str] = field(default_factory=Counter)
+    """How many commands of each program are no builds, the skipped ones included."""
 
 
-def pick_compiles(
-    invocations: Iterable[Invocation], placer: Placer
-) -> tuple[list[BuildSpec], Counter[str]]:
-    """The builds, and how many commands of each other program were skipped.
-
-    A tool that takes modules gets the commands that made them as earlier steps, so that its
-    inputs need not exist yet.
-    """
-    commands = [(invocation, family_of(invocation.words[0])) for invocation in invocations]
-    has_chains = any(kind and kind.takes_modules for _, kind in commands)
-    builds = []
-    skipped = Counter[str]()
-    makers: dict[tuple[str, str], _Steps] = {}
-    for invocation, kind in commands:
+def pick_compiles(invocations: Iterable[Invocation], placer: Placer) -> PickedCompiles:
+    picked, catalog = PickedCompiles(), placer.catalog
+    for invocation in invocations:
         words = tuple(invocation.words)
-        if kind is None:
-            skipped[toolchain_name(words[0])] += 1
+        if not catalog.is_compiler(words[0]):
+            picked.others[toolchain_name(words[0])] += 1
+            if may_compile(placer.with_responses(words, invocation.directory)):
+                picked.skipped.append(SkippedCommand.of(words, unknown_compiler(words[0])))
             continue
         directory = placer.directory(invocation.directory)
-        steps = [words]
-        # Reading the arguments is most of the cost, and most lines say plainly what they are.
-        if has_chains or "-c" not in words or not set(words).isdisjoint(kind.writes_nothing):
-            arguments = placer.arguments(words, directory)
-            if not kind.compiles(arguments):
-                skipped[f"{toolchain_name(words[0])} (not a compile)"] += 1
-                continue
-            paths = [(a.use, (directory, joined(directory, a.value))) for a in arguments]
-            if kind.takes_modules:
-                made = (s for use, path in paths if use is Use.SOURCE for s in makers.get(path, ()))
-                chain = [*dict.fromkeys(made), words]
-                steps = chain if len(chain) <= MAX_STEPS else steps
-            makers.update((path, steps) for use, path in paths if use is Use.OUTPUT)
-        builds.append(BuildSpec(steps=[*map(list, steps)], literal=True))
-        builds[-1].directory = directory
-    return builds, skipped
+        family, arguments = placer.arguments(words, directory)
+        if not catalog.compiles(words, arguments):
+            picked.others[f"{toolchain_name(words[0])} (not a compile)"] += 1
+            if reads_pipe(words):
+                picked.skipped.append(SkippedCommand.of(words, PIPED))
+            continue
+        for command in one_for_each_output(words, arguments, family):
+            build = BuildSpec.model_construct(
+                command=list(command), directory=directory, env=dict(invocation.env), literal=True
+            )
+            picked.builds.append(build)
+    return picked
+
+
+def one_for_each_output(words: Words, arguments: list[Argument], family: Family) -> Iterator[Words]:
+    """Parts a command such as `cc -c a.c b.c`, whose compiles are independent."""
+    try:
+        if len(values(arguments, Use.SOURCE)) > 1:
+            family.missing_output(arguments)
+    except CommandError:
+        for source in (argument for argument in arguments if argument.use is Use.SOURCE):
+            kept = (a for a in arguments if a is source or a.use is not Use.SOURCE)
+            yield (words[0], *(word for argument in kept for word in argument.words))
+    else:
+        yield words

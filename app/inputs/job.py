@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from app.inputs.paths import joined
 from app.inputs.placement import Placer
-from app.inputs.programs import Programs, stands_in_for
-from app.inputs.reading import Source, read
+from app.inputs.programs import Programs, StandIn
+from app.inputs.reading import Reading, Source, read
 from app.inputs.selection import Selection, select
-from app.inputs.shell import joined
+from app.inputs.subsets import Subset
 from app.judging.policy import FailOn
 from app.spec.document import JobOptions, JobSpec
 from app.spec.errors import SpecError
-from app.spec.expand import Words, expand
+from app.spec.expand import Adapter, Words, expand
 from app.spec.parse import validate
 from workers.model.request import Against, Build
 
@@ -26,10 +27,12 @@ class Changes:
     fail_on: FailOn | None = None
     flags: Sequence[str] = ()
     include_dirs: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
     toolchain: str | None = None
     against: Against | None = None
     upload: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    subset: Subset = field(default_factory=Subset)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,32 +45,59 @@ class Job:
     notes: list[str]
 
 
+class _LocalAdapter(Adapter):
+    """Fits commands to the sandbox, from the files and compilers of this machine."""
+
+    def __init__(self, reading: Reading, toolchain: str | None, *, take_paths: bool) -> None:
+        self.recorded = reading.recorded
+        self._placer = placer = reading.placer
+        self.programs = Programs(placer, take_paths=take_paths, recorded=reading.recorded)
+        self.stand_in = StandIn(toolchain, placer.catalog)
+
+    def command(self, words: Words, directory: str) -> Words:
+        program = self.toolchain(self.stand_in.program(words), directory)
+        return (program, *self._placer.place(words, directory))
+
+    def flags(self, words: Words, flags: Words, directory: str) -> Words:
+        return self._placer.place((words[0], *flags), directory)
+
+    def toolchain(self, program: str, directory: str) -> str:
+        return self.programs.name(program, directory)
+
+    def env(self, env: Mapping[str, str], words: Words, directory: str) -> dict[str, str]:
+        return self._placer.place_env(env, words, directory)
+
+
 def make_job(source: Source, changes: Changes, *, take_paths: bool) -> Job:
     reading = read(source)
     placer = reading.placer
     spec = _changed(reading.spec, changes, placer, source.defines)
-    programs = Programs(placer.root, take_paths=take_paths, recorded=reading.recorded)
-    side_b = {build.against.toolchain for build in spec.builds if build.against}
-
-    def adapt(words: Words, directory: str) -> Words:
-        program = words[0]
-        is_side_b = len(words) == 1 and program in side_b
-        if changes.toolchain and not is_side_b and stands_in_for(changes.toolchain, program):
-            program = changes.toolchain
-        return (programs.name(program, directory), *placer.place(words, directory))
-
-    builds = expand(spec, adapt=adapt)
-    if programs.tell_apart():
-        builds = expand(spec, adapt=adapt)
+    adapter = _LocalAdapter(reading, changes.toolchain, take_paths=take_paths)
+    builds = expand(spec, adapter=adapter)
+    notes = [*reading.notes, *adapter.stand_in.notes()]
+    if adapter.programs.tell_apart():
+        builds = expand(spec, adapter=adapter)
+    chosen = changes.subset.choose(builds)
+    if len(chosen) < len(builds):
+        spec.left_out += len(builds) - len(chosen)
+        _need_only(chosen, placer)
     placer.refuse_outsiders()
-    selection = select(placer.root, placer.needs, spec.upload, spec.exclude)
-    notes = [*reading.notes, *programs.notes]
-    return Job(spec.options(), builds, selection, programs.paths(), notes)
+    selection = select(placer.root, placer.needs, spec.upload, spec.exclude, placer.from_root)
+    notes += adapter.programs.notes
+    return Job(spec.options(), chosen, selection, adapter.programs.paths(), notes)
+
+
+def _need_only(builds: list[Build], placer: Placer) -> None:
+    placer.start_again(build.directory for build in builds)
+    for build in builds:
+        side_b = [(build.steps[0][0], *build.against.flags)] if build.against else []
+        for words in (*build.steps, *side_b):
+            placer.place(words, build.directory)
 
 
 def _changed(spec: JobSpec, changes: Changes, placer: Placer, defines: Sequence[str]) -> JobSpec:
-    for build in spec.builds:
-        build.against = changes.against or build.against
+    for build in spec.builds if changes.against else ():
+        build.against = changes.against
     include_dirs = [_include_dir(folder, placer) for folder in changes.include_dirs]
     policy = spec.policy.model_copy(update={"fail_on": changes.fail_on or spec.policy.fail_on})
     flags = [
@@ -81,6 +111,7 @@ def _changed(spec: JobSpec, changes: Changes, placer: Placer, defines: Sequence[
             **dict(spec),
             "policy": policy,
             "flags": flags,
+            "env": {**spec.env, **changes.env},
             "upload": [*spec.upload, *changes.upload],
             "exclude": [*spec.exclude, *changes.exclude],
             **changes.keys,

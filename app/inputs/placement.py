@@ -2,64 +2,103 @@
 
 import os
 import posixpath
-from collections.abc import Callable
+import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from app.inputs.catalog import Catalog
+from app.inputs.paths import ABSOLUTE, as_on_disk, below, exists, former_place, joined
 from app.inputs.selection import Needs
-from app.inputs.shell import ABSOLUTE, joined
+from app.inputs.shell import Invocation
 from app.spec.errors import SpecError
 from app.spec.expand import Words
 from workers.commands.paths import SOURCE_ROOT, map_argument
 from workers.commands.responses import expand_responses
 from workers.compilers.arguments import Argument, Use
 from workers.compilers.errors import CommandError
-from workers.compilers.families import guess_family
+from workers.compilers.family import Family
+
+
+class Move(NamedTuple):
+    """A folder that was at `old` when the commands were written, and is at `new` here."""
+
+    old: str
+    new: Path
 
 
 class Placer:
-    def __init__(self, root: Path, start: Path, recorded_root: str | None = None) -> None:
-        """Relative directories are from `start`. `recorded_root` is where `root` once stood."""
+    def __init__(self, root: Path, start: Path, catalog: Catalog, move: Move | None = None) -> None:
+        """Relative directories are from `start`."""
         self.root = root
-        self.needs = Needs()
         self.start = start
-        self._prefixes = [joined(".", p) for p in (recorded_root, root.as_posix()) if p]
+        self.catalog = catalog
+        self.move = move and Move(joined(".", move.old), move.new)
+        self.needs = Needs()
+        self._top = root.as_posix()
         self._outside: dict[str, None] = {}
         self._directories: dict[str, str] = {}
-        self._placed: dict[tuple[Words, str], Words] = {}
+        self._placed: dict[tuple[Words, str, bool], Words] = {}
 
     def directory(self, written: str) -> str:
-        """A build's directory, from the root."""
+        """Gives a build's directory, from the root."""
         if written not in self._directories:
             if "\0" in written:
                 raise SpecError(f"the directory {written!r} holds a NUL")
             path = joined(self.start.as_posix(), written)
-            placed = self._from_root(path)
+            placed = self.from_root(path)
             if placed is None:
                 self._outside[path] = None
+            elif written[1:2] == ":":
+                placed = self._as_on_disk(placed)
             self._directories[written] = placed or "."
             self.needs.directories.add(placed or ".")
         return self._directories[written]
 
-    def arguments(self, words: Words, directory: str) -> list[Argument]:
-        """A command's arguments, with those of its response files."""
-        args = list(words[1:])
-        if any(word.startswith("@") for word in args):
-            placed = [f"@{self._path(w[1:], directory)}" if w[:1] == "@" else w for w in args]
-            # If one cannot be read, its build alone fails, and says why.
+    def with_responses(self, words: Words, directory: str) -> Words:
+        """Puts in the words of response files. If one cannot be read, its build alone fails."""
+        if "\0@" in "\0".join(words):
+            paths = {w: self.from_root(joined(directory, w[1:])) for w in words if w[:1] == "@"}
+            args = [f"@{SOURCE_ROOT}/{paths[w]}" if paths.get(w) else w for w in words[1:]]
             with suppress(CommandError):
-                args = expand_responses(placed, self.root, directory)[0]
-        return guess_family([words[0], *args]).read(args)
+                return (words[0], *expand_responses(args, self.root, directory)[0])
+        return words
+
+    def arguments(self, words: Words, directory: str) -> tuple[Family, list[Argument]]:
+        """Gives a command's family and its arguments, with those of its response files."""
+        words = self.with_responses(words, directory)
+        family = self.catalog.family(words)
+        return family, family.read(words[1:])
 
     def place(self, words: Words, directory: str) -> Words:
-        """The words after the first, as the sandbox needs them."""
+        """Gives the words after the first, as the sandbox needs them."""
+        # Windows would have found these files in any letter case.
+        any_case = words[0].lower().endswith(".exe")
         placed: list[str] = []
-        for argument in self.arguments(words, directory):
-            key = (argument.words, directory)
+        for argument in self.arguments(words, directory)[1]:
+            key = (argument.words, directory, any_case)
             if key not in self._placed:
-                self._placed[key] = self._place(argument, directory)
+                self._placed[key] = self._place(argument, directory, any_case)
             placed += self._placed[key]
         return tuple(placed)
+
+    def place_env(self, env: Mapping[str, str], words: Words, directory: str) -> dict[str, str]:
+        """Treats the paths in a command's variables as those in its arguments."""
+        placed = dict(env)
+        for name, value in env.items():
+            if _is_search_path(name, self.catalog.family(words)):
+                folders = (f and self._path(f, directory, Use.SEARCH) for f in _folders(value))
+                placed[name] = ":".join(folders)
+            elif ABSOLUTE.match(value) and self.from_root(value):
+                placed[name] = self._path(value, directory, Use.READ)
+        return placed
+
+    def start_again(self, directories: Iterable[str]) -> None:
+        """Forgets what the commands so far need, so that some of them can be placed anew."""
+        self.needs = Needs(directories=set(directories))
+        self._placed.clear()
+        self._outside.clear()
 
     def refuse_outsiders(self) -> None:
         """Raises if any path so far lay outside the root, with one remedy for all of them."""
@@ -72,9 +111,23 @@ class Placer:
             f"else: {self._remedy(paths)}"
         )
 
-    def _place(self, argument: Argument, directory: str) -> Words:
+    def from_root(self, path: str) -> str | None:
+        """Gives a path that is absolute or from the root as one from the root, if it is inside."""
+        if not (ABSOLUTE.match(path) or path.startswith("..")):
+            return path
+        if self.move and (rest := below(self.move.old, joined(".", path))) is not None:
+            path = f"{self.move.new.as_posix()}/{rest}"
+        path = joined(self._top, path)
+        if (rest := below(self._top, path)) is not None:
+            return rest
+        if "\0" in path or not Path(path).is_absolute():
+            return self._already_placed(path)
+        real = Path(os.path.realpath(path)).as_posix()
+        return below(self._top, real) or self._already_placed(path)
+
+    def _place(self, argument: Argument, directory: str, any_case: bool) -> Words:
         def convert(path: str) -> str:
-            return self._path(path, directory, argument.use)
+            return self._path(path, directory, argument.use, any_case)
 
         if argument.use is Use.SETTING:
             # As in -fxray-attr-list=FILE or -DCONFIG="FILE".
@@ -83,17 +136,22 @@ class Placer:
                 self.needs.mentions.add(mention)
         return map_argument(argument, convert).words
 
-    def _path(self, written: str, directory: str, use: Use = Use.SETTING) -> str:
+    def _path(self, written: str, directory: str, use: Use, any_case: bool = False) -> str:
         absolute = ABSOLUTE.match(written)
         path = joined(directory, written)
-        placed = self._from_root(path) if absolute or path.partition("/")[0] == ".." else path
+        placed = self.from_root(path)
+        if _is_system(path, use) and (placed is None or self._top == "/"):
+            return written
         if placed is None:
             if use is Use.PREFIX:
                 return SOURCE_ROOT if absolute and self.root.is_relative_to(path) else written
-            # The sandbox has the toolchain's own headers where they are on this machine.
-            if not (path.startswith("/usr/") and use in (Use.SEARCH, Use.READ)) and path != "/":
-                self._outside[joined(self.root.as_posix(), path)] = None
+            if path != "/":
+                self._outside[joined(self._top, path)] = None
             return written
+        if any_case and (actual := self._as_on_disk(placed)) != placed:
+            placed = actual
+            if not absolute:
+                path, written = actual, posixpath.relpath(f"/{actual}", f"/{directory}")
         if use is Use.SEARCH:
             self.needs.include_dirs.add(placed)
         elif use in (Use.SOURCE, Use.READ):
@@ -105,30 +163,21 @@ class Placer:
         # The last slash of `-Fd pdb/` makes it a folder.
         return posixpath.normpath(f"{SOURCE_ROOT}/{placed}") + "/" * written.endswith(("/", "\\"))
 
-    def _from_root(self, path: str) -> str | None:
-        path = joined(self.root.as_posix(), path)
-        for prefix in self._prefixes:
-            if (rest := _below(prefix, path)) is not None:
-                return rest
-        if "\0" in path or not Path(path).is_absolute():
-            return self._already_placed(path)
-        real = Path(os.path.realpath(path)).as_posix()
-        return _below(self.root.as_posix(), real) or self._already_placed(path)
+    def _as_on_disk(self, placed: str) -> str:
+        return as_on_disk(self.root / placed).relative_to(self.root).as_posix()
 
     def _already_placed(self, path: str) -> str | None:
         """Reports show commands as they ran, and users paste them back."""
-        rest = _below(SOURCE_ROOT, path)
-        return rest if rest and (_exists(self.root / rest) or not _exists(path)) else None
+        rest = below(SOURCE_ROOT, path)
+        return rest if rest and (exists(self.root / rest) or not exists(path)) else None
 
     def _remedy(self, paths: list[str]) -> str:
         for path in paths[:100]:
-            parts = path.split("/")
-            for at in range(1, 0 if _exists(path) else len(parts)):
-                if any(parts[:at]) and _exists(self.root.joinpath(*parts[at:])):
-                    return (
-                        "if the commands were written on another machine, pass "
-                        f'--recorded-root "{"/".join(parts[:at])}"'
-                    )
+            if not exists(path) and (former := former_place(self.root, path)):
+                return (
+                    "if the commands were written on another machine, pass "
+                    f'--recorded-root "{former}"'
+                )
         with suppress(ValueError):
             above = Path(os.path.commonpath([self.root, *paths]))
             if above != above.parent:
@@ -139,16 +188,34 @@ class Placer:
         )
 
 
-_exists: Callable[[str | Path], bool] = os.path.exists
-"""Unlike Path.exists, it never raises for a name that is too long or unreadable."""
+def root_holding(base: Path, invocations: Iterable[Invocation], catalog: Catalog) -> Path:
+    """Gives the deepest folder that holds `base` and all that these commands name here."""
+    paths = set()
+    for words, directory, env in ((i.words, i.directory, i.env) for i in invocations):
+        family = catalog.family(words)
+        named = [(a.value, a.use) for a in family.read(words[1:]) if a.use in _FILE_USES]
+        searched = (value for name, value in env.items() if _is_search_path(name, family))
+        named += [(folder, Use.SEARCH) for value in searched for folder in _folders(value)]
+        paths.add(directory)
+        paths.update(joined(directory, path) for path, use in named if not _is_system(path, use))
+    root = base
+    for path in paths - {"/", "/dev/null", "/dev/stdout"}:
+        if below(root.as_posix(), path) is None and Path(path).anchor == root.anchor:
+            root = Path(os.path.commonpath([root, os.path.realpath(path)]))
+    return root
 
 
-def _below(folder: str, path: str) -> str | None:
-    head, size = f"{folder.rstrip('/')}/", len(folder.rstrip("/")) + 1
-    start = f"{path}/"[:size]
-    windows = folder[1:2] == ":" or folder.startswith("//")
-    return (
-        (path[size:] or ".")
-        if start == head or (windows and start.lower() == head.lower())
-        else None
-    )
+_FILE_USES = (Use.SOURCE, Use.READ, Use.SEARCH, Use.OUTPUT)
+
+
+def _is_system(path: str, use: Use) -> bool:
+    """The sandbox has the toolchain's own headers where they are on this machine."""
+    return path.startswith("/usr/") and use in (Use.SEARCH, Use.READ)
+
+
+def _is_search_path(variable: str, family: Family) -> bool:
+    return variable.endswith("PATH") and variable in family.variables
+
+
+def _folders(search_path: str) -> list[str]:
+    return search_path.split(";" if re.search(r";|^[A-Za-z]:\\", search_path) else ":")

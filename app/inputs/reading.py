@@ -1,26 +1,31 @@
 """Tells the forms of input apart, and reads each into a spec."""
 
 import re
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from app.inputs.catalog import Catalog
+from app.inputs.chains import chain
 from app.inputs.compiles import pick_compiles
 from app.inputs.logs import read_command_lines, read_compile_commands
-from app.inputs.placement import Placer
+from app.inputs.placement import Move, Placer, root_holding
 from app.inputs.shadermake import DEFAULT_SHADER_MODEL, Settings, read_shadermake, shader_model
-from app.inputs.shell import Invocation, without_launchers
-from app.spec.document import BuildSpec, JobSpec
+from app.inputs.shell import Invocation, unwrapped
+from app.inputs.text import STDIN, read_text
+from app.judging.skipped import SkippedCommand
+from app.spec.document import JobSpec
 from app.spec.errors import SpecError
+from app.spec.expand import has_choices
 from app.spec.parse import load_json, parse_toml, validate
 from bitcode.wording import counted, listed
 from workers.commands.words import split
 
 MANIFEST = "shaderaudit.toml"
-MAX_BYTES = 512 << 20
 
 _JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*[{\]])')
+_PROJECT = re.compile(r"\s*<(?:\?xml|Project\b)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +40,11 @@ class Source:
     shader_model: str | None = None
     defines: Sequence[str] = ()
     spirv: bool = False
+    properties: Mapping[str, str] = field(default_factory=dict)
+    """For a Visual Studio project, as on MSBuild's command line."""
+    multiply: bool = False
+    """Braces multiply even in commands that a build system wrote."""
+    catalog: Catalog = field(default_factory=Catalog)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,38 +59,55 @@ class Reading:
 
 def read(source: Source) -> Reading:
     if source.command:
-        if source.shader_model:
-            raise SpecError("--shader-model is for a ShaderMake config: a command has its own -T")
+        _refuse_misplaced(source, "a command", has_profiles=True)
         words = split(source.command[0]) if len(source.command) == 1 else source.command
-        build = BuildSpec(command=list(without_launchers(words)))
-        return _of_spec(JobSpec(builds=[build]), source, None)
+        words, state = unwrapped(words)
+        build = {"command": list(words), "directory": state.directory, "env": state.env}
+        return _of_spec(validate({"builds": [build]}), source, None)
     file = source.file or Path()
-    file = file / MANIFEST if file.is_dir() else file
+    file = file / MANIFEST if file.is_dir() and file.suffix.lower() != ".tlog" else file
     if source.file is None and not file.exists():
         raise SpecError(
             f"there is no {MANIFEST} here: name a manifest, a file of commands, a "
-            "compile_commands.json or a ShaderMake config, or put one command after `--`"
+            "compile_commands.json, a .vcxproj or a ShaderMake config, put one command after "
+            "`--`, or record your build with `shaderaudit record`"
         )
+    with _naming(file):
+        return _of_tlogs(file, source) if file.suffix.lower() == ".tlog" else _of_file(file, source)
+
+
+@contextmanager
+def _naming(file: Path) -> Iterator[None]:
     try:
-        return _read_file(file, source)
+        yield
     except SpecError as error:
-        name = "stdin" if file == Path("-") else file
+        name = "stdin" if file == STDIN else file
         raise SpecError("\n".join(f"{name}: {line}" for line in str(error).split("\n"))) from error
 
 
-def _read_file(file: Path, source: Source) -> Reading:
-    text = _text(file)
+def _refuse_misplaced(source: Source, form: str, *, has_profiles: bool) -> None:
+    if source.shader_model and has_profiles:
+        raise SpecError(f"--shader-model is for a ShaderMake config: {form} has its own -T")
+    if source.properties:
+        raise SpecError("--configuration, --platform and --property are for a .vcxproj")
+
+
+def _of_file(file: Path, source: Source) -> Reading:
+    text = read_text(file)
     # A pipe, as from `<(ninja -t commands)`, is in no folder of the project.
-    folder = file.absolute().parent.resolve() if file != Path("-") and file.is_file() else None
+    folder = file.absolute().parent.resolve() if file != STDIN and file.is_file() else None
     suffix = file.suffix.lower()
-    if source.shader_model and suffix in (".toml", ".json"):
-        raise SpecError("--shader-model is for a ShaderMake config: these commands have their -T")
+    if suffix == ".vcxproj" or _PROJECT.match(text):
+        return _of_project(text, (folder or Path.cwd()) / file.name, source)
+    if suffix in (".sln", ".slnx"):
+        raise SpecError("it is a solution: give the .vcxproj of a project that has shaders")
+    _refuse_misplaced(source, "each of these commands", has_profiles=suffix in (".toml", ".json"))
     if suffix == ".toml":
         return _of_spec(parse_toml(text), source, folder, is_manifest=True)
     if suffix == ".json" or _JSON.match(text):
         document = load_json(text)
         if isinstance(document, list):
-            return _of_log(read_compile_commands(document), source, folder)
+            return _of_log(read_compile_commands(document), source, _placer(source, folder))
         return _of_spec(validate(document), source, folder, is_manifest=True)
     if suffix == ".cfg" or source.shader_model:
         model = shader_model(source.shader_model or DEFAULT_SHADER_MODEL)
@@ -88,27 +115,14 @@ def _read_file(file: Path, source: Source) -> Reading:
         if not builds:
             raise SpecError("it lists no shaders, outside comments and #ifdef blocks")
         return _of_spec(JobSpec(builds=builds), source, folder)
-    return _of_log(read_command_lines(text), source, folder)
+    placer = _placer(source, folder)
+    lines = read_command_lines(text, is_here=lambda folder: bool(placer.from_root(folder)))
+    return _of_log(lines, source, placer)
 
 
-def _text(file: Path) -> str:
-    try:
-        with sys.stdin.buffer if file == Path("-") else file.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise SpecError(f"cannot read it: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
-        raise SpecError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
-    if b"\0" in data:
-        raise SpecError("it is UTF-16, as Windows PowerShell writes, or not text: save it as UTF-8")
-    try:
-        return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise SpecError(f"line {line} is not UTF-8: save the file as UTF-8") from error
-
-
-def _placer(source: Source, folder: Path | None, own_root: Path | None = None) -> Placer:
+def _placer(
+    source: Source, folder: Path | None, own_root: Path | None = None, move: Move | None = None
+) -> Placer:
     here = Path.cwd()
     start = source.directory.resolve() if source.directory else folder or here
     root = (source.root or own_root or (here if start.is_relative_to(here) else start)).resolve()
@@ -117,29 +131,90 @@ def _placer(source: Source, folder: Path | None, own_root: Path | None = None) -
             raise SpecError(f"{what}, {path}, is not a folder")
     if not (source.directory or own_root or start.is_relative_to(root)):
         start = here if here.is_relative_to(root) else root
-    return Placer(root, start, source.recorded_root)
+    move = Move(source.recorded_root, root) if source.recorded_root else move
+    return Placer(root, start, source.catalog, move)
 
 
 def _of_spec(
     spec: JobSpec, source: Source, folder: Path | None, *, is_manifest: bool = False
 ) -> Reading:
     own_root = (folder or Path.cwd()) / (spec.root or ".").replace("\\", "/")
-    placer = _placer(source, folder, own_root if is_manifest else None)
+    move = Move(spec.recorded_root, own_root.resolve()) if spec.recorded_root else None
+    placer = _placer(source, folder, own_root if is_manifest else None, move)
     for build in spec.builds:
         build.directory = placer.directory(build.directory)
-    return Reading(spec, placer)
+    if spec.recorded_root:
+        chain(spec.builds, placer)
+    return Reading(spec, placer, recorded=bool(spec.recorded_root))
 
 
-def _of_log(invocations: Iterable[Invocation], source: Source, folder: Path | None) -> Reading:
-    placer = _placer(source, folder)
-    builds, skipped = pick_compiles(invocations, placer)
-    others = listed(f"{count:,} {name[:40]}" for name, count in skipped.most_common())
+def _of_project(text: str, file: Path, source: Source) -> Reading:
+    from app.inputs.msbuild.commands import read_project
+
+    found = read_project(text, file, source.properties)
+    if not (found.invocations or found.skipped):
+        raise SpecError("it has no FxCompile items in this configuration")
+    # A project's outputs, and often its headers, lie above its own folder.
+    base = Path.cwd() if file.is_relative_to(Path.cwd()) else file.parent
+    placer = _placer(source, file.parent, root_holding(base, found.invocations, source.catalog))
+    reading = _of_log(found.invocations, source, placer, found.skipped)
+    reading.notes[:0] = found.notes
+    return reading
+
+
+def _of_tlogs(path: Path, source: Source) -> Reading:
+    """Reads one of MSBuild's command logs, or the folder that has a project's."""
+    from app.inputs.msbuild import tlog
+
+    _refuse_misplaced(source, "each of these commands", has_profiles=True)
+    records, invocations = [], []
+    for file in tlog.command_logs(path) if path.is_dir() else [path]:
+        with _naming(Path(file.name)) if path.is_dir() else nullcontext():
+            found = tlog.read_records(read_text(file), file)
+            invocations += [each for record in found for each in tlog.invocations(record)]
+            records += found
+    if not records:
+        raise SpecError("it holds no commands")
+    roots = [source.root.resolve()] if source.root else [Path.cwd(), *path.resolve().parents]
+    root, former, project = tlog.locate(records, roots)
+    placer = _placer(source, project, root, Move(former, root) if former else None)
+    reading = _of_log(invocations, source, placer)
+    if former and not source.recorded_root:
+        reading.notes.insert(0, f"Taking {root} for the log's {former}.")
+    return reading
+
+
+def _of_log(
+    invocations: Iterable[Invocation],
+    source: Source,
+    placer: Placer,
+    skipped: Sequence[SkippedCommand] = (),
+) -> Reading:
+    picked = pick_compiles(invocations, placer)
+    builds, skipped = picked.builds, [*skipped, *picked.skipped]
+    others = listed(f"{count:,} {name[:40]}" for name, count in picked.others.most_common())
     if not builds:
-        raise SpecError(
-            "it holds no compile by dxc, clang, llvm-link or opt"
-            + (f", only commands of other programs ({others})" if skipped else "")
-            + ". A manifest's name ends in .toml, and a ShaderMake config's in .cfg; "
-            "to audit one source, put its command after `--`"
+        raise SpecError(_why_empty(others, skipped))
+    chain(builds, placer)
+    notes = []
+    if picked.others:
+        notes.append(f"Skipped {counted(picked.others.total(), 'other command')}: {others}.")
+    if source.multiply:
+        for build in builds:
+            build.literal = False
+    elif any(has_choices(word) for build in builds[:100] for word in build.command or ()):
+        notes.append(
+            "Braces are passed on as they stand. Add --multiply if {0,1} means two builds."
         )
-    notes = [f"Skipped {counted(skipped.total(), 'other command')}: {others}."] if skipped else []
-    return Reading(JobSpec(builds=builds), placer, notes, recorded=True)
+    return Reading(JobSpec(builds=builds, skipped=skipped), placer, notes, recorded=True)
+
+
+def _why_empty(others: str, skipped: Sequence[SkippedCommand]) -> str:
+    message = "it holds no compile that can be audited"
+    message += f", only commands of other programs ({others})" if others else ""
+    if skipped:
+        return f"{message}. Of `{skipped[0].command:.100}`: {skipped[0].reason}"
+    return (
+        f"{message}. A manifest's name ends in .toml, and a ShaderMake config's in .cfg; "
+        "to audit one source, put its command after `--`"
+    )

@@ -3,24 +3,32 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rich.filesize import decimal
 
-from app.inputs.tree import Tree
+from app.inputs.paths import ABSOLUTE
+from app.inputs.tree import SearchPath, Tree
 from app.spec.errors import SpecError
 from bitcode.wording import counted
+from workers.compilers.families import FAMILIES
 from workers.sources.archive import MAX_BYTES, MAX_FILES
 
 MAX_WARNINGS = 10
 LARGEST_SCANNED = 64 << 20
 
-_SOURCE = re.compile(
-    r"\.(hlsli?|fx[hc]?|us[fh]|cginc|compute|shader|glsl|slang|[vp]s|[vpcg]sh|c|cc|cpp|cxx|cl|clcpp"
-    r"|cuh?|hip|mm?|h|hh|hpp|hxx|inc|inl|ipp|tcc|def|gen|modulemap)$",
-    re.IGNORECASE,
+# The files that go with a source, from its folder and the include paths. No output is among them.
+_SUFFIXES = (
+    *(
+        s
+        for family in FAMILIES.values()
+        if not family.takes_modules
+        for s in family.source_suffixes
+    ),
+    *(".fxc", ".cginc", ".glsl", ".slang", ".clcpp", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc"),
+    *(".inl", ".ipp", ".tcc", ".def", ".gen", ".modulemap"),
 )
 
 # `#include "x"`, and what may become one: `#define HEADER "x"`, `#embed`, `__has_include(<x>)`.
@@ -39,6 +47,8 @@ class Needs:
     """Any other word that may be a file, as it was written."""
     include_dirs: set[str] = field(default_factory=set)
     directories: set[str] = field(default_factory=set)
+    made: set[str] = field(default_factory=set)
+    """Sources that every build which reads them makes anew."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,25 +59,35 @@ class Selection:
     """Those that must exist even if they are empty."""
     size: int
     warnings: list[str]
+    included_root: str | None = None
+    """Where the root must be, if a source includes a file of it by an absolute path."""
 
     def describe(self) -> str:
         return f"{counted(len(self.files), 'file')} ({decimal(self.size)}) from {self.root}"
 
 
-def select(root: Path, needs: Needs, upload: Sequence[str], exclude: Sequence[str]) -> Selection:
+def select(
+    root: Path,
+    needs: Needs,
+    upload: Sequence[str],
+    exclude: Sequence[str],
+    from_root: Callable[[str], str | None],
+) -> Selection:
+    """The function `from_root` finds an absolute path in the root."""
     tree = Tree(root, exclude)
-    source_folders = {posixpath.dirname(source) or "." for source in needs.sources}
+    sources = needs.sources - needs.made
+    source_folders = {posixpath.dirname(source) or "." for source in sources}
     include_dirs = {found for folder in needs.include_dirs for found in tree.folders_at(folder)}
-    picker = _Picker(tree, source_folders | include_dirs | needs.directories)
+    picker = _Picker(tree, source_folders | include_dirs | needs.directories, from_root)
     picker.trusted.update(path for pattern in upload for path in _asked_for(tree, pattern))
 
-    named = [path for source in sorted(needs.sources) for path in tree.files_at(source)]
+    named = [path for source in sorted(sources) for path in tree.files_at(source)]
     named += [path for word in sorted(needs.mentions) for path in picker.search(word)]
-    picker.take(named, needed=True)
+    picker.take((path for path in named if path not in needs.made), needed=True)
     for folder in sorted(source_folders | include_dirs):
         # A source at the top of a repository is no reason to send the whole repository.
         files = tree.walk(folder, deep=folder != "." or folder in include_dirs)
-        picker.take(filter(_SOURCE.search, files), needed=False)
+        picker.take((path for path in files if path.lower().endswith(_SUFFIXES)), needed=False)
     picker.take(sorted(picker.trusted), needed=False)
 
     return Selection(
@@ -76,6 +96,7 @@ def select(root: Path, needs: Needs, upload: Sequence[str], exclude: Sequence[st
         folders=sorted((include_dirs | needs.directories) - {"."}),
         size=picker.size,
         warnings=list(picker.warnings)[:MAX_WARNINGS],
+        included_root=picker.included_root,
     )
 
 
@@ -98,19 +119,17 @@ def _asked_for(tree: Tree, pattern: str) -> Iterator[str]:
 class _Picker:
     """Takes files, and with each of them whatever it includes."""
 
-    def __init__(self, tree: Tree, bases: set[str]) -> None:
+    def __init__(self, tree: Tree, bases: set[str], from_root: Callable[[str], str | None]) -> None:
         self.files: set[str] = set()
         self.size = 0
         self.trusted: set[str] = set()
         """Files that the user asked for, wherever their links lead."""
         self.warnings: dict[str, None] = {}
+        self.included_root: str | None = None
         self._tree = tree
+        self._from_root = from_root
         self._searched: set[str] = set()
-        self._bases = sorted(bases)
-        self._bases_holding: dict[str, list[str]] = {}
-        for base in self._bases:
-            for name in tree.names(base):
-                self._bases_holding.setdefault(name, []).append(base)
+        self._search_path = SearchPath(tree, bases)
 
     def take(self, paths: Iterable[str], *, needed: bool) -> None:
         """Only a file that a build is known to need is worth a warning."""
@@ -129,19 +148,17 @@ class _Picker:
             file = self._tree.root / path
             size = file.stat().st_size
             self._count(path, size)
-            for name in _MENTION.findall(file.read_bytes() if size <= LARGEST_SCANNED else b""):
-                waiting += self._included(path, name.decode(errors="replace"), needed)
+            data = file.read_bytes() if size <= LARGEST_SCANNED else b""
+            names = [name.decode(errors="replace") for name in _MENTION.findall(data)]
+            for name in names:
+                waiting += self._included(path, name, needed)
 
     def search(self, written: str) -> list[str]:
         """The files that a name may mean, from any folder that some compiler looks in."""
         if written in self._searched:
             return []
         self._searched.add(written)
-        name = posixpath.normpath(written.replace("\\", "/"))
-        first = name.partition("/")[0].lower()
-        bases = self._bases if first == ".." else self._bases_holding.get(first, [])
-        paths = {posixpath.normpath(f"{base}/{name}") for base in bases}
-        return [found for path in sorted(paths) for found in self._tree.files_at(path)]
+        return self._search_path.files(posixpath.normpath(written.replace("\\", "/")))
 
     def _count(self, path: str, size: int) -> None:
         self.files.add(path)
@@ -153,6 +170,8 @@ class _Picker:
             )
 
     def _included(self, path: str, name: str, needed: bool) -> list[str]:
+        if ABSOLUTE.match(name):
+            return self._included_absolutely(posixpath.normpath(name.replace("\\", "/")), needed)
         folder = posixpath.dirname(path)
         beside = posixpath.normpath(posixpath.join(folder, name.replace("\\", "/")))
         if needed and beside.startswith("../") and os.access(self._tree.root / beside, os.R_OK):
@@ -162,3 +181,11 @@ class _Picker:
                 f'pass --root "{(self._tree.root / above).resolve()}"'
             ] = None
         return [*self._tree.files_at(beside), *self.search(name)]
+
+    def _included_absolutely(self, name: str, needed: bool) -> list[str]:
+        """CMake includes files so, in its precompiled headers and its unity builds."""
+        inside = self._from_root(name)
+        found = self._tree.files_at(inside) if inside else []
+        if needed and inside and found and name.endswith(f"/{inside}"):
+            self.included_root = name.removesuffix(f"/{inside}") or "/"
+        return found

@@ -1,24 +1,28 @@
-"""Finds the programs that a line of shell or batch starts, and where each of them runs."""
+"""Finds the programs that a line of shell or batch starts, with their folders and variables."""
 
-import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from app.inputs.paths import joined
 from workers.commands.words import split
 from workers.compilers.families import toolchain_name
 
+CACHES = frozenset(("ccache", "sccache", "buildcache", "distcc", "icecc", "gomacc"))
+"""Programs that stand before a compiler, or in its place, and may answer without running it."""
+SHELLS = frozenset(("sh", "bash", "dash", "zsh"))
+
 _SEPARATORS = frozenset(("&&", "||", ";", "&", "|"))
 # Programs that only start the rest of their command line.
-_LAUNCHER = re.compile(r"s?ccache|buildcache|distcc|icecc|gomacc|env|exec|call|time|wine(64)?")
-_SHELLS = frozenset(("sh", "bash", "dash", "zsh"))
+_LAUNCHERS = CACHES | {"env", "exec", "call", "time", "nice", "nohup", "wine", "wine64"}
 # The progress mark of `ninja -v`, the project mark of MSBuild, the @ that silences a batch line.
-_PRELUDE = re.compile(r"\s*(?:\[\d+/\d+\]\s*|\d+>\s*)?@?")
+_PRELUDE = re.compile(r"\s*(?:\[\d+/\d+\]\s*|\d+(?::\d+)?>\s*)?@?")
+# MSBuild prints `C:\Program Files (x86)\Windows Kits\10\bin\x64\tool.exe` with no quotes.
+_UNQUOTED_PROGRAM = re.compile(r'^[A-Z]:[\\/](?:(?! [-/])[^"<>|&:*?]){1,260}?\.exe(?!\S)', re.I)
 # cmd drops the outermost quotes and keeps the inner ones, which no splitter would.
 _CMD = re.compile(r'"?(?:[^"\s]*[\\/])?cmd(?:\.exe)?"?(?:\s+/[a-bd-z]\S*)*\s+/c\s+(.*)', re.I)
 _REDIRECTION = re.compile(r"[012&]?(?:>>?|<)(.*)", re.DOTALL)
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL | re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,49 +30,96 @@ class Invocation:
     words: Sequence[str]
     directory: str
     """As it was written: absolute, or from the folder in which the input starts."""
+    env: Mapping[str, str] = field(default_factory=dict)
 
 
-def joined(directory: str, path: str) -> str:
-    path = path.replace("\\", "/")
-    return posixpath.normpath(path if ABSOLUTE.match(path) else f"{directory}/{path}")
+@dataclass(frozen=True, slots=True)
+class ShellState:
+    """What one command of a script leaves for the next."""
+
+    directory: str = "."
+    env: Mapping[str, str] = field(default_factory=dict)
 
 
-def read_line(line: str, directory: str) -> tuple[list[Invocation], str]:
-    """What the line starts, and the directory that it ends in."""
-    line = _PRELUDE.sub("", line, count=1).strip()
+def read_line(line: str, state: ShellState) -> tuple[list[Invocation], ShellState]:
+    """Gives what the line starts, and the state that it ends in."""
+    line = _UNQUOTED_PROGRAM.sub(r'"\g<0>"', _PRELUDE.sub("", line, count=1).strip())
     if wrapped := _CMD.fullmatch(line):
         line = wrapped[1]
         line = line[1:-1] if line[:1] == line[-1:] == '"' else line
-    words = split(line)
-    if len(words) == 3 and words[1] == "-c" and toolchain_name(words[0]) in _SHELLS:
-        words = split(words[2])
     found = []
-    for command in _commands(words):
+    for command in _commands(split(line)):
         match [toolchain_name(command[0]).lower(), *command[1:]]:
             case ["cd" | "pushd" | "chdir", *rest] if rest:
                 # cmd's `cd` needs no quotes around a name with spaces.
-                directory = joined(directory, " ".join(w for w in rest if w not in ("/D", "/d")))
-            case ["cmake", "-E", "chdir", folder, *rest] if rest:
-                found.append(Invocation(without_launchers(rest), joined(directory, folder)))
+                folder = " ".join(word for word in rest if word not in ("/D", "/d"))
+                state = replace(state, directory=joined(state.directory, folder))
+            case ["export", *assignments]:
+                state = _assigned(state, assignments)
+            case ["set", *rest]:
+                state = _assigned(state, [" ".join(rest)])
+            case ["unset", *names]:
+                state = replace(state, env={k: v for k, v in state.env.items() if k not in names})
             case [":"]:
                 pass
             case _:
-                found.append(Invocation(without_launchers(command), directory))
-    return found, directory
+                found += started_by(command, state)
+    return found, state
 
 
-def without_launchers(words: Sequence[str]) -> Sequence[str]:
-    """Drops `ccache`, `cmake -E env`, `NAME=value` and their like from a command's start."""
-    at = 0
+def started_by(words: Sequence[str], state: ShellState) -> list[Invocation]:
+    """Gives what one command starts, which is more than one program only under `sh -c`."""
+    words, state = unwrapped(words, state)
+    if (
+        len(words) == 3
+        and re.fullmatch("-[a-z]*c", words[1])
+        and toolchain_name(words[0]) in SHELLS
+    ):
+        return read_line(words[2], state)[0]
+    return [Invocation(words, state.directory, state.env)]
+
+
+def is_launcher(program: str) -> bool:
+    return toolchain_name(program) in _LAUNCHERS
+
+
+def unwrapped(
+    words: Sequence[str], state: ShellState | None = None
+) -> tuple[Sequence[str], ShellState]:
+    """Takes `ccache`, `env`, `cmake -E env`, `NAME=value` and their like off a command's start."""
+    state = state or ShellState()
+    if words and not (is_launcher(words[0]) or "=" in words[0] or "cmake" in words[0].lower()):
+        return words, state
+    directory, env, at = state.directory, dict(state.env), 0
     while at < len(words) - 1:
-        name = toolchain_name(words[at])
-        if name == "cmake" and [*words[at + 1 : at + 3]] == ["-E", "env"]:
-            at += 3
-        elif _LAUNCHER.fullmatch(name) or _ASSIGNMENT.match(words[at]):
-            at += 1
-        else:
-            break
-    return words[at:] or words
+        word, size = words[at], 1
+        name, _, value = word.partition("=")
+        match words[at : at + 4]:
+            case _ if _ASSIGNMENT.match(word):
+                env[name] = value
+            case [_, "-E", "env", _] if toolchain_name(word) == "cmake":
+                size = 3
+            case [_, "-E", "chdir", folder] if toolchain_name(word) == "cmake":
+                directory, size = joined(directory, folder), 4
+            case ["-i" | "-" | "--ignore-environment", *_] if at:
+                env.clear()
+            case ["-u" | "--unset" | "-C" | "--chdir" | "-n", value, *_] if at:
+                size = 2
+            case _ if not (is_launcher(word) or (at and name in ("--", "--unset", "--chdir"))):
+                break
+        if name in ("-u", "--unset"):
+            env.pop(value, None)
+        elif name in ("-C", "--chdir"):
+            directory = joined(directory, value)
+        at += size
+    return (words[at:], ShellState(directory, env)) if at < len(words) else (words, state)
+
+
+def _assigned(state: ShellState, assignments: Sequence[str]) -> ShellState:
+    """A value that only the shell can work out, as in `PATH=$PATH:tools`, is not set."""
+    found = filter(None, map(_ASSIGNMENT.fullmatch, assignments))
+    plain = {each[1]: each[2] for each in found if not re.search("[$%`]", each[2])}
+    return replace(state, env={**state.env, **plain})
 
 
 def _commands(words: list[str]) -> Iterator[list[str]]:
@@ -83,7 +134,7 @@ def _commands(words: list[str]) -> Iterator[list[str]]:
         elif redirection := _REDIRECTION.fullmatch(word):
             if not redirection[1]:
                 next(rest, None)
-        elif word.endswith(";") and "=" not in word:
+        elif word.endswith(";") and ("=" not in word or command[:1] == ["export"]):
             yield [*command, word[:-1]]
             command = []
         else:

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -24,9 +24,9 @@ class Tree:
         found = [found for found, entry in self._entries_at(path) if entry.is_dir()]
         return [path] if path == "." or path in found else found
 
-    def names(self, folder: str) -> list[str]:
-        """What a folder holds, in lower case."""
-        return list(self._listing(folder))
+    def entries(self, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """What a folder holds, each with its path."""
+        return (named for name in self._listing(folder) for named in self._named(folder, name))
 
     def walk(self, top: str, *, deep: bool = True, anywhere: bool = False) -> Iterator[str]:
         """The files below a folder, but for hidden ones.
@@ -96,3 +96,38 @@ class Tree:
             except (FileNotFoundError, NotADirectoryError, PermissionError):
                 pass
         return self._listings[folder]
+
+
+class SearchPath:
+    """Finds a name from any of many folders, without trying each of them for each name."""
+
+    def __init__(self, tree: Tree, folders: Iterable[str]) -> None:
+        self._tree = tree
+        self._folders = sorted(set(folders))
+        self._entries: dict[str, list[tuple[str, os.DirEntry[str]]]] | None = None
+        self._next: dict[str, SearchPath] = {}
+
+    def files(self, name: str) -> list[str]:
+        """The files that a normalised, relative name leads to, in any letter case."""
+        *folders, last = name.lower().split("/")
+        level = self
+        for folder in folders:
+            level = level._after(folder)
+        return [path for path, entry in level._named(last) if entry.is_file()]
+
+    def _after(self, name: str) -> "SearchPath":
+        if name not in self._next:
+            if name == "..":
+                folders = [posixpath.dirname(f) or "." for f in self._folders if f != "."]
+            else:
+                folders = [path for path, entry in self._named(name) if entry.is_dir()]
+            self._next[name] = SearchPath(self._tree, folders)
+        return self._next[name]
+
+    def _named(self, name: str) -> list[tuple[str, os.DirEntry[str]]]:
+        if self._entries is None:
+            self._entries = {}
+            for folder in self._folders:
+                for path, entry in self._tree.entries(folder):
+                    self._entries.setdefault(entry.name.lower(), []).append((path, entry))
+        return self._entries.get(name, [])

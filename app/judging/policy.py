@@ -1,5 +1,6 @@
 """Which differences fail a job, and which are waived."""
 
+import re
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
@@ -10,6 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from bitcode.comparison import Comparison, Impact
 from workers.model.results import BuildResult, Verdict
 from workers.model.roles import Role
+
+# A long name's mark tells it, whichever of its details are shown before the cut.
+_CUT = re.compile(r" \(.{100,}(?=\.\.\. [0-9a-f]{8}\))")
 
 
 class FailOn(StrEnum):
@@ -50,7 +54,7 @@ class Waiver(BaseModel):
             self.problem in (None, result.problem)
             and impact.rank <= ceiling.rank
             # Names made from commands hold brackets, which must match as they stand.
-            and fnmatchcase(result.name, self.builds.replace("[", "[[]"))
+            and fnmatchcase(result.name, _CUT.sub(" (*", self.builds).replace("[", "[[]"))
         )
 
 

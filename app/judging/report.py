@@ -8,6 +8,7 @@ from enum import StrEnum
 from pydantic import BaseModel, Field
 
 from app.judging.policy import Policy, Waiver
+from app.judging.skipped import SkippedCommand
 from bitcode.comparison import Impact
 from bitcode.inspection import Lint
 from workers.model.diagnosis import Diagnosis, DiagnosisState
@@ -91,6 +92,12 @@ class Summary(BaseModel):
     lints: list[Lint] = []
     unused_waivers: list[Waiver] = Field([], description="Expired ones are among them.")
     notes: list[str] = []
+    skipped: list[SkippedCommand] = Field(
+        [], description="Commands that may be compiles and were not audited; the first 1,000."
+    )
+    skipped_count: int = 0
+    strict: bool = Field(False, description="A skipped command is trouble.")
+    left_out: int = Field(0, description="Builds that --only, --sample or --shard did not choose.")
 
     @property
     def finished(self) -> int:
@@ -100,7 +107,11 @@ class Summary(BaseModel):
     def in_trouble(self) -> bool:
         """Whether the exit status is 2 rather than 0 or 1."""
         troubled = self.counts.get(Verdict.FAILED) or self.counts.get(Verdict.ERROR)
-        return bool(troubled) or self.state is JobState.CANCELLED
+        return bool(troubled) or self.skipped_too_much or self.state is JobState.CANCELLED
+
+    @property
+    def skipped_too_much(self) -> bool:
+        return self.strict and self.skipped_count > 0
 
 
 class ReportDocument(Summary):

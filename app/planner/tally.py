@@ -26,6 +26,10 @@ def start(options: JobOptions, total: int, now: datetime) -> Summary:
         created_at=now,
         total=total,
         unused_waivers=list(options.policy.waivers),
+        skipped=options.skipped,
+        skipped_count=options.skipped_count,
+        strict=options.strict,
+        left_out=options.left_out,
     )
 
 
@@ -59,7 +63,7 @@ def finish(summary: Summary, lints: Iterable[Lint], now: datetime) -> None:
     summary.state = JobState.DONE
     summary.finished_at = now
     summary.confirming = 0
-    summary.passed = not (summary.failing or summary.lints)
+    summary.passed = not (summary.failing or summary.lints or summary.skipped_too_much)
 
 
 def add_diagnosis(summary: Summary, number: int, diagnosis: Diagnosis) -> None:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from app.judging.policy import Waiver
 from app.judging.report import BuildReport, JobState, Problem, Summary
 from app.reports.comparison_text import IMPACT_PHRASES
+from app.reports.omissions import omissions_phrase
+from app.reports.omissions import skipped_groups as skipped_groups
 from bitcode.comparison import Impact
 from bitcode.wording import clipped, counted, listed
 from workers.model.diagnosis import Diagnosis, DiagnosisState
@@ -246,6 +248,7 @@ def outcome_detail(summary: Summary) -> str:
         found.append(counted(len(summary.lints), "lint"))
     if summary.confirming and summary.state is JobState.RUNNING:
         found.append(f"{summary.confirming:,} getting more runs")
+    found += filter(None, [omissions_phrase(summary)])
     text += f": {'; '.join(found)}." if found else "."
     return f"{text} {summary.waiting_for}" if summary.waiting_for else text
 

@@ -5,11 +5,18 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from app.judging.policy import Policy
+from app.judging.skipped import MAX_SKIPPED, SkippedCommand
 from workers.model.request import MAX_RUNS, Against, AuditOptions
 
 # PostgreSQL's text and a process's arguments cannot hold NUL.
 Label = Annotated[str, StringConstraints(min_length=1, max_length=500, pattern=r"^[^\x00]*$")]
 Command = list[str] | str
+
+Variable = Annotated[str, StringConstraints(max_length=200, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Env = Annotated[
+    dict[Variable, Annotated[str, StringConstraints(max_length=32_768, pattern=r"^[^\x00]*$")]],
+    Field(max_length=256),
+]
 
 MAX_STEPS = 32
 
@@ -21,6 +28,7 @@ class BuildSpec(BaseModel):
     command: Command | None = None
     steps: list[Command] | None = Field(None, min_length=1, max_length=MAX_STEPS)
     directory: Label = "."
+    env: Env = Field({}, description="Variables for the compiler, over those of the job.")
     against: Against | None = None
     literal: bool = Field(False, description="Braces are the compiler's, and multiply nothing.")
 
@@ -46,6 +54,14 @@ class JobOptions(AuditOptions):
     diagnosis_seconds: int = Field(
         120, ge=0, le=3600, description="The job's time for finding causes; 0 turns that off."
     )
+    strict: bool = Field(False, description="A skipped command is trouble.")
+    skipped: list[SkippedCommand] = Field(
+        [],
+        fail_fast=True,
+        description="Commands that may be compiles, and are not among the builds.",
+    )
+    skipped_count: int = Field(0, ge=0, description="How many there are, if not all are listed.")
+    left_out: int = Field(0, ge=0, description="Builds that the user chose not to audit.")
     branch: Label | None = None
     commit: Label | None = None
     ci_url: Annotated[str, Field(max_length=2000, pattern=r"^https?://[^\s\x00]+$")] | None = None
@@ -54,9 +70,15 @@ class JobOptions(AuditOptions):
 class JobSpec(JobOptions):
     builds: list[BuildSpec] = Field(min_length=1, fail_fast=True)
     flags: list[str] = Field([], description="Added to the first step of every build.")
+    env: Env = Field({}, description="Variables for the compilers of every build.")
     root: Label | None = Field(None, description="Client only: the source root.")
+    recorded_root: Label | None = Field(
+        None, description="Client only: where the root was when a build ran these commands."
+    )
     upload: list[Label] = Field([], description="Client only: more files to put in the archive.")
     exclude: list[Label] = Field([], description="Client only: files to leave out of the archive.")
 
     def options(self) -> JobOptions:
-        return JobOptions(**{name: getattr(self, name) for name in JobOptions.model_fields})
+        keys = {name: getattr(self, name) for name in JobOptions.model_fields}
+        count = max(self.skipped_count, len(self.skipped))
+        return JobOptions(**keys | {"skipped": self.skipped[:MAX_SKIPPED], "skipped_count": count})

@@ -3,15 +3,15 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
-from itertools import product
+from itertools import product, takewhile
 
 from app.spec.document import BuildSpec, Command, JobSpec
 from app.spec.errors import SpecError
-from app.spec.names import default_name, mark, qualified
+from app.spec.names import NameParts, default_name, mark, telling_names
 from workers.commands.words import split
-from workers.compilers.families import toolchain_name
+from workers.compilers.families import guess_family, toolchain_name
 from workers.errors import TroubleError
 from workers.model.request import Against, Build
 
@@ -23,55 +23,136 @@ MAX_JOB_CHARACTERS = 256_000_000
 
 Words = tuple[str, ...]
 Steps = tuple[Words, ...]
-Adapter = Callable[[Words, str], Words]
-"""Fits a command that runs in some directory to the sandbox. Only a client can see the files."""
 
 # As in a shell, braces without a comma are plain text: `-DZERO={0}`.
 _CHOICE = re.compile(r"\{([^{},]*,[^{}]*)\}")
+_ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
 _UNFIT = re.compile("[\x00\ud800-\udfff]")
 _toolchain_name = lru_cache(maxsize=256)(toolchain_name)
 
 
-def _by_name(words: Words, directory: str) -> Words:
-    return (_toolchain_name(words[0]), *words[1:])
+class Adapter:
+    """Fits commands to the sandbox. This one sees no files, and so only names their toolchains."""
+
+    recorded = False
+    """A build system wrote the commands, so a build's earlier steps only prepare its last."""
+
+    def command(self, words: Words, directory: str) -> Words:
+        return (self.toolchain(words[0], directory), *words[1:])
+
+    def flags(self, words: Words, flags: Words, directory: str) -> Words:
+        """Fits flags that will be added to the command."""
+        return flags
+
+    def toolchain(self, program: str, directory: str) -> str:
+        return _toolchain_name(program)
+
+    def env(self, env: Mapping[str, str], words: Words, directory: str) -> dict[str, str]:
+        return dict(env)
 
 
-def expand(spec: JobSpec, *, most: int = MAX_BUILDS, adapt: Adapter = _by_name) -> list[Build]:
+def expand(spec: JobSpec, *, most: int = MAX_BUILDS, adapter: Adapter | None = None) -> list[Build]:
     recipes = [_checked_steps(entry, index) for index, entry in enumerate(spec.builds)]
     _check_text(spec.flags, "flags")
     _refuse_excess(spec, recipes, most)
-    given = _given_names(spec)
-    taken = Counter[str]()
-
-    @cache
-    def adapted(program: str, flags: Words, directory: str) -> Words:
-        return adapt((program, *flags), directory)[1:] if flags else ()
-
+    expansion = _Expansion(spec, adapter or Adapter())
     builds = []
     for index, (entry, recipe) in enumerate(zip(spec.builds, recipes, strict=True)):
-        directory = _directory(entry.directory, f"builds[{index}].directory")
+        where = f"builds[{index}]"
+        directory = _directory(entry.directory, f"{where}.directory")
         for permuted, chosen in [(recipe, [])] if entry.literal else _permutations(recipe):
             if not all(permuted):
-                raise SpecError(f"builds[{index}]: one of its permutations is an empty command")
-            steps = tuple(adapt(step, directory) for step in permuted)
-            program, against = permuted[0][0], entry.against
-            if against:
-                other = against.toolchain and adapt((against.toolchain,), directory)[0]
-                against = Against(toolchain=other, flags=adapted(program, against.flags, directory))
-            if entry.name and not chosen:
-                name = entry.name
-            else:
-                name = (
-                    qualified(entry.name, [word or "-" for word in chosen])
-                    if entry.name
-                    else default_name(steps, directory, against)
-                )
-                name = _unique(name, (steps, directory), given, taken)
-            first = _with_flags(steps[0], adapted(program, tuple(spec.flags), directory))
-            builds.append(
-                Build(name=name, steps=(first, *steps[1:]), directory=directory, against=against)
-            )
+                raise SpecError(f"{where}: one of its permutations is an empty command")
+            steps, own_env = _without_assignments(permuted, where)
+            env = {**spec.env, **entry.env, **own_env}
+            builds.append(expansion.build(entry, steps, directory, env, chosen))
+    better = telling_names(expansion.cut.values())
+    for index, parts in expansion.cut.items():
+        name = builds[index].name.replace(parts.text, better.get(parts.text, parts.text))
+        builds[index] = builds[index].model_copy(update={"name": name})
     return builds
+
+
+def has_choices(word: str) -> bool:
+    return "{" in word and bool(_CHOICE.search(word))
+
+
+class _Expansion:
+    def __init__(self, spec: JobSpec, adapter: Adapter) -> None:
+        self.cut: dict[int, NameParts] = {}
+        """The names that were cut to fit, by their builds' places."""
+        self._count = 0
+        self._adapter = adapter
+        self._job_flags = tuple(spec.flags)
+        self._given = _given_names(spec)
+        self._taken = Counter[str]()
+        self._flags = cache(adapter.flags)
+
+    def build(
+        self,
+        entry: BuildSpec,
+        written: Steps,
+        directory: str,
+        env: dict[str, str],
+        chosen: list[str],
+    ) -> Build:
+        adapter, against = self._adapter, entry.against
+        steps = tuple(adapter.command(step, directory) for step in written)
+        program = written[0][:1]
+        if against:
+            against = Against(
+                toolchain=against.toolchain and adapter.toolchain(against.toolchain, directory),
+                flags=self._flags(program, against.flags, directory),
+            )
+        name = self._name(entry, steps, directory, against, chosen)
+        self._count += 1
+        if self._job_flags:
+            flags = self._flags(program, self._job_flags, directory)
+            steps = tuple(
+                _with_flags(step, flags) if at == 0 or self._alike(step, steps[0]) else step
+                for at, step in enumerate(steps)
+            )
+        return Build(name=name, steps=steps, directory=directory, against=against)
+
+    def _alike(self, step: Words, first: Words) -> bool:
+        return self._adapter.recorded and guess_family(step) is guess_family(first)
+
+    def _name(
+        self,
+        entry: BuildSpec,
+        steps: Steps,
+        directory: str,
+        against: Against | None,
+        chosen: list[str],
+    ) -> str:
+        if entry.name and not chosen:
+            return entry.name
+        if len(steps) > 1 and self._adapter.recorded and not guess_family(steps[-1]).takes_modules:
+            steps = steps[-1:]
+        if entry.name:
+            parts = NameParts(entry.name, [word or "-" for word in chosen])
+        else:
+            parts = default_name(steps, directory, against)
+        if parts.is_cut:
+            self.cut[self._count] = parts
+        return _unique(parts.text, (steps, directory), self._given, self._taken)
+
+
+def _without_assignments(steps: Steps, where: str) -> tuple[Steps, dict[str, str]]:
+    """Takes `NAME=value` and `env` off the start of each step. A build has one environment."""
+    if not any("=" in step[0] or _toolchain_name(step[0]) == "env" for step in steps):
+        return steps, {}
+    commands, envs = [], []
+    for step in steps:
+        words = step[_toolchain_name(step[0]) == "env" :]
+        assignments = list(takewhile(_ASSIGNMENT.match, words))
+        commands.append(words[len(assignments) :])
+        envs.append({name: value for name, _, value in (a.partition("=") for a in assignments)})
+        if not commands[-1] or commands[-1][0].startswith("-"):
+            raise SpecError(f"{where}: a toolchain, such as dxc, must follow its variables")
+    if any(env != envs[0] for env in envs):
+        raise SpecError(f"{where}: its steps share their variables, so set them in its `env`")
+    return tuple(commands), envs[0]
 
 
 def _steps_of(entry: BuildSpec) -> Steps:
@@ -104,10 +185,11 @@ def _check_text(words: Sequence[str], where: str) -> None:
 
 def _refuse_excess(spec: JobSpec, recipes: list[Steps], most: int) -> None:
     builds = characters = 0
-    flags = len(" ".join(spec.flags))
+    flags = len(" ".join([*spec.flags, *spec.env, *spec.env.values()]))
     for index, (entry, steps) in enumerate(zip(spec.builds, recipes, strict=True)):
         words = [word for step in steps for word in step]
         size = flags + len(" ".join([*words, *(entry.against.flags if entry.against else ())]))
+        size += len("".join([*entry.env, *entry.env.values()]))
         if size > MAX_BUILD_CHARACTERS:
             raise SpecError(
                 f"builds[{index}] is longer than the limit of {MAX_BUILD_CHARACTERS:,} characters"
@@ -118,8 +200,9 @@ def _refuse_excess(spec: JobSpec, recipes: list[Steps], most: int) -> None:
                 count = min(count * (choice.count(",") + 1), 10**15)
         if count > most:
             amount = f"{count:,}" if count < 10**15 else "countless"
+            name = entry.name or default_name(steps, ".", None).text
             raise SpecError(
-                f"builds[{index}] ({entry.name or default_name(steps, '.', None)}) multiplies to "
+                f"builds[{index}] ({name}) multiplies to "
                 f"{amount} builds, and the limit is {most:,}: split it over several jobs"
             )
         builds += count
@@ -171,7 +254,7 @@ def _permutations(steps: Steps) -> Iterator[tuple[Steps, list[str]]]:
         (row, column, _alternatives(word))
         for row, step in enumerate(steps)
         for column, word in enumerate(step)
-        if "{" in word and _CHOICE.search(word)
+        if has_choices(word)
     ]
     if not places:
         yield steps, []

@@ -2,45 +2,107 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
+from typing import NamedTuple
 
 from workers.commands.paths import SOURCE_ROOT
 from workers.compilers.families import SOURCE_SUFFIXES, guess_family
-from workers.model.request import Against
+from workers.model.request import Against, Build
 
 LONGEST_PART = 160
+LONGEST_TELLING = 300
+"""With the source and the marks, this keeps a name within the 500 characters of a spec."""
 
 _DEFINITION = re.compile(r"[-/]D([^/\\]*|\w+=.*)", re.DOTALL)
 _TAKES_A_FILE = re.compile(r"[-/](F[a-z]+|o|I|M[FTQ]|include|imacros|isystem|iquote)")
 
 
-def default_name(steps: Sequence[Sequence[str]], directory: str, against: Against | None) -> str:
+class NameParts(NamedTuple):
+    base: str
+    details: Sequence[str] = ()
+
+    @property
+    def text(self) -> str:
+        details = f" ({_shortened(' '.join(self.details))})" if self.details else ""
+        return _shortened(self.base) + details
+
+    @property
+    def is_cut(self) -> bool:
+        return sum(map(len, self.details)) + len(self.details) - 1 > LONGEST_PART
+
+
+def default_name(
+    steps: Sequence[Sequence[str]], directory: str, against: Against | None
+) -> NameParts:
     """Such as `passes/blit.hlsl (ps_6_0 blit_ps ARRAY=1)`. An entry named `main` goes unsaid."""
     first = steps[0]
-    details = guess_family(first).details(first[1:])
-    sources: list[str] = []
-    others: list[str] = []
-    words = iter(first[1:])
-    for word in words:
-        if definition := _DEFINITION.fullmatch(word):
-            details.append(definition[1] or next(words, ""))
-        elif _TAKES_A_FILE.fullmatch(word):
-            next(words, "")
-        elif word.startswith(SOURCE_ROOT + "/") or not word.startswith(("-", "/")):
-            (sources if word.lower().endswith(SOURCE_SUFFIXES) else others).append(word)
+    source, definitions = _source_and_definitions(first)
+    details = [*guess_family(first).details(first[1:]), *definitions]
     if len(steps) > 1:
         details.append(f"{len(steps)} steps")
     if against:
         details += ["against", *filter(None, [against.toolchain]), *against.flags]
-    files = sources or [word for word in others if "." in word or word.startswith("@")]
     if len(steps) > 1 and "-o" in steps[-1][:-1]:
-        files = [steps[-1][steps[-1].index("-o") + 1]]
-    return qualified(_from_root(files[0], directory) if files else first[0], details)
+        source = steps[-1][steps[-1].index("-o") + 1]
+    return NameParts(_from_root(source, directory) if source else first[0], details)
 
 
-def qualified(name: str, details: Sequence[str]) -> str:
-    return f"{_shortened(name)} ({_shortened(' '.join(details))})" if details else _shortened(name)
+def main_source(build: Build) -> str:
+    """Gives the file that a build is about: not its precompiled header, nor a module it makes."""
+    steps = [step for step in build.steps if not guess_family(step).takes_modules] or build.steps
+    source = _source_and_definitions(steps[-1])[0]
+    return _from_root(source, build.directory) if source else build.name
+
+
+def _source_and_definitions(command: Sequence[str]) -> tuple[str, list[str]]:
+    sources: list[str] = []
+    others: list[str] = []
+    definitions = []
+    words = iter(command[1:])
+    for word in words:
+        if definition := _DEFINITION.fullmatch(word):
+            definitions.append(definition[1] or next(words, ""))
+        elif _TAKES_A_FILE.fullmatch(word):
+            next(words, "")
+        elif word.startswith(SOURCE_ROOT + "/") or not word.startswith(("-", "/")):
+            (sources if word.lower().endswith(SOURCE_SUFFIXES) else others).append(word)
+    files = sources or [word for word in others if "." in word or word.startswith("@")]
+    return files[0] if files else "", definitions
+
+
+def telling_names(cut: Iterable[NameParts]) -> dict[str, str]:
+    """Gives better names for those that were cut where builds of one source differ.
+
+    What they all share makes room for the rest. The mark stays, and with it their waivers.
+    """
+    siblings: dict[str, list[NameParts]] = {}
+    for parts in cut:
+        siblings.setdefault(parts.base, []).append(parts)
+    better = {}
+    for group in siblings.values():
+        shared = set(group[0].details).intersection(*(parts.details for parts in group))
+        for parts in group:
+            whole = " ".join(parts.details)
+            telling = [detail for detail in parts.details if detail not in shared]
+            if set(telling) <= set(whole[: LONGEST_PART - 11].split(" ")[:-1]):
+                continue
+            room = LONGEST_PART - len(" ".join(telling))
+            kept = []
+            for at, detail in enumerate(parts.details):
+                room -= (len(detail) + 1) * (detail in shared)
+                if detail not in shared or room >= 0 or (at == 0 and len(detail) < 20):
+                    kept.append(detail)
+            better[parts.text] = f"{_shortened(parts.base)} ({_fitted(kept)}... {mark(whole)})"
+    return better
+
+
+def _fitted(details: list[str]) -> str:
+    """If there are too many, each keeps its end, since definitions tend to start alike."""
+    if len(" ".join(details)) > LONGEST_TELLING:
+        share = max(LONGEST_TELLING // len(details) - 2, 4)
+        details = [d if len(d) <= share + 1 else f"~{d[-share:]}" for d in details]
+    return " ".join(details)[:LONGEST_TELLING]
 
 
 def mark(text: str) -> str:

@@ -9,17 +9,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from workers.errors import TroubleError
-from workers.model.results import ToolchainId
 from workers.tasks.client import ApiClient, ApiError, Lease, UnreachableError
-from workers.tasks.protocol import Heartbeat
+from workers.tasks.protocol import Heartbeat, WorkerToolchain
 from workers.toolchains.toolchain import Toolchain
 
 log = logging.getLogger(__name__)
 
 
-def unidentified(toolchains: Mapping[str, Toolchain]) -> list[ToolchainId]:
+def unidentified(toolchains: Mapping[str, Toolchain]) -> list[WorkerToolchain]:
     """Names alone, which is all that routing needs: a first digest takes seconds to compute."""
-    return [ToolchainId(name=name, version="", digest="") for name in toolchains]
+    return [
+        WorkerToolchain(name=name, version="", digest="", family=toolchain.family.name)
+        for name, toolchain in toolchains.items()
+    ]
 
 
 class Presence:
@@ -94,7 +96,8 @@ class Presence:
     def _identify(self) -> None:
         for index, toolchain in enumerate(self._toolchains.values()):
             try:
-                self._identities[index] = toolchain.identity()
+                known = toolchain.identity().model_dump()
+                self._identities[index] = self._identities[index].model_copy(update=known)
             except (TroubleError, OSError) as error:
                 log.warning("cannot identify the toolchain %s: %s", toolchain.name, error)
         self._changed.set()

@@ -14,11 +14,17 @@ LEASE_HEADER = "Shaderaudit-Lease"
 _Name = Annotated[str, Field(max_length=255, pattern=r"^[^\x00]*$")]
 
 
+class WorkerToolchain(ToolchainId, frozen=True):
+    """A toolchain that a worker offers. Its family tells clients how to read its commands."""
+
+    family: str = ""
+
+
 class Heartbeat(BaseModel):
     host: _Name
     sandbox: _Name
     slots: int = Field(ge=0, le=4096)
-    toolchains: list[ToolchainId] = Field(max_length=1000)
+    toolchains: list[WorkerToolchain] = Field(max_length=1000)
     batches: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field(max_length=8192)
 
 

@@ -8,6 +8,7 @@ from app.cli.parsing import CommandParser
 COMMANDS = {
     "check": "Audit builds here, with no server.",
     "submit": "Audit builds on the service.",
+    "record": "Run a build, and write down its compiles for check and submit.",
     "diff": "Explain how two artifacts, or two folders of them, differ.",
     "inspect": "Show what artifacts hold, and lint them together.",
     "replay": "Reproduce both outputs of a finding, or try a fix on it.",

@@ -12,6 +12,7 @@ from app.cli.job_options import add_job_options
 from app.cli.parsing import CommandParser, number
 from app.client.progress import Progress
 from app.client.spool import ReportSpool
+from app.inputs.catalog import Catalog, local_toolchains
 
 
 def configure(parser: CommandParser) -> None:
@@ -23,7 +24,7 @@ def check(arguments: Namespace) -> int:
     """Audit builds here, with no server."""
     stop = threading.Event()
     with workspace(stop) as scratch, (scratch / "builds").open("w+b") as file:
-        job = prepare(arguments, take_paths=True, keys={})
+        job = prepare(arguments, Catalog(local_toolchains), take_paths=True, keys={})
         if sys.platform != "linux":
             raise TroubleError("builds run only on Linux: use `shaderaudit submit` from here")
         from app.client.local import LocalJob, set_up

@@ -15,6 +15,7 @@ from app.client.ci import provenance
 from app.client.connection import Connection, connect
 from app.client.progress import Progress, say
 from app.client.spool import ReportSpool
+from app.inputs.catalog import Catalog, CatalogEntry
 from app.reports.forms import Format
 from app.reports.terminal import Line, print_lines
 from workers.settings import load_settings
@@ -35,7 +36,8 @@ def submit(arguments: Namespace) -> int:
         raise TroubleError("with --no-wait there is no report for --report or --save")
     with workspace(threading.Event()) as scratch, (scratch / "builds").open("w+b") as file:
         told = {key: value for key in ("branch", "commit") if (value := getattr(arguments, key))}
-        job = prepare(arguments, take_paths=False, keys=told)
+        catalog = Catalog(partial(_service_toolchains, arguments))
+        job = prepare(arguments, catalog, take_paths=False, keys=told)
         found = provenance(os.environ, job.selection.root)
         unsaid = {key: value for key, value in found.items() if not getattr(job.options, key)}
         job = replace(job, options=job.options.model_copy(update=unsaid))
@@ -56,3 +58,11 @@ def submit(arguments: Namespace) -> int:
                 raise
             report = remote.fetch_report(connection, accepted, ReportSpool(file))
             return conclude(arguments, report, partial(remote.fetch_artifact, connection))
+
+
+def _service_toolchains(arguments: Namespace) -> list[CatalogEntry]:
+    settings = load_settings()
+    if arguments.dry_run and not settings.url:
+        return []
+    with connect(settings) as client:
+        return remote.toolchains(Connection(client, arguments.wait_timeout))

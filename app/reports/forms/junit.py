@@ -1,4 +1,4 @@
-"""The report as JUnit XML: a test case for each build and each lint."""
+"""The report as JUnit XML: a test case for each build, lint and skipped command."""
 
 import html
 import re
@@ -19,12 +19,15 @@ _NOT_XML = re.compile("[\ufffe\uffff]")
 def render(report: Report) -> Iterator[str]:
     summary = report.summary
     unfinished = summary.state is not JobState.DONE
+    forbidden = len(summary.skipped) * summary.strict
     totals = _attributes(
         name="shaderaudit",
-        tests=summary.finished + len(summary.lints) + unfinished,
+        tests=summary.finished + len(summary.lints) + len(summary.skipped) + unfinished,
         failures=summary.failing - phrases.troubled(summary) + len(summary.lints),
-        errors=phrases.troubled(summary) + unfinished,
-        skipped=sum(problem.waived for problem in summary.problems),
+        errors=phrases.troubled(summary) + forbidden + unfinished,
+        skipped=sum(problem.waived for problem in summary.problems)
+        + len(summary.skipped)
+        - forbidden,
     )
     started = _attributes(timestamp=f"{summary.created_at:%Y-%m-%dT%H:%M:%S}")
     yield '<?xml version="1.0" encoding="UTF-8"?>\n'
@@ -34,6 +37,9 @@ def render(report: Report) -> Iterator[str]:
     for number, lint in enumerate(summary.lints, 1):
         failure = _element("failure", [Line(lint.summary)], type=lint.rule, message=lint.summary)
         yield _case("lints", f"{lint.rule} #{number}", failure)
+    for number, skipped in enumerate(summary.skipped, 1):
+        reason = _element("error" if summary.strict else "skipped", [], message=skipped.reason)
+        yield _case("skipped", f"{skipped.command} #{number}", reason)
     if unfinished:
         # Part of a job must not look like a job that passed.
         sentence = phrases.outcome_sentence(summary)

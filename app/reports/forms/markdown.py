@@ -40,6 +40,7 @@ def _blocks(report: Report) -> Iterator[str]:
     for title, items in [
         ("Also found", _briefly(found)),
         ("No differences", (f"{_PASSES} {_code(n)}: {words}" for n, words in found.steady_rows())),
+        ("Skipped", _skipped(summary)),
         ("Notes", map(_text, [*phrases.notes(summary), *phrases.unused_waiver_sentences(summary)])),
     ]:
         if bullets := [f"- {item}" for item in items]:
@@ -89,6 +90,11 @@ def _briefly(found: Outline) -> Iterator[str]:
     for lint in found.lints:
         yield f"{_FAILS} Lint {_code(lint.rule)}: {_text(lint.summary)}"
     yield from filter(None, [found.left_out()])
+
+
+def _skipped(summary: Summary) -> Iterator[str]:
+    for sentence, commands in phrases.skipped_groups(summary):
+        yield "\n  - ".join([_text(sentence), *map(_code, commands)])
 
 
 def _text(text: str) -> str:

@@ -157,5 +157,15 @@ def _invocation(summary: Summary, notices: list[Json]) -> Json:
     notes = [
         {"level": "note", "message": _message([s])} for s in phrases.closing_sentences(summary)
     ]
+    skipped = [
+        {
+            "level": "error" if summary.strict else "warning",
+            "message": _message([f"Skipped {sentence}", *commands]),
+        }
+        for sentence, commands in phrases.skipped_groups(summary)
+    ]
     complete = summary.state is JobState.DONE and not summary.counts.get(Verdict.ERROR)
-    return {"executionSuccessful": complete, "toolExecutionNotifications": [*notices, *notes]}
+    return {
+        "executionSuccessful": complete and not summary.skipped_too_much,
+        "toolExecutionNotifications": [*notices, *skipped, *notes],
+    }

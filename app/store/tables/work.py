@@ -7,7 +7,7 @@ from sqlalchemy import JSON, ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
 from app.store.tables.base import Base, Document, now
-from workers.model.results import ToolchainId
+from workers.tasks.protocol import WorkerToolchain
 
 
 class Worker(Base):
@@ -19,7 +19,7 @@ class Worker(Base):
     sandbox: Mapped[str]
     slots: Mapped[int]
     """How many batches it runs at once; 0 while it shuts down."""
-    toolchains: Mapped[list[ToolchainId]] = mapped_column(Document(list[ToolchainId]))
+    toolchains: Mapped[list[WorkerToolchain]] = mapped_column(Document(list[WorkerToolchain]))
     started_at: Mapped[datetime] = mapped_column(default=now)
     seen_at: Mapped[datetime] = mapped_column(default=now)
 

@@ -63,7 +63,7 @@ def test_compile_commands_may_have_strings_or_lists_and_their_braces_stay(load, 
     ]
     files = {"out/compile_commands.json": as_windows_saves(json.dumps(entries, indent=1))}
     job = load(files | {"a.c": "", "b.c": ""})
-    assert job.notes == ["Skipped 2 other commands: 1 g++, 1 (empty)."]
+    assert job.notes[0] == "Skipped 2 other commands: 1 g++, 1 (empty)."
     assert [(build.name, build.directory, build.steps[0]) for build in job.builds] == [
         ("a.c (V={1,2})", "out", ("clang", "-DV={1,2}", "-c", "/src/a.c")),
         ("b.c", "out", ("clang", "-I/src/inc", "-c", "../b.c")),
@@ -75,7 +75,7 @@ def test_compile_commands_may_have_strings_or_lists_and_their_braces_stay(load, 
     [
         ("commands.txt", 'true\nclang -c "a.c', "commands.txt: line 2: a quotation mark"),
         ("commands.txt", "gcc -c a.c", r"only commands of other programs \(1 gcc\)"),
-        ("commands.txt", COMPILE.encode("utf-16"), "UTF-16"),
+        ("commands.txt", f"{COMPILE}\n\0", "line 2 holds a NUL"),
         ("commands.txt", "\nclang -c é.c".encode("cp1252"), "line 2 is not UTF-8"),
         ("compile_commands.json", '[{"file": "a.c"}]', 'entry 1: .* needs "directory"'),
         ("compile_commands.json", "[{", "line 1, column 3: not valid JSON"),

@@ -4,6 +4,7 @@ import pytest
 
 from app.inputs.archive import pack
 from app.inputs.job import Changes
+from app.inputs.tree import Tree
 from app.spec.errors import SpecError
 from tests.support.projects import write
 from workers.sources.archive import unpack
@@ -96,3 +97,20 @@ def test_the_archive_depends_on_names_and_contents_alone(load, root, tmp_path):
 
     unpack(tmp_path / "first", tmp_path / "copy")
     assert {name: (tmp_path / "copy" / name).read_text() for name in NEEDED} == NEEDED
+
+
+def test_like_named_include_folders_cost_no_more_lookups_than_there_are_files(load, monkeypatch):
+    looked = []
+    real = Tree._named
+    monkeypatch.setattr(Tree, "_named", lambda *args: looked.append(1) or real(*args))
+
+    def lookups(count):
+        files = {"commands.txt": "\n".join(f"clang -c m{n}/a.c" for n in range(count))}
+        for n in range(count):
+            files[f"m{n}/a.c"] = f'#include "include/{n}.txt"\n#include "../m{n}/include/b{n}.txt"'
+            files |= {f"m{n}/include/{n}.txt": "", f"m{n}/include/b{n}.txt": ""}
+        looked.clear()
+        assert len(load(files).selection.files) == 3 * count
+        return len(looked)
+
+    assert lookups(10) * 11 > lookups(100)

@@ -1,0 +1,1 @@
+"""Runs a real build, and writes down the compiles that it makes."""

@@ -1,0 +1,167 @@
+"""Picks each compile once out of all the programs that a build starts.
+
+One compile is often several processes: a cache, a wrapper, the compiler and its own children.
+The command that is kept is the one whose arguments say what was compiled, and how.
+"""
+
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from app.inputs.catalog import Catalog
+from app.inputs.chains import Files
+from app.inputs.paths import joined
+from app.inputs.shell import CACHES, SHELLS, Invocation, is_launcher, unwrapped
+from app.inputs.skipped import may_compile, reads_pipe
+from app.recording.watcher import Execution
+from workers.commands.paths import SOURCE_ROOT
+from workers.commands.responses import expand_responses
+from workers.compilers.errors import CommandError
+from workers.compilers.families import family_of, toolchain_name
+
+MAX_LINKS = 40
+
+# What CMake, Meson and autoconf compile to learn about the compiler.
+_PROBE = re.compile(
+    r"CMakeFiles/(CMakeScratch|CMakeTmp|[\d.]+[^/]*/CompilerId|_CMake|cmTC_|Find[A-Z]\w*/|ShowInc)"
+    r"|/meson-private\b|\bconftest\.\w+"
+)
+_INTERPRETER = re.compile(r"python[\d.]*|pypy3?|perl|ruby|node|lua|java|dotnet|mono|pwsh")
+
+Stamp = tuple[int, int] | None
+
+
+def stamp(path: str) -> Stamp:
+    """Gives a file's size and time of change, or None if there is no such file."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+@dataclass(slots=True)
+class SeenCommand:
+    invocation: Invocation
+    is_compiler: bool
+    is_wrapper: bool
+    """It probably leaves the work to another program, which then takes its place."""
+    files: Files = field(default_factory=lambda: Files([], [], []))
+    inputs: dict[str, Stamp] = field(default_factory=dict)
+    """The files that it names to be read, as they were when it started."""
+    counts: bool = True
+    """False for a probe or a link, and for a wrapper once what it wraps has been seen."""
+
+    def yields_to(self, program: str, is_compiler: bool) -> bool:
+        """Says whether a program that it starts, rather than itself, is the compile."""
+        if self.is_compiler:
+            return self.is_wrapper and is_compiler
+        passes_on = toolchain_name(program) in map(toolchain_name, self.invocation.words[1:])
+        return is_compiler or self.is_wrapper or passes_on
+
+
+class Recorder:
+    def __init__(self, catalog: Catalog) -> None:
+        self.commands: list[SeenCommand] = []
+        self.unseen = Counter[str]()
+        """How often each process started a program that could not be seen."""
+        self._catalog = catalog
+        self._processes: dict[Hashable, SeenCommand] = {}
+        self._programs: dict[str, str] = {}
+
+    def missed(self, name: str) -> None:
+        self.unseen[name] += 1
+
+    def started(self, execution: Execution) -> None:
+        program, args = self._compiler_behind(execution.program), execution.words[1:]
+        is_cached = Path(os.path.realpath(program)).name in CACHES
+        if is_cached:
+            # On a hit no compiler runs, and on a miss it is given other arguments.
+            if Path(program).name in CACHES:
+                program, *args = unwrapped([program, *args])[0]
+            program = self._compiler_behind(_behind_cache(program, execution))
+        if is_launcher(program) or toolchain_name(program) in SHELLS:
+            return
+        args = _with_responses(args, execution.directory)
+        is_compiler = self._catalog.is_compiler(program)
+        if not (is_compiler or may_compile([program, *args])):
+            return
+
+        lineage = execution.lineage()
+        outer = next(filter(None, (self._processes.get(process.key) for process in lineage)), None)
+        # A cache's server does the work of commands that were seen already.
+        if any(process.name in CACHES for process in lineage):
+            return
+        if outer and not outer.yields_to(program, is_compiler):
+            return
+        words = [self._catalog.name(program), *args]
+        is_wrapper = not is_cached and words[0] == program and _is_script(program)
+        command = SeenCommand(Invocation(words, execution.directory), is_compiler, is_wrapper)
+        if is_compiler:
+            self._describe(command, execution.environment())
+        if outer and command.counts:
+            outer.counts = False
+        if _PROBE.search(" ".join([f"{execution.directory}/", *args])):
+            command.counts = False
+        self.commands.append(command)
+        self._processes |= {process.key: command for process in lineage[:1]}
+
+    def _describe(self, command: SeenCommand, environment: Mapping[str, str]) -> None:
+        words, directory = command.invocation.words, command.invocation.directory
+        family = self._catalog.family(words)
+        arguments = family.read(words[1:])
+        # No other variable is kept, since the environment of CI holds secrets.
+        env = {name: environment[name] for name in family.variables if name in environment}
+        command.invocation = Invocation(words, directory, env)
+        command.counts = self._catalog.compiles(words, arguments) or reads_pipe(words)
+        command.files = files = Files.of(family, arguments, directory)
+        command.inputs = {path: stamp(path) for path in (*files.sources, *files.reads)}
+
+    def _compiler_behind(self, program: str) -> str:
+        """Follows links such as `cc` until a name tells the family, and no further.
+
+        A compiler may choose its language by the name under which it is called.
+        """
+        if program not in self._programs:
+            self._programs[program] = program
+            path = Path(program)
+            for _ in range(MAX_LINKS):
+                if family_of(path.name):
+                    self._programs[program] = str(path)
+                    break
+                if not path.is_symlink():
+                    break
+                path = Path(joined(str(path.parent.resolve()), str(path.readlink())))
+        return self._programs[program]
+
+
+def _behind_cache(program: str, execution: Execution) -> str:
+    """Finds the compiler as a cache does: the first on PATH that is not the cache's own link."""
+    named = joined(execution.directory, program) if "/" in program else None
+    folders = execution.environment().get("PATH", os.defpath).split(os.pathsep)
+    name = Path(program).name
+    on_path = (shutil.which(name, path=joined(execution.directory, f)) for f in folders)
+    found = filter(None, (named, *on_path))
+    return next((p for p in found if Path(os.path.realpath(p)).name not in CACHES), program)
+
+
+def _with_responses(args: Sequence[str], directory: str) -> Sequence[str]:
+    """Puts in the words of response files, which a build often deletes at once."""
+    paths = {word: joined(directory, word[1:]) for word in args if word[:1] == "@"}
+    # Reading a pipe would take its words from the compiler.
+    if paths and all(Path(p).is_file() and not p.startswith("/dev/") for p in paths.values()):
+        placed = [f"@{SOURCE_ROOT}{paths[word]}" if word in paths else word for word in args]
+        with suppress(CommandError):
+            return expand_responses(placed, Path("/"), directory.lstrip("/"))[0]
+    return args
+
+
+def _is_script(program: str) -> bool:
+    with suppress(OSError), Path(program).open("rb") as file:
+        return file.read(2) == b"#!" or bool(_INTERPRETER.fullmatch(Path(program).name))
+    return False

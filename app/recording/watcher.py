@@ -1,0 +1,55 @@
+"""What it means to watch a build, on any system.
+
+A system that cannot watch processes can read its build tools' logs instead: it gives an
+`Execution` for each command that they list, with an empty `lineage`.
+"""
+
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from workers.errors import TroubleError
+
+
+class BuildProcess(NamedTuple):
+    key: Hashable
+    """Tells it from every other process of the build."""
+    name: str
+    """That of the program that it runs now."""
+
+
+@dataclass(frozen=True, slots=True)
+class Execution:
+    """A program that the build is about to start."""
+
+    program: str
+    """Its absolute path, with links left as they are."""
+    words: Sequence[str]
+    directory: str
+    environment: Callable[[], Mapping[str, str]]
+    lineage: Callable[[], Sequence[BuildProcess]]
+    """Its process, that one's parent, and so on up to the build itself."""
+
+
+class Observer(Protocol):
+    def started(self, execution: Execution) -> None:
+        """Called while the program waits, so the files that it was given still exist.
+
+        The functions of `execution` work only until this returns.
+        """
+
+    def missed(self, name: str) -> None:
+        """Called when the process of this name started a program that could not be seen."""
+
+
+def run_watched(command: Sequence[str], observer: Observer) -> int:
+    """Runs the command with our own input and output, and returns its status as a shell would."""
+    if sys.platform == "linux":
+        from app.recording import linux
+
+        return linux.run_watched(command, observer)
+    raise TroubleError(
+        "a build can be recorded only on Linux: give `check` or `submit` its .vcxproj, its .tlog "
+        "files, its log or the output of `ninja -t commands`"
+    )
