@@ -44,7 +44,7 @@ def compare_containers(a: bytes, b: bytes, *, budget: Budget, in_pdb: bool = Fal
         status = part_status(each) if x and y else PartStatus.ADDED if y else PartStatus.REMOVED
         parts.append(Part(name, status, len(x.data) if x else None, len(y.data) if y else None))
     findings += _compare_layout(left, right)
-    findings += derived.compare_digests(left, right, budget)
+    findings += derived.compare_digests(left, right)
     return conclude(parts, findings)
 
 

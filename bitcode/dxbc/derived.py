@@ -5,24 +5,22 @@ computed from, if its inputs are reported to differ.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from hashlib import md5
+from typing import NamedTuple
 
-from bitcode.budget import Budget
 from bitcode.comparison import Finding, Impact, Kind, Row
 from bitcode.dxbc.container import Container, read_container
-from bitcode.dxbc.digest import UNSIGNED, digests
+from bitcode.dxbc.digest import UNSIGNED, is_signed
 from bitcode.dxbc.pdb import ID_FIELD, INFO_STREAM, Pdb
-from bitcode.errors import BitcodeError, LimitError
+from bitcode.errors import BitcodeError
 from bitcode.former import outline
 
 _OF_CODE, _OF_SOURCE = b"\0\0\0\0", b"\1\0\0\0"
 _WRONG = "signed with a wrong digest"
-_UNCHECKED = "signed with a digest that there was no time to check"
 
 
-@dataclass(frozen=True, slots=True)
-class Evidence:
+class Evidence(NamedTuple):
     a: Container
     b: Container
     findings: Sequence[Finding]
@@ -39,14 +37,14 @@ def reconsider(finding: Finding, evidence: Evidence) -> Finding:
     return finding
 
 
-def compare_digests(a: Container, b: Container, budget: Budget) -> Iterator[Finding]:
+def compare_digests(a: Container, b: Container) -> Iterator[Finding]:
     if a.digest == b.digest:
         return
-    old, new = _signature(a, budget), _signature(b, budget)
+    old, new = _signature(a), _signature(b)
     row = Row(a.digest.hex(), b.digest.hex())
     summary = f"A is {old} and B is {new}"
     finding = Finding(Kind.CHANGED, Impact.CODE, "header", "DIGEST", 1, summary, rows=(row,))
-    if {old, new} & {_WRONG, _UNCHECKED}:
+    if _WRONG in (old, new):
         yield replace(finding, kind=Kind.UNEXPLAINED, impact=Impact.UNKNOWN)
     elif old == new:
         yield _derived(finding, "the container's digest follows from its contents (recomputed)")
@@ -137,15 +135,15 @@ def _named_by_hash(container: Container) -> bool:
     return part is not None and part.data[2:40] == b"\x24\0" + f"{digest.hex()}.pdb".encode()
 
 
-def _signature(container: Container, budget: Budget) -> str:
-    if container.digest in UNSIGNED:
-        return UNSIGNED[container.digest]
-    try:
-        retail, debug = digests(container.data[20:], budget)
-    except LimitError:
-        return _UNCHECKED
-    states = {retail: "signed", debug: "signed for debugging"}
-    return states.get(container.digest, _WRONG)
+def _signature(container: Container) -> str:
+    signed, digest = container.data[20:], container.digest
+    if digest in UNSIGNED:
+        return UNSIGNED[digest]
+    if not digest:
+        return _WRONG
+    if is_signed(signed, digest):
+        return "signed"
+    return "signed for debugging" if is_signed(signed, digest, for_debugging=True) else _WRONG
 
 
 def _derived(finding: Finding, summary: str) -> Finding:

@@ -1,9 +1,12 @@
-"""The digest that signs a container: MD5's rounds under a padding that hashlib cannot do."""
+"""Checks the digest that signs a container: MD5's state after a padding of DXBC's own.
+
+hashlib always adds MD5's padding as one more block. So we hash the container with hashlib, run
+the claimed state through that last block here, and compare the results.
+"""
 
 import math
 import struct
-
-from bitcode.budget import Budget
+from hashlib import md5
 
 UNSIGNED = {
     bytes(16): "unsigned",
@@ -12,7 +15,6 @@ UNSIGNED = {
 }
 
 _MASK = 0xFFFFFFFF
-_START = (0x67452301, 0xEFCDAB89, 0x98BADCFE, 0x10325476)
 # For each of RFC 1321's four rounds: its first word, the stride between words, and its shifts.
 _SCHEDULE = (
     (0, 1, (7, 12, 17, 22)),
@@ -27,32 +29,34 @@ _STEPS = [
 ]
 
 
-def digests(signed: bytes, budget: Budget) -> tuple[bytes, bytes]:
-    """The retail and the debug digest of `signed`: a container from its byte 20 on."""
+def is_signed(signed: bytes, digest: bytes, *, for_debugging: bool = False) -> bool:
+    """Whether `digest` is that of `signed`, which is a container from its byte 20 on."""
+    message = padded(signed, for_debugging=for_debugging)
+    last_block = b"\x80".ljust(56, b"\0") + struct.pack("<Q", 8 * len(message))
+    return compress(digest, last_block) == md5(message, usedforsecurity=False).digest()
+
+
+def padded(signed: bytes, *, for_debugging: bool = False) -> bytes:
     size = len(signed)
+    marks = (
+        (size << 4 | 0xF, size << 2 | 0x10000000) if for_debugging else (size << 3, size << 1 | 1)
+    )
+    first, last = (struct.pack("<I", mark & _MASK) for mark in marks)
     whole = size - size % 64
-    state = _compress(_START, signed[:whole], budget)
     tail = signed[whole:] + b"\x80"
-
-    def finish(first: int, last: int) -> bytes:
-        a, b = struct.pack("<I", first & _MASK), struct.pack("<I", last & _MASK)
-        head = a + tail if len(tail) <= 56 else tail.ljust(64, b"\0") + a
-        blocks = head + bytes(-(len(head) + 4) % 64) + b
-        return struct.pack("<4I", *_compress(state, blocks, budget))
-
-    return finish(size << 3, size << 1 | 1), finish(size << 4 | 0xF, size << 2 | 0x10000000)
+    head = first + tail if len(tail) <= 56 else tail.ljust(64, b"\0") + first
+    return signed[:whole] + head + bytes(-(len(head) + 4) % 64) + last
 
 
-def _compress(state: tuple[int, ...], blocks: bytes, budget: Budget) -> tuple[int, ...]:
-    for words in struct.iter_unpack("<16I", blocks):
-        budget.check()
-        a, b, c, d = state
-        for turn, index, constant, shift in _STEPS:
-            if turn < 2:
-                mixed = c ^ (d & (b ^ c)) if turn else d ^ (b & (c ^ d))
-            else:
-                mixed = b ^ c ^ d if turn == 2 else c ^ (b | ~d)
-            total = (a + mixed + constant + words[index]) & _MASK
-            a, d, c, b = d, c, b, (b + (total << shift | total >> (32 - shift))) & _MASK
-        state = tuple((x + y) & _MASK for x, y in zip(state, (a, b, c, d), strict=True))
-    return state
+def compress(state: bytes, block: bytes) -> bytes:
+    """MD5's state after one more block of 64 bytes."""
+    words, before = struct.unpack("<16I", block), struct.unpack("<4I", state)
+    a, b, c, d = before
+    for turn, index, constant, shift in _STEPS:
+        if turn < 2:
+            mixed = c ^ (d & (b ^ c)) if turn else d ^ (b & (c ^ d))
+        else:
+            mixed = b ^ c ^ d if turn == 2 else c ^ (b | ~d)
+        total = (a + mixed + constant + words[index]) & _MASK
+        a, d, c, b = d, c, b, (b + (total << shift | total >> (32 - shift))) & _MASK
+    return struct.pack("<4I", *((x + y) & _MASK for x, y in zip(before, (a, b, c, d), strict=True)))

@@ -3,9 +3,8 @@ import struct
 import pytest
 
 import bitcode
-from bitcode.budget import Budget
 from bitcode.dxbc.container import read_container
-from bitcode.dxbc.digest import digests
+from bitcode.dxbc.digest import compress, is_signed, padded
 from tests.support.artifacts import (
     RAYS,
     SURFACE,
@@ -25,7 +24,10 @@ COMMENT = ("a knob", "a dial")
 
 
 def signed(data):
-    return patched(data, 4, digests(data[20:], Budget(60))[0])
+    message, state = padded(data[20:]), bytes.fromhex("0123456789abcdeffedcba9876543210")
+    for at in range(0, len(message), 64):
+        state = compress(state, message[at : at + 64])
+    return patched(data, 4, state)
 
 
 def with_part(data, name, content):
@@ -156,7 +158,10 @@ def test_a_pdb_name_that_the_user_chose_is_not_derived():
     ],
 )
 def test_the_digest_agrees_with_known_vectors(data, expected):
-    assert digests(data, Budget(60))[0].hex() == expected
+    digest = bytes.fromhex(expected)
+    assert is_signed(data, digest)
+    assert not is_signed(data, digest, for_debugging=True)
+    assert not any(is_signed(data, flipped(digest, at)) for at in range(16))
 
 
 def test_the_digest_is_derived_only_if_it_recomputes():
