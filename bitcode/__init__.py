@@ -3,6 +3,9 @@
 A format's code is imported when a file of that format is first met.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from bitcode.comparison import (
     Comparison,
     Finding,
@@ -17,7 +20,9 @@ from bitcode.comparison import (
 )
 from bitcode.errors import BitcodeError, LimitError, MalformedError
 from bitcode.formats import compare, has_debug_info, inspect, lint, lint_facts
-from bitcode.inspection import Inspection, Lint, LintFacts, ProbeChecksum, Section
+
+if TYPE_CHECKING:
+    from bitcode.inspection import Inspection, Lint, LintFacts, ProbeChecksum, Section
 
 __all__ = [
     "BitcodeError",
@@ -44,3 +49,12 @@ __all__ = [
     "lint_facts",
     "merge",
 ]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Imports the classes of `inspect` on first use, since `diff` must start quickly."""
+        if name not in __all__:
+            raise AttributeError(f"module 'bitcode' has no attribute {name!r}")
+        return getattr(import_module("bitcode.inspection"), name)

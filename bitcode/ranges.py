@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
 
-from bitcode import clues
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
 from bitcode.wording import counted, listed
 
@@ -17,6 +16,8 @@ _AROUND = 256
 
 def compare_bytes(a: bytes, b: bytes, *, part: str, impact: Impact, reason: str) -> Finding:
     """Where unequal bytes differ. The finding is `unexplained` if its impact is unknown."""
+    from bitcode import clues  # Most runs never get here, and it imports `uuid` and `datetime`.
+
     if len(a) == len(b):
         offsets = list(islice(_differing_rows(a, b), MAX_ROWS + 1))
         ranges = _ranges(a, b, offsets)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, zip_longest
 
-from bitcode import clues
 from bitcode.alignment import align, gaps
 from bitcode.budget import Budget
 from bitcode.comparison import (
@@ -76,6 +75,8 @@ def compare_text_files(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
         decoded(a), decoded(b), part="text", record="LINE", name="the text", impact=impact
     )
     if not same:
+        from bitcode import clues  # It is slow to import, and shaders have no use for it.
+
         first = a.rfind(b"\n", 0, common_prefix(a, b)) + 1
         hints = [*clues.in_text(a[first:], b[first:])]
         findings = [replace(f, summary="; ".join([f.summary, *hints])) for f in findings]

@@ -1,6 +1,6 @@
 """Splits a DXBC container into its parts, and finds the bitcode in those that hold a program."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from bitcode.errors import LimitError
 from bitcode.view import View
@@ -8,8 +8,7 @@ from bitcode.view import View
 MAX_PARTS = 256
 
 
-@dataclass(frozen=True, slots=True)
-class ContainerPart:
+class ContainerPart(NamedTuple):
     name: str
     offset: int
     """Where the data starts, from the start of the container."""
@@ -32,8 +31,7 @@ class ContainerPart:
         return view.take(size, 8 + offset)
 
 
-@dataclass(frozen=True, slots=True)
-class Container:
+class Container(NamedTuple):
     data: bytes
     """The bytes up to the size that the header declares."""
     digest: bytes

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
 from bitcode.text import compare_text
@@ -15,8 +15,7 @@ _Item = TypeVar("_Item")
 _Key = TypeVar("_Key")
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     record: str
     name: str
     """Pairs the entry with its like on the other side, and names it to the user."""

@@ -1,7 +1,7 @@
 """Reads the streams of a shader PDB (MSF 7.0). One of them is a container."""
 
 import struct
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from bitcode.errors import LimitError
 from bitcode.view import View
@@ -14,8 +14,7 @@ MAX_STREAMS = 256
 _ABSENT = 0xFFFFFFFF
 
 
-@dataclass(frozen=True, slots=True)
-class Pdb:
+class Pdb(NamedTuple):
     streams: tuple[bytes, ...]
     layout: tuple[int, ...]
     """The header's fields and the directory: where the streams lie."""

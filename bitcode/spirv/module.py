@@ -1,7 +1,7 @@
 """Sorts a module's instructions into sections and functions, and into debug info and code."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from bitcode.budget import Budget
 from bitcode.spirv.grammar import DEBUG_SETS, SETS, is_debug_set
@@ -56,15 +56,13 @@ _DEBUG_EXTENSIONS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Function:
+class Function(NamedTuple):
     head: int
     """Where its OpFunction stands. Line instructions before that belong to it too."""
     span: range
 
 
-@dataclass(frozen=True, slots=True)
-class SpirvModule:
+class SpirvModule(NamedTuple):
     """Instructions are known by their positions in `instructions`."""
 
     header: SpirvHeader

@@ -3,7 +3,6 @@
 import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from bitcode.dxbc.entries import Entry, enumeration, flags, named
 from bitcode.dxbc.parts import root_signature
@@ -120,7 +119,7 @@ class _RuntimeData:
         if "signature size" in known:
             self._raw.at = known["signature offset"]
             for entry in root_signature.decode(self._raw.inner(known["signature size"])):
-                yield replace(entry, name=f"{name}, {entry.name}")
+                yield entry._replace(name=f"{name}, {entry.name}")
 
     def _value(self, field: str, word: int) -> object:
         if field in _ENUMS:

@@ -1,8 +1,8 @@
 """What each kind of part holds, how much a difference in it matters, and how to decode it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from bitcode.comparison import Impact
 from bitcode.dxbc.container import ContainerPart
@@ -17,8 +17,7 @@ MAX_TABLE_BYTES = 16 << 20
 """For a part that is decoded and is not bitcode."""
 
 
-@dataclass(frozen=True, slots=True)
-class PartType:
+class PartType(NamedTuple):
     holds: str
     impact: Impact
     decode: Callable[[View], Iterator[Entry]] | None = None
