@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Tests and benchmarks start Python hundreds of times, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo lint test test-compose benchmarks
+.PHONY: setup demo lint quick test test-compose benchmarks
 
 # .venv with the development tools, a sandbox and compilers.
 setup:
@@ -21,6 +21,11 @@ lint:
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Leaves out the tests that start a server or a browser, and those marked `slow`.
+quick: lint
+	@sh scripts/setup.sh test
+	$(BIN)/pytest --quick --numprocesses auto --dist worksteal
 
 test: lint
 	@sh scripts/setup.sh test

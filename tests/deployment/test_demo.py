@@ -6,7 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.tools import ROOT, dxc_library, newest, tool
+
+pytestmark = pytest.mark.slow
 
 
 def demo(folder, programs):

@@ -14,6 +14,8 @@ from tests.support.containers import output_of
 from tests.support.servers import Server, free_port, until
 from tests.support.tools import EXAMPLES, ROOT, lacking, newest, tool
 
+pytestmark = pytest.mark.slow
+
 PACKAGES = ("app", "bitcode", "workers", "migrations", "celery", "json")
 
 

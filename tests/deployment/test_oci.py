@@ -18,6 +18,8 @@ from workers.executors.linux.layout import SandboxLayout
 from workers.executors.oci import Podman
 from workers.toolchains.registry import from_path
 
+pytestmark = pytest.mark.slow
+
 IMAGE = "localhost/compiler"
 COMPILER = """#!/bin/bash
 [ "$1" = hang ] && while :; do read -rt 1 </dev/ptmx; done

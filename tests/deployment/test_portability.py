@@ -10,6 +10,8 @@ from app.reports.forms import FORMS
 from tests.support.servers import Stack
 from tests.support.tools import EXAMPLES, PAIRS, dxc_library, shaderaudit
 
+pytestmark = pytest.mark.slow
+
 # The standard library is imported first where it would itself reach for these on Linux.
 WITHOUT_POSIX = """
 import asyncio, os, pathlib, select, shutil, signal, socket, subprocess, sys, tempfile

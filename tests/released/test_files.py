@@ -41,6 +41,7 @@ def test_a_diagnosed_report_keeps_its_fields(llvm_16):
 
 
 @pytest.mark.parametrize("factor", ["heap", "time", "path"])
+@pytest.mark.slow
 def test_a_bundle_still_shows_its_difference(factor, llvm_16):
     tool("faketime")
     replayed = as_json("replay", FROZEN / "bundles" / f"{factor}.zip", status=1)
@@ -63,6 +64,7 @@ def test_diff_and_inspect_keep_their_fields(words):
     assert not fields_in(frozen(f"reports/{words[0]}.json")) - fields_in(new)
 
 
+@pytest.mark.slow
 def test_the_registry_names_the_same_compilers_and_they_build(tmp_path, llvm_16):
     home = tmp_path / "home"
     entries = {

@@ -13,6 +13,8 @@ from tests.support.projects import BLEND, TEXTURE_ARRAY, TONEMAP, as_windows_sav
 from tests.support.servers import until
 from tests.support.tools import SHADERAUDIT, dxc_library, shaderaudit, tool
 
+pytestmark = pytest.mark.slow
+
 STAMP = "const char *built = __TIME__;\n"
 QUICK = ("--diagnosis-seconds", "0", "--extra-runs", "0")
 

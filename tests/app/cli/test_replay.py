@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.tools import EXAMPLES, PAIRS, dxc_library, newest, shaderaudit
 
+pytestmark = pytest.mark.slow
+
 
 def bundle_of(folder, source, command):
     """As a user gets it, with the sources gone afterwards."""
