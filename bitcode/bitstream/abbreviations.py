@@ -42,7 +42,7 @@ def plain_record(bits: bytearray, position: int) -> tuple[int, list[int], int]:
     else:
         (code, count), position = vbr6_run(bits, position, 2)
         if 6 * count > len(bits) - position:
-            raise MalformedError(f"{count} operands cannot fit in the file", position // 8)
+            raise IndexError
     operands, position = vbr6_run(bits, position, count)
     return code, operands, position
 
@@ -136,7 +136,7 @@ def _expression(width: int) -> str:
 def _array(bits: bytearray, position: int, encoding: Encoding, width: int) -> tuple[list[int], int]:
     (count,), position = vbr6_run(bits, position, 1)
     if count > len(bits) - position:
-        raise MalformedError(f"an array of {count} items cannot fit in the file", position // 8)
+        raise IndexError
     if encoding is Encoding.LITERAL:
         return [width] * count, position
     if encoding is Encoding.VBR:

@@ -2,11 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Protocol
 
 Record = tuple[int, list[int]]
 """A code and its operands. Characters are ASCII, however they were packed."""
 
 BLOCKINFO = 0
+
+
+class Undecoded(Protocol):
+    """The content of a block that the reader passed over."""
+
+    def decode(self, block: "Block", *, head: bool) -> "Block": ...
+
+    def spelling(self, block: "Block") -> object:
+        """The block's bytes, with all that decides how they decode."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,19 +33,30 @@ class Block:
     blobs: dict[int, bytes] = field(default_factory=dict)
     """The blob that ends a record, by the record's index."""
     blocks: list["Block"] = field(default_factory=list)
+    undecoded: Undecoded | None = None
+    """Set if the block is deferred. It then looks empty, and `load` gives its content."""
+
+    def load(self, *, head: bool = False) -> "Block":
+        """The block with its content. A deferred one is decoded anew on each call, and not kept.
+
+        With `head`, decoding may stop after the second record.
+        """
+        return self.undecoded.decode(self, head=head) if self.undecoded else self
 
     def children(self, block_id: int) -> list["Block"]:
         return [block for block in self.blocks if block.id == block_id]
 
     def shares_content_with(self, other: "Block") -> bool:
-        """Whether `read_pair` found the two to be equal. Their sub-blocks are then shared too."""
+        """Whether two blocks from `read_pair` are known to be equal, with their sub-blocks."""
+        if self.undecoded and other.undecoded:
+            return self.undecoded.spelling(self) == other.undecoded.spelling(other)
         return self.records is other.records
 
     def walk(self) -> Iterator["Block"]:
         """This block and all below it, in file order."""
         pending = [self]
         while pending:
-            block = pending.pop()
+            block = pending.pop().load()
             yield block
             pending += reversed(block.blocks)
 

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Container
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 
 from bitcode.bitstream.abbreviations import (
@@ -12,7 +12,7 @@ from bitcode.bitstream.abbreviations import (
     read_definition,
     specialise,
 )
-from bitcode.bitstream.bits import aligned, fixed, spread, vbr
+from bitcode.bitstream.bits import Window, aligned, fixed, vbr
 from bitcode.bitstream.blocks import BLOCKINFO, Bitstream, Block, Record
 from bitcode.budget import Budget
 from bitcode.errors import LimitError, MalformedError
@@ -28,6 +28,8 @@ MAX_OPERANDS_PER_BYTE = 4
 """Literals take no bits, so a small file could stand for a huge one. Real files stay under 1.5."""
 
 _END_BLOCK, _ENTER_BLOCK, _DEFINE_ABBREVIATION, _PLAIN_RECORD = range(4)
+_PAUSE, _BLOB = -1, -2
+"""Other reasons than the next entry's id for a run of records to end."""
 _SET_BLOCK_ID = 1
 _WORK_BETWEEN_CHECKS = 1 << 16
 
@@ -37,13 +39,18 @@ _Seen = dict[tuple[object, ...], Block]
 
 def read_bitstream(data: bytes, budget: Budget, *, skip: Container[int] = ()) -> Bitstream:
     """Decodes raw or wrapped bitcode. Blocks whose id is in `skip` are left empty."""
-    return _Reader(data, budget, skip, {}).read()
+    return _Reader(data, budget, skip, (), {}).read()
 
 
-def read_pair(a: bytes, b: bytes, budget: Budget) -> tuple[Bitstream, Bitstream]:
-    """Decodes two streams. What is byte-equal is decoded once, and its records are shared."""
+def read_pair(
+    a: bytes, b: bytes, budget: Budget, *, defer: Container[int] = ()
+) -> tuple[Bitstream, Bitstream]:
+    """Decodes two streams. What is byte-equal is decoded once, and its records are shared.
+
+    A module's blocks whose id is in `defer` are not decoded until `Block.load` asks for them.
+    """
     seen: _Seen = {}
-    return _Reader(a, budget, (), seen).read(), _Reader(b, budget, (), seen).read()
+    return _Reader(a, budget, (), defer, seen).read(), _Reader(b, budget, (), defer, seen).read()
 
 
 def _extent(data: bytes) -> tuple[int, int]:
@@ -60,104 +67,169 @@ def _extent(data: bytes) -> tuple[int, int]:
     return start, start + size
 
 
+@dataclass(frozen=True, slots=True)
+class _Inherited:
+    """The abbreviations that BLOCKINFO gives each kind of block, and a digest of their bytes."""
+
+    by_block: dict[int, list[Abbreviation]]
+    digest: bytes = b""
+
+
+@dataclass(slots=True)
+class _Deferred:
+    reader: "_Reader"
+    width: int
+    inherited: _Inherited
+    paid: bool = False
+    """Whether the block's operands already count against the file's limit."""
+
+    def decode(self, block: Block, *, head: bool) -> Block:
+        reader = self.reader
+        reader.inherited, work_left = self.inherited, reader.work_left
+        filled = Block(block.id, block.start, block.end, block.position)
+        reader.fill(filled, self.width, 1, head=head)
+        if self.paid or head:
+            reader.work_left = work_left
+        self.paid |= not head
+        return filled
+
+    def spelling(self, block: Block) -> object:
+        content = self.reader.data[block.start : block.end]
+        return block.id, self.width, self.inherited.digest, content
+
+
 class _Reader:
-    def __init__(self, data: bytes, budget: Budget, skip: Container[int], seen: _Seen) -> None:
+    def __init__(
+        self, data: bytes, budget: Budget, skip: Container[int], defer: Container[int], seen: _Seen
+    ) -> None:
         self.data = data
         self.seen = seen
-        self.blockinfo = b""
-        """A digest of the bytes that defined `inherited`."""
         self.start, self.end = _extent(data)
         self.budget = budget
-        self.skip = skip
-        self.bits = bytearray(8 * self.end)
-        self.inherited: dict[int, list[Abbreviation]] = {}
+        self.skip, self.defer = skip, defer
+        self.window = Window(data, self.end)
+        self.inherited = _Inherited({})
         self.known: dict[tuple[Field, ...], Abbreviation] = {}
         self.fields_left = MAX_ABBREVIATED_FIELDS
         self.work_left = MAX_OPERANDS_PER_BYTE * (self.end - self.start) + _WORK_BETWEEN_CHECKS
 
     def read(self) -> Bitstream:
-        spread(self.data, self.start, self.end, self.bits)
         top = Block(-1, self.start, self.end, 0)
         offset = self.start + len(MAGIC)
         # Archives pad their members, so what cannot be a block is left as trailing bytes.
         while self.end - offset > 8 and self.data[offset] & 3 == _ENTER_BLOCK:
             if top.blocks and top.blocks[-1].id != BLOCKINFO:
-                self.inherited, self.blockinfo = {}, b""
+                self.inherited = _Inherited({})
             offset = self._enter(top, 8 * offset + 2, 0) // 8
         if not top.blocks:
             raise MalformedError("the bitcode holds no block", offset)
+        # Deferred blocks keep the reader alive, which must not keep every record alive.
+        self.seen = {}
         return Bitstream(self.data, self.start, offset, tuple(top.blocks))
 
     def _enter(self, parent: Block, position: int, depth: int) -> int:
         """Reads the block whose header is at `position`, and gives the position after it."""
         if depth == MAX_DEPTH:
             raise LimitError(f"blocks are nested more than {MAX_DEPTH} deep", position // 8)
-        try:
-            block_id, position = vbr(self.bits, position, 8)
-            width, position = vbr(self.bits, position, 4)
-        except IndexError:
-            raise MalformedError("the bitcode ends inside a block's header", self.end) from None
+        (block_id, width), position = self.window.read(position, _header)
         start = aligned(position) // 8 + 4
         end = start + 4 * int.from_bytes(self.data[start - 4 : start], "little")
         if end > parent.end:
             raise MalformedError(f"block {block_id} is cut short or too long", start - 4)
         if not 2 <= width <= 32:
             raise MalformedError(f"block {block_id} has ids {width} bits wide", start - 4)
-        block = Block(block_id, start, end, len(parent.records))
-        key = (block_id, width, self.blockinfo, self.data[start:end]) if depth == 1 else ()
-        if twin := self.seen.get(key):
-            block = replace(twin, start=start, end=end, position=block.position)
-        elif block_id not in self.skip:
-            blockinfo = self.blockinfo
-            try:
-                self._fill(block, width, depth)
-            except IndexError:
-                raise MalformedError("the bitcode ends inside a record", self.end) from None
-            if block_id == BLOCKINFO:
-                self.blockinfo = blake2b(blockinfo + bytes([width]) + self.data[start:end]).digest()
-            elif key and blockinfo is self.blockinfo:
-                self.seen[key] = block
+        deferred = depth == 1 and block_id in self.defer
+        undecoded = _Deferred(self, width, self.inherited) if deferred else None
+        block = Block(block_id, start, end, len(parent.records), undecoded=undecoded)
+        if block_id == BLOCKINFO and block_id not in self.skip:
+            self._inherit(block, width, depth)
+        elif not deferred and block_id not in self.skip:
+            block = self._decode_once(block, width, depth)
         parent.blocks.append(block)
         return 8 * end
 
-    def _fill(self, block: Block, width: int, depth: int) -> None:
-        bits, records = self.bits, block.records
-        abbreviations = self.inherited.get(block.id, [])[:]
-        position, limit, mask = 8 * block.start, 8 * block.end, (1 << width) - 1
-        work = len(abbreviations) // 16
+    def _inherit(self, block: Block, width: int, depth: int) -> None:
+        """The table is replaced, not changed: blocks that were deferred hold the earlier one."""
+        by_block, digest = self.inherited.by_block, self.inherited.digest
+        self._spend(sum(map(len, by_block.values())), 8 * block.start)
+        digest = blake2b(digest + bytes([width]) + self.data[block.start : block.end]).digest()
+        self.inherited = _Inherited({key: known[:] for key, known in by_block.items()}, digest)
+        self.fill(block, width, depth)
+
+    def _decode_once(self, block: Block, width: int, depth: int) -> Block:
+        inherited = self.inherited
+        content = self.data[block.start : block.end] if depth == 1 else None
+        key = (block.id, width, inherited.digest, content)
+        if twin := self.seen.get(key):
+            return replace(twin, start=block.start, end=block.end, position=block.position)
+        self.fill(block, width, depth)
+        if content and inherited is self.inherited:
+            self.seen[key] = block
+        return block
+
+    def fill(self, block: Block, width: int, depth: int, *, head: bool = False) -> None:
+        records = block.records
+        abbreviations = self.inherited.by_block.get(block.id, [])[:]
+        position, limit = 8 * block.start, 8 * block.end
+        self._spend(len(abbreviations) // 16, position)
         while position < limit:
-            entry = bits[position] & mask if width <= 6 else fixed(bits, position, width)
-            position += width
-            if entry == _PLAIN_RECORD:
-                code, operands, position = plain_record(bits, position)
-            elif entry > _PLAIN_RECORD:
-                if entry - 4 >= len(abbreviations):
-                    raise MalformedError(f"abbreviation {entry} is not defined", position // 8)
-                decode, has_blob = abbreviations[entry - 4]
-                code, operands, position = decode(bits, position)
-                if has_blob:
-                    position = self._blob(block, position)
-                    state = (block.id, width, *abbreviations) if depth == 1 and not records else ()
-                    if state and (rest := self._rest(block, position // 8, state)):
-                        records += [(code, operands), *rest]
-                        return
+            if head and len(records) > 1:
+                return
+            room = 1 if head else limit - position
+            entry, position = self.window.read(
+                position, self._run, room, width, abbreviations, records
+            )
+            if entry == _BLOB:
+                position = self._blob(block, position)
+                first = depth == 1 and len(records) == 1 and block.id not in self.defer
+                state = (block.id, width, *abbreviations) if first else ()
+                if state and (rest := self._rest(block, position // 8, state)):
+                    records += rest
+                    return
             elif entry == _ENTER_BLOCK:
                 position = self._enter(block, position, depth + 1)
-                continue
             elif entry == _DEFINE_ABBREVIATION:
                 position = self._define(block, position, abbreviations)
-                continue
-            elif aligned(position) == limit:
-                self._spend(work, position)
-                return
-            else:
+            elif entry == _END_BLOCK:
+                if aligned(position) == limit:
+                    return
                 break
-            records.append((code, operands))
-            work += len(operands) + 2
-            if work > _WORK_BETWEEN_CHECKS:
-                self._spend(work, position)
-                work = 0
         raise MalformedError(f"block {block.id} does not end where it says", position // 8)
+
+    def _run(
+        self,
+        bits: bytearray,
+        first: int,
+        room: int,
+        width: int,
+        abbreviations: list[Abbreviation],
+        records: list[Record],
+    ) -> tuple[int, int]:
+        """Decodes the records that start within `room` bits, and gives why and where it stopped."""
+        position, limit, mask = first, first + room, (1 << width) - 1
+        stopped, work = _PAUSE, 0
+        try:
+            while position < limit and work < _WORK_BETWEEN_CHECKS:
+                entry = bits[position] & mask if width <= 6 else fixed(bits, position, width)
+                if entry == _PLAIN_RECORD:
+                    code, operands, position = plain_record(bits, position + width)
+                elif entry < _PLAIN_RECORD:
+                    stopped, position = entry, position + width
+                    break
+                elif entry - 4 < len(abbreviations):
+                    decode, has_blob = abbreviations[entry - 4]
+                    code, operands, position = decode(bits, position + width)
+                    if has_blob:
+                        stopped, limit = _BLOB, 0
+                else:
+                    raise MalformedError(f"abbreviation {entry} is not defined", position // 8)
+                records.append((code, operands))
+                work += len(operands) + 2
+        except IndexError:
+            if position == first:
+                raise
+        self._spend(work, position)
+        return stopped, position
 
     def _rest(self, block: Block, offset: int, state: tuple[object, ...]) -> list[Record]:
         """Metadata starts with its strings. Where only they differ, the rest is decoded already."""
@@ -172,15 +244,15 @@ class _Reader:
             raise LimitError(message, position // 8)
 
     def _blob(self, block: Block, position: int) -> int:
-        size, position = vbr(self.bits, position, 6)
+        size, position = self.window.read(position, vbr, 6)
         start = aligned(position) // 8
         if start + size > block.end:
             raise MalformedError(f"a blob of {size} bytes cannot fit in its block", start)
-        block.blobs[len(block.records)] = self.data[start : start + size]
+        block.blobs[len(block.records) - 1] = self.data[start : start + size]
         return aligned(8 * (start + size))
 
     def _define(self, block: Block, position: int, abbreviations: list[Abbreviation]) -> int:
-        fields, position = read_definition(self.bits, position)
+        fields, position = self.window.read(position, read_definition)
         self._spend(len(fields), position)
         if fields not in self.known:
             self.fields_left -= len(fields)
@@ -191,6 +263,13 @@ class _Reader:
             code, operands = block.records[-1] if block.records else (None, [])
             if code != _SET_BLOCK_ID or not operands:
                 raise MalformedError("an abbreviation is defined for no block", position // 8)
-            abbreviations = self.inherited.setdefault(operands[0], [])
+            abbreviations = self.inherited.by_block.setdefault(operands[0], [])
         abbreviations.append(self.known[fields])
         return position
+
+
+def _header(bits: bytearray, position: int) -> tuple[tuple[int, int], int]:
+    """A block's id, and the width of the ids inside it."""
+    block_id, position = vbr(bits, position, 8)
+    width, position = vbr(bits, position, 4)
+    return (block_id, width), position

@@ -2,22 +2,34 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import chain, repeat
 
 from bitcode.alignment import Pair, moved, pair_unique
-from bitcode.bitstream.blocks import Bitstream, Block
+from bitcode.bitstream.blocks import Bitstream
 from bitcode.bitstream.reader import MAGIC, WRAPPER_MAGIC, read_bitstream, read_pair
 from bitcode.budget import Budget
-from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, Row, worst
-from bitcode.llvm.explain.encoding import PADDING, WRAPPER, module_encoding, surroundings
+from bitcode.comparison import (
+    Comparison,
+    Finding,
+    Impact,
+    Kind,
+    Part,
+    PartStatus,
+    Row,
+    worst,
+)
+from bitcode.former import in_place_of, outline
+from bitcode.llvm.explain.encoding import PADDING, WRAPPER, surroundings
 from bitcode.llvm.explain.groups import Groups, fold
-from bitcode.llvm.explain.module import PART, compare_graphs
+from bitcode.llvm.explain.module import PART
 from bitcode.llvm.explain.spelling import quoted
 from bitcode.llvm.explain.symbols import compare_symbol_tables
 from bitcode.llvm.file import BitcodeFile, collector_paused, split
 from bitcode.llvm.graph import NULL
+from bitcode.llvm.modules import ModulePair
 from bitcode.llvm.resolve.module import SOURCE_FILENAME, ModuleReader
 from bitcode.llvm.roles.blocks import BlockId, block_name
-from bitcode.llvm.shortcut import equal_bodies
+from bitcode.llvm.rules import Rules
 
 MAX_FINDINGS = 24
 MAX_FINDINGS_IN_A_PART = 12
@@ -37,33 +49,40 @@ def compare_bitcode(a: bytes, b: bytes, *, part: str | None = None, budget: Budg
     """
     if a == b:
         stream = read_bitstream(a, budget, skip=frozenset(BlockId))
-        sections = {part: a} if part else _sections(stream)
-        return Comparison(True, Impact.NONE, _parts(sections, sections, []))
-    file_a, file_b = map(split, read_pair(a, b, budget))
-    sections_a, sections_b = _sections(file_a.stream), _sections(file_b.stream)
-    findings = _modules(file_a, file_b, budget)
-    findings += compare_symbol_tables(file_a, file_b, worst(one.impact for one in findings))
-    findings += surroundings(file_a, file_b)
-    findings = _by_section(findings, sections_a, sections_b)
-    if part:
-        findings = [replace(finding, part=part) for finding in findings]
-        sections_a, sections_b = {part: a}, {part: b}
-    findings = fold(findings, MAX_FINDINGS_IN_A_PART if part else MAX_FINDINGS)
-    impact = worst(finding.impact for finding in findings)
-    return Comparison(False, impact, _parts(sections_a, sections_b, findings), tuple(findings))
+        whole = {part: a} if part else _sections(stream)
+        return Comparison(True, Impact.NONE, _parts(whole, whole, []))
+    file_a, file_b = map(split, read_pair(a, b, budget, defer={BlockId.FUNCTION}))
+    modules, unpaired = _modules(file_a, file_b, budget)
+    sections = _sections(file_a.stream), _sections(file_b.stream)
+
+    def explained(rules: Rules) -> list[Finding]:
+        findings = unpaired + [finding for pair in modules for finding in pair.findings(rules)]
+        impact = worst(finding.impact for finding in findings)
+        ignored = {name for pair in modules for name in pair.debug_declarations()}
+        if ignored and not rules.depart():
+            ignored.clear()
+        findings += compare_symbol_tables(file_a, file_b, impact, ignored)
+        findings = _by_section(findings + surroundings(file_a, file_b), *sections)
+        if part:
+            findings = [replace(finding, part=part) for finding in findings]
+        return fold(findings, MAX_FINDINGS_IN_A_PART if part else MAX_FINDINGS)
+
+    findings = explained(rules := Rules())
+    if rules.departed:
+        findings = in_place_of(findings, map(outline, explained(Rules(first_release=True))))
+    parts = _parts(*(({part: a}, {part: b}) if part else sections), findings)
+    return Comparison(False, worst(finding.impact for finding in findings), parts, tuple(findings))
 
 
-def _modules(a: BitcodeFile, b: BitcodeFile, budget: Budget) -> list[Finding]:
-    readers_a, readers_b = ([ModuleReader(m, budget) for m in file.modules] for file in (a, b))
+def _modules(
+    a: BitcodeFile, b: BitcodeFile, budget: Budget
+) -> tuple[list[ModulePair], list[Finding]]:
+    """The modules that both files have, and findings about the others."""
+    readers_a = [ModuleReader(module, budget) for module in a.modules]
+    likes = chain(readers_a, repeat(None))
+    readers_b = [ModuleReader(module, budget, next(likes)) for module in b.modules]
     pairs, findings = _pair_modules([*map(_source, readers_a)], [*map(_source, readers_b)])
-    for i, j in pairs:
-        ours, theirs = a.modules[i], b.modules[j]
-        skip = equal_bodies(readers_a[i], readers_b[j])
-        graph_a, graph_b = readers_a[i].finish(skip), readers_b[j].finish(skip)
-        found = compare_graphs(graph_a, graph_b, budget)
-        same_bytes = _bytes(a.stream, ours.block) == _bytes(b.stream, theirs.block)
-        findings += found + module_encoding((ours, graph_a), (theirs, graph_b), found, same_bytes)
-    return findings
+    return [ModulePair(readers_a[i], readers_b[j], budget) for i, j in pairs], findings
 
 
 def _pair_modules(a: list[str], b: list[str]) -> tuple[list[Pair], list[Finding]]:
@@ -90,10 +109,6 @@ def _pair_modules(a: list[str], b: list[str]) -> tuple[list[Pair], list[Finding]
 def _source(reader: ModuleReader) -> str:
     graph = reader.graph
     return quoted(graph.literal(graph.facts.get((SOURCE_FILENAME, 0), NULL), "value") or "")
-
-
-def _bytes(stream: Bitstream, block: Block) -> bytes:
-    return stream.data[block.start : block.end]
 
 
 def _sections(stream: Bitstream) -> dict[str, bytes]:

@@ -38,6 +38,8 @@ class ModuleBlocks:
     block: Block
     identification: Block | None
     strings: StringTable
+    data: bytes
+    """The whole file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +61,8 @@ def split(stream: Bitstream) -> BitcodeFile:
         one_blob = block.records == [(1, [])] and block.blobs and not block.blocks
         if block.id == BlockId.MODULE:
             identified = pending and pending[-1].id == BlockId.IDENTIFICATION
-            modules.append(ModuleBlocks(block, pending.pop() if identified else None, strings))
+            identification = pending.pop() if identified else None
+            modules.append(ModuleBlocks(block, identification, strings, stream.data))
         elif block.id == BlockId.STRTAB and one_blob:
             strings = StringTable(block)
         elif block.id == BlockId.SYMTAB and one_blob:

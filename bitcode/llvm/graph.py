@@ -5,7 +5,7 @@ A node is an index into parallel lists, because a module has millions and object
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 NULL = 0
 """The node that an absent reference points at."""
@@ -57,9 +57,12 @@ DEBUG_LOC = Shape(
     ("line", "column", "isImplicitCode", "atomGroup", "atomRank"),
     ("scope", "inlinedAt"),
 )
+STUB = Shape("STUB", Sort.LOCAL, ("number",), distinct=True)
+"""Stands for a body that both sides have, and refers to what it uses outside itself."""
 STRING = Shape("STRING", Sort.METADATA, ("text",))
 NAMED_NODE = Shape("NAMED_NODE", Sort.FACT, ("name",))
 
+TRIPLE = "the target triple"
 LOOP_ID = "llvm.loop id"
 """The attachment that keeps a loop's own node; `llvm.loop` holds only its properties."""
 DEBUG_ATTACHMENTS = frozenset({"dbg", "DIAssignID", "heapallocsite"})
@@ -82,6 +85,22 @@ class Body:
         return [node for node in self.stream if node not in debug]
 
 
+class Origin(NamedTuple):
+    """What debug info says of a function."""
+
+    name: str
+    file: str
+    line: int
+
+
+class UseList(NamedTuple):
+    """The order of a value's uses, as a permutation of the order in which a reader meets them."""
+
+    function: int
+    value: int
+    order: tuple[int, ...]
+
+
 @dataclass(slots=True)
 class Graph:
     labels: list[Label] = field(default_factory=lambda: [(NOTHING,)])
@@ -95,11 +114,14 @@ class Graph:
 
     globals: list[int] = field(default_factory=list)
     bodies: dict[int, Body] = field(default_factory=dict)
+    stubs: dict[int, Origin] = field(default_factory=dict)
+    """The functions whose body is only STUB nodes."""
     facts: dict[tuple[str, int], int] = field(default_factory=dict)
     """By title, and by how many with that title came before."""
     debug_roots: set[int] = field(default_factory=set)
     """The facts and globals that are debug info or provenance."""
     located_loops: set[int] = field(default_factory=set)
+    use_lists: list[UseList] = field(default_factory=list)
 
     numbering: dict[tuple[str, int], tuple[int, list[int]]] = field(default_factory=dict)
     """By id space and function (NULL for the module): the first id, and the nodes in id order."""
@@ -139,6 +161,10 @@ class Graph:
         """The debug info of a function or a variable, or NULL."""
         described = self.attachments.get(node, {}).get("dbg", [NULL])[0]
         return self.ref(described, "var") or described
+
+    def triple(self) -> str:
+        triple: str = self.literal(self.facts.get((TRIPLE, 0), NULL), "value") or ""
+        return triple
 
     def named_node(self, name: str) -> list[int]:
         return self.refs[self.facts.get((f"!{name}", 0), NULL)]

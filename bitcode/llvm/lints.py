@@ -13,6 +13,7 @@ from bitcode.llvm.graph import NAMED_NODE, NULL, Graph, signed
 from bitcode.llvm.resolve.attributes import attributes_of
 from bitcode.llvm.resolve.module import ModuleReader
 from bitcode.llvm.roles.blocks import BlockId
+from bitcode.llvm.roles.metadata import PROBES
 from bitcode.llvm.roles.values import AVAILABLE_EXTERNALLY
 
 DUPLICATE_NAMED_METADATA = "duplicate-named-metadata"
@@ -20,7 +21,6 @@ PROBE_CHECKSUM_MISMATCH = "probe-checksum-mismatch"
 SECONDS = 60
 """How long the reading of one file may take."""
 
-_PROBES = "llvm.pseudo_probe_desc"
 _STALE_PROFILE = '"profile-checksum-mismatch"'
 
 
@@ -101,7 +101,7 @@ def _stale_profiles(graph: Graph, borrowed: dict[str, int], path: str) -> Iterat
 
 def _probes(graph: Graph, borrowed: dict[str, int]) -> Iterator[ProbeChecksum]:
     """A descriptor is a GUID, a checksum and a name."""
-    for descriptor in graph.named_node(_PROBES):
+    for descriptor in graph.named_node(PROBES):
         if len(refs := graph.refs[descriptor]) == 3 and graph.string(refs[2]) not in borrowed:
             guid, checksum = (_unsigned(graph, graph.ref(ref, "value")) for ref in refs[:2])
             yield ProbeChecksum(printable(clip(graph.string(refs[2]), 200)), guid, checksum)

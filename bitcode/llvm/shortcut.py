@@ -3,22 +3,27 @@
 That is the commonest difference between large modules, and bodies are most of the work.
 """
 
+from itertools import compress
+from operator import itemgetter, not_
+
 from bitcode.bitstream.blocks import Block
 from bitcode.llvm.graph import NULL, STRING, Graph
 from bitcode.llvm.match.matcher import replaced_texts
 from bitcode.llvm.resolve.metadata import possible_strings
 from bitcode.llvm.resolve.module import ModuleReader
 from bitcode.llvm.roles.blocks import BlockId
-from bitcode.llvm.roles.instructions import DEBUG_INTRINSICS, METADATA_INPUT, OPERAND_BUNDLE
+from bitcode.llvm.roles.instructions import DEBUG_INTRINSICS
 from bitcode.llvm.roles.values import METADATA
 
 _PROVENANCE = ("FILE", "COMPILE_UNIT")
 _TAKE_NO_STRING = DEBUG_INTRINSICS | {"llvm.experimental.noalias.scope.decl"}
 _WITH_STRINGS_OR_OFFSETS = (BlockId.BLOCKINFO, BlockId.METADATA, BlockId.VALUE_SYMTAB)
+_METADATA_INPUTS = [(0x2820820820 << shift).to_bytes(7, "little")[1:5] for shift in range(8)]
+"""The middle of METADATA_INPUT as a record spells it, for each bit at which it can start."""
 
 
 def equal_bodies(a: ModuleReader, b: ModuleReader) -> set[int]:
-    """The positions of the bodies that are sure to mean the same on both sides.
+    """The functions whose bodies are sure to mean the same on both sides.
 
     That needs every body to have the same records, and every id to stand for the same node. Of
     those, the bodies that name a string that differs are still read, so that it is reported. The
@@ -40,12 +45,7 @@ def equal_bodies(a: ModuleReader, b: ModuleReader) -> set[int]:
         return set()
     _, nodes = ours.numbering.get(("metadata", NULL), (0, []))
     operands = {number + 1 for number, node in enumerate(nodes) if node in strings}
-    version = a.tables.version
-    return {
-        position
-        for position, body in enumerate(a.functions)
-        if not _may_name(body, operands, version)
-    }
+    return {node for node, body in a.bodies.items() if not _may_name(a, body, operands)}
 
 
 def _may_be_equal(a: Block, b: Block) -> bool:
@@ -54,9 +54,9 @@ def _may_be_equal(a: Block, b: Block) -> bool:
 
 
 def _only_provenance_uses(graph: Graph, strings: set[int]) -> bool:
-    for label, refs in zip(graph.labels, graph.refs, strict=True):
-        if not strings.isdisjoint(refs) and label[0].record not in _PROVENANCE:
-            return False
+    users = compress(graph.labels, map(not_, map(strings.isdisjoint, graph.refs)))
+    if any(label[0].record not in _PROVENANCE for label in users):
+        return False
     # Only an intrinsic can take a string as an argument, and only if it is declared here.
     types = {
         graph.refs[node][0] for node in graph.globals if graph.names[node] not in _TAKE_NO_STRING
@@ -64,12 +64,17 @@ def _only_provenance_uses(graph: Graph, strings: set[int]) -> bool:
     return all(graph.shape(part) is not METADATA for node in types for part in graph.refs[node])
 
 
-def _may_name(body: Block, operands: set[int], version: int) -> bool:
-    for block in body.children(BlockId.METADATA):
-        for code, fields in block.records:
-            # The first test is the quick one; the second tells an id from a line number.
-            if operands.isdisjoint(fields):
-                continue
-            if not operands.isdisjoint(possible_strings(version, code, fields)):
+def _may_name(reader: ModuleReader, body: Block, operands: set[int]) -> bool:
+    """A body names a string in its metadata, which precedes its code, or in an operand bundle."""
+    if not operands:
+        return False
+    data = reader.module.data
+    if any(data.find(mark, body.start, body.end) >= 0 for mark in _METADATA_INPUTS):
+        return True
+    for block in body.load(head=True).children(BlockId.METADATA):
+        # The first test is the quick one; the second tells an id from a line number.
+        hits = map(not_, map(operands.isdisjoint, map(itemgetter(1), block.records)))
+        for code, fields in compress(block.records, hits):
+            if not operands.isdisjoint(possible_strings(reader.tables.version, code, fields)):
                 return True
-    return any(code == OPERAND_BUNDLE and METADATA_INPUT in inputs for code, inputs in body.records)
+    return False

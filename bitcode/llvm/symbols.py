@@ -38,16 +38,17 @@ class SymbolTable:
     """The table's version, its producer and the source file's name."""
 
 
-def read_symbols(block: Block, strings: StringTable) -> SymbolTable:
+def read_symbols(block: Block, strings: StringTable, ignored: set[str]) -> SymbolTable:
+    """`ignored` holds the names, as the IR has them, of symbols to leave out."""
     try:
-        return _read(block.blobs[0], strings)
+        return _read(block.blobs[0], strings, ignored)
     except (struct.error, KeyError, IndexError):
         raise MalformedError(
             "the symbol table is broken or of a new version", block.start
         ) from None
 
 
-def _read(blob: bytes, strings: StringTable) -> SymbolTable:
+def _read(blob: bytes, strings: StringTable, ignored: set[str]) -> SymbolTable:
     version, *words = _HEADER.unpack_from(blob)
     producer, modules, comdats, symbols, uncommons, triple, source, options, libraries = zip(
         words[::2], words[1::2], strict=True
@@ -72,7 +73,9 @@ def _read(blob: bytes, strings: StringTable) -> SymbolTable:
                 Symbol(name(*places[:2]), name(*places[2:]), flags, module, group, uncommon)
             )
     return SymbolTable(
-        tuple(symbol for symbol in found if not _is_debug(symbol)),
+        tuple(
+            symbol for symbol in found if not _is_debug(symbol) and symbol.ir_name not in ignored
+        ),
         (name(*triple), name(*options), *(name(*row) for row in array(_STRING, *libraries))),
         (f"version {version}", name(*producer), name(*source)),
     )

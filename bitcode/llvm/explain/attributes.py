@@ -6,17 +6,22 @@ from functools import partial
 from bitcode.comparison import Impact, Kind, Row
 from bitcode.llvm.explain.changes import ChangeWriter
 from bitcode.llvm.explain.groups import Note
-from bitcode.llvm.explain.printer import Printer, slot_name
-from bitcode.llvm.graph import NULL
-from bitcode.llvm.resolve.attributes import FUNCTION_SLOT, attributes_of
+from bitcode.llvm.explain.printer import slot_name
+from bitcode.llvm.explain.spelling import excerpts
+from bitcode.llvm.graph import NULL, Graph
+from bitcode.llvm.resolve.attributes import FUNCTION_SLOT, Attribute, attributes_of
+from bitcode.llvm.rules import Rules
 
 _MAX_TOPICS = 8
 """This many attributes get a finding each; the rest share one."""
+_Typed = tuple[Attribute, int]
+"""An attribute, and its type if it has one."""
 
 
 class AttributeChanges:
-    def __init__(self, changes: ChangeWriter) -> None:
+    def __init__(self, changes: ChangeWriter, rules: Rules) -> None:
         self.changes = changes
+        self.rules = rules
         self._topics: list[str] = []
 
     def add(self, x: int, y: int, impact: Impact) -> bool:
@@ -26,12 +31,12 @@ class AttributeChanges:
         list_a, list_b = a.ref(x, "attributes"), b.ref(y, "attributes")
         if "attributes" not in a.shape(x).refs or partner[list_a] == list_b:
             return False
-        ours, theirs = _spelled(changes.a, list_a), _spelled(changes.b, list_b)
-        differing = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
-        for slot, name in differing:
+        ours, theirs = _by_name(a, list_a), _by_name(b, list_b)
+        rows = ((key, self._row(ours.get(key), theirs.get(key))) for key in ours | theirs)
+        differing = {key: row for key, row in rows if row.a != row.b}
+        for (slot, name), row in differing.items():
             if name not in self._topics and len(self._topics) < _MAX_TOPICS:
                 self._topics.append(name)
-            row = Row(ours.get((slot, name)), theirs.get((slot, name)))
             kind = Kind.CHANGED if row.a and row.b else Kind.REMOVED if row.a else Kind.ADDED
             note = partial(self._note, x, y, slot, name, row)
             changes.groups.add(kind, impact, "ATTRIBUTE", note, name * (name in self._topics))
@@ -39,6 +44,19 @@ class AttributeChanges:
         rest_a, rest_b = [partner[ref] for ref in a.refs[x]], b.refs[y][:]
         rest_a[place : place + 1] = rest_b[place : place + 1] = [NULL]
         return bool(differing) and a.labels[x] == b.labels[y] and rest_a == rest_b
+
+    def _row(self, ours: _Typed | None, theirs: _Typed | None) -> Row:
+        """An attribute on each side. The two read alike only if they are."""
+        changes = self.changes
+        row = Row(ours and changes.a.attribute(*ours), theirs and changes.b.attribute(*theirs))
+        if not ours or not theirs:
+            return row
+        (name, old, _), (_, new, _) = ours[0], theirs[0]
+        if isinstance(old, str) and isinstance(new, str) and old != new:
+            before, after = _unlike_items(old, new)
+            if (row.a == row.b and self.rules.depart()) or (row.a != row.b and "…" in str(row.a)):
+                return Row(f"{name}={before}", f"{name}={after}")
+        return row
 
     def _note(self, x: int, y: int, slot: int, name: str, row: Row) -> Note:
         changes = self.changes
@@ -55,9 +73,18 @@ class AttributeChanges:
         return replace(changes.note(x, y, what, shown, names=(name.strip('"'),)), place=place)
 
 
-def _spelled(printer: Printer, attribute_list: int) -> dict[tuple[int, str], str]:
-    graph = printer.graph
+def _by_name(graph: Graph, attribute_list: int) -> dict[tuple[int, str], _Typed]:
     return {
-        (slot, attribute.name): printer.attribute(attribute, type_node)
+        (slot, attribute.name): (attribute, type_node)
         for slot, attribute, type_node in attributes_of(graph, graph.refs[attribute_list])
     }
+
+
+def _unlike_items(old: str, new: str) -> tuple[str, str]:
+    """Two long values, such as lists of target features, without the items that both have."""
+    shared = set(old.split(",")) & set(new.split(","))
+    ours, theirs = (
+        ",".join(["…", *(item for item in value.split(",") if item not in shared)])
+        for value in (old, new)
+    )
+    return excerpts(ours, theirs) if shared and ours != theirs else excerpts(old, new)

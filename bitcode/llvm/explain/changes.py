@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import Any
 
 from bitcode.alignment import align, gaps, moved, pair_equal
 from bitcode.comparison import Kind, Row
 from bitcode.llvm.explain import spelling
+from bitcode.llvm.explain.contrast import Contrast
 from bitcode.llvm.explain.groups import Groups, Note, with_context
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, excerpts, listed
@@ -29,14 +31,15 @@ class ChangeWriter:
         self.mapping = mapping
         self.a, self.b = a, b
         self.groups = groups
+        self.contrast = Contrast(mapping, a, b).of
         self._positions = 0
         """Keeps apart the rows of different lists whose operands are permuted."""
 
     def add(self, difference: NodeDifference) -> None:
-        aspect, impact, x, y, attachment = difference
+        aspect, impact, x, y, attachment, reason = difference
         a, b = self.a.graph, self.b.graph
         record = (a.shape(x) if x else b.shape(y)).record
-        add = self.groups.add
+        add = partial(self.groups.add, reason=reason)
         if aspect is Aspect.CONTENT:
             kind = self._kind(x, y)
             if self._only_lines_differ(x, y):
@@ -129,6 +132,7 @@ class ChangeWriter:
         if kind is Kind.PERMUTED:
             return self._permuted_operands(x, y, row)
         changes = list(islice(chain(self._literals(x, y), self._refs(x, y)), _MAX_CHANGES + 1))
+        changes = changes or self._last_resort(x, y)
         what = _sentences(changes) or "the same content, written for another release"
         line, sort = self.a.line(x), self.a.graph.shape(x).sort
         if sort is Sort.LOCAL:
@@ -140,12 +144,24 @@ class ChangeWriter:
         if row.a != row.b and "…" not in line:
             return self.note(x, y, what, row)
         # The lines are cut short, so the fields that differ get rows of their own.
-        fields = [Row(_field(name, old), _field(name, new)) for name, old, new in changes]
-        return self.note(x, y, what, replace(row, context=row.a == row.b), *fields)
+        return self.note(x, y, what, *_rows(row, changes))
+
+    def _last_resort(self, x: int, y: int) -> list[_Change]:
+        """What `_literals` and `_refs` leave to others, for when nothing else differs."""
+        a, b, partner = self.a.graph, self.b.graph, self.mapping.a.partner
+        stated = zip(a.forward_types.get(x, ()), b.forward_types.get(y, ()), strict=False)
+        pairs = [("attributes", a.ref(x, "attributes"), b.ref(y, "attributes"))]
+        pairs += [("an operand's type", old, new) for old, new in stated]
+        return [(name, *self.contrast(old, new)) for name, old, new in pairs if partner[old] != new]
 
     def _permuted_operands(self, x: int, y: int, whole: Row) -> Note:
         if self.a.graph.shape(x).sort is Sort.LOCAL:
-            what = f"operands permuted: `{clip(whole.a or '')}` → `{clip(whole.b or '')}`"
+            old, new = clip(whole.a or ""), clip(whole.b or "")
+            if old == new:
+                changes = list(islice(self._refs(x, y), _MAX_CHANGES + 1))
+                what = f"operands permuted in `{old}`: {_sentences(changes)}"
+                return self.note(x, y, what, *_rows(whole, changes))
+            what = f"operands permuted: `{old}` → `{new}`"
             return self.note(x, y, what, whole)
         ours, theirs = self.a.graph.refs[x], self.b.graph.refs[y]
         pairs = pair_equal([self.mapping.a.partner[ref] for ref in ours], theirs)
@@ -162,9 +178,8 @@ class ChangeWriter:
     def _literals(self, x: int, y: int) -> Iterator[_Change]:
         (shape, *ours), (other, *theirs) = self.a.graph.labels[x], self.b.graph.labels[y]
         here, there = self.a.fields(x), self.b.fields(y)
-        if shape.sort is Sort.LOCAL:
-            if self.a.mnemonic(x) != self.b.mnemonic(y):
-                yield "", self.a.mnemonic(x), self.b.mnemonic(y)
+        if shape.sort is Sort.LOCAL and self.a.mnemonic(x) != self.b.mnemonic(y):
+            yield "", self.a.mnemonic(x), self.b.mnemonic(y)
             here, there = (
                 {k: v for k, v in f.items() if k not in _IN_MNEMONIC} for f in (here, there)
             )
@@ -174,11 +189,19 @@ class ChangeWriter:
             if isinstance(old, str) and isinstance(new, str) and old != new:
                 yield shown, *excerpts(old, new)
             elif (old or 0) != (new or 0):
-                yield shown, spelling.literal(shape, name, old), spelling.literal(other, name, new)
+                before, after = (
+                    spelling.literal(shape, name, old),
+                    spelling.literal(other, name, new),
+                )
+                if before == after:
+                    before, after = f"{before} (stored as {old})", f"{after} (stored as {new})"
+                yield shown, before, after
         rests = zip_longest(ours[len(shape.literals) :], theirs[len(other.literals) :])
         for position, pair in enumerate(rests, len(shape.literals) - (shape is UNKNOWN)):
             if pair[0] != pair[1]:
                 old, new = (None if value is None else clip(str(value)) for value in pair)
+                if old == new:
+                    old, new = excerpts(*map(str, pair))
                 yield f"operand {position}", old, new
 
     def _refs(self, x: int, y: int) -> Iterator[_Change]:
@@ -208,25 +231,6 @@ class ChangeWriter:
                 else:
                     yield "", *self.contrast(ours[i], theirs[j])
 
-    def contrast(self, x: int, y: int) -> tuple[str, str]:
-        """Two operands, each cut to the place where they differ."""
-        a, b = self.a, self.b
-        old, new = a.characters(x), b.characters(y)
-        if old is not None and new is not None:
-            return excerpts(old, new)
-        if a.graph.shape(x).record == b.graph.shape(y).record == "CST_DATA":
-            pairs = zip(a.graph.labels[x][1:], b.graph.labels[y][1:], strict=False)
-            for position, (here, there) in enumerate(pairs):
-                if here != there:
-                    return (
-                        f"[{position}] = {a.element(x, here)}",
-                        f"[{position}] = {b.element(y, there)}",
-                    )
-        if a.operand(x) != b.operand(y):
-            return a.operand(x), b.operand(y)
-        old, new = clip(a.line(x), 200), clip(b.line(y), 200)
-        return (old, new) if old != new else (a.operand(x), f"another {b.operand(y)}")
-
     def _presence(self, x: int, y: int) -> Note:
         printer, node = (self.a, x) if x else (self.b, y)
         line, shape = printer.line(node), printer.graph.shape(node)
@@ -245,31 +249,45 @@ class ChangeWriter:
 
     def _name(self, x: int, y: int) -> Note:
         old, new = self.a.index.name(x), self.b.index.name(y)
-        sentence = f"{self.a.operand(x)} → {self.b.operand(y)}"
-        note = self.note(x, y, sentence, Row(self.a.line(x), self.b.line(y)), names=(old, new))
+        before, after = self.a.operand(x), self.b.operand(y)
+        if before == after or "…" in before:
+            before, after = excerpts(old, new)
+        row = Row(self.a.line(x), self.b.line(y))
+        rows = _rows(row, [("", before, after)] if row.a == row.b else [])
+        note = self.note(x, y, f"{before} → {after}", *rows, names=(old, new))
         return note if self.a.graph.shape(x).sort is Sort.LOCAL else replace(note, place="")
 
     def _location(self, x: int, y: int) -> Note:
         here, there = self.a.graph.locations.get(x, NULL), self.b.graph.locations.get(y, NULL)
         old, new = here and self.a.operand(here), there and self.b.operand(there)
         what = _sentence("location", old or None, new or None)
+        changes = []
         if old == new:
-            changes = chain(self._literals(here, there), self._refs(here, there))
-            what = f"location {old}: {_sentences(list(changes))}"
+            changes = [*self._literals(here, there), *self._refs(here, there)]
+            what = f"location {old}: {_sentences(changes)}"
         row = Row(_attached(self.a.line(x), "dbg", old), _attached(self.b.line(y), "dbg", new))
         function = self.a.index.spoken_name(self.a.index.function(x))
-        return replace(self.note(x, y, what, row), place=function)
+        return replace(self.note(x, y, what, *_rows(row, changes)), place=function)
 
     def _attachment(self, x: int, y: int, kind: str, ours: list[int], theirs: list[int]) -> Note:
         old, new = listed(ours, self.a.operand), listed(theirs, self.b.operand)
         row = Row(_attached(self.a.line(x), kind, old), _attached(self.b.line(y), kind, new))
-        if len(ours) == len(theirs) == 1:
-            old, new = self.contrast(ours[0], theirs[0])
-        what = _sentence(f"!{kind}", old or None, new or None)
-        return self.note(x, y, what, row, names=(f"!{kind}",))
+        if len(ours) == len(theirs) == 1 or old == new:
+            pairs = zip(ours, theirs, strict=False)
+            unlike = (pair for pair in pairs if self.mapping.a.partner[pair[0]] != pair[1])
+            old, new = self.contrast(*next(unlike, (ours[-1], theirs[-1])))
+        change = f"!{kind}", old or None, new or None
+        rows = _rows(row, [change] if row.a == row.b else [])
+        return self.note(x, y, _sentence(*change), *rows, names=(f"!{kind}",))
 
 
-_IN_MNEMONIC = ("op", "flags", "predicate")
+_IN_MNEMONIC = ("op", "flags", "predicate", "cc")
+
+
+def _rows(whole: Row, changes: list[_Change]) -> list[Row]:
+    """A record's line, which is only context if it hides the change, and the fields that differ."""
+    fields = [Row(_field(name, old), _field(name, new)) for name, old, new in changes]
+    return [replace(whole, context=whole.a == whole.b), *fields]
 
 
 def _presence_kind(in_a: object, in_b: object) -> Kind:

@@ -5,16 +5,18 @@ from collections.abc import Iterable, Iterator
 from bitcode.bitstream.blocks import BLOCKINFO, Block
 from bitcode.comparison import Finding, Impact, Kind, Row, worst
 from bitcode.llvm.explain.groups import Groups, few
+from bitcode.llvm.explain.later import moved_uses, warned
 from bitcode.llvm.explain.module import PART
 from bitcode.llvm.explain.spelling import listed
 from bitcode.llvm.file import BitcodeFile, ModuleBlocks
-from bitcode.llvm.graph import Graph
+from bitcode.llvm.match.mapping import Mapping
 from bitcode.llvm.roles.blocks import BlockId
+from bitcode.llvm.rules import Rules
 
 WRAPPER, PADDING = "WRAPPER", "PADDING"
 
 _SPELLINGS = {
-    "USELIST": "the recorded order of uses differs",
+    "USELIST": "the same order of uses is recorded with other ids",
     "VALUE_SYMTAB": "the table of value names is in another order",
     "KIND": "the table of metadata kinds differs",
     "OPERAND_BUNDLE_TAG": "the table of operand bundle tags differs",
@@ -28,35 +30,46 @@ _DERIVED_CODES: dict[int, tuple[int, ...]] = {
 
 
 def module_encoding(
-    a: tuple[ModuleBlocks, Graph],
-    b: tuple[ModuleBlocks, Graph],
-    found: list[Finding],
-    same_bytes: bool,
+    a: ModuleBlocks, b: ModuleBlocks, mapping: Mapping, found: list[Finding], rules: Rules
 ) -> list[Finding]:
     """`found` is what differs between the graphs. Beside worse, their spelling is not news."""
-    (module_a, graph_a), (module_b, graph_b) = a, b
+    graph_a, graph_b = mapping.a.graph, mapping.b.graph
     groups = Groups(PART)
     impact = worst(finding.impact for finding in found)
-    if impact.rank <= Impact.ENCODING.rank:
-        for record, sentence in _SPELLINGS.items():
-            if graph_a.spelling.get(record) != graph_b.spelling.get(record):
-                groups.say(Kind.ENCODING, Impact.ENCODING, record, sentence)
+    harmless = impact.rank < Impact.CODE.rank
+    respelled = [
+        record
+        for record in _SPELLINGS
+        if impact.rank <= Impact.ENCODING.rank
+        and graph_a.spelling.get(record) != graph_b.spelling.get(record)
+    ]
+    uses = moved_uses(mapping, PART, beside_debug=impact is Impact.DEBUG) if harmless else None
+    if uses and ("USELIST" in respelled or rules.depart()):
+        groups.add_whole(uses)
+    for record in respelled:
+        if record != "USELIST" or not uses:
+            groups.say(Kind.ENCODING, Impact.ENCODING, record, _SPELLINGS[record])
     explained = bool(found or groups.findings())
-    if not explained and not same_bytes:
-        explained = _rewritten(
-            module_a.block, module_b.block, graph_a.derived != graph_b.derived, groups
-        )
+    if not explained and _bytes(a) != _bytes(b):
+        explained = _rewritten(a.block, b.block, graph_a.derived != graph_b.derived, groups)
     if explained and graph_a.derived.get("HASH") != graph_b.derived.get("HASH"):
-        groups.say(
-            Kind.DERIVED, Impact.ENCODING, "HASH", "the module's hash follows from its bytes"
-        )
-    if impact.rank < Impact.CODE.rank and (unread := graph_a.unread + graph_b.unread):
-        same_names = module_a.strings.data == module_b.strings.data
-        if found or not same_names or _content([module_a.block]) != _content([module_b.block]):
+        sentence = "the module's hash follows from its bytes"
+        groups.say(Kind.DERIVED, Impact.ENCODING, "HASH", sentence)
+    if harmless and (unread := graph_a.unread + graph_b.unread):
+        same_names = a.strings.data == b.strings.data
+        if found or not same_names or _content([a.block]) != _content([b.block]):
             what = listed(few(unread), most=3)
             sentence = f"the differences cannot be called harmless, as we cannot read: {what}"
             groups.say(Kind.UNEXPLAINED, Impact.UNKNOWN, "UNKNOWN", sentence)
-    return groups.findings()
+    how = "ThinLTO names promoted symbols .llvm.<hash> after it, and keys its cache by it"
+    return [
+        warned(one, how) if harmless and (one.kind, one.record) == (Kind.DERIVED, "HASH") else one
+        for one in groups.findings()
+    ]
+
+
+def _bytes(module: ModuleBlocks) -> bytes:
+    return module.data[module.block.start : module.block.end]
 
 
 def _rewritten(a: Block, b: Block, derived_differ: bool, groups: Groups) -> bool:

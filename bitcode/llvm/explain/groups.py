@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TypeVar
 
 from bitcode.alignment import Pair
-from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Location, Row
+from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Location, Row
 from bitcode.llvm.explain.spelling import clip, listed, printable
 
 MAX_NAMES = 20
@@ -43,16 +43,25 @@ class Groups:
 
     def __init__(self, part: str) -> None:
         self.part = part
-        self._groups: defaultdict[tuple[Kind, Impact, str, str], _Group] = defaultdict(_Group)
+        self._groups: defaultdict[tuple[Kind, Impact, str, str, str], _Group] = defaultdict(_Group)
         self._whole: list[Finding] = []
 
     def add(
-        self, kind: Kind, impact: Impact, record: str, note: Callable[[], Note], topic: str = ""
+        self,
+        kind: Kind,
+        impact: Impact,
+        record: str,
+        note: Callable[[], Note],
+        topic: str = "",
+        reason: str = "",
     ) -> None:
-        """Words cost time, so `note` is called only for the differences that will be shown."""
-        group = self._groups[kind, impact, record, topic]
+        """Counts a difference. Each `topic` gets a finding of its own, which ends in `reason`.
+
+        Words cost time, so `note` is called only for the differences that will be shown.
+        """
+        group = self._groups[kind, impact, record, topic, reason]
         group.count += 1
-        if group.count <= MOST_ROWS:
+        if group.count <= MAX_ROWS:
             group.notes.append(note())
 
     def say(self, kind: Kind, impact: Impact, record: str, sentence: str, *rows: Row) -> None:
@@ -62,10 +71,12 @@ class Groups:
         self._whole.append(finding)
 
     def findings(self) -> list[Finding]:
-        made = [
-            finding(kind, impact, self.part, record, got.count, _summary(record, got), got.notes)
-            for (kind, impact, record, _), got in self._groups.items()
-        ]
+        made = []
+        for (kind, impact, record, _, reason), got in self._groups.items():
+            one = finding(
+                kind, impact, self.part, record, got.count, _summary(record, got), got.notes
+            )
+            made.append(replace(one, summary=f"{one.summary}; {reason}") if reason else one)
         return self._whole + made
 
 
@@ -73,7 +84,7 @@ def finding(
     kind: Kind, impact: Impact, part: str, record: str, count: int, summary: str, notes: list[Note]
 ) -> Finding:
     """Text from the artifact passes through here, where it is made safe to print."""
-    rows = [row for note in notes for row in note.rows][:MOST_ROWS]
+    rows = [row for note in notes for row in note.rows][:MAX_ROWS]
     return Finding(
         kind,
         impact,
@@ -97,7 +108,7 @@ def with_context(
     pairs: list[Pair], shown: list[Pair], hidden: Container[Pair] = ()
 ) -> list[tuple[int, int, bool]]:
     """The first moved pairs among `shown`, and some neighbours that stayed, which are marked."""
-    wanted = set(shown[: MOST_ROWS // 2])
+    wanted = set(shown[: MAX_ROWS // 2])
     steps = range(-_CONTEXT, _CONTEXT + 1)
     near_a, near_b = ({pair[side] + step for pair in wanted for step in steps} for side in (0, 1))
     out_of_place = set(shown)
@@ -108,7 +119,7 @@ def with_context(
         and pair not in out_of_place
         and pair not in hidden
     ]
-    rows = [*wanted, *context[: MOST_ROWS - len(wanted)]]
+    rows = [*wanted, *context[: MAX_ROWS - len(wanted)]]
     return [(i, j, (i, j) not in wanted) for i, j in sorted(rows)]
 
 
@@ -135,18 +146,19 @@ def _merged(findings: list[Finding]) -> Finding:
     first = findings[0]
     records = few(one.record for one in findings)
     count = sum(one.count for one in findings)
-    share = max(1, MOST_ROWS // len(findings))
+    share = max(1, MAX_ROWS // len(findings))
     # Each permuted finding numbers its rows on its own, so they cannot be mixed.
     shown = [first.rows] if first.kind is Kind.PERMUTED else [one.rows[:share] for one in findings]
     return replace(
         first,
         record=records[0] if len(records) == 1 else "VARIOUS",
         count=count,
+        affects_later_steps=any(one.affects_later_steps for one in findings),
         summary=f"{count} more {first.kind} ({listed(records, most=6)}), such as {first.summary}",
         names=tuple(few(name for one in findings for name in one.names)),
         functions=tuple(few(name for one in findings for name in one.functions)),
         locations=tuple(few(place for one in findings for place in one.locations)),
-        rows=tuple(row for rows in shown for row in rows)[:MOST_ROWS],
+        rows=tuple(row for rows in shown for row in rows)[:MAX_ROWS],
     )
 
 

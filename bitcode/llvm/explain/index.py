@@ -58,7 +58,9 @@ class Index:
         """The same, but a C++ symbol goes by its name in the source where debug info has it."""
         name = self.name(node)
         mangled = name.startswith(("_Z", "?"))
-        return clip((mangled and self.name(self.graph.described_by(node))) or name)
+        origin = self.graph.stubs.get(node)
+        source_name = origin.name if origin else self.name(self.graph.described_by(node))
+        return clip((mangled and source_name) or name)
 
     def owner(self, node: int) -> int:
         """A list or a constant has no name, so it is known by the nearest thing that uses it."""
@@ -128,6 +130,8 @@ class Index:
         node = graph.described_by(node) or self.debug_location(node) or node
         file = graph.ref(node, "file") or graph.ref(graph.ref(node, "scope"), "file")
         name, line = self.name(file), graph.literal(node, "line")
+        if origin := graph.stubs.get(node):
+            name, line = origin.file, origin.line
         if not name or not line:
             return None
         lines = self._sources.get(_normal(name), [])

@@ -1,20 +1,28 @@
 """Reports the callees that one side inlined and the other did not.
 
-The evidence is of three sorts: calls, the call edges of a summary, and `inlinedAt` chains.
+A missing call is no evidence by itself. The callee must be found in the caller: by its name in
+`inlinedAt` chains, or else by its operations.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 from bitcode.comparison import Impact, Kind, Row
+from bitcode.hashed_names import without_hashes
 from bitcode.llvm.explain.changes import ChangeWriter
 from bitcode.llvm.explain.groups import Note
 from bitcode.llvm.explain.index import Index
 from bitcode.llvm.explain.spelling import clip
 from bitcode.llvm.graph import NULL, Sort
+from bitcode.llvm.resolve.attributes import FUNCTION_SLOT, attributes_of
 from bitcode.llvm.resolve.summary import call_edges
+from bitcode.llvm.rules import Rules
+
+_MIN_SHARE = 0.6
+"""How much of a callee must be found. Optimisers rewrite the rest to suit the arguments."""
+_PLUMBING = ("BASIC_BLOCK", "INST_ALLOCA", "INST_BR", "INST_PHI", "INST_RET", "INST_UNREACHABLE")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +46,13 @@ class _Caller:
         return ", ".join(facts)
 
 
-def report_inlining(changes: ChangeWriter, functions: dict[int, Impact]) -> None:
+def report_inlining(changes: ChangeWriter, functions: dict[int, Impact], rules: Rules) -> None:
     """`functions` gives the worst difference in each function of A that has one."""
     a, b = changes.a.index, changes.b.index
+    if not functions:
+        return
     defined = {index.name(node) for index in (a, b) for node in index.graph.bodies}
+    bodies = _Bodies(changes)
     for x, impact in functions.items():
         y = changes.mapping.a.partner[x]
         if y not in b.graph.bodies:
@@ -52,7 +63,14 @@ def report_inlining(changes: ChangeWriter, functions: dict[int, Impact]) -> None
         for evidence in (_calls, _edges, _chains):
             for more, fewer in ((ours, theirs), (theirs, ours)):
                 for callee, verdict in evidence(more, fewer, defined):
-                    verdicts.setdefault(callee, verdict)
+                    found = (
+                        evidence is _chains
+                        or _traced(callee, more, fewer)
+                        or bodies.hold(callee, x, y, in_a=fewer is ours)
+                    )
+                    # The first release took a missing call for evidence.
+                    if found or not rules.depart():
+                        verdicts.setdefault(callee, verdict)
         for callee, verdict in verdicts.items():
             rows = (Row(ours.row(callee), theirs.row(callee)),)
             sentence = f"{a.spoken_name(x)} {verdict}"
@@ -60,9 +78,83 @@ def report_inlining(changes: ChangeWriter, functions: dict[int, Impact]) -> None
             changes.groups.add(Kind.CHANGED, impact, "INLINING", note)
 
 
+class _Bodies:
+    """Looks for the operations of a callee among those of its caller."""
+
+    def __init__(self, changes: ChangeWriter) -> None:
+        self._budget = changes.mapping.budget
+        self._indexes = changes.a.index, changes.b.index
+        self._sides = changes.mapping.a, changes.mapping.b
+        self._defined = [{i.name(node): node for node in i.graph.bodies} for i in self._indexes]
+        self._known: dict[tuple[int, int, bool], Counter[Hashable]] = {}
+
+    def hold(self, name: str, x: int, y: int, *, in_a: bool) -> bool:
+        """Whether the caller, which is `x` in A and `y` in B, gained the callee on one side."""
+        here, there = (0, 1) if in_a else (1, 0)
+        callers = x, y
+        self._budget.check()
+        side, callee = here, self._defined[here].get(name, NULL)
+        if called := self._defined[there].get(name, NULL):
+            twin = self._sides[there].partner[called]
+            # Under another name, the callee may be called as often as before.
+            if self._calls(here, callers[here], twin) >= self._calls(there, callers[there], called):
+                return False
+            side, callee = (
+                (here, twin) if twin in self._indexes[here].graph.bodies else (there, called)
+            )
+        if not callee or (side == here and self._is_noinline(side, callee)):
+            return False
+        gained = self._operations(here, callers[here]) - self._operations(there, callers[there])
+        wanted = self._operations(side, callee, as_callee=True)
+        return bool(wanted) and (wanted & gained).total() >= _MIN_SHARE * wanted.total()
+
+    def _calls(self, side: int, caller: int, callee: int) -> int:
+        index = self._indexes[side]
+        return sum(index.callee(node) == callee for node in index.graph.bodies[caller].stream)
+
+    def _is_noinline(self, side: int, function: int) -> bool:
+        graph = self._indexes[side].graph
+        attributes = attributes_of(graph, graph.refs[graph.ref(function, "attributes")])
+        return any(slot == FUNCTION_SLOT and one.name == "noinline" for slot, one, _ in attributes)
+
+    def _operations(
+        self, side: int, function: int, *, as_callee: bool = False
+    ) -> Counter[Hashable]:
+        """Each instruction's kind, with its constants.
+
+        A caller's also count without them, since inlining turns arguments into constants.
+        """
+        if (key := (side, function, as_callee)) in self._known:
+            return self._known[key]
+        index = self._indexes[side]
+        graph = index.graph
+        found = self._known[key] = Counter[Hashable]()
+        for node in graph.bodies[function].code():
+            shape, refs = graph.shape(node), graph.refs[node]
+            spilled = (
+                shape.record in ("INST_LOAD", "INST_STORE")
+                and refs[:1]
+                and (graph.shape(refs[0]).record == "INST_ALLOCA")
+            )
+            if shape.record in _PLUMBING or spilled:
+                continue
+            operation = graph.literal(node, "op"), graph.literal(node, "predicate")
+            kind = shape.record, operation, without_hashes(index.name(index.callee(node)))
+            constants = [
+                graph.labels[ref] for ref in refs if graph.shape(ref).sort is Sort.CONSTANT
+            ]
+            found.update({(kind, *constants)} if as_callee else {(kind, *constants), (kind,)})
+        return found
+
+
+def _traced(callee: str, more: _Caller, fewer: _Caller) -> bool:
+    """Whether debug info shows more inlined copies on the side that has fewer calls."""
+    return more.has_locations and fewer.inlined[callee] > more.inlined[callee]
+
+
 def _calls(more: _Caller, fewer: _Caller, defined: set[str]) -> Iterator[tuple[str, str]]:
     for callee in more.calls - fewer.calls:
-        certain = more.has_locations and fewer.inlined[callee] > more.inlined[callee]
+        certain = _traced(callee, more, fewer)
         if certain or callee in defined:
             where = f"more often in {more.side}" if fewer.calls[callee] else f"in {more.side}"
             how = "inlined" if certain else "probably inlined"

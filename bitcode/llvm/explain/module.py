@@ -1,53 +1,65 @@
-"""Compares two modules: matches their graphs, checks the match and reports what is left."""
+"""Checks the match between two modules, and reports what is left."""
 
-from bitcode.budget import Budget
 from bitcode.comparison import Finding, Impact, Kind, worst
 from bitcode.llvm.explain.attributes import AttributeChanges
 from bitcode.llvm.explain.changes import ChangeWriter
+from bitcode.llvm.explain.consumers import Consumers, report_probes
 from bitcode.llvm.explain.groups import Groups
 from bitcode.llvm.explain.inlining import report_inlining
+from bitcode.llvm.explain.later import with_later_steps
 from bitcode.llvm.explain.moves import Moves
 from bitcode.llvm.explain.printer import Printer
+from bitcode.llvm.explain.renaming import report_renaming
 from bitcode.llvm.explain.spelling import printable
-from bitcode.llvm.graph import Graph, Sort
-from bitcode.llvm.match.matcher import match, reached_from_code
+from bitcode.llvm.graph import Sort
+from bitcode.llvm.match.mapping import Mapping
+from bitcode.llvm.match.reach import Reach
 from bitcode.llvm.match.verify import Aspect, NodeDifference, Verifier
+from bitcode.llvm.rules import Rules
 from bitcode.text import compare_text
 
 PART = "MODULE"
 
 
-def compare_graphs(a: Graph, b: Graph, budget: Budget) -> list[Finding]:
-    code_a, code_b = reached_from_code(a), reached_from_code(b)
-    mapping = match(a, b, code_a, budget)
-    differences = list(Verifier(mapping, code_a, code_b).differences())
+def explain_mapping(
+    mapping: Mapping, reach_a: Reach, reach_b: Reach, rules: Rules
+) -> list[Finding]:
+    """Checks the mapping, and reports all that it does not account for."""
+    a, b = mapping.a.graph, mapping.b.graph
+    code_a, code_b = reach_a.with_declarations, reach_b.with_declarations
+    if len(reach_a.code) + len(reach_b.code) < len(code_a) + len(code_b) and rules.depart():
+        code_a, code_b = reach_a.code, reach_b.code
     printers = Printer(a), Printer(b)
-    moves = Moves(mapping, *printers, PART).findings(code_a, code_b)
     groups = Groups(PART)
     changes = ChangeWriter(mapping, *printers, groups)
+    consumers = Consumers(changes, code_a, code_b, rules)
+    differences = [*map(consumers.weigh, Verifier(mapping, code_a, code_b).differences())]
+    moves = Moves(mapping, *printers, PART).findings(code_a, code_b)
 
     summaries = {d for d in differences if Sort.SUMMARY in (a.shape(d.a).sort, b.shape(d.b).sort)}
     own = [difference for difference in differences if difference not in summaries]
     # A summary is computed from the code, so it is news only where the code is the same.
     impacts = [one.impact for one in own] + [one.impact for one in moves]
     derived = worst(impacts).rank >= Impact.CODE.rank
-    report_inlining(changes, _changed_functions(changes, own))
-    _report(changes, own if derived else differences, budget)
+    report_inlining(changes, _changed_functions(changes, own), rules)
+    if own:
+        report_probes(changes, rules)
+    _report(changes, report_renaming(changes, own if derived else differences, rules), rules)
     if derived and summaries:
         groups.say(Kind.DERIVED, Impact.ENCODING, "SUMMARY", "the summary follows from the code")
-    findings = groups.findings()
+    findings = with_later_steps(groups.findings(), a, b)
     if any(finding.kind in (Kind.ADDED, Kind.REMOVED) for finding in findings):
         # Where records come and go, other ids are to be expected.
         moves = [finding for finding in moves if finding.kind is not Kind.RENUMBERED]
     return findings + moves
 
 
-def _report(changes: ChangeWriter, differences: list[NodeDifference], budget: Budget) -> None:
-    attributes = AttributeChanges(changes)
+def _report(changes: ChangeWriter, differences: list[NodeDifference], rules: Rules) -> None:
+    attributes, budget = AttributeChanges(changes, rules), changes.mapping.budget
     rest = []
     for difference in differences:
         budget.check()
-        aspect, impact, x, y, _ = difference
+        aspect, impact, x, y, *_ = difference
         readable = aspect is Aspect.CONTENT and impact is not Impact.UNKNOWN
         if not readable or not (attributes.add(x, y, impact) or _source(changes, difference)):
             rest.append(difference)
@@ -85,7 +97,7 @@ def _changed_functions(
     """The functions of A in which instructions or their locations differ, with the worst impact."""
     a, b = changes.a.index, changes.b.index
     functions: dict[int, Impact] = {}
-    for aspect, impact, x, y, _ in differences:
+    for aspect, impact, x, y, *_ in differences:
         index, node = (a, x) if x else (b, y)
         if aspect is not Aspect.NAME and index.graph.shape(node).sort is Sort.LOCAL:
             function = a.function(x) if x else changes.mapping.b.partner[b.function(y)]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from bitcode.alignment import Pair
-from bitcode.comparison import MOST_ROWS, Finding, Impact, Kind, Row
+from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
 from bitcode.llvm.explain.groups import Note, few, finding, with_context
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, listed
@@ -37,7 +37,8 @@ class Moves:
         """Those that moved debug records describe."""
 
     def findings(self, code_a: set[int], code_b: set[int]) -> list[Finding]:
-        for order in (moved_globals(self.mapping), *moved_instructions(self.mapping)):
+        symbols = moved_globals(self.mapping, code_a, code_b)
+        for order in (symbols, *moved_instructions(self.mapping)):
             self._add(order, code_a, code_b)
         renumberings = self._renumberings()
         return [self._permuted(*key, moves) for key, moves in self._moves.items()] + renumberings
@@ -65,7 +66,7 @@ class Moves:
         spell: Callable[[Printer, int], str],
     ) -> None:
         moves.count += len(pairs)
-        if len(moves.rows) >= MOST_ROWS:
+        if len(moves.rows) >= MAX_ROWS:
             return
         for i, j, stayed in with_context(order.pairs, pairs, set(order.moved)):
             lines = spell(self.a, order.a[i]), spell(self.b, order.b[j])
@@ -107,7 +108,7 @@ class Moves:
                 Note(
                     "", (Row(self.a.line(x), self.b.line(y), id_a, id_b),), (self.a.index.name(x),)
                 )
-                for x, y, id_a, id_b in entries[:MOST_ROWS]
+                for x, y, id_a, id_b in entries[:MAX_ROWS]
             ]
             summary = f"{_counted(len(entries), f'{space} id')} renumbered"
             record = space.upper().replace(" ", "_")
@@ -122,7 +123,7 @@ class Moves:
         for x, y, id_a, id_b in entries:
             moves = self._moves[Impact.DEBUG, self.a.graph.shape(x).record]
             moves.count += 1
-            if len(moves.rows) < MOST_ROWS:
+            if len(moves.rows) < MAX_ROWS:
                 moves.notes.append(self._note(x, NULL))
                 moves.rows.append(Row(self.a.line(x), self.b.line(y), id_a, id_b))
 

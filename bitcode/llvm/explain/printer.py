@@ -26,11 +26,14 @@ from bitcode.llvm.resolve.attributes import FUNCTION_SLOT, LIST, Attribute, attr
 from bitcode.llvm.resolve.metadata import VALUE
 from bitcode.llvm.roles import words
 from bitcode.llvm.roles.instructions import CALLEE, CALLS
+from bitcode.llvm.roles.values import CONSTANTS
 
 MAX_LINE = 400
 _DEPTH = 3
 _MAX_OPERAND = 240
 _SILENT_FIELDS = frozenset({"revision", "op", "predicate", "count", "clauses", "partition_size"})
+_GEP_WITH_INDEX = CONSTANTS[24].shape
+"""Before LLVM 19, `inrange` marked one operand, whose number is above the `inbounds` bit."""
 _TYPE_FORMS = {
     "TYPE_INTEGER": "i{0}",
     "TYPE_ARRAY": "[{0} x {types}]",
@@ -88,8 +91,8 @@ class Printer:
             return f"{name}={quoted(value)}"
         if name == "range" and value:
             return f"{name}(i{value[0]} {listed(value[1:])})"
-        if name == "memory" and value:
-            return f"{name}({spelling.memory_effects(value[0])})"
+        if len(value) == 1:
+            return f"{name}({spelling.attribute_value(name, value[0])})"
         return f"{name}({listed(value)})" if value else name
 
     def characters(self, node: int) -> str | None:
@@ -97,7 +100,7 @@ class Printer:
         shape, *values = self.graph.labels[node]
         if shape is STRING:
             return text(values[0])
-        textual = shape.record in ("CST_STRING", "CST_CSTRING", "CST_INLINEASM")
+        textual = shape.record in ("CST_STRING", "CST_CSTRING")
         return text([value & 255 for value in values]) if textual else None
 
     def _all(self, nodes: list[int], depth: int) -> str:
@@ -114,7 +117,7 @@ class Printer:
             if ref and refs and name != "attributes"
         ]
         pairs += [
-            f"{name}: {spelling.literal(shape, name, value)}"
+            f"{name}: {spelling.literal(shape, name, value)}".removesuffix(": yes")
             for name, value in self.fields(node).items()
             if value and name not in _SILENT_FIELDS
         ]
@@ -138,7 +141,8 @@ class Printer:
 
     def _type(self, node: int, depth: int) -> str:
         name = self.graph.names.get(node)
-        return f"%{name}" if name else self._type_body(node, depth)
+        named = name and self.graph.shape(node).record != "TYPE_TARGET"
+        return f"%{name}" if named else self._type_body(node, depth)
 
     def _type_body(self, node: int, depth: int) -> str:
         shape, values = self.graph.shape(node), self.graph.labels[node][1:]
@@ -146,11 +150,16 @@ class Printer:
         if shape.record == "TYPE_FUNCTION":
             rest = ", ..." if values[:1] == (1,) else ""
             return f"{self._all(refs[:1], depth)} ({self._all(refs[1:], depth)}{rest})"
+        if shape.record == "TYPE_TARGET":
+            parameters = quoted(self.graph.names[node]), self._all(refs, depth), listed(values[1:])
+            return f"target({', '.join(filter(None, parameters))})"
         if shape.record not in _TYPE_FORMS:
             return shape.record.removeprefix("TYPE_").lower()
         first = values[0] if values else 0
         space = f" addrspace({first})" if first else ""
-        return _TYPE_FORMS[shape.record].format(first, types=self._all(refs, depth), space=space)
+        count = f"vscale x {first}" if self.graph.literal(node, "scalable") else first
+        body = _TYPE_FORMS[shape.record].format(count, types=self._all(refs, depth), space=space)
+        return f"<{body}>" if self.graph.literal(node, "packed") else body
 
     def _attributes(self, node: int, depth: int) -> str:
         groups = self.graph.refs[node] if self.graph.shape(node) is LIST else [node]
@@ -170,14 +179,23 @@ class Printer:
             return f"{shape.record.lower()}({listed(values)})"
         type_node, *refs = self.graph.refs[node]
         if (characters := self.characters(node)) is not None:
-            return f"{'asm ' if shape.record == 'CST_INLINEASM' else 'c'}{quoted(characters)}"
+            return f"c{quoted(characters)}"
         kind = shape.record.removeprefix("CST_")
+        if kind == "INLINEASM":
+            return spelling.inline_assembly(values)
+        if kind == "BLOCKADDRESS" and values:
+            return f"blockaddress({self.operand(refs[-1])}, {self._block(refs[-1], values[0])})"
         if kind == "AGGREGATE":
             return f"[{self._all(refs, depth)}]"
         if kind == "DATA":
             body = f"[{listed(values, lambda bits: self.element(node, bits))}]"
         elif refs:
-            return f"{self.mnemonic(node)} ({self._all(self._values(refs), depth)})"
+            operands = self._all(self._values(refs), depth)
+            if kind == "CAST":
+                operands += f" to {self.operand(type_node)}"
+            elif kind.endswith("GEP") and len(refs) % 2:
+                operands = f"{self.operand(refs[0])}, {operands}"
+            return f"{self.mnemonic(node)} ({operands})"
         elif kind == "NULL":
             body = _ZEROS.get(self.graph.shape(type_node).record, "zeroinitializer")
         elif kind == "FLOAT":
@@ -188,6 +206,11 @@ class Printer:
             body = listed(values, lambda value: str(signed(value))) or kind.lower()
         spelled = f"{self.operand(type_node)} {body}"
         return _BOOLEANS.get(spelled, spelled)
+
+    def _block(self, function: int, number: int) -> str:
+        stream = self.graph.bodies[function].stream if function in self.graph.bodies else []
+        blocks = [node for node in stream if self.graph.shape(node) is BASIC_BLOCK]
+        return self.operand(blocks[number]) if number < len(blocks) else f"block {number}"
 
     def element(self, data: int, bits: int) -> str:
         """One element of an array or vector of numbers."""
@@ -260,12 +283,18 @@ class Printer:
             flag_names = {0: "samesign"} if predicate >= 32 else flag_names
         elif kind == "ATOMICRMW":
             name = f"atomicrmw {words.ATOMIC_OPERATIONS.get(op, op)}"
+        elif "cc" in fields:
+            before, after = spelling.call(kind, fields["cc"])
+            return " ".join([*before, kind.lower(), *_flags(flag_names, flags), *after])
+        elif self.graph.shape(node) is _GEP_WITH_INDEX:
+            return f"getelementptr{' inbounds' * (flags & 1)} inrange(operand {flags >> 1})"
         else:
             name = words.MNEMONICS.get(kind, kind.lower())
             flag_names = words.GEP_FLAGS if kind == "GEP" else flag_names
-        if flag_names is words.FAST_MATH and flags in words.ALL_FAST_MATH:
-            return f"{name} fast"
-        return " ".join([name, *spelling.flags(flag_names, flags)])
+        spelled = " ".join([name, *_flags(flag_names, flags)])
+        if "high" in fields:
+            return f"{spelled} inrange({signed(fields['low'])}, {signed(fields['high'])})"
+        return spelled
 
     def _instruction(self, node: int) -> str:
         graph = self.graph
@@ -275,10 +304,9 @@ class Printer:
             return f"#dbg_{name}({self._all(refs[3:4] + refs[1:3] + refs[4:] + refs[:1], _DEPTH)})"
         fields = self.fields(node)
         if shape in CALLS:
-            tail = "tail " if shape.record == "INST_CALL" and fields["cc"] & 1 else ""
             result = self._all(graph.refs[refs[1]][:1], _DEPTH)
             target = f"{self.operand(refs[CALLEE])}({self._all(refs[CALLEE + 1 :], _DEPTH)})"
-            line = f"{tail}{self.mnemonic(node)} {result} {target}"
+            line = f"{self.mnemonic(node)} {result} {target}"
         elif shape.record == "INST_PHI":
             incoming = [refs[n : n + 2] for n in range(1, len(refs), 2)]
             edges = listed(incoming, lambda edge: f"[{self._all(edge, _DEPTH)}]")
@@ -287,7 +315,7 @@ class Printer:
             order = _PRINTED_ORDER.get(shape.record, range(len(refs)))
             operands = [self.operand(refs[n]) for n in order[:64] if n < len(refs)]
             operands += [
-                f"{name} {spelling.literal(shape, name, value)}"
+                f"{name} {spelling.literal(shape, name, value)}".removesuffix(" yes")
                 for name, value in fields.items()
                 if value and name != "flags" and name not in _SILENT_FIELDS
             ]
@@ -295,6 +323,11 @@ class Printer:
             joint = " to " if shape.record == "INST_CAST" else ", "
             line = f"{self.mnemonic(node)} {listed(operands).replace(', ', joint, 1)}".rstrip()
         return f"{self.operand(node)} = {line}" if self.index.has_result(node) else line
+
+
+def _flags(names: dict[int, str], bits: int) -> list[str]:
+    all_fast = names is words.FAST_MATH and bits in words.ALL_FAST_MATH
+    return ["fast"] if all_fast else spelling.flags(names, bits)
 
 
 def slot_name(slot: int) -> str:

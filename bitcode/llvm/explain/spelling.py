@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from bitcode.llvm.graph import Shape, Sort
+from bitcode.llvm.graph import Shape, Sort, text
 from bitcode.llvm.roles import words
 
 MAX_STRING = 120
@@ -78,18 +78,51 @@ def literal(shape: Shape, name: str, value: Any) -> str:
     if not isinstance(value, int):
         return clip(str(value))
     if name == "align" and shape.sort is not Sort.DEBUG_INFO:
-        # Instructions and globals hold the logarithm plus one, with flags above it.
-        return str(1 << (value & 31) >> 1)
+        # Instructions and globals hold the logarithm plus one; an alloca has flags above it.
+        marks = [word for bit, word in words.ALLOCA_FLAGS.items() if value >> bit & 1]
+        logarithm = value & 31 | value >> 3 & 32 if shape.record == "INST_ALLOCA" else value & 63
+        return " ".join([str(1 << logarithm >> 1), *marks * (shape.record == "INST_ALLOCA")])
     if name == "flags" and shape.record == "GLOBALVAR":
         space = f" addrspace({value >> 2})" if value >> 2 else ""
         return ("constant" if value & 1 else "writable") + space
-    return _NAMED.get(name, {}).get(value, str(value))
+    if name == "cc" and shape.sort is Sort.GLOBAL:
+        return convention(value)
+    if name in ("flags", "spFlags") and shape.sort is Sort.DEBUG_INFO:
+        names = words.DEBUG_FLAGS if name == "flags" else words.SUBPROGRAM_FLAGS
+        return " | ".join(flags(names, value)).replace("Private | Protected", "Public") or "none"
+    return words.ENUMERATIONS.get(name, {}).get(value, str(value))
 
 
-_NAMED = {
-    "linkage": words.LINKAGES,
-    "visibility": words.VISIBILITIES,
-    "ordering": words.ORDERINGS,
-    "failure_ordering": words.ORDERINGS,
-    "predicate": words.PREDICATES,
-}
+def convention(number: int) -> str:
+    return words.CONVENTIONS.get(number, f"cc{number}")
+
+
+def call(kind: str, bits: int) -> tuple[list[str], list[str]]:
+    """The words that stand before and after `call`, `invoke` or `callbr`."""
+    tail = [word for bit, word in words.TAIL_CALLS.items() if bits >> bit & 1 and kind == "CALL"]
+    number = (bits if kind == "INVOKE" else bits >> 1) & 0x3FF
+    return tail[:1], [convention(number)] if number else []
+
+
+def attribute_value(name: str, number: int) -> str:
+    """What stands in the brackets of an attribute that holds one number."""
+    if name == "memory":
+        return memory_effects(number)
+    if name == "uwtable":
+        return words.UNWIND_TABLES.get(number, str(number))
+    if name == "captures":
+        other, result = (words.CAPTURES.get(part, str(part)) for part in divmod(number, 16))
+        return other if other == result else f"{other}, ret: {result}"
+    if name in words.ATTRIBUTE_FLAGS:
+        return " ".join(flags(words.ATTRIBUTE_FLAGS[name], number))
+    return str(number)
+
+
+def inline_assembly(operands: list[int]) -> str:
+    """The record holds flags, then the text and the constraints, each after its length."""
+    marks, length = (*operands, 0, 0)[:2]
+    code, constraints = (
+        quoted(text([value & 255 for value in part]))
+        for part in (operands[2 : 2 + length], operands[3 + length :])
+    )
+    return " ".join(["asm", *flags(words.ASM_FLAGS, marks), f"{code}, {constraints}"])

@@ -11,8 +11,13 @@ from bitcode.llvm.symbols import Symbol, SymbolTable, read_symbols
 PART = "SYMTAB"
 
 
-def compare_symbol_tables(a: BitcodeFile, b: BitcodeFile, modules: Impact) -> list[Finding]:
-    """`modules` is the worst difference between the modules that the tables were made from."""
+def compare_symbol_tables(
+    a: BitcodeFile, b: BitcodeFile, modules: Impact, ignored: set[str]
+) -> list[Finding]:
+    """`modules` is the worst difference between the modules that the tables were made from.
+
+    `ignored` names the declarations that only debug info uses.
+    """
     if modules.rank >= Impact.CODE.rank:
         return []
     groups = Groups(PART)
@@ -25,7 +30,8 @@ def compare_symbol_tables(a: BitcodeFile, b: BitcodeFile, modules: Impact) -> li
         if (ours[0].blobs, ours[1].data) == (theirs[0].blobs, theirs[1].data):
             continue
         try:
-            findings += _compare(read_symbols(*ours), read_symbols(*theirs), modules)
+            old, new = read_symbols(*ours, ignored), read_symbols(*theirs, ignored)
+            findings += _compare(old, new, modules)
         except MalformedError as error:
             groups.say(Kind.UNEXPLAINED, Impact.UNKNOWN, "SYMTAB", str(error))
     return findings + groups.findings()

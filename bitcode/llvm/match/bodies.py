@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 from itertools import pairwise
 
-from bitcode.alignment import align, gaps, in_order, pair_equal, pair_unique
+from bitcode.alignment import Pair, align, gaps, in_order, pair_equal, pair_unique
 from bitcode.llvm.graph import BASIC_BLOCK, NULL, Body
 from bitcode.llvm.match.mapping import Mapping, MatchSide
-from bitcode.llvm.match.use import Key, pair_by, wording
+from bitcode.llvm.match.use import Key, Pairing, pair_by, wording
 from bitcode.llvm.roles.instructions import CALLEE, CALLS
 
 
@@ -30,6 +30,7 @@ def match_code(mapping: Mapping, body_a: Body, body_b: Body) -> list[int]:
     _fill_gaps(mapping, instructions_a, instructions_b, outline)
     pair_by(mapping, instructions_a, instructions_b, _content, pair_unique)
     _fill_gaps(mapping, instructions_a, instructions_b, _operation)
+    _fill_gaps(mapping, instructions_a, instructions_b, _arguments, _with_another_callee(mapping))
     _match_blocks(mapping, code_a, code_b)
     return [node for node in code_a if a.partner[node] >= 0]
 
@@ -74,7 +75,9 @@ def _value_numbers(
     return known
 
 
-def _fill_gaps(mapping: Mapping, nodes_a: list[int], nodes_b: list[int], key: Key) -> None:
+def _fill_gaps(
+    mapping: Mapping, nodes_a: list[int], nodes_b: list[int], key: Key, pairing: Pairing = align
+) -> None:
     """Aligns the free instructions that lie between the same two matched ones."""
     mapping.budget.check()
     position = {node: index for index, node in enumerate(nodes_b)}
@@ -82,7 +85,7 @@ def _fill_gaps(mapping: Mapping, nodes_a: list[int], nodes_b: list[int], key: Ke
     pairs = [(i, position[partner[node]]) for i, node in enumerate(nodes_a) if partner[node] >= 0]
     for left, right in gaps(in_order(pairs), len(nodes_a), len(nodes_b)):
         between = nodes_a[left.start : left.stop], nodes_b[right.start : right.stop]
-        pair_by(mapping, *between, key, align)
+        pair_by(mapping, *between, key, pairing)
 
 
 def _match_blocks(mapping: Mapping, code_a: list[int], code_b: list[int]) -> None:
@@ -129,7 +132,25 @@ def outline(side: MatchSide, node: int) -> Hashable:
 def _operation(side: MatchSide, node: int) -> Hashable:
     graph = side.graph
     shape = graph.shape(node)
-    return shape.record, graph.names.get(graph.refs[node][CALLEE]) if shape in CALLS else None
+    return shape.record, side.names.get(graph.refs[node][CALLEE]) if shape in CALLS else None
+
+
+def _arguments(side: MatchSide, node: int) -> Hashable:
+    """Equal for calls that have the same type and arguments, whatever they call."""
+    refs = side.graph.refs[node]
+    if side.graph.shape(node) not in CALLS:
+        return side, node
+    return side.graph.shape(node), *[side.colour[ref] for ref in (refs[1], *refs[CALLEE + 1 :])]
+
+
+def _with_another_callee(mapping: Mapping) -> Pairing:
+    def pairing(ours: list[Hashable], theirs: list[Hashable]) -> list[Pair]:
+        pairs = align(ours, theirs)
+        # Beside other changes, such as inlined code, the two calls may have nothing in common.
+        alone = len(pairs) == len(ours) == len(theirs)
+        return pairs if alone and mapping.rules.depart() else []
+
+    return pairing
 
 
 def _located(side: MatchSide, node: int) -> Hashable:

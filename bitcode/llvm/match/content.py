@@ -94,7 +94,7 @@ class _Pool:
         for node in self.waiting:
             self.side.colour[node] = palette[self.side, node]
         for node in self.entities:
-            name = graph.names.get(node, "")
+            name = self.side.names.get(node, "")
             if name and (struct_names or graph.shape(node).sort is not Sort.TYPE):
                 self.side.colour[node] = palette[self.side.labels[node], stem(name)]
             else:

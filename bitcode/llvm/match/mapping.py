@@ -2,6 +2,7 @@
 
 from bitcode.budget import Budget
 from bitcode.llvm.graph import NULL, Graph
+from bitcode.llvm.rules import Rules
 
 UNMATCHED = -1
 
@@ -12,11 +13,19 @@ class MatchSide:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.labels = graph.labels
-        """What matching goes by; verifying goes by the graph's own labels."""
+        self.names = graph.names
+        """Matching goes by these labels and names; verifying goes by the graph's own."""
         self.partner = [UNMATCHED] * len(graph.labels)
         self.colour = [UNMATCHED] * len(graph.labels)
         """Equal across the sides where nodes look alike; not negative once they are matched."""
         self.partner[NULL] = self.colour[NULL] = NULL
+
+    def grow(self) -> None:
+        """Takes in the nodes that the graph has gained."""
+        new = [UNMATCHED] * (len(self.graph.labels) - len(self.partner))
+        self.partner += new
+        self.colour += new
+        self.labels, self.names = self.graph.labels, self.graph.names
 
     def free(self, nodes: list[int]) -> list[int]:
         partner = self.partner
@@ -24,10 +33,11 @@ class MatchSide:
 
 
 class Mapping:
-    def __init__(self, a: Graph, b: Graph, budget: Budget) -> None:
+    def __init__(self, a: Graph, b: Graph, budget: Budget, rules: Rules) -> None:
         self.a = MatchSide(a)
         self.b = MatchSide(b)
         self.budget = budget
+        self.rules = rules
 
     def pair(self, a: int, b: int) -> bool:
         """Matches two nodes, unless one is matched already."""

@@ -4,36 +4,47 @@ A poor match can only make a difference look larger than it is: verify.py trusts
 """
 
 from collections.abc import Hashable
-from itertools import chain, compress, count
+from itertools import compress, count
 from operator import ne
 
 from bitcode.alignment import pair_unique
 from bitcode.budget import Budget
-from bitcode.llvm.graph import DEBUG_ATTACHMENTS, LOOP_ID, NULL, STRING, Graph, stem
+from bitcode.llvm.graph import NULL, STRING, Graph, stem
 from bitcode.llvm.match.bodies import match_code, match_debug, outline
 from bitcode.llvm.match.content import match_by_content
 from bitcode.llvm.match.lines import ignore_shifted_lines
 from bitcode.llvm.match.mapping import UNMATCHED, Mapping, MatchSide
+from bitcode.llvm.match.renames import hide_hashes, match_renamed_definitions
 from bitcode.llvm.match.use import follow, pair_by
 from bitcode.llvm.roles.values import LOCAL_LINKAGES
+from bitcode.llvm.rules import Rules
 
 
-def match(a: Graph, b: Graph, code_a: set[int], budget: Budget) -> Mapping:
-    """`code_a` is what `reached_from_code` gives for A."""
-    mapping = Mapping(a, b, budget)
-    partner = mapping.a.partner
-    if (replaced := replaced_texts(a, b)) is not None:
-        for side in (mapping.a, mapping.b):
-            side.partner[:] = side.colour[:] = range(len(a.labels))
-            for node in replaced:
-                if a.shape(node) is STRING:
-                    side.partner[node] = side.colour[node] = UNMATCHED
+def match(a: Graph, b: Graph, code_a: set[int], budget: Budget, rules: Rules) -> Mapping:
+    """`code_a` holds the nodes of A that the program depends on."""
+    mapping = Mapping(a, b, budget, rules)
+    if (replaced := replaced_texts(a, b)) is None:
+        match_the_rest(mapping, code_a)
         return mapping
+    for side in (mapping.a, mapping.b):
+        side.partner[:] = side.colour[:] = range(len(a.labels))
+        for node in replaced:
+            if a.shape(node) is STRING:
+                side.partner[node] = side.colour[node] = UNMATCHED
+    return mapping
+
+
+def match_the_rest(mapping: Mapping, code_a: set[int]) -> None:
+    """Matches the nodes that are still free, including any that the graphs have gained."""
+    a, b, partner = mapping.a.graph, mapping.b.graph, mapping.a.partner
+    mapping.a.grow()
+    mapping.b.grow()
+    hide_hashes(mapping)
     for title, node in a.facts.items():
         if title in b.facts:
             mapping.pair(node, b.facts[title])
     named_a, named_b = ([*graph.globals, *_structs(graph)] for graph in (a, b))
-    pair_by(mapping, named_a, named_b, _lasting_name, pair_unique)
+    pair_by(mapping, named_a, named_b, lasting_name, pair_unique)
     _match_files(mapping)
     ignore_shifted_lines(mapping)
     match_by_content(mapping)
@@ -43,9 +54,10 @@ def match(a: Graph, b: Graph, code_a: set[int], budget: Budget) -> Mapping:
             pair_by(mapping, a.globals, b.globals, key, pair_unique)
         # The linker merges structs that have one layout, and the first name that it meets stays.
         match_by_content(mapping, struct_names=False)
+        match_renamed_definitions(mapping)
 
     _follow_code(mapping, [node for node in sorted(code_a) if partner[node] >= 0])
-    for key in (_name, _lasting_name):
+    for key in (_name, lasting_name):
         _follow_code(mapping, pair_by(mapping, named_a, named_b, key))
 
     follow(mapping, [node for node, other in enumerate(partner) if other > NULL], debug=True)
@@ -56,7 +68,6 @@ def match(a: Graph, b: Graph, code_a: set[int], budget: Budget) -> Mapping:
     # Nodes that are built on the ones just matched, and any that nothing uses.
     match_by_content(mapping)
     pair_by(mapping, list(range(len(a.labels))), list(range(len(b.labels))), _look)
-    return mapping
 
 
 def replaced_texts(a: Graph, b: Graph) -> list[int] | None:
@@ -78,24 +89,6 @@ def replaced_texts(a: Graph, b: Graph) -> list[int] | None:
             return None
     old, new = ({graph.labels[node] for node in replaced} for graph in (a, b))
     return replaced if old.isdisjoint(new) else None
-
-
-def reached_from_code(graph: Graph) -> set[int]:
-    """The nodes that the program depends on. A change to any other is a change to debug info."""
-    roots = {*graph.globals, *graph.facts.values()} - graph.debug_roots
-    for body in graph.bodies.values():
-        roots.update(body.arguments, body.code())
-    frontier = set(roots)
-    for node, attached in graph.attachments.items():
-        if node in roots:
-            for kind, targets in attached.items():
-                if kind not in DEBUG_ATTACHMENTS and kind != LOOP_ID:
-                    frontier.update(targets)
-    reached: set[int] = set()
-    while frontier:
-        reached |= frontier
-        frontier = set(chain.from_iterable(map(graph.refs.__getitem__, frontier))) - reached
-    return reached - {NULL}
 
 
 def _follow_code(mapping: Mapping, nodes: list[int]) -> None:
@@ -128,15 +121,15 @@ def _structs(graph: Graph) -> list[int]:
 
 
 def _name(side: MatchSide, node: int) -> Hashable:
-    return side.graph.shape(node).record, side.graph.names[node]
+    return side.graph.shape(node).record, side.names[node]
 
 
-def _lasting_name(side: MatchSide, node: int) -> Hashable:
+def lasting_name(side: MatchSide, node: int) -> Hashable:
     """The linker renames structs and local symbols that clash, in the order that it meets them."""
     graph = side.graph
     linkage = graph.literal(node, "linkage")
     fixed = linkage is not None and linkage not in LOCAL_LINKAGES
-    return graph.shape(node).record, graph.names[node] if fixed else stem(graph.names[node])
+    return graph.shape(node).record, side.names[node] if fixed else stem(side.names[node])
 
 
 def _symbols(graph: Graph) -> list[str]:

@@ -3,6 +3,8 @@
 from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
+from operator import ne
 
 from bitcode.alignment import Pair, in_order
 from bitcode.llvm.graph import NULL
@@ -22,10 +24,14 @@ class Reordering:
     moved: list[Pair]
 
 
-def moved_globals(mapping: Mapping) -> Reordering:
+def moved_globals(mapping: Mapping, code_a: set[int], code_b: set[int]) -> Reordering:
     a, b = mapping.a.graph, mapping.b.graph
     pairs = positions(mapping, a.globals, b.globals)
-    debug = [pair for pair in pairs if a.globals[pair[0]] in a.debug_roots]
+    debug = [
+        (i, j)
+        for i, j in pairs
+        if a.globals[i] in a.debug_roots or not (a.globals[i] in code_a or b.globals[j] in code_b)
+    ]
     return Reordering(NULL, a.globals, b.globals, pairs, _moved(pairs, debug))
 
 
@@ -51,7 +57,8 @@ def renumbered(mapping: Mapping) -> Iterator[tuple[str, int, int, int, int]]:
     partner = mapping.a.partner
     for (space, function), (first_a, a) in mapping.a.graph.numbering.items():
         first_b, b = mapping.b.graph.numbering.get((space, partner[function]), (0, []))
-        if [partner[node] for node in a] == b:
+        mapped = [partner[node] for node in a]
+        if len(a) == len(b) and max(compress(mapped, map(ne, mapped, b)), default=-1) < 0:
             continue
         pairs = positions(mapping, a, b)
         for (i, j), ranked in zip(pairs, sorted(j for _, j in pairs), strict=True):

@@ -5,11 +5,12 @@ This breaks the ties that content leaves, and finds the counterpart of a node th
 
 from collections.abc import Callable, Hashable, Iterable
 
-from bitcode.alignment import align, pair_equal
+from bitcode.alignment import Pair, align, pair_equal
 from bitcode.llvm.graph import DEBUG_ATTACHMENTS, STRING, Sort, stem
 from bitcode.llvm.match.mapping import Mapping, MatchSide
 
 Key = Callable[[MatchSide, int], Hashable]
+Pairing = Callable[[list[Hashable], list[Hashable]], list[Pair]]
 
 
 def follow(mapping: Mapping, nodes: Iterable[int], *, debug: bool) -> list[int]:
@@ -45,7 +46,7 @@ def pair_by(
     nodes_a: list[int],
     nodes_b: list[int],
     key: Key,
-    pairing: Callable[[list[Hashable], list[Hashable]], list[tuple[int, int]]] = pair_equal,
+    pairing: Pairing = pair_equal,
 ) -> list[int]:
     """Matches the free nodes that have equal keys, and gives those of A."""
     free_a, free_b = mapping.a.free(nodes_a), mapping.b.free(nodes_b)
@@ -58,7 +59,7 @@ def pair_by(
 
 def wording(side: MatchSide, node: int) -> Hashable:
     """A node's kind and strings, which stay the same when its line or its neighbours change."""
-    labels = side.graph.labels
+    labels = side.labels
     strings = [labels[ref][1] for ref in side.graph.refs[node] if labels[ref][0] is STRING]
     return (labels[node][0].record, *strings)
 
@@ -92,7 +93,8 @@ def _may_be(mapping: Mapping, x: int, y: int) -> bool:
         return True
     if shape.sort is Sort.CONSTANT:
         return shape.editable and a.labels[x] == b.labels[y]
-    return shape.editable and stem(a.names.get(x, "")) == stem(b.names.get(y, ""))
+    ours, theirs = mapping.a.names.get(x, ""), mapping.b.names.get(y, "")
+    return shape.editable and stem(ours) == stem(theirs)
 
 
 def _colour(side: MatchSide, node: int) -> Hashable:

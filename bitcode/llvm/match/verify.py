@@ -6,7 +6,8 @@ changed node is not itself changed, so each difference is listed once, at its ro
 
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
-from itertools import chain
+from itertools import chain, compress, count
+from operator import ne, not_
 from typing import NamedTuple
 
 from bitcode.comparison import Impact
@@ -31,6 +32,8 @@ class NodeDifference(NamedTuple):
     b: int
     """One of the two is NULL where a side lacks the node."""
     attachment: str = ""
+    reason: str = ""
+    """Why it matters more than differences of its kind do."""
 
 
 class Verifier:
@@ -64,8 +67,11 @@ class Verifier:
 
     def _contents(self) -> Iterator[NodeDifference]:
         a, b, partner = self.a, self.b, self.partner
-        for x, (y, label, refs) in enumerate(zip(partner, a.labels, a.refs, strict=True)):
-            if y > NULL and (label != b.labels[y] or [partner[r] for r in refs] != b.refs[y]):
+        for x in self._suspects():
+            y = partner[x]
+            if y > NULL and (
+                a.labels[x] != b.labels[y] or [partner[ref] for ref in a.refs[x]] != b.refs[y]
+            ):
                 unreadable = _unread_operands(a, x) != _unread_operands(b, y)
                 impact = Impact.UNKNOWN if unreadable else self._impact(x, y)
                 yield NodeDifference(Aspect.CONTENT, impact, x, y)
@@ -75,6 +81,19 @@ class Verifier:
             same_operands = theirs and self._mapped(a.refs[x]) == b.refs[partner[x]]
             if same_operands and len(types) == len(theirs) and self._mapped(types) != theirs:
                 yield NodeDifference(Aspect.CONTENT, self._impact(x, partner[x]), x, partner[x])
+
+    def _suspects(self) -> Iterable[int]:
+        """All nodes of A, but for those that rewriting leaves as they are, and as B has them."""
+        a, b = self.a, self.b
+        rewritten = set(compress(count(), map(ne, self.partner, count())))
+        if len(a.labels) != len(b.labels) or len(rewritten) > len(a.labels) // 8:
+            return range(len(a.labels))
+        unlike = (
+            map(ne, a.labels, b.labels),
+            map(ne, a.refs, b.refs),
+            map(not_, map(rewritten.isdisjoint, a.refs)),
+        )
+        return sorted(rewritten.union(*(compress(count(), marks) for marks in unlike)))
 
     def _names(self) -> Iterator[NodeDifference]:
         for x, y in self._matched(self.a.names, self.b.names):
@@ -129,7 +148,7 @@ def _leftovers(side: MatchSide, code: set[int]) -> Iterator[tuple[int, Impact]]:
     others = (Sort.LOCAL, Sort.FACT, Sort.SUMMARY, Sort.GLOBAL, Sort.TYPE)
     free = [node for node, other in enumerate(partner) if other < 0]
     if free := [node for node in free if graph.shape(node).sort not in others]:
-        used = set(chain.from_iterable(graph.refs))
+        used = set(free).intersection(chain.from_iterable(graph.refs))
         for attached in graph.attachments.values():
             used.update(*attached.values())
         for node in free:

@@ -1,11 +1,12 @@
 """Resolves a function's body."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, cycle, repeat
 from typing import Any, ClassVar
 
 from bitcode.bitstream.blocks import Block
-from bitcode.llvm.graph import ARGUMENT, BASIC_BLOCK, DEBUG_LOC, NULL, Body, signed, text
+from bitcode.llvm.graph import ARGUMENT, BASIC_BLOCK, DEBUG_LOC, NULL, Body, UseList, signed, text
 from bitcode.llvm.resolve.metadata import attach, read_metadata
 from bitcode.llvm.resolve.tables import UNFIT, Tables
 from bitcode.llvm.resolve.values import read_constants
@@ -30,20 +31,46 @@ _MAX_LOCATION = 7
 _ENTRY, _BBENTRY, _ATTACHMENT = 1, 2, 11
 
 
-def read_function(tables: Tables, function: int, block: Block) -> None:
+@dataclass(slots=True)
+class Draft:
+    """A body that has been read. Its nodes end the graph, whose other tables lack it so far."""
+
+    function: int
+    body: Body
+    first: int = 0
+    """The first node that is the body's own. Its constants, which are shared, come before."""
+    names: dict[int, str] = field(default_factory=dict)
+    locations: dict[int, int] = field(default_factory=dict)
+    attachments: dict[int, dict[str, list[int]]] = field(default_factory=dict)
+    forward_types: dict[int, list[int]] = field(default_factory=dict)
+    use_lists: list[UseList] = field(default_factory=list)
+
+    def commit(self, tables: Tables) -> None:
+        graph = tables.graph
+        graph.bodies[self.function] = self.body
+        graph.names.update(self.names)
+        graph.locations.update(self.locations)
+        graph.forward_types.update(self.forward_types)
+        graph.use_lists += self.use_lists
+        for node, attached in self.attachments.items():
+            tables.attach(node, attached)
+
+
+def read_function(tables: Tables, function: int, block: Block) -> Draft:
     """A body with a record that we cannot read is kept raw: its later value ids are unknown."""
     graph = tables.graph
     first, values, metadata = len(graph.labels), len(tables.values), len(tables.metadata)
-    reader = _BodyReader(tables, function)
+    draft = Draft(function, Body(range(0), [], [], []))
     try:
-        reader.read(block)
+        _BodyReader(tables, draft).read(block)
     except UNFIT:
         tables.forget(function, first)
-        reader = _BodyReader(tables, function)
-        reader.stream = [graph.add(label, []) for label in tables.raw_block(block)]
-    nodes = range(first, len(graph.labels))
-    graph.bodies[function] = Body(nodes, reader.arguments, reader.stream, reader.debug)
+        graph.numbering.pop(("constant", function), None)
+        stream = [graph.add(label, []) for label in tables.raw_block(block)]
+        draft = Draft(function, Body(range(0), [], stream, []), first)
+    draft.body.nodes = range(first, len(graph.labels))
     del tables.values[values:], tables.metadata[metadata:]
+    return draft
 
 
 def signature(tables: Tables, function: int) -> list[int]:
@@ -54,16 +81,15 @@ def signature(tables: Tables, function: int) -> list[int]:
 
 
 class _BodyReader:
-    def __init__(self, tables: Tables, function: int) -> None:
+    def __init__(self, tables: Tables, draft: Draft) -> None:
         self.tables = tables
         self.graph = tables.graph
         self.values = tables.values
-        self.function = function
-        self.arguments: list[int] = []
+        self.draft = draft
+        self.function = draft.function
+        self.stream, self.debug = draft.body.stream, draft.body.debug
         self.blocks: list[int] = []
         self.instructions: list[int] = []
-        self.stream: list[int] = []
-        self.debug: list[int] = []
         self.forward: list[tuple[list[int], int, int]] = []
         """References to patch once every value is defined: the list, the place, the value id."""
         self.nodes_by_role: dict[OperandRole, list[int]] = {
@@ -78,18 +104,24 @@ class _BodyReader:
         # Version 0 has absolute value ids.
         if code != codes.DECLAREBLOCKS or count > len(block.records) or not tables.version:
             raise ValueError(code)
-        parameters = range(len(signature(tables, self.function)) - 1)
-        self.arguments += [graph.add((ARGUMENT, number), []) for number in parameters]
-        self.values += self.arguments
-        self.blocks += [graph.add((BASIC_BLOCK,), []) for _ in range(count)]
-        wrappers = []
+        parameters, first = len(signature(tables, self.function)) - 1, len(self.values)
+        self.values += [NULL] * parameters
         for inner in block.blocks:
             if inner.id == BlockId.CONSTANTS and inner.position <= 1:
                 read_constants(tables, inner, self.function)
-            elif inner.id == BlockId.METADATA and inner.position <= 1:
-                wrappers += read_metadata(tables, inner, self.function)
-            elif inner.id not in self._TRAILING:
+            elif inner.id not in self._TRAILING and (
+                inner.id != BlockId.METADATA or inner.position > 1
+            ):
                 raise ValueError(inner.id)
+        if any(NULL in graph.refs[constant] for constant in self.values[first + parameters :]):
+            raise ValueError("a constant refers to an argument")
+        self.draft.first = len(graph.labels)
+        arguments = [graph.add((ARGUMENT, number), []) for number in range(parameters)]
+        self.draft.body.arguments = self.values[first : first + parameters] = arguments
+        self.blocks += [graph.add((BASIC_BLOCK,), []) for _ in range(count)]
+        wrappers = []
+        for inner in block.children(BlockId.METADATA):
+            wrappers += read_metadata(tables, inner, self.function)
         self._read_records(block)
         for refs, place, value in self.forward:
             refs[place] = self.values[value]
@@ -100,7 +132,7 @@ class _BodyReader:
                 self._TRAILING[inner.id](self, inner)
 
     def _read_records(self, block: Block) -> None:
-        labels, all_refs, locations = self.graph.labels, self.graph.refs, self.graph.locations
+        labels, all_refs, locations = self.graph.labels, self.graph.refs, self.draft.locations
         stream, instructions, values = self.stream, self.instructions, self.values
         unopened = self.blocks[::-1]
         inside_block = False
@@ -217,7 +249,7 @@ class _BodyReader:
     def _forward_type(self, operands: Iterator[int]) -> None:
         types, instruction = self.tables.types, len(self.graph.labels)
         stated = types[next(operands, len(types))]
-        self.graph.forward_types.setdefault(instruction, []).append(stated)
+        self.draft.forward_types.setdefault(instruction, []).append(stated)
 
     def _metadata_argument(self, operand: int) -> int:
         """A metadata id, written as if it were a relative value id."""
@@ -256,13 +288,13 @@ class _BodyReader:
         return known[function_type]
 
     def _read_names(self, block: Block) -> None:
-        named = []
+        names, named = self.draft.names, []
         for code, (number, *name) in block.records:
             node = {_ENTRY: self.values, _BBENTRY: self.blocks}[code][number]
-            if self.graph.shape(node).sort is not ARGUMENT.sort or node in self.graph.names:
+            if self.graph.shape(node).sort is not ARGUMENT.sort or node in names:
                 raise ValueError(number)
-            self.graph.names[node] = text(name)
-            named.append(self.graph.names[node])
+            names[node] = text(name)
+            named.append(names[node])
         self.graph.spelling.setdefault("VALUE_SYMTAB", []).append(named)
 
     def _read_attachments(self, block: Block) -> None:
@@ -271,10 +303,12 @@ class _BodyReader:
                 raise ValueError(code)
             on_instruction = len(operands) % 2
             node = self.instructions[operands[0]] if on_instruction else self.function
-            self.tables.attach(node, attach(self.tables, operands[on_instruction:]))
+            attached = self.draft.attachments.setdefault(node, {})
+            for kind, targets in attach(self.tables, operands[on_instruction:]).items():
+                attached.setdefault(kind, []).extend(targets)
 
     def _read_use_lists(self, block: Block) -> None:
-        self.tables.use_lists(block)
+        self.draft.use_lists += self.tables.use_lists(block, self.function, self.blocks)
 
     _TRAILING: ClassVar[dict[int, Callable[["_BodyReader", Block], None]]] = {
         BlockId.VALUE_SYMTAB: _read_names,

@@ -5,7 +5,7 @@ the properties. The inliner copies that node only to update the locations, so un
 node may stand for several.
 """
 
-from bitcode.llvm.graph import LOOP_ID, Shape, Sort
+from bitcode.llvm.graph import LOOP_ID, Graph, Shape, Sort
 from bitcode.llvm.resolve.metadata import DISTINCT_NODE, NODE
 from bitcode.llvm.resolve.tables import Tables
 
@@ -17,13 +17,13 @@ _MAX_DEPTH = 8
 """A property may hold the loop that follows a transformation. Deeper nodes stay as they are."""
 
 
-def separate_loops(tables: Tables) -> None:
-    graph = tables.graph
+def separate_loops(tables: Tables, first: int = 0) -> None:
+    """Separates the loops that are attached to the nodes from `first` on."""
+    graph, stripped = tables.graph, tables.stripped_loops
     debug = {node for body in graph.bodies.values() for node in body.debug} | graph.debug_roots
-    stripped: dict[int, int] = {}
     loops = set()
     for node, attached in graph.attachments.items():
-        if len(targets := attached.get("llvm.loop", [])) != 1 or node in debug:
+        if node < first or len(targets := attached.get("llvm.loop", [])) != 1 or node in debug:
             continue
         (loop,) = targets
         properties = _strip(tables, loop, stripped, 0)
@@ -34,9 +34,15 @@ def separate_loops(tables: Tables) -> None:
             if not graph.refs[properties] and loop in graph.located_loops:
                 del attached["llvm.loop"]
     for loop in loops:
-        code = set(graph.refs[stripped[loop]])
-        graph.labels[loop] = (_IDENTITY,)
-        graph.refs[loop] = [ref for ref in graph.refs[loop][1:] if ref not in code]
+        if graph.shape(loop) is not _IDENTITY:
+            code = set(graph.refs[stripped[loop]])
+            graph.labels[loop] = (_IDENTITY,)
+            graph.refs[loop] = [ref for ref in graph.refs[loop][1:] if ref not in code]
+
+
+def is_loop(graph: Graph, node: int) -> bool:
+    """Whether this is a loop's own node, before it is separated."""
+    return graph.shape(node) is DISTINCT_NODE and graph.refs[node][:1] == [node]
 
 
 def _strip(tables: Tables, node: int, done: dict[int, int], depth: int) -> int:
@@ -45,14 +51,14 @@ def _strip(tables: Tables, node: int, done: dict[int, int], depth: int) -> int:
     if node in done or depth == _MAX_DEPTH:
         return done.get(node, node)
     shape, refs = graph.shape(node), graph.refs[node]
-    is_loop = shape is DISTINCT_NODE and refs[:1] == [node]
+    own = is_loop(graph, node)
     done[node] = node
-    if is_loop or shape is NODE:
-        operands = refs[is_loop:]
+    if own or shape is NODE:
+        operands = refs[own:]
         kept = [ref for ref in operands if graph.shape(ref).record != "LOCATION"]
         stripped = [_strip(tables, ref, done, depth + 1) for ref in kept]
         if len(kept) < len(operands) or not graph.located_loops.isdisjoint(kept):
             graph.located_loops.add(node)
-        if is_loop or stripped != refs:
-            done[node] = tables.shared((LOOP if is_loop else NODE,), stripped)
+        if own or stripped != refs:
+            done[node] = tables.shared((LOOP if own else NODE,), stripped)
     return done[node]

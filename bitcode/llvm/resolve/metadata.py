@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bitcode.bitstream.bits import spread, vbr6_run
 from bitcode.bitstream.blocks import Block
-from bitcode.llvm.graph import NAMED_NODE, STRING, Label, Shape, Sort, text
+from bitcode.llvm.graph import NAMED_NODE, STRING, Graph, Label, Shape, Sort, text
 from bitcode.llvm.resolve.tables import Tables
 from bitcode.llvm.roles import metadata as roles
 from bitcode.llvm.roles.layout import Layout, OperandRole, layout
@@ -39,27 +39,47 @@ class _Plan(NamedTuple):
     """The position of the operand that is an id rather than an id plus one."""
 
 
-def read_metadata(tables: Tables, block: Block, function: int) -> list[tuple[list[int], int]]:
-    """Gives the references, and value ids, of the nodes that wrap a value not yet defined."""
-    graph, table, values = tables.graph, tables.metadata, tables.values
-    labels, refs = graph.labels, graph.refs
+def read_metadata(
+    tables: Tables, block: Block, function: int, twin: Graph | None = None
+) -> list[tuple[list[int], int]]:
+    """Gives the references, and value ids, of the nodes that wrap a value not yet defined.
+
+    `twin` is the graph of a block that differs from this one at most in the text of its leading
+    strings, with the same nodes for all ids. The nodes after the strings are then taken from it.
+    """
+    graph, table = tables.graph, tables.metadata
     strings = {index: _strings(block, index) for index in block.blobs}
-    count = sum(map(len, strings.values()))
-    count += sum([code not in _DEFINES_NO_ID for code, _ in block.records])
-    nodes = range(len(labels), len(labels) + count)
+    idless = [index for index, record in enumerate(block.records) if record[0] in _DEFINES_NO_ID]
+    count = sum(map(len, strings.values())) + len(block.records) - len(idless)
+    nodes = range(len(graph.labels), len(graph.labels) + count)
     if count:
         graph.numbering.setdefault(("metadata", function), (len(table) - 1, []))[1].extend(nodes)
     table += nodes
+    forward = _read_nodes(tables, block, strings, 1 if twin else None)
+    if twin:
+        graph.labels += twin.labels[len(graph.labels) : nodes.stop]
+        graph.refs += twin.refs[len(graph.refs) : nodes.stop]
+    for index in idless:
+        if function and index not in strings:
+            raise ValueError(function)
+        _read_idless(tables, block, index)
+    return forward
+
+
+def _read_nodes(
+    tables: Tables, block: Block, strings: dict[int, list[bytes]], stop: int | None
+) -> list[tuple[list[int], int]]:
+    """Reads the records that define ids, up to the index `stop`."""
+    table, values = tables.metadata, tables.values
+    labels, refs = tables.graph.labels, tables.graph.refs
     modern = tables.version >= 2
-    forward, deferred = [], []
-    for index, (code, operands) in enumerate(block.records):
+    forward = []
+    for index, (code, operands) in enumerate(block.records[:stop]):
         label: Label
         if code in _DEFINES_NO_ID:
             if code == _STRINGS:
                 labels += [(STRING, string) for string in strings[index]]
                 refs += [[]] * len(strings[index])
-            else:
-                deferred.append(index)
             continue
         if code == roles.NODE or code == roles.DISTINCT_NODE:
             label = (NODE,) if code == roles.NODE else (DISTINCT_NODE,)
@@ -86,10 +106,6 @@ def read_metadata(tables: Tables, block: Block, function: int) -> list[tuple[lis
             label, targets = tables.raw(block, index), []
         labels.append(label)
         refs.append(targets)
-    if deferred and function:
-        raise ValueError(function)
-    for index in deferred:
-        _read_idless(tables, block, index)
     return forward
 
 
@@ -121,9 +137,7 @@ def _strings(block: Block, index: int) -> list[bytes]:
     blob = block.blobs[index]
     if code != _STRINGS or start > len(blob):
         raise ValueError(code)
-    bits = bytearray(8 * start)
-    spread(blob, 0, start, bits)
-    ends = list(accumulate(vbr6_run(bits, 0, count)[0], initial=start))
+    ends = list(accumulate(vbr6_run(spread(blob, 0, start), 0, count)[0], initial=start))
     if ends[-1] != len(blob):
         raise ValueError(ends[-1])
     return [blob[first:last] for first, last in pairwise(ends)]

@@ -1,16 +1,17 @@
 """Resolves a module: its own records, then its blocks in the order that their ids need."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterable
+from functools import cached_property
 from typing import Any
 
 from bitcode.bitstream.blocks import Block
 from bitcode.budget import Budget
 from bitcode.errors import LimitError, MalformedError
 from bitcode.llvm.file import ModuleBlocks
-from bitcode.llvm.graph import NULL, Graph, Shape, Sort, text
+from bitcode.llvm.graph import NULL, TRIPLE, Graph, Shape, Sort, text
 from bitcode.llvm.resolve.attributes import read_attributes
-from bitcode.llvm.resolve.function import read_function, signature
+from bitcode.llvm.resolve.function import Draft, read_function, signature
 from bitcode.llvm.resolve.loops import separate_loops
 from bitcode.llvm.resolve.metadata import read_kinds, read_metadata
 from bitcode.llvm.resolve.summary import read_summary
@@ -27,6 +28,7 @@ SOURCE_FILENAME = "the source file's name"
 _VERSION, _SECTIONNAME, _FUNCTION, _GCNAME, _COMDAT, _VSTOFFSET, _HASH = 1, 5, 8, 11, 12, 13, 17
 _ENTRY, _FNENTRY = 1, 3
 _NEWEST_VERSION = 2
+_UNEXPECTED = "a block holds an unexpected block or blob"
 
 
 def _fact(record: str) -> Shape:
@@ -35,7 +37,7 @@ def _fact(record: str) -> Shape:
 
 # The title, the shape, and whether the record is only provenance.
 _TEXTS = {
-    2: ("the target triple", _fact("TRIPLE"), False),
+    2: (TRIPLE, _fact("TRIPLE"), False),
     3: ("the data layout", _fact("DATALAYOUT"), False),
     4: ("the module's assembly", _fact("ASM"), False),
     6: ("a dependent library", _fact("DEPLIB"), False),
@@ -47,10 +49,13 @@ _VERSION_FACT, _PRODUCER, _EPOCH = _fact("VERSION"), _fact("PRODUCER"), _fact("E
 class ModuleReader:
     """Reads a module into `graph`: all that lies outside functions at once, the rest on request.
 
-    Raises MalformedError where a record refers to something that the module lacks.
+    Raises MalformedError where a record refers to something that the module lacks. `like` is the
+    reader of a module that may be nearly the same, whose work is then reused.
     """
 
-    def __init__(self, module: ModuleBlocks, budget: Budget) -> None:
+    def __init__(
+        self, module: ModuleBlocks, budget: Budget, like: "ModuleReader | None" = None
+    ) -> None:
         self.module = module
         self.tables = Tables(module.strings, budget)
         self.graph = self.tables.graph
@@ -59,15 +64,42 @@ class ModuleReader:
             self.unread[block.id].append(block)
         self.definitions: list[int] = []
         self.functions = self._take(BlockId.FUNCTION)
-        self._read_declarations()
+        self._read_declarations(like)
+
+    @cached_property
+    def bodies(self) -> dict[int, Block]:
+        """The block of each function that the module defines."""
+        tables, top, functions = self.tables, self.module.block, self.functions
+        if len(functions) != len(self.definitions):
+            message = f"{len(self.definitions)} functions are defined by {len(functions)} bodies"
+            raise MalformedError(message, top.start)
+        with tables.reading(top):
+            # Arguments take no bits, so many bodies of one wide type could stand for a huge graph.
+            if sum(len(signature(tables, node)) for node in self.definitions) > top.end - top.start:
+                raise LimitError("the functions have more arguments than bytes", top.start)
+        return dict(zip(self.definitions, functions, strict=True))
+
+    def draft(self, function: int) -> Draft:
+        """Reads one body. Its records are let go at once, as they take more room than its nodes."""
+        block = self.bodies[function].load()
+        _check_nesting(block)
+        with self.tables.reading(block):
+            return read_function(self.tables, function, block)
+
+    def read_bodies(self, functions: Iterable[int], first: int) -> None:
+        """Reads bodies into the graph. The nodes before `first` have been through this already."""
+        for function in functions:
+            self.draft(function).commit(self.tables)
+        separate_loops(self.tables, first)
 
     def finish(self, skip: Container[int] = ()) -> Graph:
-        """Reads the function bodies, but for those at the positions in `skip`, and the summary."""
-        self._read_bodies(skip)
+        """Reads the summary and the remaining bodies, but for those of the functions in `skip`."""
+        done = self.graph.bodies
+        self.read_bodies([node for node in self.bodies if node not in skip and node not in done], 0)
         self._read_the_rest()
         return self.graph
 
-    def _read_declarations(self) -> None:
+    def _read_declarations(self, like: "ModuleReader | None") -> None:
         tables, top = self.tables, self.module.block
         self._check_structure()
         self._take(BlockId.BLOCKINFO)
@@ -90,9 +122,26 @@ class ModuleReader:
                 self._read_symbols(block)
         for block in self._take(BlockId.METADATA):
             with tables.reading(block):
-                if read_metadata(tables, block, NULL):
+                if read_metadata(tables, block, NULL, self._twin(like)):
                     raise MalformedError("metadata wraps a value that is missing", block.start)
         self._find_debug_intrinsics()
+
+    def _twin(self, like: "ModuleReader | None") -> Graph | None:
+        """The other reader's graph, if its metadata is sure to be ours but for the strings."""
+        if like is None or like.graph.unread:
+            return None
+        ours, theirs = (reader.module.block.children(BlockId.METADATA) for reader in (self, like))
+        if len(ours) != 1 or len(theirs) != 1 or not [*ours[0].blobs] == [*theirs[0].blobs] == [0]:
+            return None
+        here, there = self.tables, like.tables
+        (_, strings), *records = ours[0].records
+        same = (
+            (strings[:1], records) == (theirs[0].records[0][1][:1], theirs[0].records[1:])
+            and (here.version, here.types, here.values)
+            == (there.version, there.types, there.values)
+            and there.metadata[1:2] == [len(self.graph.labels)]
+        )
+        return like.graph if same else None
 
     def _take(self, *ids: int) -> list[Block]:
         return [block for block_id in ids for block in self.unread.pop(block_id, [])]
@@ -109,12 +158,11 @@ class ModuleReader:
             )
             if early or (seen_function and block.id in (BlockId.CONSTANTS, BlockId.METADATA)):
                 raise MalformedError("the module's blocks are in an unusual order", block.start)
-        for block in top.walk():
-            if block.id not in PLAIN_RECORDS:
-                continue
-            nests = block is top or block.id == BlockId.FUNCTION
-            if (block.blocks and not nests) or (block.blobs and block.id != BlockId.METADATA):
-                raise MalformedError("a block holds an unexpected block or blob", block.start)
+        if top.blobs:
+            raise MalformedError(_UNEXPECTED, top.start)
+        for block in top.blocks:
+            if not block.undecoded:
+                _check_nesting(block)
 
     def _read_identification(self) -> None:
         tables, block = self.tables, self.module.identification
@@ -246,27 +294,21 @@ class ModuleReader:
             if graph.names[node] in DEBUG_INTRINSICS and graph.literal(node, "declaration")
         )
 
-    def _read_bodies(self, skip: Container[int]) -> None:
-        tables, top, functions = self.tables, self.module.block, self.functions
-        if len(functions) != len(self.definitions):
-            message = f"{len(self.definitions)} functions are defined by {len(functions)} bodies"
-            raise MalformedError(message, top.start)
-        with tables.reading(top):
-            # Arguments take no bits, so many bodies of one wide type could stand for a huge graph.
-            if sum(len(signature(tables, node)) for node in self.definitions) > top.end - top.start:
-                raise LimitError("the functions have more arguments than bytes", top.start)
-        for position, block in enumerate(functions):
-            if position not in skip:
-                with tables.reading(block):
-                    read_function(tables, self.definitions[position], block)
-        separate_loops(tables)
-
     def _read_the_rest(self) -> None:
         tables = self.tables
         for block in self._take(BlockId.USELIST):
-            tables.use_lists(block)
+            self.graph.use_lists += tables.use_lists(block, NULL, [])
         for block in self._take(BlockId.SUMMARY, BlockId.FULL_LTO_SUMMARY):
             with tables.reading(block):
                 read_summary(tables, block)
         for block in self._take(*list(self.unread)):
             tables.keep(*tables.raw_block(block))
+
+
+def _check_nesting(outer: Block) -> None:
+    for block in outer.walk():
+        if block.id in PLAIN_RECORDS and (
+            (block.blocks and block.id != BlockId.FUNCTION)
+            or (block.blobs and block.id != BlockId.METADATA)
+        ):
+            raise MalformedError(_UNEXPECTED, block.start)

@@ -10,10 +10,12 @@ from bitcode.bitstream.blocks import Block
 from bitcode.budget import Budget
 from bitcode.errors import MalformedError
 from bitcode.llvm.file import StringTable
-from bitcode.llvm.graph import NULL, UNKNOWN, Graph, Label
+from bitcode.llvm.graph import NULL, UNKNOWN, Graph, Label, UseList
 from bitcode.llvm.roles.blocks import PLAIN_RECORDS, block_name
 from bitcode.llvm.roles.layout import Layout, OperandRole
 from bitcode.llvm.roles.names import record_name
+
+_USES_OF_BLOCK = 2
 
 UNFIT = (IndexError, KeyError, ValueError)
 """What reading raises when a record is too short, or an id or a character is out of range."""
@@ -41,6 +43,7 @@ class Tables:
         self.tags: list[str] = []
         self.kinds: dict[int, str] = {}
         self.parameter_roles: dict[int, list[OperandRole]] = {}
+        self.stripped_loops: dict[int, int] = {}
         self._shared: dict[tuple[Any, ...], int] = {}
         self._titles: Counter[str] = Counter()
 
@@ -66,14 +69,9 @@ class Tables:
                 present.setdefault(kind, []).extend(targets)
 
     def forget(self, function: int, first: int) -> None:
-        """Undoes the reading of a function's body, whose nodes start at `first`."""
+        """Drops the nodes from `first` on, which were made while reading a function's body."""
         graph = self.graph
-        for node in range(first, len(graph.labels)):
-            for table in (graph.names, graph.locations, graph.attachments, graph.forward_types):
-                table.pop(node, None)
-        graph.attachments.pop(function, None)
-        for space in ("constant", "metadata"):
-            graph.numbering.pop((space, function), None)
+        graph.numbering.pop(("metadata", function), None)
         for index in (self._shared, graph.facts):
             while index and next(reversed(index.values())) >= first:
                 index.popitem()
@@ -101,12 +99,18 @@ class Tables:
         for label in labels:
             self.fact(label[1], label, [])
 
-    def use_lists(self, block: Block) -> None:
+    def use_lists(self, block: Block, function: int, blocks: list[int]) -> list[UseList]:
+        """A record ends in the id of a value, or of one of the function's `blocks`."""
+        found = []
         for index, (code, operands) in enumerate(block.records):
-            if code in PLAIN_RECORDS[block.id]:
-                self.graph.spelling.setdefault("USELIST", []).append((code, operands))
-            else:
+            if code not in PLAIN_RECORDS[block.id]:
                 self.keep(self.raw(block, index))
+                continue
+            self.graph.spelling.setdefault("USELIST", []).append((code, operands))
+            table = blocks if code == _USES_OF_BLOCK else self.values
+            if operands and operands[-1] < len(table):
+                found.append(UseList(function, table[operands[-1]], tuple(operands[:-1])))
+        return found
 
     def roles(self, layout: Layout, count: int) -> tuple[list[Any], Iterator[OperandRole]]:
         """The start of a record's label, and a role for each of its `count` operands."""

@@ -122,6 +122,9 @@ PROVENANCE_NODES = ("llvm.dbg.", "dx.source.")
 """How the names of named nodes start that hold debug info, sources or arguments."""
 PRODUCER_NODES = frozenset({"llvm.ident", "llvm.commandline"})
 
+PROBES = "llvm.pseudo_probe_desc"
+"""The named node without which a back end writes no pseudo probes."""
+
 DEBUG_MODULE_FLAGS = frozenset(
     {
         "CodeView",

@@ -76,3 +76,66 @@ MNEMONICS = {
     "VSELECT": "select",
 }
 """Where the mnemonic is not just the record's name in lower case."""
+
+CONVENTIONS = (
+    _numbered(
+        """fastcc coldcc ghccc cc11 - anyregcc preserve_mostcc preserve_allcc swiftcc cxx_fast_tlscc
+        tailcc cfguard_checkcc swifttailcc preserve_nonecc""",
+        first=8,
+    )
+    | _numbered(
+        """x86_stdcallcc x86_fastcallcc arm_apcscc arm_aapcscc arm_aapcs_vfpcc msp430_intrcc
+        x86_thiscallcc ptx_kernel ptx_device - - spir_func spir_kernel intel_ocl_bicc x86_64_sysvcc
+        win64cc x86_vectorcallcc - - x86_intrcc avr_intrcc avr_signalcc - amdgpu_vs amdgpu_gs
+        amdgpu_ps amdgpu_cs amdgpu_kernel x86_regcallcc amdgpu_hs - amdgpu_ls amdgpu_es
+        aarch64_vector_pcs aarch64_sve_vector_pcs - amdgpu_gfx""",
+        first=64,
+    )
+    | {0: "ccc", 104: "amdgpu_cs_chain", 105: "amdgpu_cs_chain_preserve"}
+)
+TAIL_CALLS = {14: "musttail", 16: "notail", 0: "tail"}
+"""By bit. A `musttail` call has the bit of `tail` too."""
+ASM_FLAGS = _numbered("sideeffect alignstack inteldialect unwind")
+ALLOCA_FLAGS = {5: "inalloca", 7: "swifterror"}
+
+_BOOLEAN = _numbered("no yes")
+ENUMERATIONS = {
+    "linkage": LINKAGES,
+    "visibility": VISIBILITIES,
+    "ordering": ORDERINGS,
+    "failure_ordering": ORDERINGS,
+    "predicate": PREDICATES,
+    "dll": _numbered("none dllimport dllexport"),
+    "unnamed_addr": _numbered("none global local"),
+    "thread_local": _numbered("no generaldynamic localdynamic initialexec localexec"),
+    "selection": _numbered("any exactmatch largest nodeduplicate samesize", first=1),
+    "clause": _numbered("catch filter"),
+    "emissionKind": _numbered("NoDebug FullDebug LineTablesOnly DebugDirectivesOnly"),
+    "checksumKind": _numbered("none MD5 SHA1 SHA256"),
+    **dict.fromkeys(("volatile", "weak", "cleanup", "packed", "vararg", "scalable"), _BOOLEAN),
+    **dict.fromkeys(("declaration", "dso_local", "externally_initialized"), _BOOLEAN),
+    **dict.fromkeys(("isLocal", "isDefinition", "isOptimized", "isImplicitCode"), _BOOLEAN),
+}
+"""The words for the values of a field, by the field's name."""
+
+DEBUG_FLAGS = _numbered(
+    """Private Protected FwdDecl AppleBlock - Virtual Artificial Explicit Prototyped
+    ObjcClassComplete ObjectPointer Vector StaticMember LValueReference RValueReference
+    ExportSymbols SingleInheritance MultipleInheritance IntroducedVirtual BitField NoReturn -
+    TypePassByValue TypePassByReference EnumClass Thunk NonTrivial BigEndian LittleEndian
+    AllCallsDescribed"""
+)
+SUBPROGRAM_FLAGS = _numbered(
+    """Virtual PureVirtual LocalToUnit Definition Optimized Pure Elemental Recursive
+    MainSubprogram Deleted - ObjCDirect"""
+)
+ATTRIBUTE_FLAGS = {
+    "nofpclass": _numbered("snan qnan ninf nnorm nsub nzero pzero psub pnorm pinf"),
+    "allockind": _numbered("alloc realloc free uninitialized zeroed aligned"),
+}
+UNWIND_TABLES = _numbered("none sync async")
+CAPTURES = {
+    address | provenance: ", ".join(filter(None, (first, second))) or "none"
+    for address, first in ((0, ""), (1, "address_is_null"), (3, "address"))
+    for provenance, second in ((0, ""), (4, "read_provenance"), (12, "provenance"))
+}

@@ -1,0 +1,211 @@
+"""Finds the names and debug info that a back end writes into what ships, which makes them code."""
+
+from collections import defaultdict
+from functools import cached_property, partial
+from itertools import chain
+
+from bitcode.comparison import Impact, Kind, Row
+from bitcode.llvm.explain.changes import ChangeWriter
+from bitcode.llvm.explain.index import Index
+from bitcode.llvm.explain.spelling import clip
+from bitcode.llvm.graph import ARGUMENT, BASIC_BLOCK, LOOP_ID, NULL, Graph
+from bitcode.llvm.match.verify import Aspect, NodeDifference
+from bitcode.llvm.roles.instructions import CALLS
+from bitcode.llvm.roles.metadata import PROBES
+from bitcode.llvm.roles.words import CONVENTIONS
+from bitcode.llvm.rules import Rules
+
+_KERNELS = ("amdgpu_kernel", "spir_kernel")
+_MAX_INLINING_DEPTH = 256
+_NOT_IN_BTF = {
+    "COMPILE_UNIT": {"producer", "flags", "file", "splitDebugFilename", "sysroot", "sdk"},
+    "FILE": {"checksum"},
+}
+
+
+class Consumers:
+    """Knows what reads a module besides a debugger."""
+
+    def __init__(
+        self, changes: ChangeWriter, code_a: set[int], code_b: set[int], rules: Rules
+    ) -> None:
+        self.mapping = changes.mapping
+        self.a, self.b = changes.a.index, changes.b.index
+        self.code_a, self.code_b = code_a, code_b
+        self.rules = rules
+        self._latches: dict[int, set[int]] = {}
+
+    def weigh(self, difference: NodeDifference) -> NodeDifference:
+        """The difference, as `code` and with the reason if a back end or a host consumes it."""
+        if difference.impact is not Impact.DEBUG:
+            return difference
+        reason = next(filter(None, (rule(self, difference) for rule in _RULES)), "")
+        if not reason or not self.rules.depart():
+            return difference
+        return difference._replace(impact=Impact.CODE, reason=reason)
+
+    def _kernel_argument(self, difference: NodeDifference) -> str:
+        graph = self.a.graph
+        if difference.aspect is not Aspect.NAME or graph.shape(difference.a) is not ARGUMENT:
+            return ""
+        function = self.a.function(difference.a)
+        is_kernel = CONVENTIONS.get(graph.literal(function, "cc")) in _KERNELS
+        # OpenCL can list the names in metadata, which a back end then prefers.
+        listed = graph.attachments.get(function, {}).get("kernel_arg_name", [NULL])[0]
+        if not is_kernel or graph.literal(difference.a, "number") < len(graph.refs[listed]):
+            return ""
+        return "the names of a kernel's arguments go into the code object, where a host reads them"
+
+    def _loop(self, difference: NodeDifference) -> str:
+        if difference.attachment != LOOP_ID:
+            return ""
+        ours = self.a.graph.attachments.get(difference.a, {}).get(LOOP_ID, [])
+        theirs = self.b.graph.attachments.get(difference.b, {}).get(LOOP_ID, [])
+        if not (self.code_a.isdisjoint(ours) and self.code_b.isdisjoint(theirs)):
+            return "other metadata names the loop by this node"
+        function = self.a.function(difference.a)
+        if function and function not in self._latches:
+            self._latches[function] = self._regrouped_latches(function)
+        if difference.a in self._latches.get(function, ()):
+            return "a loop keeps its properties only if all its latches have the same node"
+        return ""
+
+    def _regrouped_latches(self, function: int) -> set[int]:
+        """The branches back to one block that share a node with properties on one side only."""
+        a, b = self.a.graph, self.b.graph
+        branches: defaultdict[int, dict[int, tuple[int, int]]] = defaultdict(dict)
+        for node in a.bodies[function].stream:
+            ours = a.attachments.get(node, {})
+            theirs = b.attachments.get(self.mapping.a.partner[node], {})
+            if LOOP_ID in ours and LOOP_ID in theirs and a.refs[ours.get("llvm.loop", [NULL])[0]]:
+                for target in a.refs[node]:
+                    if a.shape(target) is BASIC_BLOCK:
+                        branches[target][node] = ours[LOOP_ID][0], theirs[LOOP_ID][0]
+        regrouped: set[int] = set()
+        for header, loops in branches.items():
+            if _regrouped(loops):
+                self.mapping.budget.check()
+                outside = _reached_around(a, function, header)
+                latches = {node: pair for node, pair in loops.items() if node not in outside}
+                regrouped.update(latches if _regrouped(latches) else ())
+        return regrouped
+
+    def _btf(self, difference: NodeDifference) -> str:
+        if not (described := self._described_for_btf):
+            return ""
+        aspect, _, x, y, attachment, _ = difference
+        if aspect is Aspect.LOCATION:
+            consumed = x in self.code_a
+        elif aspect is Aspect.ATTACHMENT:
+            consumed = attachment == "dbg"
+        else:
+            consumed = (x in described[0] or y in described[1]) and not self._skipped_by_btf(x, y)
+        reason = "BPF objects ship their types, names and lines as BTF, which the kernel reads"
+        return reason * consumed
+
+    @cached_property
+    def _described_for_btf(self) -> list[set[int]]:
+        graphs = self.a.graph, self.b.graph
+        is_bpf = any(graph.triple().startswith("bpf") for graph in graphs)
+        return [_described(graph) for graph in graphs if is_bpf]
+
+    def _skipped_by_btf(self, x: int, y: int) -> bool:
+        a, b, partner = self.a.graph, self.b.graph, self.mapping.a.partner
+        shape = a.shape(x)
+        if shape.record == b.shape(y).record == "LOCAL_VAR":
+            return not a.literal(x, "arg") and not b.literal(y, "arg")
+        if shape.record not in _NOT_IN_BTF or a.labels[x] != b.labels[y]:
+            return False
+        differing = {name for name in shape.refs if partner[a.ref(x, name)] != b.ref(y, name)}
+        return differing <= _NOT_IN_BTF[shape.record]
+
+    def _source_name(self, difference: NodeDifference) -> str:
+        graph = self.a.graph
+        if graph.shape(difference.a).record != "SOURCE_FILENAME":
+            return ""
+        lists = {"llvm.global_ctors", "llvm.global_dtors"}
+        if not graph.triple().startswith("nvptx") or lists.isdisjoint(graph.names.values()):
+            return ""
+        return "PTX names its global constructors and destructors after a hash of it"
+
+
+_RULES = (Consumers._kernel_argument, Consumers._loop, Consumers._btf, Consumers._source_name)
+
+
+def _regrouped(loops: dict[int, tuple[int, int]]) -> bool:
+    pairs = set(loops.values())
+    return not len(pairs) == len({x for x, _ in pairs}) == len({y for _, y in pairs})
+
+
+def _reached_around(graph: Graph, function: int, header: int) -> set[int]:
+    """The instructions that control can reach without passing through a block."""
+    members: dict[int, list[int]] = {}
+    for node in graph.bodies[function].code():
+        if graph.shape(node) is BASIC_BLOCK:
+            members[node] = inside = []
+        else:
+            inside.append(node)
+    pending, reached = list(members)[:1], {header}
+    for block in pending:
+        if block not in reached:
+            reached.update([block], members[block])
+            last = [node for node in members[block][-2:] if graph.shape(node).record != "INST_PHI"]
+            pending += [ref for node in last for ref in graph.refs[node] if ref in members]
+    return reached
+
+
+def _described(graph: Graph) -> set[int]:
+    """The debug info that compile units, globals and locations lead to."""
+    frontier = {graph.facts.get(("!llvm.dbg.cu", 0), NULL), *graph.locations.values()}
+    for attached in graph.attachments.values():
+        frontier.update(attached.get("dbg", ()))
+    reached: set[int] = set()
+    while frontier:
+        reached |= frontier
+        frontier = set(chain.from_iterable(map(graph.refs.__getitem__, frontier))) - reached
+    return reached - {NULL}
+
+
+def report_probes(changes: ChangeWriter, rules: Rules) -> None:
+    """Reports the calls whose pseudo probes differ: their ids are kept in discriminators."""
+    a, b = changes.a.index, changes.b.index
+    if not a.graph.named_node(PROBES) and not b.graph.named_node(PROBES):
+        return
+    reason = "probes go into the .pseudo_probe section, by which a profile is matched to the code"
+    for body in a.graph.bodies.values():
+        changes.mapping.budget.check()
+        for x in body.code():
+            y = changes.mapping.a.partner[x]
+            if y <= NULL or a.graph.shape(x) not in CALLS:
+                continue
+            old, new = _probes(a, x), _probes(b, y)
+            if old != new and rules.depart():
+                before, after = (" inlined at ".join(map(_spelled, side)) for side in (old, new))
+                row = Row(before or "none", after or "none")
+                sentence = f"the probe of `{clip(changes.a.line(x))}`: {row.a} → {row.b}"
+                note = partial(changes.note, x, y, sentence, row)
+                changes.groups.add(Kind.CHANGED, Impact.CODE, "PSEUDO_PROBE", note, reason=reason)
+
+
+def _probes(index: Index, call: int) -> list[tuple[str, int]]:
+    """The function and the discriminator of a call, and of each call that it was inlined into."""
+    graph = index.graph
+    found: list[tuple[str, int]] = []
+    location = graph.locations.get(call, NULL)
+    while location and len(found) < _MAX_INLINING_DEPTH:
+        scope = graph.ref(location, "scope")
+        function = index.subprogram(scope)
+        name = graph.string(graph.ref(function, "linkageName")) or index.name(function)
+        found.append((name, graph.literal(scope, "discriminator") or 0))
+        location = graph.ref(location, "inlinedAt")
+    # The probe of a block has its function and its id among its arguments.
+    if found and not found[0][1]:
+        found[0] = ("", 0)
+    return [] if found == [("", 0)] else found
+
+
+def _spelled(probe: tuple[str, int]) -> str:
+    function, discriminator = probe
+    if discriminator & 7 != 7:
+        return f"discriminator {discriminator} of {function}" if function else "a block"
+    return f"id {discriminator >> 3 & 0x1FFF} of {function} (discriminator {discriminator})"

@@ -1,0 +1,52 @@
+"""Compares one module of each file, from reading their bodies to the findings."""
+
+from bitcode.budget import Budget
+from bitcode.comparison import Finding
+from bitcode.llvm.explain.encoding import module_encoding
+from bitcode.llvm.explain.module import explain_mapping
+from bitcode.llvm.match.mapping import Mapping
+from bitcode.llvm.match.matcher import match, match_the_rest
+from bitcode.llvm.match.reach import reach
+from bitcode.llvm.resolve.module import ModuleReader
+from bitcode.llvm.rules import Rules
+from bitcode.llvm.shortcut import equal_bodies
+from bitcode.llvm.stubs import read_shared_bodies, replace_stubs, stubs_to_read
+
+
+class ModulePair:
+    """Two modules as graphs, which can be compared under more than one set of rules."""
+
+    def __init__(self, a: ModuleReader, b: ModuleReader, budget: Budget) -> None:
+        self._a, self._b = a, b
+        self._budget = budget
+        if not (skip := equal_bodies(a, b)):
+            read_shared_bodies(a, b)
+        self._reach = reach(a.finish(skip)), reach(b.finish(skip))
+        self._mapping: Mapping | None = None
+
+    def findings(self, rules: Rules) -> list[Finding]:
+        if self._mapping is None or self._mapping.rules.departed:
+            self._mapping = None  # One mapping is let go before the next is made.
+            self._mapping = self._match(Rules(rules.first_release))
+        rules.departed |= self._mapping.rules.departed
+        found = explain_mapping(self._mapping, *self._reach, rules)
+        return found + module_encoding(self._a.module, self._b.module, self._mapping, found, rules)
+
+    def debug_declarations(self) -> set[str]:
+        """The names of the symbols that, on one side or both, only debug info uses."""
+        return {
+            reader.graph.names[node]
+            for reader, reached in zip((self._a, self._b), self._reach, strict=True)
+            for node in reader.graph.globals
+            if node in reached.with_declarations and node not in reached.code
+        }
+
+    def _match(self, rules: Rules) -> Mapping:
+        a, b = self._a, self._b
+        mapping = match(a.graph, b.graph, self._reach[0].with_declarations, self._budget, rules)
+        while any(wanted := stubs_to_read(mapping)):
+            replace_stubs(a, wanted[0])
+            replace_stubs(b, wanted[1])
+            self._reach = reach(a.graph), reach(b.graph)
+            match_the_rest(mapping, self._reach[0].with_declarations)
+        return mapping
