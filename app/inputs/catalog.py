@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from app.inputs.paths import joined
 from app.inputs.skipped import is_source
 from workers.compilers.arguments import Argument, Use, values
 from workers.compilers.families import family_of, guess_family, toolchain_name
 from workers.compilers.family import Family
+
+MAX_LINKS = 40
 
 _LINKER_INPUT = re.compile(r"\.(o|obj|lo|a|lib|so[.\d]*|dylib|dll|res|def|map|ld)$", re.IGNORECASE)
 
@@ -48,7 +51,7 @@ class Catalog:
             name = toolchain_name(program)
             local = [(entry, entry.path) for entry in self._entries if entry.path]
             matches = [
-                *(entry for entry, path in local if _is_same_file(program, path)),
+                *(entry for entry, path in local if _is_same_program(program, path)),
                 *(entry for entry in self._entries if entry.name == name),
                 *(entry for entry, path in local if path.name == name),
             ]
@@ -58,7 +61,9 @@ class Catalog:
     def name(self, program: str) -> str:
         """Gives the first word under which a registered toolchain is found again."""
         entry = None if family_of(program) else self.registered(program)
-        if entry and (entry.name != toolchain_name(program) or _is_same_file(program, entry.path)):
+        if entry and (
+            entry.name != toolchain_name(program) or _is_same_program(program, entry.path)
+        ):
             return entry.name
         return program
 
@@ -85,7 +90,29 @@ class Catalog:
         return any(is_source(s) or ("." in s and not _LINKER_INPUT.search(s)) for s in sources)
 
 
-def _is_same_file(program: str, path: Path | None) -> bool:
+def compiler_behind(program: str) -> str:
+    """Follows a link such as `cc` until a name tells the family, and no further.
+
+    A compiler may choose its language by the name under which it is called.
+    """
+    path = Path(program)
+    for _ in range(MAX_LINKS):
+        if family_of(path.name) or not path.is_symlink():
+            break
+        path = Path(joined(str(path.parent.resolve()), str(path.readlink())))
+    return str(path) if family_of(path.name) and not _is_mode(program, path) else program
+
+
+def _is_same_program(program: str, path: Path | None) -> bool:
     if path is None or "\0" in program or not Path(program).is_absolute():
         return False
-    return os.path.realpath(program) == os.path.realpath(path)
+    if Path(program) == path:
+        return True
+    real = Path(os.path.realpath(path))
+    return Path(os.path.realpath(program)) == real and not _is_mode(program, real)
+
+
+def _is_mode(link: str, target: Path) -> bool:
+    """A link such as `clang-cl` makes its target another compiler, with other options."""
+    family = family_of(target.name)
+    return bool(family and family.name in Path(link).name and not family_of(link))

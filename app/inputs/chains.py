@@ -34,6 +34,14 @@ class Files(NamedTuple):
         return cls(*([joined(directory, path) for path in paths] for paths in named))
 
 
+def placed_files(
+    family: Family, arguments: Sequence[Argument], directory: str, placer: Placer
+) -> Files:
+    """Gives what a command names, from the source root."""
+    named = Files.of(family, arguments, directory)
+    return Files(*([placer.from_root(path) or path for path in paths] for paths in named))
+
+
 def find_makers(commands: Sequence[Files]) -> list[dict[str, int]]:
     """Says for each command which of the others makes each of its inputs.
 
@@ -57,16 +65,20 @@ def find_makers(commands: Sequence[Files]) -> list[dict[str, int]]:
     return makers
 
 
-def chain(builds: Sequence[BuildSpec], placer: Placer) -> None:
+def chain(builds: Sequence[BuildSpec], placer: Placer, files: Sequence[Files] = ()) -> None:
     """Turns each build of one command that needs others into a build of steps.
 
     A build has one directory and one environment. So a module that was made with others is taken
     from the disk if it is there, since making it here could give other bytes. A precompiled header
-    is always made again, since it holds the dates of its sources.
+    is always made again, since it holds the dates of its sources. A caller that knows what the
+    builds name passes `files`, which saves reading their commands again.
     """
     commands = {at: tuple(b.command) for at, b in enumerate(builds) if isinstance(b.command, list)}
-    files = [
-        _files(commands.get(at, ()), build.directory, placer) for at, build in enumerate(builds)
+    files = files or [
+        placed_files(*placer.arguments(commands[at], build.directory), build.directory, placer)
+        if commands.get(at)
+        else Files([], [], [])
+        for at, build in enumerate(builds)
     ]
 
     def is_remade(path: str, maker: int, reader: int) -> bool:
@@ -79,6 +91,8 @@ def chain(builds: Sequence[BuildSpec], placer: Placer) -> None:
         for at, makers in enumerate(find_makers(files))
         if makers
     }
+    if not needed:
+        return
     steps: dict[int, list[int]] = {}
     try:
         for at in TopologicalSorter(needed).static_order():
@@ -103,13 +117,6 @@ def chain(builds: Sequence[BuildSpec], placer: Placer) -> None:
                 for step in whole
             ]
     placer.needs.made -= from_disk
-
-
-def _files(words: Words, directory: str, placer: Placer) -> Files:
-    if not words:
-        return Files([], [], [])
-    named = Files.of(*placer.arguments(words, directory), directory)
-    return Files(*([placer.from_root(path) or path for path in paths] for paths in named))
 
 
 def _moved(words: Words, old: str, new: str, placer: Placer) -> list[str]:

@@ -1,15 +1,15 @@
 """Picks the compiles out of all that a build system ran, and makes builds of them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from app.inputs.chains import Files, placed_files
 from app.inputs.placement import Placer
 from app.inputs.shell import Invocation
 from app.inputs.skipped import PIPED, may_compile, reads_pipe, unknown_compiler
 from app.judging.skipped import SkippedCommand
 from app.spec.document import BuildSpec
-from app.spec.expand import Words
 from workers.compilers.arguments import Argument, Use, values
 from workers.compilers.errors import CommandError
 from workers.compilers.families import toolchain_name
@@ -19,6 +19,8 @@ from workers.compilers.family import Family
 @dataclass(slots=True)
 class PickedCompiles:
     builds: list[BuildSpec] = field(default_factory=list)
+    files: list[Files] = field(default_factory=list)
+    """What each build names."""
     skipped: list[SkippedCommand] = field(default_factory=list)
     """The commands that may be compiles, and that cannot be audited."""
     others: Counter[str] = field(default_factory=Counter)
@@ -41,22 +43,24 @@ def pick_compiles(invocations: Iterable[Invocation], placer: Placer) -> PickedCo
             if reads_pipe(words):
                 picked.skipped.append(SkippedCommand.of(words, PIPED))
             continue
-        for command in one_for_each_output(words, arguments, family):
-            build = BuildSpec.model_construct(
-                command=list(command), directory=directory, env=dict(invocation.env), literal=True
-            )
+        for command, own in one_for_each_output(words, arguments, family):
+            build = BuildSpec(command=list(command), literal=True)
+            build.directory, build.env = directory, dict(invocation.env)
             picked.builds.append(build)
+            picked.files.append(placed_files(family, own, directory, placer))
     return picked
 
 
-def one_for_each_output(words: Words, arguments: list[Argument], family: Family) -> Iterator[Words]:
+def one_for_each_output(
+    words: Sequence[str], arguments: list[Argument], family: Family
+) -> Iterator[tuple[Sequence[str], list[Argument]]]:
     """Parts a command such as `cc -c a.c b.c`, whose compiles are independent."""
     try:
         if len(values(arguments, Use.SOURCE)) > 1:
             family.missing_output(arguments)
     except CommandError:
         for source in (argument for argument in arguments if argument.use is Use.SOURCE):
-            kept = (a for a in arguments if a is source or a.use is not Use.SOURCE)
-            yield (words[0], *(word for argument in kept for word in argument.words))
+            kept = [a for a in arguments if a is source or a.use is not Use.SOURCE]
+            yield [words[0], *(word for argument in kept for word in argument.words)], kept
     else:
-        yield words
+        yield words, arguments

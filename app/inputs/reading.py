@@ -13,6 +13,7 @@ from app.inputs.logs import read_command_lines, read_compile_commands
 from app.inputs.placement import Move, Placer, root_holding
 from app.inputs.shadermake import DEFAULT_SHADER_MODEL, Settings, read_shadermake, shader_model
 from app.inputs.shell import Invocation, unwrapped
+from app.inputs.skipped import may_compile
 from app.inputs.text import STDIN, read_text
 from app.judging.skipped import SkippedCommand
 from app.spec.document import JobSpec
@@ -152,14 +153,18 @@ def _of_project(text: str, file: Path, source: Source) -> Reading:
     from app.inputs.msbuild.commands import read_project
 
     found = read_project(text, file, source.properties)
-    if not (found.invocations or found.skipped):
-        raise SpecError("it has no FxCompile items in this configuration")
+    if not (found.skipped or any(_may_be_build(each.words, source) for each in found.invocations)):
+        raise SpecError("it has no FxCompile items, nor other compiles, in this configuration")
     # A project's outputs, and often its headers, lie above its own folder.
     base = Path.cwd() if file.is_relative_to(Path.cwd()) else file.parent
     placer = _placer(source, file.parent, root_holding(base, found.invocations, source.catalog))
     reading = _of_log(found.invocations, source, placer, found.skipped)
     reading.notes[:0] = found.notes
     return reading
+
+
+def _may_be_build(words: Sequence[str], source: Source) -> bool:
+    return may_compile(words) or source.catalog.is_compiler(words[0])
 
 
 def _of_tlogs(path: Path, source: Source) -> Reading:
@@ -195,7 +200,7 @@ def _of_log(
     others = listed(f"{count:,} {name[:40]}" for name, count in picked.others.most_common())
     if not builds:
         raise SpecError(_why_empty(others, skipped))
-    chain(builds, placer)
+    chain(builds, placer, picked.files)
     notes = []
     if picked.others:
         notes.append(f"Skipped {counted(picked.others.total(), 'other command')}: {others}.")
@@ -213,8 +218,8 @@ def _why_empty(others: str, skipped: Sequence[SkippedCommand]) -> str:
     message = "it holds no compile that can be audited"
     message += f", only commands of other programs ({others})" if others else ""
     if skipped:
-        return f"{message}. Of `{skipped[0].command:.100}`: {skipped[0].reason}"
+        return f"{message}: {skipped[0].reason}"
     return (
-        f"{message}. A manifest's name ends in .toml, and a ShaderMake config's in .cfg; "
-        "to audit one source, put its command after `--`"
+        f"{message}. Check the file's name, which tells a manifest (.toml) and a ShaderMake config "
+        "(.cfg) from a list of commands; to audit one source, put its command after `--`"
     )

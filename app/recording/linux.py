@@ -138,8 +138,8 @@ def _observe(call: seccomp.SystemCall, observer: Observer) -> None:
                     str(program), argv, caller.folder(), variables, lambda: _lineage(call.pid)
                 )
             )
-    except OSError:
-        # A process that has gone meanwhile started nothing.
+    except (OSError, ValueError):
+        # The build must go on whatever we cannot read. A process that has gone started nothing.
         with suppress(OSError):
             observer.missed(Path(f"/proc/{call.pid}/comm").read_text(errors="replace").strip())
 

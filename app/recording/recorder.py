@@ -11,9 +11,10 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
-from app.inputs.catalog import Catalog
+from app.inputs.catalog import Catalog, compiler_behind
 from app.inputs.chains import Files
 from app.inputs.paths import joined
 from app.inputs.shell import CACHES, SHELLS, Invocation, is_launcher, unwrapped
@@ -22,9 +23,7 @@ from app.recording.watcher import Execution
 from workers.commands.paths import SOURCE_ROOT
 from workers.commands.responses import expand_responses
 from workers.compilers.errors import CommandError
-from workers.compilers.families import family_of, toolchain_name
-
-MAX_LINKS = 40
+from workers.compilers.families import toolchain_name
 
 # What CMake, Meson and autoconf compile to learn about the compiler.
 _PROBE = re.compile(
@@ -72,7 +71,7 @@ class Recorder:
         """How often each process started a program that could not be seen."""
         self._catalog = catalog
         self._processes: dict[Hashable, SeenCommand] = {}
-        self._programs: dict[str, str] = {}
+        self._compiler_behind = cache(compiler_behind)
 
     def missed(self, name: str) -> None:
         self.unseen[name] += 1
@@ -121,23 +120,6 @@ class Recorder:
         command.counts = self._catalog.compiles(words, arguments) or reads_pipe(words)
         command.files = files = Files.of(family, arguments, directory)
         command.inputs = {path: stamp(path) for path in (*files.sources, *files.reads)}
-
-    def _compiler_behind(self, program: str) -> str:
-        """Follows links such as `cc` until a name tells the family, and no further.
-
-        A compiler may choose its language by the name under which it is called.
-        """
-        if program not in self._programs:
-            self._programs[program] = program
-            path = Path(program)
-            for _ in range(MAX_LINKS):
-                if family_of(path.name):
-                    self._programs[program] = str(path)
-                    break
-                if not path.is_symlink():
-                    break
-                path = Path(joined(str(path.parent.resolve()), str(path.readlink())))
-        return self._programs[program]
 
 
 def _behind_cache(program: str, execution: Execution) -> str:
