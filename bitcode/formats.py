@@ -99,7 +99,8 @@ FORMATS = (
     FileFormat(
         "a C header",
         # An array that starts with DXBC or SPIR-V's magic number, in hexadecimal or decimal.
-        rb"(?=[^\0]*+\Z).*?\]\s*+=\s*+\{\s*+(?:0x44,\s*+0x58|68,\s*+88|0x03,\s*+0x02),",
+        rb"(?=[^\0]*+\Z).*?\]\s*+=\s*+\{\s*+(?:0x44,\s*+0x58|68,\s*+88|0x03,\s*+0x02|0x07230203),"
+        rb"|(?=[^\0]*+\Z)(?:\s*+//[^\n]*+)*+\s*+\{?+0x07230203,",
         "header.compare_headers",
         nests=True,
         payload="header.header_payload",

@@ -1,14 +1,15 @@
-"""Reads the C header that `dxc -Fh` and `fxc /Fh` write: a disassembly, then a byte array."""
+"""Reads a shader that is written as a C array, as by `dxc -Fh` or `glslang --vn`."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bitcode.budget import Budget
 from bitcode.comparison import (
     Comparison,
     Explain,
     Finding,
+    FindingOutline,
     Impact,
     Kind,
     Part,
@@ -22,6 +23,9 @@ from bitcode.wording import decoded
 MAX_BYTES = 128 << 20
 
 _ARRAY = re.compile(r"\]\s*+=\s*+\{([\s,0-9a-fA-FxX]*+)\}", re.ASCII)
+# SPIR-V may be written in words, and with no declaration around them.
+_WORDS = re.compile(r"\b(0x07230203,[\s,0-9a-fA-Fx]*+)", re.ASCII)
+_AS_TEXT = (FindingOutline(Kind.CHANGED, Impact.UNKNOWN, "LINE", "text"),)
 _CONDITIONAL = re.compile(r"^[ \t]*+#[ \t]*+(if|el|endif)", re.MULTILINE)
 
 
@@ -32,6 +36,7 @@ class CHeader:
     declaration: str
     """The rest, without the array's items."""
     payload: bytes
+    in_words: bool
 
 
 def read_header(data: bytes) -> CHeader:
@@ -39,19 +44,22 @@ def read_header(data: bytes) -> CHeader:
         raise LimitError("the header passes the limit of 128 MiB", MAX_BYTES)
     text = normalised(decoded(data))
     start = _comment_end(text)
-    array = _ARRAY.search(text, start)
+    array = _ARRAY.search(text, start) or _WORDS.search(text, start)
     if array is None:
         raise MalformedError("the header has no array of bytes", start)
+    width = 4 if _WORDS.match(array[1].lstrip()) else 1
     items = re.finditer(r"([^,]*+),", array[1].rstrip().removesuffix(",") + ",")
     try:
-        payload = bytes(int(item[1], 0) for item in items)
-    except ValueError as error:
+        payload = b"".join(int(item[1], 0).to_bytes(width, "little") for item in items)
+    except (ValueError, OverflowError) as error:
         message = "the header's array holds something other than bytes"
         raise MalformedError(message, array.start()) from error
     # Text in the array could be another header, and so on without end.
     if 0 not in payload:
         raise MalformedError("the header's array holds no compiled shader", array.start())
-    return CHeader(text[:start], text[start : array.start(1)] + text[array.end(1) :], payload)
+    return CHeader(
+        text[:start], text[start : array.start(1)] + text[array.end(1) :], payload, width == 4
+    )
 
 
 def compare_headers(a: bytes, b: bytes, *, budget: Budget, explain: Explain) -> Comparison:
@@ -64,7 +72,10 @@ def compare_headers(a: bytes, b: bytes, *, budget: Budget, explain: Explain) -> 
         summary = "the header has other line endings, or its array is spaced differently"
         around.append(Finding(Kind.ENCODING, Impact.ENCODING, "text", "LAYOUT", 1, summary))
     parts = inner.parts or (Part("array", part_status(()), len(left.payload), len(right.payload)),)
-    return conclude([*parts, Part("text", part_status(around))], [*inner.findings, *around])
+    findings = [*inner.findings, *around]
+    if left.in_words and right.in_words:
+        findings = [replace(finding, formerly=_AS_TEXT) for finding in findings]
+    return conclude([*parts, Part("text", part_status(around))], findings)
 
 
 def header_payload(data: bytes) -> bytes:

@@ -20,6 +20,7 @@ from workers.sources.archive import FILE_TIME
 from workers.toolchains.registry import from_path
 
 SHELL = Path(__file__).with_name("run-script")
+_NAMES = ("sh", "dxc", "clang", "llvm", "opt", "gls", "slangc", "spirv-opt", "gcc", "rustc")
 
 
 class OrdinaryBubblewrap(Bubblewrap):
@@ -76,7 +77,7 @@ class _Toolchains(dict):
     """Finds each when it is first named, so that a test lacks only the tools that it uses."""
 
     def __contains__(self, name):
-        return super().__contains__(name) or name.startswith(("sh", "dxc", "clang", "llvm", "opt"))
+        return super().__contains__(name) or name.startswith(_NAMES)
 
     def __missing__(self, name):
         return _toolchain(name)

@@ -21,7 +21,9 @@ def lacking(what):
 
 def tool(name):
     """The path of a program on PATH, such as `clang-16`. Any release will do for `clang`."""
-    return shutil.which(name) or (newest(name) if name == "clang" else lacking(name))
+    slang = Path(sys.prefix, "slang/slangtorch/bin")
+    found = shutil.which(name) or shutil.which(name, path=slang)
+    return found or (newest(name) if name == "clang" else lacking(name))
 
 
 def llvm_versions():

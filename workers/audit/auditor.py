@@ -1,6 +1,7 @@
 """Audits a list of builds: cuts it into groups, and runs each group in rounds of sandboxes."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,8 @@ from workers.stop import Stop, StoppedError
 BUILDS_PER_SANDBOX = 100
 _FEWEST_TO_EVEN_OUT = 16
 
+_Deliver = Callable[[int, BuildResult], None]
+
 
 def audit(
     assignments: Sequence[Assignment],
@@ -30,7 +33,7 @@ def audit(
 
     `on_result` gets each result as it comes, from other threads but one call at a time.
     """
-    context = replace(context, stop=Stop(context.stop))
+    context = replace(context.with_options(options), stop=(stop := Stop(context.stop)))
     groups = deque(_groups(len(assignments), context.parallel))
     results: dict[int, BuildResult] = {}
     lock = threading.Lock()
@@ -45,14 +48,15 @@ def audit(
         try:
             with Parser(context.stop) as parser:
                 auditor = BuildAuditor(context, options, parser)
-                while group := _take(groups):
-                    audits = {index: auditor.audit(assignments[index]) for index in group}
-                    with FileSpool() as spool:
-                        _run_rounds(audits, Runner(context, spool, options.timeout), deliver)
+                _work_through(
+                    lambda: {i: auditor.audit(assignments[i]) for i in _take(groups)},
+                    lambda spool: Runner(context, spool, options.timeout),
+                    deliver,
+                )
         except StoppedError:
             pass
         except BaseException:
-            context.stop.set()
+            stop.set()
             raise
 
     with ThreadPoolExecutor(context.parallel, thread_name_prefix="audit") as pool:
@@ -60,9 +64,12 @@ def audit(
             for thread in [pool.submit(work) for _ in range(min(context.parallel, len(groups)))]:
                 thread.result()
         finally:
-            context.stop.set()
+            stop.set()
     if len(results) < len(assignments):
         raise StoppedError
+    for name in {name for assignment in assignments for name in assignment.build.toolchains}:
+        if name in context.toolchains:
+            context.toolchains[name].check_unchanged()
     return [results[index] for index in range(len(assignments))]
 
 
@@ -77,30 +84,62 @@ def _groups(count: int, parallel: int) -> Iterator[range]:
         start = end
 
 
-def _take(groups: deque[range]) -> range | None:
+def _take(groups: deque[range]) -> range:
     try:
         return groups.popleft()
     except IndexError:
-        return None
+        return range(0)
 
 
-def _run_rounds(
-    audits: dict[int, BuildAudit], runner: Runner, deliver: Callable[[int, BuildResult], None]
-) -> None:
-    """A round gives each build at most one run, so no two runs of a build share a sandbox."""
-    requests: dict[int, RunRequest] = {}
+class _Group:
+    """Builds that are audited side by side, in rounds.
 
-    def advance(index: int, attempt: Attempt | None) -> None:
-        try:
-            requests[index] = audits[index].send(attempt) if attempt else next(audits[index])
-        except StopIteration as end:
-            deliver(index, end.value)
+    A round gives each build at most one run, so no two runs of a build share a sandbox.
+    """
 
-    for index in audits:
-        advance(index, None)
-    while requests:
-        indexes, batch = list(requests), list(requests.values())
-        requests.clear()
-        with closing(runner.run_all(batch)) as attempts:
+    def __init__(self, audits: dict[int, BuildAudit], runner: Runner, deliver: _Deliver) -> None:
+        self._audits, self._runner, self._deliver = audits, runner, deliver
+        self.requests: dict[int, RunRequest] = {}
+        for index in audits:
+            self._advance(index, None)
+
+    def must_wait(self) -> bool:
+        now = time.time()
+        return any(request.not_before > now for request in self.requests.values())
+
+    def run_round(self) -> None:
+        indexes, requests = list(self.requests), list(self.requests.values())
+        self.requests.clear()
+        with closing(self._runner.run_all(requests)) as attempts:
             for place, attempt in attempts:
-                advance(indexes[place], attempt)
+                self._advance(indexes[place], attempt)
+
+    def _advance(self, index: int, attempt: Attempt | None) -> None:
+        audit = self._audits[index]
+        try:
+            self.requests[index] = audit.send(attempt) if attempt else next(audit)
+        except StopIteration as end:
+            self._deliver(index, end.value)
+
+
+def _work_through(
+    take: Callable[[], dict[int, BuildAudit]],
+    runner: Callable[[FileSpool], Runner],
+    deliver: _Deliver,
+) -> None:
+    """Audits groups until none is left. While one waits for the clock, another is begun."""
+    begun: dict[_Group, FileSpool] = {}
+    try:
+        while True:
+            group = next((each for each in begun if not each.must_wait()), None)
+            if group is None and (audits := take()):
+                spool = FileSpool()
+                begun[group := _Group(audits, runner(spool), deliver)] = spool
+            if (group := group or next(iter(begun), None)) is None:
+                return
+            group.run_round()
+            if not group.requests:
+                begun.pop(group).close()
+    finally:
+        for spool in begun.values():
+            spool.close()

@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from workers.executors.executor import (
     Executor,
     Limits,
 )
+from workers.model.request import SOURCE_ROOT, AuditOptions
 from workers.stop import StopSignal
 from workers.toolchains.toolchain import Toolchain
 
@@ -27,3 +28,11 @@ class JobContext:
     stop: StopSignal = field(default_factory=threading.Event)
     """Once it is set, whatever is running raises StoppedError."""
     limits: Limits = field(default_factory=Limits)
+    root: str = SOURCE_ROOT
+    """Where builds see the sources."""
+    ignore_outputs: tuple[str, ...] = ()
+    system_digests: dict[Path, str] = field(default_factory=dict)
+    """Those of this machine's files and folders that commands have named."""
+
+    def with_options(self, options: AuditOptions) -> "JobContext":
+        return replace(self, root=options.root_at, ignore_outputs=options.ignore_outputs)

@@ -6,14 +6,16 @@ from functools import cache
 from pathlib import Path
 
 from bitcode.comparison import Location
-from workers.commands.paths import under_root
+from workers.commands.paths import SOURCE_ROOT, moved, under_root
 from workers.model.results import RunComparison
 
 _LARGEST_FILE = 16 << 20
 _LONGEST_LINE = 300
 
 
-def with_source_lines(comparison: RunComparison, sources: Path, directory: str) -> RunComparison:
+def with_source_lines(
+    comparison: RunComparison, sources: Path, directory: str, root: str = SOURCE_ROOT
+) -> RunComparison:
     """A name from an artifact is only ever looked up in a listing of the job's own sources."""
 
     @cache
@@ -23,7 +25,7 @@ def with_source_lines(comparison: RunComparison, sources: Path, directory: str) 
 
     @cache
     def lines(name: str) -> list[bytes]:
-        *folders, last = (under_root(name, directory) or "").split("/")
+        *folders, last = (under_root(moved(name, root, SOURCE_ROOT), directory) or "").split("/")
         here = sources
         for folder in folders:
             entry = listing(here).get(folder)

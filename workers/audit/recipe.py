@@ -3,17 +3,20 @@
 import hashlib
 import json
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 from workers.audit.context import JobContext
-from workers.commands.paths import under_root
+from workers.commands.paths import SOURCE_ROOT, map_paths, moved, under_root
 from workers.commands.step import Step, read_step
 from workers.compilers.errors import CommandError
 from workers.model.request import Build
 from workers.toolchains.errors import ToolchainError, UnknownToolchainError
+from workers.toolchains.identity import path_digest
+from workers.toolchains.system import system_paths
 from workers.toolchains.toolchain import Toolchain
 
 PLATFORM = f"{platform.system()} {platform.machine()}"
@@ -30,6 +33,9 @@ class Recipe:
     side: Side
     key: str
     """The same for both sides, and with any flags: they must all run at one path."""
+    env: Mapping[str, str]
+    system_paths: Mapping[Path, str]
+    """What the commands name outside the source root and the toolchains, with its digests."""
 
     @property
     def commands(self) -> list[list[str]]:
@@ -46,7 +52,8 @@ class Recipe:
             (_placed(toolchain), step.words[1:])
             for toolchain, step in zip(self.toolchains, self.steps, strict=True)
         ]
-        return self.directory, self.toolchain_digest, steps
+        system = sorted((str(path), digest) for path, digest in self.system_paths.items())
+        return self.directory, self.toolchain_digest, steps, sorted(self.env.items()), system
 
 
 def read_recipe(
@@ -65,12 +72,25 @@ def read_recipe(
     commands[step - 1] += flags
     toolchains = tuple(_toolchain(words[0], context) for words in commands)
     _check_images(toolchains, context)
+    if context.root != SOURCE_ROOT:
+        context.executor.check_root(context.root, toolchains)
+    if not f"{context.root}/".startswith(f"{SOURCE_ROOT}/"):
+        commands = [
+            map_paths(words, toolchain.family, lambda path: moved(path, context.root, SOURCE_ROOT))
+            for words, toolchain in zip(commands, toolchains, strict=True)
+        ]
     steps = tuple(
         read_step(words, toolchain.family, root=context.sources, directory=directory)
         for words, toolchain in zip(commands, toolchains, strict=True)
     )
     key = digest_of([context.tree, directory, build.steps])[:20]
-    return Recipe(steps, toolchains, directory, side, key)
+    named = (path for step in steps for path in (*step.inputs, *step.include_dirs))
+    system = system_paths(named, toolchains)
+    for path in system:
+        if path not in context.system_digests:
+            context.system_digests[path] = path_digest(path)
+    digests = {path: context.system_digests[path] for path in system}
+    return Recipe(steps, toolchains, directory, side, key, build.env, digests)
 
 
 def digest_of(value: object) -> str:

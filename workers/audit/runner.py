@@ -6,18 +6,21 @@ with FileSpool() as spool:
     data = attempt.files["object"].read()
 """
 
-import re
+import math
 import signal
 import socket
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from workers.audit.context import JobContext
+from workers.audit.outputs import sort_outputs
 from workers.audit.recipe import Recipe, digest_of
-from workers.commands.paths import SOURCE_ROOT, map_paths, under_root
+from workers.commands.paths import SOURCE_ROOT, map_paths, moved, under_root
 from workers.executors.executor import (
     Command,
     Ending,
@@ -29,14 +32,10 @@ from workers.executors.executor import (
 )
 from workers.executors.spool import FileSpool, SpooledFile
 from workers.model.conditions import Conditions
-from workers.model.results import Output, Run, RunStatus
+from workers.model.results import Run, RunStatus
 
-# What a compiler says when the kernel, rather than the agent's watch, enforces a limit.
-_SYMPTOMS = {
-    "output": re.compile("No space left on device|File too large|File size limit exceeded"),
-    "memory": re.compile("LLVM ERROR: out of memory|std::bad_alloc|Cannot allocate memory"),
-    "processes": re.compile("Resource temporarily unavailable|Cannot fork"),
-}
+_CLOCK_MARGIN = 0.02
+"""The clock that `time()` reads lags by up to a tick."""
 
 
 class RunRequest(NamedTuple):
@@ -47,6 +46,8 @@ class RunRequest(NamedTuple):
     streamed_step: int = 0
     """The number of the step whose stderr goes to `on_stderr` instead of the log."""
     on_stderr: Callable[[bytes], None] | None = None
+    not_before: float = 0
+    """The time, by `time.time`, before which it must not start."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +61,10 @@ class Attempt:
     """Why its status is not `ok`."""
     step: int = 1
     """The last step that ran."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The files that it wrote and that are not compared, each with a sentence that says why."""
+    next_second: float = 0
+    """From this time on, no clock reads a second in which it ran."""
 
 
 class Runner:
@@ -86,7 +91,9 @@ class Runner:
         groups: dict[object, deque[tuple[int, RunRequest]]] = {}
         for index, request in enumerate(requests):
             names = frozenset(toolchain.name for toolchain in request.recipe.toolchains)
-            groups.setdefault((names, request.conditions), deque()).append((index, request))
+            groups.setdefault(
+                (names, request.conditions, *request.recipe.system_paths), deque()
+            ).append((index, request))
         for waiting in groups.values():
             while waiting:
                 try:
@@ -100,40 +107,51 @@ class Runner:
         self, waiting: deque[tuple[int, RunRequest]]
     ) -> Iterator[tuple[int, Attempt]]:
         context, first = self._context, waiting[0][1]
-        toolchains = first.recipe.toolchains
-        spec = SandboxSpec(context.sources, toolchains, first.conditions, context.limits)
+        spec = SandboxSpec(
+            context.sources,
+            first.recipe.toolchains,
+            first.conditions,
+            context.limits,
+            context.root,
+            tuple(first.recipe.system_paths),
+        )
         with context.executor.open(spec, context.stop) as sandbox:
             while waiting:
                 index, request = waiting[0]
+                time.sleep(min(max(request.not_before - time.time(), 0), 1 + _CLOCK_MARGIN))
                 ending, files = sandbox.run(self._task(request), self._spool, request.on_stderr)
                 waiting.popleft()
                 yield index, self._attempt(request, ending, files)
 
     def _task(self, request: RunRequest) -> Task:
         recipe = request.recipe
-        root = self._context.executor.root(request.conditions, recipe.key)
-
-        def moved(path: str) -> str:
-            inside = f"{path}/".startswith(f"{SOURCE_ROOT}/")
-            return root + path.removeprefix(SOURCE_ROOT) if inside else path
+        root = self._context.executor.root(request.conditions, recipe.key, self._context.root)
+        move = partial(moved, old=SOURCE_ROOT, new=root)
 
         commands = []
         for number, (toolchain, step) in enumerate(
             zip(recipe.toolchains, recipe.steps, strict=True), 1
         ):
-            words = step.words if root == SOURCE_ROOT else map_paths(step.words, step.family, moved)
+            words = step.words if root == SOURCE_ROOT else map_paths(step.words, step.family, move)
             inputs = filter(None, (under_root(path, recipe.directory) for path in step.inputs))
             outputs = [
                 f"{under_root(o.path, recipe.directory)}{'/' * o.is_folder}" for o in step.outputs
             ]
             stream = request.on_stderr is not None and number == request.streamed_step
-            commands.append(Command(toolchain, [*words[1:]], outputs, [*inputs], stream))
-        return Task(commands, self._seconds, recipe.directory, recipe.key)
+            optional = [at for at, output in enumerate(step.outputs) if output.optional]
+            commands.append(Command(toolchain, [*words[1:]], outputs, [*inputs], stream, optional))
+        env = {name: ":".join(map(move, value.split(":"))) for name, value in recipe.env.items()}
+        return Task(commands, self._seconds, recipe.directory, recipe.key, env)
 
     def _attempt(self, request: RunRequest, ending: Ending, files: list[WrittenFile]) -> Attempt:
         recipe = request.recipe
         status, reason = _status(recipe, ending, self._context.limits, self._seconds)
-        outputs = _outputs(recipe, files) if status is RunStatus.OK else []
+        ignored = self._context.ignore_outputs
+        outputs, contents, left_out = (
+            sort_outputs(recipe, ending, files, ignored) if status is RunStatus.OK else ([], {}, {})
+        )
+        if status is RunStatus.OK and not outputs:
+            status, reason = RunStatus.FAILED, "It left no output to compare."
         run = Run(
             status=status,
             digest=digest_of([(o.label, o.path, o.digest) for o in outputs]) if outputs else None,
@@ -146,22 +164,8 @@ class Runner:
             toolchain_digest=recipe.toolchain_digest,
             conditions=request.conditions.describe(),
         )
-        blobs = {output.label: file.content for output, file in zip(outputs, files, strict=False)}
-        return Attempt(run, blobs, reason, ending.step + 1)
-
-
-def _outputs(recipe: Recipe, files: list[WrittenFile]) -> list[Output]:
-    outputs: dict[str, Output] = {}
-    for file in files:
-        blob = file.content
-        role, step = recipe.steps[file.step].outputs[file.output].role, file.step + 1
-        label = f"{step}:{role}" if len(recipe.steps) > 1 else role.value
-        if label in outputs:  # A folder that was given more than one PDB.
-            label = f"{step}.{len(outputs) + 1}:{role}"
-        outputs[label] = Output(
-            role=role, path=file.path, digest=blob.digest, size=blob.size, step=step, label=label
-        )
-    return list(outputs.values())
+        next_second = math.floor(time.time()) + 1 + _CLOCK_MARGIN
+        return Attempt(run, contents, reason, ending.step + 1, left_out, next_second)
 
 
 def _status(
@@ -171,16 +175,13 @@ def _status(
     who = step.words[0] + (f" (step {ending.step + 1})" if len(recipe.steps) > 1 else "")
     if ending.trouble:
         return RunStatus.STOPPED, f"{who} could not be run. {ending.trouble[:1000].rstrip('.')}."
-    limit: str | None = ending.limit
-    if ending.code and not limit:
-        limit = next((name for name, sign in _SYMPTOMS.items() if sign.search(ending.log)), None)
-    if limit:
+    if limit := ending.limit:
         excess = {
             "time": f"ran for more than {seconds:g} s (raise `timeout` if it needs that long)",
             "memory": f"needed more than {limits.memory >> 20:,} MiB of memory",
             "processes": f"started more than {limits.processes} processes and threads",
             "output": f"wrote more than {limits.output >> 20:,} MiB",
-            "killed": "was killed, perhaps because the machine ran out of memory",
+            "killed": "was killed because the machine ran out of memory",
         }
         return RunStatus.STOPPED, f"{who} {excess[limit]}."
     if ending.code < 0:

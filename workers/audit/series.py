@@ -36,7 +36,9 @@ class Series:
                     return
                 chased += 1
             conditions = self.alternate if len(self.attempts) % 2 else Conditions()
-            attempt = yield RunRequest(self.recipe, conditions)
+            # Two runs within one second would agree on the time, and so hide that it is used.
+            not_before = self.attempts[0].next_second if self.attempts else 0
+            attempt = yield RunRequest(self.recipe, conditions, not_before=not_before)
             if attempt.run.status is RunStatus.STOPPED:
                 self.stopped.append(attempt)
                 stops += 1

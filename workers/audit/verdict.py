@@ -13,6 +13,7 @@ from workers.audit.recipe import PLATFORM, Recipe, digest_of, read_recipe
 from workers.audit.runner import Attempt, RunRequest
 from workers.audit.series import Series
 from workers.commands.hints import explain_failure
+from workers.commands.paths import under_root
 from workers.compilers.errors import CommandError
 from workers.compilers.known import resembles
 from workers.errors import TroubleError
@@ -22,6 +23,7 @@ from workers.model.results import BuildResult, RunStatus, Variant, Verdict
 from workers.model.roles import Role
 
 _MAX_MESSAGE_LINES = 30
+_MAX_LEFT_OUT = 100
 
 BuildAudit = Generator[RunRequest, Attempt, BuildResult]
 
@@ -39,8 +41,9 @@ class BuildAuditor:
             if reason
         ]
         surroundings = context.executor.surroundings()
+        conditions = sorted(self._variations), sorted(context.ignore_outputs)
         self._surroundings = digest_of(
-            [context.tree, context.executor.name, PLATFORM, surroundings, sorted(self._variations)]
+            [context.tree, context.executor.name, PLATFORM, surroundings, *conditions]
         )
 
     def audit(self, assignment: Assignment) -> BuildAudit:
@@ -50,6 +53,7 @@ class BuildAuditor:
             verdict=Verdict.ERROR,
             commands=[list(step) for step in build.steps],
             directory=build.directory,
+            env=build.env,
             platform=PLATFORM,
             notes=list(self._notes),
         )
@@ -84,7 +88,7 @@ class BuildAuditor:
         result.inputs = digest_of(
             [
                 self._surroundings,
-                context.executor.root(Conditions(), recipes[0].key),
+                context.executor.root(Conditions(), recipes[0].key, context.root),
                 [recipe.essence() for recipe in recipes],
                 [alternate.same_process for alternate in alternates],
             ]
@@ -96,6 +100,7 @@ class BuildAuditor:
         earlier, witness = assignment.earlier, assignment.witness
         if earlier and earlier.inputs == result.inputs:
             result.debug_info, result.lint_facts = earlier.debug_info, earlier.lint_facts
+            result.notes, result.not_compared = [*earlier.notes], [*earlier.not_compared]
             for series in sides:
                 series.attempts = [
                     Attempt(run)
@@ -126,6 +131,7 @@ class BuildAuditor:
         attempts = [attempt for series in sides for attempt in series.attempts]
         result.runs = [attempt.run for attempt in attempts]
         self._look_inside(sides, result)
+        _note_omissions(sides, result)
         decisive = next((s for s in sides if not self._is_reproducible(s)), None)
         counts = Counter(
             d for series in ([decisive] if decisive else sides) for d in series.digests
@@ -207,11 +213,16 @@ class BuildAuditor:
         return _unknown("RUN", summary, *pair)
 
     def _record(self, result: BuildResult, verdict: Verdict, difference: RunDifference) -> None:
-        found = with_source_lines(difference.comparison, self._context.sources, result.directory)
+        found = with_source_lines(
+            difference.comparison, self._context.sources, result.directory, self._context.root
+        )
         result.verdict, result.comparison = verdict, found
         result.problem = fingerprint(found, against=verdict is Verdict.DIFFERENT)
         result.known = list(resembles(found)) if verdict is Verdict.NONDETERMINISTIC else []
         result.notes += difference.notes
+        roles = {output.label: output.role for run in result.runs for output in run.outputs}
+        if {roles.get(finding.output) for finding in found.findings} == {Role.PDB}:
+            _note(result, "Only the PDB differs: the file that ships is identical.")
 
     def _why_it_failed(self, recipe: Recipe, attempt: Attempt) -> str:
         log = attempt.run.log
@@ -219,6 +230,27 @@ class BuildAuditor:
             recipe.steps[attempt.step - 1], log, self._context.sources, recipe.directory
         )
         return "\n".join(filter(None, [attempt.reason, _from_first_error(log), hint]))
+
+
+def _note_omissions(sides: list[Series], result: BuildResult) -> None:
+    """Says what was not run or not compared, in words that a job's builds can share."""
+    for series in sides:
+        for step in series.recipe.steps:
+            if step.dropped:
+                options = ", ".join(sorted(step.dropped))
+                _note(
+                    result, f"Options that only write a depfile or a log were dropped: {options}."
+                )
+        for attempt in series.attempts:
+            for path, why in attempt.left_out.items():
+                _note(result, why)
+                if path not in result.not_compared and len(result.not_compared) < _MAX_LEFT_OUT:
+                    result.not_compared.append(path)
+        if sample := next((a for a in series.attempts if a.files), None):
+            written = {*sample.left_out, *(output.path for output in sample.run.outputs)}
+            for output in (o for step in series.recipe.steps for o in step.outputs if o.optional):
+                if under_root(output.path, series.recipe.directory) not in written:
+                    _note(result, f"The compiler wrote no `{output.role}` output, as it need not.")
 
 
 def _in_hand(series: Series, before: int) -> dict[int, Attempt]:

@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 
 from workers.compilers.arguments import Argument, Use
 from workers.compilers.family import Family
-
-SOURCE_ROOT = "/src"
-"""Where the source root stands inside the sandbox."""
+from workers.model.request import SOURCE_ROOT as SOURCE_ROOT
 
 _DRIVE = re.compile(r"[A-Za-z]:/")
 
@@ -43,3 +41,8 @@ def under_root(path: str, directory: str) -> str | None:
         path, directory = path.removeprefix(SOURCE_ROOT).lstrip("/"), "."
     placed = posixpath.normpath(posixpath.join(directory, path))
     return None if placed.partition("/")[0] in ("", "..") else placed
+
+
+def moved(path: str, old: str, new: str) -> str:
+    """Gives the path as it is once the folder `old` stands at `new`."""
+    return new + path.removeprefix(old) if f"{path}/".startswith(f"{old}/") else path

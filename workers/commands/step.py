@@ -8,9 +8,11 @@ from workers.commands.paths import map_argument, under_root
 from workers.commands.responses import expand_responses
 from workers.compilers.arguments import Argument, Use, values
 from workers.compilers.errors import CommandError
+from workers.compilers.families import in_mode
 from workers.compilers.family import DeclaredOutput, Family
 
 _SHELL_OPERATORS = frozenset(("&&", "||", "|", ";", "&", ">", ">>", "<", "2>", "2>&1"))
+_WRITTEN = (Use.OUTPUT, Use.SIDE_OUTPUT)
 _NOWHERE = ("-", "/dev/null", "NUL", "nul")
 
 
@@ -24,6 +26,10 @@ class Step:
     include_dirs: tuple[str, ...]
     responses: tuple[str, ...] = ()
     """The response files that were expanded, from the source root."""
+    measurements: tuple[str, ...] = ()
+    """Patterns for the files in which a run measures itself, as the command spells paths."""
+    dropped: tuple[str, ...] = ()
+    """The options that were taken out, since they only ask for a depfile or a log."""
 
 
 def read_step(words: Sequence[str], family: Family, *, root: Path, directory: str) -> Step:
@@ -33,7 +39,9 @@ def read_step(words: Sequence[str], family: Family, *, root: Path, directory: st
     if not family.opaque:
         args, responses = expand_responses(args, root, directory)
         _check_words([words[0], *args])
-    arguments = list(_normalised(family.read(args), family))
+    family = in_mode(family, args)
+    written = family.read(args)
+    arguments = list(_normalised(written, family))
     if not family.opaque and not values(arguments, Use.SOURCE):
         raise CommandError("the command names no source file")
     arguments += family.missing_output(arguments)
@@ -51,6 +59,8 @@ def read_step(words: Sequence[str], family: Family, *, root: Path, directory: st
         (*values(arguments, Use.SOURCE), *values(arguments, Use.READ)),
         tuple(values(arguments, Use.SEARCH)),
         tuple(dict.fromkeys(responses)),
+        tuple(family.measurements(arguments)),
+        tuple(dict.fromkeys(a.option for a in written if a.use is Use.ASIDE)),
     )
 
 
@@ -72,7 +82,7 @@ def _normalised(arguments: list[Argument], family: Family) -> Iterator[Argument]
             raise CommandError(f"the command ends before the value of {argument.option}")
         if argument.option in family.writes_nothing:
             raise CommandError(f"with {argument.option} there is no output to compare: remove it")
-        if argument.use is Use.ASIDE or (argument.use is Use.OUTPUT and argument.value in _NOWHERE):
+        if argument.use is Use.ASIDE or (argument.use in _WRITTEN and argument.value in _NOWHERE):
             continue
         if not family.opaque:
             argument = map_argument(argument, lambda path: path.replace("\\", "/"))

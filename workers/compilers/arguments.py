@@ -1,8 +1,10 @@
 """Groups a command's words into arguments, and says what each is for."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import islice, takewhile
 
 
 class Use(Enum):
@@ -13,10 +15,12 @@ class Use(Enum):
     SEARCH = auto()
     """A folder in which includes are sought."""
     OUTPUT = auto()
+    SIDE_OUTPUT = auto()
+    """A file that may be written beside the code. It is compared if it is."""
     PREFIX = auto()
     """The OLD of an `OLD=NEW` that rewrites recorded paths."""
     ASIDE = auto()
-    """Asks for a depfile or a log. These are dropped: they are not what a build is judged on."""
+    """Asks for a depfile or a log. It is dropped, and the report says so."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +57,8 @@ class Options:
     joined: Mapping[str, Use]
     """Options whose value may follow in the same word. The first that fits is taken."""
     asides: frozenset[str] = frozenset()
+    variadic: str = ""
+    """Matches the options that take any number of stages, numbers and names, none with a dot."""
     forwarder: str | None = None
     """An option that stands before each word of another, as in `-Xclang -include -Xclang FILE`."""
 
@@ -68,6 +74,9 @@ class Options:
             elif word in self.separate:
                 words, use = passed_on[:2], self.separate[word]
                 argument = Argument(word, "".join(words[1:]), words, use, len(words) == 2)
+            elif self.variadic and re.fullmatch(self.variadic, word):
+                rest = takewhile(re.compile(r"\w+").fullmatch, islice(args, at + 1, None))
+                argument = Argument(word, "", (word, *rest), Use.SETTING)
             elif word.startswith(joined):
                 option = next(filter(word.startswith, joined))
                 argument = Argument(option, word[len(option) :], (word,), self.joined[option])

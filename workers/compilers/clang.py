@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from bitcode.comparison import Kind
@@ -24,7 +24,8 @@ _SEPARATE = uses(
     search="--sysroot --include-directory",
     read="--include --config -mlink-builtin-bitcode -mlink-bitcode-file",
     output="--output",
-    aside="--serialize-diagnostics -serialize-diagnostics -dependency-file",
+    side_output="--serialize-diagnostics -serialize-diagnostics -split-dwarf-output",
+    aside="-dependency-file",
     setting="-D -U -x -l -L -B -F -T -u -z -e -target -arch -mllvm -Xclang -Xlinker --param "
     "-Xassembler -Xpreprocessor -Xanalyzer -Xarch_host -Xarch_device -Xopenmp-target "
     "-Xcuda-ptxas -Xoffload-linker -framework -iframework -iprefix -iwithprefix -rpath "
@@ -35,27 +36,27 @@ _JOINED = uses(
     setting="-object -objc",
     search="--sysroot= --include-directory=",
     read="--include= --config= -fplugin= -fpass-plugin= -fprofile-use= -fprofile-instr-use= "
-    "-fprofile-sample-use= -fprofile-list= -fsanitize-ignorelist= -fmodule-map-file=",
+    "-fprofile-sample-use= -fprofile-list= -fsanitize-ignorelist= -fmodule-map-file= "
+    "-fsanitize-blacklist= -fxray-attr-list= -fprofile-remapping-file=",
     output="--output=",
+    side_output="-foptimization-record-file= -fthin-link-bitcode= -fmodule-output=",
     prefix="-ffile-prefix-map= -fdebug-prefix-map= -fmacro-prefix-map= -fcoverage-prefix-map=",
     aside="-Wp,-MD, -Wp,-MMD,",
 )
 _DEBUG_LEVEL = r"-g(gdb|dwarf-?|lldb|full|mlt|line-tables-only)?\d?"
 _SEARCH_LIST = r"(?ms)^#include <...> search starts here:\n(.*?)^End of search"
 _GCC = r"(?m)^Selected GCC installation: (/.*)$"
-_REMEDIES = {
-    Factor.PATH: 'Name sources by relative paths, and add -ffile-prefix-map="$PWD"=. '
-    "(in a manifest, where no shell runs: -ffile-prefix-map=/src=.).",
-    Factor.TIME: "Set SOURCE_DATE_EPOCH (clang 16 and later), or remove __DATE__ and __TIME__, "
-    "which -Wdate-time finds.",
-}
+_PREFIX_MAP = (
+    'Name sources by relative paths, and add -ffile-prefix-map="$PWD"=. '
+    "(in a manifest, where no shell runs: -ffile-prefix-map=/src=.)."
+)
 
 
 class Clang(Family):
     name = "clang"
-    programs = ("clang", "clang++")
+    programs: tuple[str, ...] = ("clang", "clang++")
     pattern = rf"([\w.]+-)*(amd)?clang(\+\+)?{RELEASE}"
-    companions = ("ld.lld", "llvm-spirv", "clang-offload-bundler")
+    companions: tuple[str, ...] = ("ld.lld", "llvm-spirv", "clang-offload-bundler")
     options = Options(
         _EITHER | _SEPARATE,
         _JOINED | _EITHER,
@@ -64,7 +65,7 @@ class Clang(Family):
     )
     writes_nothing = (*Family.writes_nothing, "-fsyntax-only", "-M", "-MM", "-###")
     source_suffixes = (".c", ".cc", ".cpp", ".cxx", ".cl", ".cu", ".hip", ".m", ".mm", ".i", ".ii")
-    variables = (
+    variables: tuple[str, ...] = (
         *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "OBJC_INCLUDE_PATH", "SDKROOT"),
         *("SOURCE_DATE_EPOCH", "CCC_OVERRIDE_OPTIONS", "MACOSX_DEPLOYMENT_TARGET"),
     )
@@ -75,7 +76,7 @@ class Clang(Family):
     }
     dump_flags = tuple(word for flag in Opt.dump_flags for word in ("-mllvm", flag))
     first_dumps = Opt.first_dumps
-    symptoms = (
+    symptoms: tuple[Symptom, ...] = (
         Symptom(
             KnownFault(
                 "llvm-85585",
@@ -106,19 +107,60 @@ class Clang(Family):
             )
         return sources[0].stem + suffix if suffix else "a.out"
 
+    def measurements(self, arguments: Sequence[Argument]) -> Iterator[str]:
+        for option, _, value in (argument.words[0].partition("=") for argument in arguments):
+            if option in ("-ftime-trace", "-fproc-stat-report") and value:
+                yield from (value, f"{value.rstrip('/')}/*.json")
+            elif option == "-ftime-trace":
+                outputs = map(PurePosixPath, values(arguments, Use.OUTPUT))
+                yield from (str(path.parent / f"{path.stem}.json") for path in outputs)
+            elif option == "-save-stats":
+                yield "*.stats"
+
     def asks_for_debug_info(self, words: Sequence[str]) -> bool:
         levels = [word for word in words if word[:2] == "-g" and re.fullmatch(_DEBUG_LEVEL, word)]
         return bool(levels) and not levels[-1].endswith("0") and "-E" not in words
 
     def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
-        """It finds the headers of the C++ library by way of a folder of GCC's."""
+        """It finds the C++ library by way of a folder of GCC's, and ignore lists in `share`."""
         said = ask(["-E", "-v", "-x", "c++", "/dev/null"])
         searched = "".join(re.findall(_SEARCH_LIST, said)).splitlines()
         headers = [os.path.normpath(line.strip()) for line in searched if line.strip()[:1] == "/"]
+        headers += (f"{folder}/share" for folder in re.findall(r" -resource-dir (/\S+)", said))
         return Folders(headers, [*map(os.path.normpath, re.findall(_GCC, said))])
 
     def listing_flags(self, depfile: str) -> tuple[str, ...]:
         return "-M", "-MF", depfile, "-o", "/dev/null", "-w", "-Qunused-arguments"
 
-    def remedy(self, factor: Factor) -> str | None:
-        return _REMEDIES.get(factor)
+    def remedy(self, factor: Factor, words: Sequence[str], env: Mapping[str, str]) -> str | None:
+        if factor is Factor.PATH:
+            return " ".join(_path_remedies(words))
+        if factor is Factor.TIME and "SOURCE_DATE_EPOCH" in env:
+            return (
+                "The compiler ignores the SOURCE_DATE_EPOCH that is set, as clang does before "
+                "release 16: remove __DATE__, __TIME__ and __TIMESTAMP__."
+            )
+        if factor is Factor.TIME:
+            finder = "" if "-Wdate-time" in words else ", which -Wdate-time finds"
+            return (
+                "Set SOURCE_DATE_EPOCH (clang 16 and later), or remove __DATE__, __TIME__ and "
+                f"__TIMESTAMP__{finder}."
+            )
+        return None
+
+
+def _path_remedies(words: Sequence[str]) -> Iterator[str]:
+    def has(*starts: str) -> bool:
+        return any(word.startswith(starts) for word in words)
+
+    offloads = {"hip", "cuda", "-xhip", "-xcuda"} & {*words} or any(
+        word.endswith((".hip", ".cu")) for word in words
+    )
+    if not has("-ffile-prefix-map="):
+        yield _PREFIX_MAP
+    else:
+        yield "The path still leaks where the command's prefix map does not reach."
+    if offloads and not has("-cuid=", "-fuse-cuid=none"):
+        yield "The unit's id is a hash of the source's path: give each source its own -cuid=NAME."
+    if has("-frecord-command-line", "-grecord-command-line", "-frecord-gcc-switches"):
+        yield "The output records the command line, with its paths: stop recording it."

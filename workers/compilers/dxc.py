@@ -129,11 +129,16 @@ _SYMPTOMS = (
 
 class Dxc(Family):
     name = "dxc"
-    programs = ("dxc",)
+    programs: tuple[str, ...] = ("dxc",)
     pattern = r"dxc([-_.\d].*)?|libdxcompiler.*"
-    signature = re.compile(r"[-/]T\s*[a-z]+_\d")
-    companions = ("libdxcompiler.so", "libdxil.so", "../lib/libdxcompiler.so", "../lib/libdxil.so")
-    library = SharedLibrary(
+    signature: re.Pattern[str] | None = re.compile(r"[-/]T\s*[a-z]+_\d")
+    companions: tuple[str, ...] = (
+        "libdxcompiler.so",
+        "libdxil.so",
+        "../lib/libdxcompiler.so",
+        "../lib/libdxil.so",
+    )
+    library: SharedLibrary | None = SharedLibrary(
         "libdxcompiler",
         Path(dxc_driver.__file__),
         companions=("libdxil.so",),
@@ -141,7 +146,9 @@ class Dxc(Family):
         how_called="DXC was called as a library, through `IDxcCompiler3::Compile` on the main "
         "thread.",
     )
-    releases = Releases(f"{_HOME}/releases/download/v{{version}}/{{file}}", _RELEASES)
+    releases: Releases | None = Releases(
+        f"{_HOME}/releases/download/v{{version}}/{{file}}", _RELEASES
+    )
     records_own_path = False
     roles: Mapping[str, Role] = {
         "-Fd": Role.PDB,
@@ -157,11 +164,11 @@ class Dxc(Family):
         *(f".{stage}{end}" for stage in "vpcghd" for end in ("s", "sh")),
     )
     telling_options = ("-T", "-E", "-spirv")
-    dump_flags = ("-print-after-all",)
+    dump_flags: tuple[str, ...] = ("-print-after-all",)
     # It first shows each function after its verifier, and then the rest of the module after a
     # pass that only reads its metadata.
     first_dumps = ("(verify)", "(hlsl-hlensure)")
-    symptoms = _SYMPTOMS
+    symptoms: tuple[Symptom, ...] = _SYMPTOMS
 
     def read(self, args: Sequence[str]) -> list[Argument]:
         return [
@@ -197,7 +204,12 @@ class Dxc(Family):
 
     def outputs(self, arguments: Sequence[Argument]) -> tuple[DeclaredOutput, ...]:
         preprocesses = any(argument.option == "-P" for argument in arguments)
-        return super().outputs([a for a in arguments if (a.option == "-Fi") == preprocesses])
+        declared = super().outputs([a for a in arguments if (a.option == "-Fi") == preprocesses])
+        return tuple(o._replace(optional=o.role is Role.ROOT_SIGNATURE) for o in declared)
+
+    def measurements(self, arguments: Sequence[Argument]) -> Iterator[str]:
+        traces = (argument.option.partition("-ftime-trace=") for argument in arguments)
+        return (path for _, _, path in traces if path)
 
     def listing_flags(self, depfile: str) -> tuple[str, ...]:
         return "-MF", depfile
@@ -206,7 +218,7 @@ class Dxc(Family):
         """DXC writes one to a line, and escapes nothing."""
         return [line.strip() for line in prerequisites.split(" \\\n")]
 
-    def workarounds(self, comparison: Comparison) -> Iterator[str]:
+    def workarounds(self, words: Sequence[str], comparison: Comparison) -> Iterator[str]:
         shipped = any(f.output.endswith((Role.OBJECT, Role.HEADER)) for f in comparison.findings)
-        if shipped and comparison.impact is Impact.DEBUG:
+        if shipped and comparison.impact is Impact.DEBUG and "-Qstrip_debug" not in words:
             yield "Until then, -Qstrip_debug with -Fd steadies the shader, but not its PDB."

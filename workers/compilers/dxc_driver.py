@@ -20,7 +20,7 @@ _SEPARATE = {
     1: "HV Fre Frs Fsh encoding exports default-linkage precise-output validator-version "
     "rootsig-define binding-table-define auto-binding-space ignore-semdef override-semdef "
     "opt-disable opt-enable memdep-block-scan-limit print-before print-after external "
-    "external-fn fspv-max-id",
+    "external-fn fspv-max-id select-validator",
     2: "opt-select fvk-b-shift fvk-t-shift fvk-s-shift fvk-u-shift fvk-bind-globals "
     "fvk-bind-resource-heap fvk-bind-sampler-heap fvk-bind-counter-heap",
     4: "fvk-bind-register vkbr",
@@ -254,11 +254,13 @@ def _write_outputs(compiler: _Object, result: _Object, last: dict[str, str]) -> 
     for option, kind in _SIDE_OUTPUTS.items():
         if option in last and (data := _output(result, kind)[0]):
             _write(last[option], data)
+    # A root signature has no listing, and the executable writes these words in its place.
+    listing = b"Disassembly failed" if last.get("-T", "").startswith("rootsig") else None
     if "-Fh" in last:
         name = last.get("-Vn", "g_" + last.get("-E", "main"))
-        _write(last["-Fh"], _header(name, code, _disassemble(compiler, code)))
+        _write(last["-Fh"], _header(name, code, listing or _disassemble(compiler, code)))
     if "-Fc" in last or not last.keys() & {"-Fo", "-Fd", "-Fh"}:
-        listing = _disassemble(compiler, code)
+        listing = listing or _disassemble(compiler, code)
         if not listing:
             raise DriverError("the library disassembles only DXIL: use -Fo, or a dxc executable")
         _write(last.get("-Fc", 1), listing)

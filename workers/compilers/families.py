@@ -5,10 +5,17 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from workers.compilers.clang import Clang
+from workers.compilers.clang_modes import ClangCl, ClangDxc
 from workers.compilers.dxc import Dxc
 from workers.compilers.family import RELEASE, Family
+from workers.compilers.gcc import Gcc
+from workers.compilers.glslang import Glslang
+from workers.compilers.glslc import Glslc
 from workers.compilers.llvm_tools import LlvmLink, Opt
 from workers.compilers.other import Other
+from workers.compilers.rustc import Rustc
+from workers.compilers.slangc import Slangc
+from workers.compilers.spirv_opt import SpirvOpt
 
 FAMILIES: dict[str, Family] = {
     family.name: family
@@ -17,10 +24,18 @@ FAMILIES: dict[str, Family] = {
         Clang(),
         LlvmLink(),
         Opt(),
+        Glslang(),
+        Glslc(),
+        Slangc(),
+        SpirvOpt(),
+        ClangCl(),
+        ClangDxc(),
+        Gcc(),
+        Rustc(),
         Other(),
     )
 }
-
+_MODES = {family.mode: family for family in FAMILIES.values() if family.mode}
 SOURCE_SUFFIXES = tuple({s: None for family in FAMILIES.values() for s in family.source_suffixes})
 
 
@@ -31,19 +46,29 @@ def toolchain_name(first_word: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def family_of(program: str) -> Family | None:
-    """Gives the family of a program with this name, or None if it is no compiler that we know."""
+def _named(program: str) -> Family | None:
     name = toolchain_name(program)[:100]
     for family in FAMILIES.values():
-        pattern = family.pattern or f"({'|'.join(family.programs)}){RELEASE}"
-        if family.programs and re.fullmatch(pattern, name, re.IGNORECASE):
+        pattern = family.pattern or "|".join(program + RELEASE for program in family.programs)
+        if pattern and re.fullmatch(pattern, name, re.IGNORECASE):
             return family
     return None
 
 
+def family_of(program: str) -> Family | None:
+    """Gives the family of a program with this name, if it is audited without being registered."""
+    family = _named(program)
+    return family if family and family.programs else None
+
+
 def installed_family(*names: str) -> Family:
     """Gives the family of an installed compiler, by the first of its names that tells."""
-    return next(filter(None, map(family_of, names)), FAMILIES[Other.name])
+    return next(filter(None, map(_named, names)), FAMILIES[Other.name])
+
+
+def in_mode(family: Family, words: Sequence[str]) -> Family:
+    """Gives the family that a compiler acts as, which an argument may change."""
+    return next((_MODES[word] for word in words if word in _MODES), family)
 
 
 def guess_family(words: Sequence[str]) -> Family:
@@ -51,8 +76,8 @@ def guess_family(words: Sequence[str]) -> Family:
 
     A toolchain may be registered under any name, and most unknown ones take options as clang does.
     """
-    if family := family_of(words[0]):
-        return family
+    if family := _named(words[0]):
+        return in_mode(family, words)
     args = " ".join(words[1:])
     signed = (f for f in FAMILIES.values() if f.signature and f.signature.search(args))
     return next(signed, FAMILIES[Clang.name])

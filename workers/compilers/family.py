@@ -17,6 +17,8 @@ from workers.model.roles import Role
 
 RELEASE = r"([-_.]?v?\d[\w.+-]*)?"
 """What may follow a program's name, as in `clang-16`."""
+SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/alternatives")
+"""What is shown to a compiler that may call any program of the system."""
 
 
 class DeclaredOutput(NamedTuple):
@@ -25,6 +27,8 @@ class DeclaredOutput(NamedTuple):
     """As the command has it: from the build's directory, or absolute under the source root."""
     is_folder: bool = False
     """As in `-Fd pdb/`, where the compiler chooses the file's name."""
+    optional: bool = False
+    """The compiler writes it only if it has something to put there."""
 
 
 class Folders(NamedTuple):
@@ -34,6 +38,8 @@ class Folders(NamedTuple):
     """Folders whose contents count toward its identity."""
     runtime: Sequence[str] = ()
     """Folders that it must see in order to run."""
+    programs: Sequence[str] = ()
+    """Other executables that it starts, which count toward its identity."""
 
 
 class SharedLibrary(NamedTuple):
@@ -65,14 +71,19 @@ class Family:
 
     # How to find and identify one.
     programs: tuple[str, ...] = ()
-    """The names that are sought on PATH, each also with a release, as in `clang-16`."""
+    """The names that are sought on PATH, each also with a release, as in `clang-16`.
+
+    A family that has none is audited only once a toolchain of it is registered.
+    """
     pattern: str = ""
     """Matches the name of any program of the family, if `programs` and RELEASE do not."""
     signature: re.Pattern[str] | None = None
     """Tells the family by a command's arguments, where the program's name does not."""
+    mode: str = ""
+    """An argument that makes a compiler of another family act as one of this."""
     version_flags: tuple[str, ...] = ("--version",)
     companions: tuple[str, ...] = ()
-    """What it opens or starts by name, from its own folder, so that `ldd` does not show it."""
+    """Patterns, from its own folder, for what it opens or starts that `ldd` does not show."""
     library: SharedLibrary | None = None
     releases: Releases | None = None
     records_own_path = True
@@ -98,6 +109,10 @@ class Family:
     """Advice for a failed compile, by a pattern that its log contains."""
     dump_flags: tuple[str, ...] = ()
     """These make it print its intermediate code after each pass, to stderr."""
+    dump_heading = rb"(?:[;#] )?\*\*\* IR Dump (?:After |(?=At Start))([^\n]{1,4000}?) \*\*\*"
+    """Matches the line above each dump, with the name of a pass in its first group."""
+    dumps_precede_passes = False
+    """A heading names the pass that is about to run, not the one that has."""
     first_dumps: tuple[str, ...] = ()
     """How the names end of the dumps that show the front end's work, the whole module's last."""
     symptoms: tuple[Symptom, ...] = ()
@@ -137,15 +152,25 @@ class Family:
         """Gives one output for each role, the object first. Of a repeated flag, the last counts."""
         declared = (argument for argument in arguments if argument.use is Use.OUTPUT)
         paths = {self.roles.get(a.option, Role.OBJECT): a.value for a in declared}
-        return tuple(
+        named = (
             DeclaredOutput(role, paths[role], role is Role.PDB and paths[role].endswith("/"))
             for role in Role
             if role in paths
         )
+        sides = dict.fromkeys(values(arguments, Use.SIDE_OUTPUT))
+        return (*named, *(DeclaredOutput(Role.OTHER, path, optional=True) for path in sides))
+
+    def measurements(self, arguments: Sequence[Argument]) -> Iterator[str]:
+        """Gives patterns for the files in which a run measures itself, which always differ."""
+        return iter(())
 
     def asks_for_debug_info(self, words: Sequence[str]) -> bool:
-        """Answers for outputs that cannot be looked into."""
+        """Says whether a command asks for debug info, for outputs that cannot be looked into."""
         return False
+
+    def executable(self, path: Path) -> Path:
+        """Gives the compiler itself, where `path` may be a launcher that chooses among several."""
+        return path
 
     def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
         """Finds what it needs, given a function that runs it and returns what it printed."""
@@ -160,11 +185,11 @@ class Family:
         words = re.findall(r"(?:\\[ #]|\S)+", prerequisites.replace("\\\n", " "))
         return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words]
 
-    def remedy(self, factor: Factor) -> str | None:
-        """Gives its own cure for a factor, which takes the place of the general one."""
+    def remedy(self, factor: Factor, words: Sequence[str], env: Mapping[str, str]) -> str | None:
+        """Gives its own cure for a factor, which is never one that the build has tried."""
         return None
 
-    def workarounds(self, comparison: Comparison) -> Iterator[str]:
+    def workarounds(self, words: Sequence[str], comparison: Comparison) -> Iterator[str]:
         """Says how to live with a fault of the compiler until it is fixed."""
         return iter(())
 

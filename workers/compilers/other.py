@@ -1,6 +1,8 @@
-"""Any other registered executable. It must write its output where `-o` says."""
+"""Any other registered executable. It is given `-o`, and whatever it writes is compared."""
 
-from workers.compilers.family import Family
+from collections.abc import Callable, Sequence
+
+from workers.compilers.family import SYSTEM, Family, Folders
 
 
 class Other(Family):
@@ -8,3 +10,6 @@ class Other(Family):
     opaque = True
     version_flags = ()
     writes_nothing = ()
+
+    def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
+        return Folders(runtime=SYSTEM)

@@ -49,8 +49,10 @@ def _steps(manifest: Manifest) -> Iterator[str]:
     yield f"Unzip the bundle, run this {how}, and compare what it writes:"
     folder = "sources" if manifest.directory == "." else f"sources/{manifest.directory}"
     made = {output.path.rpartition("/")[0] for output in manifest.a.outputs} - {""}
+    variables = [f"{name}={value}" for name, value in manifest.env.items()]
+    steps = [["env", *variables, *words] if variables else words for words in manifest.steps]
     commands = [["mkdir", "-p", f"sources/{name}"] for name in sorted(made)]
-    yield _block(map(shlex.join, [*commands, ["cd", folder], *manifest.steps]), "sh")
+    yield _block(map(shlex.join, [*commands, ["cd", folder], *steps]), "sh")
     if any("/src/" in word for words in manifest.steps for word in words):
         yield "`/src` stands for the folder `sources`."
     how = "the same two outputs every time" if manifest.pinned else "runs until two outputs differ"
@@ -108,7 +110,7 @@ def _environment(manifest: Manifest) -> Iterator[str]:
 
 
 def _disclosure(manifest: Manifest) -> Iterator[str]:
-    yield "The command with its definitions, and these files. Debug info may embed the sources."
+    yield "The command with its definitions, and all of these. Debug info may embed the sources."
     yield _block(manifest.discloses)
 
 

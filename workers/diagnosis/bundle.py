@@ -18,6 +18,7 @@ from pydantic import BaseModel, Field, ValidationError
 from workers.diagnosis.experiment import Trial
 from workers.errors import TroubleError
 from workers.model.conditions import Conditions, Factor, Variation
+from workers.model.request import SOURCE_ROOT, RootPath, Variables
 from workers.model.results import Output, ToolchainId
 from workers.sources.archive import ArchiveError, unpack
 
@@ -75,6 +76,9 @@ class Manifest(BaseModel):
     steps: list[Annotated[list[str], Field(min_length=1)]] = Field(min_length=1, max_length=32)
     step: int = Field(ge=1, description="The first step whose outputs differ.")
     directory: str
+    env: Variables = {}
+    root_at: RootPath = SOURCE_ROOT
+    ignore_outputs: tuple[str, ...] = ()
     timeout: int = Field(ge=1, le=3600)
     toolchains: list[ToolchainId]
     platform: str
@@ -85,7 +89,7 @@ class Manifest(BaseModel):
     pinned: bool = Field(description="Whether each side gives its output every time.")
     a: BundleSide
     b: BundleSide
-    discloses: list[str] = Field(description="Every source and output in the bundle.")
+    discloses: list[str] = Field(description="Every variable, source and output in the bundle.")
 
 
 def source_members(root: Path, names: Iterable[str]) -> Members:

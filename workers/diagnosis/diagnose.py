@@ -36,6 +36,7 @@ def diagnose(
         return _skipped("Only a build that differs from itself is diagnosed.")
     if seconds <= 0:
         return _skipped("No time was left for a diagnosis.")
+    context = context.with_options(options)
     try:
         with open_experiment(
             _varying_side(build, result, context), context, options.timeout
@@ -56,7 +57,7 @@ def _varying_side(build: Build, result: BuildResult, context: JobContext) -> Bui
     b_varies = len({run.digest for run in runs if run.side == "b"}) > 1
     recipe = read_recipe(build, context, "b" if b_varies else "a")
     steps = tuple(step.words for step in recipe.steps)
-    return Build(name=build.name, steps=steps, directory=recipe.directory)
+    return Build(name=build.name, steps=steps, directory=recipe.directory, env=build.env)
 
 
 class _Investigation:
@@ -86,11 +87,13 @@ class _Investigation:
             self._stage("No seeds were found", 0.85, self._pin)
         self._stage("The bundle's outputs were not compared", 0.9, self._compare)
         self._stage("No pass was named", 1, self._name_pass)
-        family = self._experiment.recipe.toolchains[self._pair.step - 1].family
+        recipe = self._experiment.recipe
         comparison = self._result.comparison
         if comparison and found.factors:
             found.known = list(resembles(comparison, found.factors, found.first_pass))
-            found.remedies = list(remedies(found, family, comparison))
+            found.remedies = list(
+                remedies(found, recipe.steps[self._pair.step - 1], recipe.env, comparison)
+            )
         self._stage("No bundle was made", 1, lambda: self._hand_over(context))
         return found
 
@@ -169,6 +172,9 @@ class _Investigation:
             steps=experiment.recipe.commands,
             step=pair.step,
             directory=experiment.build.directory,
+            env=experiment.build.env,
+            root_at=context.root,
+            ignore_outputs=context.ignore_outputs,
             timeout=experiment.timeout,
             toolchains=list(dict.fromkeys(t.identity() for t in experiment.recipe.toolchains)),
             platform=PLATFORM,
@@ -179,7 +185,11 @@ class _Investigation:
             pinned=self._pinned,
             a=bundle.BundleSide.of(pair.a),
             b=bundle.BundleSide.of(pair.b),
-            discloses=[*sources, *(name for name, _ in outputs)],
+            discloses=[
+                *(f"the variable {name}" for name in experiment.build.env),
+                *sources,
+                *(name for name, _ in outputs),
+            ],
         )
         report = bug_report(manifest, self._found, self._comparison)
         documents = [

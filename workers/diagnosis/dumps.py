@@ -5,6 +5,7 @@ import re
 import sys
 from typing import IO, NamedTuple
 
+from workers.compilers.family import Family
 from workers.diagnosis.experiment import ExperimentError
 
 MAX_DUMPS = 500_000
@@ -13,7 +14,6 @@ MAX_KEPT = 256 << 20
 _LONGEST_LINE = 1 << 20
 _LONGEST_EXCERPTED = 16 << 20
 
-_HEADING = re.compile(rb"(?:[;#] )?\*\*\* IR Dump (?:After |(?=At Start))([^\n]{1,4000}?) \*\*\*")
 # What -print-changed says of each pass that it has been told not to print.
 _CHATTER = re.compile(rb"^\*\*\* IR .* (?:filtered out|ignored|invalidated) \*\*\*\n", re.M)
 # How LLVM prints a metadata node that has no number yet.
@@ -31,7 +31,9 @@ class Dump(NamedTuple):
 class Dumps:
     """Give it stderr through `feed`, then call `finish`."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], family: Family) -> None:
+        self._heading = re.compile(family.dump_heading)
+        self._last_pass = family.first_dumps[-1] if family.dumps_precede_passes else None
         self.dumps: list[Dump] = []
         self._file = file
         self._partial = bytearray()
@@ -59,10 +61,12 @@ class Dumps:
 
     def _take(self, text: bytes) -> None:
         text, at = _ADDRESS.sub(b"<address>", _CHATTER.sub(b"", text)), 0
-        for heading in _HEADING.finditer(text):
+        for heading in self._heading.finditer(text):
             self._add(text[at : heading.start()])
             self._close_dump()
             name = heading[1].decode(errors="replace").replace("\0", "")
+            if self._last_pass is not None:
+                name, self._last_pass = self._last_pass, name
             self._name = sys.intern(re.sub(r"^(\S+) on .*", r"\1", name)[:200])
             at = heading.start()
         self._add(text[at:])

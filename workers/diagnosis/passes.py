@@ -31,10 +31,10 @@ class PassFinding:
 def find_pass(experiment: Experiment, pair: Pair) -> PassFinding:
     """Printing changes the heap, so two runs that end differently must be found anew."""
     step = pair.step
-    toolchain = experiment.recipe.toolchains[step - 1]
-    if not toolchain.family.dump_flags:
-        return PassFinding(note=f"No pass can be named: {toolchain.name} prints no dumps.")
-    experiment = experiment.with_flags(toolchain.family.dump_flags, step)
+    family, name = experiment.recipe.steps[step - 1].family, experiment.recipe.commands[step - 1][0]
+    if not family.dump_flags:
+        return PassFinding(note=f"No pass can be named: {name} prints no dumps.")
+    experiment = experiment.with_flags(family.dump_flags, step)
 
     def run(conditions: Conditions, dumps: Dumps) -> Trial:
         trial = experiment.run(conditions, step=step, on_stderr=dumps.feed)
@@ -42,14 +42,14 @@ def find_pass(experiment: Experiment, pair: Pair) -> PassFinding:
         return trial
 
     with TemporaryFile() as file_a:
-        first = run(pair.a.conditions, a := Dumps(file_a))
+        first = run(pair.a.conditions, a := Dumps(file_a, family))
         if not a.dumps:
             raise ExperimentError("The compiler printed no dumps.")
         for conditions in islice(_rivals(pair), MAX_RUNS):
             with TemporaryFile() as file_b:
-                other = run(conditions, b := Dumps(file_b))
+                other = run(conditions, b := Dumps(file_b, family))
                 if other.digest != first.digest and Pair(first, other).step == step:
-                    return _first_difference(a, b, toolchain.family.first_dumps)
+                    return _first_difference(a, b, family.first_dumps)
     raise ExperimentError(f"With dumps on, {MAX_RUNS} more runs all gave one output.")
 
 
@@ -91,7 +91,7 @@ def _excerpt(a: list[str], b: list[str]) -> list[str]:
 
 def _tidied(diff: Iterable[str], heading: str) -> Iterator[str]:
     """The window's line numbers would mislead, and a long run of `-` would crowd out the `+`."""
-    title, run, previous = f" {heading.split('***')[1].strip()}", 0, ""
+    title, run, previous = f" {heading.strip('*;#: ')}", 0, ""
     for line in diff:
         run, previous = run + 1 if line[0] == previous else 1, line[0]
         if line.startswith("@@"):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workers.commands.paths import SOURCE_ROOT, under_root
+from workers.commands.paths import SOURCE_ROOT, moved, under_root
 from workers.compilers.family import DeclaredOutput
 from workers.diagnosis.experiment import Experiment
 from workers.model.conditions import Conditions
@@ -18,7 +18,7 @@ _MAX_BYTES = 16 << 20
 def sources_read(experiment: Experiment) -> list[str]:
     """From the source root. A folder, which a path only passes through, ends in `/`."""
     recipe, root = experiment.recipe, experiment.context.sources
-    seen_at = experiment.context.executor.root(Conditions(), recipe.key)
+    seen_at = experiment.context.executor.root(Conditions(), recipe.key, experiment.context.root)
     files: set[str] = set()
     folders = {recipe.directory}
     written: set[str | None] = set()
@@ -26,8 +26,7 @@ def sources_read(experiment: Experiment) -> list[str]:
         # As in -fxray-attr-list=FILE.
         mentioned = (word.partition("=")[2] for word in step.words if word.startswith("-f"))
         for path in (*step.inputs, *mentioned, *step.include_dirs, *_listed(experiment, index)):
-            if path.startswith(seen_at):
-                path = SOURCE_ROOT + path.removeprefix(seen_at)
+            path = moved(path, seen_at, SOURCE_ROOT)
             name = under_root(path, recipe.directory)
             if name and name not in written:
                 files.add(name)
@@ -49,18 +48,23 @@ def _way(path: str) -> Iterator[str]:
 def _listed(experiment: Experiment, index: int) -> list[str]:
     """What the compiler of one step says that it reads, once the steps before it have run."""
     recipe = experiment.recipe
-    step, family = recipe.steps[index], recipe.toolchains[index].family
+    step, family = recipe.steps[index], recipe.steps[index].family
     if not (flags := family.listing_flags(_DEPFILE)):
         return []
     listing = replace(
         step,
         words=(*step.words, *flags),
-        outputs=(DeclaredOutput(Role.OBJECT, _DEPFILE),),
+        outputs=(
+            DeclaredOutput(Role.OBJECT, _DEPFILE),
+            *(output._replace(optional=True) for output in step.outputs),
+        ),
     )
     steps = (*recipe.steps[:index], listing)
     recipe = replace(recipe, steps=steps, toolchains=recipe.toolchains[: index + 1])
-    files = list(replace(experiment, recipe=recipe).run(Conditions()).attempt.files.values())
-    if not files or files[-1].size > _MAX_BYTES:  # Nothing is listed for bitcode.
+    experiment = replace(experiment, context=replace(experiment.context, ignore_outputs=()))
+    attempt = replace(experiment, recipe=recipe).run(Conditions()).attempt
+    lists = [attempt.files[o.label] for o in attempt.run.outputs if o.path.endswith(_DEPFILE)]
+    if not lists or lists[0].size > _MAX_BYTES:  # Nothing is listed for bitcode.
         return []
-    text = files[-1].read().decode(errors="surrogateescape").partition(": ")[2]
+    text = lists[0].read().decode(errors="surrogateescape").partition(": ")[2]
     return family.listed_files(text)

@@ -1,6 +1,7 @@
 """Builds both sides of a bundle again and, if they do not come back, tries many other heaps."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -38,8 +39,11 @@ def replay(
                 f"{', '.join(toolchains)}: name a compiler with --toolchain"
             )
         steps = tuple(map(tuple, manifest.steps))
-        build = Build(name=manifest.name, steps=steps, directory=manifest.directory)
+        build = Build(
+            name=manifest.name, steps=steps, directory=manifest.directory, env=manifest.env
+        )
         context = JobContext(folder / SOURCES, manifest.tree, toolchains, executor, Path(scratch))
+        context = replace(context, root=manifest.root_at, ignore_outputs=manifest.ignore_outputs)
         with open_experiment(build, context, manifest.timeout) as experiment:
             return _replay(experiment, manifest, runs)
 

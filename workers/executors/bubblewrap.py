@@ -29,7 +29,7 @@ class Bubblewrap(LinuxExecutor):
             words += ["--unshare-user", "--uid", str(layout.user), "--gid", str(layout.user)]
         words += ["--proc", "/proc", "--dev", "/dev"]
         made: set[str] = set()
-        for folder in (layout.root, "/tmp"):
+        for folder in ("/tmp", layout.root):
             words += _parents(folder, made)
             words += ["--perms", "0777", "--size", str(2 * layout.limits.output), "--tmpfs", folder]
             made.add(folder)

@@ -6,7 +6,7 @@ sandbox, in a module beside this one, and list it in `choose.py`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field
 from workers.errors import TroubleError
 from workers.executors.spool import FileSpool, SpooledFile
 from workers.model.conditions import Conditions, Variation
+from workers.model.request import SOURCE_ROOT
 from workers.stop import StopSignal
 from workers.toolchains.toolchain import Toolchain
 
@@ -44,6 +45,10 @@ class SandboxSpec:
     toolchains: tuple[Toolchain, ...]
     conditions: Conditions
     limits: Limits = field(default_factory=Limits)
+    root: str = SOURCE_ROOT
+    """Where the job asks for the sources to be seen."""
+    system_paths: tuple[Path, ...] = ()
+    """Files and folders of this machine that commands name, to be shown at the same paths."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,10 +58,12 @@ class Command:
     toolchain: Toolchain
     args: list[str]
     outputs: list[str]
-    """One that ends in `/` is a folder, in which the compiler names a PDB."""
+    """Their folders are made, and older files hidden. One that ends in `/` is a folder of PDBs."""
     inputs: list[str]
     stream: bool = False
     """Whether its stderr goes to the caller instead of the log."""
+    optional: Sequence[int] = ()
+    """The places of the `outputs` that it need not write."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +76,8 @@ class Task:
     directory: str
     key: str
     """Names the build, as for `Executor.root`."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """The build's own variables, which only its commands get."""
 
 
 class Ending(BaseModel):
@@ -82,14 +91,16 @@ class Ending(BaseModel):
     """Which of its outputs it did not write."""
     trouble: str | None = None
     """Why it could not be run."""
+    left_behind: list[str] = Field([], max_length=20)
+    """Some of what it left in the folder for temporary files, which is not compared."""
     log: str = ""
     seconds: float = Field(0, ge=0, allow_inf_nan=False)
 
 
 class WrittenFile(NamedTuple):
     step: int
-    output: int
-    """Its place among that step's `outputs`."""
+    output: int | None
+    """Its place among that step's `outputs`, or None for any other file that the step wrote."""
     path: str
     content: SpooledFile
 
@@ -120,8 +131,12 @@ class Executor(ABC):
         """Starts a sandbox for the calling thread. Once `stop` is set, runs raise StoppedError."""
 
     @abstractmethod
-    def root(self, conditions: Conditions, key: str) -> str:
+    def root(self, conditions: Conditions, key: str, asked: str) -> str:
         """Gives the path at which the build with this key sees the source root."""
+
+    @abstractmethod
+    def check_root(self, asked: str, toolchains: Iterable[Toolchain]) -> None:
+        """Raises SandboxError, with the reason, if the sources cannot be shown at this path."""
 
     @abstractmethod
     def obstacle(self, variation: Variation) -> str | None:

@@ -57,11 +57,13 @@ class _Engine(LinuxExecutor):
         self._program = program
 
     def prefix(self, layout: SandboxLayout) -> list[str]:
+        if ":" in layout.root:
+            raise SandboxError(f"{self.name} cannot mount at {layout.root}, which holds a colon")
         writable = f"{self._tmpfs_options},size={2 * layout.limits.output}"
         return [
             *(self._program, "run", *_OPTIONS, *self._own_options),
             f"--hostname={layout.hostname}",
-            *(f"--tmpfs={folder}:{writable}" for folder in (layout.root, "/tmp")),
+            *(f"--tmpfs={folder}:{writable}" for folder in ("/tmp", layout.root)),
             *map(_mount_option, layout.mounts),
             "--",
             layout.image or self._empty_image,

@@ -57,6 +57,9 @@ class FileSpool:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         with suppress(OSError):  # A full disk has been reported by the write that met it.
             self._file.close()
 

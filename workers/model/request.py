@@ -1,11 +1,35 @@
 """What an audit is asked to do."""
 
-from pydantic import BaseModel, ConfigDict, Field
+import posixpath
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
 from workers.model.conditions import Variation
 from workers.model.results import BuildResult, Witness
 
 MAX_RUNS = 64
+SOURCE_ROOT = "/src"
+"""Stands for the source root in commands, and is where builds see it unless told otherwise."""
+MAX_VARIABLES = 256
+
+Variables = Annotated[
+    dict[
+        Annotated[str, StringConstraints(pattern=r"^[^=\x00]{1,255}$")],
+        Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=32_768)],
+    ],
+    Field(max_length=MAX_VARIABLES),
+]
+
+
+def _absolute_folder(path: str) -> str:
+    normal = "/" + posixpath.normpath(path).lstrip("/")
+    if not path.startswith("/") or normal == "/" or not path.isprintable():
+        raise ValueError("give the absolute path of a folder, such as /builds/game")
+    return normal
+
+
+RootPath = Annotated[str, Field(max_length=1024), AfterValidator(_absolute_folder)]
 
 
 class Against(BaseModel):
@@ -26,6 +50,7 @@ class Build(BaseModel):
     steps: tuple[tuple[str, ...], ...]
     directory: str = "."
     against: Against | None = None
+    env: Variables = Field({}, description="Variables that every step is given.")
 
     @property
     def toolchains(self) -> tuple[str, ...]:
@@ -45,6 +70,10 @@ class AuditOptions(BaseModel):
     )
     lint: bool = Field(False, description="Lint the job's modules together.")
     timeout: int = Field(300, ge=1, le=3600, description="Seconds that one step may take.")
+    root_at: RootPath = Field(SOURCE_ROOT, description="Where builds see the source root.")
+    ignore_outputs: tuple[Annotated[str, Field(max_length=1024)], ...] = Field(
+        (), max_length=256, description="Patterns for written files that are not to be compared."
+    )
 
 
 class Assignment(BaseModel):

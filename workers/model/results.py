@@ -44,7 +44,7 @@ class Output(BaseModel):
     size: int
     step: int = 1
     label: str
-    """How findings and parts name it: its role, or `2:object` in a build of several steps."""
+    """How findings and parts name it: its role, or for `other` its path; `2:object` in step 2."""
 
 
 class Run(BaseModel):
@@ -93,6 +93,7 @@ class BuildResult(BaseModel):
     commands: list[list[str]] = Field([], description="Each step as it really ran.")
     commands_b: list[list[str]] = Field([], description="The same for side B of `against`.")
     directory: str = "."
+    env: dict[str, str] = Field({}, description="The variables that its steps were given.")
     toolchains: list[ToolchainId] = []
     platform: str = ""
     inputs: str | None = Field(None, description="A digest of all that may decide the outputs.")
@@ -104,4 +105,5 @@ class BuildResult(BaseModel):
     known: list[KnownFault] = []
     witness: Witness | None = None
     notes: list[str] = Field([], description="Such as a variation that could not be applied.")
+    not_compared: list[str] = Field([], description="Files that it wrote; `notes` say why.")
     lint_facts: list[LintFacts] = []

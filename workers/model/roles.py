@@ -13,3 +13,5 @@ class Role(StrEnum):
     REFLECTION = "reflection"
     ROOT_SIGNATURE = "root-signature"
     HASH = "hash"
+    OTHER = "other"
+    """Any other file that a run wrote, whether or not a flag named it."""

@@ -1,7 +1,7 @@
 """Carries out one batch: claims it, does the work, and hands in the outcome."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class BatchRunner:
     api: ApiClient
-    toolchains: Mapping[str, Toolchain]
+    load_toolchains: Callable[[], Mapping[str, Toolchain]]
+    """Called for each batch, since a compiler may be replaced under a running worker."""
     sandbox: Executor
     sources: SourceCache
     scratch: Path
@@ -56,7 +57,12 @@ class BatchRunner:
         download = partial(self.api.download, lease, work.sources)
         with self.sources.use(work.sources, download) as tree:
             context = JobContext(
-                tree.folder, tree.digest, self.toolchains, self.sandbox, folder, stop=lease.stop
+                tree.folder,
+                tree.digest,
+                self.load_toolchains(),
+                self.sandbox,
+                folder,
+                stop=lease.stop,
             )
             if isinstance(work, AuditWork):
                 results = audit(work.assignments, context, work.options)

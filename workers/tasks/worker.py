@@ -52,7 +52,7 @@ def run_worker(*, url: str, token: str, broker_url: str, slots: int, worker_id: 
     with scratch_folder() as scratch:
         # Celery imports some modules with the working directory on sys.path.
         os.chdir(scratch)
-        runner = BatchRunner(api, toolchains, sandbox, SourceCache(scratch), scratch)
+        runner = BatchRunner(api, load_toolchains, sandbox, SourceCache(scratch), scratch)
 
         def run_batch(batch: int) -> None:
             with presence.holding(batch) as lease:

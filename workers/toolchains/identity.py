@@ -26,26 +26,32 @@ class _Remembered(BaseModel):
     stamp: str
 
 
-def identify(path: Path, survey: Callable[[], Survey], *, remember: bool) -> Identified:
-    """Reading a clang takes a second or more; checking that it is unchanged, a twentieth."""
-    key = hashlib.sha256(os.fsencode(path)).hexdigest()
-    memory = user_cache_path("shaderaudit") / "toolchains-1" / f"{key}.json"
+_KNOWN: dict[Path, _Remembered] = {}
+
+
+def identify(name: str, survey: Callable[[], Survey]) -> Identified:
+    """Surveys and digests a toolchain, unless what is remembered under this name still holds.
+
+    Reading a clang takes a second or more; checking that it is unchanged, a twentieth.
+    """
+    key = hashlib.sha256(os.fsencode(name)).hexdigest()
+    memory = user_cache_path("shaderaudit") / "toolchains-2" / f"{key}.json"
     with suppress(OSError, ValueError):
-        known = _Remembered.model_validate_json(memory.read_bytes())
-        if remember and known.stamp == _stamp(known.survey):
+        known = _KNOWN.get(memory) or _Remembered.model_validate_json(memory.read_bytes())
+        if known.stamp == _stamp(known.survey):
             return Identified(known.survey, known.digest)
     try:
         found = survey()
         # The stamp comes first, so that a file which changes while it is read is read again.
         known = _Remembered(survey=found, stamp=_stamp(found), digest=_digest(found))
     except OSError as error:
-        raise ToolchainError(f"cannot use {error.filename or path}: {error.strerror}") from None
-    if remember:
-        with suppress(OSError):  # Without a cache folder, we are only slower.
-            memory.parent.mkdir(parents=True, exist_ok=True)
-            with NamedTemporaryFile("w", encoding="utf-8", dir=memory.parent, delete=False) as file:
-                file.write(known.model_dump_json())
-            Path(file.name).replace(memory)
+        raise ToolchainError(f"cannot use {error.filename}: {error.strerror}") from None
+    _KNOWN[memory] = known
+    with suppress(OSError):  # Without a cache folder, we are only slower.
+        memory.parent.mkdir(parents=True, exist_ok=True)
+        with NamedTemporaryFile("w", encoding="utf-8", dir=memory.parent, delete=False) as file:
+            file.write(known.model_dump_json())
+        Path(file.name).replace(memory)
     return Identified(found, known.digest)
 
 
@@ -69,6 +75,12 @@ def _stamp(survey: Survey) -> str:
     stats += (entry.stat() for folder in survey.headers for entry in _headers(folder))
     marks = [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in stats]
     return hashlib.sha256(repr(marks).encode()).hexdigest()
+
+
+def path_digest(path: Path) -> str:
+    """Digests a file, or the names and contents of all in a folder."""
+    named = (str(path),)
+    return _digest(Survey(version="", **{"headers" if path.is_dir() else "files": named}))
 
 
 def _digest(survey: Survey) -> str:

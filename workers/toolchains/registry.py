@@ -3,8 +3,9 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated
@@ -36,6 +37,7 @@ class _Added(BaseModel):
     path: Path
     family: Annotated[str, AfterValidator(_family_name)]
     image: str | None = None
+    extras: tuple[Path, ...] = ()
 
 
 def toolchains_folder() -> Path:
@@ -71,7 +73,12 @@ def from_path(name: str, path: Path | str, family: Family | None = None) -> Tool
 
 
 def add(
-    name: str, path: Path | str, *, family: Family | None = None, image: str | None = None
+    name: str,
+    path: Path | str,
+    *,
+    family: Family | None = None,
+    image: str | None = None,
+    extras: Sequence[Path] = (),
 ) -> Toolchain:
     """Registers a compiler, in place of any of that name, once it has proved that it runs."""
     check_name(name)
@@ -82,8 +89,13 @@ def add(
     family = family or (
         installed_family(Path(path).name, name) if image else from_path(name, path).family
     )
-    added = _Added(path=Path(path).expanduser().absolute(), family=family.name, image=image)
-    toolchain = _toolchain(name, added) if image else from_path(name, path, family)
+    path, extras = Path(path).expanduser().absolute(), [e.expanduser().absolute() for e in extras]
+    if missing := [extra for extra in extras if image or not extra.exists()]:
+        raise ToolchainError(f"{missing[0]} is not beside a compiler on this machine")
+    if not image:
+        from_path(name, path, family)
+    added = _Added(path=path, family=family.name, image=image, extras=tuple(extras))
+    toolchain = _toolchain(name, added)
     toolchain.identity()
     toolchains_folder().mkdir(parents=True, exist_ok=True)
     draft = toolchains_folder() / f"{name}.{os.getpid()}.draft"
@@ -123,7 +135,8 @@ def _added() -> dict[str, _Added]:
 def _toolchain(name: str, added: _Added) -> Toolchain:
     if added.image:
         return Toolchain(name, FAMILIES[added.family], added.path, image=added.image)
-    return _on_host(name, _in_folder(added.path), FAMILIES[added.family])
+    toolchain = _on_host(name, _in_folder(added.path), FAMILIES[added.family])
+    return replace(toolchain, extras=added.extras)
 
 
 def _in_folder(path: Path) -> Path:
@@ -135,7 +148,9 @@ def _on_host(name: str, path: Path, family: Family | None) -> Toolchain:
     if _LIBRARY.fullmatch(path.name):
         family = next(each for each in (family, *FAMILIES.values()) if each and each.library)
         return Toolchain(name, family, real, family.library)
-    return Toolchain(name, family or installed_family(path.name, name), _by_its_name(path, real))
+    family = family or installed_family(path.name, name, real.name)
+    path = family.executable(path)
+    return Toolchain(name, family, _by_its_name(path, path.resolve()))
 
 
 def _by_its_name(path: Path, real: Path) -> Path:

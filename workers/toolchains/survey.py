@@ -5,14 +5,16 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from workers.compilers.family import Family, SharedLibrary
+from workers.compilers.family import SYSTEM, Family, SharedLibrary
 from workers.settings import load_settings
 from workers.toolchains.errors import ToolchainError
+from workers.toolchains.wrappers import LOADER_LOG, is_script, wrapped_files
 
 _SECONDS = 60
 # As in a sandbox, no LD_LIBRARY_PATH or CPATH steers the compiler.
@@ -21,9 +23,6 @@ _LOADED = re.compile(r"^\t(?:\S+ => )?(/.*) \(0x[0-9a-f]+\)$", re.M)
 _MISSING = re.compile(r"^\t(\S+) => not found", re.M)
 _NEWER_RUNTIME = re.compile(r"version `(GLIBC|GLIBCXX|CXXABI)_([\d.]+)' not found")
 _VERSION = re.compile(r"^.*\d\.\d.*$", re.M)
-
-# A script may call any program of the system.
-_SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/alternatives")
 
 
 class Survey(BaseModel, frozen=True):
@@ -37,20 +36,41 @@ class Survey(BaseModel, frozen=True):
 
 
 def survey(
-    path: Path, launcher: list[str], family: Family, library: SharedLibrary | None
+    path: Path,
+    launcher: list[str],
+    family: Family,
+    library: SharedLibrary | None,
+    extras: Sequence[Path],
 ) -> Survey:
-    with path.open("rb") as file:
-        is_script = file.read(2) == b"#!"
-    nearby = (path.parent / name for name in (library or family).companions)
-    binaries = [str(path), *(os.path.normpath(each) for each in nearby if each.is_file())]
+    headers, runtime, helpers = family.folders(lambda args: _run([*launcher, *args]).stdout)
+    programs = [path]
+    if is_script(path):
+        # Only a compiler that is known to answer is ever run outside a sandbox.
+        probe = [*launcher, *family.version_flags]
+        log = _run(probe, _ENVIRONMENT | LOADER_LOG).stdout if family.version_flags else ""
+        programs += wrapped_files(path, log, _ENVIRONMENT["PATH"])
+        runtime = [*runtime, *SYSTEM, *(f for p in programs[1:] for f in _installation(p))]
+    elif family.opaque:
+        headers = [*headers, *_installation(path)]
+    patterns = (library or family).companions
+    nearby = (found for p in programs for each in patterns for found in sorted(p.parent.glob(each)))
+    named = (path, *nearby, *programs, *map(Path, helpers), *extras)
+    binaries = dict.fromkeys(os.path.normpath(each) for each in named if each.is_file())
     files = [*binaries, *(linked for binary in binaries for linked in _libraries(binary))]
-    headers, runtime = family.folders(lambda args: _run([*launcher, *args]).stdout)
     return Survey(
         version=_version(launcher, family, path),
         files=tuple(dict.fromkeys(files)),
-        headers=_outermost(filter(os.path.isdir, headers)),
-        runtime=(*runtime, *filter(os.path.exists, _SYSTEM if is_script else ())),
+        headers=_outermost(filter(os.path.isdir, [*headers, *map(str, extras)])),
+        runtime=tuple(dict.fromkeys(filter(os.path.exists, runtime))),
     )
+
+
+def _installation(program: Path) -> list[str]:
+    """Gives the folders of a program that is installed, in the usual way, under its own prefix."""
+    prefix = program.parent.parent
+    if program.parent.name != "bin" or str(prefix) in ("/", "/usr", "/usr/local"):
+        return []
+    return [str(prefix / name) for name in ("bin", "libexec", "lib", "lib64", "include")]
 
 
 def survey_image(image: str, path: Path, family: Family) -> tuple[Survey, str]:
@@ -66,9 +86,14 @@ def survey_image(image: str, path: Path, family: Family) -> tuple[Survey, str]:
             f"cannot find the image {image}: pull it first. {found.stdout.strip()}"
         )
     image_id = found.stdout.split()[-1].removeprefix("sha256:")
-    start = [engine, "run", "--rm", "--network=none", f"--entrypoint={path}", image_id]
-    version = _version(start, family, path, dict(os.environ))
+    start = (engine, "run", "--rm", "--network=none", f"--entrypoint={path}", image_id)
+    version = _version_in_image(start, family, path)
     return Survey(version=version), hashlib.sha256(f"{image_id}\0{path}".encode()).hexdigest()
+
+
+@cache
+def _version_in_image(start: tuple[str, ...], family: Family, path: Path) -> str:
+    return _version([*start], family, path, dict(os.environ))
 
 
 def _run(

@@ -2,12 +2,13 @@
 
 import hashlib
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from workers.compilers.family import Family, SharedLibrary
 from workers.model.results import ToolchainId
+from workers.toolchains.errors import ToolchainError
 from workers.toolchains.identity import Identified, identify
 from workers.toolchains.survey import survey, survey_image
 
@@ -25,11 +26,21 @@ class Toolchain:
     """Set if `path` is the family's library, which runs behind our driver."""
     image: str | None = None
     """The container image in which `path` is found; None for a compiler on this machine."""
+    extras: tuple[Path, ...] = ()
+    """More files and folders that its owner says are part of it."""
 
     def identity(self) -> ToolchainId:
         """Worked out once for this object. Raises ToolchainError if the compiler cannot run."""
         found = self._identified
         return ToolchainId(name=self.name, version=found.survey.version, digest=found.digest)
+
+    def check_unchanged(self) -> None:
+        """Raises ToolchainError if its files are no longer those that were identified."""
+        known = self.__dict__.get("_identified")
+        if known and not self.image and replace(self).identity().digest != known.digest:
+            raise ToolchainError(
+                f"{self.name} was replaced while it was in use, so its runs prove nothing"
+            )
 
     def mounts(self) -> tuple[Path, ...]:
         """The files and folders of this machine that a sandbox must show at the same paths."""
@@ -38,6 +49,10 @@ class Toolchain:
         found = self._identified.survey
         paths = (*found.files, *found.headers, *found.runtime)
         return (*map(Path, paths), *filter(Path.exists, [_LOADER_CACHE]))
+
+    def headers(self) -> tuple[str, ...]:
+        """Gives the folders whose contents count toward its identity."""
+        return self._identified.survey.headers
 
     def launcher(self) -> list[str]:
         """The words that start it outside a sandbox."""
@@ -52,9 +67,8 @@ class Toolchain:
         if self.image:
             return Identified(*survey_image(self.image, self.path, self.family))
         return identify(
-            self.path,
-            lambda: survey(self.path, self.launcher(), self.family, self.library),
-            remember=not self.family.opaque,
+            repr((self.path, self.family.name, self.extras)),
+            lambda: survey(self.path, self.launcher(), self.family, self.library, self.extras),
         )
 
 

@@ -25,6 +25,15 @@ def configure(parser: CommandParser) -> None:
     option("path", type=Path, metavar="PATH", help="An executable, or a compiler's library.")
     option("--image", help="A container image, in which PATH is then found.")
     option("--family", choices=FAMILIES, help="How it reads arguments, if its name does not tell.")
+    option(
+        "--with",
+        dest="extras",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="A file or folder that it needs and that is not found by itself.",
+    )
     installable = [name for name, family in FAMILIES.items() if family.releases]
     option = installing.add_argument
     option("compiler", choices=installable, help="The compiler to install.")
@@ -49,7 +58,11 @@ def list_toolchains(given: Namespace) -> None:
 def add(given: Namespace) -> None:
     """Register a compiler under a name."""
     added = registry.add(
-        given.name, given.path, family=FAMILIES.get(given.family), image=given.image
+        given.name,
+        given.path,
+        family=FAMILIES.get(given.family),
+        image=given.image,
+        extras=given.extras,
     )
     print_lines(_table([_describe(added)]))
 

@@ -18,7 +18,7 @@ STREAM = (
 
 
 def read(*pieces):
-    stream = Dumps(io.BytesIO())
+    stream = Dumps(io.BytesIO(), Opt())
     for piece in pieces:
         stream.feed(piece)
     stream.finish()

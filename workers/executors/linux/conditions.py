@@ -2,7 +2,7 @@
 
 import random
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -13,6 +13,8 @@ from workers.model.conditions import Conditions, Variation
 
 _OTHER_ALLOCATOR = {"perturb": 165, "tcache_count": 0, "mxfast": 0}
 _PINNED_CLOCK = "2020-01-01 00:00:00"
+_OTHER_ROOT = "/another/checkout"
+_JOINED = ("LD_PRELOAD", "GLIBC_TUNABLES")
 _FAKETIME = "/opt/shaderaudit/libfaketime.so.1"
 
 
@@ -39,9 +41,17 @@ class Surroundings:
     clock: str | None = None
     mounts: tuple[Mount, ...] = ()
 
+    def with_variables(self, own: Mapping[str, str]) -> dict[str, str]:
+        """Lays a build's own variables over ours, but keeps the lists that vary its conditions."""
+        ours = self.environment
+        lists = {
+            name: f"{own[name]}:{ours[name]}" for name in _JOINED if name in own and name in ours
+        }
+        return {**ours, **own, **lists}
+
 
 def _vary_path(surroundings: Surroundings) -> None:
-    surroundings.root = "/another/checkout"
+    surroundings.root = _OTHER_ROOT + "/2" * (surroundings.root == _OTHER_ROOT)
 
 
 def _vary_time(surroundings: Surroundings) -> None:
@@ -78,8 +88,8 @@ VARIATIONS: dict[Variation, Callable[[Surroundings], None]] = {
 }
 
 
-def surroundings_for(conditions: Conditions, *, isolated: bool) -> Surroundings:
-    surroundings = Surroundings(clock=_PINNED_CLOCK if conditions.pinned_clock else None)
+def surroundings_for(conditions: Conditions, root: str, *, isolated: bool) -> Surroundings:
+    surroundings = Surroundings(root=root, clock=_PINNED_CLOCK if conditions.pinned_clock else None)
     for variation, apply in VARIATIONS.items():
         if variation in conditions.variations:
             apply(surroundings)
@@ -88,8 +98,8 @@ def surroundings_for(conditions: Conditions, *, isolated: bool) -> Surroundings:
         surroundings.environment.update(
             LD_PRELOAD=_FAKETIME if isolated else str(library),
             FAKETIME=surroundings.clock,
-            # Files keep their times, and a wait for a timeout still ends.
-            NO_FAKE_STAT="1",
+            # A pinned clock leaves the dates of files alone, and a wait for a timeout still ends.
+            **({"NO_FAKE_STAT": "1"} if surroundings.clock == _PINNED_CLOCK else {}),
             DONT_FAKE_MONOTONIC="1",
         )
     if conditions.seed is not None or conditions.other_allocator:

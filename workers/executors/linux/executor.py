@@ -3,7 +3,6 @@
 import hashlib
 import os
 import secrets
-import signal
 import tempfile
 import threading
 from abc import abstractmethod
@@ -11,9 +10,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from workers.executors.executor import Ending, Executor, Sandbox, SandboxSpec, Task, WrittenFile
+from workers.executors.executor import (
+    Ending,
+    Executor,
+    Sandbox,
+    SandboxError,
+    SandboxSpec,
+    Task,
+    WrittenFile,
+)
 from workers.executors.linux.conditions import Surroundings, libfaketime, surroundings_for
 from workers.executors.linux.launch import first_words, is_forked, toolchain_mounts
 from workers.executors.linux.layout import SOURCES, Mount, SandboxLayout
@@ -21,10 +28,11 @@ from workers.executors.linux.runtime import interpreter_digest, runtime
 from workers.executors.linux.session import AgentStep, AgentTask, Ready, Session, open_session
 from workers.executors.spool import FileSpool
 from workers.model.conditions import Conditions, Variation
+from workers.model.request import SOURCE_ROOT
 from workers.stop import StopSignal
 from workers.toolchains.toolchain import Toolchain
 
-_SIGNALS = {-signal.SIGXFSZ: "output", -signal.SIGKILL: "killed"}
+_RESERVED = ("/opt/shaderaudit", "/proc", "/dev")
 
 
 class LinuxExecutor(Executor):
@@ -50,10 +58,10 @@ class LinuxExecutor(Executor):
 
     @contextmanager
     def open(self, spec: SandboxSpec, stop: StopSignal) -> Iterator[Sandbox]:
-        seen = self._surroundings(spec.conditions)
+        seen = self._surroundings(spec.conditions, spec.root)
         layout = SandboxLayout(
             spec.sources,
-            mounts=(*seen.mounts, *toolchain_mounts(spec.toolchains)),
+            mounts=(*seen.mounts, *toolchain_mounts(spec.toolchains, spec.system_paths)),
             root=seen.root,
             user=seen.user,
             hostname=seen.hostname,
@@ -90,8 +98,20 @@ class LinuxExecutor(Executor):
             return ""
         return f"{Path(tempfile.gettempdir()).resolve()}/shaderaudit-{os.getuid()}-{key}"
 
-    def root(self, conditions: Conditions, key: str) -> str:
-        return self.folder(key) + self._surroundings(conditions).root
+    def root(self, conditions: Conditions, key: str, asked: str) -> str:
+        return self.folder(key) + self._surroundings(conditions, asked).root
+
+    def check_root(self, asked: str, toolchains: Iterable[Toolchain]) -> None:
+        if not self.isolated:
+            raise SandboxError(f"The sources cannot be shown at {asked} without a sandbox.")
+        taken = dict.fromkeys(_RESERVED, "the sandbox")
+        taken |= {m.target: "the sandbox" for m in runtime(isolated=True).mounts}
+        taken |= {m.target: t.name for t in toolchains for m in toolchain_mounts([t])}
+        for path, user in ({"/tmp": "the sandbox"} if asked == "/tmp" else taken).items():
+            if PurePosixPath(path).is_relative_to(asked) or asked.startswith(f"{path}/"):
+                raise SandboxError(
+                    f"The sources cannot be shown at {asked}, since {user} needs {path}."
+                )
 
     def obstacle(self, variation: Variation) -> str | None:
         if variation is Variation.TIME and libfaketime() is None:
@@ -107,7 +127,7 @@ class LinuxExecutor(Executor):
         return self._abilities.fixed_layout
 
     def surroundings(self) -> object:
-        return asdict(self._surroundings(Conditions()))
+        return asdict(self._surroundings(Conditions(), SOURCE_ROOT))
 
     def heap_context(self, toolchains: Iterable[Toolchain]) -> str:
         parts = [self.name]
@@ -115,9 +135,11 @@ class LinuxExecutor(Executor):
             parts += [library.driver_digest(), interpreter_digest()]
         return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
-    def _surroundings(self, conditions: Conditions) -> Surroundings:
+    def _surroundings(self, conditions: Conditions, root: str) -> Surroundings:
         possible = frozenset(v for v in conditions.variations if not self.obstacle(v))
-        return surroundings_for(replace(conditions, variations=possible), isolated=self.isolated)
+        return surroundings_for(
+            replace(conditions, variations=possible), root, isolated=self.isolated
+        )
 
     @cached_property
     def _abilities(self) -> Ready:
@@ -140,7 +162,7 @@ class _AgentSandbox:
         self, task: Task, spool: FileSpool, on_stderr: Callable[[bytes], None] | None
     ) -> tuple[Ending, list[WrittenFile]]:
         folder, conditions = self.executor.folder(task.key), self.conditions
-        environment = {**self.seen.environment, "TMPDIR": f"{folder}/tmp"}
+        environment = {**self.seen.with_variables(task.env), "TMPDIR": f"{folder}/tmp"}
         steps = [
             AgentStep(
                 [*first_words(c.toolchain, conditions, isolated=self.executor.isolated), *c.args],
@@ -149,14 +171,11 @@ class _AgentSandbox:
                 c.outputs,
                 c.inputs,
                 stream=c.stream,
+                optional=c.optional,
                 fork=is_forked(c.toolchain, conditions),
             )
             for c in task.commands
         ]
         seeded, one_cpu = conditions.seed is not None, self.seen.one_cpu
-        ending, files = self.session.run(
-            AgentTask(steps, task.seconds, task.directory, folder, seeded, one_cpu),
-            spool,
-            on_stderr,
-        )
-        return ending.model_copy(update={"limit": ending.limit or _SIGNALS.get(ending.code)}), files
+        run = AgentTask(steps, task.seconds, task.directory, folder, seeded, one_cpu)
+        return self.session.run(run, spool, on_stderr)

@@ -45,8 +45,11 @@ def first_words(toolchain: Toolchain, conditions: Conditions, *, isolated: bool)
     return [*python, script, library]
 
 
-def toolchain_mounts(toolchains: Iterable[Toolchain]) -> tuple[Mount, ...]:
+def toolchain_mounts(
+    toolchains: Iterable[Toolchain], more: Iterable[Path] = ()
+) -> tuple[Mount, ...]:
     mounts = {mount.target: mount for toolchain in toolchains for mount in _mounts(toolchain)}
+    mounts |= {str(path): Mount(path, str(path)) for path in more}
     return tuple(
         mounts[target]
         for target in sorted(mounts)

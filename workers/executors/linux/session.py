@@ -7,7 +7,7 @@ import select
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import IO, Annotated, Literal
@@ -35,6 +35,7 @@ class AgentStep:
     inputs: list[str] = field(default_factory=list)
     stream: bool = False
     """Whether its stderr goes to the caller instead of the log."""
+    optional: Sequence[int] = ()
     fork: bool = False
     """Then `argv` is a library driver's, which runs in a fork of the agent."""
 
@@ -62,7 +63,7 @@ class Ready(BaseModel):
 class FileStart(BaseModel):
     event: Literal["file"]
     step: int = Field(ge=0)
-    output: int = Field(ge=0)
+    output: int | None = Field(ge=0)
     path: str = Field(max_length=4096)
 
 
@@ -205,10 +206,14 @@ def _declared(task: AgentTask, step: int, output: int | None) -> bool:
     return step < len(task.steps) and (output is None or output < len(task.steps[step].outputs))
 
 
-def _left_out(task: AgentTask, ending: Ending, sent: set[tuple[int, int]]) -> bool:
+def _left_out(task: AgentTask, ending: Ending, sent: set[tuple[int, int | None]]) -> bool:
     if ending.code or ending.limit or ending.trouble or ending.missing is not None:
         return False
-    return len(sent) < sum(len(step.outputs) for step in task.steps)
+    return any(
+        (number, index) not in sent and index not in step.optional
+        for number, step in enumerate(task.steps)
+        for index in range(len(step.outputs))
+    )
 
 
 def _end(agent: "subprocess.Popen[bytes]") -> None:

@@ -7,8 +7,8 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,8 @@ class Agent:
         self._sources = Path(setup["sources"])
         self._root: str = setup["root"]
         self._private = private
+        self._room = 0
+        self._sent: dict[str, tuple[int, ...]] = {}
         root, scratch = Path(setup["home"] + self._root), Path(setup["home"] + "/tmp")
         overlay = Overlay(self._sources, root, self._limits["output"] * 2)
         if private:
@@ -64,15 +66,14 @@ class Agent:
         started = time.monotonic()
         ending: Message = {"step": 0}
         with ExitStack() as stack:
-            stack.callback(self._scratch.empty)
             try:
                 stack.enter_context(self._workspace.fresh(*self._plan(task)))
-                if self._private:
-                    stack.enter_context(self._private.at(Path(task["prefix"])))
-                self._run_steps(task, log, ending)
+                with self._private.at(Path(task["prefix"])) if self._private else nullcontext():
+                    self._run_steps(task, log, ending)
             except OSError as error:
                 ending["trouble"] = str(error)
             os.chdir("/")
+            ending["left_behind"] = [*map(_printable, sorted(self._scratch.empty())[:20])]
             wire.send_event("done", log=log.text(), seconds=time.monotonic() - started, **ending)
             sys.stdout.flush()
 
@@ -93,8 +94,7 @@ class Agent:
     def _run_steps(self, task: Message, log: Log, ending: Message) -> None:
         root = Path(task["prefix"] + self._root)
         os.chdir(root / task["directory"])
-        room = self._limits["output"]
-        sent: set[str] = set()
+        self._room, self._sent = self._limits["output"], {}
         for number, step in enumerate(task["steps"]):
             on_stderr = _forward if step["stream"] else log.add
             start = partial(
@@ -102,32 +102,71 @@ class Agent:
             )
             code, limit = run_step(start, task["seconds"], self._limits, log.add, on_stderr)
             ending.update(step=number, code=code, limit=limit)
+            if code and not limit and any(map(_is_full, (root, task["prefix"] + "/tmp"))):
+                ending["limit"] = "output"
             if code or limit:
                 return
-            for index, declared in enumerate(step["outputs"]):
-                found = _expand(root, declared)
-                names = [
-                    n for n in found if _is_plain(root / n) and (n == declared or n not in sent)
-                ]
-                if not names:
-                    ending["missing"] = index
-                    return
-                for name in names:
-                    room -= (root / name).stat().st_size
-                    if room < 0:
-                        ending["limit"] = "output"
-                        return
-                    wire.send_event("file", step=number, output=index, path=name)
-                    self._send_file(root / name)
-                    sent.add(name)
+            ending.update(self._send_outputs(root, number, step))
+            if ending["limit"] or "missing" in ending:
+                return
 
-    def _send_file(self, path: Path) -> None:
-        with path.open("rb") as file:
-            while data := file.read(wire.MAX_BYTES):
-                wire.send(wire.DATA, data)
+    def _send_outputs(self, root: Path, number: int, step: Message) -> Message:
+        """Sends every file that a step wrote, the declared ones first. Says what went wrong."""
+        files: dict[str, int | None] = {}
+        for index, declared in enumerate(step["outputs"]):
+            found = [name for name in _expand(root, declared) if _is_plain(root / name)]
+            names = [n for n in found if n == declared or not self._was_sent(root, n)]
+            if not names and index not in step["optional"]:
+                return {"missing": index}
+            for name in names:
+                files[name] = index
+                if not self._send_file(root, name, step=number, output=index):
+                    return {"limit": "output"}
+        for name in sorted(set(self._written(root)) - files.keys()):
+            if not self._was_sent(root, name) and not self._send_file(root, name, step=number):
+                return {"limit": "output"}
+        return {}
+
+    def _written(self, root: Path) -> Iterator[str]:
+        names = self._workspace.written(root)
+        return (n for n in names if (root / n).is_symlink() or _is_plain(root / n))
+
+    def _was_sent(self, root: Path, name: str) -> bool:
+        return self._sent.get(name) == _mark(root / name)
+
+    def _send_file(self, root: Path, name: str, step: int, output: int | None = None) -> bool:
+        """Sends a file, or a link's target. Gives False if there is no room for it."""
+        path = root / name
+        self._room -= path.lstat().st_size
+        if self._room < 0:
+            return False
+        wire.send_event("file", step=step, output=output, path=_printable(name))
+        if path.is_symlink():
+            wire.send(wire.DATA, bytes(path.readlink()))
+        else:
+            with path.open("rb") as file:
+                while data := file.read(wire.MAX_BYTES):
+                    wire.send(wire.DATA, data)
         # A later step may record the time of what it reads.
         fixed = self._sources.stat().st_mtime_ns
-        os.utime(path, ns=(fixed, fixed))
+        os.utime(path, ns=(fixed, fixed), follow_symlinks=False)
+        self._sent[name] = _mark(path)
+        return True
+
+
+def _mark(path: Path) -> tuple[int, ...]:
+    found = path.lstat()
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+def _is_full(folder: Path | str) -> bool:
+    found = os.statvfs(folder)
+    return not found.f_bavail or (found.f_files > 0 and not found.f_favail)
+
+
+def _printable(name: str) -> str:
+    """JSON cannot carry a name that is not UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _expand(root: Path, name: str) -> list[str]:

@@ -94,13 +94,35 @@ def _watch(
                 open_pipes.remove(pipe)
         if not open_pipes:
             pause = min(1.5 * pause, _LOOK_EVERY)
-        ended, status = os.waitpid(child, os.WNOHANG)
+        ended, status, usage = os.wait4(child, os.WNOHANG)
         if ended:
-            return os.waitstatus_to_exitcode(status), _exceeded(limits) if status else None
+            code = os.waitstatus_to_exitcode(status)
+            return code, _limit_reached(code, usage.ru_maxrss << 10, limits) if code else None
         if (now := time.monotonic()) >= next_look:
             next_look = now + _LOOK_EVERY
             if limit := "time" if now >= deadline else _exceeded(limits):
                 return -signal.SIGKILL, limit
+
+
+def _limit_reached(code: int, peak: int, limits: dict[str, int]) -> str | None:
+    """Names the limit that a failed step was seen to reach. What its log says is no evidence."""
+    global _oom_kills
+    if code == -signal.SIGXFSZ:
+        return "output"
+    if code == -signal.SIGKILL and (count := _count_oom_kills()) != _oom_kills:
+        _oom_kills = count
+        return "killed"
+    return "memory" if peak > limits["memory"] else _exceeded(limits)
+
+
+def _count_oom_kills() -> bytes:
+    """Reads how many processes the kernel has ended for lack of memory."""
+    with suppress(OSError):
+        return Path("/proc/vmstat").read_bytes().partition(b"oom_kill ")[2].partition(b"\n")[0]
+    return b""
+
+
+_oom_kills = _count_oom_kills()
 
 
 def _exceeded(limits: dict[str, int]) -> str | None:

@@ -23,6 +23,8 @@ class Overlay:
 
     def __init__(self, sources: Path, root: Path, size: int) -> None:
         self._sources, self._root, self._size = sources, root, size
+        self._upper = -1
+        self._kept: list[str] = []
 
     @contextmanager
     def fresh(self, folders: list[str], stale: list[str], kept: list[str]) -> Iterator[None]:
@@ -32,14 +34,24 @@ class Overlay:
         try:
             self._prime(self._root / "upper", folders, stale, kept)
             (self._root / "work").mkdir()
-            layers = f"lowerdir={self._sources},upperdir={root}/upper,workdir={root}/work"
+            # By relative names, since the root's path may hold a comma or a colon.
+            os.chdir(root)
+            self._upper, self._kept = os.open("upper", os.O_RDONLY), kept
+            layers = f"lowerdir={self._sources},upperdir=upper,workdir=work"
             linux.mount("overlay", root, f"{layers},userxattr")
             try:
                 yield
             finally:
+                os.close(self._upper)
                 linux.unmount(root)
         finally:
             linux.unmount(root)
+
+    def written(self, root: Path) -> Iterator[str]:
+        """Yields the names that the build has written to so far, and perhaps some that are gone."""
+        for name in _files_in(".", self._upper):
+            if name not in self._kept or _differs(self._sources / name, root / name):
+                yield name
 
     def _prime(self, upper: Path, folders: list[str], stale: list[str], kept: list[str]) -> None:
         # The kernel will not copy up what another user owns, as the sources are under root.
@@ -64,6 +76,7 @@ class Copy:
         self._sources, self._root = sources, root
         self._watched: dict[int, Path] = {}
         self._changes: int | None = None
+        self._seen: set[Path] | None = set()
         self._copy_all()
 
     @contextmanager
@@ -77,8 +90,23 @@ class Copy:
         finally:
             self._restore()
 
-    def _restore(self) -> None:
+    def written(self, root: Path) -> Iterator[str]:
+        """Yields the names that the build has written to so far, and perhaps some that are gone."""
+        touched = self._touched_so_far()
+        for top in [Path()] if touched is None else touched:
+            is_folder = (root / top).is_dir() and not (root / top).is_symlink()
+            inside = _files_in(str(root / top)) if is_folder else [str(root / top)]
+            for name in (str(Path(path).relative_to(root)) for path in inside):
+                if _differs(self._sources / name, root / name):
+                    yield name
+
+    def _touched_so_far(self) -> set[Path] | None:
         touched = self._touched()
+        self._seen = None if touched is None or self._seen is None else self._seen | touched
+        return self._seen
+
+    def _restore(self) -> None:
+        touched, self._seen = self._touched_so_far(), set()
         if touched is None:
             return self._copy_all()
         # In this order a folder is back in place before anything inside it is looked at.
@@ -158,13 +186,17 @@ class Scratch:
             self._kept[folder] = {entry.name for entry in entries}
             folders += (entry for entry in entries if entry.is_dir() and not entry.is_mount())
 
-    def empty(self) -> None:
+    def empty(self) -> list[str]:
+        """Removes what a build left there, and gives the names."""
+        left = []
         for folder, kept in self._kept.items():
             with suppress(OSError):
                 folder.chmod(0o755)
             for entry in folder.iterdir():
                 if entry.name not in kept:
                     remove(entry)
+                    left.append(entry.name)
+        return left
 
 
 class PrivateFolder:
@@ -219,6 +251,25 @@ def remove(path: Path) -> None:
             remove(entry)
         path.rmdir()
     return None
+
+
+def _files_in(top: str, folder: int | None = None) -> Iterator[str]:
+    """Yields all but the folders beneath `top`. One that cannot be listed would hide files."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for parent, folders, files, descriptor in os.fwalk(top, onerror=refuse, dir_fd=folder):
+        links = (n for n in folders if stat.S_ISLNK(os.lstat(n, dir_fd=descriptor).st_mode))
+        yield from (os.path.normpath(f"{parent}/{name}") for name in (*files, *links))
+
+
+def _differs(source: Path, copy: Path) -> bool:
+    try:
+        old, new = source.lstat(), copy.lstat()
+    except OSError:
+        return True
+    return (old.st_size, old.st_mtime_ns) != (new.st_size, new.st_mtime_ns)
 
 
 def present(sources: Path, names: Iterable[str]) -> list[str]:

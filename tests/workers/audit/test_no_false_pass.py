@@ -1,0 +1,239 @@
+"""Builds that must not pass, and ordinary builds that must."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from tests.support.audits import (
+    audit_all,
+    audit_one,
+    command,
+    make_context,
+    script,
+    with_backends,
+    with_every_backend,
+)
+from tests.support.tools import lacking, newest, tool
+from workers.audit import auditor
+from workers.executors.unsandboxed import Unsandboxed
+from workers.model.conditions import Variation
+from workers.model.request import Assignment, AuditOptions
+from workers.model.results import Verdict
+from workers.toolchains.errors import ToolchainError
+from workers.toolchains.registry import from_path
+
+RANDOM = "head -c 9 /dev/urandom"
+PIXEL = "float4 main() : SV_Target { return 1; }\n"
+
+
+def outputs_that_differ(result):
+    return {finding.output for finding in result.comparison.findings}
+
+
+@with_every_backend
+def test_every_file_that_a_run_writes_is_compared(tmp_path, backend):
+    context = make_context(tmp_path, {"kept": "x", "edited": "x"}, backend)
+    beside, deep, link, edited, steady = audit_all(
+        context,
+        [
+            script(f"{RANDOM} > out.su"),
+            script(f"mkdir -p a/b; {RANDOM} > a/b/object"),
+            script("ln -s $RANDOM$RANDOM$RANDOM link"),
+            script(f"rm edited; {RANDOM} > edited"),
+            script(f"cat kept > copy; {RANDOM} > gone; rm gone"),
+        ],
+    )
+    differing = [*map(outputs_that_differ, (beside, deep, link, edited))]
+    assert differing == [{"out.su"}, {"a/b/object"}, {"link"}, {"edited"}]
+    assert steady.verdict is Verdict.REPRODUCIBLE
+    assert [(o.role, o.path) for o in steady.runs[0].outputs] == [
+        ("object", "out"),
+        ("other", "copy"),
+    ]
+
+
+def test_a_file_is_compared_for_each_step_that_wrote_it(tmp_path):
+    steps = [script(text).steps[0] for text in (f"{RANDOM} > side; echo a > once", "echo > side")]
+    result = audit_one(make_context(tmp_path), script(":").model_copy(update={"steps": steps}))
+    labels = [output.label for output in result.runs[0].outputs]
+    assert labels == ["1:object", "1:once", "1:side", "2:object", "2:side"]
+    assert outputs_that_differ(result) == {"1:side"}
+
+
+def test_the_side_outputs_of_clang_are_compared_and_its_measurements_are_not(tmp_path):
+    context = make_context(tmp_path, {"a.c": "int f(int x) { int unused; return x; }\n"})
+    flags = (
+        "-g -gsplit-dwarf -fstack-usage -ftime-trace -MD -MF a.d --serialize-diagnostics d/a.dia"
+    )
+    result = audit_one(context, command(f"clang -c a.c -o out/a.o {flags}"))
+    assert result.verdict is Verdict.REPRODUCIBLE
+    written = {output.path for output in result.runs[0].outputs}
+    assert written == {"out/a.o", "out/a.dwo", "out/a.su", "d/a.dia"}
+    assert result.not_compared == ["out/a.json"]
+    assert "were dropped: -MD, -MF" in result.notes[0]
+    assert "measures itself" in result.notes[1]
+
+
+def test_what_the_user_leaves_out_is_named_but_something_must_be_compared(tmp_path):
+    builds = [script(f"mkdir x; {RANDOM} | tee /tmp/t > x/a.log"), script(":", output="b.log")]
+    partly, wholly = audit_all(make_context(tmp_path), builds, ignore_outputs=["*.log"])
+    assert (partly.verdict, partly.not_compared) == (Verdict.REPRODUCIBLE, ["/tmp/t", "x/a.log"])
+    assert "`*.log`" in partly.notes[1]
+    assert (wholly.verdict, wholly.message) == (Verdict.FAILED, "It left no output to compare.")
+
+
+def test_a_build_that_reads_the_clock_never_passes(tmp_path):
+    builds = [script("date +%s", output=f"out{n}") for n in range(40)]
+    results = audit_all(make_context(tmp_path, parallel=4), builds)
+    assert {result.verdict for result in results} == {Verdict.NONDETERMINISTIC}
+
+
+def test_varying_time_varies_the_dates_of_files_unless_the_build_pins_them(tmp_path):
+    context = make_context(tmp_path, {"a.c": "__TIMESTAMP__\n"})
+    if reason := context.executor.obstacle(Variation.TIME):
+        lacking(reason)
+    line = "clang-16 -E -P a.c"
+    builds = [command(line), command(line, env={"SOURCE_DATE_EPOCH": "1700000000"})]
+    free, pinned = audit_all(context, builds, vary=[Variation.TIME])
+    assert (free.verdict, pinned.verdict) == (Verdict.NONDETERMINISTIC, Verdict.REPRODUCIBLE)
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        "echo 'what(): std::bad_alloc' >&2; kill -ABRT $$",
+        "echo 'No space left on device' >&2; exit 1",
+        "echo 'Cannot fork' >&2; exit 1",
+        "kill -KILL $$",
+    ],
+)
+def test_a_compiler_that_sometimes_dies_is_not_excused_by_its_log(tmp_path, failure):
+    build = script(f'[ -z "$GLIBC_TUNABLES" ] || {{ {failure}; }}')
+    result = audit_one(make_context(tmp_path), build)
+    assert result.verdict is Verdict.NONDETERMINISTIC
+    assert [run.status for run in result.runs] == ["ok", "failed"]
+
+
+def test_variables_reach_one_build_alone_and_are_part_of_its_identity(tmp_path):
+    text = 'echo "$FLAVOUR $GLIBC_TUNABLES" >&2'
+    given = {"FLAVOUR": "mint", "GLIBC_TUNABLES": "own"}
+    flavoured, plain = audit_all(make_context(tmp_path), [script(text, env=given), script(text)])
+    assert (flavoured.runs[0].log, plain.runs[0].log) == ("mint own\n", " \n")
+    assert flavoured.runs[1].log.startswith("mint own:glibc.malloc")
+    assert (flavoured.env, flavoured.inputs != plain.inputs) == (given, True)
+
+
+@with_backends()
+@pytest.mark.parametrize("root", ["/home/ci/my game, 2", "/tmp/x"])
+def test_builds_see_the_root_where_the_job_asks(tmp_path, backend, root):
+    context = make_context(tmp_path, {"a": "text"}, backend)
+    build = script("pwd >&2; echo $INC >&2; cat a >&2", env={"INC": "/src/inc:/srcs"})
+    first, again = audit_all(context, [build, build], root_at=root)
+    assert first.verdict is Verdict.REPRODUCIBLE
+    assert first.runs[0].log == again.runs[0].log == f"{root}\n{root}/inc:/srcs\ntext"
+
+
+@pytest.mark.parametrize(
+    ("root", "reason"),
+    [
+        ("/usr/include", "clang needs /usr/include"),
+        ("/opt", "the sandbox needs /opt"),
+        ("/tmp", "needs /tmp"),
+    ],
+)
+def test_a_root_that_would_cover_what_builds_need_is_refused(tmp_path, root, reason):
+    context = make_context(tmp_path, {"a.c": ""})
+    result = audit_one(context, command("clang -c a.c"), root_at=root)
+    assert result.verdict is Verdict.ERROR
+    assert reason in result.message
+
+
+def test_a_root_is_not_ignored_where_there_is_no_sandbox(tmp_path):
+    result = audit_one(make_context(tmp_path, backend=Unsandboxed), script(":"), root_at="/b")
+    assert (result.verdict, "without a sandbox" in result.message) == (Verdict.ERROR, True)
+
+
+def test_installed_headers_and_ignore_lists_are_shown(tmp_path):
+    tool("clang-16")
+    folder = "/usr/share/common-licenses"
+    files = {"a.c": "int a;", "b.c": '#if !__has_include("GPL-3")\n#error\n#endif\n'}
+    context = make_context(tmp_path, files)
+    cfi, shown, hidden = audit_all(
+        context,
+        [
+            command("clang-16 -c -flto -fvisibility=hidden -fsanitize=cfi a.c"),
+            command(f"clang-16 -c -I{folder} b.c"),
+            command("clang-16 -c b.c"),
+        ],
+    )
+    verdicts = [result.verdict for result in (cfi, shown, hidden)]
+    assert verdicts == [Verdict.REPRODUCIBLE, Verdict.REPRODUCIBLE, Verdict.FAILED]
+
+
+def test_clang_is_read_as_the_compiler_that_it_acts_as(tmp_path):
+    files = {"k.hlsl": "[numthreads(1, 1, 1)] void main() {}", "a.c": "int a;"}
+    context = make_context(tmp_path, files)
+    clang = newest("clang").rpartition("/")[2]
+    builds = [
+        command(f"{clang} --driver-mode=dxc -hlsl-no-stdinc /T cs_6_0 -spirv k.hlsl /Fo k.spv"),
+        command(f"{clang} --driver-mode=cl /c /O2 /Brepro /DX=1 a.c /Foout/a.obj"),
+    ]
+    as_dxc, as_cl = audit_all(context, builds)
+    assert "-o" not in as_dxc.commands[0]
+    assert as_dxc.verdict is Verdict.REPRODUCIBLE, as_dxc.message
+    assert [output.path for output in as_cl.runs[0].outputs] == ["out/a.obj"]
+
+
+def test_the_library_takes_what_the_dxc_executable_takes(tmp_path):
+    context = make_context(tmp_path, {"a.hlsl": f'#define RS "CBV(b0)"\n{PIXEL}'})
+    results = audit_all(
+        context,
+        [
+            command("dxc a.hlsl -T ps_6_0 -select-validator internal"),
+            command("dxc a.hlsl -T rootsig_1_1 -E RS -Fh rs.h"),
+            command("dxc a.hlsl -T ps_6_0 -Fo a.dxil -Frs a.rs"),
+        ],
+    )
+    assert [result.verdict for result in results] == [Verdict.REPRODUCIBLE] * 3
+    assert "no `root-signature` output" in results[2].notes[0]
+
+
+def wrapper_around(tmp_path, text):
+    """A wrapper in one folder, and the script in another that it runs by a relative path."""
+    for name, body in {"wrap/cc": '"$(dirname "$0")/../real/cc" "$@"', "real/cc": text}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    return from_path("cc", tmp_path / "wrap/cc")
+
+
+def test_a_wrapper_can_run_what_it_wraps_and_its_digest_covers_that(tmp_path):
+    first = wrapper_around(tmp_path, 'echo one > "$2"')
+    context = make_context(tmp_path, toolchains={"cc": first})
+    assert audit_one(context, command("cc")).verdict is Verdict.REPRODUCIBLE
+    assert wrapper_around(tmp_path, 'echo two > "$2"').identity() != first.identity()
+
+
+def test_runs_made_while_a_compiler_was_replaced_prove_nothing(tmp_path):
+    context = make_context(tmp_path, toolchains={"cc": wrapper_around(tmp_path, 'echo > "$2"')})
+    with pytest.raises(ToolchainError, match="cc was replaced"):
+        auditor.audit(
+            [Assignment(build=command("cc"))],
+            context,
+            AuditOptions(),
+            lambda _: wrapper_around(tmp_path, 'echo two > "$2"'),
+        )
+
+
+def test_any_compiler_finds_the_helpers_that_are_installed_with_it(tmp_path):
+    for folder in ("bin", "libexec"):
+        (tmp_path / "sdk" / folder).mkdir(parents=True)
+    shutil.copy(tool("env"), tmp_path / "sdk/bin/driver")
+    (helper := tmp_path / "sdk/libexec/helper").write_text('#!/bin/sh\necho a > "$2"')
+    helper.chmod(0o755)
+    toolchain = from_path("driver", tmp_path / "sdk/bin/driver")
+    context = make_context(tmp_path, toolchains={"driver": toolchain})
+    assert audit_one(context, command(f"driver {helper}")).verdict is Verdict.REPRODUCIBLE
+    helper.write_text("#!/bin/sh\n")
+    assert replace(toolchain).identity() != toolchain.identity()

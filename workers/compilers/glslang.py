@@ -1,0 +1,67 @@
+"""Khronos's reference compiler for GLSL, called `glslangValidator` or, from 12.3, `glslang`."""
+
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from workers.compilers.arguments import Argument, Options, Use, uses, values
+from workers.compilers.errors import CommandError
+from workers.compilers.family import DeclaredOutput, Family
+from workers.model.roles import Role
+
+STAGES = (
+    *(".vert", ".tesc", ".tese", ".geom", ".frag", ".comp", ".mesh", ".task"),
+    *(".rgen", ".rint", ".rahit", ".rchit", ".rmiss", ".rcall"),
+)
+_MAKES_SPIRV = ("-V", "-G", "-H", "--client", "--target-env")
+
+
+class Glslang(Family):
+    name = "glslang"
+    programs = ("glslangValidator", "glslang")
+    records_own_path = False
+    options = Options(
+        uses(
+            output="-o",
+            aside="--depfile",
+            setting="-S -e --entry-point --sep --source-entrypoint --vn --variable-name --client "
+            "--target-env --glsl-version --uniform-base --define-macro --D --undef-macro --U "
+            "--preamble-text --P",
+        ),
+        uses(search="-I"),
+        variadic=r"--(shift-\w+-bindings?|s(i|s|b|t|uav|u|c)b|resource-set-bindings?|rsb"
+        r"|set-[\w-]+|sbs|sacb|sdub)",
+    )
+    writes_nothing = (*Family.writes_nothing, "-E", "-h", "-v", "-c", "--stdin")
+    source_suffixes = (*STAGES, ".glsl")
+    telling_options = ("-S", "-e")
+
+    def compiles(self, arguments: Sequence[Argument]) -> bool:
+        return super().compiles(arguments) and _makes_spirv(arguments)
+
+    def missing_output(self, arguments: Sequence[Argument]) -> list[Argument]:
+        """Nothing is added: with `-o`, the stages of one command would overwrite each other."""
+        if not _makes_spirv(arguments):
+            raise CommandError("without -V or -G, glslang only checks the source: add one")
+        return []
+
+    def outputs(self, arguments: Sequence[Argument]) -> tuple[DeclaredOutput, ...]:
+        """Without `-o` it writes STAGE.spv. A C array is a header, as from `dxc -Fh`."""
+        options = {argument.option: argument.value for argument in arguments}
+        role = Role.HEADER if options.keys() & {"--vn", "--variable-name", "-x"} else Role.OBJECT
+        if "-o" in options:
+            return (DeclaredOutput(role, options["-o"]),)
+        suffixes = (s for name in values(arguments, Use.SOURCE) for s in _last_suffixes(name))
+        stage = options.get("-S") or next((s[1:] for s in suffixes if s in STAGES), "unknown")
+        return (DeclaredOutput(role, f"{stage}.spv"),)
+
+    def listing_flags(self, depfile: str) -> tuple[str, ...]:
+        return "--depfile", depfile
+
+
+def _makes_spirv(arguments: Sequence[Argument]) -> bool:
+    return any(argument.option.startswith(_MAKES_SPIRV) for argument in arguments)
+
+
+def _last_suffixes(name: str) -> list[str]:
+    """The stage may stand before the language, as in `sky.frag.glsl`."""
+    return PurePosixPath(name).suffixes[:-3:-1]
