@@ -6,12 +6,22 @@ import pytest
 
 from tests.support.servers import Postgres, Redis, Stack
 from tests.support.tools import tool
+from workers.diagnosis import factors, seeds
 
 
 @pytest.fixture
 def llvm_16():
     tool("clang-16")
     tool("opt-16")
+
+
+@pytest.fixture
+def few_samples(monkeypatch):
+    """For builds that leave nothing to chance."""
+    monkeypatch.setattr(factors, "WITHOUT_FACTOR", 3)
+    monkeypatch.setattr(factors, "WITH_FACTOR", 2)
+    monkeypatch.setattr(factors, "MAX_HEAPS", 4)
+    monkeypatch.setattr(seeds, "MAX_SEEDS", 3)
 
 
 @pytest.fixture(scope="session")

@@ -87,11 +87,14 @@ def test_a_changed_constant_is_named_in_binaries_and_in_c_arrays(context):
 
 
 @pytest.mark.parametrize("line", [GLSLANG, GLSLC, SLANGC + " -o a.spv"])
-def test_a_leaked_path_is_diagnosed_and_its_bundle_holds_only_what_is_read(context, line):
+def test_a_leaked_path_is_diagnosed_and_its_bundle_holds_only_what_is_read(
+    context, few_samples, line
+):
     build = command(f"{line} -g".replace("fx/", "/src/fx/"))
     options = AuditOptions(vary=[Variation.PATH])
     found = diagnose(build, audit_one(context, build, vary=options.vary), context, options, 200)
     assert found.factors == ["path"]
+    assert ("before any pass" in found.notes[0]) == line.startswith("slangc")
     bundle = context.artifacts / found.bundle
     names = zipfile.ZipFile(bundle).namelist()
     sources = sorted(n.split(".")[0] for n in names if n.startswith("sources") and "." in n)
@@ -116,13 +119,6 @@ def test_a_dump_is_named_for_the_pass_that_made_it(tmp_path, family, text, names
         dumps.feed(text)
         dumps.finish()
     assert [dump.name for dump in dumps.dumps] == names
-
-
-def test_the_dumps_of_slang_show_a_difference_that_precedes_every_pass(context):
-    build = command(f"{SLANGC} -g -o a.spv".replace("fx/", "/src/fx/"))
-    options = AuditOptions(vary=[Variation.PATH])
-    found = diagnose(build, audit_one(context, build, vary=options.vary), context, options, 200)
-    assert "before any pass" in found.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from tests.support.audits import audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, PAIRS, newest
 from workers.diagnosis import diagnose as diagnose_module
-from workers.diagnosis import factors, seeds
+from workers.diagnosis import seeds
 from workers.diagnosis.diagnose import diagnose
 from workers.diagnosis.replay import replay
 from workers.model.conditions import Variation
@@ -30,15 +30,6 @@ ADDRESS = "grep -m1 stack /proc/self/maps"
 @pytest.fixture
 def context(tmp_path):
     return make_context(tmp_path, FILES)
-
-
-@pytest.fixture
-def few_samples(monkeypatch):
-    """For builds that leave nothing to chance."""
-    monkeypatch.setattr(factors, "WITHOUT_FACTOR", 3)
-    monkeypatch.setattr(factors, "WITH_FACTOR", 2)
-    monkeypatch.setattr(factors, "MAX_HEAPS", 4)
-    monkeypatch.setattr(seeds, "MAX_SEEDS", 3)
 
 
 def diagnosed(context, build, up_to=64, **options):
