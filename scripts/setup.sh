@@ -5,6 +5,7 @@ set -eu
 cd "$(dirname "$0")/.."
 
 DIFFOSCOPE=diffoscope==332
+SLANG=slangtorch==1.3.22
 # A server that is installed for the tests should not run, now or at the next boot.
 SERVERS="postgresql redis-server"
 START_POLICY=/usr/sbin/policy-rc.d
@@ -70,6 +71,8 @@ wanted_packages() {
         ;;
     test)
         llvm_releases
+        have rustc || echo rustc
+        echo glslang-tools glslc libclang-rt-16-dev
         echo ccache cmake gcc make ninja-build
         echo bubblewrap chromium faketime libc6-dev netavark podman runc spirv-tools "$SERVERS"
         [ "$(id -u)" = 0 ] || echo uidmap
@@ -156,6 +159,14 @@ install_diffoscope() {
     .venv/diffoscope/bin/python -m pip install -qq --disable-pip-version-check $DIFFOSCOPE
 }
 
+# Slang's makers publish slangc inside this package. Its dependencies are not needed.
+install_slang() {
+    [ -x .venv/slang/slangtorch/bin/slangc ] || [ "$(uname -m)" != x86_64 ] && return
+    say "installing $SLANG into .venv/slang"
+    .venv/bin/python -m pip install -qq --disable-pip-version-check --no-deps --target .venv/slang $SLANG
+    chmod +x .venv/slang/slangtorch/bin/slangc
+}
+
 install_compose() {
     has_compose || [ -x .venv/compose/bin/docker-compose ] && return
     have micromamba || fail "Compose 2 or newer is needed: put it on PATH as docker-compose"
@@ -170,6 +181,7 @@ case $goal in
 benchmarks) install_diffoscope ;;
 compose) install_compose ;;
 test | develop)
+    [ "$goal" = develop ] || install_slang
     bwrap --unshare-all --ro-bind / / --proc /proc true 2>/dev/null ||
         say "bubblewrap does not work here, and workers and their tests need it: see docs/isolation.md"
     ;;
