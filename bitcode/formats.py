@@ -1,24 +1,27 @@
 """Tells formats apart, and hands each artifact to the code that reads it."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bitcode.budget import Budget
 from bitcode.comparison import Comparison, Impact, Part, PartStatus, conclude
 from bitcode.errors import BitcodeError, LimitError, MalformedError
-from bitcode.inspection import Inspection, Lint, LintFacts
 from bitcode.ranges import compare_bytes
+
+if TYPE_CHECKING:
+    from bitcode.inspection import Inspection, Lint, LintFacts
 
 MAX_NESTING = 4
 
 
-@dataclass(frozen=True, slots=True)
-class FileFormat:
+class FileFormat(NamedTuple):
     """The functions are named, not imported, so that a run loads only the formats it meets."""
 
     name: str
@@ -156,7 +159,7 @@ def inspect(data: bytes, path: str = "", *, records: bool = False) -> Inspection
 
 def lint_facts(data: bytes, path: str = "") -> LintFacts:
     """What `lint` needs of one file. Empty if no lint applies, or if the file cannot be read."""
-    facts = LintFacts(path)
+    facts: LintFacts = _load("inspection.LintFacts")(path)
     with suppress(BitcodeError):
         data = _unwrapped(data)
         if function := identify(data).lint_facts:

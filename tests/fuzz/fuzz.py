@@ -2,8 +2,8 @@
 
     python tests/fuzz/fuzz.py TARGET CORPUS_FOLDER [-max_total_time=600]
 
-An empty corpus folder is first filled with real compiler output, which needs the tools that the
-tests need. You may also fill it yourself, with files named `seed-*`.
+The targets are the keys of TARGETS. An empty corpus folder is first filled with real compiler
+output, which needs the tools that the tests need. Or fill it yourself, with files named `seed-*`.
 """
 
 import sys
