@@ -132,6 +132,8 @@ class ChangeWriter:
         if kind is Kind.PERMUTED:
             return self._permuted_operands(x, y, row)
         changes = list(islice(chain(self._literals(x, y), self._refs(x, y)), _MAX_CHANGES + 1))
+        if self.a.graph.shape(x).record == "TYPE_TARGET":
+            changes = [("", *self.contrast(x, y))]
         changes = changes or self._last_resort(x, y)
         what = _sentences(changes) or "the same content, written for another release"
         line, sort = self.a.line(x), self.a.graph.shape(x).sort

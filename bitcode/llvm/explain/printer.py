@@ -175,6 +175,8 @@ class Printer:
 
     def _constant(self, node: int, depth: int) -> str:
         shape, *values = self.graph.labels[node]
+        if shape.record == "COMDAT":
+            return f"${clip(values[0])} {spelling.literal(shape, 'selection', values[-1])}"
         if not shape.record.startswith("CST_"):
             return f"{shape.record.lower()}({listed(values)})"
         type_node, *refs = self.graph.refs[node]

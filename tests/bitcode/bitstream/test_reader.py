@@ -82,7 +82,16 @@ def test_a_pair_is_read_as_each_file_would_be_alone():
     assert a.blocks[1].children(12)[0].shares_content_with(b.blocks[1].children(12)[0])
 
 
-def test_equal_bytes_under_other_abbreviations_are_not_shared():
+def test_a_deferred_block_loads_as_it_would_have_been_read():
+    stream, _ = read_pair(RECORDED, RECORDED, Budget(100), defer={12})
+    deferred, plain = (side.blocks[1].children(12)[0] for side in (stream, read(RECORDED)))
+    assert not deferred.records
+    assert write([deferred.load()]) == write([plain])
+    assert deferred.load(head=True).records == plain.records[:2]
+
+
+@pytest.mark.parametrize("defer", [(), (30,)])
+def test_equal_bytes_under_other_abbreviations_are_not_shared(defer):
     def stream(literal):
         writer = Writer()
         with writer.block(8):
@@ -93,8 +102,10 @@ def test_equal_bytes_under_other_abbreviations_are_not_shared():
                 writer.entry(4)
         return bytes(writer.data)
 
-    a, b = read_pair(stream(5), stream(6), Budget(100))
-    assert [side.blocks[0].blocks[1].records for side in (a, b)] == [[(1, [5])], [(1, [6])]]
+    streams = read_pair(stream(5), stream(6), Budget(100), defer=defer)
+    a, b = (side.blocks[0].blocks[1] for side in streams)
+    assert not a.shares_content_with(b)
+    assert (a.load().records, b.load().records) == ([(1, [5])], [(1, [6])])
 
 
 def huge_operand_count(writer):

@@ -70,6 +70,9 @@ def compare(a, b):
     assert len(forward.findings) < 50
     ranks = [finding.impact.rank for finding in forward.findings]
     assert ranks == sorted(ranks, reverse=True)
+    for finding in forward.findings:
+        if finding.kind in (Kind.CHANGED, Kind.RENAMED):
+            assert not any(row.a == row.b for row in finding.rows if not row.context), finding
     return forward
 
 
@@ -80,3 +83,15 @@ def own_findings(comparison):
 def only(comparison, record):
     (finding,) = [finding for finding in comparison.findings if finding.record == record]
     return finding
+
+
+def assembled(text, *choices, release=NEW):
+    """Two modules from one text, with each `@n` replaced by the two halves of choice n."""
+    sides = [text, text]
+    for number, choice in enumerate(choices, 1):
+        sides = [side.replace(f"@{number}", half) for side, half in zip(sides, choice, strict=True)]
+    return [assemble(side, release) for side in sides]
+
+
+def variants(text, *choices, release=NEW):
+    return compare(*assembled(text, *choices, release=release))

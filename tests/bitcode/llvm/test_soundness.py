@@ -12,7 +12,7 @@ from bitcode.errors import BitcodeError, LimitError, MalformedError
 from bitcode.llvm.compare import compare_bitcode
 from bitcode.llvm.inspect import inspect_bitcode
 from bitcode.llvm.roles.blocks import BlockId
-from tests.bitcode.llvm.building import assemble, compare, only, own_findings, part_of
+from tests.bitcode.llvm.building import compare, only, own_findings, part_of, variants
 from tests.bitcode.llvm.editing import Module, llvm_text, only_provenance_differs, program_text
 from tests.support.artifacts import flipped as flip
 from tests.support.bitstream_writer import Writer
@@ -26,14 +26,6 @@ DEBUG_INFO = """
 !101 = !DIFile(filename: "a.c", directory: "@1")
 !102 = !{i32 2, !"Debug Info Version", i32 3}
 """
-
-
-def variants(text, *choices):
-    """Two modules from one text, with each `@n` replaced by the two halves of choice n."""
-    sides = [text, text]
-    for number, choice in enumerate(choices, 1):
-        sides = [side.replace(f"@{number}", half) for side, half in zip(sides, choice, strict=True)]
-    return compare(*map(assemble, sides))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,142 @@
+"""The short cuts for large modules change no finding."""
+
+from random import Random
+
+import pytest
+
+from bitcode.budget import Budget
+from bitcode.comparison import Impact
+from bitcode.errors import BitcodeError
+from bitcode.former import outline
+from bitcode.llvm import modules, stubs
+from bitcode.llvm.compare import compare_bitcode
+from bitcode.llvm.resolve.module import ModuleReader
+from bitcode.llvm.roles.blocks import BlockId
+from tests.bitcode.llvm.building import NEW, OLD, SOURCES, clang, compare, ildb, run, variants
+from tests.bitcode.llvm.editing import Module
+
+KITCHEN = ("kitchen.c", "-O2", "-g")
+SHAPES = ("shapes.cpp", "-std=c++17", "-O1", "-g")
+CALLERS = """
+int report(int);
+int weigh(int x) { return report(x) * 3 ^ x; }
+int other(void) { return report(0); }
+int f(int x) { return weigh(x) + 1; }
+"""
+
+
+def shifted(build):
+    text = (SOURCES / build[0]).read_text()
+    middle = text.index("\n\n", len(text) // 2)
+    return clang(*build), clang(*build, text=f"{text[:middle]}\n{text[middle:]}")
+
+
+PAIRS = {
+    "a constant": lambda: (clang(*KITCHEN), clang(*KITCHEN, "-DLIMIT=77")),
+    "a constant, with debug calls": lambda: [
+        clang(*KITCHEN, *flags, release=OLD) for flags in ((), ("-DLIMIT=77",))
+    ],
+    "a constant, without debug info": lambda: [
+        clang(*SHAPES[:-1], *flags) for flags in ((), ("-DLIMIT=77",))
+    ],
+    "some lines": lambda: shifted(SHAPES),
+    "a folder and a flag": lambda: [
+        clang(*KITCHEN, *flags) for flags in ((), ("-fdebug-compilation-dir=/b", "-gdwarf-4"))
+    ],
+    "an attribute": lambda: (clang(*SHAPES), clang(*SHAPES, "-fno-omit-frame-pointer")),
+    "inlining": lambda: [
+        clang("a.c", "-O2", "-mllvm", f"-inline-threshold={most}", text=CALLERS)
+        for most in (1000, -1000)
+    ],
+    "a shader's binding": lambda: (ildb(), ildb("-DSLOT=t5")),
+}
+
+
+@pytest.fixture
+def with_stubs(monkeypatch):
+    """Compares as if the modules were large. Also gives how many stubs were made."""
+
+    def compared(a, b):
+        made = []
+
+        def counting(ours, theirs):
+            stubs.read_shared_bodies(ours, theirs)
+            made.extend(ours.graph.stubs)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(stubs, "MIN_BYTES", 0)
+            patch.setattr(modules, "read_shared_bodies", counting)
+            return compare_bitcode(a, b, budget=Budget(100)), len(made)
+
+    return compared
+
+
+def causes(comparison):
+    """How many ids moved depends on which nodes the graph holds."""
+    return {(outline(one), one.count) for one in comparison.findings if one.impact.rank > 1}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_stubs_change_no_finding(name, with_stubs):
+    a, b = PAIRS[name]()
+    result, made = with_stubs(a, b)
+    assert made
+    assert causes(result) == causes(compare_bitcode(a, b, budget=Budget(100))) != set()
+
+
+def test_stubs_change_no_word_about_link_order(with_stubs, tmp_path):
+    paths = [tmp_path / "kitchen.bc", tmp_path / "shapes.bc"]
+    for path, build in zip(paths, (KITCHEN, SHAPES), strict=True):
+        path.write_bytes(clang(*build))
+    a, b = run("llvm-link", *paths), run("llvm-link", *reversed(paths))
+    result, made = with_stubs(a, b)
+    plain = compare_bitcode(a, b, budget=Budget(100))
+    assert made > 10
+    assert [one.summary for one in result.findings[:4]] == [
+        one.summary for one in plain.findings[:4]
+    ]
+    assert causes(result) == causes(plain)
+
+
+@pytest.mark.parametrize("release", [OLD, NEW])
+def test_stubs_change_the_impact_of_no_edit(release, with_stubs):
+    module = Module(clang(*KITCHEN, release=release))
+    original, random = module.write(), Random(0)
+    edited_blocks = [BlockId.FUNCTION, BlockId.CONSTANTS, BlockId.METADATA, BlockId.TYPE]
+    edited_blocks += [BlockId.METADATA_ATTACHMENT, BlockId.PARAMATTR]
+    impacts = set()
+    for block_id in edited_blocks * 5:
+        block = random.choice([block for block in module.top.walk() if block.id == block_id])
+        operands = random.choice([operands for _, operands in block.records if operands])
+        index = random.randrange(len(operands))
+        operands[index] ^= 1
+        edited = module.write()
+        operands[index] ^= 1
+        try:
+            impact = compare_bitcode(original, edited, budget=Budget(100)).impact
+        except BitcodeError:
+            continue
+        assert with_stubs(original, edited)[0].impact is impact, (block_id, operands, index)
+        impacts.add(impact)
+    assert impacts >= {Impact.DEBUG, Impact.CODE}
+
+
+def test_bodies_are_not_resolved_when_only_a_path_differs(monkeypatch):
+    a, b = clang(*SHAPES), clang(*SHAPES, "-fdebug-compilation-dir=/other")
+    monkeypatch.setattr(ModuleReader, "draft", lambda *_: pytest.fail("a body was resolved"))
+    assert compare(a, b).impact is Impact.DEBUG
+
+
+@pytest.mark.parametrize("padding", range(8))
+def test_a_path_that_an_operand_bundle_holds_is_code(padding):
+    filler = "store volatile i8 0, ptr null\n" * padding
+    text = f"""
+    declare void @g()
+    define void @f() {{ {filler} call void @g() ["mine"(metadata !"@1")]\nret void }}
+    !llvm.dbg.cu = !{{!0}}
+    !llvm.module.flags = !{{!2}}
+    !0 = distinct !DICompileUnit(language: DW_LANG_C99, file: !1, emissionKind: FullDebug)
+    !1 = !DIFile(filename: "a.c", directory: "@1")
+    !2 = !{{i32 2, !"Debug Info Version", i32 3}}
+    """
+    assert variants(text, ("one", "two")).impact is Impact.CODE
