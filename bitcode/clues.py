@@ -49,7 +49,7 @@ def in_text(a: bytes, b: bytes) -> Iterator[str]:
 def in_numbers(a: bytes, b: bytes, spans: Iterable[range]) -> Iterator[str]:
     """What each short span may be, in which two files of one size differ."""
     for span in spans:
-        if all(_PRINTABLE.fullmatch(x, span.start, span.stop) for x in (a, b)) and len(span) > 4:
+        if len(span) > 4 and all(_is_among_words(x, span.start, span.stop) for x in (a, b)):
             continue
         if clue := _timestamp(a, b, span) or _uuid(a, b, span):
             yield clue
@@ -63,7 +63,7 @@ def _timestamp(a: bytes, b: bytes, span: range) -> str | None:
             # A quarter of all 32-bit numbers lie in those years, so ask more of them.
             lowest = at if order == "<" else at + size - 1
             likely = size == 8 or (lowest in span and (len(span) > 1 or at % 4 == 0))
-            is_text = all(_PRINTABLE.fullmatch(x, at, at + size) for x in (a, b))
+            is_text = all(_is_among_words(x, at, at + size) for x in (a, b))
             if likely and not is_text and all(time in _YEARS for time in times):
                 old, new = (f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M:%S}" for t in times)
                 return f"{at:#x} may hold a timestamp: {old} → {new} UTC"
@@ -83,6 +83,12 @@ def _places(span: range, size: int, length: int) -> list[int]:
     """Where a field of that size could start and cover the span, aligned places first."""
     starts = range(max(0, span.stop - size), min(span.start, length - size) + 1)
     return sorted(starts, key=lambda at: at % 4)
+
+
+def _is_among_words(data: bytes, start: int, stop: int) -> bool:
+    """Four bytes alone prove little: those of a timestamp are often all printable."""
+    spans = (max(0, start - 3), stop), (start, stop + 3), (max(0, start - 1), stop + 1)
+    return any(_PRINTABLE.fullmatch(data, *span) for span in spans)
 
 
 def _is_text(found: bytes) -> bool:

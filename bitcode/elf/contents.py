@@ -42,7 +42,7 @@ class SectionContents:
             with suppress(zlib.error):  # Zstandard is shown by byte range instead.
                 data = zlib.decompressobj().decompress(packed, MAX_INFLATED_BYTES)
         pattern = _ANY_STRING if flags & SH_FLAGS.SHF_STRINGS else _READABLE_STRING
-        return [found[0] for found in islice(pattern.finditer(data), MAX_STRINGS)]
+        return [*dict.fromkeys(found[0] for found in islice(pattern.finditer(data), MAX_STRINGS))]
 
     def show(self, row: LabelledRelocation | None) -> str | None:
         if row is None:

@@ -29,6 +29,7 @@ def said(a, b):
         (b"Mar  3 2025", b"Mar 14 2025", "a timestamp differs: Mar  3 2025 → Mar 14 2025"),
         (b"at 1700049600", b"at 1700049633", "a timestamp differs: 1700049600"),
         (str(ONE).encode(), str(TWO).encode(), f"a UUID differs: {ONE} → {TWO}"),
+        (b"AB3k", b"CB3k", "may hold a timestamp: 2026-12-29"),
         (ONE.bytes, TWO.bytes, f"0x168 may hold a UUID: {ONE} → {TWO}"),
         (ONE.bytes_le, TWO.bytes_le, f"a UUID: {ONE} → {TWO}"),
         *(
@@ -44,7 +45,7 @@ def said(a, b):
             ]
         ),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_bytes_in_no_known_format_are_named_for_what_they_look_like(a, b, words):
     assert words in said(a, b)
