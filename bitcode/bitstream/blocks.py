@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 Record = tuple[int, list[int]]
 """A code and its operands. Characters are ASCII, however they were packed."""
@@ -61,8 +61,7 @@ class Block:
             pending += reversed(block.blocks)
 
 
-@dataclass(frozen=True, slots=True)
-class Bitstream:
+class Bitstream(NamedTuple):
     """The top-level blocks, and the bytes around them."""
 
     data: bytes

@@ -2,8 +2,9 @@
 
 import struct
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from hashlib import blake2b
+from typing import NamedTuple
 
 from bitcode.bitstream.abbreviations import (
     Abbreviation,
@@ -67,21 +68,20 @@ def _extent(data: bytes) -> tuple[int, int]:
     return start, start + size
 
 
-@dataclass(frozen=True, slots=True)
-class _Inherited:
+class _Inherited(NamedTuple):
     """The abbreviations that BLOCKINFO gives each kind of block, and a digest of their bytes."""
 
     by_block: dict[int, list[Abbreviation]]
     digest: bytes = b""
 
 
-@dataclass(slots=True)
 class _Deferred:
-    reader: "_Reader"
-    width: int
-    inherited: _Inherited
-    paid: bool = False
-    """Whether the block's operands already count against the file's limit."""
+    """Decodes a block that the reader passed over."""
+
+    def __init__(self, reader: "_Reader", width: int, inherited: _Inherited) -> None:
+        self.reader, self.width, self.inherited = reader, width, inherited
+        self.paid = False
+        """Whether the block's operands already count against the file's limit."""
 
     def decode(self, block: Block, *, head: bool) -> Block:
         reader = self.reader

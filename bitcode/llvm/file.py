@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from bitcode.bitstream.blocks import Bitstream, Block
 from bitcode.errors import LimitError, MalformedError
@@ -33,8 +33,7 @@ class StringTable:
         return text(self.data[start : start + size])
 
 
-@dataclass(frozen=True, slots=True)
-class ModuleBlocks:
+class ModuleBlocks(NamedTuple):
     block: Block
     identification: Block | None
     strings: StringTable
@@ -42,8 +41,7 @@ class ModuleBlocks:
     """The whole file."""
 
 
-@dataclass(frozen=True, slots=True)
-class BitcodeFile:
+class BitcodeFile(NamedTuple):
     stream: Bitstream
     modules: tuple[ModuleBlocks, ...]
     symbol_tables: tuple[tuple[Block, StringTable], ...]

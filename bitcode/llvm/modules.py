@@ -27,7 +27,7 @@ class ModulePair:
     def findings(self, rules: Rules) -> list[Finding]:
         if self._mapping is None or self._mapping.rules.departed:
             self._mapping = None  # One mapping is let go before the next is made.
-            self._mapping = self._match(Rules(rules.first_release))
+            self._mapping = self._match(Rules(first_release=rules.first_release))
         rules.departed |= self._mapping.rules.departed
         found = explain_mapping(self._mapping, *self._reach, rules)
         return found + module_encoding(self._a.module, self._b.module, self._mapping, found, rules)

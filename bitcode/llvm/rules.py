@@ -1,9 +1,6 @@
 """Lets a comparison be repeated by the first release's rules, to find the id that it gave."""
 
-from dataclasses import dataclass
 
-
-@dataclass(slots=True)
 class Rules:
     """Which rules a comparison follows.
 
@@ -11,9 +8,10 @@ class Rules:
     such ids. So a rule that changes any of these must ask `depart` before it takes effect.
     """
 
-    first_release: bool = False
-    departed: bool = False
-    """Whether a later rule took effect, so that the first release may have said otherwise."""
+    def __init__(self, *, first_release: bool = False) -> None:
+        self.first_release = first_release
+        self.departed = False
+        """Whether a later rule took effect, so that the first release may have said otherwise."""
 
     def depart(self) -> bool:
         """Whether a rule that the first release lacked may take effect."""

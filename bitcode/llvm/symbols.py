@@ -1,7 +1,6 @@
 """Reads SYMTAB, the list of symbols that a linker takes in place of the module."""
 
 import struct
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from bitcode.bitstream.blocks import Block
@@ -28,8 +27,7 @@ class Symbol(NamedTuple):
     """The size and alignment of a common symbol, the COFF fallback name and the section."""
 
 
-@dataclass(frozen=True, slots=True)
-class SymbolTable:
+class SymbolTable(NamedTuple):
     symbols: tuple[Symbol, ...]
     """Without the debug intrinsics, which the linker ignores."""
     target: tuple[str, ...]

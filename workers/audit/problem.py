@@ -1,11 +1,13 @@
 """Names a kind of difference, so that builds which show the same one are grouped and waived."""
 
 import hashlib
+from dataclasses import replace
 
-from bitcode.comparison import Comparison, Finding, Impact, Kind
+from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude
 
 VERSION = 1
-"""Waivers hold these ids: raise it with any change that gives a difference another id."""
+"""Of the way that findings become an id. Waivers hold these ids, so it must never change for a
+finding as it stands; one that is explained better keeps its old outline in `Finding.formerly`."""
 
 # Whether moved records also get other ids is chance, and so is which run comes first.
 _ALIKE = {Kind.RENUMBERED: Kind.PERMUTED, Kind.REMOVED: Kind.ADDED}
@@ -25,6 +27,35 @@ def fingerprint(comparison: Comparison, *, against: bool = False) -> str:
     signs = "\n".join(sorted({_sign(finding) for finding in causes}))
     digest = hashlib.sha256(signs.encode(errors="replace")).hexdigest()
     return f"{'d' if against else 'n'}{VERSION}-{comparison.impact}-{digest[:10]}"
+
+
+def former_fingerprints(comparison: Comparison, *, against: bool = False) -> list[str]:
+    """The ids that earlier releases gave the same difference, where they were other ones."""
+    if all(finding.formerly is None for finding in comparison.findings):
+        return []
+    former = conclude((), [old for finding in comparison.findings for old in _formerly(finding)])
+    ids = {fingerprint(former, against=against)} - {fingerprint(comparison, against=against)}
+    return list(ids) if former.findings else []
+
+
+def impact_of(problem: str) -> Impact:
+    """The impact that an id of ours states."""
+    return Impact(problem.split("-")[1])
+
+
+def _formerly(finding: Finding) -> list[Finding]:
+    if finding.formerly is None:
+        return [finding]
+    return [
+        replace(
+            finding,
+            kind=old.kind,
+            impact=old.impact,
+            record=old.record,
+            part=old.part or finding.part,
+        )
+        for old in finding.formerly
+    ]
 
 
 def _sign(finding: Finding) -> str:

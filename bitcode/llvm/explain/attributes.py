@@ -1,6 +1,5 @@
 """Reports the attributes that differ, by function and name."""
 
-from dataclasses import replace
 from functools import partial
 
 from bitcode.comparison import Impact, Kind, Row
@@ -70,7 +69,7 @@ class AttributeChanges:
         if not (row.a and row.b):
             what = f"only {'A' if row.a else 'B'} has {row.a or row.b}"
         shown = Row(row.a and f"{place}: {row.a}", row.b and f"{place}: {row.b}")
-        return replace(changes.note(x, y, what, shown, names=(name.strip('"'),)), place=place)
+        return changes.note(x, y, what, shown, names=(name.strip('"'),))._replace(place=place)
 
 
 def _by_name(graph: Graph, attribute_list: int) -> dict[tuple[int, str], _Typed]:

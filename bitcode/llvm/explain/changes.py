@@ -244,7 +244,7 @@ class ChangeWriter:
         elif shape.sort in (Sort.GLOBAL, Sort.FACT, Sort.SUMMARY):
             noun = f"the {shape.record.lower()} " if shape.sort is Sort.GLOBAL else ""
             sentence = f"only {side} has {noun}{self.place(x, y) or line}"
-            return replace(self.note(x, y, sentence, row), place="")
+            return self.note(x, y, sentence, row)._replace(place="")
         else:
             sentence = f"only {side} has {clip(line)}, which nothing uses"
         return self.note(x, y, sentence, row)
@@ -257,7 +257,7 @@ class ChangeWriter:
         row = Row(self.a.line(x), self.b.line(y))
         rows = _rows(row, [("", before, after)] if row.a == row.b else [])
         note = self.note(x, y, f"{before} → {after}", *rows, names=(old, new))
-        return note if self.a.graph.shape(x).sort is Sort.LOCAL else replace(note, place="")
+        return note if self.a.graph.shape(x).sort is Sort.LOCAL else note._replace(place="")
 
     def _location(self, x: int, y: int) -> Note:
         here, there = self.a.graph.locations.get(x, NULL), self.b.graph.locations.get(y, NULL)
@@ -269,7 +269,7 @@ class ChangeWriter:
             what = f"location {old}: {_sentences(changes)}"
         row = Row(_attached(self.a.line(x), "dbg", old), _attached(self.b.line(y), "dbg", new))
         function = self.a.index.spoken_name(self.a.index.function(x))
-        return replace(self.note(x, y, what, *_rows(row, changes)), place=function)
+        return self.note(x, y, what, *_rows(row, changes))._replace(place=function)
 
     def _attachment(self, x: int, y: int, kind: str, ours: list[int], theirs: list[int]) -> Note:
         old, new = listed(ours, self.a.operand), listed(theirs, self.b.operand)

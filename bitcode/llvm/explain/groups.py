@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import islice
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from bitcode.alignment import Pair
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Location, Row
@@ -19,8 +19,7 @@ _CONTEXT = 2
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
-class Note:
+class Note(NamedTuple):
     """One difference, in words."""
 
     sentence: str
@@ -32,10 +31,10 @@ class Note:
     """Where it is, for a summary to put before the sentence."""
 
 
-@dataclass(slots=True)
 class _Group:
-    count: int = 0
-    notes: list[Note] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.count = 0
+        self.notes: list[Note] = []
 
 
 class Groups:
@@ -98,10 +97,13 @@ def finding(
             Location(_name(at.file), at.line, at.text and printable(at.text.expandtabs(4)))
             for at in few(note.location for note in notes)
         ),
-        rows=tuple(
-            replace(row, a=row.a and printable(row.a), b=row.b and printable(row.b)) for row in rows
-        ),
+        rows=tuple(map(_printable_row, rows)),
     )
+
+
+def _printable_row(row: Row) -> Row:
+    a, b = row.a and printable(row.a), row.b and printable(row.b)
+    return row if (a, b) == (row.a, row.b) else replace(row, a=a, b=b)
 
 
 def with_context(

@@ -6,8 +6,8 @@ A missing call is no evidence by itself. The callee must be found in the caller:
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from bitcode.comparison import Impact, Kind, Row
 from bitcode.hashed_names import without_hashes
@@ -25,8 +25,7 @@ _MIN_SHARE = 0.6
 _PLUMBING = ("BASIC_BLOCK", "INST_ALLOCA", "INST_BR", "INST_PHI", "INST_RET", "INST_UNREACHABLE")
 
 
-@dataclass(frozen=True, slots=True)
-class _Caller:
+class _Caller(NamedTuple):
     """What one side shows of a function's callees, by their symbols' names."""
 
     side: str

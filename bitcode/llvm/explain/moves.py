@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from bitcode.alignment import Pair
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
@@ -16,15 +15,15 @@ from bitcode.llvm.match.order import Reordering, moved_globals, moved_instructio
 _SHOWN = 4
 
 
-@dataclass(slots=True)
 class _Moves:
     """The moved records of one kind, over any number of sequences."""
 
-    count: int = 0
-    notes: list[Note] = field(default_factory=list)
-    rows: list[Row] = field(default_factory=list)
-    offset: int = 0
-    """Added to positions, so that the rows of different sequences stay apart."""
+    def __init__(self) -> None:
+        self.count = 0
+        self.notes: list[Note] = []
+        self.rows: list[Row] = []
+        self.offset = 0
+        """Added to positions, so that the rows of different sequences stay apart."""
 
 
 class Moves:

@@ -49,6 +49,7 @@ class Printer:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.index = Index(graph)
+        self._lines: dict[int, str] = {}
         self._operands: dict[tuple[int, int], str] = {}
 
     def operand(self, node: int, depth: int = _DEPTH) -> str:
@@ -62,6 +63,11 @@ class Printer:
 
     def line(self, node: int) -> str:
         """A node's own line."""
+        if node not in self._lines:
+            self._lines[node] = self._line(node)
+        return self._lines[node]
+
+    def _line(self, node: int) -> str:
         graph = self.graph
         shape = graph.shape(node)
         if shape is BASIC_BLOCK:

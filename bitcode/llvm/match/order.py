@@ -2,17 +2,16 @@
 
 from bisect import bisect
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import compress
 from operator import ne
+from typing import NamedTuple
 
 from bitcode.alignment import Pair, in_order
 from bitcode.llvm.graph import NULL
 from bitcode.llvm.match.mapping import Mapping
 
 
-@dataclass(frozen=True, slots=True)
-class Reordering:
+class Reordering(NamedTuple):
     """A sequence on each side, and which of its items moved."""
 
     function: int

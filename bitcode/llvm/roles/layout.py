@@ -5,8 +5,9 @@ The words after `*` repeat to the end of the record. Records grow at the end fro
 release, so only the operands that are present count.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
+from typing import NamedTuple
 
 from bitcode.llvm.graph import Shape, Sort
 
@@ -44,8 +45,7 @@ class OperandRole(IntEnum):
 NAME_ROLES = frozenset({OperandRole.SECTION, OperandRole.GC, OperandRole.SCOPE, OperandRole.TAG})
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+class Layout(NamedTuple):
     shape: Shape
     overlong: Shape
     """The shape of a record that has more operands than we know of."""
