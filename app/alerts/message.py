@@ -8,7 +8,7 @@ import html
 from typing import Any
 
 from app.alerts.news import CLEAN_JOBS_TO_CLEAR, News, Raised
-from app.reports import phrases
+from app.reports import cause_text, phrases
 from app.reports.terminal import printable
 from app.store.tables.alerts import OpenProblem
 from app.store.tables.jobs import JobRow
@@ -68,9 +68,10 @@ def _headline(news: News) -> str:
 
 
 def _raised(raised: Raised, page: str) -> str:
-    problem = raised.problem
+    cause, problem = raised.cause, raised.cause.problems[0]
     count = problem.count - problem.waived
     examples = problem.examples[:count]
+    total = sum(each.count - each.waived for each in cause.problems)
     if raised.impact_before:
         lead = f"*Worse* (the impact was {raised.impact_before})"
     elif raised.builds_before:
@@ -79,13 +80,21 @@ def _raised(raised: Raised, page: str) -> str:
         lead = "*New*"
     impact = phrases.impact_phrase(problem.impact)
     lines = [
-        f":red_circle: {lead} in {counted(count, 'build')}, {impact}",
+        f":red_circle: {lead} in {counted(total, 'build')}, {impact}",
         _code(problem.summary, 300),
         _names([example.name for example in examples], count),
     ]
-    if problem.known:
-        fault = problem.known[0]
-        lines.append(f"Resembles {_link(fault.url, fault.title)}")
+    others = list(cause_text.other_problems(cause))
+    for label, other in others[:_MAX_NAMES]:
+        builds = counted(other.count - other.waived, "build")
+        lines.append(f"{label.capitalize()} problem {_code(other.id)}, in {builds}")
+    if more := len(cause.problems[1:][_MAX_NAMES:]):
+        lines.append(f"And {counted(more, 'more problem')}")
+    if found := cause.factors and phrases.cause_sentence(problem.diagnosis):
+        lines.append(f"Cause: {_code(found, 200)}")
+    if fault := cause.fault:
+        verb = "May be" if fault.tentative else "Resembles"
+        lines.append(f"{verb} {_link(fault.url, fault.title)}")
     link = _link(f"{page}/builds/{examples[0].number}", "See what differs")
     return "\n".join([*lines, f"{link}  ·  problem {_code(problem.id)}"])
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from app.judging.report import Problem
+from app.judging.problems import Cause
 from app.store.tables.alerts import OpenProblem
 from bitcode.comparison import Impact
 
@@ -11,9 +11,9 @@ CLEAN_JOBS_TO_CLEAR = 5
 
 @dataclass(frozen=True, slots=True)
 class Raised:
-    """A problem that is new or, if either of the other fields is set, worse."""
+    """A cause whose problems are new or, if either of the other fields is set, worse."""
 
-    problem: Problem
+    cause: Cause
     impact_before: Impact | None = None
     builds_before: int | None = None
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from app.alerts.message import job_message
 from app.alerts.news import CLEAN_JOBS_TO_CLEAR, News, Raised
-from app.judging.report import Problem
+from app.judging.problems import Cause, Problem, by_cause
 from app.store.tables.alerts import OpenProblem, OutboxMessage
 from app.store.tables.base import now
 from app.store.tables.jobs import BuildRow, JobRow
@@ -26,7 +26,7 @@ _NAMES_A_QUERY = 500
 
 
 def job_ended(session: Session, job: JobRow, public_url: str) -> None:
-    """Call it inside the transaction that ends the job, with `job.summary` final.
+    """Call it inside the transaction that ends the job's diagnosis, with `job.summary` final.
 
     That transaction holds the project's lock, so of two jobs that end together only one has news.
     """
@@ -48,21 +48,30 @@ def _track(session: Session, job: JobRow) -> News:
     impacts = {name: row.impact for row in mildest_first for name in row.builds}
     shown = _builds_by_problem(session, job)
     news = News()
+    worse: dict[str, tuple[Impact | None, int | None]] = {}
+    was_open, raised = set(still_open), []
     for problem in job.summary.problems:
         if not (names := shown.get(problem.id)):
             continue
         row = still_open.pop(problem.id, None)
         if row is None:
-            news.raised.append(Raised(problem, _milder_before(problem, names, impacts)))
+            raised.append(problem)
+            worse[problem.id] = _milder_before(problem, names, impacts), None
             row = _opened(job, problem)
             session.add(row)
         elif len(names) >= max(row.most_builds * SPREAD_FACTOR, row.most_builds + SPREAD_MARGIN):
-            news.raised.append(Raised(problem, builds_before=row.most_builds))
+            raised.append(problem)
+            worse[problem.id] = None, row.most_builds
         else:
             news.known += 1
         row.builds = list(dict.fromkeys([*names, *row.builds]))[:MAX_REMEMBERED]
         row.most_builds = max(row.most_builds, len(names))
         row.clean_jobs, row.last_job_id, row.held_at = 0, job.id, now()
+    familiar = _familiar(by_cause(job.summary.problems), was_open)
+    news.known += len(familiar)
+    for cause in by_cause(problem for problem in raised if problem.id not in familiar):
+        if cause.problems[0].waived < cause.problems[0].count:
+            news.raised.append(Raised(cause, *worse[cause.problems[0].id]))
     held = _impacts(session, job, (name for row in still_open.values() for name in row.builds))
     for row in still_open.values():
         _count_if_clean(row, job, held)
@@ -71,6 +80,16 @@ def _track(session: Session, job: JobRow) -> News:
         if row.clean_jobs >= CLEAN_JOBS_TO_CLEAR or not row.builds:
             session.delete(row)
     return news
+
+
+def _familiar(causes: list[Cause], was_open: set[str]) -> set[str]:
+    """Finds the new ids that surely have the cause of an open problem, and are no worse than it."""
+    familiar: set[str] = set()
+    for cause in causes:
+        sure = [problem for problem in cause.problems if problem.id not in cause.tentative]
+        worst = max((p.impact.rank for p in sure if p.id in was_open), default=-1)
+        familiar.update(p.id for p in sure if p.id not in was_open and p.impact.rank <= worst)
+    return familiar
 
 
 def _builds_by_problem(session: Session, job: JobRow) -> dict[str | None, list[str]]:

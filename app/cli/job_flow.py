@@ -12,11 +12,13 @@ from tempfile import TemporaryDirectory
 
 from app.cli.exits import DIFFERENT, PASSED, TROUBLE, TroubleError
 from app.cli.job_options import SPEC_KEYS
+from app.client import baselines
 from app.client.outputs import Fetch, report_file, save_artifacts, write_reports
+from app.client.policies import with_policy
 from app.client.progress import say, warn
 from app.inputs.catalog import Catalog
 from app.inputs.job import Changes, Job, make_job
-from app.inputs.reading import Source
+from app.inputs.reading import MANIFEST, Source
 from app.inputs.subsets import Subset
 from app.judging.report import Report
 from app.reports.forms import Format
@@ -50,6 +52,12 @@ def prepare(
 ) -> Job:
     """Reads the job. With --dry-run, it lists the job and exits."""
     job = make_job(_source(arguments, catalog), _changes(arguments, keys), take_paths=take_paths)
+    is_manifest = not arguments.command and all(
+        path.suffix.lower() == ".toml" or (path / MANIFEST).is_file() for path in arguments.inputs
+    )
+    job = with_policy(job, arguments.policy, arguments.fail_on, is_manifest=is_manifest)
+    if arguments.baseline and (take_paths or baselines.is_file(arguments.baseline)):
+        job = baselines.with_file(job, arguments.baseline)
     for note in job.notes:
         say(note)
     for warning in job.selection.warnings:

@@ -88,6 +88,9 @@ def add_job_options(parser: CommandParser) -> None:
     add("--same-process", **_SWITCH, help="Also repeat in one process (library DXC).")
     add("--lint", **_SWITCH, help="Lint the job's modules together.")
     add("--fail-on", **one_of(FailOn), help="The mildest impact that fails; any by default.")
+    add("--policy", type=Path, metavar="FILE", help="TOML with waivers and fail_on, for any input.")
+    earlier = "A JSON report or, for submit, a branch. Only what it lacks then fails."
+    add("--baseline", metavar="FILE_OR_BRANCH", help=earlier)
     add("--against-toolchain", metavar="NAME", help="Compare with this toolchain's outputs.")
     add("--against-flags", **_repeated("FLAGS"), help="Compare with the outputs of these flags.")
     add("--timeout", **number(0), help="Seconds that one step may take; 300 by default.")

@@ -11,6 +11,7 @@ from app.client.progress import STAGE_TITLES, Progress, say, warn
 from app.client.spool import ReportSpool
 from app.inputs.archive import pack
 from app.inputs.job import Job
+from app.judging.baseline import BaselineBuild
 from app.judging.report import BuildReport, Report
 from app.planner import outcomes, tally
 from app.planner.plan import BuildState, Plan, Stage
@@ -63,13 +64,20 @@ class LocalJob:
         self.stage: Stage | None = None
         self._builds, self._context = job.builds, context
         self._spool, self._progress = spool, progress
-        self._states = {n: BuildState(n, b.name, b.toolchains) for n, b in enumerate(job.builds, 1)}
+        before = {b.name: b for b in job.options.baseline.builds} if job.options.baseline else {}
+        self._states = {
+            number: BuildState(number, b.name, b.toolchains, baseline=before.get(b.name))
+            for number, b in enumerate(job.builds, 1)
+        }
 
     def builds(self) -> Collection[BuildState]:
         return self._states.values()
 
     def report(self, number: int) -> BuildReport | None:
         return self._spool.get(number) if self._states[number].verdict else None
+
+    def baseline(self, number: int) -> BaselineBuild | None:
+        return self._states[number].baseline
 
     def reports(self) -> Iterator[BuildReport]:
         return self._spool.builds()
@@ -89,7 +97,7 @@ class LocalJob:
             self._spool.put(report)
             state = self._states[report.number]
             self._states[report.number] = state._replace(
-                verdict=report.verdict, run_count=len(report.runs)
+                verdict=report.verdict, run_count=len(report.runs), standing=report.standing
             )
 
     def _audit(self, plan: Plan) -> None:

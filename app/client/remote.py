@@ -59,6 +59,10 @@ def toolchains(connection: Connection) -> list[CatalogEntry]:
     ]
 
 
+class _Jobs(BaseModel):
+    jobs: list[Summary]
+
+
 def send(connection: Connection, job: Job, scratch: Path) -> SubmittedJob:
     spec, archive = scratch / "spec.json", scratch / "sources.tar.gz"
     with spec.open("w", encoding="ascii") as file:
@@ -138,6 +142,23 @@ def fetch_report(connection: Connection, job: SubmittedJob, spool: ReportSpool) 
         lambda client: client.build_request("GET", f"{job.route}/report"), read
     )
     return Report(summary, spool.builds)
+
+
+def finished_jobs(connection: Connection, branch: str) -> list[Summary]:
+    """Lists the branch's latest finished jobs, newest first."""
+    wanted = {"branch": branch, "state": JobState.DONE.value, "limit": "100"}
+    return connection.ask(
+        lambda client: client.build_request("GET", "/jobs", params=wanted),
+        lambda response: _Jobs.model_validate_json(response.read()).jobs,
+    )
+
+
+def reports_of(connection: Connection, jobs: list[Summary], scratch: Path) -> Iterator[Report]:
+    """Downloads each report when it is asked for. It can be read until the next one is."""
+    for job in jobs:
+        with (scratch / "earlier").open("w+b") as file:
+            submitted = SubmittedJob(id=job.id or "", url=job.url or "")
+            yield fetch_report(connection, submitted, ReportSpool(file))
 
 
 def fetch_artifact(connection: Connection, digest: str, target: Path) -> bool:

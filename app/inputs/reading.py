@@ -11,7 +11,12 @@ from app.inputs.chains import chain
 from app.inputs.compiles import pick_compiles
 from app.inputs.logs import read_command_lines, read_compile_commands
 from app.inputs.placement import Move, Placer, root_holding
-from app.inputs.shadermake import DEFAULT_SHADER_MODEL, Settings, read_shadermake, shader_model
+from app.inputs.shadermake import (
+    DEFAULT_SHADER_MODEL,
+    ShaderMakeOptions,
+    read_shadermake,
+    shader_model,
+)
 from app.inputs.shell import Invocation, unwrapped
 from app.inputs.skipped import may_compile
 from app.inputs.text import STDIN, read_text
@@ -112,7 +117,7 @@ def _of_file(file: Path, source: Source) -> Reading:
         return _of_spec(validate(document), source, folder, is_manifest=True)
     if suffix == ".cfg" or source.shader_model:
         model = shader_model(source.shader_model or DEFAULT_SHADER_MODEL)
-        builds = read_shadermake(text, Settings(model, source.defines, source.spirv))
+        builds = read_shadermake(text, ShaderMakeOptions(model, source.defines, source.spirv))
         if not builds:
             raise SpecError("it lists no shaders, outside comments and #ifdef blocks")
         return _of_spec(JobSpec(builds=builds), source, folder)

@@ -30,7 +30,7 @@ _LEVELS = {"0": "-Od", "1": "-O1", "2": "-O2", "3": "-O3"}
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class ShaderMakeOptions:
     """What ShaderMake takes from its own command line."""
 
     shader_model: str
@@ -38,7 +38,7 @@ class Settings:
     spirv: bool
 
 
-def read_shadermake(text: str, settings: Settings) -> list[BuildSpec]:
+def read_shadermake(text: str, settings: ShaderMakeOptions) -> list[BuildSpec]:
     lines = [(number, _BRACES.split(line)) for number, line in _active_lines(text, settings)]
     _refuse_excess(lines)
     builds = []
@@ -58,7 +58,7 @@ def shader_model(written: str) -> str:
     return written.replace(".", "_")
 
 
-def _active_lines(text: str, settings: Settings) -> Iterator[tuple[int, str]]:
+def _active_lines(text: str, settings: ShaderMakeOptions) -> Iterator[tuple[int, str]]:
     opened: list[tuple[int, bool]] = []
     """For each open block, its line and whether its present branch is taken."""
     for number, written in enumerate(text.split("\n"), 1):
@@ -107,7 +107,7 @@ def _refuse_excess(lines: list[tuple[int, list[str]]]) -> None:
             )
 
 
-def _build(line: str, settings: Settings) -> BuildSpec:
+def _build(line: str, settings: ShaderMakeOptions) -> BuildSpec:
     if line.count('"') % 2:
         raise SpecError("a quote is not closed")
     source, *words = [word.replace('"', "") for word in _WORD.findall(line)] or [""]

@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from bitcode.comparison import Comparison, Impact
-from workers.model.results import BuildResult, Verdict
+from workers.model.results import BuildResult, RunStatus, Verdict
 from workers.model.roles import Role
 
 # A long name's mark tells it, whichever of its details are shown before the cut.
 _CUT = re.compile(r" \(.{100,}(?=\.\.\. [0-9a-f]{8}\))")
+
+MAX_NAMES = 100
+"""Each waived build's report repeats its waiver, so a longer list must be a pattern."""
 
 
 class FailOn(StrEnum):
@@ -30,11 +34,22 @@ class FailOn(StrEnum):
         return self is FailOn.ANY or impact.rank >= Impact(self.value).rank
 
 
+class PolicySource(StrEnum):
+    """Where a job's policy is written, which decides the form of the waivers that we suggest."""
+
+    MANIFEST = "manifest"
+    FILE = "file"
+    NONE = "none"
+
+
 class Waiver(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     builds: str = Field(
         "*", max_length=500, description="A build's name, or a pattern with * and ?"
+    )
+    names: Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_NAMES)] | None = Field(
+        None, description="Only the builds that have exactly these names."
     )
     problem: str | None = Field(None, max_length=100, description="A problem's id, from a report.")
     impact: Impact | None = Field(
@@ -53,6 +68,7 @@ class Waiver(BaseModel):
         return (
             self.problem in (None, result.problem)
             and impact.rank <= ceiling.rank
+            and (self.names is None or result.name in self.names)
             # Names made from commands hold brackets, which must match as they stand.
             and fnmatchcase(result.name, _CUT.sub(" (*", self.builds).replace("[", "[[]"))
         )
@@ -79,7 +95,9 @@ class Policy(BaseModel):
         for waiver in self.waivers:
             if not waiver.expired(today) and waiver.covers(result, result.comparison.impact):
                 return Judgement(passed=True, waiver=waiver)
-        return Judgement(passed=not self._fails(result.comparison))
+        # `fail_on` is about differences. A run that did not compile is no mere difference.
+        always_compiles = all(run.status is not RunStatus.FAILED for run in result.runs)
+        return Judgement(passed=always_compiles and not self._fails(result.comparison))
 
     def _fails(self, comparison: Comparison) -> bool:
         by_role = {role.value: fail_on for role, fail_on in self.outputs.items()}

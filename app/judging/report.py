@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from enum import StrEnum
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
-from app.judging.policy import Policy, Waiver
+from app.judging.baseline import Standing
+from app.judging.policy import Policy, PolicySource, Waiver
+from app.judging.problems import Cause, Example, Problem, by_cause
 from app.judging.skipped import SkippedCommand
-from bitcode.comparison import Impact
 from bitcode.inspection import Lint
 from workers.model.diagnosis import Diagnosis, DiagnosisState
-from workers.model.faults import KnownFault
 from workers.model.results import BuildResult, ToolchainId, Verdict
 
 SCHEMA_VERSION = 1
@@ -31,6 +31,8 @@ class BuildReport(BuildResult):
     number: int = Field(description="Its place in the job, from 1.")
     passed: bool
     waiver: Waiver | None = None
+    new: bool | None = Field(None, description="Whether the baseline lacks its problem, if any.")
+    standing: Standing | None = Field(None, description="How it compares with the baseline.")
     diagnosis: Diagnosis | None = None
 
 
@@ -43,24 +45,13 @@ def judged(result: BuildResult, number: int, policy: Policy, today: date) -> Bui
     return build
 
 
-class Example(BaseModel):
-    number: int
-    name: str
+class BaselineSummary(BaseModel):
+    """How the job's builds compare with those of its baseline."""
 
-
-class Problem(BaseModel):
-    """What the builds with one kind of difference share."""
-
-    id: str
-    verdict: Verdict
-    impact: Impact
-    summary: str = Field(description="The kind of difference, without any one build's names.")
-    count: int = 0
-    waived: int = Field(0, description="How many of its builds a waiver covers.")
-    failing: int = Field(0, description="How many of its builds fail the policy.")
-    examples: list[Example] = Field([], description="A few of its builds, unwaived ones first.")
-    known: list[KnownFault] = []
-    diagnosis: Diagnosis | None = Field(None, description="That of `examples[0]`.")
+    source: str
+    counts: dict[Standing, int] = {}
+    examples: dict[Standing, list[Example]] = Field({}, description="A few builds of each.")
+    lints: list[Lint] = Field([], description="The job's lints that the baseline has too.")
 
 
 class Summary(BaseModel):
@@ -75,6 +66,7 @@ class Summary(BaseModel):
     finished_at: datetime | None = None
     state: JobState = JobState.QUEUED
     passed: bool | None = Field(None, description="Null until the job is done.")
+    baseline: BaselineSummary | None = None
     waiting_for: str | None = Field(None, description="Why no worker can take the job now.")
     total: int
     counts: dict[Verdict, int] = Field({}, description="The builds finished so far, by verdict.")
@@ -90,6 +82,7 @@ class Summary(BaseModel):
     suspects: list[str] = Field([], description="Toolchains that showed an unwaived problem.")
     problems: list[Problem] = Field([], description="Worst first.")
     lints: list[Lint] = []
+    policy_source: PolicySource = PolicySource.MANIFEST
     unused_waivers: list[Waiver] = Field([], description="Expired ones are among them.")
     notes: list[str] = []
     skipped: list[SkippedCommand] = Field(
@@ -98,6 +91,11 @@ class Summary(BaseModel):
     skipped_count: int = 0
     strict: bool = Field(False, description="A skipped command is trouble.")
     left_out: int = Field(0, description="Builds that --only, --sample or --shard did not choose.")
+
+    @computed_field(description="The problems again, by cause, where one was found.")  # type: ignore[prop-decorator]
+    @property
+    def causes(self) -> list[Cause]:
+        return [cause for cause in by_cause(self.problems) if cause.fault or cause.factors]
 
     @property
     def finished(self) -> int:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 
+from app.judging.baseline import OLD, Standing, standing_of
 from app.judging.report import judged
-from app.planner import tally
+from app.planner import consistency, tally
 from app.planner.plan import BuildTask, JobView, Plan, Stage
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.results import BuildResult, Verdict
+
+_ELSEWHERE = "The runs that were to do so could not be made with the same inputs and sandbox."
 
 
 def record_results(job: JobView, results: Iterable[tuple[BuildTask, BuildResult]]) -> Plan:
@@ -14,7 +17,15 @@ def record_results(job: JobView, results: Iterable[tuple[BuildTask, BuildResult]
     summary, reports = job.summary, []
     for task, result in results:
         earlier = job.report(task.number)
+        if mismatch := consistency.unpinned(summary, result.toolchains):
+            result = lost_result(job, task, result.name, mismatch)
+        elif task.witness and not consistency.has_weighed(result, task.witness):
+            result = lost_result(job, task, result.name, _ELSEWHERE)
         report = judged(result, task.number, job.options.policy, summary.created_at.date())
+        if job.options.baseline:
+            report.standing = standing_of(result, job.baseline(task.number))
+            report.new = report.standing is Standing.NEW
+            report.passed |= report.standing in OLD and report.comparison is not None
         tally.add(summary, report, replaces=earlier)
         summary.confirming -= earlier is not None
         reports.append(report)
@@ -23,16 +34,20 @@ def record_results(job: JobView, results: Iterable[tuple[BuildTask, BuildResult]
 
 def lost_result(job: JobView, task: BuildTask, name: str, reason: str) -> BuildResult:
     """Stands in for the result of a task that could not be carried out."""
-    if (earlier := job.report(task.number)) and not task.witness:
-        return earlier.model_copy(update={"notes": [f"Extra runs were lost. {reason}"]})
-    return BuildResult(name=name, verdict=Verdict.ERROR, message=reason, witness=task.witness)
+    earlier = job.report(task.number)
+    if earlier is None:
+        return BuildResult(name=name, verdict=Verdict.ERROR, message=reason)
+    if task.witness:
+        return consistency.contradicted(earlier, task.witness, reason)
+    return earlier.model_copy(update={"notes": [*earlier.notes, f"Extra runs were lost. {reason}"]})
 
 
 def record_diagnosis(job: JobView, number: int, diagnosis: Diagnosis) -> Plan:
     """Attaches a diagnosis to its build, and to the problem of which that is the example."""
     tally.add_diagnosis(job.summary, number, diagnosis)
     report = job.report(number)
-    reports = [report.model_copy(update={"diagnosis": diagnosis})] if report else []
+    found = {} if diagnosis.known is None else {"known": diagnosis.known}
+    reports = [report.model_copy(update={"diagnosis": diagnosis, **found})] if report else []
     return Plan(Stage.DIAGNOSE, reports=reports)
 
 

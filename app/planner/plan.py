@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
+from app.judging.baseline import BaselineBuild, Standing
 from app.judging.report import BuildReport, Summary
 from app.spec.document import JobOptions
 from workers.model.request import Assignment, Build
@@ -18,6 +19,7 @@ class Stage(StrEnum):
     CONFIRM = "confirm"
     FINISH = "finish"
     DIAGNOSE = "diagnose"
+    ALERT = "alert"
 
 
 class BuildState(NamedTuple):
@@ -28,6 +30,8 @@ class BuildState(NamedTuple):
     toolchains: tuple[str, ...]
     verdict: Verdict | None = None
     run_count: int = 0
+    standing: Standing | None = None
+    baseline: BaselineBuild | None = None
 
 
 class BuildTask(NamedTuple):
@@ -65,8 +69,11 @@ class JobView(Protocol):
     def report(self, number: int) -> BuildReport | None:
         """Gives a build's report, if it has one yet."""
 
+    def baseline(self, number: int) -> BaselineBuild | None:
+        """Gives the baseline's build of the same name. `options.baseline` need not hold it."""
+
     def reports(self) -> Iterable[BuildReport]:
         """Streams the reports so far, in the job's order. This is slow for a large job."""
 
     def flaky_names(self) -> Collection[str]:
-        """Names the builds that earlier jobs found to be nondeterministic."""
+        """Names the builds that recent jobs found to be nondeterministic."""

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from itertools import chain
 from typing import TypeVar
 
-from app.judging.report import BuildReport, Example, JobState, Problem, Summary
+from app.judging.baseline import OLD, Standing
+from app.judging.policy import MAX_NAMES
+from app.judging.problems import Example, Problem, merged_faults
+from app.judging.report import BaselineSummary, BuildReport, JobState, Summary
 from app.spec.document import JobOptions
 from bitcode.comparison import Comparison, Kind
 from bitcode.inspection import Lint
@@ -25,6 +29,8 @@ def start(options: JobOptions, total: int, now: datetime) -> Summary:
         ci_url=options.ci_url,
         created_at=now,
         total=total,
+        baseline=options.baseline and BaselineSummary(source=options.baseline.source),
+        policy_source=options.policy_source,
         unused_waivers=list(options.policy.waivers),
         skipped=options.skipped,
         skipped_count=options.skipped_count,
@@ -67,9 +73,16 @@ def finish(summary: Summary, lints: Iterable[Lint], now: datetime) -> None:
 
 
 def add_diagnosis(summary: Summary, number: int, diagnosis: Diagnosis) -> None:
+    """A diagnosis knows the factor and the pass, so its known faults replace earlier guesses."""
+    brief = diagnosis.model_dump(include={"state", "factors", "first_pass", "first_pass_title"})
     for problem in summary.problems:
         if problem.examples[0].number == number:
             problem.diagnosis = diagnosis
+        for example in problem.examples:
+            if example.number == number and diagnosis.factors:
+                example.diagnosis = Diagnosis(**brief, known=diagnosis.known)
+                found = [d.known for _, d in problem.diagnosed if d.known is not None]
+                problem.known = merged_faults(chain(*found)) if found else problem.known
 
 
 def describe(comparison: Comparison) -> str:
@@ -98,6 +111,24 @@ def _count(summary: Summary, build: BuildReport, sign: int) -> None:
     summary.failing += sign * (not build.passed)
     summary.run_count += sign * len(build.runs)
     summary.with_debug_info += sign * build.debug_info
+    if (baseline := summary.baseline) and (standing := build.standing):
+        baseline.counts[standing] = baseline.counts.get(standing, 0) + sign
+        others = [e for e in baseline.examples.get(standing, []) if e.number != build.number]
+        baseline.examples[standing] = _with_example(others, build) if sign > 0 else others
+        seen = [each for each in Standing if baseline.counts.get(each)]
+        baseline.counts = {each: baseline.counts[each] for each in seen}
+        baseline.examples = {each: baseline.examples[each] for each in seen}
+
+
+def _with_example(examples: list[Example], build: BuildReport) -> list[Example]:
+    example = Example(
+        number=build.number,
+        name=build.name,
+        passed=build.passed,
+        waived=build.waiver is not None,
+        standing=build.standing,
+    )
+    return sorted([*examples, example], key=lambda each: each.rank)[:MAX_EXAMPLES]
 
 
 def _include(seen: list[T], items: Iterable[T]) -> None:
@@ -118,16 +149,14 @@ def _add_to_problem(
             summary=describe(comparison),
         )
         summary.problems.append(problem)
-    unwaived = problem.count - problem.waived
-    among = (unwaived, None) if build.waiver else (0, unwaived)
-    before = [each for each in problem.examples[slice(*among)] if each.number < build.number]
-    place = among[0] + len(before)
-    if place == 0:
+    problem.examples = _with_example(problem.examples, build)
+    if problem.examples[0].number == build.number:
         problem.summary = describe(comparison)
-    problem.examples.insert(place, Example(number=build.number, name=build.name))
-    del problem.examples[MAX_EXAMPLES:]
     problem.count += 1
     problem.waived += build.waiver is not None
-    problem.failing += not build.passed
-    _include(problem.known, build.known)
-    summary.problems.sort(key=lambda p: (p.waived == p.count, -p.impact.rank, -p.count, p.id))
+    problem.old += build.waiver is None and build.standing in OLD
+    if not build.passed:
+        problem.failing += 1
+        problem.failing_builds = sorted([*problem.failing_builds, build.name])[:MAX_NAMES]
+    problem.known = merged_faults([*problem.known, *build.known])
+    summary.problems.sort(key=lambda each: (each.urgency, -each.count, each.id))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice, zip_longest
 
 from app.judging.report import BuildReport, Summary
-from app.reports import phrases
+from app.reports import baseline_text, phrases
 from app.reports.comparison_text import LABEL_WIDTH, comparison_lines, label_width
 from app.reports.terminal import Line, Style
 from bitcode.comparison import Comparison, Kind
@@ -31,16 +31,18 @@ class Labels:
     ) -> Iterator[Line]:
         for text in filter(None, texts):
             yield Line(
-                (label.ljust(self.width), Style.DIM if style is Style.DIM else Style.CYAN),
+                (f"{label} ".ljust(self.width), Style.DIM if style is Style.DIM else Style.CYAN),
                 (clipped(text, _LONGEST_ENTRY), style),
             )
             label = ""
 
 
-def judged_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
-    """A build in full, for the forms that show each one by itself."""
+def judged_lines(build: BuildReport, summary: Summary, shared: str) -> Iterator[Line]:
+    """A build in full, for the forms that show each by itself. `shared` tells of its cause."""
     labelled = Labels(build)
     yield Line(f"{build.name}: {phrases.verdict_sentence(build)}")
+    yield from labelled("status", [baseline_text.build_sentence(build)])
+    yield from labelled("shared", [shared])
     yield from build_lines(build, summary)
     if build.waiver:
         yield from labelled("waived", [phrases.waiver_sentence(build.waiver)])

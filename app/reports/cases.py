@@ -1,10 +1,10 @@
-"""Writes up each problem, and each kind of failure, once: a title and one worked example."""
+"""Writes up each cause, and each kind of failure, once: a title and one worked example."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from app.judging.report import BuildReport, Summary
-from app.reports import phrases
+from app.reports import cause_text, phrases
 from app.reports.build_text import Labels, build_lines
 from app.reports.outline import Group, Outline, Worked
 from app.reports.terminal import Line, Style
@@ -32,32 +32,37 @@ class Case:
 def cases(found: Outline, summary: Summary) -> list[Case]:
     """Those that fail the job come first."""
     written = [
-        *(_problem(worked, summary) for worked in found.worked.values()),
+        *(_problem(worked, summary) for worked in found.worked),
         *(_failure(group, summary) for group in found.failures.values()),
     ]
     return sorted(written, key=lambda case: not case.fails)
 
 
 def _problem(worked: Worked, summary: Summary) -> Case:
-    problem, example = worked.problem, worked.example
+    cause, problem, example = worked.cause, worked.problem, worked.example
     labelled = Labels(example)
     runs = phrases.runs_phrase(example) if example else problem.summary
     lines: list[Line] = []
-    if problem.count > 1:
+    if cause.count > 1:
         seen = "" if problem.verdict is Verdict.DIFFERENT else GAP + runs
         lines += labelled("e.g.", [problem.examples[0].name + seen], Style.BOLD)
     if example:
         lines += build_lines(example, summary)
     lines += labelled("also", _others([each.name for each in problem.examples], problem.count))
     lines += labelled("waived", phrases.waived_sentences(problem, worked.waivers))
-    if allowed := problem.count - problem.waived - problem.failing:
+    if allowed := problem.allowed:
         lines += labelled("policy", [f"fail_on lets {counted(allowed, 'build')} pass"])
-    lines += labelled("id", [problem.id])
+    if problem.old:
+        lines += labelled("policy", [f"the baseline lets {counted(problem.old, 'build')} pass"])
+    lines += labelled("id", [problem.id, cause_text.reach_sentence(problem, summary)])
+    for label, other in cause_text.other_problems(cause):
+        lines += labelled(label, [cause_text.problem_sentence(other), f"id {other.id}"])
+    lines += labelled("note", [cause_text.left_out_sentence(cause)])
     return Case(
-        title=phrases.problem_title(problem),
-        count=problem.count,
+        title=cause_text.title(cause),
+        count=cause.count,
         fails=problem.failing > 0,
-        verdict=runs if problem.count == 1 else "",
+        verdict=runs if cause.count == 1 else "",
         impact=None if example and phrases.compiles_sometimes(example) else problem.impact,
         example=example,
         lines=lines,

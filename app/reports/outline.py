@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 
 from app.judging.policy import Waiver
-from app.judging.report import BuildReport, Problem, Report
+from app.judging.problems import Cause, Problem, by_cause
+from app.judging.report import BuildReport, Report
 from app.reports.phrases import failure_reason, runs_phrase
 from bitcode.inspection import Lint
 from bitcode.wording import counted
@@ -35,15 +36,21 @@ class Group:
 
 @dataclass(slots=True)
 class Worked:
-    problem: Problem
+    """A cause that is shown in full, by the first build of its first problem."""
+
+    cause: Cause
     example: BuildReport | None = None
     waivers: dict[Waiver, int] = field(default_factory=dict)
-    """How many of its builds each one covers."""
+    """How many of that problem's builds each one covers."""
+
+    @property
+    def problem(self) -> Problem:
+        return self.cause.problems[0]
 
 
 @dataclass(slots=True)
 class Outline:
-    worked: dict[str, Worked]
+    worked: list[Worked]
     listed: list[Problem]
     other_problems: int
     lints: list[Lint]
@@ -74,14 +81,17 @@ class Outline:
 
 
 def outline(report: Report) -> Outline:
-    problems, lints = report.summary.problems, report.summary.lints
+    causes, lints = by_cause(report.summary.problems), report.summary.lints
+    others = [problem for cause in causes[MAX_WORKED:] for problem in cause.problems]
     found = Outline(
-        worked={problem.id: Worked(problem) for problem in problems[:MAX_WORKED]},
-        listed=problems[MAX_WORKED:][:MAX_LISTED],
-        other_problems=max(0, len(problems) - MAX_WORKED - MAX_LISTED),
+        worked=[Worked(cause) for cause in causes[:MAX_WORKED]],
+        listed=others[:MAX_LISTED],
+        other_problems=max(0, len(others) - MAX_LISTED),
         lints=lints[:MAX_LISTED],
         other_lints=max(0, len(lints) - MAX_LISTED),
     )
+    by_example = {worked.problem.examples[0].number: worked for worked in found.worked}
+    with_waivers = {worked.problem.id: worked for worked in found.worked if worked.problem.waived}
     for build in report.builds():
         if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
             runs = sum(run.status is RunStatus.OK for run in build.runs)
@@ -93,9 +103,8 @@ def outline(report: Report) -> Outline:
                 found.failures.setdefault(key, Group(build)).add(build)
             else:
                 found.other_failures += 1
-        elif worked := found.worked.get(build.problem or ""):
-            if build.number == worked.problem.examples[0].number:
-                worked.example = build
-            if build.waiver:
-                worked.waivers[build.waiver] = worked.waivers.get(build.waiver, 0) + 1
+        elif build.number in by_example:
+            by_example[build.number].example = build
+        if build.waiver and (worked := with_waivers.get(build.problem or "")):
+            worked.waivers[build.waiver] = worked.waivers.get(build.waiver, 0) + 1
     return found

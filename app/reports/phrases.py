@@ -4,8 +4,10 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
+from app.judging.baseline import OLD, Standing
 from app.judging.policy import Waiver
-from app.judging.report import BuildReport, JobState, Problem, Summary
+from app.judging.problems import Problem
+from app.judging.report import BuildReport, JobState, Summary
 from app.reports.comparison_text import IMPACT_PHRASES
 from app.reports.omissions import omissions_phrase
 from app.reports.omissions import skipped_groups as skipped_groups
@@ -16,7 +18,6 @@ from workers.model.faults import KnownFault
 from workers.model.results import BuildResult, RunStatus, ToolchainId, Verdict
 
 SHORT_DIGEST = 12
-HOW_TO_WAIVE = "To accept a problem for now, add its id to shaderaudit.toml:"
 
 _COUNTED_VERDICTS = {
     Verdict.NONDETERMINISTIC: "nondeterministic",
@@ -120,7 +121,8 @@ def cause_sentence(diagnosis: Diagnosis | None) -> str:
 
 
 def known_sentence(fault: KnownFault) -> str:
-    return f"resembles {fault.title}" + (f" (fixed in {fault.fixed_in})" if fault.fixed_in else "")
+    fixed = f" (fixed in {fault.fixed_in})" if fault.fixed_in else ""
+    return f"{'may be' if fault.tentative else 'resembles'} {fault.title}{fixed}"
 
 
 def remedies(build: BuildReport) -> list[str]:
@@ -151,18 +153,12 @@ def unused_waiver_sentences(summary: Summary) -> Iterator[str]:
         if not expired and summary.state is not JobState.DONE:
             continue
         scope = [f"problem {waiver.problem}"] if waiver.problem else []
+        if waiver.names:
+            scope.append(f"builds {listed(waiver.names)}")
         if waiver.builds != "*" or not scope:
             scope.append(f"builds {waiver.builds}")
         fate = f"expired on {waiver.expires}" if expired else "covered nothing in this job"
         yield f"The waiver for {' in '.join(scope)} {fate}: {waiver.reason} ({waiver.link})"
-
-
-def waiver_template(summary: Summary) -> list[str]:
-    """TOML that waives the worst failing problem, if any, once its blanks are filled in."""
-    for problem in summary.problems:
-        if problem.failing:
-            return ["[[policy.waivers]]", f'problem = "{problem.id}"', 'reason = ""', 'link = ""']
-    return []
 
 
 def problem_title(problem: Problem) -> str:
@@ -240,9 +236,13 @@ def outcome_detail(summary: Summary) -> str:
     else:
         text = f"{summary.finished:,} of {builds} audited"
     found = [counts_phrase(summary)] if summary.counts else []
+    if baseline := summary.baseline:
+        new, fixed = (baseline.counts.get(each, 0) for each in (Standing.NEW, Standing.FIXED))
+        old = sum(baseline.counts.get(each, 0) for each in OLD)
+        found.insert(0, f"{new:,} new, {fixed:,} fixed, {old:,} already there")
     if waived := sum(problem.waived for problem in summary.problems):
         found.append(f"{waived:,} waived")
-    if allowed := sum(p.count - p.waived - p.failing for p in summary.problems):
+    if allowed := sum(problem.allowed for problem in summary.problems):
         found.append(f"{allowed:,} allowed by fail_on")
     if summary.lints:
         found.append(counted(len(summary.lints), "lint"))

@@ -67,6 +67,11 @@ class Dispatcher:
             heads = [_Head(*row) for row in session.execute(waiting.group_by(*group))]
             tried = select(Batch.id, Batch.worker_id).where(Batch.id.in_(h.id for h in heads))
             last_worker = dict(session.execute(tried).all())
+            pinned = {
+                head: fleet.with_pinned(session, workers, head.job_id, head.needs)
+                for head in (heads if fleet.are_uneven(workers) else ())
+                if head.job_id
+            }
         busy = Counter((row.worker_id, row.kind is BatchKind.DIAGNOSE) for row in out)
         running = Counter(row.project_id for row in out)
 
@@ -81,7 +86,8 @@ class Dispatcher:
             return running[head.project_id], *last, head.id
 
         for head in sorted(heads, key=turn):
-            able = [worker for worker in workers if fleet.can_take(worker, head.needs)]
+            # If no worker has the job's digests, any other ends the builds with the reason.
+            able = pinned.get(head) or [w for w in workers if fleet.can_take(w, head.needs)]
             # A broken worker always has room. It must not use up a batch's attempts while the
             # sound ones are busy, nor be preferred for that room.
             able = [worker for worker in able if worker.id != last_worker.get(head.id)] or able

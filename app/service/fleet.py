@@ -6,9 +6,11 @@ from datetime import timedelta
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
+from app.planner.consistency import unpinned
 from app.service.context import Service
 from app.service.errors import RefusalError
 from app.store.tables.base import now
+from app.store.tables.jobs import JobRow
 from app.store.tables.work import Batch, BatchState, Worker
 from workers.tasks.protocol import Heartbeat, HeartbeatReply
 from workers.toolchains.registry import UnknownToolchainError
@@ -30,6 +32,23 @@ def live_workers(service: Service, session: Session) -> list[Worker]:
 
 def can_take(worker: Worker, needs: str) -> bool:
     return {toolchain.name for toolchain in worker.toolchains}.issuperset(needs.split())
+
+
+def with_pinned(session: Session, workers: list[Worker], job_id: str, needs: str) -> list[Worker]:
+    """Keeps the workers that have these toolchains at the digests which the job began with."""
+    summary, names = session.get_one(JobRow, job_id).summary, needs.split()
+    return [
+        worker
+        for worker in workers
+        if can_take(worker, needs)
+        and not unpinned(summary, (each for each in worker.toolchains if each.name in names))
+    ]
+
+
+def are_uneven(workers: Iterable[Worker]) -> bool:
+    """Tells whether two of the workers have different files under one toolchain's name."""
+    digests = {(t.name, t.digest) for worker in workers for t in worker.toolchains if t.digest}
+    return len(digests) > len(dict(digests))
 
 
 def check_toolchains(session: Session, wanted: Iterable[str]) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import timedelta
 
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
@@ -12,12 +13,16 @@ from app.store.tables.history import FlakyBuild, WitnessRow
 from app.store.tables.jobs import JobRow
 from workers.model.results import Verdict, Witness
 
+FLAKY_FOR = timedelta(days=30)
+"""How long a build gets more runs from the start after it was last nondeterministic."""
 _ENOUGH_DIGESTS = 2
 """Whatever a later job gives, it disagrees with one of two."""
 
 
 def flaky_names(session: Session, project_id: int) -> set[str]:
-    return set(session.scalars(select(FlakyBuild.name).where(FlakyBuild.project_id == project_id)))
+    """Names the builds that have lately been nondeterministic."""
+    recent = select(FlakyBuild.name).where(FlakyBuild.seen_at > now() - FLAKY_FOR)
+    return set(session.scalars(recent.filter_by(project_id=project_id)))
 
 
 def remember(session: Session, job: JobRow, builds: Sequence[BuildReport]) -> dict[int, Witness]:

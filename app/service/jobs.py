@@ -63,7 +63,12 @@ def rerun(service: Service, project_id: int, job_id: str) -> str:
             raise RefusalError(410, "expired", "this job's sources have expired: submit it again")
         definitions = select(BuildRow.definition).where(BuildRow.job_id == old.id)
         builds = session.scalars(definitions.order_by(BuildRow.number)).all()
-        job = _create(service, session, project_id, old.options, builds, old.sources)
+        options = old.options
+        if options.baseline:
+            before = filter(None, (state.baseline for state in StoredJob(session, old).builds()))
+            baseline = options.baseline.model_copy(update={"builds": list(before)})
+            options = options.model_copy(update={"baseline": baseline})
+        job = _create(service, session, project_id, options, builds, old.sources)
         service.blobs.renew(session, project_id, old.sources)
     log.info("accepted a rerun of %s", job_id, extra={"job": job.id})
     return job.id
@@ -104,7 +109,12 @@ def _create(
     needs = [" ".join(build.toolchains) for build in builds]
     fleet.check_toolchains(session, {name for names in set(needs) for name in names.split()})
     check_room(session, service.settings, project_id, len(builds))
-    created = now()
+    created, before = now(), {}
+    if options.baseline:
+        # Every batch reads the job's options, so the baseline's builds go to the builds' own rows.
+        before = {build.name: build for build in options.baseline.builds}
+        baseline = options.baseline.model_copy(update={"builds": []})
+        options = options.model_copy(update={"baseline": baseline})
     job = JobRow(
         project_id=project_id,
         state=JobState.QUEUED,
@@ -118,7 +128,8 @@ def _create(
     session.add(job)
     session.flush()
     rows = [
-        {"job_id": job.id, "number": number, "name": build.name, "needs": need, "definition": build}
+        {"job_id": job.id, "number": number, "name": build.name, "needs": need}
+        | {"definition": build, "baseline": before.get(build.name)}
         for number, (build, need) in enumerate(zip(builds, needs, strict=True), 1)
     ]
     session.connection().execute(insert(BuildRow), rows)

@@ -12,8 +12,9 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from app.judging.report import JobState
+from app.planner.consistency import unpinned
 from app.planner.stages import diagnose
-from app.service import progress
+from app.service import fleet, progress
 from app.service.context import Service
 from app.service.errors import NotFoundError, RefusalError
 from app.service.tokens import hashed
@@ -59,7 +60,23 @@ def claim(service: Service, proof: LeaseProof) -> Work:
 
 def finish(service: Service, proof: LeaseProof, outcome: Outcome) -> None:
     with _locked(service, proof) as (session, batch):
-        progress.record(service, session, batch, outcome)
+        if why := _belongs_elsewhere(service, session, batch, outcome):
+            release(service, session, batch, f"no worker had the job's toolchains. {why}")
+        else:
+            progress.record(service, session, batch, outcome)
+
+
+def _belongs_elsewhere(
+    service: Service, session: Session, batch: Batch, outcome: Outcome
+) -> str | None:
+    """Says why results are from the wrong toolchain, if another worker has the right one."""
+    if not (batch.job_id and outcome.results):
+        return None
+    job = session.get_one(JobRow, batch.job_id)
+    if why := unpinned(job.summary, (t for result in outcome.results for t in result.toolchains)):
+        others = [w for w in fleet.live_workers(service, session) if w.id != batch.worker_id]
+        return why if fleet.with_pinned(session, others, job.id, batch.needs) else None
+    return None
 
 
 def hand_back(service: Service, proof: LeaseProof, error: str | None) -> None:

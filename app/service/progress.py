@@ -10,9 +10,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from app.alerts.tracking import job_ended
+from app.judging.baseline import BaselineBuild
 from app.judging.report import BuildReport, JobState
 from app.planner import outcomes
-from app.planner.plan import BuildState, BuildTask, Plan
+from app.planner.plan import BuildState, BuildTask, Plan, Stage
 from app.planner.stages import confirm, next_plan
 from app.service import history
 from app.service.batching import add_batches
@@ -38,13 +39,18 @@ class StoredJob:
 
     def builds(self) -> Iterator[BuildState]:
         row = BuildRow
-        query = select(row.number, row.name, row.needs, row.verdict, row.run_count)
-        found = self.session.execute(query.filter_by(job_id=self.row.id).order_by(row.number))
-        for number, name, needs, verdict, run_count in found:
-            yield BuildState(number, name, tuple(needs.split()), verdict, run_count or 0)
+        outcome = (row.verdict, row.run_count, row.standing, row.baseline)
+        query = select(row.number, row.name, row.needs, *outcome).filter_by(job_id=self.row.id)
+        found = self.session.execute(query.order_by(row.number))
+        for number, name, needs, verdict, runs, standing, baseline in found:
+            toolchains = tuple(needs.split())
+            yield BuildState(number, name, toolchains, verdict, runs or 0, standing, baseline)
 
     def report(self, number: int) -> BuildReport | None:
         return self._build(number).report
+
+    def baseline(self, number: int) -> BaselineBuild | None:
+        return self._build(number).baseline
 
     def reports(self) -> Iterator[BuildReport]:
         query = select(BuildRow.report).filter_by(job_id=self.row.id).order_by(BuildRow.number)
@@ -59,7 +65,7 @@ class StoredJob:
             row.report, row.verdict, row.problem = report, report.verdict, report.problem
             row.impact = report.comparison.impact if report.comparison else None
             row.passed, row.waived = report.passed, report.waiver is not None
-            row.run_count = len(report.runs)
+            row.run_count, row.standing = len(report.runs), report.standing
         for task in plan.tasks:
             if task.witness:
                 self._build(task.number).witness = task.witness
@@ -70,12 +76,14 @@ class StoredJob:
         row, batches = self.row, select(Batch.id).filter_by(job_id=self.row.id).limit(1)
         while not self.session.scalar(batches) and (plan := next_plan(self, now())):
             self.store(plan)
+        is_over = self.stage is Stage.ALERT and row.stage is not Stage.ALERT
         row.summary, row.stage = self.summary, self.stage
         if self.summary.state is JobState.DONE and row.state is not JobState.DONE:
             row.state, row.passed = JobState.DONE, self.summary.passed
             row.finished_at = self.summary.finished_at
-            job_ended(self.session, row, service.settings.public_url)
             log.info("job %s", "passed" if row.passed else "did not pass", extra={"job": row.id})
+        if is_over:
+            job_ended(self.session, row, service.settings.public_url)
 
     def _build(self, number: int) -> BuildRow:
         return self.session.get_one(BuildRow, (self.row.id, number))

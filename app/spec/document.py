@@ -4,7 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from app.judging.policy import Policy
+from app.judging.baseline import Baseline
+from app.judging.policy import Policy, PolicySource
 from app.judging.skipped import MAX_SKIPPED, SkippedCommand
 from workers.model.request import MAX_RUNS, Against, AuditOptions
 
@@ -45,6 +46,10 @@ class JobOptions(AuditOptions):
     model_config = ConfigDict(extra="forbid")
 
     policy: Policy = Policy()
+    policy_source: PolicySource = Field(
+        PolicySource.MANIFEST, description="Where the policy is written, for suggested waivers."
+    )
+    baseline: Baseline | None = Field(None, description="Only what it lacks fails the job.")
     suspect_runs: int = Field(
         8, ge=0, le=MAX_RUNS, description="Runs for builds of a toolchain that showed a problem."
     )

@@ -15,11 +15,20 @@ from app.spec.document import BuildSpec, JobSpec
 from app.spec.errors import SpecError
 from workers.model.request import Against
 
-__all__ = ["SpecError", "load_json", "parse_json", "parse_toml", "validate"]
+__all__ = [
+    "SpecError",
+    "load_json",
+    "parse_json",
+    "parse_policy",
+    "parse_toml",
+    "validate",
+    "validate_policy",
+]
 
 MAX_COMPLAINTS = 5
 
 Location = tuple[int | str, ...]
+LineFinder = Callable[[Location], int | None]
 
 # Each table of the document: its model, and where a key of it belongs.
 _TABLES: dict[tuple[str, ...], tuple[type[BaseModel], str]] = {
@@ -36,6 +45,7 @@ _EXPECTED = {
     "flags": _WORDS,
     "builds": "must be a list of at least one build (in TOML, each starts with [[builds]])",
     "waivers": "must be a list of at most 1,000 (in TOML, each starts with [[policy.waivers]])",
+    "names": "must be a list of 1 to 100 names of builds",
     "link": "must be a URL that starts with https:// or http://",
     "ci_url": "must be a URL that starts with https:// or http://",
 }
@@ -74,32 +84,54 @@ def load_json(data: bytes | str) -> Any:
 
 
 def parse_toml(text: str) -> JobSpec:
-    try:
-        document = tomllib.loads(text)
-    except RecursionError as error:
-        raise SpecError("the TOML is nested too deeply") from error
-    except ValueError as error:
-        raise SpecError(f"not valid TOML: {_hinted(str(error), _TOML_HINTS)}") from error
-    return validate(document, lambda location: _toml_line(text, location))
+    return validate(_load_toml(text), lambda location: _toml_line(text, location))
 
 
-def validate(
-    document: object, line_of: Callable[[Location], int | None] = lambda _: None
-) -> JobSpec:
+def parse_policy(text: str) -> Policy:
+    """Reads a policy file. Its keys are at the top, or all under `policy` as in a manifest."""
+    document = _load_toml(text)
+    table = ("policy",) if list(document) == ["policy"] else ()
+    keys = document["policy"] if table else document
+    return validate_policy(keys, lambda location: _toml_line(text, (*table, *location)))
+
+
+def validate(document: object, line_of: LineFinder = lambda _: None) -> JobSpec:
     if not isinstance(document, dict):
         raise SpecError('a spec is an object, such as {"builds": [{"command": "dxc ..."}]}')
     try:
         return JobSpec.model_validate(document)
     except ValidationError as failure:
-        errors = failure.errors(include_url=False)
-        # A misspelt key is also a missing one, and the spelling is the news.
-        errors = [error for error in errors if error["type"] == "extra_forbidden"] or errors
-        complaints = dict(map(_complaint, errors[:MAX_COMPLAINTS]))
-        lines = [
-            (f"line {line}: " if (line := line_of(location)) else "") + f"{_key(location)} {what}"
-            for location, what in complaints.items()
-        ]
-        raise SpecError("\n".join(lines)) from failure
+        raise _explained(failure, line_of) from failure
+
+
+def validate_policy(keys: object, line_of: LineFinder = lambda _: None) -> Policy:
+    try:
+        return Policy.model_validate(keys)
+    except ValidationError as failure:
+        raise _explained(failure, line_of, within=("policy",)) from failure
+
+
+def _load_toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError as error:
+        raise SpecError("the TOML is nested too deeply") from error
+    except ValueError as error:
+        raise SpecError(f"not valid TOML: {_hinted(str(error), _TOML_HINTS)}") from error
+
+
+def _explained(failure: ValidationError, line_of: LineFinder, within: Location = ()) -> SpecError:
+    """`within` is where in a spec the document that failed would stand."""
+    errors = failure.errors(include_url=False)
+    # A misspelt key is also a missing one, and the spelling is the news.
+    errors = [error for error in errors if error["type"] == "extra_forbidden"] or errors
+    complaints = dict(_complaint(error, within) for error in errors[:MAX_COMPLAINTS])
+    lines = [
+        (f"line {line}: " if (line := line_of(location)) else "") + f"{_key(location)} {what}"
+        for location, what in complaints.items()
+    ]
+    text = "\n".join(lines)
+    return SpecError(text.replace("policy.waivers", "waivers") if within else text)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
@@ -111,10 +143,10 @@ def _hinted(message: str, hints: dict[str, str]) -> str:
     return ": ".join([message, *(hints[start] for start in hints if message.startswith(start))])
 
 
-def _complaint(error: ErrorDetails) -> tuple[Location, str]:
+def _complaint(error: ErrorDetails, within: Location) -> tuple[Location, str]:
     location = tuple(part for part in error["loc"] if part != "[key]")
     if error["type"] == "extra_forbidden":
-        return location, f"is not a key: {_advice(location)}"
+        return location, f"is not a key: {_advice(location, within)}"
     if error["type"] == "missing":
         return location, "is missing"
     for key in ("command", "steps"):
@@ -132,15 +164,16 @@ def _complaint(error: ErrorDetails) -> tuple[Location, str]:
     return location, message
 
 
-def _advice(location: Location) -> str:
+def _advice(location: Location, within: Location) -> str:
     key = str(location[-1])
-    keys = _TABLES[tuple(part for part in location[:-1] if isinstance(part, str))][0].model_fields
-    for model, place in _TABLES.values():
-        if key in model.model_fields:
-            return f"it belongs {place}"
-    if guess := did_you_mean(key, keys):
-        return guess
-    return f"the keys here are {', '.join(sorted(keys))}"
+    table = tuple(part for part in (*within, *location[:-1]) if isinstance(part, str))
+    if table not in _TABLES:
+        return "the API's OpenAPI document lists the keys"
+    for name, (model, place) in _TABLES.items():
+        if key in model.model_fields and name[: len(within)] == within:
+            return f"it belongs {_TABLES[()][1] if name == within else place}"
+    keys = _TABLES[table][0].model_fields
+    return did_you_mean(key, keys) or f"the keys here are {', '.join(sorted(keys))}"
 
 
 def _key(location: Location) -> str:

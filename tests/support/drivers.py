@@ -15,7 +15,8 @@ class Driver:
         self.name, self.env, self.stack = name, {}, None
         if name == "submit":
             self.stack = request.getfixturevalue("_sqlite_stack")
-            token = self.stack.token(uuid4().hex)
+            self.project = uuid4().hex
+            token = self.stack.token(self.project)
             self.env = {"SHADERAUDIT_URL": self.stack.url, "SHADERAUDIT_TOKEN": token}
 
     def __call__(self, *args, cwd):

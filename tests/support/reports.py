@@ -14,6 +14,7 @@ from app.spec.document import JobOptions
 from tests.support.tools import PAIRS
 from workers.audit.problem import fingerprint
 from workers.compilers.known import resembles
+from workers.model.conditions import Factor
 from workers.model.diagnosis import Diagnosis
 from workers.model.results import BuildResult, Output, Run, RunComparison, ToolchainId, Variant
 
@@ -52,7 +53,8 @@ def differing(name, pair="dxil-debug-permuted", **fields):
     found = {
         "comparison": comparison,
         "problem": fingerprint(comparison),
-        "known": list(resembles(comparison)),
+        # A problem with an id of the test's own is a fault of its own too.
+        "known": [] if "problem" in fields else list(resembles(comparison)),
     }
     return _result(name, "nondeterministic", [_run(name), _run(f"{name} b")], found | fields)
 
@@ -127,6 +129,19 @@ def report_of(results, *, policy=None, lints=(), diagnosis=None, served=False, *
     if served:
         fields = {"id": JOB, "project": "engine", "url": f"{SERVER}/jobs/{JOB}"} | fields
     return Report(summary.model_copy(update=fields), lambda: iter(builds))
+
+
+def one_fault_told_three_ways(**fields):
+    """A report of DXC PR 8899 in each of its looks. Only a diagnosis recognises the second."""
+    looks = ["dxil-debug-permuted"] * 2 + ["dxil-location-scope"] + ["use-list-order"] * 2
+    results = [differing(f"s{number}.hlsl", pair) for number, pair in enumerate(looks)]
+    for weak in results[3:]:  # This pair is from clang, and stands in for a shader's.
+        weak.known = [replace(results[0].known[0], tentative=True)]
+    report = report_of(results, **fields)
+    found = {"factors": ["heap"], "first_pass": "static-global-to-alloca"}
+    known = resembles(results[2].comparison, [Factor.HEAP], found["first_pass"])
+    tally.add_diagnosis(report.summary, 3, Diagnosis(state="done", known=known, **found))
+    return report
 
 
 def _command(name):

@@ -10,7 +10,7 @@ from app.cli.exits import PASSED, TroubleError
 from app.cli.job_flow import conclude, prepare, workspace
 from app.cli.job_options import add_job_options
 from app.cli.parsing import CommandParser, number
-from app.client import remote
+from app.client import baselines, remote
 from app.client.ci import provenance
 from app.client.connection import Connection, connect
 from app.client.progress import Progress, say
@@ -44,6 +44,8 @@ def submit(arguments: Namespace) -> int:
 
         with connect(load_settings()) as client:
             connection = Connection(client, arguments.wait_timeout)
+            if arguments.baseline and not job.options.baseline:
+                job = baselines.with_branch(job, arguments.baseline, connection, scratch)
             accepted = remote.send(connection, job, scratch)
             if arguments.no_wait:
                 as_json = arguments.format is Format.JSON

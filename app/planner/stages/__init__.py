@@ -4,13 +4,14 @@ from collections.abc import Callable
 from datetime import datetime
 
 from app.planner.plan import JobView, Plan, Stage
-from app.planner.stages import audit, confirm, diagnose, finish
+from app.planner.stages import alert, audit, confirm, diagnose, finish
 
 STAGES: dict[Stage, Callable[[JobView, datetime], Plan]] = {
     Stage.AUDIT: audit.plan,
     Stage.CONFIRM: confirm.plan,
     Stage.FINISH: finish.plan,
     Stage.DIAGNOSE: diagnose.plan,
+    Stage.ALERT: alert.plan,
 }
 
 

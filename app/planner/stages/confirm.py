@@ -1,9 +1,10 @@
 """The stage that gives more runs to builds whose pass is in doubt."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
-from app.planner.plan import BuildTask, JobView, Plan, Stage
+from app.judging.baseline import Standing
+from app.planner.plan import BuildState, BuildTask, JobView, Plan, Stage
 from app.spec.document import JobOptions
 from workers.model.results import Verdict, Witness
 
@@ -12,14 +13,21 @@ WITNESS_RUNS = 16
 
 
 def plan(job: JobView, now: datetime) -> Plan:
-    """Once a toolchain has shown an unwaived problem, its reproducible builds are run again."""
-    suspects = set(job.summary.suspects)
+    """Once a toolchain has shown an unwaived problem, its reproducible builds are run again.
+
+    Those that are unchanged since the baseline are left out: nothing in them could fail the job.
+    """
+    if not (suspects := set(job.summary.suspects)):
+        return Plan(Stage.CONFIRM)
     builds = [
         build
-        for build in (job.builds() if suspects else ())
-        if build.verdict is Verdict.REPRODUCIBLE and suspects.intersection(build.toolchains)
+        for build in job.builds()
+        if build.verdict is Verdict.REPRODUCIBLE
+        and build.standing is not Standing.UNCHANGED
+        and suspects.intersection(build.toolchains)
     ]
-    totals = more_runs(job.options, [build.run_count for build in builds])
+    spent = sum(max(0, build.run_count - job.options.runs) for build in once_flaky(job))
+    totals = more_runs(job.options, [build.run_count for build in builds], spent)
     pairs = zip(builds, totals, strict=True)
     return _planned(
         job, [BuildTask(b.number, b.toolchains, n) for b, n in pairs if n > b.run_count]
@@ -35,14 +43,23 @@ def plan_contradicted(job: JobView, found: Iterable[tuple[BuildTask, Witness]]) 
     return _planned(job, [task._replace(up_to=WITNESS_RUNS, witness=w) for task, w in fresh])
 
 
-def more_runs(options: JobOptions, runs_so_far: Sequence[int]) -> list[int]:
+def once_flaky(job: JobView) -> Iterator[BuildState]:
+    """Lists the builds that were nondeterministic in a recent job, or in the baseline."""
+    names = job.flaky_names()
+    for build in job.builds() if names or job.options.baseline else ():
+        before = build.baseline and build.baseline.verdict
+        if build.name in names or before is Verdict.NONDETERMINISTIC:
+            yield build
+
+
+def more_runs(options: JobOptions, runs_so_far: Sequence[int], spent: int = 0) -> list[int]:
     """Says how many runs in all each of these builds should get.
 
-    The job's cap is dealt out a run at a time, since a build's third run catches more than
-    another build's eighth.
+    What is not yet `spent` of `extra_runs` is dealt out a run at a time, since a build's third run
+    catches more than another build's eighth.
     """
     totals = list(runs_so_far)
-    left = options.extra_runs
+    left = max(0, options.extra_runs - spent)
     for level in range(options.runs, options.suspect_runs):
         for index, total in enumerate(totals):
             if left and total <= level:

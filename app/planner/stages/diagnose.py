@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from app.judging.baseline import Standing
 from app.judging.report import BuildReport, Summary
 from app.planner import outcomes
 from app.planner.plan import BuildTask, JobView, Plan, Stage
@@ -10,6 +11,8 @@ from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.results import Verdict
 
 DIAGNOSED_PER_PROBLEM = 2
+DIAGNOSED_IF_VARIED = 8
+"""The path, the clock and the time zone can give one id, so then more builds need looking at."""
 MAX_DIAGNOSED = 12
 USEFUL_SECONDS = 30
 OUT_OF_TIME = "The job's time for diagnosis ran out before this build's turn."
@@ -26,13 +29,15 @@ def plan(job: JobView, now: datetime) -> Plan:
 
 
 def chosen(summary: Summary, options: JobOptions) -> list[int]:
-    """Picks a few builds of each unwaived problem, with every problem's first build first."""
-    numbers = [
-        problem.examples[turn].number
-        for turn in range(DIAGNOSED_PER_PROBLEM if options.diagnosis_seconds else 0)
-        for problem in summary.problems
-        if problem.verdict is Verdict.NONDETERMINISTIC and turn < problem.count - problem.waived
+    """Picks a few builds of each problem that is news, with every problem's first build first."""
+    several_factors = options.vary or options.same_process
+    turns = DIAGNOSED_IF_VARIED if several_factors else DIAGNOSED_PER_PROBLEM
+    candidates = [
+        [e for e in p.examples if not e.waived and e.standing is not Standing.ALREADY_THERE]
+        for p in summary.problems
+        if p.verdict is Verdict.NONDETERMINISTIC and options.diagnosis_seconds
     ]
+    numbers = [each[turn].number for turn in range(turns) for each in candidates if each[turn:]]
     return numbers[:MAX_DIAGNOSED]
 
 

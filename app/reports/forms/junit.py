@@ -4,8 +4,9 @@ import html
 import re
 from collections.abc import Iterable, Iterator
 
+from app.judging.baseline import OLD
 from app.judging.report import BuildReport, JobState, Report, Summary
-from app.reports import phrases
+from app.reports import baseline_text, cause_text, phrases
 from app.reports.build_text import judged_lines
 from app.reports.inert import defused, inert
 from app.reports.places import source_of
@@ -25,15 +26,16 @@ def render(report: Report) -> Iterator[str]:
         tests=summary.finished + len(summary.lints) + len(summary.skipped) + unfinished,
         failures=summary.failing - phrases.troubled(summary) + len(summary.lints),
         errors=phrases.troubled(summary) + forbidden + unfinished,
-        skipped=sum(problem.waived for problem in summary.problems)
+        skipped=sum(problem.waived + problem.old for problem in summary.problems)
         + len(summary.skipped)
         - forbidden,
     )
     started = _attributes(timestamp=f"{summary.created_at:%Y-%m-%dT%H:%M:%S}")
     yield '<?xml version="1.0" encoding="UTF-8"?>\n'
     yield f"<testsuites{totals}>\n<testsuite{totals}{started}>\n"
-    for build in report.builds():
-        yield _build_case(build, summary)
+    shared = cause_text.sharing(summary)
+    for build in baseline_text.in_reading_order(report):
+        yield _build_case(build, summary, shared(build))
     for number, lint in enumerate(summary.lints, 1):
         failure = _element("failure", [Line(lint.summary)], type=lint.rule, message=lint.summary)
         yield _case("lints", f"{lint.rule} #{number}", failure)
@@ -44,22 +46,29 @@ def render(report: Report) -> Iterator[str]:
         # Part of a job must not look like a job that passed.
         sentence = phrases.outcome_sentence(summary)
         yield _case("job", "the job is done", _element("error", [], message=sentence))
-    yield _element("system-out", map(Line, phrases.closing_sentences(summary)))
+    said = [*baseline_text.sentences(summary), *cause_text.shared_sentences(summary)]
+    yield _element("system-out", map(Line, [*said, *phrases.closing_sentences(summary)]))
     yield "\n</testsuite>\n</testsuites>\n"
 
 
-def _build_case(build: BuildReport, summary: Summary) -> str:
+def _build_case(build: BuildReport, summary: Summary, shared: str) -> str:
     sentence = phrases.verdict_sentence(build)
     if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
-        body = _element("system-out", [Line(sentence)])
+        said = filter(None, [sentence, baseline_text.build_sentence(build)])
+        body = _element("system-out", map(Line, said))
     elif build.passed:
-        body = _element("system-out", judged_lines(build, summary))
+        body = _element("system-out", judged_lines(build, summary, shared))
         if build.waiver:
             waived = f"{sentence}; waived: {phrases.waiver_sentence(build.waiver)}"
             body = _element("skipped", [], message=waived) + body
+        elif build.standing in OLD:
+            old = f"{sentence}; {baseline_text.build_sentence(build)}"
+            body = _element("skipped", [], message=old) + body
     else:
         tag = "error" if build.verdict in (Verdict.FAILED, Verdict.ERROR) else "failure"
-        body = _element(tag, judged_lines(build, summary), type=build.verdict, message=sentence)
+        body = _element(
+            tag, judged_lines(build, summary, shared), type=build.verdict, message=sentence
+        )
     # GitLab drops a case whose name it has seen, and spelling out can make two names alike.
     name = build.name if _spelt(build.name) == build.name else f"{build.name} #{build.number}"
     seconds = f"{sum(run.seconds for run in build.runs):.3f}"

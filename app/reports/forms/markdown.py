@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 from app.judging.report import JobState, Report, Summary
-from app.reports import phrases
+from app.reports import baseline_text, phrases, waiver_text
 from app.reports.cases import Case, cases
 from app.reports.inert import defused, inert
 from app.reports.outline import Outline, outline
@@ -35,6 +35,10 @@ def render(report: Report) -> Iterator[str]:
 def _blocks(report: Report) -> Iterator[str]:
     summary, found = report.summary, outline(report)
     yield from _heading(summary)
+    if summary.baseline:
+        yield f"### {_text(baseline_text.heading(summary))}"
+        rows = baseline_text.rows(summary)
+        yield "\n".join(f"- **{row.label.capitalize()}:** {_text(str(row))}" for row in rows)
     for case in cases(found, summary):
         yield from _case(case, summary)
     for title, items in [
@@ -45,8 +49,9 @@ def _blocks(report: Report) -> Iterator[str]:
     ]:
         if bullets := [f"- {item}" for item in items]:
             yield f"### {title}\n\n" + "\n".join(bullets)
-    if template := phrases.waiver_template(summary):
-        yield f"{phrases.HOW_TO_WAIVE}\n\n{_fenced(map(Line, template), 'toml')}"
+    if template := waiver_text.suggested_waivers(summary):
+        yield _text(waiver_text.how_to_waive(summary))
+        yield _fenced(map(Line, template), "toml", whole=True)
 
 
 def _heading(summary: Summary) -> Iterator[str]:
@@ -116,9 +121,9 @@ def _code(text: str) -> str:
     return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 
 
-def _fenced(lines: Iterable[Line], language: str) -> str:
+def _fenced(lines: Iterable[Line], language: str, *, whole: bool = False) -> str:
     shown = [clipped(str(inert(line)), _LONGEST_LINE) for line in lines]
-    if len(shown) > _MAX_BLOCK_LINES:
+    if len(shown) > _MAX_BLOCK_LINES and not whole:
         # The cause, the command and the id come last.
         half = _MAX_BLOCK_LINES // 2
         shown[half:-half] = ["…"]

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from app.judging.report import BuildReport, JobState, Report, Summary
-from app.reports import phrases
+from app.reports import baseline_text, cause_text, phrases
 from app.reports.build_text import judged_lines
 from app.reports.forms.json import array, encoded
 from app.reports.places import line_in, source_of
@@ -73,8 +73,8 @@ def _results(report: Report, notices: list[Json]) -> Iterator[Json]:
     summary = report.summary
     room = MAX_RESULTS - len(summary.lints)
     linted = {path: path for lint in summary.lints for path in lint.paths[:1]}
-    left_out = 0
-    for build in report.builds():
+    left_out, shared = 0, cause_text.sharing(summary)
+    for build in baseline_text.in_reading_order(report):
         for facts in build.lint_facts:
             if facts.path in linted:
                 linted[facts.path] = source_of(build) or facts.path
@@ -83,27 +83,30 @@ def _results(report: Report, notices: list[Json]) -> Iterator[Json]:
         source = None if build.verdict is Verdict.ERROR else source_of(build)
         if source and room > 0:
             room -= 1
-            yield _build_result(build, source, summary)
+            yield _build_result(build, source, summary, shared(build))
         elif not source and len(notices) < _MAX_NOTICES:
-            notices.append({"level": _level(build), "message": _account(build, summary)})
+            notices.append({"level": _level(build), "message": _account(build, summary, "")})
         else:
             left_out += 1
     for lint in summary.lints:
         source = linted[lint.paths[0]] if lint.paths else "shaderaudit.toml"
         result = _result(f"lint-{lint.rule}", source, 1, [*lint.paths, lint.summary])
+        result |= {"baselineState": "new"} if summary.baseline else {}
         yield result | {"level": "error", "message": _message([lint.summary])}
     if left_out:
         words = f"Left out of this file: {counted(left_out, 'build')}. See the JSON report."
         notices.append({"level": "warning", "message": _message([words])})
 
 
-def _build_result(build: BuildReport, source: str, summary: Summary) -> Json:
+def _build_result(build: BuildReport, source: str, summary: Summary, shared: str) -> Json:
     impact = build.comparison.impact if build.comparison else Impact.UNKNOWN
     rule = {Verdict.FAILED: "compile-failed", Verdict.DIFFERENT: "configurations-differ"}.get(
         build.verdict, f"nondeterministic-{impact}"
     )
     result = _result(rule, source, line_in(source, build), [build.name, build.problem or ""])
-    result |= {"level": _level(build), "message": _account(build, summary)}
+    result |= {"level": _level(build), "message": _account(build, summary, shared)}
+    if build.new is not None:
+        result["baselineState"] = "new" if build.new else "unchanged"
     result["properties"] = {"build": build.name, "problem": build.problem}
     if page := phrases.build_url(summary, build.number):
         result["hostedViewerUri"] = page
@@ -134,8 +137,8 @@ def _level(build: BuildReport) -> str:
     return "note" if build.passed else "error"
 
 
-def _account(build: BuildReport, summary: Summary) -> Json:
-    return _message(map(str, judged_lines(build, summary)))
+def _account(build: BuildReport, summary: Summary, shared: str) -> Json:
+    return _message(map(str, judged_lines(build, summary, shared)))
 
 
 def _message(lines: Iterable[str]) -> Json:
@@ -154,8 +157,10 @@ def _rule(name: str, short: str, full: str) -> Json:
 
 
 def _invocation(summary: Summary, notices: list[Json]) -> Json:
+    said = [*baseline_text.sentences(summary), *cause_text.shared_sentences(summary)]
     notes = [
-        {"level": "note", "message": _message([s])} for s in phrases.closing_sentences(summary)
+        {"level": "note", "message": _message([sentence])}
+        for sentence in [*said, *phrases.closing_sentences(summary)]
     ]
     skipped = [
         {

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator
 
 from app.judging.report import JobState, Report, Summary
-from app.reports import phrases
+from app.reports import baseline_text, phrases, waiver_text
 from app.reports.build_text import Labels
 from app.reports.cases import GAP, Case, cases
 from app.reports.comparison_text import IMPACT_STYLES
@@ -49,6 +49,7 @@ def _wrapped(line: Line, width: int) -> Iterator[Line]:
 def _lines(report: Report) -> Iterator[Line]:
     summary, found = report.summary, outline(report)
     paragraphs = [
+        _baseline(summary),
         *map(_case, cases(found, summary)),
         _briefly(found),
         _steady(found),
@@ -58,6 +59,13 @@ def _lines(report: Report) -> Iterator[Line]:
         if lines := list(paragraph):
             yield from [*lines, Line()]
     yield from _outcome(summary)
+
+
+def _baseline(summary: Summary) -> Iterator[Line]:
+    if summary.baseline:
+        yield Line((baseline_text.heading(summary), Style.BOLD))
+    for row in baseline_text.rows(summary):
+        yield Line((f"{row.label:15}", Style.CYAN), str(row), indent=4)
 
 
 def _case(case: Case) -> Iterator[Line]:
@@ -101,8 +109,8 @@ def _advice(summary: Summary) -> Iterator[Line]:
         yield from labelled("", commands, Style.DIM)
     for note in [*phrases.notes(summary), *phrases.unused_waiver_sentences(summary)]:
         yield from labelled("note", [note])
-    if template := phrases.waiver_template(summary):
-        yield from labelled("waive", [phrases.HOW_TO_WAIVE, *template], Style.DIM)
+    if template := waiver_text.suggested_waivers(summary):
+        yield from labelled("waive", [waiver_text.how_to_waive(summary), *template], Style.DIM)
 
 
 def _outcome(summary: Summary) -> Iterator[Line]:

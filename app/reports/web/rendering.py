@@ -9,7 +9,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from rich import filesize
 
-from app.reports import phrases
+from app.judging.problems import by_cause
+from app.reports import baseline_text, cause_text, phrases, waiver_text
 from app.reports.terminal import printable
 from app.reports.web import findings, permutation, units, words
 from bitcode.wording import clipped, counted, listed
@@ -32,6 +33,10 @@ def environment(*more: Path) -> Environment:
     )
     made.globals.update(
         phrases=phrases,
+        baseline_text=baseline_text,
+        cause_text=cause_text,
+        waiver_text=waiver_text,
+        by_cause=by_cause,
         findings=findings,
         draw_permutation=permutation.draw,
         marked_words=words.marked,

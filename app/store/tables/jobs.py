@@ -5,6 +5,7 @@ from datetime import datetime
 from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from app.judging.baseline import BaselineBuild, Standing
 from app.judging.report import BuildReport, JobState, Summary
 from app.planner.plan import Stage
 from app.spec.document import JobOptions
@@ -75,6 +76,9 @@ class BuildRow(Base):
     run_count: Mapped[int | None]
     witness: Mapped[Witness | None] = mapped_column(Document(Witness))
     """An earlier job that disagrees with this build's digest."""
+    standing: Mapped[Standing | None]
+    baseline: Mapped[BaselineBuild | None] = mapped_column(Document(BaselineBuild), deferred=True)
+    """The build of this name in the job's baseline. It is set from the start."""
     definition: Mapped[Build] = mapped_column(Document(Build), deferred=True)
     report: Mapped[BuildReport | None] = mapped_column(Document(BuildReport), deferred=True)
 

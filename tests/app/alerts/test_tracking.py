@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -131,3 +132,16 @@ def test_problems_are_tracked_without_slack(studio):
 
     assert studio.end_job(job("a"), project="quiet") is None
     assert [problem.builds for problem in studio.open_problems()] == [["a"]]
+
+
+def test_problems_with_one_cause_are_one_piece_of_news(studio):
+    fault = differing("a").known[0]
+    weak = differing("b", "use-list-order", known=[replace(fault, tentative=True)])
+
+    message = studio.end_job([differing("a"), weak])
+    assert message["text"] == "engine: 1 new problem"
+    assert f"May be problem `{weak.problem}`, in 1 build" in words(message)
+
+    scope = differing("c", "dxil-location-scope", known=[fault])
+    assert studio.end_job([differing("a"), scope]) is None
+    assert len(studio.open_problems()) == 3

@@ -103,6 +103,7 @@ def test_a_job_puts_problems_first_and_filters_its_builds(project):
         ({"search": "flaky", "verdict": "failed"}, set()),
     ]:
         listed = project.visit.read(job, **query).text.partition("Any impact")[2]
+        listed = listed.partition("About this job")[0]
         assert {build.name for build in builds if build.name in listed} == wanted
 
 

@@ -76,14 +76,14 @@ def test_37_shaders_with_the_same_difference_read_as_one_problem():
 
 def test_the_suggested_waiver_works_once_its_blanks_are_filled_in():
     results = [differing("a.hlsl"), differing("b.hlsl")]
-    snippet = shown(results).partition("shaderaudit.toml:\n")[2].partition("\n\n")[0]
+    snippet = shown(results).partition("to the manifest:\n")[2].partition("\n\n")[0]
     (waiver,) = tomllib.loads(snippet)["policy"]["waivers"]
 
     output = shown(results, policy=Policy(waivers=[waiver | WHY]))
 
     assert output.startswith("! 2 builds vary in the same way")
     assert "global.kFloor" in output
-    assert "waived Reported upstream (https://bugs.example.com/1)" in output
+    assert "waived Reported upstream (https://bugs.example.com/1, until 2026-05-31)" in output
     assert output.endswith("Passed. 2 builds in 4 runs: 2 nondeterministic; 2 waived.\n")
 
 

@@ -1,0 +1,121 @@
+"""Compares a build's result with an earlier job's, so that only what is new fails."""
+
+from enum import StrEnum
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from bitcode.comparison import Impact, Kind, worst
+from bitcode.inspection import Lint
+from workers.model.results import BuildResult, RunStatus, Verdict
+
+RUNS_TO_BE_FIXED = 8
+"""A fault that two runs show half of the time would hide in this many less than once in 100."""
+
+_Text = Annotated[str, Field(max_length=1000)]
+
+
+class Standing(StrEnum):
+    """How a build compares with the baseline, in the order in which reports tell of it."""
+
+    NEW = "new"
+    FIXED = "fixed"
+    ALREADY_THERE = "already_there"
+    MISSED = "missed"
+    """It varies, but its identity is the baseline's, which therefore happened to miss the fault."""
+    NOT_SEEN = "not_seen"
+    """The baseline's problem did not show, but there is too little reason to call it fixed."""
+    UNCHANGED = "unchanged"
+    """It has the baseline's identity, and no problem in either job."""
+
+
+OLD = (Standing.ALREADY_THERE, Standing.MISSED)
+"""The differences that are not the fault of the change under test."""
+
+
+class BaselineBuild(BaseModel):
+    """What matters about one build of the baseline."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: _Text
+    verdict: Verdict
+    inputs: _Text | None = None
+    problem: _Text | None = None
+    impacts: dict[_Text, Impact] = Field({}, description="The impact on each output that differs.")
+    conditions: list[_Text] = Field([], fail_fast=True, description="What varied, if it differs.")
+
+    @classmethod
+    def of(cls, result: BuildResult) -> Self:
+        return cls(
+            name=result.name,
+            verdict=result.verdict,
+            inputs=result.inputs,
+            problem=result.problem,
+            impacts=_impacts(result),
+            conditions=sorted(_conditions(result)) if result.problem else [],
+        )
+
+
+class Baseline(BaseModel):
+    """An earlier job's findings, which do not fail this one."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    source: _Text = Field(description="Where it is from, in words for the report.")
+    builds: list[BaselineBuild] = Field([], fail_fast=True)
+    lints: list[Lint] = Field([], fail_fast=True)
+
+
+def standing_of(result: BuildResult, before: BaselineBuild | None) -> Standing | None:
+    """Gives None if there is nothing to say, as for a changed build that is still reproducible."""
+    if result.verdict is Verdict.ERROR:
+        return None
+    is_clean = result.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME)
+    if before is None:
+        return None if is_clean else Standing.NEW
+    same_identity = result.inputs is not None and result.inputs == before.inputs
+    if is_clean:
+        return _standing_of_clean(result, before, same_identity)
+    if _was_there(result, before):
+        return Standing.ALREADY_THERE
+    # Only chance can hide a fault, so a difference between configurations is never just missed.
+    varies = result.verdict is Verdict.NONDETERMINISTIC
+    return Standing.MISSED if same_identity and varies else Standing.NEW
+
+
+def _standing_of_clean(
+    result: BuildResult, before: BaselineBuild, same_identity: bool
+) -> Standing | None:
+    if before.verdict is Verdict.NONDETERMINISTIC:
+        runs = sum(run.status is RunStatus.OK and run.side == "a" for run in result.runs)
+        tried = runs >= RUNS_TO_BE_FIXED and _conditions(result).issuperset(before.conditions)
+        return Standing.FIXED if tried and not same_identity else Standing.NOT_SEEN
+    if before.verdict is Verdict.DIFFERENT:
+        return Standing.FIXED if result.verdict is Verdict.SAME else Standing.NOT_SEEN
+    if before.verdict is Verdict.FAILED:
+        return Standing.FIXED
+    return Standing.UNCHANGED if same_identity and before.verdict is result.verdict else None
+
+
+def _was_there(result: BuildResult, before: BaselineBuild) -> bool:
+    """A problem that has spread, as from a PDB to the shader that ships, is worse than it was."""
+    if (result.verdict, result.problem) != (before.verdict, before.problem):
+        return False
+    return all(
+        impact.rank <= before.impacts.get(output, Impact.NONE).rank
+        for output, impact in _impacts(result).items()
+    )
+
+
+def _impacts(result: BuildResult) -> dict[str, Impact]:
+    impacts: dict[str, Impact] = {}
+    for finding in result.comparison.findings if result.comparison else ():
+        if finding.kind is not Kind.DERIVED:
+            so_far = impacts.get(finding.output, Impact.NONE)
+            impacts[finding.output] = worst([so_far, finding.impact])
+    return impacts
+
+
+def _conditions(result: BuildResult) -> set[str]:
+    return {words for run in result.runs for words in run.conditions}

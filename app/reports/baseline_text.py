@@ -1,0 +1,79 @@
+"""Words how a job compares with its baseline: what is new, then fixed, then already there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from app.judging.baseline import RUNS_TO_BE_FIXED, Standing
+from app.judging.problems import Example
+from app.judging.report import BuildReport, Report, Summary
+from bitcode.wording import counted
+
+MEANINGS = {
+    Standing.NEW: "with a problem that the baseline did not have",
+    Standing.FIXED: "without the baseline's problem",
+    Standing.ALREADY_THERE: "with the same problem as in the baseline",
+    Standing.MISSED: "unchanged since the baseline, which happened to miss the fault",
+    Standing.NOT_SEEN: "not showing the baseline's problem; to count as fixed takes a change "
+    f"and {RUNS_TO_BE_FIXED} runs under the same conditions",
+}
+_ALWAYS_TOLD = (Standing.NEW, Standing.FIXED, Standing.ALREADY_THERE)
+
+
+@dataclass(frozen=True, slots=True)
+class StandingRow:
+    """One line of the comparison: a label, a sentence, a few builds, and how many more it has."""
+
+    label: str
+    sentence: str
+    examples: list[Example]
+    more: int = 0
+
+    def __str__(self) -> str:
+        names = ", ".join(example.name for example in self.examples)
+        more = f" and {self.more:,} more" * bool(self.more)
+        return f"{self.sentence}: {names}{more}" if names else self.sentence
+
+
+def label(standing: Standing) -> str:
+    return standing.replace("_", " ")
+
+
+def heading(summary: Summary) -> str:
+    return f"Compared with {summary.baseline.source}" if summary.baseline else ""
+
+
+def rows(summary: Summary) -> Iterator[StandingRow]:
+    """Gives nothing for a job without a baseline."""
+    if not (baseline := summary.baseline):
+        return
+    lints = {Standing.NEW: summary.lints, Standing.ALREADY_THERE: baseline.lints}
+    for standing, meaning in MEANINGS.items():
+        count, examples = baseline.counts.get(standing, 0), baseline.examples.get(standing, [])[:5]
+        said = [f"{counted(count, 'build')} {meaning}"] if count else []
+        if found := lints.get(standing):
+            said.insert(0, counted(len(found), "lint"))
+        if said or standing in _ALWAYS_TOLD:
+            sentence = ", and ".join(said) or "nothing"
+            yield StandingRow(label(standing), sentence, examples, count - len(examples))
+
+
+def sentences(summary: Summary) -> list[str]:
+    """Gives the heading and the rows as plain sentences."""
+    said = [heading(summary), *(f"{row.label.capitalize()}: {row}" for row in rows(summary))]
+    return [f"{sentence}." for sentence in said if sentence]
+
+
+def build_sentence(build: BuildReport) -> str:
+    """Says how one build stands, or nothing if that is unremarkable."""
+    if build.standing is None or build.standing not in MEANINGS:
+        return ""
+    return f"{label(build.standing)}: a build {MEANINGS[build.standing]}"
+
+
+def in_reading_order(report: Report) -> Iterator[BuildReport]:
+    """Streams the builds with the new ones first, at the price of a pass for each standing."""
+    counts = report.summary.baseline.counts if report.summary.baseline else {}
+    first = [standing for standing in _ALWAYS_TOLD if counts.get(standing)]
+    for standing in first:
+        yield from (build for build in report.builds() if build.standing is standing)
+    yield from (build for build in report.builds() if build.standing not in first)

@@ -1,0 +1,62 @@
+"""Suggests waivers, in the TOML that fits where the job's policy comes from."""
+
+import json
+import re
+from datetime import timedelta
+
+from app.judging.policy import PolicySource
+from app.judging.problems import Problem, by_cause
+from app.judging.report import Summary
+
+LIFETIME = timedelta(days=90)
+MAX_SUGGESTED = 10
+
+_ADVICE = {
+    PolicySource.MANIFEST: "add it to the manifest",
+    PolicySource.FILE: "add it to the file that --policy names",
+    PolicySource.NONE: "save it as policy.toml and pass --policy policy.toml",
+}
+# Reports would spell out all but these characters in a way that TOML does not read.
+_NOT_PLAIN = re.compile("[^ -~\xa0-\u2027\u3000-\ud7ff]|(?<=#)#")
+
+
+def how_to_waive(summary: Summary) -> str:
+    advice = _ADVICE[summary.policy_source]
+    return f"To accept these builds for now, fill in any blanks below, and {advice}:"
+
+
+def suggested_waivers(summary: Summary) -> list[str]:
+    """Gives the lines of a waiver for each failing problem, limited to the builds that showed it.
+
+    Unrelated faults can share a problem's id, so an id alone would accept too much.
+    """
+    failing = [p for cause in by_cause(summary.problems) for p in cause.problems if p.failing]
+    return [line for problem in failing[:MAX_SUGGESTED] for line in _waiver(problem, summary)]
+
+
+def _waiver(problem: Problem, summary: Summary) -> list[str]:
+    # A report of the first release has only the examples.
+    names = problem.failing_builds or [each.name for each in problem.examples[: problem.failing]]
+    if len(names) == 1 and not re.search("[*?]", names[0]):
+        builds = [f"builds = {_quoted(names[0])}"]
+    else:
+        builds = ["names = [", *(f"    {_quoted(name)}," for name in names), "]"]
+    if more := problem.failing - len(names):
+        builds.append(f"# {more:,} more builds fail. A pattern in `builds` can replace `names`.")
+    reason = link = ""
+    for fault in problem.known[:1]:
+        reason, link = "May be " * fault.tentative + fault.title, fault.url
+    in_manifest = summary.policy_source is PolicySource.MANIFEST
+    return [
+        "[[policy.waivers]]" if in_manifest else "[[waivers]]",
+        *builds,
+        f"problem = {_quoted(problem.id)}",
+        f"reason = {_quoted(reason)}",
+        f"link = {_quoted(link)}",
+        f"expires = {summary.created_at.date() + LIFETIME}",
+    ]
+
+
+def _quoted(text: str) -> str:
+    quoted = json.dumps(text, ensure_ascii=False)
+    return _NOT_PLAIN.sub(lambda found: f"\\U{ord(found[0]):08X}", quoted)
