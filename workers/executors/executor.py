@@ -78,6 +78,11 @@ class Task:
     """Names the build, as for `Executor.root`."""
     env: Mapping[str, str] = field(default_factory=dict)
     """The build's own variables, which only its commands get."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """Files that this run finds beside the sources, which hold none of these names.
+
+    They are named from the source root, and a name that ends in `/` is a folder.
+    """
 
 
 class Ending(BaseModel):

@@ -177,5 +177,6 @@ class _AgentSandbox:
             for c in task.commands
         ]
         seeded, one_cpu = conditions.seed is not None, self.seen.one_cpu
-        run = AgentTask(steps, task.seconds, task.directory, folder, seeded, one_cpu)
+        files = {name: content.decode("latin-1") for name, content in task.files.items()}
+        run = AgentTask(steps, task.seconds, task.directory, folder, seeded, one_cpu, files)
         return self.session.run(run, spool, on_stderr)

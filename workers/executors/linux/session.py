@@ -50,6 +50,8 @@ class AgentTask:
     """From `LinuxExecutor.folder`."""
     fixed_layout: bool = False
     one_cpu: bool = False
+    files: dict[str, str] = field(default_factory=dict)
+    """`Task.files`, with each byte as the character of that number."""
 
 
 class Ready(BaseModel):

@@ -80,7 +80,7 @@ class Agent:
     def _plan(self, task: Message) -> tuple[list[str], list[str], list[str]]:
         """The folders to make, the outputs of older builds to hide, and the files to rewrite."""
         outputs = [name for step in task["steps"] for name in step["outputs"]]
-        folders = [task["directory"], *(name.rpartition("/")[0] for name in outputs)]
+        folders = [task["directory"], *(n.rpartition("/")[0] for n in (*outputs, *task["files"]))]
         old = present(self._sources, (n for name in outputs for n in _expand(self._sources, name)))
         read_first: set[str] = set()
         written: set[str] = set()
@@ -95,6 +95,10 @@ class Agent:
         root = Path(task["prefix"] + self._root)
         os.chdir(root / task["directory"])
         self._room, self._sent = self._limits["output"], {}
+        for name, content in task["files"].items():
+            if not name.endswith("/"):
+                (root / name).write_bytes(content.encode("latin-1"))
+                self._settle(root, name)
         for number, step in enumerate(task["steps"]):
             on_stderr = _forward if step["stream"] else log.add
             start = partial(
@@ -147,11 +151,14 @@ class Agent:
             with path.open("rb") as file:
                 while data := file.read(wire.MAX_BYTES):
                     wire.send(wire.DATA, data)
-        # A later step may record the time of what it reads.
-        fixed = self._sources.stat().st_mtime_ns
-        os.utime(path, ns=(fixed, fixed), follow_symlinks=False)
-        self._sent[name] = _mark(path)
+        self._settle(root, name)
         return True
+
+    def _settle(self, root: Path, name: str) -> None:
+        """Gives a file the sources' time, which a step may record. Only a change to it is sent."""
+        fixed = self._sources.stat().st_mtime_ns
+        os.utime(root / name, ns=(fixed, fixed), follow_symlinks=False)
+        self._sent[name] = _mark(root / name)
 
 
 def _mark(path: Path) -> tuple[int, ...]:
