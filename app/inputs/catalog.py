@@ -10,7 +10,7 @@ from pathlib import Path
 from app.inputs.paths import joined
 from app.inputs.skipped import is_source
 from workers.compilers.arguments import Argument, Use, values
-from workers.compilers.families import family_of, guess_family, toolchain_name
+from workers.compilers.families import family_of, guess_family, in_mode, toolchain_name
 from workers.compilers.family import Family
 
 MAX_LINKS = 40
@@ -76,7 +76,8 @@ class Catalog:
 
     def family(self, words: Sequence[str]) -> Family:
         """Gives the best way to read a command."""
-        return self.family_of(words[0]) or guess_family(words)
+        family = self.family_of(words[0])
+        return in_mode(family, words) if family else guess_family(words)
 
     def compiles(self, words: Sequence[str], arguments: Sequence[Argument]) -> bool:
         """Tells a compiler's compiles from its links, scans and answers to `--version`."""

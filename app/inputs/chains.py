@@ -30,8 +30,9 @@ class Files(NamedTuple):
             arguments = [*arguments, *family.missing_output(arguments)]
         except (CommandError, IndexError):
             arguments = list(arguments)
-        named = (filter(None, values(arguments, use)) for use in (Use.SOURCE, Use.READ, Use.OUTPUT))
-        return cls(*([joined(directory, path) for path in paths] for paths in named))
+        outputs = [output.path for output in family.outputs(arguments)]
+        named = (values(arguments, Use.SOURCE), values(arguments, Use.READ), outputs)
+        return cls(*([joined(directory, path) for path in paths if path] for paths in named))
 
 
 def placed_files(

@@ -15,7 +15,7 @@ from app.spec.document import JobOptions, JobSpec
 from app.spec.errors import SpecError
 from app.spec.expand import Adapter, Words, expand
 from app.spec.parse import validate
-from workers.model.request import Against, Build
+from workers.model.request import SOURCE_ROOT, Against, Build, Variation
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +84,18 @@ def make_job(source: Source, changes: Changes, *, take_paths: bool) -> Job:
     placer.refuse_outsiders()
     selection = select(placer.root, placer.needs, spec.upload, spec.exclude, placer.from_root)
     notes += adapter.programs.notes
+    if selection.included_root and spec.root_at == SOURCE_ROOT != selection.included_root:
+        notes.append(_show_root_at(selection.included_root, spec))
     return Job(spec.options(), chosen, selection, adapter.programs.paths(), notes)
+
+
+def _show_root_at(path: str, spec: JobSpec) -> str:
+    """Moves the root to where the sources expect it, and gives a note that says so."""
+    cause = f"sources include files by absolute paths in {path}"
+    if Variation.PATH in spec.vary:
+        raise SpecError(f"{cause}, so they compile nowhere else: leave `path` out of --vary")
+    spec.root_at = validate({**dict(spec), "root_at": path}).root_at
+    return f"Builds see the root at its own path, since {cause}."
 
 
 def _need_only(builds: list[Build], placer: Placer) -> None:
@@ -93,6 +104,7 @@ def _need_only(builds: list[Build], placer: Placer) -> None:
         side_b = [(build.steps[0][0], *build.against.flags)] if build.against else []
         for words in (*build.steps, *side_b):
             placer.place(words, build.directory)
+        placer.place_env(build.env, build.steps[0], build.directory)
 
 
 def _changed(spec: JobSpec, changes: Changes, placer: Placer, defines: Sequence[str]) -> JobSpec:

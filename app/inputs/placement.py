@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from app.inputs.shell import Invocation
 from app.spec.errors import SpecError
 from app.spec.expand import Words
 from workers.commands.paths import SOURCE_ROOT, map_argument
-from workers.commands.responses import expand_responses
+from workers.commands.responses import expand_located
 from workers.compilers.arguments import Argument, Use
 from workers.compilers.errors import CommandError
 from workers.compilers.family import Family
@@ -58,11 +59,9 @@ class Placer:
 
     def with_responses(self, words: Words, directory: str) -> Words:
         """Puts in the words of response files. If one cannot be read, its build alone fails."""
-        if "\0@" in "\0".join(words):
-            paths = {w: self.from_root(joined(directory, w[1:])) for w in words if w[:1] == "@"}
-            args = [f"@{SOURCE_ROOT}/{paths[w]}" if paths.get(w) else w for w in words[1:]]
+        if "\0@" in (line := "\0".join(words)) and line.count("\0") < len(words):
             with suppress(CommandError):
-                return (words[0], *expand_responses(args, self.root, directory)[0])
+                return (words[0], *expand_located(words[1:], partial(self._locate, directory))[0])
         return words
 
     def arguments(self, words: Words, directory: str) -> tuple[Family, list[Argument]]:
@@ -75,11 +74,14 @@ class Placer:
         """Gives the words after the first, as the sandbox needs them."""
         # Windows would have found these files in any letter case.
         any_case = words[0].lower().endswith(".exe")
+        family, arguments = self.arguments(words, directory)
         placed: list[str] = []
-        for argument in self.arguments(words, directory)[1]:
+        for argument in arguments:
             key = (argument.words, directory, any_case)
             if key not in self._placed:
                 self._placed[key] = self._place(argument, directory, any_case)
+                implied = (joined(directory, path) for path in family.implied_inputs(argument))
+                self.needs.sources.update(filter(None, map(self.from_root, implied)))
             placed += self._placed[key]
         return tuple(placed)
 
@@ -163,6 +165,12 @@ class Placer:
         # The last slash of `-Fd pdb/` makes it a folder.
         return posixpath.normpath(f"{SOURCE_ROOT}/{placed}") + "/" * written.endswith(("/", "\\"))
 
+    def _locate(self, directory: str, response: str) -> tuple[str, Path]:
+        placed = self.from_root(joined(directory, response))
+        if not (placed and Path(os.path.realpath(self.root / placed)).is_relative_to(self.root)):
+            raise CommandError(f"{response} is outside the source root")
+        return placed, self.root / placed
+
     def _as_on_disk(self, placed: str) -> str:
         return as_on_disk(self.root / placed).relative_to(self.root).as_posix()
 
@@ -205,7 +213,7 @@ def root_holding(base: Path, invocations: Iterable[Invocation], catalog: Catalog
     return root
 
 
-_FILE_USES = (Use.SOURCE, Use.READ, Use.SEARCH, Use.OUTPUT)
+_FILE_USES = (Use.SOURCE, Use.READ, Use.SEARCH, Use.OUTPUT, Use.SIDE_OUTPUT)
 
 
 def _is_system(path: str, use: Use) -> bool:
@@ -214,7 +222,7 @@ def _is_system(path: str, use: Use) -> bool:
 
 
 def _is_search_path(variable: str, family: Family) -> bool:
-    return variable.endswith("PATH") and variable in family.variables
+    return variable.endswith(("PATH", "INCLUDE")) and variable in family.variables
 
 
 def _folders(search_path: str) -> list[str]:

@@ -150,6 +150,7 @@ class _Picker:
             self._count(path, size)
             data = file.read_bytes() if size <= LARGEST_SCANNED else b""
             names = [name.decode(errors="replace") for name in _MENTION.findall(data)]
+            names += (name for family in FAMILIES.values() for name in family.imports(path, data))
             for name in names:
                 waiting += self._included(path, name, needed)
 
@@ -187,5 +188,12 @@ class _Picker:
         inside = self._from_root(name)
         found = self._tree.files_at(inside) if inside else []
         if needed and inside and found and name.endswith(f"/{inside}"):
-            self.included_root = name.removesuffix(f"/{inside}") or "/"
+            top = name.removesuffix(f"/{inside}")
+            if top.startswith("/"):
+                self.included_root = top
+            else:
+                self.warnings[
+                    f"A source includes {name}, and builds cannot see the root at {top or '/'}: "
+                    "on Linux, keep the build's folder and the sources below one folder"
+                ] = None
         return found

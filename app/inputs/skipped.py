@@ -9,7 +9,7 @@ from workers.compilers.families import SOURCE_SUFFIXES, toolchain_name
 PIPED = "its source came through a pipe"
 
 # Languages that no family of ours compiles, but a registered or unknown compiler may.
-_OTHER_SUFFIXES = ".metal .wgsl .pssl .cg .sc .ispc .rs .swift .zig .s .asm .c++ .cppm .ixx .f90"
+_OTHER_SUFFIXES = ".metal .wgsl .pssl .cg .sc .ispc .swift .zig .s .asm .c++ .cppm .ixx .f90"
 _SUFFIXES = (*SOURCE_SUFFIXES, *_OTHER_SUFFIXES.split())
 # Programs that handle source files and compile none.
 _UTILITIES = frozenset(

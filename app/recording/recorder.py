@@ -20,8 +20,7 @@ from app.inputs.paths import joined
 from app.inputs.shell import CACHES, SHELLS, Invocation, is_launcher, unwrapped
 from app.inputs.skipped import may_compile, reads_pipe
 from app.recording.watcher import Execution
-from workers.commands.paths import SOURCE_ROOT
-from workers.commands.responses import expand_responses
+from workers.commands.responses import expand_located
 from workers.compilers.errors import CommandError
 from workers.compilers.families import toolchain_name
 
@@ -134,12 +133,16 @@ def _behind_cache(program: str, execution: Execution) -> str:
 
 def _with_responses(args: Sequence[str], directory: str) -> Sequence[str]:
     """Puts in the words of response files, which a build often deletes at once."""
-    paths = {word: joined(directory, word[1:]) for word in args if word[:1] == "@"}
-    # Reading a pipe would take its words from the compiler.
-    if paths and all(Path(p).is_file() and not p.startswith("/dev/") for p in paths.values()):
-        placed = [f"@{SOURCE_ROOT}{paths[word]}" if word in paths else word for word in args]
-        with suppress(CommandError):
-            return expand_responses(placed, Path("/"), directory.lstrip("/"))[0]
+
+    def locate(name: str) -> tuple[str, Path]:
+        path = Path(directory, name)
+        # Reading a pipe would take its words from the compiler.
+        if not path.is_file() or path.is_relative_to("/dev") or path.is_relative_to("/proc"):
+            raise CommandError(f"{name} is not a file")
+        return name, path
+
+    with suppress(CommandError):
+        return expand_located(args, locate)[0]
     return args
 
 

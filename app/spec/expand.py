@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import product, takewhile
 
+from pydantic import ValidationError
+
 from app.spec.document import BuildSpec, Command, JobSpec
 from app.spec.errors import SpecError
 from app.spec.names import NameParts, default_name, mark, telling_names
@@ -112,7 +114,12 @@ class _Expansion:
                 _with_flags(step, flags) if at == 0 or self._alike(step, steps[0]) else step
                 for at, step in enumerate(steps)
             )
-        return Build(name=name, steps=steps, directory=directory, against=against)
+        env = env and adapter.env(env, written[0], directory)
+        try:
+            return Build(name=name, steps=steps, directory=directory, env=env, against=against)
+        except ValidationError as error:
+            cause = error.errors()[0]["msg"]
+            raise SpecError(f"the variables of {name} cannot be set: {cause}") from error
 
     def _alike(self, step: Words, first: Words) -> bool:
         return self._adapter.recorded and guess_family(step) is guess_family(first)

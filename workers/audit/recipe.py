@@ -12,7 +12,9 @@ from typing import Literal
 from workers.audit.context import JobContext
 from workers.commands.paths import SOURCE_ROOT, map_paths, moved, under_root
 from workers.commands.step import Step, read_step
+from workers.compilers.arguments import Use
 from workers.compilers.errors import CommandError
+from workers.compilers.families import guess_family
 from workers.model.request import Build
 from workers.toolchains.errors import ToolchainError, UnknownToolchainError
 from workers.toolchains.identity import path_digest
@@ -67,8 +69,9 @@ def read_recipe(
         raise CommandError("the command is empty")
     commands = [list(words) for words in build.steps]
     if side == "b" and build.against:
-        commands[0][0] = build.against.toolchain or commands[0][0]
-        commands[0] += build.against.flags
+        for words in _first_compile(commands, directory):
+            words[0] = build.against.toolchain or words[0]
+            words += build.against.flags
     commands[step - 1] += flags
     toolchains = tuple(_toolchain(words[0], context) for words in commands)
     _check_images(toolchains, context)
@@ -91,6 +94,18 @@ def read_recipe(
             context.system_digests[path] = path_digest(path)
     digests = {path: context.system_digests[path] for path in system}
     return Recipe(steps, toolchains, directory, side, key, build.env, digests)
+
+
+def _first_compile(commands: list[list[str]], directory: str) -> list[list[str]]:
+    """Gives the first step and, if that precompiles a header, the steps that use it."""
+    first, *later = commands
+    family = guess_family(first)
+
+    def named(words: list[str], *uses: Use) -> set[str | None]:
+        return {under_root(a.value, directory) for a in family.read(words[1:]) if a.use in uses}
+
+    header = named(first, Use.SOURCE, Use.OUTPUT) if later else set()
+    return [first, *(w for w in later if w[0] == first[0] and header & named(w, Use.READ))]
 
 
 def digest_of(value: object) -> str:

@@ -1,6 +1,6 @@
 """Expands `@file` arguments, which dxc does not do and which would hide outputs from us."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from workers.commands.paths import under_root
@@ -20,6 +20,13 @@ def expand_responses(
 
     As in clang, a file named inside another is sought from the build's directory.
     """
+    return expand_located(args, lambda path: _locate(path, root, directory))
+
+
+def expand_located(
+    args: Sequence[str], locate: Callable[[str], tuple[str, Path]]
+) -> tuple[list[str], list[str]]:
+    """Does the same, given a function that finds each file's name and its place on this machine."""
     files: list[str] = []
     room = MAX_BYTES
 
@@ -29,7 +36,7 @@ def expand_responses(
             if not word.startswith("@"):
                 yield word
                 continue
-            name = _locate(word[1:], root, directory)
+            name, path = locate(word[1:])
             if name in within:
                 raise CommandError(f"the response file {name} includes itself")
             if len(within) == MAX_DEPTH or len(files) == MAX_FILES:
@@ -38,7 +45,7 @@ def expand_responses(
                     f"nested {MAX_DEPTH} deep"
                 )
             files.append(name)
-            data = _read(root, name, room + 1)
+            data = _read(path, name, room + 1)
             room -= len(data)
             if room < 0:
                 raise CommandError(f"at {word}: response files may hold {MAX_BYTES:,} bytes")
@@ -47,19 +54,19 @@ def expand_responses(
     return list(expand(args, ())), files
 
 
-def _locate(path: str, root: Path, directory: str) -> str:
+def _locate(path: str, root: Path, directory: str) -> tuple[str, Path]:
     name = under_root(path, directory)
     if name is None or not (root / name).resolve().is_relative_to(root.resolve()):
         raise CommandError(
             f"the response file {path} is outside the source root: "
             "move it inside, or choose a root that holds it"
         )
-    return name
+    return name, root / name
 
 
-def _read(root: Path, name: str, most: int) -> bytes:
+def _read(path: Path, name: str, most: int) -> bytes:
     try:
-        with (root / name).open("rb") as file:
+        with path.open("rb") as file:
             return file.read(most)
     except OSError as error:
         raise CommandError(f"cannot read the response file {name}: {error.strerror}") from None

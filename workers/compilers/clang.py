@@ -96,6 +96,12 @@ class Clang(Family):
         has_source = any(s.lower().endswith(suffixes) for s in values(arguments, Use.SOURCE))
         return super().compiles(arguments) and (stops_early or has_source)
 
+    def implied_inputs(self, argument: Argument) -> Sequence[str]:
+        """A profile has a name of its own if only its folder is given, or nothing is."""
+        if argument.option.removesuffix("=") in ("-fprofile-use", "-fprofile-instr-use"):
+            return (f"{argument.value or '.'}/default.profdata",)
+        return ()
+
     def default_output(self, sources: Sequence[PurePosixPath], options: set[str]) -> str:
         ir = "-emit-llvm" in options
         suffixes = {"-E": ".i", "-S": ".ll" if ir else ".s", "-c": ".bc" if ir else ".o"}

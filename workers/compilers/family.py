@@ -130,6 +130,14 @@ class Family:
         idle = any(argument.option in self.writes_nothing for argument in arguments)
         return bool(values(arguments, Use.SOURCE)) and not idle
 
+    def implied_inputs(self, argument: Argument) -> Sequence[str]:
+        """Gives the files that an argument may make it read, without naming them."""
+        return ()
+
+    def imports(self, path: str, source: bytes) -> Sequence[str]:
+        """Gives the files that a source of its language may bring in other than by `#include`."""
+        return ()
+
     def details(self, args: Sequence[str]) -> list[str]:
         """Gives the words of a build's default name that come from `telling_options`."""
         arguments = self.read(args) if self.telling_options else ()

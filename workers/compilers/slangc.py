@@ -9,6 +9,10 @@ from workers.compilers.family import DeclaredOutput, Family
 from workers.model.roles import Role
 
 _EITHER = uses(search="-I", setting="-D")
+_IMPORT = re.compile(
+    rb"(?:import|__include|implementing)\s+"
+    rb'(?:"([^"\n\0]{1,1024})"|([\w.]{1,1024}))\s*;'
+)
 _HEADERS = (".h", ".hpp", ".c", ".cpp")
 
 
@@ -48,6 +52,18 @@ class Slangc(Family):
     dump_flags = ("-dump-ir",)
     dump_heading = rb"(?m)^### (?:AFTER )?([^\n]{1,400}):$"
     first_dumps = ("LOWER-TO-IR",)
+
+    def imports(self, path: str, source: bytes) -> Sequence[str]:
+        """`import a.b_c;` means `a/b_c.slang` or `a/b-c.slang`, or a module compiled from it."""
+        if not path.lower().endswith((".slang", ".slangh", ".hlsl", ".hlsli")):
+            return ()
+        names = []
+        for quoted, dotted in _IMPORT.findall(source):
+            name = quoted.decode(errors="replace") or dotted.decode().replace(".", "/")
+            stem = name.removesuffix(".slang")
+            spellings = dict.fromkeys((stem, stem.replace("_", "-")))
+            names += [name, *(s + end for s in spellings for end in self.source_suffixes)]
+        return names
 
     def default_output(self, sources: Sequence[PurePosixPath], options: set[str]) -> str:
         return f"{sources[0].stem}.out"

@@ -4,6 +4,9 @@ import pytest
 
 from app.inputs.job import Changes
 from app.spec.errors import SpecError
+from tests.support.drivers import Driver
+from tests.support.projects import write
+from tests.support.tools import tool
 
 MAKE = "clang -x c-header -c common.h -o common.h.pch"
 USE = "clang -Xclang -include-pch -Xclang common.h.pch -c user.c"
@@ -57,3 +60,12 @@ def test_headers_that_need_each_other_are_refused(load):
 def test_one_command_for_several_objects_is_a_build_for_each(load):
     job = load({"commands.txt": "clang -c a.c -O2 b.c"})
     assert [*map(steps, job.builds)] == [["clang -c a.c -O2"], ["clang -c -O2 b.c"]]
+
+
+def test_side_b_compiles_both_a_header_and_its_user_with_the_other_flags(request, root):
+    lines = "\n".join(line.replace("clang", tool("clang"), 1) for line in (MAKE, USE))
+    write(root, {"commands.txt": lines, "common.h": "int f(void);", "user.c": "int g = N + 0;"})
+    args = ["commands.txt", "--only", "user.c", "--flags", "-DN=1", "--against-flags", "-O2"]
+    [build] = Driver("check", request).report(*args, cwd=root)[1]["builds"]
+    assert ["-DN=1 -O2" in " ".join(words) for words in build["commands_b"]] == [True, True]
+    assert build["verdict"] == "different"

@@ -114,3 +114,35 @@ def test_like_named_include_folders_cost_no_more_lookups_than_there_are_files(lo
         return len(looked)
 
     assert lookups(10) * 11 > lookups(100)
+
+
+@pytest.mark.parametrize(
+    ("flag", "profile"),
+    [("-fprofile-use=pgo", "pgo/default.profdata"), ("-fprofile-instr-use", "default.profdata")],
+)
+def test_a_profile_is_sent_when_only_its_folder_is_named(load, flag, profile):
+    job = load({"a.c": "", profile: "", "pgo/keys.json": ""}, command=["clang", "-c", "a.c", flag])
+    assert job.selection.files == ["a.c", profile]
+
+
+def test_the_includes_of_glsl_and_the_imports_of_slang_are_sent(load):
+    needed = {
+        "a.slang": 'import lib.soft_light;\n__exported import "x/y.slang";\n__include parts.one;',
+        "lib/soft-light.slang": "import near;",
+        "lib/near.slang-module": "",
+        "x/y.slang": "",
+        "parts/one.slang": "",
+        "a.frag": '#include "common/light.txt"',
+        "common/light.txt": "",
+    }
+    lines = "slangc a.slang -target spirv -o a.spv\nglslangValidator -V a.frag"
+    job = load({"commands.txt": lines, "lib/other.slang": "", "a.frag.spv": ""} | needed)
+    assert job.selection.files == sorted(needed)
+
+
+def test_an_include_by_an_absolute_path_brings_its_file_and_keeps_the_root_in_place(load, root):
+    files = {"a.c": f'#include "{root}/far/a.h"\n#include "/usr/include/stdio.h"', "far/a.h": ""}
+    job = load(files, command=["clang", "-c", "a.c"])
+    assert (job.selection.files, job.options.root_at) == (["a.c", "far/a.h"], str(root))
+    with pytest.raises(SpecError, match="leave `path` out of --vary"):
+        load(files, Changes(keys={"vary": ["path"]}), command=["clang", "-c", "a.c"])

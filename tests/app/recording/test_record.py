@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.drivers import DRIVERS, Driver
 from tests.support.projects import write
 from tests.support.tools import SHADERAUDIT, shaderaudit, tool
 
@@ -44,7 +45,8 @@ def test_each_compile_is_recorded_once_with_its_directory_variables_and_response
     done, manifest = record(
         """echo out; echo err >&2; $CC --version >/dev/null; $CC -MM a.c >/dev/null
         $CC -fno-integrated-cc1 -c b.c; $CC -fno-integrated-cc1 -c b.c; cp a.c copy.c
-        mkdir sub; cd sub; echo '-DX="a b" @more.rsp' > x.rsp; echo '-c ../a.c' > more.rsp
+        mkdir sub; cd sub; echo '-DX="a b" ' \\"@$PWD/more.rsp\\" > x.rsp
+        echo '-c ../a.c' > more.rsp
         env SOURCE_DATE_EPOCH=7 $CC @"$PWD/x.rsp"; rm *.rsp""",
         DEPLOY_TOKEN="hunter2",
     )
@@ -136,3 +138,30 @@ def test_a_link_that_changes_a_compilers_options_is_not_taken_for_it(record, fol
     manifest = record("./clang-cl /c a.c; $CC -c b.c a.c")[1]
     assert commands(manifest) == ["-c b.c", "-c a.c"]
     assert [skipped["reason"].split()[0] for skipped in manifest["skipped"]] == ["clang-cl"]
+
+
+CMAKE = """cmake_minimum_required(VERSION 3.16)
+project(p C)
+add_library(p STATIC src/a.c)
+target_precompile_headers(p PRIVATE include/common.h)
+"""
+
+
+@pytest.mark.parametrize("name", DRIVERS)
+def test_a_cmake_project_with_a_precompiled_header_is_audited_even_after_a_move(
+    record, folder, name, request
+):
+    source = "int a(void) { return twice(2); }"
+    header = "static inline int twice(int v) { return 2 * v; }"
+    write(folder, {"CMakeLists.txt": CMAKE, "src/a.c": source, "include/common.h": header})
+    done, manifest = record(f"{tool('cmake')} -B out -G Ninja && cmake --build out")
+    assert done.returncode == 0, done.stderr
+    assert (len(manifest["builds"]), manifest["skipped"]) == (2, [])
+    moved = folder.rename(folder.with_name("moved"))
+    status, report = Driver(name, request).report("b.json", "--strict", cwd=moved)
+    builds = report["builds"]
+    assert status == 0, [build["message"] for build in builds]
+    assert [(build["name"], len(build["commands"])) for build in builds] == [
+        ("out/CMakeFiles/p.dir/cmake_pch.h.c", 1),
+        ("src/a.c", 2),
+    ]
