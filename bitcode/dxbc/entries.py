@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
+from bitcode.ranges import common_prefix
 from bitcode.text import compare_text
 from bitcode.wording import clipped, contrasted, listed
 
@@ -24,8 +25,14 @@ class Entry(NamedTuple):
     """A file's content, which is compared line by line."""
 
     def __str__(self) -> str:
-        fields = ", ".join(f"{field} {value}" for field, value in self.fields.items())
-        return f"{self.name}: {clipped(fields, 400)}" if fields else self.name
+        return self.shown()
+
+    def shown(self, around: int = 0) -> str:
+        """The name, and as many fields as fit around that place in `listing`."""
+        return f"{self.name}: {clipped(self.listing(), 400, around)}" if self.fields else self.name
+
+    def listing(self) -> str:
+        return ", ".join(f"{field} {value}" for field, value in self.fields.items())
 
 
 def enumeration(names: str) -> list[str]:
@@ -72,7 +79,7 @@ def compare_entries(
             continue
         if old.fields != new.fields:
             changes = listed(_changes(old.fields, new.fields))
-            note(Kind.CHANGED, old, f"{old.name}: {changes}", Row(str(old), str(new)))
+            note(Kind.CHANGED, old, f"{old.name}: {changes}", _changed_row(old, new))
         texts += compare_text(
             old.text or "",
             new.text or "",
@@ -124,6 +131,11 @@ def _folded(texts: list[Finding]) -> list[Finding]:
         *shown,
         replace(rest[0], count=count, summary=summary, names=names, locations=(), rows=()),
     ]
+
+
+def _changed_row(old: Entry, new: Entry) -> Row:
+    at = common_prefix(old.listing(), new.listing())
+    return Row(old.shown(at), new.shown(at))
 
 
 def _changes(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[str]:

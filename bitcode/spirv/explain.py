@@ -87,6 +87,7 @@ class Explainer:
         if locations:
             summary += f" ({listed((f'{at.file}:{at.line}' for at in locations), 2)})"
         pairs = self._with_context(shown) if _is_move(first) else [(d.a, d.b, False) for d in shown]
+        is_unchanged = _is_move(first) or first.kind is Kind.UNEXPLAINED
         return Finding(
             first.kind,
             first.impact,
@@ -97,16 +98,7 @@ class Explainer:
             names=tuple(islice(names, MAX_ROWS)),
             functions=tuple(functions),
             locations=tuple(islice(locations, _MAX_LOCATIONS)),
-            rows=tuple(
-                Row(
-                    None if i is None else self.a.line(i),
-                    None if j is None else self.b.line(j),
-                    i,
-                    j,
-                    context,
-                )
-                for i, j, context in pairs
-            ),
+            rows=tuple(self._row(*pair, is_unchanged=is_unchanged) for pair in pairs),
         )
 
     def _summary(self, members: Sequence[Mismatch]) -> str:
@@ -132,7 +124,7 @@ class Explainer:
         old, new = self.a.words(i), self.b.words(j)
         start = common_prefix(old, new)
         if old == new:
-            return f"{self.a.line(i)} uses other definitions of the same name"
+            return f"{clipped(self.a.line(i), 100)} [{' → '.join(self._hidden_change(i, j))}]"
         end = common_prefix(old[start:][::-1], new[start:][::-1])
         before, after = (
             " ".join(words[start : len(words) - end]) or "nothing" for words in (old, new)
@@ -145,6 +137,31 @@ class Explainer:
         return " ".join(
             [*([f"%{name} ="] if name else []), *old[:start], change, *old[len(old) - end :]]
         )
+
+    def _row(self, i: int | None, j: int | None, context: bool, *, is_unchanged: bool) -> Row:
+        old = None if i is None else self.a.line(i)
+        new = None if j is None else self.b.line(j)
+        if old == new and i is not None and j is not None and not is_unchanged:
+            before, after = self._hidden_change(i, j)
+            old, new = f"{old} [{before}]", f"{new} [{after}]"
+        return Row(old, new, i, j, context)
+
+    def _hidden_change(self, i: int, j: int) -> tuple[str, str]:
+        """What tells apart two instructions that print alike, being clipped or using like names."""
+        x, y = self.a.module.instructions[i], self.b.module.instructions[j]
+        if x.shape != y.shape:
+            at = common_prefix(x.shape, y.shape)
+            old, new = (repr(z.shape[at]) if at < len(z.shape) else "nothing" for z in (x, y))
+            start = common_prefix(old, new)
+            return f"operand {at}: {clipped(old, 60, start)}", clipped(new, 60, start)
+        for p, q in zip(x.refs, y.refs, strict=True):
+            here, there = self.a.module.defined.get(p), self.b.module.defined.get(q)
+            if here is not None and there is not None and self.partners.get(here) != there:
+                return (
+                    f"A's %{p} = {self.a.operation(here)}",
+                    f"B's %{q} = {self.b.operation(there)}",
+                )
+        return f"{x.size} bytes in A", f"{y.size} bytes in B"
 
     def _with_context(self, moves: Sequence[Mismatch]) -> list[tuple[int | None, int | None, bool]]:
         """The moved instructions, among the neighbours that they left."""

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 
-from bitcode.dxbc.entries import Entry, enumeration, named
+from bitcode.dxbc.entries import Entry, enumeration, flags, named
 from bitcode.dxbc.parts.headers import STAGES
 from bitcode.dxbc.parts.signatures import COMPONENT_TYPES
 from bitcode.view import View
@@ -93,7 +93,7 @@ def _resource(number: int, row: bytes) -> Entry:
         "space": space,
     }
     if len(row) > 16:
-        fields |= {"kind": named(RESOURCE_KINDS, shape), "flags": bits}
+        fields |= {"kind": named(RESOURCE_KINDS, shape), "flags": flags(["UsedByAtomic64"], bits)}
     return Entry("RESOURCE", f"resource {number}", fields | _further(row[24:]))
 
 

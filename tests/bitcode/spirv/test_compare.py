@@ -256,6 +256,24 @@ def test_a_debug_instruction_that_the_grammar_lacks_is_debug():
     assert against(MODULES[2], lines).impact == "debug"
 
 
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        ('OpSourceExtension "' + "long" * 60 + '{}"', "long5"),
+        (
+            "%4 = OpTypeBool; %5 = OpTypeInt 16 0; %2 = OpTypeStruct" + " %4" * 50 + " %{}",
+            "OpTypeInt 16",
+        ),
+    ],
+    ids=["string", "operands"],
+)
+def test_the_two_sides_of_a_change_never_print_alike(template, words):
+    a, b = (assemble(template.format(number).split(";")) for number in (4, 5))
+    (finding,) = bitcode.compare(a, b).findings
+    assert words in finding.summary
+    assert all(row.a != row.b for row in finding.rows)
+
+
 def test_the_string_that_printf_prints_is_code():
     a, b = (
         compiled(PLAIN, edit=("return sum;", f'printf("{word} %d", Taps); return sum;'))
