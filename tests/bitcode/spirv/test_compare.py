@@ -261,7 +261,9 @@ def test_a_debug_instruction_that_the_grammar_lacks_is_debug():
     [
         ('OpSourceExtension "' + "long" * 60 + '{}"', "long5"),
         (
-            "%4 = OpTypeBool; %5 = OpTypeInt 16 0; %2 = OpTypeStruct" + " %4" * 50 + " %{}",
+            'OpName %2 "S"; %4 = OpTypeBool; %5 = OpTypeInt 16 0; %2 = OpTypeStruct'
+            + " %4" * 50
+            + " %{}",
             "OpTypeInt 16",
         ),
     ],
