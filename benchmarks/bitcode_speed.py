@@ -78,7 +78,7 @@ def shader_diff() -> Figure:
 def build_path_diff(a: Path, b: Path) -> Iterator[Figure]:
     ours, theirs = _cost(_SHADERAUDIT, "diff", a, b, status=1), _cost("diffoscope", a, b, status=1)
     work = f"`diff` of two {_size(a)} modules that differ in build path"
-    yield Figure(work, "diffoscope", ours.seconds, theirs.seconds, "s", 0.3)
+    yield Figure(work, "diffoscope", ours.seconds, theirs.seconds, "s", 0.2)
     yield Figure(f"Memory for {work}", "the limit", ours.megabytes, 500, "MB", 1)
 
 
@@ -98,8 +98,8 @@ def link_order_scaling(scratch: Path) -> Iterator[Figure]:
     theirs, ours = _cost(*diff, *small, status=1), _cost(*diff, *large, status=1, runs=1)
     work = f"two {_size(large[0])} modules linked in different orders"
     peer = f"the same at {_size(small[0])}"
-    yield Figure(f"`diff` of {work}", peer, ours.seconds, theirs.seconds, "s", 12)
-    yield Figure(f"Memory for `diff` of {work}", peer, ours.megabytes, theirs.megabytes, "MB", 12)
+    yield Figure(f"`diff` of {work}", peer, ours.seconds, theirs.seconds, "s", 11)
+    yield Figure(f"Memory for `diff` of {work}", "the limit", ours.megabytes, 1500, "MB", 1)
 
 
 def _large_module(scratch: Path, folder: str) -> Path:

@@ -71,9 +71,10 @@ def freeze_reports(scratch):
         "inspect": ["link-duplicate-idents/a.bc"],
     }.items():
         save(f"reports/{name}.json", json.loads(run(name, *words, "--format", "json", cwd=PAIRS)))
-    names = sorted(path.name for path in PAIRS.iterdir() if path.is_dir())
-    builds = surface.check_pairs(scratch / "pairs", names)
-    save("problems.json", {build["name"]: build["problem"] for build in builds})
+    for file, pairs in (("problems.json", PAIRS), ("faults.json", PAIRS.with_name("faults"))):
+        names = sorted(path.name for path in pairs.iterdir() if path.is_dir())
+        builds = surface.check_pairs(scratch / pairs.name, names, pairs=pairs)
+        save(file, {build["name"]: build["problem"] for build in builds})
 
 
 def freeze_registry(scratch):

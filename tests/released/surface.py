@@ -93,12 +93,12 @@ def lost(old, new, path=""):
         yield f"{path} was {old!r:.200} and is {new!r:.200}"
 
 
-def check_pairs(folder, names, waivers=()):
+def check_pairs(folder, names, waivers=(), pairs=PAIRS):
     """Audits each recorded pair as a flaky build, and as one with a side B. Gives the builds."""
     files = {"playback": _PLAYBACK}
     flaky, against = [], []
     for name in names:
-        a, b = sorted((PAIRS / name).glob("[ab].*"))
+        a, b = sorted((pairs / name).glob("[ab].*"))
         files |= {f"{name}/{side.name}": side.read_bytes() for side in (a, b)}
         command = ["playback", f"{name}/{a.name}", f"{name}/{b.name}", "-o", f"out{a.suffix}"]
         flaky.append({"name": name, "command": command})

@@ -33,6 +33,8 @@ class _Caller(NamedTuple):
     edges: set[str]
     has_locations: bool
     inlined: Counter[str]
+    inlined_symbols: set[str]
+    """The keys of `inlined`, without their hashes."""
     source_names: dict[str, str]
     """Of the inlined callees. Line tables alone hold no other name."""
 
@@ -62,11 +64,12 @@ def report_inlining(changes: ChangeWriter, functions: dict[int, Impact], rules: 
         for evidence in (_calls, _edges, _chains):
             for more, fewer in ((ours, theirs), (theirs, ours)):
                 for callee, verdict in evidence(more, fewer, defined):
-                    found = (
-                        evidence is _chains
-                        or _traced(callee, more, fewer)
-                        or bodies.hold(callee, x, y, in_a=fewer is ours)
-                    )
+                    if evidence is _chains:
+                        # A lambda's name in the source holds its line; its symbol's does not.
+                        found = without_hashes(callee) not in fewer.inlined_symbols
+                    else:
+                        traced = _traced(callee, more, fewer)
+                        found = traced or bodies.hold(callee, x, y, in_a=fewer is ours)
                     # The first release took a missing call for evidence.
                     if found or not rules.depart():
                         verdicts.setdefault(callee, verdict)
@@ -184,7 +187,8 @@ def _caller(side: str, index: Index, function: int) -> _Caller:
         for callee in _inlined(index, locations)
     ]
     inlined = Counter(symbol for symbol, _ in names)
-    return _Caller(side, calls, edges, bool(locations), inlined, dict(names))
+    symbols = set(map(without_hashes, inlined))
+    return _Caller(side, calls, edges, bool(locations), inlined, symbols, dict(names))
 
 
 def _inlined(index: Index, locations: list[int]) -> list[int]:
