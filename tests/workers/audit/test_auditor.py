@@ -30,7 +30,7 @@ FILES = {
     "shouting.hlsl": '#include "TONEMAP.hlsl"\n',
 }
 TONEMAP = "dxc -T ps_6_0 tonemap.hlsl"
-STOPPED = "kill -KILL $$"
+STOPPED = "kill -XFSZ $$"
 
 
 @pytest.fixture
@@ -124,7 +124,7 @@ def test_bad_builds_affect_only_themselves(context):
         "outside the source root": command(f"{TONEMAP} -Fo ../a.dxil"),
         "directory '..' is outside": command(TONEMAP, directory=".."),
         "unknown toolchain 'fxc'": command("fxc a.hlsl"),
-        "was killed": script(STOPPED),
+        "wrote more than": script(STOPPED),
         "could not be run": command(f"{TONEMAP} -Fo unit.c/a.dxil"),
         "too long": script("#" * 200_000),
         "": command(TONEMAP),

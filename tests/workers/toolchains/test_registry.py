@@ -73,8 +73,9 @@ def test_identity_follows_the_library_and_not_the_version_or_the_place(tmp_path)
     library.parent.mkdir()
     library.write_bytes(b"before")
     before = digest(dxc)
+    (tmp_path / "asked").write_text("")
     assert digest(dxc) == before
-    assert (tmp_path / "asked").read_text() == "\n", "the second answer comes from the cache"
+    assert (tmp_path / "asked").read_text() == "", "the second answer comes from the cache"
     assert digest(shutil.copytree(tmp_path / "a", tmp_path / "b")) == before
 
     times = library.stat()

@@ -93,7 +93,7 @@ class Copy:
     def written(self, root: Path) -> Iterator[str]:
         """Yields the names that the build has written to so far, and perhaps some that are gone."""
         touched = self._touched_so_far()
-        for top in [Path()] if touched is None else touched:
+        for top in [Path()] if touched is None else sorted(touched):
             is_folder = (root / top).is_dir() and not (root / top).is_symlink()
             inside = _files_in(str(root / top)) if is_folder else [str(root / top)]
             for name in (str(Path(path).relative_to(root)) for path in inside):
@@ -254,14 +254,24 @@ def remove(path: Path) -> None:
 
 
 def _files_in(top: str, folder: int | None = None) -> Iterator[str]:
-    """Yields all but the folders beneath `top`. One that cannot be listed would hide files."""
+    """Yields all but the folders beneath `top`, even if a build took away our rights to them."""
 
     def refuse(error: OSError) -> None:
         raise error
 
+    make_readable(top, folder)
     for parent, folders, files, descriptor in os.fwalk(top, onerror=refuse, dir_fd=folder):
-        links = (n for n in folders if stat.S_ISLNK(os.lstat(n, dir_fd=descriptor).st_mode))
+        links = [name for name in folders if stat.S_ISLNK(make_readable(name, descriptor))]
         yield from (os.path.normpath(f"{parent}/{name}") for name in (*files, *links))
+
+
+def make_readable(name: Path | str, folder: int | None = None) -> int:
+    """Gives the owner the right to read a file or to list a folder, and returns its mode."""
+    mode = os.lstat(name, dir_fd=folder).st_mode
+    needed = 0o500 if stat.S_ISDIR(mode) else 0o400
+    if mode & needed != needed:
+        os.chmod(name, mode | needed, dir_fd=folder)
+    return mode
 
 
 def _differs(source: Path, copy: Path) -> bool:
