@@ -1,6 +1,6 @@
 """Small jobs of real shaders and C files."""
 
-from tests.support.tools import EXAMPLES
+from tests.support.tools import EXAMPLES, shaderaudit
 
 SOURCES = {
     name: (EXAMPLES / name).read_bytes()
@@ -27,3 +27,11 @@ def many(count):
 
 def by_name(report):
     return {build["name"]: build for build in report["builds"]}
+
+
+def add_script(env, path, body):
+    """Registers a shell script as a toolchain, under its file's name, in the home of `env`."""
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    added = shaderaudit("toolchain", "add", path.name, path, env=env)
+    assert added.returncode == 0, added.stderr

@@ -9,7 +9,7 @@ from sqlalchemy import select, update
 from app.service.leases import MAX_ATTEMPTS
 from app.store.tables.access import TokenKind
 from app.store.tables.work import Batch, BatchState
-from tests.support.jobs import SOURCES, TONEMAP, many, spec
+from tests.support.jobs import SOURCES, TONEMAP, add_script, by_name, many, spec
 from tests.support.servers import Postgres, Redis, Stack, free_port, until
 from workers.tasks.protocol import LEASE_HEADER
 from workers.tasks.queue import TASK, make_celery, queue_name
@@ -58,12 +58,19 @@ def test_after_sigkill_of_a_worker(cluster):
     assert_whole(cluster, job)
 
 
-def test_after_a_worker_is_asked_to_stop(cluster):
-    job = half_done(cluster)
-    assert cluster.workers[-1].stop() == 0
-    assert not batches(cluster, BatchState.CLAIMED), "it finished what it held"
-    cluster.add_worker(slots=1)
-    assert_whole(cluster, job)
+def test_a_worker_that_is_asked_to_stop_finishes_what_it_can_and_hands_back_the_rest(tmp_path):
+    # With a long lease, nothing but the worker itself can free a batch.
+    with Stack(tmp_path, embedded=False, lease_seconds=600) as stack:
+        add_script(stack.env, tmp_path / "nap", 'sleep "$1"; echo > "$3"')
+        worker = stack.add_worker(slots=2)
+        naps = {"endless": 200, "short": 0.7, "not begun": 0}
+        builds = ({"name": name, "command": f"nap {nap} -o out"} for name, nap in naps.items())
+        job = stack.submit(spec(*builds), SOURCES)
+        until(lambda: len(batches(stack, BatchState.CLAIMED)) == 2, "two batches in progress")
+
+        assert worker.stop() == 0
+        assert list(by_name(stack.client().get(f"/api/v1/jobs/{job}/report").json())) == ["short"]
+        assert [batch.attempts for batch in batches(stack, BatchState.WAITING)] == [0, 0]
 
 
 def test_after_sigkill_of_the_api(cluster):
