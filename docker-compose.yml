@@ -16,6 +16,9 @@ x-health: &health
   start_period: 1m
 
 x-queue: &queue
+  # Docker hands the host's proxy to every container, and it cannot reach these.
+  no_proxy: &direct api,localhost,127.0.0.1,${NO_PROXY:-}
+  NO_PROXY: *direct
   SHADERAUDIT_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
   SHADERAUDIT_WORKER_TOKEN: ${SHADERAUDIT_WORKER_TOKEN:?set it in .env}
 
@@ -34,6 +37,11 @@ services:
       PGPASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
       # These come from .env, if they are there.
       SHADERAUDIT_PUBLIC_URL:
+      SHADERAUDIT_STORAGE_URL:
+      AWS_ENDPOINT_URL:
+      AWS_REGION:
+      AWS_ACCESS_KEY_ID:
+      AWS_SECRET_ACCESS_KEY:
       SHADERAUDIT_LEASE_SECONDS:
       SHADERAUDIT_RETENTION_DAYS:
       SHADERAUDIT_MAX_UPLOAD_MB:

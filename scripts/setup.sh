@@ -7,7 +7,9 @@ cd "$(dirname "$0")/.."
 DIFFOSCOPE=diffoscope==332
 SLANG=slangtorch==1.3.22
 # A server that is installed for the tests should not run, now or at the next boot.
-SERVERS="postgresql redis-server"
+SERVERS="pgbouncer postgresql redis-server"
+# What the tests need and Debian lacks.
+CONDA_TOOLS="actionlint cosign minio-server"
 START_POLICY=/usr/sbin/policy-rc.d
 
 goal=${1:-}
@@ -174,9 +176,23 @@ install_compose() {
     micromamba create --yes --quiet --prefix "$PWD/.venv/compose" --channel conda-forge docker-compose
 }
 
+install_conda_tools() {
+    grep -qsx "$CONDA_TOOLS" .venv/tools/installed && return
+    if ! have micromamba; then
+        say "there is no micromamba here: what needs $CONDA_TOOLS is skipped, unless it is on PATH"
+        return
+    fi
+    say "installing $CONDA_TOOLS from conda-forge into .venv/tools"
+    rm -rf .venv/tools
+    # shellcheck disable=SC2086
+    micromamba create --yes --quiet --prefix "$PWD/.venv/tools" --channel conda-forge $CONDA_TOOLS
+    echo "$CONDA_TOOLS" >.venv/tools/installed
+}
+
 python=$(find_python)
 install_system_packages
 install_python_packages
+[ "$goal" != test ] || install_conda_tools
 case $goal in
 benchmarks) install_diffoscope ;;
 compose) install_compose ;;

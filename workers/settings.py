@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote, urlencode
 
 from platformdirs import user_data_path
 from pydantic import Field, SecretStr, ValidationError, field_validator
@@ -15,6 +15,9 @@ PREFIX = "SHADERAUDIT_"
 # Where kombu cannot read a URL, its error quotes a piece of the password.
 _REDIS_URL = r"rediss?://([^/?#;\[\]]*@)?([\w.-]+|\[[\w:.]+\])(:\d{1,5})?(/\d*)?(\?[^;@]*)?"
 
+# Beside these and `ssl_*`, any option is a TypeError in kombu.
+_BROKER_OPTIONS = ("connect_timeout", "credential_provider", "heartbeat", "password", "userid")
+
 
 class Settings(BaseSettings):
     """Each field is the variable of its name. An empty variable counts as one that is not set."""
@@ -26,6 +29,8 @@ class Settings(BaseSettings):
     sandbox: str = "auto"
     database_url: SecretStr | None = None
     broker_url: SecretStr | None = None
+    storage_url: str = Field("", pattern=r"^(s3://[^\s/@:]+(/\S*)?)?$")
+    """The bucket for sources, artifacts and bundles, which otherwise lie in `home`."""
     public_url: str = Field("", pattern=r"^(https?://\S+)?$")
     """Where people reach the dashboard. `serve` falls back on the address it listens on."""
     url: str = ""
@@ -70,12 +75,29 @@ class Settings(BaseSettings):
         if self.broker_url is None:
             return f"sqla+sqlite:///{quote(bytes(self.home / 'queue.sqlite'))}"
         url = self.broker_url.get_secret_value()
-        if not (re.fullmatch(_REDIS_URL, url) or url.startswith("sqla+sqlite:///")):
+        if url.startswith("sqla+sqlite:///"):
+            return url
+        if not re.fullmatch(_REDIS_URL, url):
             raise TroubleError(
                 f"{PREFIX}BROKER_URL must be redis://:PASSWORD@HOST:PORT/0, or the same with "
                 "rediss://. Percent-encode the password's punctuation, as %2F for /"
             )
-        return url
+        return _as_kombu_reads(url)
+
+
+def _as_kombu_reads(url: str) -> str:
+    """Moves `?db=3`, which other Redis clients take and prefer, into the URL's path."""
+    address, _, query = url.partition("?")
+    options = dict(parse_qsl(query))
+    if (number := options.pop("db", options.pop("virtual_host", ""))).isdecimal():
+        address = f"{re.sub('/[0-9]*$', '', address)}/{number}"
+    known = all(name in _BROKER_OPTIONS or name.startswith("ssl_") for name in options)
+    if not known or (number and not number.isdecimal()):
+        raise TroubleError(
+            f"after `?`, {PREFIX}BROKER_URL takes only db=NUMBER, "
+            f"{', '.join(_BROKER_OPTIONS)} and ssl_* options"
+        )
+    return f"{address}?{urlencode(options)}" if options else address
 
 
 def load_settings() -> Settings:

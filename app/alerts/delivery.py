@@ -4,7 +4,10 @@ All its state is in the rows, so any number of API processes may call it and any
 """
 
 import logging
+from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial
+from operator import call
 
 from sqlalchemy import and_, case, func, or_, select, update
 
@@ -23,17 +26,24 @@ GIVE_UP_AFTER = timedelta(hours=24)
 log = logging.getLogger(__name__)
 
 
-def deliver_due(database: Database) -> None:
-    """Posts the oldest waiting message of each webhook that is ready for one."""
+def deliver_due(database: Database, start: Callable[[Callable[[], None]], object] = call) -> None:
+    """Posts the oldest waiting message of each webhook that is ready for one.
+
+    `start` is given each post to make. With a thread for each, no webhook waits for another.
+    """
     for url, message_id in _next_in_line(database):
         if message := _claim(database, message_id):
-            try:
-                webhook.post(url, message.payload)
-            except webhook.WebhookError as error:
-                log.warning("alert not delivered: %s", error, extra={"job": message.job_id})
-                _record(database, message, *_after_failure(message, error))
-            else:
-                _record(database, message, DeliveryState.SENT, now() + PAUSE, None)
+            start(partial(_deliver, database, url, message))
+
+
+def _deliver(database: Database, url: str, message: OutboxMessage) -> None:
+    try:
+        webhook.post(url, message.payload)
+    except webhook.WebhookError as error:
+        log.warning("alert not delivered: %s", error, extra={"job": message.job_id})
+        _record(database, message, *_after_failure(message, error))
+    else:
+        _record(database, message, DeliveryState.SENT, now() + PAUSE, None)
 
 
 def _next_in_line(database: Database) -> list[tuple[str, int]]:

@@ -1,5 +1,6 @@
 """Posts to an incoming webhook. Its URL is a secret, so no error or log line here holds it."""
 
+import asyncio
 import logging
 import re
 from contextvars import ContextVar
@@ -10,6 +11,7 @@ from pydantic import AnyUrl
 from workers.errors import TroubleError
 
 TIMEOUT_SECONDS = 10
+"""For the whole of a post, however slowly its answer trickles in."""
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _TRANSIENT = (408, 429)
@@ -37,6 +39,11 @@ def checked(text: str) -> str:
         raise WebhookError("that is not a URL: expected https://hooks.slack.com/...") from None
     if url.scheme != "https" and not (url.scheme == "http" and url.host in _LOOPBACK):
         raise WebhookError("a webhook's URL must start with https://")
+    if re.match("/(workflows|triggers)/", url.path or "") and url.host == "hooks.slack.com":
+        raise WebhookError(
+            "that URL starts a Slack workflow, which cannot show our messages: "
+            "make an incoming webhook, whose URL has /services/ in it"
+        )
     return str(url)
 
 
@@ -44,27 +51,27 @@ def post(url: str, payload: str) -> None:
     """Returns only if the message was accepted. Redirects are not followed."""
     hushed = _posting.set(True)
     try:
-        with httpx.stream(
-            "POST",
-            url,
-            content=payload,
-            headers={"Content-Type": "application/json"},
-            timeout=TIMEOUT_SECONDS,
-            follow_redirects=False,
-            trust_env=AnyUrl(url).host not in _LOOPBACK,
-        ) as response:
-            if not response.is_success:
-                raise _refusal(response)
-    except (httpx.HTTPError, UnicodeError) as error:
+        asyncio.run(asyncio.wait_for(_post(url, payload), TIMEOUT_SECONDS))
+    except (httpx.HTTPError, UnicodeError, TimeoutError) as error:
         message = f"Slack could not be reached ({type(error).__name__})"
         raise WebhookError(message, transient=True) from None
     finally:
         _posting.reset(hushed)
 
 
-def _refusal(response: httpx.Response) -> WebhookError:
+async def _post(url: str, payload: str) -> None:
+    headers = {"Content-Type": "application/json"}
+    async with (
+        httpx.AsyncClient(timeout=None, trust_env=AnyUrl(url).host not in _LOOPBACK) as client,
+        client.stream("POST", url, content=payload, headers=headers) as response,
+    ):
+        if not response.is_success:
+            raise _refusal(response, await anext(response.aiter_bytes(100), b""))
+
+
+def _refusal(response: httpx.Response, start: bytes) -> WebhookError:
     status = response.status_code
-    body = next(response.iter_bytes(100), b"").strip()
+    body = start.strip()
     told = _REASON.fullmatch(body) and body not in response.url.raw_path
     reason = body.decode() if told else httpx.codes.get_reason_phrase(status)
     wait = re.fullmatch(r"[0-9]{1,9}", response.headers.get("Retry-After", ""))

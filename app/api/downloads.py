@@ -1,8 +1,10 @@
 """Responses that carry a report or a stored file, for the API and the dashboard alike."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import quote
 
-from fastapi.responses import FileResponse, StreamingResponse
+from fastapi.responses import FileResponse, Response, StreamingResponse
 
 from app.judging.report import Report
 from app.reports.forms import FORMS, Format
@@ -10,6 +12,7 @@ from app.service.context import Service
 from app.service.errors import NotFoundError
 
 _CHUNK = 1 << 16
+_BYTES = "application/octet-stream"
 # Whatever a download holds, it runs no script in the dashboard's origin.
 _INERT = {
     "X-Content-Type-Options": "nosniff",
@@ -26,13 +29,16 @@ def report_response(report: Report, wanted: Format, *, save: bool = False) -> St
     return StreamingResponse(_chunks(form.render(report)), 200, headers, form.media_type)
 
 
-def file_response(service: Service, project_id: int, digest: str, name: str = "") -> FileResponse:
-    path = service.blobs.path(project_id, digest)
-    if path is None:
+def file_response(service: Service, project_id: int, digest: str, name: str = "") -> Response:
+    """Sends a stored file, from the disk or through from its bucket."""
+    found = service.blobs.get(project_id, digest)
+    if found is None:
         raise NotFoundError("file: only outputs that differ are stored, until retention ends")
-    return FileResponse(
-        path, headers=_INERT, media_type="application/octet-stream", filename=name or digest
-    )
+    if isinstance(found, Path):
+        return FileResponse(found, 200, _INERT, _BYTES, filename=name or digest)
+    saved = f"attachment; filename*=utf-8''{quote(name or digest, safe='')}"
+    headers = _INERT | {"Content-Disposition": saved, "Content-Length": str(found.size)}
+    return StreamingResponse(found.chunks, 200, headers, _BYTES)
 
 
 def _chunks(pieces: Iterable[str]) -> Iterator[bytes]:

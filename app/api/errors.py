@@ -1,6 +1,5 @@
 """Gives every error one shape: {"error": {"code", "message"}}."""
 
-import errno
 import logging
 from http import HTTPStatus
 from typing import Any
@@ -14,6 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from app.service.errors import RefusalError
+from app.store.database import is_disk_full
+from app.store.storage import StorageError
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ _MEANINGS = {
     413: "Past a limit of size",
     422: "A bad parameter, spec or archive",
     429: "The project's queue is full; see Retry-After",
-    503: "The database is away; see Retry-After",
+    503: "The database or the file storage is away; see Retry-After",
     507: "The server's disk is full",
 }
 
@@ -56,12 +57,15 @@ def as_refusal(error: Exception) -> RefusalError:
         return RefusalError(422, "bad_request", "; ".join(faults))
     if isinstance(error, ClientDisconnect):
         return RefusalError(400, "bad_request", "the upload was cut short")
-    if _disk_is_full(error):
+    if is_disk_full(error):
         log.error("the disk is full")
         return RefusalError(507, "disk_full", "the server's disk is full, so nothing was stored")
     if isinstance(error, exc.OperationalError | exc.TimeoutError):
         log.warning("the database is unavailable: %s", getattr(error, "orig", error))
         return RefusalError(503, "unavailable", "the database is unavailable for now", 2)
+    if isinstance(error, StorageError):
+        log.warning("%s", error)
+        return RefusalError(503, "unavailable", "the file storage is unavailable for now", 2)
     log.error("a request failed", exc_info=error)
     return RefusalError(500, "internal", "the server failed; its log has the cause")
 
@@ -83,12 +87,3 @@ def install(app: FastAPI) -> None:
     expected = (RefusalError, HTTPException, RequestValidationError, ClientDisconnect, OSError)
     for kind in (*expected, exc.SQLAlchemyError, Exception):
         app.add_exception_handler(kind, lambda _, error: error_response(error))
-
-
-def _disk_is_full(error: Exception) -> bool:
-    cause = getattr(error, "orig", error)
-    return (
-        getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        or getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL"
-        or getattr(cause, "sqlstate", None) == "53100"
-    )

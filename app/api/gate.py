@@ -24,6 +24,8 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        # A redirect would have to guess the scheme and host that a proxy's clients see.
+        scope["path"] = scope["path"].rstrip("/") or "/"
         headers = Headers(scope=scope)
         try:
             if scope["path"].startswith(GUARDED):

@@ -71,12 +71,23 @@ class Timing:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        start = time.perf_counter()
+        start, answered = time.perf_counter(), False
+
+        def observe(status: int) -> None:
+            route = getattr(scope.get("route"), "name", "none")
+            self._seconds.labels(route, status).observe(time.perf_counter() - start)
 
         async def timed(message: Message) -> None:
+            nonlocal answered
             if message["type"] == "http.response.start":
-                route = getattr(scope.get("route"), "name", "none")
-                self._seconds.labels(route, message["status"]).observe(time.perf_counter() - start)
+                answered = True
+                observe(message["status"])
             await send(message)
 
-        await self._app(scope, receive, timed)
+        try:
+            await self._app(scope, receive, timed)
+        except Exception:
+            # Starlette answers an unexpected error from outside all middleware.
+            if not answered:
+                observe(500)
+            raise

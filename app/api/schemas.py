@@ -70,6 +70,7 @@ class WorkerEntry(BaseModel):
     started_at: datetime
     seen_at: datetime = Field(description="Its last heartbeat.")
     live: bool
+    trouble: str | None = Field(None, description="Why it is standing aside, if it is.")
 
 
 class WorkerList(BaseModel):

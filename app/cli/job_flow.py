@@ -8,7 +8,6 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from app.cli.exits import DIFFERENT, PASSED, TROUBLE, TroubleError
 from app.cli.job_options import SPEC_KEYS
@@ -27,6 +26,7 @@ from bitcode.wording import counted
 from workers.commands.words import split
 from workers.model.conditions import Variation
 from workers.model.request import Against
+from workers.scratch import Scratch
 
 
 @contextmanager
@@ -41,8 +41,8 @@ def workspace(stop: threading.Event) -> Iterator[Path]:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
     try:
-        with TemporaryDirectory(prefix="shaderaudit-") as folder:
-            yield Path(folder)
+        with Scratch() as scratch:
+            yield scratch.path
     except KeyboardInterrupt:
         raise TroubleError("interrupted") from None
 

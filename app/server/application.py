@@ -32,6 +32,7 @@ def create_app(service: Service, dispatcher: Dispatcher) -> FastAPI:
         # These pages load their scripts from a CDN.
         docs_url=None,
         redoc_url=None,
+        redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service

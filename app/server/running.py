@@ -1,16 +1,21 @@
 """Runs the API, its background threads and perhaps a worker, until told to stop."""
 
 import asyncio
+import secrets
 import signal
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from urllib.parse import urlsplit
 
 import uvicorn
+from fastapi import FastAPI
+from sqlalchemy.exc import IntegrityError
 
 from app.server.application import create_app
-from app.service import background, tokens
-from app.service.context import open_service
+from app.service import background, home, tokens
+from app.service.context import Service, open_service
 from app.service.dispatch import Dispatcher
 from app.service.embedded import EmbeddedWorker
 from workers.errors import TroubleError
@@ -34,35 +39,52 @@ def run_server(
     near = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://{f'[{near}]' if ':' in near else near}:{listener.getsockname()[1]}"
     settings.public_url = (settings.public_url or url).rstrip("/")
+    if any(urlsplit(settings.public_url)[2:]):
+        raise TroubleError(
+            "SHADERAUDIT_PUBLIC_URL cannot have a path, since pages link from the top of their "
+            "host: give the service a host name or a port of its own"
+        )
+    with ExitStack() as locks:
+        locks.enter_context(home.serving(settings.home))
+        worker_id = f"embedded-{secrets.token_hex(4)}"
+        last = locks.enter_context(home.embedding(settings.home, worker_id)) if with_worker else ""
+        service = _open(settings)
+        dispatcher = Dispatcher(service, settings.broker)
+        server = _Server(_config(create_app(service, dispatcher)))
+        if not settings.broker_url:
+            # kombu creates its SQLite tables at first use, which two processes must not race for.
+            dispatcher.broker.ping()
+        if with_worker:
+            server.worker = EmbeddedWorker(service, worker_id, url, settings.broker)
+            server.worker.start(predecessor=last)
+        announce(settings.public_url)
+        # uvicorn raises the signal again once it has shut down.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: sys.exit(0))
+        with background.running(service, dispatcher):
+            server.run([listener])
+
+
+def _open(settings: Settings) -> Service:
     service = open_service(settings)
+    service.blobs.storage.check()
     if settings.worker_token:
-        with service.database.writing() as session:
+        # Another server that is starting may add the same token first.
+        with suppress(IntegrityError), service.database.writing() as session:
             secret = settings.worker_token.get_secret_value()
             tokens.install_worker_token(session, secret, "(SHADERAUDIT_WORKER_TOKEN)")
+    return service
 
-    dispatcher = Dispatcher(service, settings.broker)
-    config = uvicorn.Config(
-        create_app(service, dispatcher),
+
+def _config(app: FastAPI) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
         log_config=None,
         access_log=False,
         server_header=False,
         timeout_graceful_shutdown=5,
         timeout_keep_alive=75,
     )
-    server = _Server(config)
-    if with_worker:
-        server.worker = EmbeddedWorker(service, url, settings.broker)
-    if not settings.broker_url:
-        # kombu creates its SQLite tables at first use, which two processes must not race for.
-        dispatcher.clear_queue(server.worker.id if server.worker else "none")
-    if server.worker:
-        server.worker.start()
-    announce(settings.public_url)
-    # uvicorn raises the signal again once it has shut down.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: sys.exit(0))
-    with background.running(service, dispatcher):
-        server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

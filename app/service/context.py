@@ -1,9 +1,12 @@
 """What every part of the service is handed."""
 
+import shutil
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from tempfile import gettempdir
 
 from sqlalchemy import URL, select
 from sqlalchemy.orm import Session
@@ -12,6 +15,8 @@ from app.store.blobs import Blobs
 from app.store.database import Database
 from app.store.tables.access import Project
 from workers.settings import Settings
+
+_MIN_FREE_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,27 @@ class Service:
             yield session
         self.work_changed.set()
 
+    def disk_is_full(self) -> bool:
+        """Tells whether uploads or the database lack room. PostgreSQL shows it only by failing."""
+        if time.monotonic() - self.database.full_at < self.settings.lease_seconds:
+            return True
+        folders = (self.blobs.incoming, self.blobs.incoming.parents[1], gettempdir())
+        return any(shutil.disk_usage(folder).free < _MIN_FREE_BYTES for folder in folders)
+
 
 def open_service(settings: Settings) -> Service:
     """Opens the store, and brings the database up to date."""
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    default = URL.create("sqlite", database=str(settings.home / "shaderaudit.sqlite"))
-    url = settings.database_url.get_secret_value() if settings.database_url else default
-    database = Database(url)
+    database = Database(database_url(settings))
     database.migrate()
-    return Service(settings, database, Blobs(settings.home / "blobs"))
+    return Service(settings, database, open_blobs(settings))
+
+
+def database_url(settings: Settings) -> str | URL:
+    if settings.database_url:
+        return settings.database_url.get_secret_value()
+    return URL.create("sqlite", database=str(settings.home / "shaderaudit.sqlite"))
+
+
+def open_blobs(settings: Settings) -> Blobs:
+    return Blobs(settings.home / "blobs", settings.storage_url)

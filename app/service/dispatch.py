@@ -5,20 +5,18 @@ batch and not for a backlog, and a broker that loses its contents loses next to 
 """
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import timedelta
-from itertools import count
 from typing import NamedTuple
 
 from sqlalchemy import func, select, update
 
 from app.service import fleet
+from app.service.broker import Broker
 from app.service.context import Service
+from app.service.turns import Turns
 from app.store.tables.base import now
 from app.store.tables.work import Batch, BatchKind, BatchState, Worker
-from workers.tasks.queue import TASK, make_celery, queue_name
-
-_MAX_REMEMBERED = 10_000
 
 
 class _Head(NamedTuple):
@@ -34,27 +32,15 @@ class _Head(NamedTuple):
 class Dispatcher:
     def __init__(self, service: Service, broker_url: str) -> None:
         self._service = service
-        self._celery = make_celery(broker_url)
-        self._clock = count(1)
-        self._last_turn: dict[int | str | None, int] = {}
+        self.broker = Broker(broker_url)
+        self._projects = Turns()
+        self._jobs: defaultdict[int, Turns] = defaultdict(Turns)
 
     def dispatch(self) -> None:
         while choice := self._choose():
             self._send(*choice)
 
-    def ping(self) -> None:
-        with self._celery.connection_for_write() as connection:
-            connection.ensure_connection(max_retries=0)
-
-    def clear_queue(self, worker_id: str) -> None:
-        """Declares the queue, and empties it: the SQLite transport keeps delivered messages."""
-        with self._celery.connection_for_write() as connection:
-            connection.ensure_connection(max_retries=0)
-            queue = self._celery.amqp.queues[queue_name(worker_id)](connection.default_channel)
-            queue.declare()
-            queue.purge()
-
-    def _choose(self) -> tuple[_Head, str] | None:
+    def _choose(self) -> tuple[_Head, Worker] | None:
         group = (Batch.project_id, Batch.job_id, Batch.kind, Batch.needs)
         with self._service.database.reading() as session:
             workers = fleet.live_workers(self._service, session)
@@ -65,53 +51,75 @@ class Dispatcher:
             ).all()
             waiting = select(*group, func.min(Batch.id)).where(Batch.state == BatchState.WAITING)
             heads = [_Head(*row) for row in session.execute(waiting.group_by(*group))]
-            tried = select(Batch.id, Batch.worker_id).where(Batch.id.in_(h.id for h in heads))
-            last_worker = dict(session.execute(tried).all())
+            details = select(Batch.id, Batch.worker_id, Batch.size)
+            rows = session.execute(details.where(Batch.id.in_(head.id for head in heads))).all()
+            last_worker = {row.id: row.worker_id for row in rows}
+            sizes = {row.id: row.size for row in rows}
             pinned = {
                 head: fleet.with_pinned(session, workers, head.job_id, head.needs)
                 for head in (heads if fleet.are_uneven(workers) else ())
                 if head.job_id
             }
         busy = Counter((row.worker_id, row.kind is BatchKind.DIAGNOSE) for row in out)
-        running = Counter(row.project_id for row in out)
-
-        def room(worker: Worker, head: _Head) -> int:
-            # Diagnosis has one lane of its own, so that it never holds up a verdict.
-            diagnosis = head.kind is BatchKind.DIAGNOSE
-            lanes = 1 if diagnosis else worker.slots
-            return lanes - busy[worker.id, diagnosis]
-
-        def turn(head: _Head) -> tuple[int, ...]:
-            last = [self._last_turn.get(key, 0) for key in (head.project_id, head.job_id)]
-            return running[head.project_id], *last, head.id
-
-        for head in sorted(heads, key=turn):
-            # If no worker has the job's digests, any other ends the builds with the reason.
-            able = pinned.get(head) or [w for w in workers if fleet.can_take(w, head.needs)]
+        # If no worker has the job's digests, any other ends the builds with the reason.
+        able = {
+            head: pinned.get(head) or [w for w in workers if fleet.can_take(w, head.needs)]
+            for head in heads
+        }
+        costs = {head: sizes[head.id] for head in heads if able[head] and head.id in sizes}
+        for head in self._in_turn(costs, Counter(row.project_id for row in out)):
             # A broken worker always has room. It must not use up a batch's attempts while the
             # sound ones are busy, nor be preferred for that room.
-            able = [worker for worker in able if worker.id != last_worker.get(head.id)] or able
-            if free := [worker.id for worker in able if room(worker, head) > 0]:
+            fit = [worker for worker in able[head] if worker.id != last_worker[head.id]]
+            lane = head.kind is BatchKind.DIAGNOSE
+            if free := [w for w in fit or able[head] if busy[w.id, lane] < _width(w, head)]:
+                self._projects.serve(head.project_id, costs[head])
+                self._jobs[head.project_id].serve(head.job_id, costs[head])
                 return head, random.choice(free)
         return None
 
-    def _send(self, head: _Head, worker_id: str) -> None:
-        if len(self._last_turn) > _MAX_REMEMBERED:
-            self._last_turn.clear()
-        self._last_turn[head.project_id] = self._last_turn[head.job_id] = next(self._clock)
+    def _in_turn(self, costs: dict[_Head, int], running: Counter[int]) -> list[_Head]:
+        """Puts first the project with the fewest batches out, then whoever has had least work."""
+        by_project: defaultdict[int, list[_Head]] = defaultdict(list)
+        for head in costs:
+            by_project[head.project_id].append(head)
+        self._projects.waiting(by_project)
+        places = {}
+        for project, heads in by_project.items():
+            jobs = self._jobs[project]
+            jobs.waiting(head.job_id for head in heads)
+            heads.sort(key=lambda head: (jobs.place(head.job_id, costs[head]), head.id))
+            place = self._projects.place(project, costs[heads[0]])
+            places[project] = running[project], place, heads[0].id
+        return [
+            head for each in sorted(places, key=places.__getitem__) for head in by_project[each]
+        ]
+
+    def _send(self, head: _Head, worker: Worker) -> None:
         # The worker has room, so a message that is not claimed soon was lost.
         deadline = now() + timedelta(seconds=self._service.settings.lease_seconds / 3)
+        lane = (Batch.kind == BatchKind.DIAGNOSE) == (head.kind is BatchKind.DIAGNOSE)
+        held = select(func.count()).where(
+            Batch.worker_id == worker.id, Batch.state != BatchState.WAITING, lane
+        )
         with self._service.database.writing() as session:
-            sent = session.scalar(
+            # Another server may have seen the same room.
+            session.execute(select(Worker.id).where(Worker.id == worker.id).with_for_update())
+            sent = session.scalars(held).one() < _width(worker, head) and session.scalar(
                 update(Batch)
                 .where(Batch.id == head.id, Batch.state == BatchState.WAITING)
-                .values(state=BatchState.SENT, worker_id=worker_id, deadline=deadline)
+                .values(state=BatchState.SENT, worker_id=worker.id, deadline=deadline)
                 .returning(Batch.id)
             )
         if sent:
             try:
-                self._celery.send_task(TASK, args=[sent], queue=queue_name(worker_id))
+                self.broker.send(worker.id, sent)
             except Exception:
                 self._service.broker_away.set()
                 raise
             self._service.broker_away.clear()
+
+
+def _width(worker: Worker, head: _Head) -> int:
+    """Diagnosis has one lane of its own, so that it never holds up a verdict."""
+    return 1 if head.kind is BatchKind.DIAGNOSE else worker.slots

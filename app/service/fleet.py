@@ -30,6 +30,11 @@ def live_workers(service: Service, session: Session) -> list[Worker]:
     return [worker for worker in session.scalars(select(Worker)) if is_live(service, worker)]
 
 
+def heard_workers(service: Service, session: Session) -> list[Worker]:
+    """Gives the live workers, and those that are starting, stopping or standing aside."""
+    return [worker for worker in session.scalars(select(Worker)) if _is_heard(service, worker)]
+
+
 def can_take(worker: Worker, needs: str) -> bool:
     return {toolchain.name for toolchain in worker.toolchains}.issuperset(needs.split())
 
@@ -64,9 +69,14 @@ def check_toolchains(session: Session, wanted: Iterable[str]) -> None:
 def why_waiting(service: Service, session: Session, needs: Iterable[str]) -> str | None:
     workers = live_workers(service, session)
     for wanted in needs:
+        if service.disk_is_full():
+            return "The server's disk is full."
         if service.broker_away.is_set():
             return "The service cannot reach its broker."
-        if not workers and any(_is_heard(service, w) for w in session.scalars(select(Worker))):
+        able = [worker for worker in heard_workers(service, session) if can_take(worker, wanted)]
+        if able and all(worker.trouble for worker in able):
+            return f"The worker on {able[0].host} is standing aside: {able[0].trouble}."
+        if not workers and heard_workers(service, session):
             return "No worker is ready: one is starting, or has just stopped."
         if not workers:
             return "No worker is running. Start one with `shaderaudit worker`."
@@ -83,7 +93,7 @@ def heartbeat(service: Service, token_id: int, worker_id: str, beat: Heartbeat) 
         if worker.token_id != token_id:
             raise RefusalError(403, "forbidden", "this worker signed in with another token")
         worker.host, worker.sandbox, worker.slots = beat.host, beat.sandbox, beat.slots
-        worker.toolchains, worker.seen_at = beat.toolchains, now()
+        worker.toolchains, worker.trouble, worker.seen_at = beat.toolchains, beat.trouble, now()
         session.add(worker)
         its = select(Batch.id).where(
             Batch.id.in_(beat.batches),

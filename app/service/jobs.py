@@ -59,7 +59,7 @@ def rerun(service: Service, project_id: int, job_id: str) -> str:
     """Makes a new job of the same builds and sources."""
     with service.changing(project_id) as session:
         old = get_job(session, project_id, job_id)
-        if not service.blobs.path(project_id, old.sources):
+        if not service.blobs.has(project_id, old.sources):
             raise RefusalError(410, "expired", "this job's sources have expired: submit it again")
         definitions = select(BuildRow.definition).where(BuildRow.job_id == old.id)
         builds = session.scalars(definitions.order_by(BuildRow.number)).all()

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 from typing import IO
 
 from sqlalchemy import func, select, update
@@ -94,7 +93,8 @@ def release(service: Service, session: Session, batch: Batch, why: str) -> None:
         batch.lease = batch.deadline = None
 
 
-def input_file(service: Service, proof: LeaseProof, digest: str) -> Path:
+def check_input(service: Service, proof: LeaseProof, digest: str) -> int:
+    """Refuses a file that is not among the batch's inputs, and gives the project that has it."""
     with service.database.reading() as session:
         batch = _held(session, proof)
         if batch.kind is BatchKind.COMPARE:
@@ -102,8 +102,8 @@ def input_file(service: Service, proof: LeaseProof, digest: str) -> Path:
             inputs = [pair.digest_a, pair.digest_b]
         else:
             inputs = list(session.scalars(select(JobRow.sources).where(JobRow.id == batch.job_id)))
-    if digest in inputs and (path := service.blobs.path(batch.project_id, digest)):
-        return path
+    if digest in inputs:
+        return batch.project_id
     raise NotFoundError("file among this batch's inputs")
 
 

@@ -43,11 +43,14 @@ def install_worker_token(session: Session, secret: str, name: str) -> Token:
     session.execute(
         update(Token).where(*others, Token.revoked_at.is_(None)).values(revoked_at=now())
     )
-    token = session.scalar(select(Token).where(Token.hash == hashed(secret)))
-    if token is None:
-        token = Token(kind=TokenKind.WORKER, name=name, prefix="", hash=hashed(secret))
-        session.add(token)
-        session.flush()
+    known = session.scalar(select(Token).where(Token.hash == hashed(secret)))
+    return known or add_worker_token(session, secret, name)
+
+
+def add_worker_token(session: Session, secret: str, name: str) -> Token:
+    token = Token(kind=TokenKind.WORKER, name=name, prefix="", hash=hashed(secret))
+    session.add(token)
+    session.flush()
     return token
 
 

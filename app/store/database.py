@@ -1,5 +1,9 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
+import errno
+import math
+import sqlite3
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,12 +11,16 @@ from importlib.resources import files
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
-from sqlalchemy.exc import ArgumentError, OperationalError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
 from workers.errors import TroubleError
 
 _MIGRATION_LOCK = 0x5AD17
+_OLDEST_SQLITE = (3, 35)
+"""The first with RETURNING."""
+# PostgreSQL's codes for a missing right, and for having no schema that may be used.
+_CANNOT_CREATE = ("42501", "3F000")
 
 
 class Database:
@@ -21,6 +29,8 @@ class Database:
         self._writer = self.engine.execution_options(writes=True)
         # Also at exit: SQLite folds its log into the file only when its last connection closes.
         weakref.finalize(self, self.engine.dispose)
+        self.full_at = -math.inf
+        """When a write last found the disk full, by `time.monotonic`."""
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -30,8 +40,13 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """Commits at the end. Rows stay readable afterwards."""
-        with Session(self._writer, expire_on_commit=False) as session, session.begin():
-            yield session
+        try:
+            with Session(self._writer, expire_on_commit=False) as session, session.begin():
+                yield session
+        except DBAPIError as error:
+            if is_disk_full(error):
+                self.full_at = time.monotonic()
+            raise
 
     def migrate(self) -> None:
         from alembic import command, config, util
@@ -41,13 +56,37 @@ class Database:
         try:
             with self._writer.begin() as connection:
                 if connection.dialect.name == "postgresql":
+                    _check_encoding(connection)
                     connection.execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"))
                 settings.attributes["connection"] = connection
                 command.upgrade(settings, "head")
-        except OperationalError as error:
+        except DBAPIError as error:
+            if getattr(error.orig, "sqlstate", None) in _CANNOT_CREATE:
+                raise TroubleError(
+                    f"cannot set up the database: {str(error.orig).splitlines()[0]}. Its user must "
+                    "own the tables and may create more: GRANT ALL ON SCHEMA public TO that user"
+                ) from error
             raise TroubleError(f"cannot open the database: {error.orig}") from error
         except util.CommandError as error:
             raise TroubleError(f"the database belongs to a newer shaderaudit: {error}") from error
+
+
+def is_disk_full(error: Exception) -> bool:
+    """Tells whether this is the system's, SQLite's or PostgreSQL's word for a full disk."""
+    cause = getattr(error, "orig", error)
+    return (
+        getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        or getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL"
+        or getattr(cause, "sqlstate", None) == "53100"
+    )
+
+
+def _check_encoding(connection: Connection) -> None:
+    if (encoding := connection.scalar(text("SHOW server_encoding"))) != "UTF8":
+        raise TroubleError(
+            f"the database's encoding is {encoding}, which cannot hold every name and log: "
+            "make one with `createdb --encoding=UTF8 --template=template0`"
+        )
 
 
 def _engine(address: str | URL) -> Engine:
@@ -62,11 +101,16 @@ def _engine(address: str | URL) -> Engine:
             # The driver's error would show the rest of the password as the host's name.
             raise TroubleError("in SHADERAUDIT_DATABASE_URL, write the password's @ as %40")
         url = url.set(drivername="postgresql+psycopg")
-        return create_engine(
-            url, pool_pre_ping=True, connect_args={"connect_timeout": 5}, **options
-        )
+        # Behind PgBouncer, a prepared statement may be gone by the next transaction.
+        driver = {"connect_timeout": 5, "client_encoding": "utf8", "prepare_threshold": None}
+        return create_engine(url, pool_pre_ping=True, connect_args=driver, **options)
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise TroubleError("SHADERAUDIT_DATABASE_URL must be postgresql://... or sqlite:///FILE")
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise TroubleError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and the service needs 3.35 or "
+            "newer: use another Python, or set SHADERAUDIT_DATABASE_URL to a PostgreSQL"
+        )
     engine = create_engine(url, connect_args={"timeout": 60}, **options)
 
     @event.listens_for(engine, "connect")

@@ -194,11 +194,11 @@ class Stack:
 
         until(healthy, "the API")
 
-    def add_worker(self, slots=2, **env):
-        """One more worker. It gets no database URL."""
+    def add_worker(self, slots=2, prefix=(), **env):
+        """One more worker, started by the command `prefix` if any. It gets no database URL."""
         shared = {k: v for k, v in self.env.items() if k != "SHADERAUDIT_DATABASE_URL"}
         worker = Server(
-            [SHADERAUDIT, "worker", "--slots", str(slots)],
+            [*prefix, SHADERAUDIT, "worker", "--slots", str(slots)],
             self.folder / f"worker{len(self.workers)}.log",
             env=os.environ | shared | env,
         )

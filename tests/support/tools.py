@@ -21,8 +21,8 @@ def lacking(what):
 
 def tool(name):
     """The path of a program on PATH, such as `clang-16`. Any release will do for `clang`."""
-    slang = Path(sys.prefix, "slang/slangtorch/bin")
-    found = shutil.which(name) or shutil.which(name, path=slang)
+    ours = f"{sys.prefix}/slang/slangtorch/bin:{sys.prefix}/tools/bin:/usr/sbin"
+    found = shutil.which(name) or shutil.which(name, path=ours)
     return found or (newest(name) if name == "clang" else lacking(name))
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from workers.audit.context import JobContext
 from workers.diagnosis.bundle import SOURCES, BundleError, Manifest, read_bundle
@@ -12,6 +11,7 @@ from workers.diagnosis.experiment import Experiment, Trial, layouts, open_experi
 from workers.executors.executor import Executor
 from workers.model.diagnosis import REPLAY_RUNS, Replay
 from workers.model.request import Build
+from workers.scratch import Scratch
 from workers.toolchains.toolchain import Toolchain
 
 _FAR_AHEAD = 100_000
@@ -26,8 +26,8 @@ def replay(
     runs: int = REPLAY_RUNS,
 ) -> Replay:
     """`candidate` takes the place of the toolchain whose outputs differed."""
-    with TemporaryDirectory(prefix="shaderaudit-") as scratch:
-        folder = Path(scratch, "bundle")
+    with Scratch() as scratch:
+        folder = scratch.path / "bundle"
         manifest = read_bundle(path, folder)
         suspect = manifest.steps[manifest.step - 1][0]
         if candidate:
@@ -42,7 +42,7 @@ def replay(
         build = Build(
             name=manifest.name, steps=steps, directory=manifest.directory, env=manifest.env
         )
-        context = JobContext(folder / SOURCES, manifest.tree, toolchains, executor, Path(scratch))
+        context = JobContext(folder / SOURCES, manifest.tree, toolchains, executor, scratch.path)
         context = replace(context, root=manifest.root_at, ignore_outputs=manifest.ignore_outputs)
         with open_experiment(build, context, manifest.timeout) as experiment:
             return _replay(experiment, manifest, runs)

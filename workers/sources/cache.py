@@ -1,5 +1,6 @@
 """Keeps a few unpacked source trees, so that a job's batches share one download."""
 
+import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator
@@ -8,51 +9,79 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import mkdtemp
 
+from workers.scratch import MachineError, Scratch
 from workers.sources.archive import unpack
 
 MAX_IDLE = 4
 
 
-@dataclass
+@dataclass(eq=False)
 class CachedTree:
     folder: Path
     digest: str = ""
+    entries: int = 0
+    """How many files and folders it had when it was unpacked."""
     users: int = 0
     filling: threading.Lock = field(default_factory=threading.Lock)
 
+    def is_whole(self) -> bool:
+        """Says whether it still has all its files, which a cleaner of /tmp may have removed."""
+        return not self.digest or _count(self.folder) == self.entries
+
 
 class SourceCache:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
         self._trees: dict[str, CachedTree] = {}
         self._lock = threading.Lock()
 
     @contextmanager
     def use(self, archive: str, download: Callable[[Path], None]) -> Iterator[CachedTree]:
+        """Gives the tree of an archive, which is fetched again if files of it have gone.
+
+        If they go while it is in use, this raises MachineError at the end.
+        """
         with self._lock:
-            tree = self._trees.pop(archive, None) or CachedTree(Path(mkdtemp(dir=self._folder)))
-            self._trees[archive] = tree
+            tree = self._trees.pop(archive, None)
+            if tree and not (tree.is_whole() and tree.folder.parent == self._scratch.path):
+                shutil.rmtree(tree.folder, ignore_errors=True)
+                tree = None
+            tree = self._trees[archive] = tree or CachedTree(Path(mkdtemp(dir=self._scratch.path)))
             tree.users += 1
         try:
             with tree.filling:
-                tree.digest = tree.digest or _fill(tree.folder, download)
+                if not tree.digest:
+                    _fill(tree, download)
             yield tree
         finally:
+            whole = tree.is_whole()
             with self._lock:
                 tree.users -= 1
-                idle = [key for key, other in self._trees.items() if not other.users]
-                evicted = [self._trees.pop(key) for key in idle[:-MAX_IDLE]]
-            for old in evicted:
-                shutil.rmtree(old.folder, ignore_errors=True)
+            self.evict(keep=MAX_IDLE)
+            if not whole:
+                raise MachineError("files were removed from its copy of the sources")
+
+    def evict(self, keep: int) -> None:
+        """Removes the trees that no batch is using, but for the `keep` that were used last."""
+        with self._lock:
+            idle = [key for key, tree in self._trees.items() if not tree.users]
+            evicted = [self._trees.pop(key) for key in idle[: -keep or None]]
+        for tree in evicted:
+            shutil.rmtree(tree.folder, ignore_errors=True)
 
 
-def _fill(folder: Path, download: Callable[[Path], None]) -> str:
-    archive = folder.with_name(f"{folder.name}.archive")
+def _fill(tree: CachedTree, download: Callable[[Path], None]) -> None:
+    archive = tree.folder.with_name(f"{tree.folder.name}.archive")
     try:
         download(archive)
-        return unpack(archive, folder)
+        digest = unpack(archive, tree.folder)
+        tree.entries, tree.digest = _count(tree.folder), digest
     except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(tree.folder, ignore_errors=True)
         raise
     finally:
         archive.unlink(missing_ok=True)
+
+
+def _count(folder: Path) -> int:
+    return sum(1 + len(files) for _, _, files in os.walk(folder))

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from workers.audit.auditor import audit
 from workers.audit.context import JobContext
@@ -14,9 +13,12 @@ from workers.audit.parser import explain
 from workers.diagnosis.diagnose import diagnose
 from workers.errors import TroubleError
 from workers.executors.executor import Executor
+from workers.model.results import Verdict
+from workers.scratch import MachineError
 from workers.sources.cache import SourceCache
 from workers.stop import StoppedError
 from workers.tasks.client import ApiClient, ApiError, Lease, LeaseLostError
+from workers.tasks.health import HealthCheck
 from workers.tasks.protocol import AuditWork, ComparisonWork, Outcome, Work
 from workers.toolchains.toolchain import Toolchain
 
@@ -30,17 +32,23 @@ class BatchRunner:
     """Called for each batch, since a compiler may be replaced under a running worker."""
     sandbox: Executor
     sources: SourceCache
-    scratch: Path
+    health: HealthCheck
 
     def run(self, lease: Lease) -> None:
         with suppress(LeaseLostError):
             work = self.api.claim(lease)
             about = {"batch": lease.batch, "job": getattr(work, "job", None)}
             try:
-                with TemporaryDirectory(dir=self.scratch) as folder:
-                    self.api.finish(lease, self._do(lease, work, Path(folder)))
+                with self.health.workplace() as folder:
+                    outcome = self._do(lease, work, folder)
+                    if any(result.verdict is Verdict.ERROR for result in outcome.results or ()):
+                        self.health.trouble(try_sandbox=True)
+                self.api.finish(lease, outcome)
                 log.info("finished a batch (%s)", work.kind, extra=about)
             except StoppedError:
+                self.api.hand_back(lease, None)
+            except MachineError as error:
+                log.warning("gave a batch back, since %s", error, extra=about)
                 self.api.hand_back(lease, None)
             except LeaseLostError:
                 log.info("dropped a batch that is no longer ours", extra=about)

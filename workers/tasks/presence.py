@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from workers.errors import TroubleError
@@ -25,8 +25,15 @@ def unidentified(toolchains: Mapping[str, Toolchain]) -> list[WorkerToolchain]:
 
 
 class Presence:
-    def __init__(self, api: ApiClient, toolchains: Mapping[str, Toolchain], sandbox: str) -> None:
+    def __init__(
+        self,
+        api: ApiClient,
+        toolchains: Mapping[str, Toolchain],
+        sandbox: str,
+        trouble: Callable[[], str | None],
+    ) -> None:
         self._api = api
+        self._trouble = trouble
         self._toolchains = toolchains
         self._identities = unidentified(toolchains)
         self._sandbox = sandbox
@@ -47,7 +54,16 @@ class Presence:
 
     def offer(self, slots: int) -> None:
         self._slots = slots
+        self.beat_soon()
+
+    def beat_soon(self) -> None:
         self._changed.set()
+
+    def leave(self) -> None:
+        """Sends a last heartbeat, with no slots, and checks the machine no more."""
+        with self._beating:
+            self._slots, self._trouble = 0, lambda: None
+        self.beat()
 
     @contextmanager
     def holding(self, batch: int) -> Iterator[Lease]:
@@ -64,12 +80,13 @@ class Presence:
 
     def beat(self) -> None:
         with self._beating:
-            leases = self._leases.copy()
+            leases, trouble = self._leases.copy(), self._trouble()
             reply = self._api.heartbeat(
                 Heartbeat(
                     host=socket.gethostname(),
                     sandbox=self._sandbox,
-                    slots=self._slots,
+                    slots=0 if trouble else self._slots,
+                    trouble=trouble,
                     toolchains=self._identities,
                     batches=[lease.batch for lease in leases],
                 )

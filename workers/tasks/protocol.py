@@ -26,6 +26,7 @@ class Heartbeat(BaseModel):
     slots: int = Field(ge=0, le=4096)
     toolchains: list[WorkerToolchain] = Field(max_length=1000)
     batches: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field(max_length=8192)
+    trouble: _Name | None = Field(None, description="Why it offers no slots for now.")
 
 
 class HeartbeatReply(BaseModel):
@@ -69,4 +70,4 @@ class Outcome(BaseModel):
 
 
 class Handback(BaseModel):
-    error: str | None = Field(None, description="Null when the worker is only shutting down.")
+    error: str | None = Field(None, description="Null if the batch is not to blame.")

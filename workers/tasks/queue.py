@@ -32,6 +32,8 @@ def make_celery(broker_url: str) -> Celery:
         worker_enable_remote_control=False,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
+        # A primary that is made a replica answers with errors, which would end the worker.
+        broker_channel_error_retry=True,
     )
     if broker_url.startswith("sqla+"):
         from kombu.transport.sqlalchemy import Transport

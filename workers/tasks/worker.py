@@ -1,21 +1,23 @@
 """Runs a Celery worker until it is told to stop."""
 
 import logging
-import os
+import signal
 import threading
 import warnings
 from contextlib import suppress
 
-from celery import signals
+from celery import Celery, signals
 from celery.exceptions import SecurityWarning
 
+from workers.errors import TroubleError
 from workers.executors.choose import choose_executor
+from workers.scratch import Scratch
 from workers.sources.cache import SourceCache
 from workers.tasks.batches import BatchRunner
 from workers.tasks.client import ApiClient, UnreachableError
+from workers.tasks.health import HealthCheck
 from workers.tasks.presence import Presence
 from workers.tasks.queue import TASK, make_celery, queue_name
-from workers.tasks.scratch import scratch_folder
 from workers.toolchains.registry import load_toolchains
 
 log = logging.getLogger(__name__)
@@ -26,14 +28,36 @@ GRACE_SECONDS = 8
 
 def run_worker(*, url: str, token: str, broker_url: str, slots: int, worker_id: str) -> None:
     sandbox = choose_executor(required=True)
-    toolchains = load_toolchains()
     api = ApiClient(url, token, worker_id)
-    presence = Presence(api, toolchains, sandbox.name)
-    presence.start()
+    with Scratch() as scratch:
+        sources = SourceCache(scratch)
+        health = HealthCheck(scratch, sources, sandbox)
+        toolchains = load_toolchains()
+        presence = Presence(api, toolchains, sandbox.name, health.trouble)
+        presence.start()
+        runner = BatchRunner(api, load_toolchains, sandbox, sources, health)
 
+        def run_batch(batch: int) -> None:
+            with presence.holding(batch) as lease:
+                runner.run(lease)
+            if health.last_trouble:
+                presence.beat_soon()
+
+        about = f"{slots} slots, sandbox {sandbox.name}, toolchains {', '.join(toolchains)}"
+        _follow_celery(presence, slots, about, worker_id)
+        celery = make_celery(broker_url)
+        celery.task(name=TASK)(run_batch)
+        failed = _consume(celery, slots, worker_id)
+        # If a revoked token is why the worker stopped, the farewell raises and says so.
+        with suppress(UnreachableError):
+            presence.leave()
+    if failed:
+        raise TroubleError("the worker cannot go on: its log has the cause")
+
+
+def _follow_celery(presence: Presence, slots: int, about: str, worker_id: str) -> None:
     def ready(**_: object) -> None:
         presence.offer(slots)
-        about = f"{slots} slots, sandbox {sandbox.name}, toolchains {', '.join(toolchains)}"
         log.info("worker ready: %s", about, extra={"worker": worker_id})
 
     def leave(**_: object) -> None:
@@ -49,28 +73,30 @@ def run_worker(*, url: str, token: str, broker_url: str, slots: int, worker_id: 
     # Celery warns root about pickled messages. Ours are JSON, and the sandbox drops privileges.
     warnings.simplefilter("ignore", SecurityWarning)
 
-    with scratch_folder() as scratch:
-        # Celery imports some modules with the working directory on sys.path.
-        os.chdir(scratch)
-        runner = BatchRunner(api, load_toolchains, sandbox, SourceCache(scratch), scratch)
 
-        def run_batch(batch: int) -> None:
-            with presence.holding(batch) as lease:
-                runner.run(lease)
+def _consume(celery: Celery, slots: int, worker_id: str) -> bool:
+    """Takes batches until the worker stops, and tells whether an error stopped it."""
+    ignores_hangup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
 
-        celery = make_celery(broker_url)
-        celery.task(name=TASK)(run_batch)
-        # Threads suffice, as compilers and parsers run in children. Diagnosis has one to itself.
-        celery.Worker(
-            hostname=worker_id,
-            queues=[queue_name(worker_id)],
-            pool="threads",
-            concurrency=slots + 1,
-            without_mingle=True,
-            without_gossip=True,
-            without_heartbeat=True,
-            quiet=True,
-        ).start()
-    # The farewell. If a revoked token is why the worker stopped, this raises and says so.
-    with suppress(UnreachableError):
-        presence.beat()
+    class CeleryWorker(celery.Worker):  # type: ignore[misc]
+        def install_platform_tweaks(self, worker: object) -> None:
+            """Celery would start the process anew on SIGHUP, even under nohup."""
+            super().install_platform_tweaks(worker)
+            stop = signal.getsignal(signal.SIGTERM)
+            signal.signal(signal.SIGHUP, signal.SIG_IGN if ignores_hangup else stop)
+
+    # Threads suffice, as compilers and parsers run in children. Diagnosis has one to itself.
+    worker = CeleryWorker(
+        hostname=worker_id,
+        queues=[queue_name(worker_id)],
+        pool="threads",
+        concurrency=slots + 1,
+        without_mingle=True,
+        without_gossip=True,
+        without_heartbeat=True,
+        quiet=True,
+    )
+    stopping = threading.Event()
+    signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
+    worker.start()
+    return not stopping.is_set()

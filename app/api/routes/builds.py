@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import FileResponse
 
 from app.api import uploads
@@ -60,9 +60,7 @@ def get_build(service: ServiceDep, project: ReadsProject, job_id: str, number: i
     response_class=FileResponse,
     responses=_BYTES | documented(409),
 )
-def get_bundle(
-    service: ServiceDep, project: ReadsProject, job_id: str, number: int
-) -> FileResponse:
+def get_bundle(service: ServiceDep, project: ReadsProject, job_id: str, number: int) -> Response:
     """A zip for `shaderaudit replay` and for the compiler's tracker."""
     diagnosis = get_build(service, project, job_id, number).diagnosis
     if diagnosis is None or diagnosis.bundle is None:
@@ -71,6 +69,6 @@ def get_bundle(
 
 
 @router.get("/artifacts/{digest}", response_class=FileResponse, responses=_BYTES)
-def get_artifact(service: ServiceDep, project: ReadsProject, digest: str) -> FileResponse:
+def get_artifact(service: ServiceDep, project: ReadsProject, digest: str) -> Response:
     """An output of one of the two runs that a build's `comparison` names."""
     return file_response(service, project, digest)

@@ -13,19 +13,24 @@ from app.service.errors import RefusalError
 router = APIRouter(tags=["operation"])
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz")
 async def health() -> Health:
     """The process answers."""
     return Health()
 
 
+@router.head("/readyz", include_in_schema=False)
 @router.get("/readyz", responses=documented(503))
 def readiness(request: Request, service: ServiceDep) -> Health:
-    """The database and the broker answer too."""
+    """The database, the broker and the file storage answer too, and the disk has room."""
     with service.database.reading() as session:
         session.execute(select(1))
+    if service.disk_is_full():
+        raise RefusalError(503, "disk_full", "the server's disk is full", 30)
+    service.blobs.storage.check()
     try:
-        request.app.state.dispatcher.ping()
+        request.app.state.dispatcher.broker.ping()
     except OUTAGES as error:
         raise RefusalError(503, "unavailable", "the broker is unavailable for now", 2) from error
     return Health()

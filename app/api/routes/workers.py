@@ -3,11 +3,11 @@
 from tempfile import TemporaryFile
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Path, Request
-from fastapi.responses import FileResponse
+from fastapi import APIRouter, Depends, Header, Path, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from app.api.dependencies import ReadsProject, ServiceDep, WorkerToken
+from app.api.downloads import file_response
 from app.api.schemas import WorkerEntry, WorkerList
 from app.service import fleet, leases, queries
 from workers.tasks.protocol import LEASE_HEADER, Handback, Heartbeat, HeartbeatReply, Outcome, Work
@@ -56,8 +56,8 @@ def claim(service: ServiceDep, proof: ProofDep) -> Work:
 
 
 @batch.get("/files/{digest}")
-def download(service: ServiceDep, proof: ProofDep, digest: str) -> FileResponse:
-    return FileResponse(leases.input_file(service, proof, digest))
+def download(service: ServiceDep, proof: ProofDep, digest: str) -> Response:
+    return file_response(service, leases.check_input(service, proof, digest), digest)
 
 
 @batch.put("/files/{digest}", status_code=204)

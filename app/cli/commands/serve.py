@@ -1,5 +1,6 @@
 """`shaderaudit serve`: runs the service."""
 
+import shlex
 import sys
 from argparse import BooleanOptionalAction, Namespace
 
@@ -9,7 +10,7 @@ from workers.settings import load_settings
 
 _WELCOME = """\
 shaderaudit is at {url}, with its data in {home}
-To sign in or submit, get a token:  shaderaudit token create --project NAME"""
+To sign in or submit, get a token:  {setting}shaderaudit token create --project NAME"""
 
 
 def configure(parser: CommandParser) -> None:
@@ -28,6 +29,10 @@ def serve(given: Namespace) -> None:
     configure_logging()
 
     def announce(url: str) -> None:
-        print(_WELCOME.format(url=url, home=settings.home), file=sys.stderr, flush=True)
+        # Another terminal may lack the variable, and would make the token in another database.
+        chosen = "home" in settings.model_fields_set
+        setting = f"SHADERAUDIT_HOME={shlex.quote(str(settings.home))} " if chosen else ""
+        welcome = _WELCOME.format(url=url, home=settings.home, setting=setting)
+        print(welcome, file=sys.stderr, flush=True)
 
     run_server(settings, given.host, given.port, with_worker=given.worker, announce=announce)

@@ -6,7 +6,7 @@ from argparse import Namespace
 from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser, number
 from app.reports.terminal import print_json, printable
-from app.service import tokens
+from app.service import home, tokens
 from app.service.context import open_service
 from app.store.tables.access import TokenKind
 from workers.settings import load_settings
@@ -30,9 +30,17 @@ def create(given: Namespace) -> None:
     if worker == (project is not None) or (worker and read_only):
         raise TroubleError("give either --project NAME, perhaps with --read-only, or --worker")
     kind = TokenKind.WORKER if worker else TokenKind.READ if read_only else TokenKind.WRITE
-    with open_service(load_settings()).database.writing() as session:
+    settings = load_settings()
+    with open_service(settings).database.writing() as session:
         secret = tokens.create(session, kind, project, printable(given.name))
     print(secret)
+    if not settings.database_url and not home.is_served(settings.home):
+        print(
+            f"This token is in the database in {printable(str(settings.home))}, where no `serve` "
+            "is running. For a service that runs elsewhere, set SHADERAUDIT_HOME or "
+            "SHADERAUDIT_DATABASE_URL as it has them, and make another.",
+            file=sys.stderr,
+        )
 
 
 def list_tokens(given: Namespace) -> None:

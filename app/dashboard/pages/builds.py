@@ -37,7 +37,7 @@ def build_page(
             problem=next((p for p in job.summary.problems if p.id == row.problem), None),
             history=history(session, visitor.project_id, row.name)[:_JOBS_OF_HISTORY],
             start=start,
-            stored=lambda digest: service.blobs.path(visitor.project_id, digest),
+            stored=lambda digest: service.blobs.has(visitor.project_id, digest),
         )
 
 

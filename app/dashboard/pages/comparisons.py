@@ -54,5 +54,5 @@ def comparison_page(
         known=resembles(row.result) if row.result else (),
         waiting_for=waiting_for,
         start=start,
-        stored=lambda digest: service.blobs.path(visitor.project_id, digest),
+        stored=lambda digest: service.blobs.has(visitor.project_id, digest),
     )

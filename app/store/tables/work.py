@@ -18,7 +18,9 @@ class Worker(Base):
     host: Mapped[str]
     sandbox: Mapped[str]
     slots: Mapped[int]
-    """How many batches it runs at once; 0 while it shuts down."""
+    """How many batches it runs at once; 0 while it shuts down or stands aside."""
+    trouble: Mapped[str | None]
+    """What is wrong with its machine, while it stands aside."""
     toolchains: Mapped[list[WorkerToolchain]] = mapped_column(Document(list[WorkerToolchain]))
     started_at: Mapped[datetime] = mapped_column(default=now)
     seen_at: Mapped[datetime] = mapped_column(default=now)

@@ -1,0 +1,33 @@
+"""`shaderaudit storage`: moves the service's sources, artifacts and bundles."""
+
+import sys
+from argparse import Namespace
+from contextlib import nullcontext
+
+from app.cli.parsing import CommandParser
+from app.service import home
+from app.service.context import open_service
+from app.service.moving import move_files
+from app.store.blobs import Blobs
+from bitcode.wording import counted
+from workers.settings import load_settings
+
+
+def configure(parser: CommandParser) -> None:
+    (moving,) = parser.subcommands(move=move)
+    moving.add_argument("target", metavar="TARGET", help="s3://BUCKET/PREFIX, or `disk`.")
+    keep = "Only copy, which can be done while the service runs."
+    moving.add_argument("--keep", action="store_true", help=keep)
+
+
+def move(given: Namespace) -> None:
+    """Move the stored files from where the settings have them now. Stop every server first."""
+    settings = load_settings()
+    bucket = "" if given.target == "disk" else given.target
+    with nullcontext() if given.keep else home.unserved(settings.home):
+        target = Blobs(settings.home / "blobs", bucket)
+        copied, lost = move_files(open_service(settings), target, keep=given.keep)
+    step = f"set SHADERAUDIT_STORAGE_URL={bucket}" if bucket else "unset SHADERAUDIT_STORAGE_URL"
+    print(f"{target.storage.name} has {counted(copied, 'file')}. To use them, {step}")
+    if lost:
+        print(f"The database also names {counted(lost, 'file')} that was lost.", file=sys.stderr)
