@@ -92,6 +92,8 @@ class Policy(BaseModel):
             return Judgement(passed=True)
         if result.verdict in (Verdict.FAILED, Verdict.ERROR) or result.comparison is None:
             return Judgement(passed=False)
+        if result.shipped and result.shipped.lacks_a_file:
+            return Judgement(passed=False)
         for waiver in self.waivers:
             if not waiver.expired(today) and waiver.covers(result, result.comparison.impact):
                 return Judgement(passed=True, waiver=waiver)

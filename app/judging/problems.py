@@ -39,6 +39,7 @@ class Problem(BaseModel):
     verdict: Verdict
     impact: Impact
     summary: str = Field(description="The kind of difference, without any one build's names.")
+    shipped: bool = Field(False, description="It is the shipped files that differ.")
     count: int = 0
     waived: int = Field(0, description="How many of its builds a waiver covers.")
     old: int = Field(0, description="How many others pass because of the baseline.")

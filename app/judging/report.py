@@ -14,6 +14,7 @@ from app.judging.skipped import SkippedCommand
 from bitcode.inspection import Lint
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.results import BuildResult, ToolchainId, Verdict
+from workers.model.shipped import ShippedMatch
 
 SCHEMA_VERSION = 1
 
@@ -31,6 +32,7 @@ class BuildReport(BuildResult):
     number: int = Field(description="Its place in the job, from 1.")
     passed: bool
     waiver: Waiver | None = None
+    reused: bool = Field(False, description="Some of its runs were made by earlier jobs.")
     new: bool | None = Field(None, description="Whether the baseline lacks its problem, if any.")
     standing: Standing | None = Field(None, description="How it compares with the baseline.")
     diagnosis: Diagnosis | None = None
@@ -75,6 +77,10 @@ class Summary(BaseModel):
     with_debug_info: int = Field(0, description="Builds whose outputs held debug info.")
     confirming: int = Field(0, description="Builds that are getting more runs.")
     diagnosing: bool = False
+    sources_digest: str | None = Field(None, description="Covers every file that builds could see.")
+    shipped: dict[ShippedMatch, int] | None = Field(
+        None, description="The builds by how what ships compares; null without `against_shipped`."
+    )
     toolchains: list[ToolchainId] = []
     platforms: list[str] = []
     sandboxes: list[str] = []

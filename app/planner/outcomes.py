@@ -9,6 +9,7 @@ from app.planner.plan import BuildTask, JobView, Plan, Stage
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.results import BuildResult, Verdict
 
+_NOT_COMPARED = "Its worker did not compare it with the shipped files: upgrade that worker."
 _ELSEWHERE = "The runs that were to do so could not be made with the same inputs and sandbox."
 
 
@@ -21,11 +22,16 @@ def record_results(job: JobView, results: Iterable[tuple[BuildTask, BuildResult]
             result = lost_result(job, task, result.name, mismatch)
         elif task.witness and not consistency.has_weighed(result, task.witness):
             result = lost_result(job, task, result.name, _ELSEWHERE)
+        elif job.options.against_shipped and result.verdict is Verdict.REPRODUCIBLE:
+            result = lost_result(job, task, result.name, _NOT_COMPARED)
         report = judged(result, task.number, job.options.policy, summary.created_at.date())
         if job.options.baseline:
             report.standing = standing_of(result, job.baseline(task.number))
             report.new = report.standing is Standing.NEW
-            report.passed |= report.standing in OLD and report.comparison is not None
+            missing = report.shipped is not None and report.shipped.lacks_a_file
+            report.passed |= (
+                report.standing in OLD and report.comparison is not None and not missing
+            )
         tally.add(summary, report, replaces=earlier)
         summary.confirming -= earlier is not None
         reports.append(report)

@@ -1,5 +1,6 @@
 """Keeps a job's summary up to date as its results come in, in whatever order they do."""
 
+from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import chain
@@ -14,6 +15,7 @@ from bitcode.comparison import Comparison, Kind
 from bitcode.inspection import Lint
 from workers.model.diagnosis import Diagnosis
 from workers.model.results import Verdict
+from workers.model.shipped import ShippedMatch
 
 MAX_EXAMPLES = 10
 MAX_NOTES = 20
@@ -36,6 +38,7 @@ def start(options: JobOptions, total: int, now: datetime) -> Summary:
         skipped_count=options.skipped_count,
         strict=options.strict,
         left_out=options.left_out,
+        shipped={} if options.against_shipped else None,
     )
 
 
@@ -111,6 +114,10 @@ def _count(summary: Summary, build: BuildReport, sign: int) -> None:
     summary.failing += sign * (not build.passed)
     summary.run_count += sign * len(build.runs)
     summary.with_debug_info += sign * build.debug_info
+    if summary.shipped is not None and build.shipped:
+        counts = Counter(summary.shipped)
+        counts[build.shipped.match] += sign
+        summary.shipped = {match: counts[match] for match in ShippedMatch if counts[match]}
     if (baseline := summary.baseline) and (standing := build.standing):
         baseline.counts[standing] = baseline.counts.get(standing, 0) + sign
         others = [e for e in baseline.examples.get(standing, []) if e.number != build.number]
@@ -141,17 +148,20 @@ def _add_to_problem(
     summary: Summary, build: BuildReport, fingerprint: str, comparison: Comparison
 ) -> None:
     problem = next((p for p in summary.problems if p.id == fingerprint), None)
+    shipped = build.shipped if build.verdict is Verdict.DIFFERENT else None
+    gist = shipped.headline if shipped else describe(comparison)
     if problem is None:
         problem = Problem(
             id=fingerprint,
             verdict=build.verdict,
             impact=comparison.impact,
-            summary=describe(comparison),
+            summary=gist,
+            shipped=shipped is not None,
         )
         summary.problems.append(problem)
     problem.examples = _with_example(problem.examples, build)
     if problem.examples[0].number == build.number:
-        problem.summary = describe(comparison)
+        problem.summary = gist
     problem.count += 1
     problem.waived += build.waiver is not None
     problem.old += build.waiver is None and build.standing in OLD

@@ -52,6 +52,8 @@ def judged_lines(build: BuildReport, summary: Summary, shared: str) -> Iterator[
 def build_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
     """All but the build's name, verdict, problem and waiver."""
     labelled = Labels(build)
+    if build.shipped:
+        yield from labelled("ships", [build.shipped.explanation], Style.BOLD)
     if build.comparison:
         yield from labelled("files", [phrases.outputs_phrase(build)])
         yield from comparison_lines(_essence(build.comparison))
@@ -60,7 +62,7 @@ def build_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
     yield from labelled("why", (line for line in build.message.splitlines() if line not in log))
     yield from _cause_lines(build, labelled)
     if build.verdict is Verdict.NONDETERMINISTIC:
-        yield from labelled("seen", _sightings(build))
+        yield from labelled("seen", _sightings(build), Style.DIM)
     yield from _command_lines(build, labelled)
     yield from labelled("note", (note for note in build.notes if note not in summary.notes))
     yield from labelled("replay", _replay(build, summary), Style.DIM)
@@ -90,12 +92,9 @@ def _cause_lines(build: BuildReport, labelled: Labels) -> Iterator[Line]:
 
 
 def _sightings(build: BuildReport) -> Iterator[str]:
-    yield phrases.variants_phrase(build)
+    yield from phrases.variant_rows(build)
     if witness := build.witness:
-        yield (
-            f"{witness.digest[: phrases.SHORT_DIGEST]} from the same inputs "
-            f"in job {witness.job}, on {witness.host}"
-        )
+        yield f"another output from the same inputs in job {witness.job}, on {witness.host}"
 
 
 def _command_lines(build: BuildReport, labelled: Labels) -> Iterator[Line]:

@@ -16,8 +16,10 @@ from bitcode.wording import clipped, counted, listed
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.faults import KnownFault
 from workers.model.results import BuildResult, RunStatus, ToolchainId, Verdict
+from workers.model.shipped import ShippedMatch
 
 SHORT_DIGEST = 12
+MAX_VARIANTS = 3
 
 _COUNTED_VERDICTS = {
     Verdict.NONDETERMINISTIC: "nondeterministic",
@@ -26,6 +28,17 @@ _COUNTED_VERDICTS = {
     Verdict.ERROR: "could not be audited",
     Verdict.REPRODUCIBLE: "reproducible",
     Verdict.SAME: "the same in both configurations",
+}
+_SHIPPED_VERDICTS = _COUNTED_VERDICTS | {
+    Verdict.DIFFERENT: "different from what ships",
+    Verdict.SAME: "the same as what ships",
+}
+_SHIPPED_MATCHES = {
+    ShippedMatch.IDENTICAL: "identical to the rebuild",
+    ShippedMatch.ONE_OF_ITS_OUTPUTS: "one of a nondeterministic build's outputs",
+    ShippedMatch.VARIES_ALIKE: "different only as a nondeterministic build's runs are",
+    ShippedMatch.DIFFERENT: "different from the rebuild",
+    ShippedMatch.MISSING: "missing",
 }
 _ERROR_LINE = re.compile(r"\berror\b[^:]{0,20}:", re.IGNORECASE)
 _ONLY_STATUS = re.compile(r"exited with status \d+\.$")
@@ -61,7 +74,13 @@ def runs_phrase(build: BuildResult) -> str:
                 return f"identical in {total}, but unlike an earlier job's output"
             where = f" of side {side.upper()}" if build.commands_b else ""
             return f"{counted(seen, 'output')} in {total}{where}"
-    return _COUNTED_VERDICTS[build.verdict]
+    return (_SHIPPED_VERDICTS if build.shipped else _COUNTED_VERDICTS)[build.verdict]
+
+
+def shipped_counts(summary: Summary) -> list[tuple[ShippedMatch, str, str]]:
+    """Says for how many builds the shipped files compare in each way."""
+    counts = (summary.shipped or {}).items()
+    return [(match, counted(count, "build"), _SHIPPED_MATCHES[match]) for match, count in counts]
 
 
 def compiles_sometimes(build: BuildResult) -> bool:
@@ -101,9 +120,16 @@ def outputs_phrase(build: BuildResult) -> str:
     return "; ".join(f"{word}: {listed(paths, 8)}" for word, paths in sides.items() if paths)
 
 
-def variants_phrase(build: BuildResult) -> str:
-    """The outputs seen and how often, such as `3f2a9c1b04de ×5, 9a41c07e55b2 ×3`."""
-    return listed((f"{v.digest[:SHORT_DIGEST]} ×{v.count}" for v in build.variants), 6)
+def variant_rows(build: BuildResult) -> Iterator[str]:
+    """Lists how often each output was seen, with the SHA-256 of its files that vary."""
+    outputs = {run.digest: run.outputs for run in build.runs if run.outputs}
+    files = [{(o.path, o.digest) for o in outputs.get(v.digest, ())} for v in build.variants]
+    steady = set.intersection(*files) if len(files) > 1 else set()
+    for variant, own in zip(build.variants[:MAX_VARIANTS], files, strict=False):
+        for at, (path, digest) in enumerate(sorted(own - steady)[:MAX_VARIANTS]):
+            yield f"{'' if at else f'×{variant.count}':4}{digest}  {path}"
+    if build.variants[MAX_VARIANTS:]:
+        yield f"and {counted(len(build.variants) - MAX_VARIANTS, 'more output')}"
 
 
 def cause_sentence(diagnosis: Diagnosis | None) -> str:
@@ -164,6 +190,8 @@ def unused_waiver_sentences(summary: Summary) -> Iterator[str]:
 def problem_title(problem: Problem) -> str:
     if problem.count == 1:
         return problem.examples[0].name
+    if problem.shipped:
+        return f"{problem.count:,} builds differ from what ships: {problem.summary}"
     how = "differ between configurations" if problem.verdict is Verdict.DIFFERENT else "vary"
     return f"{problem.count:,} builds {how} in the same way"
 
@@ -173,7 +201,7 @@ def command_line(words: Sequence[str]) -> str:
 
 
 def toolchain_phrase(toolchain: ToolchainId) -> str:
-    return f"{toolchain.name}: {toolchain.version}, digest {toolchain.digest[:SHORT_DIGEST]}"
+    return f"{toolchain.name}: {toolchain.version}, toolchain id {toolchain.digest[:SHORT_DIGEST]}"
 
 
 def scope_lead(summary: Summary) -> str:
@@ -213,9 +241,10 @@ def notes(summary: Summary) -> list[str]:
 
 def counts_phrase(summary: Summary) -> str:
     """Such as `4 nondeterministic, 92 reproducible`."""
+    verdicts = _COUNTED_VERDICTS if summary.shipped is None else _SHIPPED_VERDICTS
     return ", ".join(
         f"{summary.counts[verdict]:,} {words}"
-        for verdict, words in _COUNTED_VERDICTS.items()
+        for verdict, words in verdicts.items()
         if summary.counts.get(verdict)
     )
 

@@ -74,6 +74,10 @@ class AuditOptions(BaseModel):
     ignore_outputs: tuple[Annotated[str, Field(max_length=1024)], ...] = Field(
         (), max_length=256, description="Patterns for written files that are not to be compared."
     )
+    against_shipped: bool = Field(
+        False, description="Compare each output with the file that the user's own build left."
+    )
+    keep_outputs: bool = Field(False, description="Store the outputs of builds that pass, too.")
 
 
 class Assignment(BaseModel):

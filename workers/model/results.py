@@ -10,6 +10,7 @@ from bitcode.comparison import Comparison
 from bitcode.inspection import LintFacts
 from workers.model.faults import KnownFault
 from workers.model.roles import Role
+from workers.model.shipped import ShippedResult
 
 
 class Verdict(StrEnum):
@@ -49,7 +50,7 @@ class Output(BaseModel):
 
 class Run(BaseModel):
     status: RunStatus
-    digest: str | None = Field(None, description="Covers all its outputs.")
+    digest: str | None = Field(None, description="Covers all its outputs; it is no file's SHA-256.")
     outputs: list[Output] = []
     side: Literal["a", "b"] = "a"
     log: str = ""
@@ -59,10 +60,17 @@ class Run(BaseModel):
     toolchain_digest: str
     conditions: list[str] = Field([], description="How it was made to differ from the first run.")
 
+    def final_outputs(self) -> list[Output]:
+        """Gives the files that it left, without any that a later step wrote again."""
+        return list({output.path: output for output in self.outputs}.values())
+
 
 @dataclass(frozen=True, slots=True)
 class RunComparison(Comparison):
-    """A comparison of two runs, numbered from 1. Their outputs are stored by digest."""
+    """A comparison of two runs, numbered from 1, or of one run with the shipped files.
+
+    The files of both sides are stored by digest.
+    """
 
     runs: tuple[int, ...] = ()
 
@@ -94,6 +102,8 @@ class BuildResult(BaseModel):
     commands_b: list[list[str]] = Field([], description="The same for side B of `against`.")
     directory: str = "."
     env: dict[str, str] = Field({}, description="The variables that its steps were given.")
+    root: str | None = Field(None, description="Where it saw the root, which commands call /src.")
+    source_files: dict[str, str] = Field({}, description="The SHA-256 of each file that it names.")
     toolchains: list[ToolchainId] = []
     platform: str = ""
     inputs: str | None = Field(None, description="A digest of all that may decide the outputs.")
@@ -101,6 +111,7 @@ class BuildResult(BaseModel):
     runs: list[Run] = []
     variants: list[Variant] = []
     comparison: RunComparison | None = None
+    shipped: ShippedResult | None = None
     problem: str | None = None
     known: list[KnownFault] = []
     witness: Witness | None = None

@@ -8,7 +8,7 @@ from pathlib import Path
 from app.cli.exits import DIFFERENT, PASSED
 from app.cli.parsing import CommandParser, number
 from app.reports.comparison_text import IMPACT_PHRASES, comparison_lines
-from app.reports.phrases import SHORT_DIGEST, toolchain_phrase
+from app.reports.phrases import toolchain_phrase
 from app.reports.terminal import Line, Style, print_json, print_lines
 from workers.model.diagnosis import REPLAY_RUNS, Replay
 from workers.toolchains import registry
@@ -62,9 +62,9 @@ def _lines(result: Replay) -> Iterator[Line]:
             (f"✗ {result.name}", Style.RED), f"   {how} in {result.run_count} runs   {impact}"
         )
         for side, run in zip("AB", result.runs, strict=True):
-            digest = run.digest[:SHORT_DIGEST] if run.digest else "did not compile"
             conditions = ", ".join(run.conditions) or "a plain run"
-            yield Line(f"{side:7}{digest}  ", (conditions, Style.DIM), indent=4)
+            yield Line(f"{side:7}{conditions}", "" if run.digest else ": did not compile", indent=4)
+            yield from (Line((f"{o.digest}  {o.path}", Style.DIM), indent=11) for o in run.outputs)
         yield from comparison_lines(result.comparison, indent=4)
     yield Line((f"Built with {', '.join(map(toolchain_phrase, result.toolchains))}.", Style.DIM))
     yield from (Line((note, Style.DIM)) for note in result.notes)

@@ -110,5 +110,5 @@ def _table(rows: list[dict[str, str | None]]) -> Iterator[Line]:
             yield Line(name, (row["error"], Style.RED))
         else:
             yield Line(
-                name, f"{row['digest']:.12}  {row['version']:{versions}}  ", (place, Style.DIM)
+                name, f"id {row['digest']:.12}  {row['version']:{versions}}  ", (place, Style.DIM)
             )

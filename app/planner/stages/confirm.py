@@ -19,10 +19,11 @@ def plan(job: JobView, now: datetime) -> Plan:
     """
     if not (suspects := set(job.summary.suspects)):
         return Plan(Stage.CONFIRM)
+    steady = Verdict.SAME if job.options.against_shipped else Verdict.REPRODUCIBLE
     builds = [
         build
         for build in job.builds()
-        if build.verdict is Verdict.REPRODUCIBLE
+        if build.verdict is steady
         and build.standing is not Standing.UNCHANGED
         and suspects.intersection(build.toolchains)
     ]

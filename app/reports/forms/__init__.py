@@ -15,6 +15,7 @@ class Format(StrEnum):
     SARIF = "sarif"
     MARKDOWN = "markdown"
     HTML = "html"
+    CHECKSUMS = "checksums"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,4 +39,5 @@ FORMS = {
     Format.SARIF: ReportForm("sarif", "application/sarif+json", ".sarif"),
     Format.MARKDOWN: ReportForm("markdown", "text/markdown; charset=utf-8", ".md"),
     Format.HTML: ReportForm("html", "text/html; charset=utf-8", ".html"),
+    Format.CHECKSUMS: ReportForm("checksums", "text/plain; charset=utf-8", ".sha256"),
 }

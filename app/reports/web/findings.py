@@ -69,6 +69,8 @@ def is_cut_short(finding: Finding) -> bool:
 def sides(build: BuildResult) -> list[str]:
     """What to call A and B."""
     runs = build.comparison.runs if build.comparison else ()
+    if build.shipped and len(runs) == 1:
+        return ["rebuilt", "shipped"]
     return [f"run {number}" for number in runs] if len(runs) == 2 else ["", ""]
 
 

@@ -66,7 +66,7 @@ def test_the_project_page_ties_a_problem_to_its_commit_and_its_toolchain(site, p
 
     text = project.visit.read("/").text
     assert "50% reproducible in the latest job" in text
-    assert text.count("→ 1.9 ffffffffffff") == 1
+    assert text.count("→ 1.9 id ffffffffffff") == 1
     problems = text.partition("Open problems")[2].partition("Recent jobs")[0]
     assert "main culprit" in problems and "later" not in problems
     assert "a 2 jobs" in text.partition("Flakiest builds")[2]
@@ -119,7 +119,7 @@ def test_a_job_tells_of_many_problems_and_of_waivers_lints_and_errors(project):
     for said in ["1 waived", "has 3 more problems", "the worker died", "two checksums"]:
         assert said in text
     text = project.visit.read(f"{job}/builds/1").text
-    assert "Waived reported" in text and "dddddddddddd in job eeeeeeee, on ci-9" in text
+    assert "Waived reported" in text and "another output in job eeeeeeee, on ci-9" in text
     assert "Could not be audited the worker died" in project.visit.read(f"{job}/builds/3").text
     assert "the worst 50" in project.visit.read("/").text
 

@@ -93,7 +93,7 @@ def test_only_new_lints_fail(monkeypatch):
         assert (report.summary.passed, report.summary.baseline.lints) == (passed, [old])
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", [form for form in FORMS if form != "checksums"])
 def test_every_form_leads_with_new_then_fixed_then_already_there(form, monkeypatch):
     before = [differing("old.hlsl", "dxil-constant-changed"), differing("mended.hlsl")]
     after = [before[0], reproducible("mended.hlsl", 8), differing("fresh.hlsl")]

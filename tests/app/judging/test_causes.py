@@ -48,7 +48,7 @@ def test_more_builds_of_a_problem_are_diagnosed_where_several_factors_varied():
     assert diagnose.chosen(summary, JobOptions(vary=["path", "time"])) == [1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", [form for form in FORMS if form != "checksums"])
 def test_every_form_tells_one_fault_once_and_says_where_it_is_unsure(form):
     report = one_fault_told_three_ways()
     permuted, scope, order = (build.problem for build in list(report.builds())[1:4])

@@ -26,7 +26,7 @@ from tests.support.reports import (
     reproducible,
 )
 
-PLAIN_FORMS = [form for form in Format if form is not Format.HTML]
+PLAIN_FORMS = [form for form in Format if form not in (Format.HTML, Format.CHECKSUMS)]
 READERS = {Format.JSON: json.loads, Format.SARIF: json.loads, Format.JUNIT: ElementTree.fromstring}
 FRAGMENTS = [*HOSTILE.split(" "), *"`#[]():\\\n\t \x00\x85\u2028", "::", "````", "https://x.io/"]
 

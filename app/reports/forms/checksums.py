@@ -1,0 +1,23 @@
+"""The SHA-256 of each output that was proved reproducible, for `sha256sum -c` in the root."""
+
+from collections.abc import Iterator
+
+from app.judging.proved import proved_outputs
+from app.judging.report import Report
+from bitcode.wording import counted
+
+_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", "\r": r"\r"})
+
+
+def render(report: Report) -> Iterator[str]:
+    summary, listed = report.summary, 0
+    for build in report.builds():
+        outputs = proved_outputs(summary, build)
+        listed += bool(outputs)
+        for output in outputs:
+            # sha256sum marks a line whose name is escaped with a backslash at its start.
+            name = output.path.translate(_ESCAPES)
+            mark = "\\" if name != output.path else ""
+            yield f"{mark}{output.digest}  {name}\n"
+    if others := summary.total - listed + summary.skipped_count + summary.left_out:
+        yield f"# Not listed: {counted(others, 'build')} that did not pass or had no audit.\n"
