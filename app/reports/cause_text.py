@@ -50,9 +50,8 @@ def reach_sentence(problem: Problem, summary: Summary) -> str:
         shared = "Builds with other causes have this problem's id too."
         return shared if diagnosed else f"No cause is known for these. {shared}"
     if 0 < diagnosed < problem.count:
-        return (
-            f"The cause was found for {diagnosed:,} of the {problem.count:,} builds with this id."
-        )
+        found = f"The cause was found for {diagnosed:,} of the {problem.count:,} builds"
+        return f"{found}; the others may have another."
     return ""
 
 

@@ -12,9 +12,9 @@ LIFETIME = timedelta(days=90)
 MAX_SUGGESTED = 10
 
 _ADVICE = {
-    PolicySource.MANIFEST: "add it to the manifest",
-    PolicySource.FILE: "add it to the file that --policy names",
-    PolicySource.NONE: "save it as policy.toml and pass --policy policy.toml",
+    PolicySource.MANIFEST: "add these lines to the manifest",
+    PolicySource.FILE: "add these lines to the file that --policy names",
+    PolicySource.NONE: "save these lines in a file for --policy",
 }
 # Reports would spell out all but these characters in a way that TOML does not read.
 _NOT_PLAIN = re.compile("[^ -~\xa0-\u2027\u3000-\ud7ff]|(?<=#)#")
@@ -22,7 +22,7 @@ _NOT_PLAIN = re.compile("[^ -~\xa0-\u2027\u3000-\ud7ff]|(?<=#)#")
 
 def how_to_waive(summary: Summary) -> str:
     advice = _ADVICE[summary.policy_source]
-    return f"To accept these builds for now, fill in any blanks below, and {advice}:"
+    return f"To accept these builds for now, {advice}, with any blanks filled in:"
 
 
 def suggested_waivers(summary: Summary) -> list[str]:

@@ -91,7 +91,7 @@ def _take(groups: deque[range]) -> range:
         return range(0)
 
 
-class _Group:
+class _BuildGroup:
     """Builds that are audited side by side, in rounds.
 
     A round gives each build at most one run, so no two runs of a build share a sandbox.
@@ -128,13 +128,13 @@ def _work_through(
     deliver: _Deliver,
 ) -> None:
     """Audits groups until none is left. While one waits for the clock, another is begun."""
-    begun: dict[_Group, FileSpool] = {}
+    begun: dict[_BuildGroup, FileSpool] = {}
     try:
         while True:
             group = next((each for each in begun if not each.must_wait()), None)
             if group is None and (audits := take()):
                 spool = FileSpool()
-                begun[group := _Group(audits, runner(spool), deliver)] = spool
+                begun[group := _BuildGroup(audits, runner(spool), deliver)] = spool
             if (group := group or next(iter(begun), None)) is None:
                 return
             group.run_round()

@@ -8,7 +8,7 @@ from pathlib import Path
 from app.inputs.logs import read_command_lines
 from app.inputs.msbuild.elements import Element, parse_project
 from app.inputs.msbuild.expressions import UnevaluableError
-from app.inputs.msbuild.project import Item, Project
+from app.inputs.msbuild.project import Item, MsBuildProject
 from app.inputs.shell import Invocation
 from app.inputs.skipped import is_source
 from app.judging.skipped import SkippedCommand
@@ -47,7 +47,7 @@ def read_project(text: str, file: Path, properties: Mapping[str, str]) -> Projec
     chosen = _configuration(top, given.get("configuration"), given.get("platform"))
     found = ProjectCommands(notes=[f"Reading {file.name} as {'|'.join(chosen.values())}."])
     try:
-        project = Project(top, given | chosen)
+        project = MsBuildProject(top, given | chosen)
         for item in project.items("FxCompile"):
             if not item.is_on("ExcludedFromBuild"):
                 words = _command(item, project.place(item.element))
@@ -135,7 +135,7 @@ def _command(item: Item, place: str) -> list[str]:
     ]
 
 
-def _add_custom_builds(project: Project, file: Path, found: ProjectCommands) -> None:
+def _add_custom_builds(project: MsBuildProject, file: Path, found: ProjectCommands) -> None:
     """Adds the commands of shaders that have a build step of their own."""
     try:
         items = project.items("CustomBuild")

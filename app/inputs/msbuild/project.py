@@ -45,13 +45,13 @@ class Item:
 
 
 @dataclass(frozen=True, slots=True)
-class _Group:
+class _ElementGroup:
     element: Element
     doubt: UnevaluableError | None
     """Set if we cannot tell whether the `<When>` that holds it applies."""
 
 
-class Project:
+class MsBuildProject:
     def __init__(self, top: Element, given: Mapping[str, str]) -> None:
         """The `given` properties are as from MSBuild's command line: no file can change them."""
         self.passed_over: list[str] = []
@@ -61,7 +61,7 @@ class Project:
         self._properties: dict[str, Value] = {k.lower(): v for k, v in os.environ.items()}
         self._properties |= _reserved(top.file)
         self._imported = {top.file}
-        self._groups: list[_Group] = []
+        self._groups: list[_ElementGroup] = []
         self._read(top, None)
 
     def items(self, kind: str) -> list[Item]:
@@ -133,7 +133,7 @@ class Project:
             raise doubt
         return True
 
-    def _applies(self, group: _Group, *elements: Element) -> bool:
+    def _applies(self, group: _ElementGroup, *elements: Element) -> bool:
         holds = self._holds(group.element, *elements)
         if holds and group.doubt:
             raise group.doubt
@@ -143,7 +143,7 @@ class Project:
         for element in parent.children:
             match element.kind:
                 case "propertygroup":
-                    self._set_properties(_Group(element, doubt))
+                    self._set_properties(_ElementGroup(element, doubt))
                 case "import":
                     self._import(element)
                 case "importgroup":
@@ -152,7 +152,7 @@ class Project:
                 case "choose":
                     self._choose(element, doubt)
                 case _:
-                    self._groups.append(_Group(element, doubt))
+                    self._groups.append(_ElementGroup(element, doubt))
 
     def _choose(self, choose: Element, doubt: UnevaluableError | None) -> None:
         for branch in choose.children:
@@ -164,7 +164,7 @@ class Project:
                 doubt = doubt or error
                 self._read(branch, doubt)
 
-    def _set_properties(self, group: _Group) -> None:
+    def _set_properties(self, group: _ElementGroup) -> None:
         # A property that the project may set is its own: if it is not set, it is empty.
         for element in group.element.children:
             self._properties.setdefault(element.kind, "")
@@ -227,7 +227,7 @@ class Project:
             raise SpecError(f"{os.path.relpath(file, self._file.parent)}: {error}") from error
         self._read(top, None)
 
-    def _entries(self, group_kind: str, kind: str) -> Iterator[tuple[_Group, Element]]:
+    def _entries(self, group_kind: str, kind: str) -> Iterator[tuple[_ElementGroup, Element]]:
         for group in self._groups:
             if group.element.kind == group_kind:
                 yield from ((group, e) for e in group.element.children if e.kind == kind)
@@ -245,7 +245,7 @@ class Project:
                 files[scope.path(written)] = written
         return files
 
-    def _set_metadata(self, item: Item, parent: Element, group: _Group | None) -> None:
+    def _set_metadata(self, item: Item, parent: Element, group: _ElementGroup | None) -> None:
         """Lays one element's settings over the item's. Those of a definition come with `group`."""
         attributes = [
             Element(name, {}, parent.file, parent.line, text)

@@ -33,9 +33,10 @@ def chosen(summary: Summary, options: JobOptions) -> list[int]:
     several_factors = options.vary or options.same_process
     turns = DIAGNOSED_IF_VARIED if several_factors else DIAGNOSED_PER_PROBLEM
     candidates = [
-        [e for e in p.examples if not e.waived and e.standing is not Standing.ALREADY_THERE]
+        [example for example in p.examples if not example.waived]
         for p in summary.problems
         if p.verdict is Verdict.NONDETERMINISTIC and options.diagnosis_seconds
+        if any(not e.waived and e.standing is not Standing.ALREADY_THERE for e in p.examples)
     ]
     numbers = [each[turn].number for turn in range(turns) for each in candidates if each[turn:]]
     return numbers[:MAX_DIAGNOSED]

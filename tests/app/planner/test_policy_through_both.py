@@ -50,7 +50,8 @@ def test_the_suggested_waiver_passes_the_builds_seen_and_no_other(driver, tmp_pa
     leaking = {name: LEAKS.format(name) for name in "abc"}
     project(tmp_path, a=leaking["a"], b=leaking["b"])
     first = driver("commands.txt", *QUICK, cwd=tmp_path)
-    snippet = first.stdout.partition("pass --policy policy.toml:\n")[2].partition("\n\n")[0]
+    snippet = first.stdout.partition("for --policy, with any blanks filled in:\n")[2]
+    snippet = snippet.partition("\n\n")[0]
     (waiver,) = tomllib.loads(snippet)["waivers"]
     assert (first.returncode, waiver["names"]) == (1, ["a.c", "b.c"])
     assert "expires" in waiver
@@ -63,7 +64,7 @@ def test_the_suggested_waiver_passes_the_builds_seen_and_no_other(driver, tmp_pa
 
     assert len(set(column(report, "problem").values())) == 1
     assert (status, column(report, "passed")) == (1, {"a.c": True, "b.c": True, "c.c": False})
-    assert "add it to the file that --policy names" in (tmp_path / "r.txt").read_text()
+    assert "to the file that --policy names" in (tmp_path / "r.txt").read_text()
 
 
 def test_builds_are_told_of_by_cause_whatever_their_ids(driver, tmp_path):
