@@ -21,7 +21,7 @@ class MachineError(Exception):
     """Work cannot be trusted, through a fault of this machine and not of the builds."""
 
 
-class Scratch:
+class ScratchFolder:
     def __init__(self) -> None:
         self._held = ExitStack()
         self._mending = threading.Lock()

@@ -26,7 +26,7 @@ from bitcode.wording import counted
 from workers.commands.words import split
 from workers.model.conditions import Variation
 from workers.model.request import Against
-from workers.scratch import Scratch
+from workers.scratch import ScratchFolder
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def workspace(stop: threading.Event) -> Iterator[Path]:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
     try:
-        with Scratch() as scratch:
+        with ScratchFolder() as scratch:
             yield scratch.path
     except KeyboardInterrupt:
         raise TroubleError("interrupted") from None

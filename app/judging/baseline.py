@@ -79,8 +79,8 @@ def standing_of(result: BuildResult, before: BaselineBuild | None) -> Standing |
         return _standing_of_clean(result, before, same_identity)
     if _was_there(result, before):
         return Standing.ALREADY_THERE
-    # Only chance can hide a fault, so a difference between configurations is never just missed.
-    varies = result.verdict is Verdict.NONDETERMINISTIC
+    # Only chance can hide a fault, and an identity does not cover the files that were shipped.
+    varies = result.verdict is Verdict.NONDETERMINISTIC and result.shipped is None
     return Standing.MISSED if same_identity and varies else Standing.NEW
 
 

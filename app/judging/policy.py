@@ -99,11 +99,14 @@ class Policy(BaseModel):
                 return Judgement(passed=True, waiver=waiver)
         # `fail_on` is about differences. A run that did not compile is no mere difference.
         always_compiles = all(run.status is not RunStatus.FAILED for run in result.runs)
-        return Judgement(passed=always_compiles and not self._fails(result.comparison))
+        return Judgement(passed=always_compiles and not self._fails(result, result.comparison))
 
-    def _fails(self, comparison: Comparison) -> bool:
-        by_role = {role.value: fail_on for role, fail_on in self.outputs.items()}
-        seen = [(f.output.rpartition(":")[2], f.impact) for f in comparison.findings]
+    def _fails(self, result: BuildResult, comparison: Comparison) -> bool:
+        roles = {output.label: output.role for run in result.runs for output in run.outputs}
+        seen = [(roles.get(finding.output), finding.impact) for finding in comparison.findings]
         if all(impact != comparison.impact for _, impact in seen):
-            seen.append(("", comparison.impact))
-        return any(by_role.get(role, self.fail_on).reached_by(impact) for role, impact in seen)
+            seen.append((None, comparison.impact))
+        return any(
+            (self.outputs.get(role, self.fail_on) if role else self.fail_on).reached_by(impact)
+            for role, impact in seen
+        )

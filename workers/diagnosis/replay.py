@@ -11,7 +11,7 @@ from workers.diagnosis.experiment import Experiment, Trial, layouts, open_experi
 from workers.executors.executor import Executor
 from workers.model.diagnosis import REPLAY_RUNS, Replay
 from workers.model.request import Build
-from workers.scratch import Scratch
+from workers.scratch import ScratchFolder
 from workers.toolchains.toolchain import Toolchain
 
 _FAR_AHEAD = 100_000
@@ -26,7 +26,7 @@ def replay(
     runs: int = REPLAY_RUNS,
 ) -> Replay:
     """`candidate` takes the place of the toolchain whose outputs differed."""
-    with Scratch() as scratch:
+    with ScratchFolder() as scratch:
         folder = scratch.path / "bundle"
         manifest = read_bundle(path, folder)
         suspect = manifest.steps[manifest.step - 1][0]

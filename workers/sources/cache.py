@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import mkdtemp
 
-from workers.scratch import MachineError, Scratch
+from workers.scratch import MachineError, ScratchFolder
 from workers.sources.archive import unpack
 
 MAX_IDLE = 4
@@ -30,7 +30,7 @@ class CachedTree:
 
 
 class SourceCache:
-    def __init__(self, scratch: Scratch) -> None:
+    def __init__(self, scratch: ScratchFolder) -> None:
         self._scratch = scratch
         self._trees: dict[str, CachedTree] = {}
         self._lock = threading.Lock()

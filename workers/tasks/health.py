@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from workers.errors import TroubleError
 from workers.executors.executor import Executor, SandboxSpec
 from workers.model.conditions import Conditions
-from workers.scratch import MachineError, Scratch
+from workers.scratch import MachineError, ScratchFolder
 from workers.sources.cache import SourceCache
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ MIN_FREE_BYTES = 64 << 20
 
 
 class HealthCheck:
-    def __init__(self, scratch: Scratch, sources: SourceCache, executor: Executor) -> None:
+    def __init__(self, scratch: ScratchFolder, sources: SourceCache, executor: Executor) -> None:
         self._scratch, self._sources, self._executor = scratch, sources, executor
         self._checking = threading.Lock()
         self.last_trouble: str | None = None

@@ -11,7 +11,7 @@ from celery.exceptions import SecurityWarning
 
 from workers.errors import TroubleError
 from workers.executors.choose import choose_executor
-from workers.scratch import Scratch
+from workers.scratch import ScratchFolder
 from workers.sources.cache import SourceCache
 from workers.tasks.batches import BatchRunner
 from workers.tasks.client import ApiClient, UnreachableError
@@ -29,7 +29,7 @@ GRACE_SECONDS = 8
 def run_worker(*, url: str, token: str, broker_url: str, slots: int, worker_id: str) -> None:
     sandbox = choose_executor(required=True)
     api = ApiClient(url, token, worker_id)
-    with Scratch() as scratch:
+    with ScratchFolder() as scratch:
         sources = SourceCache(scratch)
         health = HealthCheck(scratch, sources, sandbox)
         toolchains = load_toolchains()

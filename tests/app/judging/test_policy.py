@@ -8,7 +8,7 @@ from app.planner import tally
 from app.planner.stages import confirm, diagnose
 from app.spec.document import JobOptions
 from bitcode.comparison import Finding, Impact, Kind, worst
-from workers.model.results import BuildResult, RunComparison, ToolchainId, Verdict
+from workers.model.results import BuildResult, Output, Run, RunComparison, ToolchainId, Verdict
 
 TODAY = date(2027, 3, 1)
 NOW = datetime(2027, 3, 1, tzinfo=UTC)
@@ -20,7 +20,10 @@ def differing(name="sky.hlsl [low]", problem="p1", **impacts):
         Finding(Kind.PERMUTED, Impact(impact), "ILDB", "DEBUG_LOC", 1, "moved", output=output)
         for output, impact in impacts.items()
     )
+    roles = {"object": "object", "pdb": "pdb", "2:pdb": "pdb", "log:pdb": "other"}
+    outputs = [Output(role=r, path=n, digest="0", size=1, label=n) for n, r in roles.items()]
     return BuildResult(
+        runs=[Run(status="ok", outputs=outputs, sandbox="none", host="h", toolchain_digest="0")],
         name=name,
         verdict=Verdict.NONDETERMINISTIC,
         problem=problem,
@@ -49,6 +52,9 @@ def test_an_output_may_matter_less_than_the_others():
     assert policy.judge(differing(pdb="debug"), TODAY).passed
     assert policy.judge(differing(**{"2:pdb": "debug"}), TODAY).passed
     assert not policy.judge(differing(pdb="code"), TODAY).passed
+    undeclared = differing(**{"log:pdb": "debug"})
+    assert not policy.judge(undeclared, TODAY).passed
+    assert Policy(outputs={"other": "never"}).judge(undeclared, TODAY).passed
     assert not policy.judge(differing(pdb="debug", object="encoding"), TODAY).passed
 
 

@@ -77,11 +77,7 @@ def test_37_shaders_with_the_same_difference_read_as_one_problem():
 
 def test_the_suggested_waiver_works_once_its_blanks_are_filled_in():
     results = [differing("a.hlsl"), differing("b.hlsl")]
-    snippet = (
-        shown(results)
-        .partition("to the manifest, with any blanks filled in:\n")[2]
-        .partition("\n\n")[0]
-    )
+    snippet = shown(results).partition("blanks filled in:\n")[2].partition("\n\n")[0]
     (waiver,) = tomllib.loads(snippet)["policy"]["waivers"]
 
     output = shown(results, policy=Policy(waivers=[waiver | WHY]))
