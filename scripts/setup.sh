@@ -76,7 +76,7 @@ wanted_packages() {
         have rustc || echo rustc
         echo glslang-tools glslc libclang-rt-16-dev
         echo ccache cmake gcc make ninja-build
-        echo bubblewrap chromium faketime libc6-dev netavark podman runc spirv-tools "$SERVERS"
+        echo bubblewrap chromium faketime libc6-dev netavark openssl podman runc spirv-tools "$SERVERS"
         [ "$(id -u)" = 0 ] || echo uidmap
         ;;
     compose)

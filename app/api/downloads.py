@@ -6,8 +6,10 @@ from urllib.parse import quote
 
 from fastapi.responses import FileResponse, Response, StreamingResponse
 
+from app.attestation.statement import MEDIA_TYPE
 from app.judging.report import Report
 from app.reports.forms import FORMS, Format
+from app.service import signing
 from app.service.context import Service
 from app.service.errors import NotFoundError
 
@@ -25,8 +27,21 @@ _INERT = {
 def report_response(report: Report, wanted: Format, *, save: bool = False) -> StreamingResponse:
     form = FORMS[wanted]
     name = f"shaderaudit-{report.summary.id}{form.suffix}"
-    headers = _INERT | ({"Content-Disposition": f'attachment; filename="{name}"'} if save else {})
+    headers = _attachment(name) if save else _INERT
     return StreamingResponse(_chunks(form.render(report)), 200, headers, form.media_type)
+
+
+def attestation_response(service: Service, project_id: int, job_id: str) -> StreamingResponse:
+    lines = signing.attestation_of(service, project_id, job_id)
+    headers = _attachment(f"shaderaudit-{job_id}.intoto.jsonl")
+    return StreamingResponse(_chunks(lines), 200, headers, MEDIA_TYPE)
+
+
+def keys_response(service: Service) -> StreamingResponse:
+    """The key that signs now comes first, since cosign reads only one."""
+    pems = [key.public_pem for key in signing.trusted_keys(service)]
+    headers = _attachment("shaderaudit-keys.pem")
+    return StreamingResponse(_chunks(pems), 200, headers, "application/x-pem-file")
 
 
 def file_response(service: Service, project_id: int, digest: str, name: str = "") -> Response:
@@ -39,6 +54,10 @@ def file_response(service: Service, project_id: int, digest: str, name: str = ""
     saved = f"attachment; filename*=utf-8''{quote(name or digest, safe='')}"
     headers = _INERT | {"Content-Disposition": saved, "Content-Length": str(found.size)}
     return StreamingResponse(found.chunks, 200, headers, _BYTES)
+
+
+def _attachment(name: str) -> dict[str, str]:
+    return _INERT | {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
 def _chunks(pieces: Iterable[str]) -> Iterator[bytes]:

@@ -15,9 +15,11 @@ LARGEST_SPEC = 128 << 20
 FILE = {"type": "string", "format": "binary"}
 
 
-def multipart_body(**parts: dict[str, Any]) -> dict[str, Any]:
+def multipart_body(
+    *, optional: dict[str, Any] | None = None, **parts: dict[str, Any]
+) -> dict[str, Any]:
     """The OpenAPI description of a body with these parts."""
-    schema = {"type": "object", "required": list(parts), "properties": parts}
+    schema = {"type": "object", "required": list(parts), "properties": parts | (optional or {})}
     content = {"multipart/form-data": {"schema": schema}}
     return {"requestBody": {"required": True, "content": content}}
 

@@ -5,13 +5,13 @@ import shlex
 import signal
 import threading
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from app.cli.exits import DIFFERENT, PASSED, TROUBLE, TroubleError
 from app.cli.job_options import SPEC_KEYS
-from app.client import baselines
+from app.client import baselines, proofs
 from app.client.outputs import Fetch, report_file, save_artifacts, write_reports
 from app.client.policies import with_policy
 from app.client.progress import say, warn
@@ -67,16 +67,32 @@ def prepare(
         raise SystemExit(TROUBLE if job.options.strict and job.options.skipped_count else PASSED)
     for written in arguments.report:
         report_file(written)
-    if arguments.save:
-        arguments.save.mkdir(parents=True, exist_ok=True)
+    for folder in filter(None, [arguments.save, arguments.save_outputs]):
+        folder.mkdir(parents=True, exist_ok=True)
+    if arguments.save_outputs and arguments.save_outputs.resolve() == job.shipped_root:
+        raise TroubleError("--save-outputs would write over the shipped files: choose another")
+    arguments.attestation = proofs.request_attestation(
+        arguments.attest, arguments.key, has_service=not take_paths
+    )
+    if arguments.key:
+        proofs.refuse_key_among(job.selection, arguments.key)
     return job
 
 
-def conclude(arguments: Namespace, report: Report, fetch: Fetch) -> int:
-    """Writes the reports and the saved files, and gives the exit status."""
+def conclude(
+    arguments: Namespace,
+    report: Report,
+    fetch: Fetch,
+    fetch_attestation: Callable[[Path], None] | None = None,
+) -> int:
+    """Writes the reports, the saved files and the attestation, and gives the exit status."""
     write_reports(report, arguments.format, [*map(report_file, arguments.report)])
     if arguments.save:
         save_artifacts(report, arguments.save, fetch)
+    if arguments.attestation:
+        proofs.write_attestation(report, arguments.attestation, fetch_attestation)
+    if arguments.save_outputs:
+        proofs.save_outputs(report, arguments.save_outputs, fetch)
     summary = report.summary
     return TROUBLE if summary.in_trouble else PASSED if summary.passed else DIFFERENT
 
@@ -106,6 +122,10 @@ def _changes(arguments: Namespace, own_keys: Mapping[str, object]) -> Changes:
     if vary := " ".join(arguments.vary).replace(",", " ").split():
         every = [name for word in vary for name in (Variation if word == "all" else [word])]
         keys["vary"] = list(dict.fromkeys(every))
+    if arguments.shipped_root:
+        keys["against_shipped"] = True
+    if arguments.save_outputs:
+        keys["keep_outputs"] = True
     against = Against(
         toolchain=_program(arguments.against_toolchain), flags=_words(arguments.against_flags)
     )
@@ -118,6 +138,8 @@ def _changes(arguments: Namespace, own_keys: Mapping[str, object]) -> Changes:
         against=against if against.toolchain or against.flags else None,
         upload=arguments.upload,
         exclude=arguments.exclude,
+        ignore_outputs=arguments.ignore_output,
+        shipped_root=arguments.shipped_root,
         env=dict(arguments.env),
         subset=Subset(arguments.only, arguments.sample, arguments.seed, arguments.shard),
     )
@@ -136,7 +158,17 @@ def _list(job: Job, form: Format) -> None:
     if form is Format.JSON:
         builds = [build.model_dump() for build in job.builds]
         omitted = job.options.model_dump(include={"skipped", "skipped_count", "left_out"})
-        print(json.dumps({"builds": builds, "files": job.selection.files, **omitted}, indent=2))
+        print(
+            json.dumps(
+                {
+                    "builds": builds,
+                    "files": job.selection.files,
+                    "shipped": [*job.shipped],
+                    **omitted,
+                },
+                indent=2,
+            )
+        )
         return
     print_lines(_listing(job))
 
@@ -155,3 +187,6 @@ def _listing(job: Job) -> Iterator[Line]:
         yield Line((skipped.reason, Style.DIM), indent=4)
     yield Line((job.selection.describe(), Style.BOLD))
     yield from (Line(path, indent=2) for path in job.selection.files)
+    if job.options.against_shipped:
+        yield Line((counted(len(job.shipped), "shipped file"), Style.BOLD))
+        yield from (Line(path, indent=2) for path in job.shipped)

@@ -19,6 +19,8 @@ SPEC_KEYS = (
     "diagnosis_seconds",
     "same_process",
     "lint",
+    "against_shipped",
+    "root_at",
     "strict",
 )
 """The options that, when they are given, replace the spec's key of the same name."""
@@ -84,6 +86,8 @@ def add_job_options(parser: CommandParser) -> None:
     add = parser.add_argument_group("audit").add_argument
     add("--strict", **_SWITCH, help="Exit 2 if a command that may be a compile was skipped.")
     add("--runs", **number(2, MAX_RUNS), help="Runs of each build; 2 by default.")
+    add("--root-at", metavar="PATH", help="Where builds see the source root; /src by default.")
+    add("--ignore-output", **_repeated("PATTERN"), help="Written files not to compare. Repeatable.")
     add("--vary", **_repeated("WHAT"), help=f"Any of {', '.join(Variation)}; or all.")
     add("--same-process", **_SWITCH, help="Also repeat in one process (library DXC).")
     add("--lint", **_SWITCH, help="Lint the job's modules together.")
@@ -93,6 +97,8 @@ def add_job_options(parser: CommandParser) -> None:
     add("--baseline", metavar="FILE_OR_BRANCH", help=earlier)
     add("--against-toolchain", metavar="NAME", help="Compare with this toolchain's outputs.")
     add("--against-flags", **_repeated("FLAGS"), help="Compare with the outputs of these flags.")
+    add("--against-shipped", **_SWITCH, help="Compare with the files that your own build left.")
+    add("--shipped-root", **_FOLDER, help="Compare with the files of this unpacked release.")
     add("--timeout", **number(0), help="Seconds that one step may take; 300 by default.")
     add("--suspect-runs", **number(0), help="Runs once a toolchain shows a problem; 8 by default.")
     add("--extra-runs", **number(0), help="The most such runs in a job; 0 turns them off.")
@@ -102,3 +108,6 @@ def add_job_options(parser: CommandParser) -> None:
     add("--format", **one_of(Format), default="text", help="The form on stdout; text by default.")
     add("--report", **_repeated("[FORM=]FILE"), help="Also write the report here. Repeatable.")
     add("--save", **_FOLDER, help="A folder for the outputs that differ, and bundles.")
+    add("--save-outputs", **_FOLDER, help="A folder for the outputs that are reproducible.")
+    add("--attest", type=Path, metavar="FILE", help="Write a signed statement of each pass.")
+    add("--key", type=Path, metavar="FILE", help="Signs it; for submit, the service's by default.")

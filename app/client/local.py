@@ -9,7 +9,7 @@ from pathlib import Path
 
 from app.client.progress import STAGE_TITLES, Progress, say, warn
 from app.client.spool import ReportSpool
-from app.inputs.archive import pack
+from app.inputs.archive import pack, pack_files
 from app.inputs.job import Job
 from app.judging.baseline import BaselineBuild
 from app.judging.report import BuildReport, Report
@@ -41,7 +41,14 @@ def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event)
     archive.unlink()
     artifacts.mkdir()
     parallel = parallel or len(os.sched_getaffinity(0))
-    return JobContext(sources, tree, toolchains, executor, artifacts, parallel, stop)
+    shipped = scratch / "shipped" if job.options.against_shipped else None
+    if shipped:
+        pack_files(job.shipped, archive, compress=False)
+        unpack(archive, shipped)
+        archive.unlink()
+    return JobContext(
+        sources, tree, toolchains, executor, artifacts, parallel, stop, shipped=shipped
+    )
 
 
 def _toolchains(job: Job) -> Mapping[str, Toolchain]:
@@ -61,6 +68,7 @@ class LocalJob:
     ) -> None:
         self.options = job.options
         self.summary = tally.start(job.options, len(job.builds), datetime.now(UTC))
+        self.summary.sources_digest = context.tree
         self.stage: Stage | None = None
         self._builds, self._context = job.builds, context
         self._spool, self._progress = spool, progress

@@ -51,7 +51,7 @@ def write_reports(report: Report, shown: Format, files: Sequence[tuple[Format, P
 def save_artifacts(report: Report, folder: Path, fetch: Fetch) -> None:
     saved = 0
     for build in report.builds():
-        own = folder / f"{build.number}-{_plain(build.name)}"
+        own = folder / f"{build.number}-{plain_name(build.name)}"
         for name, digest in _artifacts(build):
             own.mkdir(parents=True, exist_ok=True)
             if re.fullmatch(r"[0-9a-f]{64}", digest) and fetch(digest, own / name):
@@ -70,11 +70,16 @@ def _artifacts(build: BuildReport) -> Iterator[tuple[str, str]]:
     for side, run in zip("ab", build.comparison.runs if build.comparison else (), strict=False):
         for output in build.runs[run - 1].outputs:
             suffix = posixpath.splitext(output.path)[1]
-            yield _plain(f"{side}-{output.label}{suffix}"), output.digest
+            yield plain_name(f"{side}-{output.label}{suffix}"), output.digest
+    if build.shipped and build.comparison and len(build.comparison.runs) == 1:
+        shipped = {file.path: file.digest for file in build.shipped.files}
+        for output in build.runs[build.comparison.runs[0] - 1].final_outputs():
+            if digest := shipped.get(output.path):
+                yield plain_name(f"b-{output.label}{posixpath.splitext(output.path)[1]}"), digest
     if build.diagnosis and build.diagnosis.bundle:
         yield "bundle.zip", build.diagnosis.bundle
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """Fit to be one file's name on any system."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:80].strip("_.")

@@ -4,7 +4,7 @@ import json
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -15,11 +15,12 @@ from rich.filesize import decimal
 from app.client.connection import Connection, ServerError
 from app.client.progress import STAGE_TITLES, Progress, say
 from app.client.spool import ReportSpool
-from app.inputs.archive import pack
+from app.inputs.archive import pack, pack_files
 from app.inputs.catalog import CatalogEntry
 from app.inputs.job import Job
 from app.judging.report import BuildReport, JobState, Report, Summary
 from app.planner.plan import Stage
+from bitcode.wording import counted
 from workers.compilers.families import FAMILIES
 from workers.errors import TroubleError
 from workers.tasks.protocol import WorkerToolchain
@@ -70,8 +71,12 @@ def send(connection: Connection, job: Job, scratch: Path) -> SubmittedJob:
     pack(job.selection, archive, compress=True)
     say(f"Uploading {job.selection.describe()}, {decimal(archive.stat().st_size)} packed")
     headers = {"Idempotency-Key": uuid.uuid4().hex}
-    with spec.open("rb") as spec_file, archive.open("rb") as archive_file:
-        files = {"spec": spec_file, "sources": archive_file}
+    parts = {"spec": spec, "sources": archive}
+    if job.options.against_shipped:
+        pack_files(job.shipped, parts.setdefault("shipped", scratch / "shipped.tgz"), compress=True)
+        say(f"Uploading {counted(len(job.shipped), 'shipped file')}")
+    with ExitStack() as stack:
+        files = {name: stack.enter_context(path.open("rb")) for name, path in parts.items()}
         return connection.ask(
             lambda client: client.build_request("POST", "/jobs", files=files, headers=headers),
             lambda response: SubmittedJob.model_validate_json(response.read()),
@@ -161,20 +166,26 @@ def reports_of(connection: Connection, jobs: list[Summary], scratch: Path) -> It
             yield fetch_report(connection, submitted, ReportSpool(file))
 
 
-def fetch_artifact(connection: Connection, digest: str, target: Path) -> bool:
-    def read(response: httpx.Response) -> bool:
-        with target.open("wb") as file:
-            file.writelines(response.iter_bytes())
-        return True
+def fetch_attestation(connection: Connection, job: SubmittedJob, target: Path) -> None:
+    _download(connection, f"{job.route}/attestation", target)
 
+
+def fetch_artifact(connection: Connection, digest: str, target: Path) -> bool:
     try:
-        return connection.ask(
-            lambda client: client.build_request("GET", f"/artifacts/{digest}"), read
-        )
+        _download(connection, f"/artifacts/{digest}", target)
     except ServerError as error:
         if error.status not in (404, 410):
             raise
         return False
+    return True
+
+
+def _download(connection: Connection, route: str, target: Path) -> None:
+    def read(response: httpx.Response) -> None:
+        with target.open("wb") as file:
+            file.writelines(response.iter_bytes())
+
+    connection.ask(lambda client: client.build_request("GET", route), read)
 
 
 def cancel(client: httpx.Client, job: SubmittedJob) -> None:

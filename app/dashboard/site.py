@@ -6,10 +6,12 @@ from starlette.exceptions import HTTPException
 
 from app.api.errors import error_response
 from app.api.gate import GUARDED
-from app.dashboard.pages import builds, comparisons, jobs, project, sign_in, workers
+from app.dashboard.pages import attestations, builds, comparisons, jobs, project, sign_in, workers
 from app.dashboard.responses import error_page
 
-ROUTERS = [each.router for each in (sign_in, project, jobs, builds, comparisons, workers)]
+ROUTERS = [
+    each.router for each in (sign_in, project, jobs, builds, attestations, comparisons, workers)
+]
 
 
 def add_site(app: FastAPI) -> None:

@@ -1,14 +1,17 @@
 """Makes a job of an input and the command line's options: its builds, and the files they see."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from pydantic import ValidationError
 
 from app.inputs.paths import joined
 from app.inputs.placement import Placer
 from app.inputs.programs import Programs, StandIn
 from app.inputs.reading import Reading, Source, read
 from app.inputs.selection import Selection, select
+from app.inputs.shipped import build_root, find_shipped
 from app.inputs.subsets import Subset
 from app.judging.policy import FailOn
 from app.spec.document import JobOptions, JobSpec
@@ -32,7 +35,9 @@ class Changes:
     against: Against | None = None
     upload: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    ignore_outputs: Sequence[str] = ()
     subset: Subset = field(default_factory=Subset)
+    shipped_root: Path | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +48,9 @@ class Job:
     compilers: dict[str, Path]
     """The toolchains that were named by a path."""
     notes: list[str]
+    shipped: dict[str, Path] = field(default_factory=dict)
+    """The files that the user's own build left, by their outputs' paths from the root."""
+    shipped_root: Path | None = None
 
 
 class _LocalAdapter(Adapter):
@@ -72,6 +80,8 @@ def make_job(source: Source, changes: Changes, *, take_paths: bool) -> Job:
     reading = read(source)
     placer = reading.placer
     spec = _changed(reading.spec, changes, placer, source.defines)
+    if spec.against_shipped:
+        placer.written_root = build_root(placer, recorded=reading.recorded)
     adapter = _LocalAdapter(reading, changes.toolchain, take_paths=take_paths)
     builds = expand(spec, adapter=adapter)
     notes = [*reading.notes, *adapter.stand_in.notes()]
@@ -86,7 +96,31 @@ def make_job(source: Source, changes: Changes, *, take_paths: bool) -> Job:
     notes += adapter.programs.notes
     if selection.included_root and spec.root_at == SOURCE_ROOT != selection.included_root:
         notes.append(_show_root_at(selection.included_root, spec))
-    return Job(spec.options(), chosen, selection, adapter.programs.paths(), notes)
+    job = Job(spec.options(), chosen, selection, adapter.programs.paths(), notes)
+    return _with_shipped(job, placer, changes.shipped_root) if spec.against_shipped else job
+
+
+def _with_shipped(job: Job, placer: Placer, release: Path | None) -> Job:
+    """Unless it is told another place, the job shows the root where the user's build saw it."""
+    options, root = job.options, placer.written_root or ""
+    found = find_shipped(job.builds, placer, job.selection, release, options.ignore_outputs)
+    notes = [*job.notes, *found.notes]
+    if options.root_at == SOURCE_ROOT:
+        try:
+            options = JobOptions(**{**dict(options), "root_at": root})
+        except ValidationError:
+            notes.append(
+                f"The sources cannot be shown at {root} in a Linux sandbox, so outputs that hold "
+                "paths cannot match the shipped files."
+            )
+    return replace(
+        job,
+        options=options,
+        selection=found.selection,
+        notes=notes,
+        shipped=found.files,
+        shipped_root=(release or placer.root).resolve(),
+    )
 
 
 def _show_root_at(path: str, spec: JobSpec) -> str:
@@ -126,6 +160,7 @@ def _changed(spec: JobSpec, changes: Changes, placer: Placer, defines: Sequence[
             "env": {**spec.env, **changes.env},
             "upload": [*spec.upload, *changes.upload],
             "exclude": [*spec.exclude, *changes.exclude],
+            "ignore_outputs": [*spec.ignore_outputs, *changes.ignore_outputs],
             **changes.keys,
         }
     )

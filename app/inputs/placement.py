@@ -37,6 +37,8 @@ class Placer:
         self.catalog = catalog
         self.move = move and Move(joined(".", move.old), move.new)
         self.needs = Needs()
+        self.written_root: str | None = None
+        """If set, paths below it keep their `.` and `..`, which compilers record as they are."""
         self._top = root.as_posix()
         self._outside: dict[str, None] = {}
         self._directories: dict[str, str] = {}
@@ -162,6 +164,15 @@ class Placer:
                 self.needs.mentions.add(written)  # -include searches the include paths.
         if placed == path and not absolute:
             return written
+        if self.written_root and written.startswith(f"{self.written_root}/"):
+            rest = written.removeprefix(self.written_root)
+            passed = [
+                posixpath.normpath(f".{rest[: up.start()]}/")
+                for up in re.finditer(r"/\.\.(?=/|$)", rest)
+            ]
+            if "." not in passed and not written.endswith("\\"):
+                self.needs.directories.update(f for f in passed if (self.root / f).is_dir())
+                return SOURCE_ROOT + rest
         # The last slash of `-Fd pdb/` makes it a folder.
         return posixpath.normpath(f"{SOURCE_ROOT}/{placed}") + "/" * written.endswith(("/", "\\"))
 

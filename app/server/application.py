@@ -7,7 +7,7 @@ from fastapi import FastAPI
 
 from app.api import errors, metrics
 from app.api.gate import Gate
-from app.api.routes import builds, comparisons, jobs, operation, workers
+from app.api.routes import attestations, builds, comparisons, jobs, operation, workers
 from app.dashboard.site import add_site
 from app.service.context import Service
 from app.service.dispatch import Dispatcher
@@ -42,7 +42,13 @@ def create_app(service: Service, dispatcher: Dispatcher) -> FastAPI:
     app.add_middleware(metrics.Timing, registry=app.state.metrics)
     errors.install(app)
     app.include_router(operation.router)
-    for router in (jobs.router, builds.router, comparisons.router, workers.router):
+    for router in (
+        jobs.router,
+        builds.router,
+        attestations.router,
+        comparisons.router,
+        workers.router,
+    ):
         app.include_router(
             router, prefix="/api/v1", responses=errors.documented(401, 403, 422, 503)
         )

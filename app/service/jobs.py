@@ -3,7 +3,8 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from typing import IO
+from contextlib import ExitStack
+from typing import IO, NamedTuple
 
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
@@ -19,6 +20,7 @@ from app.service.queries import get_job
 from app.spec.document import JobOptions
 from app.spec.expand import expand
 from app.spec.parse import parse_json
+from app.store.blobs import Staged
 from app.store.tables.base import now
 from app.store.tables.jobs import BuildRow, JobRow
 from app.store.tables.work import Batch
@@ -29,8 +31,21 @@ from workers.sources import archive
 log = logging.getLogger(__name__)
 
 
+class _Archives(NamedTuple):
+    """The digests of a job's stored archives, and that of the files in its sources."""
+
+    sources: str
+    shipped: str | None
+    tree: str | None
+
+
 def accept(
-    service: Service, project_id: int, spec: bytes, sources: IO[bytes], key: str | None = None
+    service: Service,
+    project_id: int,
+    spec: bytes,
+    sources: IO[bytes],
+    key: str | None = None,
+    shipped: IO[bytes] | None = None,
 ) -> str:
     """Gives the id of the new job, or of the one that the same request made before."""
     try:
@@ -38,19 +53,24 @@ def accept(
         builds = expand(document, most=service.settings.max_builds)
     except TroubleError as error:
         raise RefusalError(422, "bad_spec", str(error)) from error
-    with service.blobs.stage(sources) as staged:
-        try:
-            tree = archive.verify(staged.path)
-        except archive.ArchiveError as error:
-            status = 413 if isinstance(error, archive.ArchiveTooLargeError) else 422
-            raise RefusalError(status, "bad_archive", str(error)) from error
-        request = hashlib.sha256(tree.encode() + spec).hexdigest()
+    if document.against_shipped and shipped is None:
+        raise RefusalError(422, "bad_spec", "`against_shipped` needs the archive `shipped`")
+    if shipped is not None and not document.against_shipped:
+        raise RefusalError(422, "bad_spec", "the archive `shipped` needs `against_shipped`")
+    with ExitStack() as stack:
+        staged = stack.enter_context(service.blobs.stage(sources))
+        release = None if shipped is None else stack.enter_context(service.blobs.stage(shipped))
+        tree = _verified(staged)
+        trees = tree + (_verified(release) if release else "")
+        request = hashlib.sha256(trees.encode() + spec).hexdigest()
+        archives = _Archives(staged.digest, release.digest if release else None, tree)
         with service.changing(project_id) as session:
             if key and (earlier := _repeated(session, project_id, key, request)):
                 return earlier
-            job = _create(service, session, project_id, document.options(), builds, staged.digest)
+            job = _create(service, session, project_id, document.options(), builds, archives)
             job.idempotency_key, job.request_digest = key, request
-            service.blobs.keep(session, project_id, staged)
+            for each in filter(None, [staged, release]):
+                service.blobs.keep(session, project_id, each)
     log.info("accepted a job of %d builds", len(builds), extra={"job": job.id})
     return job.id
 
@@ -59,7 +79,8 @@ def rerun(service: Service, project_id: int, job_id: str) -> str:
     """Makes a new job of the same builds and sources."""
     with service.changing(project_id) as session:
         old = get_job(session, project_id, job_id)
-        if not service.blobs.has(project_id, old.sources):
+        stored = list(filter(None, [old.sources, old.shipped]))
+        if not all(service.blobs.has(project_id, digest) for digest in stored):
             raise RefusalError(410, "expired", "this job's sources have expired: submit it again")
         definitions = select(BuildRow.definition).where(BuildRow.job_id == old.id)
         builds = session.scalars(definitions.order_by(BuildRow.number)).all()
@@ -68,8 +89,10 @@ def rerun(service: Service, project_id: int, job_id: str) -> str:
             before = filter(None, (state.baseline for state in StoredJob(session, old).builds()))
             baseline = options.baseline.model_copy(update={"builds": list(before)})
             options = options.model_copy(update={"baseline": baseline})
-        job = _create(service, session, project_id, options, builds, old.sources)
-        service.blobs.renew(session, project_id, old.sources)
+        archives = _Archives(old.sources, old.shipped, old.summary.sources_digest)
+        job = _create(service, session, project_id, options, builds, archives)
+        for digest in stored:
+            service.blobs.renew(session, project_id, digest)
     log.info("accepted a rerun of %s", job_id, extra={"job": job.id})
     return job.id
 
@@ -88,6 +111,14 @@ def cancel(service: Service, project_id: int, job_id: str) -> None:
     log.info("cancelled a job", extra={"job": job_id})
 
 
+def _verified(staged: Staged) -> str:
+    try:
+        return archive.verify(staged.path)
+    except archive.ArchiveError as error:
+        status = 413 if isinstance(error, archive.ArchiveTooLargeError) else 422
+        raise RefusalError(status, "bad_archive", str(error)) from error
+
+
 def _repeated(session: Session, project_id: int, key: str, request: str) -> str | None:
     job = session.scalar(
         select(JobRow).where(JobRow.project_id == project_id, JobRow.idempotency_key == key)
@@ -104,7 +135,7 @@ def _create(
     project_id: int,
     options: JobOptions,
     builds: Sequence[Build],
-    sources: str,
+    archives: _Archives,
 ) -> JobRow:
     needs = [" ".join(build.toolchains) for build in builds]
     fleet.check_toolchains(session, {name for names in set(needs) for name in names.split()})
@@ -115,14 +146,17 @@ def _create(
         before = {build.name: build for build in options.baseline.builds}
         baseline = options.baseline.model_copy(update={"builds": []})
         options = options.model_copy(update={"baseline": baseline})
+    summary = tally.start(options, len(builds), created)
+    summary.sources_digest = archives.tree
     job = JobRow(
         project_id=project_id,
         state=JobState.QUEUED,
         branch=options.branch,
         commit=options.commit,
         options=options,
-        summary=tally.start(options, len(builds), created),
-        sources=sources,
+        summary=summary,
+        sources=archives.sources,
+        shipped=archives.shipped,
         created_at=created,
     )
     session.add(job)

@@ -101,7 +101,8 @@ def check_input(service: Service, proof: LeaseProof, digest: str) -> int:
             pair = session.get_one(ComparisonRow, batch.comparison_id)
             inputs = [pair.digest_a, pair.digest_b]
         else:
-            inputs = list(session.scalars(select(JobRow.sources).where(JobRow.id == batch.job_id)))
+            archives = select(JobRow.sources, JobRow.shipped).where(JobRow.id == batch.job_id)
+            inputs = list(filter(None, session.execute(archives).one()))
     if digest in inputs:
         return batch.project_id
     raise NotFoundError("file among this batch's inputs")
@@ -156,4 +157,10 @@ def _work(session: Session, batch: Batch) -> Work:
             seconds=diagnose.seconds_for_next(job.summary, job.options, now(), waiting),
         )
     assignments = [task.assignment(row.definition, row.report) for task, row in tasks]
-    return AuditWork(job=job.id, sources=job.sources, options=job.options, assignments=assignments)
+    return AuditWork(
+        job=job.id,
+        sources=job.sources,
+        shipped=job.shipped,
+        options=job.options,
+        assignments=assignments,
+    )

@@ -21,6 +21,7 @@ _AT_ONCE = 500
 def remove_expired_files(service: Service) -> None:
     in_use = union(
         select(JobRow.sources).join(Batch),
+        select(JobRow.shipped).join(Batch).where(JobRow.shipped.is_not(None)),
         select(ComparisonRow.digest_a).join(Batch),
         select(ComparisonRow.digest_b).join(Batch),
     )

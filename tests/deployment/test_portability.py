@@ -70,6 +70,9 @@ def test_submit_writes_every_form_of_report_without_posix(tmp_path):
         done = without_posix("submit", *options, "--save", tmp_path / "out", cwd=EXAMPLES, env=env)
 
     assert done.returncode == 1, done.stderr
-    for text in (done.stdout, *(file.read_text() for file in files.values())):
+    for text in (
+        done.stdout,
+        *(file.read_text() for name, file in files.items() if name != "checksums"),
+    ):
         assert "texture_array.hlsl" in text.replace("\\", "")
     assert any((tmp_path / "out").iterdir())

@@ -31,8 +31,17 @@ class JobContext:
     root: str = SOURCE_ROOT
     """Where builds see the sources."""
     ignore_outputs: tuple[str, ...] = ()
+    shipped: Path | None = None
+    """The files that the user's own build left, laid out as the sources are. No run sees them."""
+    as_written: bool = False
+    """Builds are to repeat the user's own exactly, even in what the compiler only records."""
     system_digests: dict[Path, str] = field(default_factory=dict)
     """Those of this machine's files and folders that commands have named."""
 
     def with_options(self, options: AuditOptions) -> "JobContext":
-        return replace(self, root=options.root_at, ignore_outputs=options.ignore_outputs)
+        return replace(
+            self,
+            root=options.root_at,
+            ignore_outputs=options.ignore_outputs,
+            as_written=options.against_shipped,
+        )

@@ -5,13 +5,14 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from workers.audit.recipe import Recipe
-from workers.commands.paths import under_root
+from workers.commands.paths import is_ignored, under_root
 from workers.executors.executor import Ending, WrittenFile
 from workers.executors.spool import SpooledFile
 from workers.model.results import Output
 from workers.model.roles import Role
 
 _MEASUREMENT = "Files in which a run measures itself, as with -ftime-trace, were not compared."
+_ASIDE = "Depfiles and logs were not compared."
 _TEMPORARY = "Files left in the folder for temporary files were not compared."
 
 
@@ -31,11 +32,13 @@ def sort_outputs(
         step = recipe.steps[file.step]
         role = Role.OTHER if file.output is None else step.outputs[file.output].role
         measurements = (under_root(path, recipe.directory) or path for path in step.measurements)
-        if pattern := next((p for p in ignored if _matches(file.path, p)), None):
+        if pattern := next((p for p in ignored if is_ignored(file.path, p)), None):
             why = f"Files that match `{pattern}` in `ignore_outputs` were not compared."
             found.left_out[file.path] = why
         elif role is Role.OTHER and any(fnmatchcase(file.path, p) for p in measurements):
             found.left_out[file.path] = _MEASUREMENT
+        elif role is Role.OTHER and any(is_ignored(file.path, p) for p in step.asides):
+            found.left_out[file.path] = _ASIDE
         else:
             number, content = file.step + 1, file.content
             name = _other_name(file.path) if role is Role.OTHER else role.value
@@ -54,12 +57,6 @@ def sort_outputs(
                 )
             )
     return found
-
-
-def _matches(path: str, pattern: str) -> bool:
-    """A pattern is for the path from the source root, or for any end of it after a slash."""
-    pattern = pattern.replace("\\", "/").removeprefix("./")
-    return fnmatchcase(path, pattern) or fnmatchcase(path, f"*/{pattern}")
 
 
 def _other_name(path: str) -> str:

@@ -15,6 +15,7 @@ from workers.commands.step import Step, read_step
 from workers.compilers.arguments import Use
 from workers.compilers.errors import CommandError
 from workers.compilers.families import guess_family
+from workers.executors.executor import SandboxError
 from workers.model.request import Build
 from workers.toolchains.errors import ToolchainError, UnknownToolchainError
 from workers.toolchains.identity import path_digest
@@ -38,6 +39,10 @@ class Recipe:
     env: Mapping[str, str]
     system_paths: Mapping[Path, str]
     """What the commands name outside the source root and the toolchains, with its digests."""
+    root: str = SOURCE_ROOT
+    """Where its runs see the sources."""
+    root_obstacle: str = ""
+    """Why that is not where the job asked for."""
 
     @property
     def commands(self) -> list[list[str]]:
@@ -75,15 +80,21 @@ def read_recipe(
     commands[step - 1] += flags
     toolchains = tuple(_toolchain(words[0], context) for words in commands)
     _check_images(toolchains, context)
-    if context.root != SOURCE_ROOT:
-        context.executor.check_root(context.root, toolchains)
+    root, obstacle = _root(toolchains, context)
     if not f"{context.root}/".startswith(f"{SOURCE_ROOT}/"):
         commands = [
             map_paths(words, toolchain.family, lambda path: moved(path, context.root, SOURCE_ROOT))
             for words, toolchain in zip(commands, toolchains, strict=True)
         ]
+    written_at = root if context.as_written else None
     steps = tuple(
-        read_step(words, toolchain.family, root=context.sources, directory=directory)
+        read_step(
+            words,
+            toolchain.family,
+            root=context.sources,
+            directory=directory,
+            written_at=written_at,
+        )
         for words, toolchain in zip(commands, toolchains, strict=True)
     )
     key = digest_of([context.tree, directory, build.steps])[:20]
@@ -93,7 +104,7 @@ def read_recipe(
         if path not in context.system_digests:
             context.system_digests[path] = path_digest(path)
     digests = {path: context.system_digests[path] for path in system}
-    return Recipe(steps, toolchains, directory, side, key, build.env, digests)
+    return Recipe(steps, toolchains, directory, side, key, build.env, digests, root, obstacle)
 
 
 def _first_compile(commands: list[list[str]], directory: str) -> list[list[str]]:
@@ -116,6 +127,18 @@ def _toolchain(name: str, context: JobContext) -> Toolchain:
     if name not in context.toolchains:
         raise UnknownToolchainError(name, context.toolchains)
     return context.toolchains[name]
+
+
+def _root(toolchains: Sequence[Toolchain], context: JobContext) -> tuple[str, str]:
+    """Outputs that hold no path still match the shipped files, wherever they are rebuilt."""
+    try:
+        if context.root != SOURCE_ROOT:
+            context.executor.check_root(context.root, toolchains)
+    except SandboxError as error:
+        if not context.as_written:
+            raise
+        return SOURCE_ROOT, f"{error} Outputs that hold paths cannot match the shipped files."
+    return context.root, ""
 
 
 def _check_images(toolchains: Sequence[Toolchain], context: JobContext) -> None:

@@ -112,7 +112,7 @@ class Runner:
             first.recipe.toolchains,
             first.conditions,
             context.limits,
-            context.root,
+            first.recipe.root,
             tuple(first.recipe.system_paths),
         )
         with context.executor.open(spec, context.stop) as sandbox:
@@ -125,7 +125,7 @@ class Runner:
 
     def _task(self, request: RunRequest) -> Task:
         recipe = request.recipe
-        root = self._context.executor.root(request.conditions, recipe.key, self._context.root)
+        root = self._context.executor.root(request.conditions, recipe.key, recipe.root)
         move = partial(moved, old=SOURCE_ROOT, new=root)
 
         commands = []

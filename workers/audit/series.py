@@ -23,6 +23,8 @@ class Series:
     up_to: int = 0
     witnessed: bool = False
     """Another job has shown that it differs."""
+    needs_files: bool = False
+    """Its outputs are wanted, so one run is made even if earlier runs are enough."""
     attempts: list[Attempt] = field(default_factory=list)
     """Those that count. The ones from an earlier audit have no files."""
     stopped: list[Attempt] = field(default_factory=list)
@@ -65,4 +67,4 @@ class Series:
 
     def _lacks_files(self) -> bool:
         all_compiled = len(self.digests) == len(self.attempts)
-        return self.differs and all_compiled and len(self.in_hand) < 2
+        return all_compiled and len(self.in_hand) < (2 if self.differs else self.needs_files)

@@ -9,9 +9,11 @@ from workers.audit.difference import RunDifference, numbered, worst_difference
 from workers.audit.excerpts import with_source_lines
 from workers.audit.parser import Parser, unexplained
 from workers.audit.problem import fingerprint
+from workers.audit.provenance import keep_outputs, source_digests
 from workers.audit.recipe import PLATFORM, Recipe, digest_of, read_recipe
 from workers.audit.runner import Attempt, RunRequest
 from workers.audit.series import Series
+from workers.audit.shipped import RUNS_WHEN_UNEXPLAINED, ShippedCheck
 from workers.commands.hints import explain_failure
 from workers.commands.paths import under_root
 from workers.compilers.errors import CommandError
@@ -63,11 +65,21 @@ class BuildAuditor:
                 yield from series.complete()
                 if not self._is_reproducible(series):
                     break
+            shipped = None
+            if self._options.against_shipped:
+                shipped = ShippedCheck(sides[0], self._context, self._parser)
+                if shipped.is_unexplained():
+                    sides[0].up_to = max(sides[0].up_to, RUNS_WHEN_UNEXPLAINED)
+                    yield from sides[0].complete()
             self._conclude(sides, result)
+            if shipped:
+                shipped.judge(result)
+            if self._options.keep_outputs:
+                keep_outputs(sides[0], result, self._context)
         except CommandError as error:
             result.verdict, result.message = Verdict.FAILED, str(error)
         except (TroubleError, OSError) as error:
-            result.message = str(error)
+            result.verdict, result.message = Verdict.ERROR, str(error)
         if result.verdict is Verdict.ERROR and (earlier := assignment.earlier):
             # Runs that had to start afresh, and could not, take nothing from what was proved.
             note = f"More runs could not be made: {result.message}"
@@ -78,6 +90,11 @@ class BuildAuditor:
         build, context = assignment.build, self._context
         recipes = [read_recipe(build, context)]
         result.commands = recipes[0].commands
+        result.root, result.source_files = recipes[0].root, source_digests(recipes[0], context)
+        if recipes[0].root_obstacle:
+            _note(result, recipes[0].root_obstacle)
+        if build.against and self._options.against_shipped:
+            raise CommandError("the shipped files are its side B, so it cannot have `against`")
         if build.against:
             recipes.append(read_recipe(build, context, "b"))
             result.commands_b = recipes[1].commands
@@ -88,7 +105,7 @@ class BuildAuditor:
         result.inputs = digest_of(
             [
                 self._surroundings,
-                context.executor.root(Conditions(), recipes[0].key, context.root),
+                context.executor.root(Conditions(), recipes[0].key, recipes[0].root),
                 [recipe.essence() for recipe in recipes],
                 [alternate.same_process for alternate in alternates],
             ]
@@ -97,6 +114,7 @@ class BuildAuditor:
             Series(recipe, alternate, self._options.runs, assignment.up_to)
             for recipe, alternate in zip(recipes, alternates, strict=True)
         ]
+        sides[0].needs_files = self._options.against_shipped or self._options.keep_outputs
         earlier, witness = assignment.earlier, assignment.witness
         if earlier and earlier.inputs == result.inputs:
             result.debug_info, result.lint_facts = earlier.debug_info, earlier.lint_facts
@@ -248,7 +266,9 @@ def _note_omissions(sides: list[Series], result: BuildResult) -> None:
                     result.not_compared.append(path)
         if sample := next((a for a in series.attempts if a.files), None):
             written = {*sample.left_out, *(output.path for output in sample.run.outputs)}
-            for output in (o for step in series.recipe.steps for o in step.outputs if o.optional):
+            for output in (
+                o for s in series.recipe.steps if not s.asides for o in s.outputs if o.optional
+            ):
                 if under_root(output.path, series.recipe.directory) not in written:
                     _note(result, f"The compiler wrote no `{output.role}` output, as it need not.")
 

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 
 from workers.compilers.arguments import Argument, Use
 from workers.compilers.family import Family
@@ -46,3 +47,9 @@ def under_root(path: str, directory: str) -> str | None:
 def moved(path: str, old: str, new: str) -> str:
     """Gives the path as it is once the folder `old` stands at `new`."""
     return new + path.removeprefix(old) if f"{path}/".startswith(f"{old}/") else path
+
+
+def is_ignored(path: str, pattern: str) -> bool:
+    """A pattern is for the path from the source root, or for any end of it after a slash."""
+    pattern = pattern.replace("\\", "/").removeprefix("./")
+    return fnmatchcase(path, pattern) or fnmatchcase(path, f"*/{pattern}")

@@ -1,15 +1,17 @@
 """Turns one command into what will really run, and says what it reads and writes."""
 
-from collections.abc import Iterator, Sequence
+import glob
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from workers.commands.paths import map_argument, under_root
+from workers.commands.paths import SOURCE_ROOT, map_argument, moved, under_root
 from workers.commands.responses import expand_responses
 from workers.compilers.arguments import Argument, Use, values
 from workers.compilers.errors import CommandError
 from workers.compilers.families import in_mode
 from workers.compilers.family import DeclaredOutput, Family
+from workers.model.roles import Role
 
 _SHELL_OPERATORS = frozenset(("&&", "||", "|", ";", "&", ">", ">>", "<", "2>", "2>&1"))
 _WRITTEN = (Use.OUTPUT, Use.SIDE_OUTPUT)
@@ -30,10 +32,23 @@ class Step:
     """Patterns for the files in which a run measures itself, as the command spells paths."""
     dropped: tuple[str, ...] = ()
     """The options that were taken out, since they only ask for a depfile or a log."""
+    asides: tuple[str, ...] = ()
+    """Patterns, from the source root, for the depfiles and logs of such options that were kept."""
 
 
-def read_step(words: Sequence[str], family: Family, *, root: Path, directory: str) -> Step:
-    """Reads a command that runs in `directory`, a folder under the source root `root`."""
+def read_step(
+    words: Sequence[str],
+    family: Family,
+    *,
+    root: Path,
+    directory: str,
+    written_at: str | None = None,
+) -> Step:
+    """Reads a command that runs in `directory`, a folder under the source root `root`.
+
+    Given `written_at`, the path at which it will see the root, a command whose arguments the
+    compiler records keeps them all, as they are spelt.
+    """
     _check_words(words)
     args, responses = list(words[1:]), list[str]()
     if not family.opaque:
@@ -41,11 +56,21 @@ def read_step(words: Sequence[str], family: Family, *, root: Path, directory: st
         _check_words([words[0], *args])
     family = in_mode(family, args)
     written = family.read(args)
-    arguments = list(_normalised(written, family))
+    verbatim = written_at is not None and family.records_arguments(written)
+    kept = _asides(written, directory, written_at) if written_at and verbatim else {}
+    arguments = list(_normalised(written, family, kept, respell=not verbatim))
     if not family.opaque and not values(arguments, Use.SOURCE):
         raise CommandError("the command names no source file")
-    arguments += family.missing_output(arguments)
-    outputs = family.outputs(arguments)
+    added = family.missing_output(arguments)
+    outputs = family.outputs([*arguments, *added])
+    if not (verbatim and family.writes_default_output):
+        arguments += added
+    # Declaring them has their folders made. -MT names the object, and -MD alone nothing.
+    asides = {*filter(None, kept.values())} - {under_root(o.path, directory) for o in outputs}
+    outputs += tuple(
+        DeclaredOutput(Role.OTHER, f"{SOURCE_ROOT}/{path}", optional=True)
+        for path in sorted(asides)
+    )
     for output in outputs:
         if under_root(output.path, directory) is None:
             raise CommandError(
@@ -60,7 +85,8 @@ def read_step(words: Sequence[str], family: Family, *, root: Path, directory: st
         tuple(values(arguments, Use.SEARCH)),
         tuple(dict.fromkeys(responses)),
         tuple(family.measurements(arguments)),
-        tuple(dict.fromkeys(a.option for a in written if a.use is Use.ASIDE)),
+        tuple(dict.fromkeys(a.option for a in written if a.use is Use.ASIDE and a not in kept)),
+        ("*.d", *map(glob.escape, sorted(asides))) if kept else (),
     )
 
 
@@ -76,14 +102,28 @@ def _check_words(words: Sequence[str]) -> None:
         )
 
 
-def _normalised(arguments: list[Argument], family: Family) -> Iterator[Argument]:
+def _asides(arguments: list[Argument], directory: str, root: str) -> dict[Argument, str]:
+    """Gives the options for depfiles and logs that a sandbox can honour, with their files."""
+    paths = {
+        a: a.value and under_root(moved(a.value, root, SOURCE_ROOT), directory)
+        for a in arguments
+        if a.use is Use.ASIDE
+    }
+    return {argument: path for argument, path in paths.items() if path is not None}
+
+
+def _normalised(
+    arguments: list[Argument], family: Family, kept: Container[Argument], *, respell: bool
+) -> Iterator[Argument]:
     for argument in arguments:
         if not argument.complete:
             raise CommandError(f"the command ends before the value of {argument.option}")
         if argument.option in family.writes_nothing:
             raise CommandError(f"with {argument.option} there is no output to compare: remove it")
-        if argument.use is Use.ASIDE or (argument.use in _WRITTEN and argument.value in _NOWHERE):
+        if argument.use is Use.ASIDE and argument not in kept:
+            continue
+        if argument.use in _WRITTEN and argument.value in _NOWHERE:
             continue
         if not family.opaque:
             argument = map_argument(argument, lambda path: path.replace("\\", "/"))
-        yield family.respell(argument)
+        yield family.respell(argument) if respell else argument

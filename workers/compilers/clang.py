@@ -64,6 +64,7 @@ class Clang(Family):
         forwarder="-Xclang",
     )
     writes_nothing = (*Family.writes_nothing, "-fsyntax-only", "-M", "-MM", "-###")
+    unnamed_suffixes = (".dwo", ".gcno", ".su", ".opt.yaml")
     source_suffixes = (".c", ".cc", ".cpp", ".cxx", ".cl", ".cu", ".hip", ".m", ".mm", ".i", ".ii")
     variables: tuple[str, ...] = (
         *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "OBJC_INCLUDE_PATH", "SDKROOT"),
@@ -89,6 +90,9 @@ class Clang(Family):
             never=(Sign(("MODULE",)),),
         ),
     )
+
+    def records_arguments(self, arguments: Sequence[Argument]) -> bool:
+        return any(argument.option.startswith(("-frecord-", "-grecord-")) for argument in arguments)
 
     def compiles(self, arguments: Sequence[Argument]) -> bool:
         suffixes = (*self.source_suffixes, *Opt.source_suffixes, ".hlsl")

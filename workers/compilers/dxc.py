@@ -159,6 +159,7 @@ class Dxc(Family):
         "-Fsh": Role.HASH,
     }
     writes_nothing = (*Family.writes_nothing, "-ast-dump", "-Odump", "-help", "-?")
+    writes_default_output = False
     source_suffixes = (
         *dxc_driver.SOURCE_SUFFIXES,
         *(f".{stage}{end}" for stage in "vpcghd" for end in ("s", "sh")),
@@ -188,6 +189,9 @@ class Dxc(Family):
             return argument
         given = argument.words[1:] or ((argument.value,) if argument.value else ())
         return Argument(argument.option, argument.value, (argument.option, *given), argument.use)
+
+    def records_arguments(self, arguments: Sequence[Argument]) -> bool:
+        return any(a.option.startswith(("-Zi", "-Zs", "-fspv-debug")) for a in arguments)
 
     def compiles(self, arguments: Sequence[Argument]) -> bool:
         lists = any(argument.option in ("-M", "-dumpbin") for argument in arguments)

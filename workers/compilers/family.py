@@ -96,6 +96,10 @@ class Family:
     roles: Mapping[str, Role] = {}
     """The output options that name something other than the object."""
     writes_nothing: tuple[str, ...] = ("--help", "--version")
+    writes_default_output = True
+    """Without an output option it writes the file that `default_output` names."""
+    unnamed_suffixes: tuple[str, ...] = ()
+    """Those of the files that it may write beside an output, under that output's stem."""
     source_suffixes: tuple[str, ...] = ()
     takes_modules = False
     """Its inputs are other compilers' outputs."""
@@ -124,6 +128,10 @@ class Family:
     def respell(self, argument: Argument) -> Argument:
         """Gives the one spelling in which an argument is passed on."""
         return argument
+
+    def records_arguments(self, arguments: Sequence[Argument]) -> bool:
+        """Says whether a command's outputs hold its own words."""
+        return False
 
     def compiles(self, arguments: Sequence[Argument]) -> bool:
         """Tells a compile from a link, a dependency scan, a disassembly or `--version`."""

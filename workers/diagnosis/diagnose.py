@@ -173,7 +173,7 @@ class _Investigation:
             step=pair.step,
             directory=experiment.build.directory,
             env=experiment.build.env,
-            root_at=context.root,
+            root_at=experiment.recipe.root,
             ignore_outputs=context.ignore_outputs,
             timeout=experiment.timeout,
             toolchains=list(dict.fromkeys(t.identity() for t in experiment.recipe.toolchains)),

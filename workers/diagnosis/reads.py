@@ -18,7 +18,7 @@ _MAX_BYTES = 16 << 20
 def sources_read(experiment: Experiment) -> list[str]:
     """From the source root. A folder, which a path only passes through, ends in `/`."""
     recipe, root = experiment.recipe, experiment.context.sources
-    seen_at = experiment.context.executor.root(Conditions(), recipe.key, experiment.context.root)
+    seen_at = experiment.context.executor.root(Conditions(), recipe.key, recipe.root)
     files: set[str] = set()
     folders = {recipe.directory}
     written: set[str | None] = set()

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -63,7 +63,7 @@ class BatchRunner:
             self.api.download(lease, work.b, folder / "b")
             return Outcome(comparison=explain(folder / "a", folder / "b"))
         download = partial(self.api.download, lease, work.sources)
-        with self.sources.use(work.sources, download) as tree:
+        with self.sources.use(work.sources, download) as tree, ExitStack() as stack:
             context = JobContext(
                 tree.folder,
                 tree.digest,
@@ -73,10 +73,14 @@ class BatchRunner:
                 stop=lease.stop,
             )
             if isinstance(work, AuditWork):
+                if work.shipped:
+                    download = partial(self.api.download, lease, work.shipped)
+                    shipped = stack.enter_context(self.sources.use(work.shipped, download))
+                    context = replace(context, shipped=shipped.folder)
                 results = audit(work.assignments, context, work.options)
                 notes = self._store(lease, folder)
                 for result in results:
-                    result.notes += notes if result.comparison else []
+                    result.notes += notes if result.comparison or work.options.keep_outputs else []
                 return Outcome(results=results)
             diagnosis = diagnose(work.build, work.result, context, work.options, work.seconds)
         if notes := self._store(lease, folder):

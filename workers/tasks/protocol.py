@@ -40,6 +40,7 @@ class AuditWork(BaseModel):
     sources: str
     options: AuditOptions
     assignments: list[Assignment]
+    shipped: str | None = None
 
 
 class DiagnosisWork(BaseModel):

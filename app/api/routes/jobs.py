@@ -28,7 +28,9 @@ _SPEC = {
     "",
     status_code=202,
     responses=documented(400, 409, 413, 429, 507),
-    openapi_extra=uploads.multipart_body(spec=_SPEC, sources=uploads.FILE),
+    openapi_extra=uploads.multipart_body(
+        spec=_SPEC, sources=uploads.FILE, optional={"shipped": uploads.FILE}
+    ),
 )
 async def submit_job(
     request: Request,
@@ -36,11 +38,15 @@ async def submit_job(
     project: WritesProject,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> Accepted:
-    """`sources` is a tar, tar.gz or zip. A request repeated with its key gets the same job."""
+    """`sources` is a tar, tar.gz or zip. A request repeated with its key gets the same job.
+
+    With `against_shipped`, the archive `shipped` holds each shipped file at its output's path.
+    """
     async with uploads.form_of(request) as form:
         spec, sources = await uploads.spec_part(form), uploads.file_part(form, "sources")
+        shipped = uploads.file_part(form, "shipped").file if "shipped" in form else None
         job_id = await run_in_threadpool(
-            jobs.accept, service, project, spec, sources.file, idempotency_key
+            jobs.accept, service, project, spec, sources.file, idempotency_key, shipped
         )
     return Accepted(id=job_id, url=queries.job_url(service, job_id))
 

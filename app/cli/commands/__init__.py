@@ -12,6 +12,7 @@ COMMANDS = {
     "diff": "Explain how two artifacts, or two folders of them, differ.",
     "inspect": "Show what artifacts hold, and lint them together.",
     "replay": "Reproduce both outputs of a finding, or try a fix on it.",
+    "verify": "Check files against a signed attestation.",
     "toolchain": "Manage the compilers that builds may name.",
     "serve": "Run the service: API, dashboard and a worker.",
     "worker": "Run one more worker.",
@@ -20,6 +21,7 @@ COMMANDS = {
     "restore": "Put such a backup back.",
     "storage": "Move the service's files between its disk and a bucket.",
     "token": "Create, list and revoke tokens.",
+    "key": "List, export and change the keys that the service signs with.",
     "slack": "Send a project's alerts to a Slack channel.",
     "completion": "Print a script that makes a shell complete these commands.",
 }

@@ -32,8 +32,9 @@ def configure(parser: CommandParser) -> None:
 
 def submit(arguments: Namespace) -> int:
     """Audit builds on the service at SHADERAUDIT_URL, with SHADERAUDIT_TOKEN, and wait."""
-    if arguments.no_wait and (arguments.report or arguments.save):
-        raise TroubleError("with --no-wait there is no report for --report or --save")
+    kept = arguments.report or arguments.save or arguments.save_outputs or arguments.attest
+    if arguments.no_wait and kept:
+        raise TroubleError("with --no-wait there is no report for --report, --save or --attest")
     with workspace(threading.Event()) as scratch, (scratch / "builds").open("w+b") as file:
         told = {key: value for key in ("branch", "commit") if (value := getattr(arguments, key))}
         catalog = Catalog(partial(_service_toolchains, arguments))
@@ -59,7 +60,8 @@ def submit(arguments: Namespace) -> int:
                 remote.cancel(client, accepted)
                 raise
             report = remote.fetch_report(connection, accepted, ReportSpool(file))
-            return conclude(arguments, report, partial(remote.fetch_artifact, connection))
+            signed = partial(remote.fetch_attestation, connection, accepted)
+            return conclude(arguments, report, partial(remote.fetch_artifact, connection), signed)
 
 
 def _service_toolchains(arguments: Namespace) -> list[CatalogEntry]:

@@ -35,6 +35,8 @@ class JobRow(Base):
     """Kept up to date with every result, so that no page has to count builds."""
     sources: Mapped[str]
     """The digest of its archive, which retention may have removed."""
+    shipped: Mapped[str | None]
+    """The digest of the archive of files that the user's own build left."""
     idempotency_key: Mapped[str | None]
     request_digest: Mapped[str | None]
     stage: Mapped[Stage | None]

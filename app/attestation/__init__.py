@@ -1,0 +1,1 @@
+"""Signed statements that builds are reproducible: in-toto statements in DSSE envelopes."""

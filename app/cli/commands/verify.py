@@ -1,0 +1,89 @@
+"""`shaderaudit verify`: checks files against a signed attestation."""
+
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from app.attestation.envelope import EnvelopeError
+from app.attestation.keys import read_public_keys
+from app.attestation.verification import FileCheck, Subjects
+from app.cli.exits import DIFFERENT, PASSED, TroubleError
+from app.cli.parsing import CommandParser
+from app.reports.inert import inert
+from app.reports.terminal import Line, Style, print_json, print_lines
+from bitcode.wording import counted, listed
+
+
+def configure(parser: CommandParser) -> None:
+    add = parser.runs(verify).add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="A file, or a folder of them.")
+    add("--attestation", required=True, type=Path, metavar="FILE", help="As --attest writes it.")
+    add(
+        "--key",
+        required=True,
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="One or more public keys that you trust, in PEM form. Repeatable.",
+    )
+    add("--project", metavar="NAME", help="Accept only what a service attested for this project.")
+    parser.add_format()
+
+
+def verify(given: Namespace) -> int:
+    """Check that a trusted key signed an attestation, and that it vouches for each file."""
+    keys = [key for path in given.key for key in read_public_keys(path)]
+    checks, fault = list[FileCheck](), None
+    try:
+        subjects = Subjects(given.attestation, keys, given.project)
+        checks += map(subjects.check, _files(given.files, but=[given.attestation, *given.key]))
+    except EnvelopeError as error:
+        fault = str(error)
+    except OSError as error:
+        raise TroubleError(f"cannot read {error.filename}: {error.strerror}") from error
+    passed = not fault and all(check.subject for check in checks)
+    if given.format == "json":
+        print_json({"passed": passed, "fault": fault, "files": [*map(asdict, checks)]})
+    elif fault:
+        print_lines([Line(("Failed. ", Style.RED), f"Nothing is verified: {fault}.")])
+    else:
+        print_lines(map(inert, _lines(checks)))
+    return PASSED if passed else DIFFERENT
+
+
+def _files(paths: Sequence[Path], but: Sequence[Path]) -> Iterator[Path]:
+    """A release may well hold its own attestation and key, which cannot vouch for themselves."""
+    own = {path.resolve() for path in but}
+    for path in paths:
+        if not path.is_dir():
+            yield path
+            continue
+        # A link to a folder is not followed, and fails as a file that cannot be read.
+        inside = (p for p in path.rglob("*") if p.is_symlink() or not p.is_dir())
+        found = sorted(p for p in inside if p.resolve() not in own)
+        if not found:
+            raise TroubleError(f"there is no file to verify in {path}")
+        yield from found
+
+
+def _lines(checks: Sequence[FileCheck]) -> Iterator[Line]:
+    for check in checks:
+        if subject := check.subject:
+            runs = counted(subject.run_count, "run") + ", with earlier jobs'" * subject.reused
+            said = f"line {subject.line}: {subject.build} gave {subject.name} in {runs}"
+            yield Line(("✓ ", Style.GREEN), check.path, "   ", (said, Style.DIM))
+        else:
+            yield Line(("✗ ", Style.RED), (check.path, Style.BOLD), "   ", check.fault)
+    subjects = [check.subject for check in checks if check.subject]
+    files = counted(len(checks), "file")
+    if failed := len(checks) - len(subjects):
+        yield Line(("Failed. ", Style.RED), f"Not attested: {failed:,} of {files}.")
+        return
+    origins = {"project": {s.project for s in subjects}, "commit": {s.commit for s in subjects}}
+    origin = "".join(
+        f", {what} {listed(known)}"
+        for what, values in origins.items()
+        if (known := sorted(filter(None, values)))
+    )
+    yield Line(("Verified. ", Style.GREEN), f"Attested as reproducible: {files}{origin}.")

@@ -1,0 +1,128 @@
+"""Finds the files that the user's own build left, and keeps them from the builds' sight."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from app.inputs.placement import Placer
+from app.inputs.selection import MAX_WARNINGS, Selection
+from app.spec.errors import SpecError
+from workers.commands.paths import is_ignored, under_root
+from workers.commands.step import read_step
+from workers.compilers.errors import CommandError
+from workers.model.request import Build
+
+
+@dataclass(frozen=True, slots=True)
+class ShippedFiles:
+    files: dict[str, Path]
+    """Where each one is, by its output's path from the source root."""
+    selection: Selection
+    """The job's sources, without any file that a build makes or that was shipped."""
+    notes: list[str]
+
+
+def build_root(placer: Placer, *, recorded: bool) -> str:
+    """Gives the path at which the user's build saw the root, which its debug info may hold."""
+    if placer.move:
+        inner = os.path.relpath(placer.root, placer.move.new).replace("\\", "/")
+        return posixpath.normpath(f"{placer.move.old}/{inner}")
+    # A compiler records the shell's idea of its folder, which may lead through a link.
+    here = Path(os.environ.get("PWD", ""))
+    aliases = (here, *here.parents) if here.is_absolute() and not recorded else ()
+    return next((p for p in aliases if p.resolve() == placer.root), placer.root).as_posix()
+
+
+def find_shipped(
+    builds: Sequence[Build],
+    placer: Placer,
+    selection: Selection,
+    release: Path | None,
+    ignored: Sequence[str],
+) -> ShippedFiles:
+    """Looks in the source root, or in `release`: an unpacked release that is laid out like it."""
+    if any(build.against for build in builds):
+        raise SpecError("the shipped files are side B of every build, so none can have `against`")
+    if release and not release.is_dir():
+        raise SpecError(f"--shipped-root {release} is not a folder")
+    root, top = placer.root, (release or placer.root).resolve()
+    outputs, borrowed = _outputs_and_inputs(builds, placer)
+    prefix = _absent_prefix(outputs, top) if release else ""
+    notes = [f"Taking {top} for the outputs' folder {prefix}."] if prefix else []
+    found = dict(_existing(outputs, top, prefix))
+    left_here = dict(_existing(outputs, root, "")) if release else {}
+
+    # A link, hard or soft, would show a shipped file under another name.
+    hidden = {_identity(file) for file in (*found.values(), *left_here.values())}
+    apart = None if root.is_relative_to(top) else top
+    visible = [
+        path
+        for path in selection.files
+        if path not in found
+        and _identity(root / path) not in hidden
+        and not (apart and (root / path).is_relative_to(apart))
+    ]
+    warnings = [
+        f"{path} is the output of one build and an input of another, which may not see what "
+        "ships: make the two the `steps` of one build"
+        for path in sorted(borrowed & outputs)
+    ]
+    files = {}
+    for path, file in found.items():
+        if not file.resolve().is_relative_to(top):
+            warnings.append(f"{file} is not compared, as a link leads it out of {top}")
+        elif not any(is_ignored(path, pattern) for pattern in ignored):
+            files[path] = file
+    selection = replace(
+        selection,
+        files=visible,
+        size=sum((root / path).stat().st_size for path in visible),
+        warnings=[*selection.warnings, *warnings][:MAX_WARNINGS],
+    )
+    return ShippedFiles(files, selection, notes)
+
+
+def _outputs_and_inputs(builds: Iterable[Build], placer: Placer) -> tuple[set[str], set[str]]:
+    """Gives what the builds may write, a folder with its slash, and what they need beforehand."""
+    outputs, inputs = set[str](), set[str]()
+    for build in builds:
+        made = set[str]()
+        for words in build.steps:
+            family = placer.catalog.family(words)
+            try:
+                step = read_step(words, family, root=placer.root, directory=build.directory)
+            except CommandError:  # Its own result will say so.
+                break
+            inputs |= {under_root(path, build.directory) or "" for path in step.inputs} - made
+            for output in step.outputs:
+                path = under_root(output.path, build.directory) or ""
+                stem = posixpath.splitext(path)[0]
+                made.add(f"{path}/" if output.is_folder else path)
+                made.update(stem + suffix for suffix in step.family.unnamed_suffixes)
+        outputs |= made
+    return outputs, inputs
+
+
+def _existing(outputs: Iterable[str], top: Path, prefix: str) -> Iterator[tuple[str, Path]]:
+    for path in sorted(outputs):
+        place = top / path.removeprefix(prefix)
+        if path.endswith("/"):  # The compiler names the PDB that it puts there.
+            pdbs = (pdb for pdb in sorted(place.glob("*.pdb")) if pdb.is_file())
+            yield from ((posixpath.normpath(path + pdb.name), pdb) for pdb in pdbs)
+        elif os.path.isfile(place):  # noqa: PTH113 (it never raises for a name that is too long)
+            yield path, place
+
+
+def _absent_prefix(outputs: set[str], release: Path) -> str:
+    """A release seldom has the build folder, as `out/` of `out/shaders/a.spv`, above its files."""
+    common = os.path.commonprefix(sorted(outputs))  # noqa: RUF071
+    prefixes = ["", *(common[: slash.end()] for slash in re.finditer("/", common))]
+    return next((p for p in prefixes if any(_existing(outputs, release, p))), "")
+
+
+def _identity(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_dev, status.st_ino

@@ -1,0 +1,33 @@
+"""Keeps what a pass can later be shown by: the digests of a build's sources, and its outputs."""
+
+import hashlib
+from contextlib import suppress
+
+from workers.audit.context import JobContext
+from workers.audit.recipe import Recipe
+from workers.audit.series import Series
+from workers.commands.paths import under_root
+from workers.model.results import BuildResult, Verdict
+
+
+def source_digests(recipe: Recipe, context: JobContext) -> dict[str, str]:
+    """Gives the SHA-256 of each of the job's files that the commands name."""
+    digests = {}
+    named = (under_root(path, recipe.directory) for step in recipe.steps for path in step.inputs)
+    for path in filter(None, named):
+        # A step may read what an earlier one made, which is not among the sources.
+        with suppress(OSError), (context.sources / path).open("rb") as file:
+            digests[path] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests
+
+
+def keep_outputs(series: Series, result: BuildResult, context: JobContext) -> None:
+    """Leaves the outputs of a build that passed among the job's artifacts."""
+    if result.verdict not in (Verdict.REPRODUCIBLE, Verdict.SAME):
+        return
+    try:
+        for attempt in series.in_hand.values():
+            for output in attempt.run.final_outputs():
+                attempt.files[output.label].store(context.artifacts)
+    except OSError as error:  # The verdict stands without its files.
+        result.notes.append(f"Some outputs could not be kept: {error.strerror}.")
