@@ -6,7 +6,15 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-SUITES = ("audit_speed", "catch_rate", "bitcode_speed", "diff_speed", "job_size", "record_speed")
+SUITES = (
+    "audit_speed",
+    "catch_rate",
+    "bitcode_speed",
+    "diff_speed",
+    "job_size",
+    "fairness",
+    "record_speed",
+)
 
 if not set(sys.argv[1:]) <= set(SUITES):
     sys.exit(f"usage: python -m benchmarks [{' | '.join(SUITES)}]...")

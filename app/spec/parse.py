@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from app.judging.policy import Policy, Waiver
 from app.spec.document import BuildSpec, JobSpec
 from app.spec.errors import SpecError
+from app.spec.validation import validate_quickly
 from workers.model.request import Against
 
 __all__ = [
@@ -99,14 +100,14 @@ def validate(document: object, line_of: LineFinder = lambda _: None) -> JobSpec:
     if not isinstance(document, dict):
         raise SpecError('a spec is an object, such as {"builds": [{"command": "dxc ..."}]}')
     try:
-        return JobSpec.model_validate(document)
+        return validate_quickly(JobSpec, document)
     except ValidationError as failure:
         raise _explained(failure, line_of) from failure
 
 
 def validate_policy(keys: object, line_of: LineFinder = lambda _: None) -> Policy:
     try:
-        return Policy.model_validate(keys)
+        return validate_quickly(Policy, keys)
     except ValidationError as failure:
         raise _explained(failure, line_of, within=("policy",)) from failure
 

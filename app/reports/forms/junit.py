@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from app.judging.baseline import OLD
@@ -11,8 +12,13 @@ from app.reports.build_text import judged_lines
 from app.reports.inert import defused, inert
 from app.reports.places import source_of
 from app.reports.terminal import Line, printable
+from bitcode.wording import counted
 from workers.model.results import Verdict
 
+MAX_BYTES = 26_000_000
+"""For the cases of builds. GitLab drops a file of 30 MB, and the rest needs room too."""
+
+_BYTES_PER_FAILURE = 20_000
 # XML 1.0 has no way to write these, beyond the controls that `printable` spells out.
 _NOT_XML = re.compile("[\ufffe\uffff]")
 
@@ -33,9 +39,7 @@ def render(report: Report) -> Iterator[str]:
     started = _attributes(timestamp=f"{summary.created_at:%Y-%m-%dT%H:%M:%S}")
     yield '<?xml version="1.0" encoding="UTF-8"?>\n'
     yield f"<testsuites{totals}>\n<testsuite{totals}{started}>\n"
-    shared = cause_text.sharing(summary)
-    for build in baseline_text.in_reading_order(report):
-        yield _build_case(build, summary, shared(build))
+    yield from _build_cases(report)
     for number, lint in enumerate(summary.lints, 1):
         failure = _element("failure", [Line(lint.summary)], type=lint.rule, message=lint.summary)
         yield _case("lints", f"{lint.rule} #{number}", failure)
@@ -51,7 +55,29 @@ def render(report: Report) -> Iterator[str]:
     yield "\n</testsuite>\n</testsuites>\n"
 
 
-def _build_case(build: BuildReport, summary: Summary, shared: str) -> str:
+def _build_cases(report: Report) -> Iterator[str]:
+    """Gives the cases that fit. Builds that fail have room of their own, wherever they stand."""
+    summary, shared = report.summary, cause_text.sharing(report.summary)
+    half = MAX_BYTES // 2
+    room = {True: MAX_BYTES - min(summary.failing * _BYTES_PER_FAILURE, half), False: half}
+    left_out: Counter[bool] = Counter()
+    written = 0
+    for build in baseline_text.in_reading_order(report):
+        # Once half of their room is spent, builds that fail get a line each.
+        brief = room[False] < half // 2
+        fits = room[build.passed] > 0 and written < MAX_BYTES
+        case = _build_case(build, summary, shared(build), brief) if fits else ""
+        room[build.passed] -= len(case)
+        written += len(case)
+        left_out[build.passed] += not case
+        yield case
+    for passed, tag, word in ((True, "skipped", "passed"), (False, "failure", "failed")):
+        if count := left_out[passed]:
+            told = f"This file has no room for {counted(count, 'build')}. See the JSON report."
+            yield _case("job", f"more builds that {word}", _element(tag, [], message=told))
+
+
+def _build_case(build: BuildReport, summary: Summary, shared: str, brief: bool) -> str:
     sentence = phrases.verdict_sentence(build)
     if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
         said = filter(None, [sentence, baseline_text.build_sentence(build)])
@@ -66,9 +92,8 @@ def _build_case(build: BuildReport, summary: Summary, shared: str) -> str:
             body = _element("skipped", [], message=old) + body
     else:
         tag = "error" if build.verdict in (Verdict.FAILED, Verdict.ERROR) else "failure"
-        body = _element(
-            tag, judged_lines(build, summary, shared), type=build.verdict, message=sentence
-        )
+        lines = [] if brief else judged_lines(build, summary, shared)
+        body = _element(tag, lines, type=build.verdict, message=sentence)
     # GitLab drops a case whose name it has seen, and spelling out can make two names alike.
     name = build.name if _spelt(build.name) == build.name else f"{build.name} #{build.number}"
     seconds = f"{sum(run.seconds for run in build.runs):.3f}"

@@ -1,6 +1,7 @@
-"""The report as SARIF 2.1.0: a result for each lint, and each build that differs or fails."""
+"""The report as SARIF 2.1.0: a result for each lint and unwaived build that differs or fails."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from typing import Any
@@ -69,16 +70,23 @@ def render(report: Report) -> Iterator[str]:
 
 
 def _results(report: Report, notices: list[Json]) -> Iterator[Json]:
-    """Adds to `notices` what has no place in the sources: GitHub refuses such a result."""
+    """Gives the results, and adds to `notices` what GitHub would mistreat as one.
+
+    It refuses a result that has no place in the sources, and opens an alert for a suppressed one.
+    """
     summary = report.summary
     room = MAX_RESULTS - len(summary.lints)
     linted = {path: path for lint in summary.lints for path in lint.paths[:1]}
     left_out, shared = 0, cause_text.sharing(summary)
+    waived: Counter[str] = Counter()
     for build in baseline_text.in_reading_order(report):
         for facts in build.lint_facts:
             if facts.path in linted:
                 linted[facts.path] = source_of(build) or facts.path
         if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
+            continue
+        if build.waiver:
+            waived[phrases.waiver_sentence(build.waiver)] += 1
             continue
         source = None if build.verdict is Verdict.ERROR else source_of(build)
         if source and room > 0:
@@ -93,6 +101,9 @@ def _results(report: Report, notices: list[Json]) -> Iterator[Json]:
         result = _result(f"lint-{lint.rule}", source, 1, [*lint.paths, lint.summary])
         result |= {"baselineState": "new"} if summary.baseline else {}
         yield result | {"level": "error", "message": _message([lint.summary])}
+    for waiver, count in waived.items():
+        words = f"Waived for {counted(count, 'build')}: {waiver}"
+        notices.append({"level": "note", "message": _message([words])})
     if left_out:
         words = f"Left out of this file: {counted(left_out, 'build')}. See the JSON report."
         notices.append({"level": "warning", "message": _message([words])})
@@ -110,11 +121,6 @@ def _build_result(build: BuildReport, source: str, summary: Summary, shared: str
     result["properties"] = {"build": build.name, "problem": build.problem}
     if page := phrases.build_url(summary, build.number):
         result["hostedViewerUri"] = page
-    if build.waiver:
-        reason = printable(phrases.waiver_sentence(build.waiver))
-        result["suppressions"] = [
-            {"kind": "external", "status": "accepted", "justification": reason}
-        ]
     return result
 
 
@@ -127,7 +133,11 @@ def _result(rule: str, source: str, line: int, identity: list[str]) -> Json:
     return {
         "ruleId": rule,
         "locations": [{"physicalLocation": place}],
-        "partialFingerprints": {"shaderaudit/v1": fingerprint},
+        # GitHub reads only the second. Its own would be alike for all builds of one source.
+        "partialFingerprints": {
+            "shaderaudit/v1": fingerprint,
+            "primaryLocationLineHash": f"{fingerprint}:1",
+        },
         # In SARIF, an empty list means "not suppressed", and a missing one "not known".
         "suppressions": [],
     }

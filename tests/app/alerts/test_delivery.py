@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from app.alerts import delivery
-from app.cli import slack
+from app.cli import run
 from tests.support.reports import differing
 from tests.support.slack import SECRET, Webhook, words
 
@@ -95,7 +95,7 @@ def test_unsetting_the_webhook_drops_what_is_waiting(studio, monkeypatch):
     studio.deliver()
     monkeypatch.setenv("SHADERAUDIT_DATABASE_URL", str(studio.database.engine.url))
 
-    slack.unset("engine")
+    run(["slack", "unset", "--project", "engine"])
 
     assert [row.state for row in studio.outbox()] == ["sent"]
 

@@ -1,14 +1,49 @@
 from xml.etree import ElementTree
 
+from junitparser import JUnitXml
+
 from app.judging.report import JobState
 from app.reports.forms import junit
 from bitcode import Lint
 from tests.support.reports import differing, failed, report_of, reproducible
 
+# What the junit-10 schema of Jenkins allows in each element. `file` is GitLab's addition, and
+# `skipped` at the top is one that most writers make.
+TOTALS = {"name", "tests", "failures", "errors", "skipped"}
+RESULTS = {"skipped", "failure", "error"}
+ALLOWED = {
+    "testsuites": (TOTALS, {"testsuite"}),
+    "testsuite": ({*TOTALS, "timestamp"}, {"testcase", "system-out"}),
+    "testcase": ({"name", "classname", "time", "file"}, {*RESULTS, "system-out"}),
+    "system-out": (set(), set()),
+    **{tag: ({"type", "message"}, set()) for tag in RESULTS},
+}
+
 
 def suite_of(results, **options):
     document = "".join(junit.render(report_of(results, **options)))
-    return ElementTree.fromstring(document.encode("ascii")).find("testsuite")
+    root = ElementTree.fromstring(document.encode("ascii"))
+    for element in root.iter():
+        attributes, children = ALLOWED[element.tag]
+        assert element.attrib.keys() <= attributes
+        assert {child.tag for child in element} <= children
+    return root.find("testsuite")
+
+
+def test_a_large_job_is_cut_to_size_and_its_last_failures_still_show(monkeypatch):
+    monkeypatch.setattr(junit, "MAX_BYTES", 20_000)
+    results = [reproducible(f"clean{n}") for n in range(300)] + [failed(f"f{n}") for n in range(90)]
+    document = "".join(junit.render(report_of(results)))
+
+    assert len(document) < 23_000
+    (suite,) = JUnitXml.fromstring(document.encode())
+    cases = {case.name: case for case in suite}
+    assert (suite.tests, suite.errors) == (390, 90)
+    assert cases["f0"].result[0].text
+    assert any(case.is_error and not case.result[0].text for case in suite)
+    shown = sum(name.startswith("f") for name in cases)
+    assert f" {90 - shown} builds" in cases["more builds that failed"].result[0].message
+    assert cases["more builds that passed"].is_skipped
 
 
 def test_each_build_and_lint_is_a_case_and_the_totals_agree():
