@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -14,6 +15,8 @@ from workers.tasks.protocol import Heartbeat, WorkerToolchain
 from workers.toolchains.toolchain import Toolchain
 
 log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_SURVEYS = 60
 
 
 def unidentified(toolchains: Mapping[str, Toolchain]) -> list[WorkerToolchain]:
@@ -28,14 +31,14 @@ class Presence:
     def __init__(
         self,
         api: ApiClient,
-        toolchains: Mapping[str, Toolchain],
+        load_toolchains: Callable[[], Mapping[str, Toolchain]],
         sandbox: str,
         trouble: Callable[[], str | None],
     ) -> None:
         self._api = api
         self._trouble = trouble
-        self._toolchains = toolchains
-        self._identities = unidentified(toolchains)
+        self._load_toolchains = load_toolchains
+        self._identities = unidentified(load_toolchains())
         self._sandbox = sandbox
         self._slots = 0
         self._leases: set[Lease] = set()
@@ -50,7 +53,7 @@ class Presence:
         except UnreachableError as error:
             log.warning("%s; waiting for it", error)
         threading.Thread(target=self._keep_beating, daemon=True).start()
-        threading.Thread(target=self._identify, daemon=True).start()
+        threading.Thread(target=self._keep_identifying, daemon=True).start()
 
     def offer(self, slots: int) -> None:
         self._slots = slots
@@ -110,11 +113,23 @@ class Presence:
                     return
                 log.warning("missed a heartbeat: %s", error)
 
-    def _identify(self) -> None:
-        for index, toolchain in enumerate(self._toolchains.values()):
+    def _keep_identifying(self) -> None:
+        """Looks again now and then, since compilers are added and replaced under a worker."""
+        while True:
             try:
-                known = toolchain.identity().model_dump()
-                self._identities[index] = self._identities[index].model_copy(update=known)
+                toolchains = self._load_toolchains()
+                self._identities = [
+                    *map(_identified, unidentified(toolchains), toolchains.values())
+                ]
             except (TroubleError, OSError) as error:
-                log.warning("cannot identify the toolchain %s: %s", toolchain.name, error)
-        self._changed.set()
+                log.warning("cannot list the toolchains: %s", error)
+            self._changed.set()
+            time.sleep(SECONDS_BETWEEN_SURVEYS)
+
+
+def _identified(named: WorkerToolchain, toolchain: Toolchain) -> WorkerToolchain:
+    try:
+        return named.model_copy(update=toolchain.identity().model_dump())
+    except (TroubleError, OSError) as error:
+        log.warning("cannot identify the toolchain %s: %s", toolchain.name, error)
+        return named

@@ -32,8 +32,7 @@ def run_worker(*, url: str, token: str, broker_url: str, slots: int, worker_id: 
     with ScratchFolder() as scratch:
         sources = SourceCache(scratch)
         health = HealthCheck(scratch, sources, sandbox)
-        toolchains = load_toolchains()
-        presence = Presence(api, toolchains, sandbox.name, health.trouble)
+        presence = Presence(api, load_toolchains, sandbox.name, health.trouble)
         presence.start()
         runner = BatchRunner(api, load_toolchains, sandbox, sources, health)
 
@@ -43,7 +42,7 @@ def run_worker(*, url: str, token: str, broker_url: str, slots: int, worker_id: 
             if health.last_trouble:
                 presence.beat_soon()
 
-        about = f"{slots} slots, sandbox {sandbox.name}, toolchains {', '.join(toolchains)}"
+        about = f"{slots} slots, sandbox {sandbox.name}, toolchains {', '.join(load_toolchains())}"
         _follow_celery(presence, slots, about, worker_id)
         celery = make_celery(broker_url)
         celery.task(name=TASK)(run_batch)
