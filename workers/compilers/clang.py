@@ -77,6 +77,8 @@ class Clang(Family):
     }
     dump_flags = tuple(word for flag in Opt.dump_flags for word in ("-mllvm", flag))
     first_dumps = Opt.first_dumps
+    module_dump_flags: tuple[str, ...] = ("-mllvm", *Opt.module_dump_flags)
+    pass_runner = Opt.pass_runner
     symptoms: tuple[Symptom, ...] = (
         Symptom(
             KnownFault(
@@ -141,6 +143,9 @@ class Clang(Family):
 
     def listing_flags(self, depfile: str) -> tuple[str, ...]:
         return "-M", "-MF", depfile, "-o", "/dev/null", "-w", "-Qunused-arguments"
+
+    def preprocessing_flags(self, output: str) -> tuple[str, ...]:
+        return "-E", "-w", "-o", output
 
     def remedy(self, factor: Factor, words: Sequence[str], env: Mapping[str, str]) -> str | None:
         if factor is Factor.PATH:

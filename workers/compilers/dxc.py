@@ -218,6 +218,9 @@ class Dxc(Family):
     def listing_flags(self, depfile: str) -> tuple[str, ...]:
         return "-MF", depfile
 
+    def preprocessing_flags(self, output: str) -> tuple[str, ...]:
+        return "-P", "-Fi", output
+
     def listed_files(self, prerequisites: str) -> list[str]:
         """DXC writes one to a line, and escapes nothing."""
         return [line.strip() for line in prerequisites.split(" \\\n")]

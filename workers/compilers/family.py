@@ -119,6 +119,10 @@ class Family:
     """A heading names the pass that is about to run, not the one that has."""
     first_dumps: tuple[str, ...] = ()
     """How the names end of the dumps that show the front end's work, the whole module's last."""
+    module_dump_flags: tuple[str, ...] = ()
+    """With these too, each dump is a whole module, which `pass_runner` can read."""
+    pass_runner: str = ""
+    """The program in its own folder that runs one of its passes alone."""
     symptoms: tuple[Symptom, ...] = ()
 
     def read(self, args: Sequence[str]) -> list[Argument]:
@@ -200,6 +204,14 @@ class Family:
         """Reads what follows the target in that list, which is a rule for make."""
         words = re.findall(r"(?:\\[ #]|\S)+", prerequisites.replace("\\\n", " "))
         return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words]
+
+    def preprocessing_flags(self, output: str) -> tuple[str, ...]:
+        """Gives the flags with which it only writes the preprocessed source, if it can."""
+        return ()
+
+    def single_pass_flags(self, name: str) -> list[tuple[str, ...]]:
+        """Gives flags that may run just the pass that dumps call so, and write the IR as text."""
+        return []
 
     def remedy(self, factor: Factor, words: Sequence[str], env: Mapping[str, str]) -> str | None:
         """Gives its own cure for a factor, which is never one that the build has tried."""

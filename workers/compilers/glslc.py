@@ -44,5 +44,8 @@ class Glslc(Family):
             DeclaredOutput(role, options.get("-o") or self.default_output(sources, {*options})),
         )
 
+    def preprocessing_flags(self, output: str) -> tuple[str, ...]:
+        return "-E", "-o", output
+
     def listing_flags(self, depfile: str) -> tuple[str, ...]:
         return "-MD", "-MF", depfile

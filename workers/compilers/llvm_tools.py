@@ -1,5 +1,6 @@
 """LLVM's tools that take modules: `llvm-link` and `opt`."""
 
+import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
@@ -18,6 +19,28 @@ _OPTIONS = {
         read="-override -load -load-pass-plugin -summary-index -sample-profile-file -profile-file",
         setting="-p -passes -aa-pipeline -mtriple -march -mcpu -mattr -data-layout -import",
     ).items()
+}
+# Dumps call a pass by its class. A pipeline's name for it follows from that, but for these.
+_PIPELINE_NAMES = {
+    "AggressiveInstCombine": "aggressive-instcombine",
+    "ArgumentPromotion": "argpromotion",
+    "ConstantHoisting": "consthoist",
+    "ConstantMerge": "constmerge",
+    "CorrelatedValuePropagation": "correlated-propagation",
+    "DeadArgumentElimination": "deadargelim",
+    "IndVarSimplify": "indvars",
+    "Inliner": "inline",
+    "LoopFullUnroll": "loop-unroll-full",
+    "LoopIdiomRecognize": "loop-idiom",
+    "LoopInstSimplify": "loop-instsimplify",
+    "LoopLoadElimination": "loop-load-elim",
+    "LoopSimplifyCFG": "loop-simplifycfg",
+    "MergeFunctions": "mergefunc",
+    "MergedLoadStoreMotion": "mldst-motion",
+    "PostOrderFunctionAttrs": "function-attrs",
+    "Promote": "mem2reg",
+    "Sinking": "sink",
+    "TailCallElim": "tailcallelim",
 }
 
 
@@ -45,6 +68,8 @@ class Opt(_LlvmTool):
     # The last two add one dump of the whole module, before any pass (LLVM 16 and later).
     dump_flags = ("-print-after-all", "-print-changed", "-filter-passes=none")
     first_dumps = ("At Start",)
+    module_dump_flags = ("-print-module-scope",)
+    pass_runner = "opt"
     symptoms = (
         Symptom(
             KnownFault(
@@ -58,3 +83,10 @@ class Opt(_LlvmTool):
             never=(Sign(kinds=REAL_CHANGES),),
         ),
     )
+
+    def single_pass_flags(self, name: str) -> list[tuple[str, ...]]:
+        """`GVNSinkPass` is `gvn-sink` in a pipeline, and `InstCombinePass` is `instcombine`."""
+        stem = name.removesuffix("Pass")
+        hyphenated = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", stem)
+        guesses = dict.fromkeys([_PIPELINE_NAMES.get(stem, hyphenated.lower()), stem.lower()])
+        return [(f"-passes={guess}", "-S") for guess in guesses]

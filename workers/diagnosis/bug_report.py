@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from bitcode.comparison import Comparison, Kind
 from workers.compilers.families import FAMILIES
@@ -13,25 +13,37 @@ from workers.model.diagnosis import Diagnosis
 _MAX_FINDINGS = 12
 
 
-def bug_report(manifest: Manifest, diagnosis: Diagnosis, comparison: Comparison | None) -> str:
+def bug_report(
+    manifest: Manifest,
+    diagnosis: Diagnosis,
+    comparison: Comparison | None,
+    more: Mapping[str, Iterable[str]] | None = None,
+) -> str:
+    """`more` holds the paragraphs of sections to follow the description, by title."""
     sections = {
         "Description": _description(manifest, diagnosis),
+        **(more or {}),
         "Steps to reproduce": _steps(manifest),
         "Actual behaviour": _behaviour(manifest, comparison),
         "Where it starts": _origin(diagnosis),
         "Environment": _environment(manifest),
         "What this bundle discloses": _disclosure(manifest),
     }
-    compiler = _code(manifest.steps[manifest.step - 1][0])
-    paragraphs = [f"# {compiler} gives different outputs for the same input"]
-    for title, section in sections.items():
+    compiler = code_span(manifest.steps[manifest.step - 1][0])
+    return markdown(f"{compiler} gives different outputs for the same input", sections)
+
+
+def markdown(title: str, sections: Mapping[str, Iterable[str]]) -> str:
+    """Leaves out the sections that have no paragraphs."""
+    paragraphs = [f"# {title}"]
+    for heading, section in sections.items():
         if body := list(section):
-            paragraphs += [f"## {title}", *body]
+            paragraphs += [f"## {heading}", *body]
     return "\n\n".join(paragraphs) + "\n"
 
 
 def _description(manifest: Manifest, diagnosis: Diagnosis) -> Iterator[str]:
-    text = f"Building {_code(manifest.name)} twice should give the same bytes, and does not."
+    text = f"Building {code_span(manifest.name)} twice should give the same bytes, and does not."
     if diagnosis.factors:
         text += f" The output depends on {' and '.join(f.label for f in diagnosis.factors)}."
     yield text
@@ -52,12 +64,12 @@ def _steps(manifest: Manifest) -> Iterator[str]:
     variables = [f"{name}={value}" for name, value in manifest.env.items()]
     steps = [["env", *variables, *words] if variables else words for words in manifest.steps]
     commands = [["mkdir", "-p", f"sources/{name}"] for name in sorted(made)]
-    yield _block(map(shlex.join, [*commands, ["cd", folder], *steps]), "sh")
+    yield code_block(map(shlex.join, [*commands, ["cd", folder], *steps]), "sh")
     if any("/src/" in word for words in manifest.steps for word in words):
         yield "`/src` stands for the folder `sources`."
     how = "the same two outputs every time" if manifest.pinned else "runs until two outputs differ"
     yield f"With shaderaudit, which gives {how}, and can then try a fix on many heaps:"
-    yield _block(
+    yield code_block(
         [
             "shaderaudit replay BUNDLE.zip",
             "shaderaudit replay BUNDLE.zip --toolchain FIXED_COMPILER",
@@ -67,14 +79,14 @@ def _steps(manifest: Manifest) -> Iterator[str]:
 
 
 def _behaviour(manifest: Manifest, comparison: Comparison | None) -> Iterator[str]:
-    yield _block([*_side("a", manifest.a), *_side("b", manifest.b)])
+    yield code_block([*_side("a", manifest.a), *_side("b", manifest.b)])
     if comparison:
         findings = [f for f in comparison.findings if f.kind is not Kind.DERIVED]
         lines = [f"{f.output} {f.part} {f.kind}: {f.summary}" for f in findings[:_MAX_FINDINGS]]
         if len(findings) > _MAX_FINDINGS:
             lines.append(f"and {len(findings) - _MAX_FINDINGS:,} more")
         yield f"The worst impact is `{comparison.impact}` (`shaderaudit diff outputs/a outputs/b`):"
-        yield _block(lines)
+        yield code_block(lines)
 
 
 def _side(name: str, side: BundleSide) -> Iterator[str]:
@@ -88,13 +100,13 @@ def _origin(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.first_pass:
         yield (
             f"In the compiler's dumps, the difference is first visible after "
-            f"{_code(diagnosis.first_pass)}. Its cause may be an earlier pass that changes only "
-            "what dumps do not show, such as the order of uses."
+            f"{code_span(diagnosis.first_pass)}. Its cause may be an earlier pass that changes "
+            "only what dumps do not show, such as the order of uses."
         )
     if diagnosis.excerpt:
-        yield _block(diagnosis.excerpt, "diff")
+        yield code_block(diagnosis.excerpt, "diff")
     if diagnosis.notes:
-        yield _block(diagnosis.notes)
+        yield code_block(diagnosis.notes)
     for fault in diagnosis.known or ():
         verb = "may be" if fault.tentative else "resembles"
         fixed = f", fixed in {fault.fixed_in}" if fault.fixed_in else ""
@@ -103,7 +115,7 @@ def _origin(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _environment(manifest: Manifest) -> Iterator[str]:
     lines = [f"{t.name}: {t.version} (its files: {t.digest})" for t in manifest.toolchains]
-    yield _block([*lines, manifest.platform])
+    yield code_block([*lines, manifest.platform])
     for library in filter(None, (family.library for family in FAMILIES.values())):
         if any(t.version.startswith(f"{library.name} ") for t in manifest.toolchains):
             yield library.how_called
@@ -111,18 +123,18 @@ def _environment(manifest: Manifest) -> Iterator[str]:
 
 def _disclosure(manifest: Manifest) -> Iterator[str]:
     yield "The command with its definitions, and all of these. Debug info may embed the sources."
-    yield _block(manifest.discloses)
+    yield code_block(manifest.discloses)
 
 
 def _fence(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _code(text: str) -> str:
+def code_span(text: str) -> str:
     fence, padding = _fence(text, 1), " " * ("`" in text)
     return f"{fence}{padding}{' '.join(text.split())}{padding}{fence}"
 
 
-def _block(lines: Iterable[str], language: str = "text") -> str:
+def code_block(lines: Iterable[str], language: str = "text") -> str:
     text = "\n".join(lines)
     return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"

@@ -26,15 +26,17 @@ class PassFinding:
     excerpt: list[str] = field(default_factory=list)
     note: str = ""
     title: str | None = None
+    before: list[str] = field(default_factory=list)
+    """The last dump on which the two runs agree."""
 
 
-def find_pass(experiment: Experiment, pair: Pair) -> PassFinding:
+def find_pass(experiment: Experiment, pair: Pair, flags: Iterable[str] = ()) -> PassFinding:
     """Printing changes the heap, so two runs that end differently must be found anew."""
     step = pair.step
     family, name = experiment.recipe.steps[step - 1].family, experiment.recipe.commands[step - 1][0]
     if not family.dump_flags:
         return PassFinding(note=f"No pass can be named: {name} prints no dumps.")
-    experiment = experiment.with_flags(family.dump_flags, step)
+    experiment = experiment.with_flags([*family.dump_flags, *flags], step)
 
     def run(conditions: Conditions, dumps: Dumps) -> Trial:
         trial = experiment.run(conditions, step=step, on_stderr=dumps.feed)
@@ -70,9 +72,10 @@ def _first_difference(a: Dumps, b: Dumps, first_dumps: tuple[str, ...]) -> PassF
             note = "The runs differ before any pass: the cause is in the front end or its input."
             return PassFinding(None, excerpt, note)
         note = "" if index else "That is the first pass, so the cause may lie before it."
+        before = a.lines(a.dumps[index - 1])[1:] if index else []
         if titled := _TITLED.fullmatch(name):
-            return PassFinding(titled["name"], excerpt, note, titled["title"])
-        return PassFinding(name, excerpt, note)
+            return PassFinding(titled["name"], excerpt, note, titled["title"], before)
+        return PassFinding(name, excerpt, note, before=before)
     return PassFinding(
         note="The runs differ after none of the passes: the difference arises as the output is "
         "written, or in something that dumps do not show."

@@ -1,16 +1,14 @@
 """Builds both sides of a bundle again and, if they do not come back, tries many other heaps."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
-from workers.audit.context import JobContext
-from workers.diagnosis.bundle import SOURCES, BundleError, Manifest, read_bundle
+from workers.diagnosis.bundle import BundleError, Manifest
 from workers.diagnosis.experiment import Experiment, Trial, layouts, open_experiment
+from workers.diagnosis.subject import check_sides, open_bundle
 from workers.executors.executor import Executor
 from workers.model.diagnosis import REPLAY_RUNS, Replay
-from workers.model.request import Build
 from workers.scratch import ScratchFolder
 from workers.toolchains.toolchain import Toolchain
 
@@ -27,24 +25,8 @@ def replay(
 ) -> Replay:
     """`candidate` takes the place of the toolchain whose outputs differed."""
     with ScratchFolder() as scratch:
-        folder = scratch.path / "bundle"
-        manifest = read_bundle(path, folder)
-        suspect = manifest.steps[manifest.step - 1][0]
-        if candidate:
-            toolchains = {**toolchains, suspect: candidate}
-        elif suspect not in toolchains:
-            versions = [t.version for t in manifest.toolchains if t.name == suspect]
-            raise BundleError(
-                f"the bundle needs {' '.join([suspect, *versions])[:300]}, which is none of "
-                f"{', '.join(toolchains)}: name a compiler with --toolchain"
-            )
-        steps = tuple(map(tuple, manifest.steps))
-        build = Build(
-            name=manifest.name, steps=steps, directory=manifest.directory, env=manifest.env
-        )
-        context = JobContext(folder / SOURCES, manifest.tree, toolchains, executor, scratch.path)
-        context = replace(context, root=manifest.root_at, ignore_outputs=manifest.ignore_outputs)
-        with open_experiment(build, context, manifest.timeout) as experiment:
+        subject, manifest = open_bundle(path, scratch.path, toolchains, executor, candidate)
+        with open_experiment(subject.build, subject.context, manifest.timeout) as experiment:
             return _replay(experiment, manifest, runs)
 
 
@@ -73,7 +55,7 @@ def _replay(experiment: Experiment, manifest: Manifest, most: int) -> Replay:
     differs = len(seen) > 1
     exact = differs and seen.keys() >= {*recorded}
     if not differs:
-        _check_that_it_was_tried(experiment, manifest)
+        check_sides(experiment, (a, b))
     shown = [seen[digest] for digest in recorded] if exact else [*seen.values(), *trials[1:]][:2]
     first_time = exact and len(trials) == 2
     return Replay(
@@ -86,17 +68,6 @@ def _replay(experiment: Experiment, manifest: Manifest, most: int) -> Replay:
         comparison=experiment.compare(*shown) if differs else None,
         notes=[] if first_time else list(_what_is_otherwise(experiment, manifest, same_tools)),
     )
-
-
-def _check_that_it_was_tried(experiment: Experiment, manifest: Manifest) -> None:
-    """Agreement proves nothing if what the output depends on could not be varied."""
-    for variation in (*manifest.a.vary, *manifest.b.vary):
-        if reason := experiment.context.executor.obstacle(variation):
-            raise BundleError(f"the bundle varies `{variation}`, which cannot be done: {reason}")
-    if manifest.b.same_process and not any(t.library for t in experiment.recipe.toolchains):
-        raise BundleError(
-            "the bundle compiles twice in one process, which needs the compiler's library"
-        )
 
 
 def _what_is_otherwise(
