@@ -39,12 +39,12 @@ def free_port():
 
 def until(condition, what, seconds=120):
     """Polls until `condition` gives something true, and gives that."""
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+    start = time.monotonic()
+    while (waited := time.monotonic() - start) < seconds:
         with suppress(httpx.TransportError, redis.ConnectionError, psycopg.OperationalError):
             if found := condition():
                 return found
-        time.sleep(0.05)
+        time.sleep(0.05 + waited / 50)
     raise AssertionError(f"gave up waiting for {what}")
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from workers.errors import TroubleError
-from workers.executors.executor import Executor, SandboxSpec
-from workers.model.conditions import Conditions
+from workers.executors.choose import EXECUTORS
 from workers.scratch import MachineError, ScratchFolder
 from workers.sources.cache import SourceCache
+from workers.stop import StoppedError
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +21,8 @@ MIN_FREE_BYTES = 64 << 20
 
 
 class HealthCheck:
-    def __init__(self, scratch: ScratchFolder, sources: SourceCache, executor: Executor) -> None:
-        self._scratch, self._sources, self._executor = scratch, sources, executor
+    def __init__(self, scratch: ScratchFolder, sources: SourceCache, sandbox: str) -> None:
+        self._scratch, self._sources, self._sandbox = scratch, sources, sandbox
         self._checking = threading.Lock()
         self.last_trouble: str | None = None
 
@@ -54,6 +54,9 @@ class HealthCheck:
             with TemporaryDirectory(dir=self._scratch.path, ignore_cleanup_errors=True) as folder:
                 yield Path(folder)
             failed = False
+        except StoppedError:
+            failed = False
+            raise
         finally:
             if trouble := self.trouble(try_sandbox=failed):
                 raise MachineError(trouble)
@@ -74,11 +77,9 @@ class HealthCheck:
             )
         with TemporaryDirectory(dir=self._scratch.path) as name:
             Path(name, "probe").write_bytes(b"Free space says nothing of quotas or inodes.")
-            if try_sandbox:
-                Path(name).chmod(0o755)
-                empty = SandboxSpec(Path(name), (), Conditions())
-                with self._executor.open(empty, threading.Event()):
-                    pass
+        # A new executor, since one that has worked once remembers that it does.
+        if try_sandbox and (make := EXECUTORS.get(self._sandbox)):
+            make().check()
 
     def _free_bytes(self) -> int:
         return shutil.disk_usage(self._scratch.path).free

@@ -31,7 +31,7 @@ def run_worker(*, url: str, token: str, broker_url: str, slots: int, worker_id: 
     api = ApiClient(url, token, worker_id)
     with ScratchFolder() as scratch:
         sources = SourceCache(scratch)
-        health = HealthCheck(scratch, sources, sandbox)
+        health = HealthCheck(scratch, sources, sandbox.name)
         presence = Presence(api, load_toolchains, sandbox.name, health.trouble)
         presence.start()
         runner = BatchRunner(api, load_toolchains, sandbox, sources, health)
