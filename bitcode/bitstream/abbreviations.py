@@ -1,5 +1,6 @@
 """Reads the definition of an abbreviation, and builds the function that decodes its records."""
 
+import re
 from collections.abc import Callable
 from enum import IntEnum
 from functools import lru_cache
@@ -102,6 +103,32 @@ def specialise(fields: tuple[Field, ...]) -> Abbreviation:
     made: dict[str, Decoder] = {}
     exec("\n ".join(["def decode(bits, p):", *lines]), scope, made)
     return Abbreviation(made["decode"], has_blob)
+
+
+@lru_cache(maxsize=64)
+def skipper(fields: tuple[Field, ...], entry: int, width: int) -> Abbreviation:
+    """Passes over a whole run of records of one abbreviation, and gives one with no operands.
+
+    `entry` is the abbreviation's id, which is `width` bits wide. The fields are scalars.
+    """
+    odd = re.escape(bytes(range(1, 64, 2)))
+    ids = re.escape(bytes(n for n in range(64) if n & ((1 << width) - 1) == entry))
+    record = b"".join(
+        # The top bit of a chunk says that another follows.
+        b".{%d}(?:[%s].{%d})*[^%s]" % (size - 1, odd, size - 1, odd)
+        if encoding is Encoding.VBR
+        else b".{%d}" % (size or 6)
+        for encoding, size in fields
+        if encoding is not Encoding.LITERAL
+    )
+    run = re.compile(b"%s(?:[%s].{%d}%s)*" % (record, ids, width - 1, record), re.DOTALL)
+
+    def decode(bits: bytearray, position: int) -> tuple[int, list[int], int]:
+        if found := run.match(bits, position):
+            return fields[0][1], [], found.end()
+        raise IndexError
+
+    return Abbreviation(decode, has_blob=False)
 
 
 def _statements(name: str, encoding: Encoding, width: int) -> list[str]:

@@ -1,6 +1,6 @@
 """A decoded bitstream, as plain data."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -13,7 +13,7 @@ BLOCKINFO = 0
 class Undecoded(Protocol):
     """The content of a block that the reader passed over."""
 
-    def decode(self, block: "Block", *, head: bool) -> "Block": ...
+    def decode(self, block: "Block", unwanted: Container[int] | None) -> "Block": ...
 
     def spelling(self, block: "Block") -> object:
         """The block's bytes, with all that decides how they decode."""
@@ -36,12 +36,13 @@ class Block:
     undecoded: Undecoded | None = None
     """Set if the block is deferred. It then looks empty, and `load` gives its content."""
 
-    def load(self, *, head: bool = False) -> "Block":
-        """The block with its content. A deferred one is decoded anew on each call, and not kept.
+    def load(self) -> "Block":
+        """The block with its content. A deferred one is decoded anew on each call, and not kept."""
+        return self.undecoded.decode(self, None) if self.undecoded else self
 
-        With `head`, decoding may stop after the second record.
-        """
-        return self.undecoded.decode(self, head=head) if self.undecoded else self
+    def head(self, unwanted: Container[int] = ()) -> "Block":
+        """Like `load`, but it may stop after two records, and drop those with `unwanted` codes."""
+        return self.undecoded.decode(self, unwanted) if self.undecoded else self
 
     def children(self, block_id: int) -> list["Block"]:
         return [block for block in self.blocks if block.id == block_id]

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from bitcode.bitstream.abbreviations import (
     Abbreviation,
+    Encoding,
     Field,
     plain_record,
     read_definition,
+    skipper,
     specialise,
 )
 from bitcode.bitstream.bits import Window, aligned, fixed, vbr
@@ -83,8 +85,9 @@ class _Deferred:
         self.paid = False
         """Whether the block's operands already count against the file's limit."""
 
-    def decode(self, block: Block, *, head: bool) -> Block:
-        reader = self.reader
+    def decode(self, block: Block, unwanted: Container[int] | None) -> Block:
+        reader, head = self.reader, unwanted is not None
+        reader.unwanted = unwanted or ()
         reader.inherited, work_left = self.inherited, reader.work_left
         filled = Block(block.id, block.start, block.end, block.position)
         reader.fill(filled, self.width, 1, head=head)
@@ -107,6 +110,9 @@ class _Reader:
         self.start, self.end = _extent(data)
         self.budget = budget
         self.skip, self.defer = skip, defer
+        self.unwanted: Container[int] = ()
+        self.definitions: dict[bytes, tuple[bytearray, tuple[Field, ...]]] = {}
+        """Recent definitions of abbreviations, by their first bits: each function repeats some."""
         self.window = Window(data, self.end)
         self.inherited = _Inherited({})
         self.known: dict[tuple[Field, ...], Abbreviation] = {}
@@ -189,7 +195,7 @@ class _Reader:
             elif entry == _ENTER_BLOCK:
                 position = self._enter(block, position, depth + 1)
             elif entry == _DEFINE_ABBREVIATION:
-                position = self._define(block, position, abbreviations)
+                position = self._define(block, position, width, abbreviations)
             elif entry == _END_BLOCK:
                 if aligned(position) == limit:
                     return
@@ -251,8 +257,20 @@ class _Reader:
         block.blobs[len(block.records) - 1] = self.data[start : start + size]
         return aligned(8 * (start + size))
 
-    def _define(self, block: Block, position: int, abbreviations: list[Abbreviation]) -> int:
-        fields, position = self.window.read(position, read_definition)
+    def _definition(self, bits: bytearray, position: int) -> tuple[tuple[Field, ...], int]:
+        key = bytes(bits[position : position + 18 : 6])
+        spelled, fields = self.definitions.get(key, (None, ()))
+        # Each item of `bits` also holds the five bits after its own.
+        if spelled and bits.startswith(spelled, position):
+            return fields, position + len(spelled) + 5
+        fields, end = read_definition(bits, position)
+        self.definitions[key] = bits[position : end - 5], fields
+        return fields, end
+
+    def _define(
+        self, block: Block, position: int, width: int, abbreviations: list[Abbreviation]
+    ) -> int:
+        fields, position = self.window.read(position, self._definition)
         self._spend(len(fields), position)
         if fields not in self.known:
             self.fields_left -= len(fields)
@@ -265,6 +283,12 @@ class _Reader:
                 raise MalformedError("an abbreviation is defined for no block", position // 8)
             abbreviations = self.inherited.by_block.setdefault(operands[0], [])
         abbreviations.append(self.known[fields])
+        (encoding, code), *_ = fields
+        if encoding is Encoding.LITERAL and code in self.unwanted and block.id != BLOCKINFO:
+            kinds = {encoding for encoding, _ in fields}
+            entry = len(abbreviations) + _PLAIN_RECORD
+            if kinds.isdisjoint((Encoding.ARRAY, Encoding.BLOB)) and entry < 1 << width <= 64:
+                abbreviations[-1] = skipper(fields, entry, width)
         return position
 
 

@@ -13,6 +13,7 @@ from bitcode.llvm.resolve.metadata import possible_strings
 from bitcode.llvm.resolve.module import ModuleReader
 from bitcode.llvm.roles.blocks import BlockId
 from bitcode.llvm.roles.instructions import DEBUG_INTRINSICS
+from bitcode.llvm.roles.metadata import LOCATION
 from bitcode.llvm.roles.values import METADATA
 
 _PROVENANCE = ("FILE", "COMPILE_UNIT")
@@ -71,7 +72,7 @@ def _may_name(reader: ModuleReader, body: Block, operands: set[int]) -> bool:
     data = reader.module.data
     if any(data.find(mark, body.start, body.end) >= 0 for mark in _METADATA_INPUTS):
         return True
-    for block in body.load(head=True).children(BlockId.METADATA):
+    for block in body.head(unwanted={LOCATION}).children(BlockId.METADATA):
         # The first test is the quick one; the second tells an id from a line number.
         hits = map(not_, map(operands.isdisjoint, map(itemgetter(1), block.records)))
         for code, fields in compress(block.records, hits):

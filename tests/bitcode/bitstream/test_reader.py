@@ -87,7 +87,11 @@ def test_a_deferred_block_loads_as_it_would_have_been_read():
     deferred, plain = (side.blocks[1].children(12)[0] for side in (stream, read(RECORDED)))
     assert not deferred.records
     assert write([deferred.load()]) == write([plain])
-    assert deferred.load(head=True).records == plain.records[:2]
+    head = deferred.head(unwanted={7})
+    assert head.records == plain.records[:2]
+    skimmed, whole = (side.children(15)[0].records for side in (head, plain))
+    assert (7, []) in skimmed
+    assert [r for r in skimmed if r[0] != 7] == [r for r in whole if r[0] != 7]
 
 
 @pytest.mark.parametrize("defer", [(), (30,)])
