@@ -135,6 +135,11 @@ class Comparison:
     parts: tuple[Part, ...] = ()
     findings: tuple[Finding, ...] = ()
 
+    @property
+    def affects_later_steps(self) -> bool:
+        """Whether any finding can change what a back end or a linker makes of the artifact."""
+        return any(finding.affects_later_steps for finding in self.findings)
+
 
 Explain = Callable[[bytes, bytes], Comparison]
 """Compares two files that lie inside others, in whatever format they are."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from app.alerts.news import CLEAN_JOBS_TO_CLEAR, News, Raised
 from app.reports import cause_text, phrases
+from app.reports.comparison_text import headline
 from app.reports.terminal import printable
 from app.store.tables.alerts import OpenProblem
 from app.store.tables.jobs import JobRow
@@ -78,7 +79,7 @@ def _raised(raised: Raised, page: str) -> str:
         lead = f"*Worse* (it was in at most {counted(raised.builds_before, 'build')})"
     else:
         lead = "*New*"
-    impact = phrases.impact_phrase(problem.impact)
+    impact = headline(problem)
     lines = [
         f":red_circle: {lead} in {counted(total, 'build')}, {impact}",
         _code(problem.summary, 300),

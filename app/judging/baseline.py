@@ -100,7 +100,8 @@ def _standing_of_clean(
 
 def _was_there(result: BuildResult, before: BaselineBuild) -> bool:
     """A problem that has spread, as from a PDB to the shader that ships, is worse than it was."""
-    if (result.verdict, result.problem) != (before.verdict, before.problem):
+    ids = result.problem, *result.former_problems
+    if result.verdict is not before.verdict or before.problem not in ids:
         return False
     return all(
         impact.rank <= before.impacts.get(output, Impact.NONE).rank

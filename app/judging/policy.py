@@ -10,6 +10,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from bitcode.comparison import Comparison, Impact
+from workers.audit.problem import impact_of
 from workers.model.results import BuildResult, RunStatus, Verdict
 from workers.model.roles import Role
 
@@ -65,8 +66,11 @@ class Waiver(BaseModel):
     def covers(self, result: BuildResult, impact: Impact) -> bool:
         # A problem's id includes its impact, so naming one never covers a worse difference.
         ceiling = self.impact or (Impact.UNKNOWN if self.problem else Impact.DEBUG)
+        if self.problem in result.former_problems:
+            # It covers what it did in the release that gave the id, whatever the impact is now.
+            impact = impact_of(self.problem)
         return (
-            self.problem in (None, result.problem)
+            self.problem in (None, result.problem, *result.former_problems)
             and impact.rank <= ceiling.rank
             and (self.names is None or result.name in self.names)
             # Names made from commands hold brackets, which must match as they stand.

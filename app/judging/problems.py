@@ -40,6 +40,10 @@ class Problem(BaseModel):
     impact: Impact
     summary: str = Field(description="The kind of difference, without any one build's names.")
     shipped: bool = Field(False, description="It is the shipped files that differ.")
+    affects_later_steps: bool = Field(
+        False, description="Whether, in any of its builds, it can change a later step's output."
+    )
+    former_ids: list[str] = Field([], description="Ids from earlier releases that still waive.")
     count: int = 0
     waived: int = Field(0, description="How many of its builds a waiver covers.")
     old: int = Field(0, description="How many others pass because of the baseline.")

@@ -162,6 +162,8 @@ def _add_to_problem(
     problem.examples = _with_example(problem.examples, build)
     if problem.examples[0].number == build.number:
         problem.summary = gist
+    problem.affects_later_steps |= comparison.affects_later_steps
+    problem.former_ids = sorted({*problem.former_ids, *build.former_problems})[:MAX_EXAMPLES]
     problem.count += 1
     problem.waived += build.waiver is not None
     problem.old += build.waiver is None and build.standing in OLD

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from app.judging.report import BuildReport, Summary
 from app.reports import cause_text, phrases
 from app.reports.build_text import Labels, build_lines
+from app.reports.comparison_text import headline
 from app.reports.outline import Group, Outline, Worked
 from app.reports.terminal import Line, Style
 from bitcode.comparison import Impact
@@ -27,6 +28,8 @@ class Case:
     impact: Impact | None
     example: BuildReport | None
     lines: list[Line]
+    headline: str = ""
+    """What the impact means for this case."""
 
 
 def cases(found: Outline, summary: Summary) -> list[Case]:
@@ -66,6 +69,7 @@ def _problem(worked: Worked, summary: Summary) -> Case:
         impact=None if example and phrases.compiles_sometimes(example) else problem.impact,
         example=example,
         lines=lines,
+        headline=headline(problem),
     )
 
 

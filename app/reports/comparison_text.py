@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from typing import Protocol
 
 from app.reports.terminal import Line, Style, printable
 from bitcode.comparison import Comparison, Finding, Impact, Kind, PartStatus, Row
@@ -11,10 +12,15 @@ from bitcode.wording import listed
 
 IMPACT_PHRASES = {
     Impact.NONE: "identical",
-    Impact.ENCODING: "encoding only: the same content, written differently",
-    Impact.DEBUG: "debug info only: the code is identical",
+    Impact.ENCODING: "encoding only",
+    Impact.DEBUG: "debug info only",
     Impact.CODE: "the code differs",
     Impact.UNKNOWN: "impact unknown: treat it as a change of code",
+}
+"""What is true of every difference that has an impact. `headline` says more of one."""
+_ASSURANCES = {
+    Impact.ENCODING: "the same content, written differently",
+    Impact.DEBUG: "the code is identical",
 }
 IMPACT_STYLES = {
     Impact.NONE: Style.GREEN,
@@ -30,6 +36,24 @@ _MAX_FINDINGS_A_PART = 8
 _COLUMN = 56
 _FOLDED = ""
 """The record of a finding that stands for several."""
+
+
+class Weighed(Protocol):
+    """A comparison, or a problem that several share."""
+
+    @property
+    def impact(self) -> Impact: ...
+
+    @property
+    def affects_later_steps(self) -> bool: ...
+
+
+def headline(difference: Weighed) -> str:
+    """Such as `debug info only: the code is identical`, unless a later step may disagree."""
+    phrase, assurance = IMPACT_PHRASES[difference.impact], _ASSURANCES.get(difference.impact)
+    if assurance and difference.affects_later_steps:
+        return f"{phrase}, but it can change a later step"
+    return f"{phrase}: {assurance}" if assurance else phrase
 
 
 def comparison_lines(

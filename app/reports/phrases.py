@@ -8,7 +8,7 @@ from app.judging.baseline import OLD, Standing
 from app.judging.policy import Waiver
 from app.judging.problems import Problem
 from app.judging.report import BuildReport, JobState, Summary
-from app.reports.comparison_text import IMPACT_PHRASES
+from app.reports.comparison_text import IMPACT_PHRASES, headline
 from app.reports.omissions import omissions_phrase
 from app.reports.omissions import skipped_groups as skipped_groups
 from bitcode.comparison import Impact
@@ -53,7 +53,7 @@ def verdict_sentence(build: BuildResult) -> str:
     if build.verdict in (Verdict.FAILED, Verdict.ERROR):
         return f"{runs_phrase(build)}: {failure_reason(build)}"
     if build.comparison and not build.comparison.identical and not compiles_sometimes(build):
-        return f"{runs_phrase(build)}; {impact_phrase(build.comparison.impact)}"
+        return f"{runs_phrase(build)}; {headline(build.comparison)}"
     return runs_phrase(build)
 
 

@@ -113,6 +113,9 @@ class BuildResult(BaseModel):
     comparison: RunComparison | None = None
     shipped: ShippedResult | None = None
     problem: str | None = None
+    former_problems: list[str] = Field(
+        [], description="The ids that earlier releases gave this difference. They still waive it."
+    )
     known: list[KnownFault] = []
     witness: Witness | None = None
     notes: list[str] = Field([], description="Such as a variation that could not be applied.")

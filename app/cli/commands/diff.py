@@ -11,7 +11,7 @@ import bitcode
 from app.cli.artifacts import read_artifact
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.cli.parsing import CommandParser, number
-from app.reports.comparison_text import IMPACT_PHRASES, IMPACT_STYLES, comparison_lines, label_width
+from app.reports.comparison_text import IMPACT_STYLES, comparison_lines, headline, label_width
 from app.reports.terminal import Line, Style, print_lines
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, conclude
 from bitcode.wording import counted
@@ -79,7 +79,7 @@ def _files(root: Path, above: frozenset[str] = frozenset()) -> Iterator[str]:
 def _lines(title: str, comparison: Comparison, detail: bool) -> Iterator[Line]:
     style = IMPACT_STYLES[comparison.impact]
     mark = ("✓ ", Style.GREEN) if comparison.identical else ("✗ ", Style.RED)
-    yield Line(mark, (title, Style.BOLD), "   ", (IMPACT_PHRASES[comparison.impact], style))
+    yield Line(mark, (title, Style.BOLD), "   ", (headline(comparison), style))
     yield from comparison_lines(comparison, detail=detail, indent=4)
     width = label_width(comparison)
     for fault in resembles(comparison):

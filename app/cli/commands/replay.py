@@ -7,7 +7,7 @@ from pathlib import Path
 
 from app.cli.exits import DIFFERENT, PASSED
 from app.cli.parsing import CommandParser, number
-from app.reports.comparison_text import IMPACT_PHRASES, comparison_lines
+from app.reports.comparison_text import comparison_lines, headline
 from app.reports.phrases import toolchain_phrase
 from app.reports.terminal import Line, Style, print_json, print_lines
 from workers.model.diagnosis import REPLAY_RUNS, Replay
@@ -57,7 +57,7 @@ def _lines(result: Replay) -> Iterator[Line]:
         yield Line((f"✓ {result.name}", Style.GREEN), f"   identical in {result.run_count} runs")
     else:
         how = "both outputs reproduced exactly" if result.exact else "still differs"
-        impact = IMPACT_PHRASES[result.comparison.impact]
+        impact = headline(result.comparison)
         yield Line(
             (f"✗ {result.name}", Style.RED), f"   {how} in {result.run_count} runs   {impact}"
         )

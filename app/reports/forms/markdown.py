@@ -71,7 +71,7 @@ def _heading(summary: Summary) -> Iterator[str]:
 
 def _case(case: Case, summary: Summary) -> Iterator[str]:
     title = _code(case.title) if case.count == 1 else case.title
-    impact = case.impact and phrases.impact_phrase(case.impact)
+    impact = case.impact and case.headline
     verdict = _text("; ".join(filter(None, [case.verdict, impact])))
     yield f"### {_FAILS if case.fails else _ALLOWED} {title}\n\n**{verdict}**"
     yield _fenced(case.lines, "text")

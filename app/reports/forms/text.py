@@ -74,7 +74,7 @@ def _case(case: Case) -> Iterator[Line]:
         _FAILS if case.fails else _ALLOWED,
         (case.title, Style.BOLD),
         (GAP + case.verdict if case.verdict else "", Style.PLAIN if impact else Style.RED),
-        (GAP + phrases.impact_phrase(impact), IMPACT_STYLES[impact]) if impact else "",
+        (GAP + case.headline, IMPACT_STYLES[impact]) if impact else "",
     )
     yield from (Line(*line.spans, indent=4) for line in case.lines)
 
