@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from app.cli.exits import DIFFERENT, PASSED, TROUBLE, TroubleError
+from app.cli.exits import DIFFERENT, PASSED, TROUBLE, InterruptError, TroubleError
 from app.cli.job_options import SPEC_KEYS
 from app.client import baselines, proofs
 from app.client.outputs import Fetch, report_file, save_artifacts, write_reports
@@ -44,7 +44,7 @@ def workspace(stop: threading.Event) -> Iterator[Path]:
         with ScratchFolder() as scratch:
             yield scratch.path
     except KeyboardInterrupt:
-        raise TroubleError("interrupted") from None
+        raise InterruptError("interrupted") from None
 
 
 def prepare(
@@ -97,6 +97,12 @@ def conclude(
     return TROUBLE if summary.in_trouble else PASSED if summary.passed else DIFFERENT
 
 
+def variations(given: list[str]) -> list[str]:
+    """Reads the values of `--vary`. The spec checks the names."""
+    words = " ".join(given).replace(",", " ").split()
+    return list({name: None for word in words for name in (Variation if word == "all" else [word])})
+
+
 def _source(arguments: Namespace, catalog: Catalog) -> Source:
     inputs: list[Path] = arguments.inputs
     if len(inputs) + bool(arguments.command) > 1:
@@ -119,9 +125,8 @@ def _source(arguments: Namespace, catalog: Catalog) -> Source:
 
 def _changes(arguments: Namespace, own_keys: Mapping[str, object]) -> Changes:
     keys = {key: value for key in SPEC_KEYS if (value := getattr(arguments, key)) is not None}
-    if vary := " ".join(arguments.vary).replace(",", " ").split():
-        every = [name for word in vary for name in (Variation if word == "all" else [word])]
-        keys["vary"] = list(dict.fromkeys(every))
+    if vary := variations(arguments.vary):
+        keys["vary"] = vary
     if arguments.shipped_root:
         keys["against_shipped"] = True
     if arguments.save_outputs:

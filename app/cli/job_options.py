@@ -33,7 +33,7 @@ def _repeated(metavar: str) -> dict[str, Any]:
     return {"action": "append", "default": [], "metavar": metavar}
 
 
-def _assignment(word: str) -> tuple[str, str]:
+def assignment(word: str) -> tuple[str, str]:
     name, equals, value = word.partition("=")
     if not (name and equals):
         raise ArgumentTypeError(f"{word!r} is not of the form NAME=VALUE")
@@ -66,11 +66,11 @@ def add_job_options(parser: CommandParser) -> None:
     add("--flags", **_repeated("FLAGS"), help="Added to every build.")
     add("-I", "--include", **_repeated("PATH"), help="An include path for every build.")
     add("-D", "--define", **_repeated("NAME[=VALUE]"), help="A macro for every build.")
-    add("--env", **_repeated("NAME=VALUE"), type=_assignment, help="A variable for every build.")
+    add("--env", **_repeated("NAME=VALUE"), type=assignment, help="A variable for every build.")
     add("--multiply", **_SWITCH, help="In a file of commands, take {0,1} for two builds.")
     add("--configuration", metavar="NAME", help="For a .vcxproj; Release by default.")
     add("--platform", metavar="NAME", help="For a .vcxproj; x64 by default.")
-    add("--property", **_repeated("NAME=VALUE"), type=_assignment, help="For a .vcxproj.")
+    add("--property", **_repeated("NAME=VALUE"), type=assignment, help="For a .vcxproj.")
     add("--shader-model", metavar="6_6", help="For a ShaderMake config; 6_5 by default.")
     add("--toolchain", metavar="NAME", help="Used in place of the commands' own.")
     add("--upload", **_repeated("PATTERN"), help="More files that builds need, from the root.")

@@ -12,6 +12,9 @@ Run = Callable[[Namespace], int | None]
 class CommandParser(ArgumentParser):
     """An `ArgumentParser` that takes a compiler's flags as values, and options in any place."""
 
+    takes_compilers = False
+    """Its arguments name compilers, so one that comes first is no sign of a missing `--`."""
+
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
 
@@ -49,7 +52,7 @@ class CommandParser(ArgumentParser):
             else:
                 (options if word.startswith("-") and word != "-" else others).append(word)
         if self.get_default("command") is not None:
-            if not word and len(args) > 1 and _is_compiler(args[0]):
+            if not (word or self.takes_compilers) and len(args) > 1 and _is_compiler(args[0]):
                 self.error(f"Put `--` before the command: {self.prog} -- {args[0]} ...")
             namespace = Namespace(command=list(words))
             if word and not namespace.command:
