@@ -184,6 +184,7 @@ def _listing(job: Job) -> Iterator[Line]:
     for build in job.builds:
         yield Line(build.name, indent=2)
         enter = f"cd {shlex.quote(build.directory)} && " * (build.directory != ".")
+        enter += "".join(f"{name}={shlex.quote(value)} " for name, value in build.env.items())
         yield from (Line((enter + shlex.join(s), Style.DIM), indent=4) for s in build.steps)
     if job.options.skipped_count:
         yield Line((counted(job.options.skipped_count, "skipped command"), Style.BOLD))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from app.inputs.chains import Files, placed_files
 from app.inputs.placement import Placer
 from app.inputs.shell import Invocation
-from app.inputs.skipped import PIPED, may_compile, reads_pipe, unknown_compiler
+from app.inputs.skipped import PIPED, compiler_within, may_compile, reads_pipe, unknown_compiler
 from app.judging.skipped import SkippedCommand
 from app.spec.document import BuildSpec
 from workers.compilers.arguments import Argument, Use, values
@@ -31,10 +31,10 @@ def pick_compiles(invocations: Iterable[Invocation], placer: Placer) -> PickedCo
     picked, catalog = PickedCompiles(), placer.catalog
     for invocation in invocations:
         words = tuple(invocation.words)
-        if not catalog.is_compiler(words[0]):
+        if invocation.is_garbled or not catalog.is_compiler(words[0]):
             picked.others[toolchain_name(words[0])] += 1
-            if may_compile(placer.with_responses(words, invocation.directory)):
-                picked.skipped.append(SkippedCommand.of(words, unknown_compiler(words[0])))
+            if reason := _why_skipped(invocation, placer):
+                picked.skipped.append(SkippedCommand.of(words, reason))
             continue
         directory = placer.directory(invocation.directory)
         family, arguments = placer.arguments(words, directory)
@@ -49,6 +49,20 @@ def pick_compiles(invocations: Iterable[Invocation], placer: Placer) -> PickedCo
             picked.builds.append(build)
             picked.files.append(placed_files(family, own, directory, placer))
     return picked
+
+
+def _why_skipped(invocation: Invocation, placer: Placer) -> str | None:
+    """Gives a reason if this command, which is no build, may still be a compile."""
+    words = placer.with_responses(tuple(invocation.words), invocation.directory)
+    if may_compile(words):
+        return (
+            "a quotation mark is never closed"
+            if invocation.is_garbled
+            else unknown_compiler(words[0])
+        )
+    if compiler := compiler_within(words):
+        return f"{compiler} is not the first word: record the build to see what it runs"
+    return None
 
 
 def one_for_each_output(

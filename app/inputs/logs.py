@@ -40,7 +40,7 @@ def read_command_lines(
             words = line.replace('"', " ").split()
             if any(map(family_of, words)):
                 raise SpecError(f"line {number}: {error}") from error
-            found = [Invocation(words or [line], state.directory)]
+            found = [Invocation(words or [line], state.directory, is_garbled=True)]
         # A `cd` or an `export` alone is a script's, and lasts; beside a command it is that line's.
         state = state if found else ends_in
         yield from found

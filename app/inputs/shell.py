@@ -19,6 +19,8 @@ _LAUNCHERS = CACHES | {"env", "exec", "call", "time", "nice", "nohup", "wine", "
 _PRELUDE = re.compile(r"\s*(?:\[\d+/\d+\]\s*|\d+(?::\d+)?>\s*)?@?")
 # MSBuild prints `C:\Program Files (x86)\Windows Kits\10\bin\x64\tool.exe` with no quotes.
 _UNQUOTED_PROGRAM = re.compile(r'^[A-Z]:[\\/](?:(?! [-/])[^"<>|&:*?]){1,260}?\.exe(?!\S)', re.I)
+# What MSBuild's most detailed log ends each line with.
+_TASK_MARK = re.compile(r" \(TaskId:\d+\)$")
 # cmd drops the outermost quotes and keeps the inner ones, which no splitter would.
 _CMD = re.compile(r'"?(?:[^"\s]*[\\/])?cmd(?:\.exe)?"?(?:\s+/[a-bd-z]\S*)*\s+/c\s+(.*)', re.I)
 _REDIRECTION = re.compile(r"[012&]?(?:>>?|<)(.*)", re.DOTALL)
@@ -31,6 +33,8 @@ class Invocation:
     directory: str
     """As it was written: absolute, or from the folder in which the input starts."""
     env: Mapping[str, str] = field(default_factory=dict)
+    is_garbled: bool = False
+    """Its line has an open quote, so these words are only a guess."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +48,7 @@ class ShellState:
 def read_line(line: str, state: ShellState) -> tuple[list[Invocation], ShellState]:
     """Gives what the line starts, and the state that it ends in."""
     line = _UNQUOTED_PROGRAM.sub(r'"\g<0>"', _PRELUDE.sub("", line, count=1).strip())
+    line = _TASK_MARK.sub("", line) if line.endswith(")") else line
     if wrapped := _CMD.fullmatch(line):
         line = wrapped[1]
         line = line[1:-1] if line[:1] == line[-1:] == '"' else line

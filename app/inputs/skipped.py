@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from workers.compilers.families import SOURCE_SUFFIXES, toolchain_name
+from workers.compilers.families import SOURCE_SUFFIXES, family_of, toolchain_name
 
 PIPED = "its source came through a pipe"
 
@@ -35,6 +35,16 @@ def may_compile(words: Sequence[str]) -> bool:
     has_options = any(word.startswith(("-", "/")) and not is_source(word) for word in words[1:])
     is_prose = _PROSE.fullmatch(words[0]) and not (words[0].isalpha() and has_options)
     return any(map(is_source, words[1:])) and name not in _UTILITIES and not is_prose
+
+
+def compiler_within(words: Sequence[str]) -> str | None:
+    """Finds a compiler's command inside another, as after `do`, `xargs` or a time of day."""
+    if toolchain_name(words[0]).lower() not in _UTILITIES - {"for", "if", "find"}:
+        for word, after in pairwise(words[1:]):
+            is_program = "=" not in word and not word.startswith("-") and family_of(word)
+            if is_program and (after.startswith(("-", "/", "$", "%")) or is_source(after)):
+                return toolchain_name(word)
+    return None
 
 
 def unknown_compiler(program: str) -> str:

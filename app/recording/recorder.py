@@ -22,7 +22,7 @@ from app.inputs.skipped import may_compile, reads_pipe
 from app.recording.watcher import Execution
 from workers.commands.responses import expand_located
 from workers.compilers.errors import CommandError
-from workers.compilers.families import toolchain_name
+from workers.compilers.families import family_of, toolchain_name
 
 # What CMake, Meson and autoconf compile to learn about the compiler.
 _PROBE = re.compile(
@@ -98,7 +98,8 @@ class Recorder:
         if outer and not outer.yields_to(program, is_compiler):
             return
         words = [self._catalog.name(program), *args]
-        is_wrapper = not is_cached and words[0] == program and _is_script(program)
+        is_registered = is_compiler and not family_of(program)
+        is_wrapper = not (is_cached or is_registered) and _is_script(program)
         command = SeenCommand(Invocation(words, execution.directory), is_compiler, is_wrapper)
         if is_compiler:
             self._describe(command, execution.environment())

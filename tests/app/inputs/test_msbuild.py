@@ -120,6 +120,18 @@ def test_conditions_are_decided(project, condition, holds):
     assert ("/WX" in job.builds[0].steps[0]) == holds
 
 
+def test_shared_settings_choices_and_optional_imports(load):
+    shared = """<Project><Choose>
+        <When Condition="'$(Platform)' == 'ARM64'"><PropertyGroup><M>6.0</M></PropertyGroup></When>
+        <Otherwise><PropertyGroup><M>6.6</M></PropertyGroup></Otherwise></Choose></Project>"""
+    project = r"""<Project><Import Project="$(VCTargetsPath)\Microsoft.Cpp.Default.props"/>
+        <Import Project="$(Sdk)x.props" Condition="Exists('$(Sdk)x.props')"/><ItemGroup>
+        <FxCompile Include="a.hlsl" ShaderType="Mesh" ShaderModel="$(M)"/></ItemGroup></Project>"""
+    job = load({"game/a.vcxproj": project, "Directory.Build.props": shared})
+    assert commands(job) == ["dxc /T ms_6_6 a.hlsl"]
+    assert job.notes[1] == "Passed over the optional import $(Sdk)x.props."
+
+
 def test_wildcards_removals_and_excluded_items(project):
     every = r'<FxCompile Include="Shaders\*.hlsl" />'
     assert len(project(every).builds) == 2
@@ -220,7 +232,7 @@ def test_a_build_log_has_its_compiler_unquoted_and_its_commands_in_their_project
     log = r"""1>Project "C:\My Work\All.sln" on node 1 (default targets).
 1>Project "C:\My Work\All.sln" (1) is building "C:\My Work\game\Game.vcxproj" (2) on node 1 (x).
 2>FxCompile:
-    C:\Program Files (x86)\Windows Kits\10\bin\x64\dxc.exe /Zi /T ps_6_0 shaders\blur.hlsl
+    C:\Program Files (x86)\Windows Kits\10\bin\dxc.exe /Zi /T ps_6_0 shaders\blur.hlsl (TaskId:7)
     Compiling Blur.hlsl
 2>Shaders\Blur.hlsl(3,1): warning: see a.hlsl
 2>Done Building Project "C:\My Work\game\Game.vcxproj" (default targets).

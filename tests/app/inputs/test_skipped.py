@@ -26,6 +26,9 @@ def catalog(*entries):
         "$CC -c b.c",
         "Fxc /T ps_5_0 b.fx",
         "gcc @args.rsp",
+        "do dxc -T ps_6_0 $f",
+        "for %%f in (*.hlsl) do dxc.exe %%f",
+        "12:00:01 dxc -T ps_6_0 b.hlsl",
         "clang -x c -c - -o b.o",
     ],
 )
@@ -41,6 +44,15 @@ def test_a_command_that_may_be_a_compile_is_listed(load, line):
 )
 def test_a_command_that_compiles_nothing_is_not(load, line):
     assert load({"commands.txt": f"{line}\n{COMPILE}"}).options.skipped == []
+
+
+def test_a_line_with_an_open_quote_is_never_audited_by_guesswork(load):
+    job = load(
+        {"commands.txt": f'gcc -DA="x -c b.c\n{COMPILE}'}, catalog=catalog(CatalogEntry("gcc"))
+    )
+    assert [skipped.reason for skipped in job.options.skipped] == [
+        "a quotation mark is never closed"
+    ]
 
 
 def test_a_long_list_is_cut_and_counted(load):

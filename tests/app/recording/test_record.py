@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.drivers import DRIVERS, Driver
 from tests.support.projects import write
+from tests.support.servers import Stack
 from tests.support.tools import SHADERAUDIT, shaderaudit, tool
 
 SOURCES = {"a.c": "int a;", "b.c": "int b;"}
@@ -165,3 +166,24 @@ def test_a_cmake_project_with_a_precompiled_header_is_audited_even_after_a_move(
         ("out/CMakeFiles/p.dir/cmake_pch.h.c", 1),
         ("src/a.c", 2),
     ]
+
+
+def test_a_compiler_that_only_the_service_has_registered_is_recorded_and_audited(folder, tmp_path):
+    """Its family, which only the service knows, keeps `--toolchain` from replacing the others."""
+    home = {"SHADERAUDIT_HOME": str(tmp_path / "service" / "home")}
+    assert shaderaudit("toolchain", "add", "house", tool("clang"), env=home).returncode == 0
+    executable(folder / "house", f'exec {tool("clang")} -DUNSEEN "$@"')
+    script = ["--compiler", "house", "--", "./house", "-c", "a.c"]
+    assert shaderaudit("record", "-o", "b.json", *script, cwd=folder).returncode == 0
+    write(folder, {"commands.txt": "house -c a.c\nclang -c b.c\ndxc -T ps_6_0 a.hlsl"})
+    with Stack(tmp_path / "service") as stack:
+        env = {"SHADERAUDIT_URL": stack.url, "SHADERAUDIT_TOKEN": stack.token()}
+
+        def builds(*args):
+            done = shaderaudit("submit", "--format", "json", *args, cwd=folder, env=env)
+            assert done.returncode == 0, done.stderr
+            return json.loads(done.stdout)["builds"]
+
+        assert builds("b.json")[0]["commands"] == [["house", "-c", "a.c", "-o", "a.o"]]
+        listed = builds("commands.txt", "--dry-run", "--toolchain", "house")
+        assert [build["steps"][0][0] for build in listed] == ["house", "house", "dxc"]
