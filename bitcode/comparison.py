@@ -6,7 +6,6 @@ from enum import StrEnum
 
 MAX_ROWS = 200
 """A finding keeps this many rows; its `count` still counts every record."""
-MOST_ROWS = MAX_ROWS
 
 
 class Impact(StrEnum):

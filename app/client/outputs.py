@@ -34,11 +34,15 @@ def report_file(written: str) -> tuple[Format, Path]:
     return form, path
 
 
-def write_reports(report: Report, shown: Format, files: Sequence[tuple[Format, Path]]) -> None:
-    # Files come first, since whoever reads stdout may stop early.
+def write_files(report: Report, files: Sequence[tuple[Format, Path]]) -> None:
     for form, path in files:
         with path.open("wb") as stream:
             stream.writelines(_encoded(form, report))
+
+
+def write_reports(report: Report, shown: Format, files: Sequence[tuple[Format, Path]]) -> None:
+    # Files come first, since whoever reads stdout may stop early.
+    write_files(report, files)
     if shown is Format.TEXT:
         from app.reports.forms.text import print_report
 

@@ -3,8 +3,9 @@
 import os
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
+
+from app.inputs.patterns import PathPatterns
 
 
 class Tree:
@@ -12,7 +13,7 @@ class Tree:
 
     def __init__(self, root: Path, exclude: Sequence[str] = ()) -> None:
         self.root = root
-        self._exclude = [posixpath.normpath(pattern.replace("\\", "/")) for pattern in exclude]
+        self._exclude = PathPatterns(exclude)
         self._outside: dict[str, bool] = {}
         self._listings: dict[str, dict[str, list[os.DirEntry[str]]]] = {}
 
@@ -52,15 +53,6 @@ class Tree:
             self._outside[folder] = not (self.root / folder).resolve().is_relative_to(self.root)
         return self._outside[folder]
 
-    def _excluded(self, path: str) -> bool:
-        parts = path.split("/")
-        return any(
-            fnmatchcase("/".join(parts[: at + 1]), pattern)
-            or ("/" not in pattern and fnmatchcase(part, pattern))
-            for pattern in self._exclude
-            for at, part in enumerate(parts)
-        )
-
     def _entries_at(self, path: str) -> list[tuple[str, os.DirEntry[str]]]:
         folders, entries = ["."], []
         for part in path.lower().split("/"):
@@ -81,7 +73,7 @@ class Tree:
     def _named(self, folder: str, name: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         for entry in self._listing(folder).get(name, ()):
             path = posixpath.normpath(posixpath.join(folder, entry.name))
-            if not (self._exclude and self._excluded(path)):
+            if not self._exclude.match(path):
                 yield path, entry
 
     def _listing(self, folder: str) -> dict[str, list[os.DirEntry[str]]]:

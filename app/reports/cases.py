@@ -54,7 +54,9 @@ def _problem(worked: Worked, summary: Summary) -> Case:
     lines += labelled("also", _others([each.name for each in problem.examples], problem.count))
     lines += labelled("waived", phrases.waived_sentences(problem, worked.waivers))
     if allowed := problem.allowed:
-        lines += labelled("policy", [f"fail_on lets {counted(allowed, 'build')} pass"])
+        lines += labelled(
+            "policy", [f"fail_on lets {counted(allowed, phrases.noun(problem))} pass"]
+        )
     if problem.old:
         lines += labelled("policy", [f"the baseline lets {counted(problem.old, 'build')} pass"])
     lines += labelled("id", [problem.id, cause_text.reach_sentence(problem, summary)])
@@ -66,7 +68,7 @@ def _problem(worked: Worked, summary: Summary) -> Case:
         count=cause.count,
         fails=problem.failing > 0,
         verdict=runs if cause.count == 1 else "",
-        impact=None if example and phrases.compiles_sometimes(example) else problem.impact,
+        impact=None if example and not phrases.shows_impact(example) else problem.impact,
         example=example,
         lines=lines,
         headline=headline(problem),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from app.judging.policy import Waiver
 from app.judging.problems import Cause, Problem, by_cause
 from app.judging.report import BuildReport, Report
-from app.reports.phrases import failure_reason, runs_phrase
+from app.reports.phrases import failure_reason, noun, runs_phrase
 from bitcode.inspection import Lint
 from bitcode.wording import counted
 from workers.model.results import RunStatus, Verdict
@@ -67,7 +67,7 @@ class Outline:
         return [
             (name, runs_phrase(group.example))
             for group in groups
-            for name in (group.names if few else [counted(group.count, "build")])
+            for name in (group.names if few else [counted(group.count, noun(group.example))])
         ]
 
     def left_out(self) -> str:
@@ -76,7 +76,7 @@ class Outline:
             "more failed build": self.other_failures,
             "more lint": self.other_lints,
         }
-        hidden = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+        hidden = ", ".join(counted(count, what) for what, count in counts.items() if count)
         return hidden and f"Only in the JSON and JUnit reports: {hidden}."
 
 

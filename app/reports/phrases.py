@@ -5,9 +5,12 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from app.judging.baseline import OLD, Standing
+from app.judging.files import FileProblem, FileReport, FilesSummary, only_in
+from app.judging.files import noun as noun
 from app.judging.policy import Waiver
 from app.judging.problems import Problem
 from app.judging.report import BuildReport, JobState, Summary
+from app.reports import file_text
 from app.reports.comparison_text import IMPACT_PHRASES, headline
 from app.reports.omissions import omissions_phrase
 from app.reports.omissions import skipped_groups as skipped_groups
@@ -52,13 +55,15 @@ def verdict_sentence(build: BuildResult) -> str:
     """Such as `2 outputs in 8 runs; debug info only: the code is identical`."""
     if build.verdict in (Verdict.FAILED, Verdict.ERROR):
         return f"{runs_phrase(build)}: {failure_reason(build)}"
-    if build.comparison and not build.comparison.identical and not compiles_sometimes(build):
+    if build.comparison and not build.comparison.identical and shows_impact(build):
         return f"{runs_phrase(build)}; {headline(build.comparison)}"
     return runs_phrase(build)
 
 
 def runs_phrase(build: BuildResult) -> str:
     """What the runs showed, without the impact."""
+    if isinstance(build, FileReport):
+        return file_text.verdict(build)
     runs = [run for run in build.runs if run.status is not RunStatus.STOPPED]
     match build.verdict:
         case Verdict.REPRODUCIBLE:
@@ -81,6 +86,11 @@ def shipped_counts(summary: Summary) -> list[tuple[ShippedMatch, str, str]]:
     """Says for how many builds the shipped files compare in each way."""
     counts = (summary.shipped or {}).items()
     return [(match, counted(count, "build"), _SHIPPED_MATCHES[match]) for match, count in counts]
+
+
+def shows_impact(build: BuildResult) -> bool:
+    """Whether there were two outputs to compare, so that the impact says something."""
+    return not compiles_sometimes(build) and not only_in(build)
 
 
 def compiles_sometimes(build: BuildResult) -> bool:
@@ -190,6 +200,8 @@ def unused_waiver_sentences(summary: Summary) -> Iterator[str]:
 def problem_title(problem: Problem) -> str:
     if problem.count == 1:
         return problem.examples[0].name
+    if isinstance(problem, FileProblem):
+        return file_text.problem_title(problem)
     if problem.shipped:
         return f"{problem.count:,} builds differ from what ships: {problem.summary}"
     how = "differ between configurations" if problem.verdict is Verdict.DIFFERENT else "vary"
@@ -229,6 +241,8 @@ def troubled(summary: Summary) -> int:
 
 def notes(summary: Summary) -> list[str]:
     """The job's notes, and a caution if it compiled no debug info."""
+    if isinstance(summary, FilesSummary):
+        return [f"A is {summary.a}, and B is {summary.b}."]
     compiled = summary.finished - troubled(summary)
     if summary.with_debug_info or not compiled or summary.state is not JobState.DONE:
         return summary.notes
@@ -257,6 +271,8 @@ def outcome_word(summary: Summary) -> str:
 
 def outcome_detail(summary: Summary) -> str:
     """What follows `outcome_word`: how far the job got, and what it found."""
+    if isinstance(summary, FilesSummary):
+        return file_text.outcome_detail(summary)
     builds = counted(summary.total, "build")
     if summary.state is JobState.QUEUED:
         text = f"{builds} waiting for a worker"

@@ -2,6 +2,7 @@
 
 import re
 
+from app.judging.files import FileReport
 from app.reports.phrases import failure_reason
 from workers.commands.paths import under_root
 from workers.compilers.arguments import Use
@@ -12,7 +13,9 @@ _COMPILER_PLACE = re.compile(r"(.{1,300}?):([0-9]{1,9}):")
 
 
 def source_of(build: BuildResult) -> str | None:
-    """The first step's first source, from the source root."""
+    """The first step's first source, from the source root. A compared file is its own."""
+    if isinstance(build, FileReport):
+        return build.name
     for words in build.commands[:1]:
         for argument in guess_family(words).read(words[1:]):
             if argument.use is Use.SOURCE:

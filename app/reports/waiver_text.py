@@ -4,6 +4,7 @@ import json
 import re
 from datetime import timedelta
 
+from app.judging.files import FilesSummary
 from app.judging.policy import PolicySource
 from app.judging.problems import Problem, by_cause
 from app.judging.report import Summary
@@ -30,6 +31,8 @@ def suggested_waivers(summary: Summary) -> list[str]:
 
     Unrelated faults can share a problem's id, so an id alone would accept too much.
     """
+    if isinstance(summary, FilesSummary):
+        return []
     failing = [p for cause in by_cause(summary.problems) for p in cause.problems if p.failing]
     return [line for problem in failing[:MAX_SUGGESTED] for line in _waiver(problem, summary)]
 

@@ -6,9 +6,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 import bitcode
-from app.cli.artifacts import read_artifact
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.cli.parsing import CommandParser
+from app.diffing.artifacts import read_artifact
 from app.reports.terminal import Line, Style, print_json, print_lines
 from bitcode.inspection import Inspection, Section
 from bitcode.wording import counted, listed

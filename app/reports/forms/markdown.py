@@ -73,7 +73,7 @@ def _case(case: Case, summary: Summary) -> Iterator[str]:
     title = _code(case.title) if case.count == 1 else case.title
     impact = case.impact and case.headline
     verdict = _text("; ".join(filter(None, [case.verdict, impact])))
-    yield f"### {_FAILS if case.fails else _ALLOWED} {title}\n\n**{verdict}**"
+    yield f"### {_FAILS if case.fails else _ALLOWED} {title}" + f"\n\n**{verdict}**" * bool(verdict)
     yield _fenced(case.lines, "text")
     if example := case.example:
         page = phrases.build_url(summary, example.number)

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
+from app.judging.files import FileReport
 from app.judging.report import BuildReport, JobState, Report, Summary
 from app.reports import baseline_text, cause_text, phrases
 from app.reports.build_text import judged_lines
@@ -41,6 +42,10 @@ _RULES = {
     "configurations-differ": (
         "Two configurations give different outputs",
         "Each side of `against` is reproducible, but their outputs are not the same.",
+    ),
+    "files-differ": (
+        "A file is not the same on both sides",
+        "`shaderaudit diff` found that the file differs, or that only one side has it.",
     ),
     "compile-failed": (
         "The build does not compile",
@@ -114,6 +119,7 @@ def _build_result(build: BuildReport, source: str, summary: Summary, shared: str
     rule = {Verdict.FAILED: "compile-failed", Verdict.DIFFERENT: "configurations-differ"}.get(
         build.verdict, f"nondeterministic-{impact}"
     )
+    rule = "files-differ" if isinstance(build, FileReport) else rule
     result = _result(rule, source, line_in(source, build), [build.name, build.problem or ""])
     result |= {"level": _level(build), "message": _account(build, summary, shared)}
     if build.new is not None:

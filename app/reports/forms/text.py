@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator
 
 from app.judging.report import JobState, Report, Summary
-from app.reports import baseline_text, phrases, waiver_text
+from app.reports import baseline_text, file_text, phrases, waiver_text
 from app.reports.build_text import Labels
 from app.reports.cases import GAP, Case, cases
 from app.reports.comparison_text import IMPACT_STYLES
@@ -49,6 +49,7 @@ def _wrapped(line: Line, width: int) -> Iterator[Line]:
 def _lines(report: Report) -> Iterator[Line]:
     summary, found = report.summary, outline(report)
     paragraphs = [
+        file_text.heading(summary),
         _baseline(summary),
         *map(_case, cases(found, summary)),
         _briefly(found),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bitcode.comparison import MOST_ROWS, Comparison, Finding, Impact, Kind, Part, PartStatus
+from bitcode.comparison import MAX_ROWS, Comparison, Finding, Impact, Kind, Part, PartStatus
 from workers.model.results import BuildResult
 
 MAX_PARTS = 60
@@ -61,7 +61,7 @@ def select(comparison: Comparison, start: int, most: int, most_rows: int) -> Fin
 
 
 def is_cut_short(finding: Finding) -> bool:
-    return len(finding.rows) >= MOST_ROWS and finding.count > sum(
+    return len(finding.rows) >= MAX_ROWS and finding.count > sum(
         not row.context for row in finding.rows
     )
 

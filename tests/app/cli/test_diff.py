@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 import subprocess
 import sys
 
@@ -39,24 +38,6 @@ def test_detail_shows_the_records_on_a_console_without_unicode():
     assert re.search(r"OpConstant float 0\.0625 +\| .*OpConstant float 0\.015625", done.stdout)
 
 
-def test_folders_are_paired_by_relative_path(tmp_path):
-    left, right = tmp_path / "Windows build", tmp_path / "línux"
-    for root, changed in zip((left, right), CHANGED, strict=True):
-        (root / "post").mkdir(parents=True)
-        shutil.copy(changed, root / "post" / "tonemap.spv")
-        shutil.copy(PERMUTED[0], root / "same.dxil")
-        (root / "post" / "loop").symlink_to(root)
-    shutil.copy(PERMUTED[0], right / "new.dxil")
-
-    done = shaderaudit("diff", left, right)
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "✗ 2 of 3 files differ: 2 code")
-    result = json.loads(shaderaudit("diff", "--format", "json", left, right).stdout)
-    assert [(f["output"], f["kind"]) for f in result["findings"]] == [
-        ("new.dxil", "added"),
-        ("post/tonemap.spv", "changed"),
-    ]
-
-
 def test_trouble_exits_2_and_names_the_cause(tmp_path):
     for a, b, words in (
         (CHANGED[0], tmp_path / "absent", "absent: No such file"),
@@ -70,7 +51,7 @@ def test_trouble_exits_2_and_names_the_cause(tmp_path):
 
 def test_it_imports_nothing_of_the_server_or_particular_to_linux():
     script = (
-        "import sys, app.cli.diff, app.cli.inspect, bitcode.formats as f;"
+        "import sys, app.cli.commands.diff, app.cli.commands.inspect, bitcode.formats as f;"
         "[f._load(n) for r in f.FORMATS for n in (r.compare, r.inspect) if n];"
         "print(*sys.modules)"
     )

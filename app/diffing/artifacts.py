@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from app.cli.exits import TroubleError
+from workers.errors import TroubleError
 
 MAX_BYTES = 1 << 30
 _CHUNK = 1 << 24

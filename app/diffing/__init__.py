@@ -1,0 +1,1 @@
+"""What `diff` does beyond one pair of files: folders, policy and report forms."""
