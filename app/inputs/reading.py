@@ -10,6 +10,7 @@ from app.inputs.catalog import Catalog
 from app.inputs.chains import chain
 from app.inputs.compiles import pick_compiles
 from app.inputs.logs import read_command_lines, read_compile_commands
+from app.inputs.paths import below, exists, joined
 from app.inputs.placement import Move, Placer, root_holding
 from app.inputs.shadermake import (
     DEFAULT_SHADER_MODEL,
@@ -145,13 +146,25 @@ def _of_spec(
     spec: JobSpec, source: Source, folder: Path | None, *, is_manifest: bool = False
 ) -> Reading:
     own_root = (folder or Path.cwd()) / (spec.root or ".").replace("\\", "/")
-    move = Move(spec.recorded_root, own_root.resolve()) if spec.recorded_root else None
+    move = None
+    if spec.recorded_root:
+        own_root = _recorded_place(spec, [own_root, source.root or Path.cwd()])
+        move = Move(spec.recorded_root, own_root.resolve())
     placer = _placer(source, folder, own_root if is_manifest else None, move)
     for build in spec.builds:
         build.directory = placer.directory(build.directory)
     if spec.recorded_root:
         chain(spec.builds, placer)
     return Reading(spec, placer, recorded=bool(spec.recorded_root))
+
+
+def _recorded_place(spec: JobSpec, folders: list[Path]) -> Path:
+    """Takes the first folder that has a recording's files, since its manifest may have moved."""
+    top = joined(".", spec.recorded_root or "")
+    named = (joined(b.directory, word) for b in spec.builds[:10] for word in b.command or ())
+    paths = [path for path in (below(top, path) for path in named) if path]
+    holding = (f for f in folders if any(exists(f / p) and (f / p).is_file() for p in paths))
+    return next(holding, folders[0])
 
 
 def _of_project(text: str, file: Path, source: Source) -> Reading:

@@ -52,8 +52,17 @@ class SeenCommand:
     files: Files = field(default_factory=lambda: Files([], [], []))
     inputs: dict[str, Stamp] = field(default_factory=dict)
     """The files that it names to be read, as they were when it started."""
-    counts: bool = True
-    """False for a probe or a link, and for a wrapper once what it wraps has been seen."""
+    makes_code: bool = True
+    """False for a probe, a link or a scan."""
+    is_replaced: bool = False
+    """A program that it started turned out to be the compile."""
+    helper_of: "SeenCommand | None" = None
+    """The unknown compiler that it seems to be a part of, as `cc1` is of `gcc`."""
+
+    @property
+    def counts(self) -> bool:
+        stands_alone = self.helper_of is None or self.helper_of.is_replaced
+        return self.makes_code and stands_alone and not self.is_replaced
 
     def yields_to(self, program: str, is_compiler: bool) -> bool:
         """Says whether a program that it starts, rather than itself, is the compile."""
@@ -95,7 +104,8 @@ class Recorder:
         # A cache's server does the work of commands that were seen already.
         if any(process.name in CACHES for process in lineage):
             return
-        if outer and not outer.yields_to(program, is_compiler):
+        is_helper = outer is not None and not outer.yields_to(program, is_compiler)
+        if outer and is_helper and outer.is_compiler:
             return
         words = [self._catalog.name(program), *args]
         is_registered = is_compiler and not family_of(program)
@@ -103,10 +113,12 @@ class Recorder:
         command = SeenCommand(Invocation(words, execution.directory), is_compiler, is_wrapper)
         if is_compiler:
             self._describe(command, execution.environment())
-        if outer and command.counts:
-            outer.counts = False
+        if is_helper:
+            command.helper_of = outer
+        elif outer and command.makes_code:
+            outer.is_replaced = True
         if _PROBE.search(" ".join([f"{execution.directory}/", *args])):
-            command.counts = False
+            command.makes_code = False
         self.commands.append(command)
         self._processes |= {process.key: command for process in lineage[:1]}
 
@@ -117,7 +129,7 @@ class Recorder:
         # No other variable is kept, since the environment of CI holds secrets.
         env = {name: environment[name] for name in family.variables if name in environment}
         command.invocation = Invocation(words, directory, env)
-        command.counts = self._catalog.compiles(words, arguments) or reads_pipe(words)
+        command.makes_code = self._catalog.compiles(words, arguments) or reads_pipe(words)
         command.files = files = Files.of(family, arguments, directory)
         command.inputs = {path: stamp(path) for path in (*files.sources, *files.reads)}
 

@@ -1,5 +1,6 @@
 """`shaderaudit record`: runs a real build, and writes its compiles as a manifest."""
 
+import os
 import shlex
 import shutil
 from argparse import Namespace
@@ -46,6 +47,8 @@ def record(arguments: Namespace) -> int:
         cause = "is not executable" if Path(command[0]).exists() else "is not found"
         raise TroubleError(f"{command[0]} {cause}")
     output.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(output if output.exists() else output.parent, os.W_OK):
+        raise TroubleError(f"-o {output}: you may not write there")
     toolchains = [*local_toolchains(), *(CatalogEntry(Path(n).name) for n in arguments.compiler)]
     catalog = Catalog(lambda: toolchains)
     recorder = Recorder(catalog)

@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -96,3 +97,13 @@ def test_the_service_expands_what_is_sent_into_the_same_builds(load):
     spec = parse_json("".join(spec_pieces(job)).encode())
     assert len(job.builds) == 4
     assert (expand(spec), spec.options()) == (job.builds, job.options)
+
+
+@pytest.mark.parametrize("place", ["b.json", "artifacts/b.json"])
+def test_a_recording_from_another_machine_finds_its_files_even_if_it_was_moved(load, place):
+    build = {"command": ["/gone/clang", "-c", "/ci/job/src/a.c"], "directory": "/ci/job/out"}
+    manifest = {"root": ".", "recorded_root": "/ci/job", "builds": [build]}
+    job = load({place: json.dumps(manifest), "src/a.c": ""}, take_paths=True)
+    [build] = job.builds
+    assert (build.steps, build.directory) == ((("clang", "-c", "/src/src/a.c"),), "out")
+    assert job.selection.files == ["src/a.c"]

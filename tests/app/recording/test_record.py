@@ -11,6 +11,8 @@ from tests.support.projects import write
 from tests.support.servers import Stack
 from tests.support.tools import SHADERAUDIT, shaderaudit, tool
 
+pytestmark = pytest.mark.slow
+
 SOURCES = {"a.c": "int a;", "b.c": "int b;"}
 
 
@@ -101,6 +103,13 @@ def test_what_cannot_be_repeated_is_skipped_with_the_reason(record, folder):
         "the build changed g.c afterwards",
         "the build deleted t.c afterwards",
     ]
+
+
+def test_an_unknown_compiler_is_skipped_even_beside_a_known_one_under_one_driver(record, folder):
+    write(folder, {"jobs": f"{tool('gcc')} -c b.c\n{tool('clang')} -c a.c\n"})
+    manifest = record("xargs -E b.c -a jobs -L1 env")[1]
+    assert commands(manifest) == ["-c a.c"]
+    assert [skipped["command"] for skipped in manifest["skipped"]] == [f"{tool('gcc')} -c b.c"]
 
 
 def test_a_build_that_compiles_nothing_is_said_to_be_up_to_date(record, folder):

@@ -11,6 +11,7 @@ SKIPPED = "tools/wrap.sh -c 'x<b>.c'"
 FORMS = ("r.json", "r.xml", "r.sarif", "r.md", "r.html")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DRIVERS)
 def test_every_form_says_what_was_not_audited_and_strict_makes_it_trouble(name, request, tmp_path):
     driver = Driver(name, request)
