@@ -54,6 +54,8 @@ def build_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
     labelled = Labels(build)
     if build.shipped:
         yield from labelled("ships", [build.shipped.explanation], Style.BOLD)
+        if build.verdict is Verdict.DIFFERENT and not build.shipped.lacks_a_file:
+            yield from labelled("", ["below, A → B is the rebuild → the shipped file"], Style.DIM)
     if build.comparison:
         yield from labelled("files", [phrases.outputs_phrase(build)])
         yield from comparison_lines(_essence(build.comparison))

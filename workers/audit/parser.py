@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -23,9 +24,7 @@ SECONDS = 60
 """For explaining one pair of files. The child is ended if it takes half as long again."""
 MAX_ANSWER_BYTES = 64 << 20
 
-_START = (
-    "import sys; sys.path.append(sys.argv[1]); from workers.audit.parser_child import main; main()"
-)
+_START = "import sys; sys.path += sys.argv[1:]; from workers.audit.parser_child import main; main()"
 
 _COMPARISON, _FLAG, _FACTS = TypeAdapter(Comparison), TypeAdapter(bool), TypeAdapter(LintFacts)
 
@@ -136,9 +135,11 @@ class Parser:
 
 
 def _start() -> "subprocess.Popen[bytes]":
-    packages = Path(bitcode.__file__).parents[1]
+    # -S hides the installed packages, so the child is told where the two that it needs are.
+    specs = bitcode.__spec__, find_spec("elftools")
+    packages = [Path(spec.origin).parents[1] for spec in specs if spec and spec.origin]
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", "-B", "-c", _START, packages],
+        [sys.executable, "-I", "-S", "-B", "-c", _START, *packages],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

@@ -19,6 +19,7 @@ _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"')
 # With -grecord-command-line, the arguments follow the compiler's name in one string.
 _PRODUCER = re.compile(r"((?:[^/]{0,60}\bversion \d|LLVM\d|dxc|GNU C|GCC: ).*?)( [-/].*)?")
 _ARGUMENTS = re.compile(r"dx\.source\.(args|defines)|llvm\.commandline|\.GCC\.command\.line")
+_ARGUMENT_RECORDS = ("ARGUMENT", "OpModuleProcessed")
 _DEBUG_PARTS = ("ILDB", ".debug_info")
 _OPTIONS_NOTED = "// OpModuleProcessed "
 
@@ -41,7 +42,7 @@ class _Change:
         return [s for s in ours if s not in theirs], [s for s in theirs if s not in ours]
 
     def field_differs(self, name: str) -> bool:
-        pattern = re.compile(rf"\b{name}: ([^,)]*)")
+        pattern = re.compile(rf"\b{name}\b[^,)]*")
         return any(
             row.a and row.b and pattern.findall(row.a) != pattern.findall(row.b)
             for row in self.rows
@@ -82,15 +83,13 @@ def _clues(change: _Change) -> Iterator[_Clue]:
             states.replace("A is", "the rebuild is").replace("B is", "the shipped file is"),
         )
     elif finding.record == "GENERATOR" or finding.part == "VERS":
-        yield ShippedReason.COMPILER, _contrast(change.rows)
+        yield ShippedReason.COMPILER, f"the generator was {_contrast(change.rows)}"
     elif (finding.part, finding.record) == ("header", "VERSION") or finding.record == "TRIPLE":
-        yield ShippedReason.FLAGS, f"the target is {_contrast(change.rows)}"
-    elif finding.record == "ARGUMENT" or _ARGUMENTS.search(finding.summary[:200]):
+        yield ShippedReason.FLAGS, f"the target was {_contrast(change.rows)}"
+    elif finding.record in _ARGUMENT_RECORDS or _ARGUMENTS.search(finding.summary[:200]):
         yield _of_arguments(change)
     elif finding.record in ("SOURCE", "OpSource", "DebugSource"):
         yield from _of_source(change)
-    elif finding.record == "OpModuleProcessed":
-        yield _of_arguments(change)
     elif finding.impact is Impact.DEBUG or "llvm.ident" in finding.summary:
         yield from _of_debug_info(change)
     elif (paths := change.paths()) and paths[0].startswith(change.root):  # As from __FILE__.

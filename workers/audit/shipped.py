@@ -22,7 +22,7 @@ from workers.model.results import BuildResult, Output, Verdict
 from workers.model.roles import Role
 from workers.model.shipped import ShippedFile, ShippedMatch, ShippedReason, ShippedResult
 
-RUNS_WHEN_UNEXPLAINED = 8
+RUNS_WHEN_UNEXPLAINED = 4
 """A shipped file that differs for no recorded reason may be another output of a flaky build."""
 
 _REAL_CHANGES = (Kind.CHANGED, Kind.ADDED, Kind.REMOVED, Kind.UNEXPLAINED)
@@ -78,7 +78,7 @@ class ShippedCheck:
         # Builds are grouped by why they differ, since that is what the user has to act on.
         kind = hashlib.sha256(f"{outcome.shipped.match} {_reason_key(outcome.shipped)}".encode())
         result.problem = f"s1-{found.impact}-{kind.hexdigest()[:10]}"
-        result.verdict, result.known = Verdict.DIFFERENT, []
+        result.verdict, result.known, result.former_problems = Verdict.DIFFERENT, [], []
         self._keep(attempt, result)
 
     def _stays_flaky(self, result: BuildResult, outcome: _Outcome) -> bool:

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from pydantic import BaseModel, Field
 
+LACKS_A_FILE = "a shipped file is missing"
+
 
 class ShippedMatch(StrEnum):
     IDENTICAL = "identical"
@@ -58,6 +60,6 @@ class ShippedResult(BaseModel):
     def headline(self) -> str:
         """Gives what builds that differ for the same reason share."""
         if self.lacks_a_file:
-            return "a shipped file is missing"
+            return LACKS_A_FILE
         labels = ", and ".join(reason.label for reason in self.reasons)
         return ("perhaps " * self.guessed + labels) if labels else "no reason is recorded"
