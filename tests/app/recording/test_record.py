@@ -107,7 +107,7 @@ def test_what_cannot_be_repeated_is_skipped_with_the_reason(record, folder):
 
 def test_an_unknown_compiler_is_skipped_even_beside_a_known_one_under_one_driver(record, folder):
     write(folder, {"jobs": f"{tool('gcc')} -c b.c\n{tool('clang')} -c a.c\n"})
-    manifest = record("xargs -E b.c -a jobs -L1 env")[1]
+    manifest = record("xargs -E end.c -a jobs -L1 env")[1]
     assert commands(manifest) == ["-c a.c"]
     assert [skipped["command"] for skipped in manifest["skipped"]] == [f"{tool('gcc')} -c b.c"]
 
