@@ -54,10 +54,9 @@ def _compare_all(a: Path, b: Path, names: list[str], seconds: int) -> list[Compa
     workers = min(len(names), os.cpu_count() or 1, 61)
     if workers < 2:
         return [*map(compare, names)]
-    # Ctrl-C reaches the workers too, and should end them without a traceback each.
-    pool = ProcessPoolExecutor(
-        workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_DFL)
-    )
+    # Dying of SIGTERM at once would leave the workers waiting for ever.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    pool = ProcessPoolExecutor(workers, initializer=_end_quietly_on_signals)
     try:
         chunk = max(1, min(_MAX_CHUNK, len(names) // (_MAX_CHUNK * workers)))
         return [*pool.map(compare, names, chunksize=chunk)]
@@ -65,6 +64,12 @@ def _compare_all(a: Path, b: Path, names: list[str], seconds: int) -> list[Compa
         raise TroubleError("a comparison was killed, perhaps for want of memory") from error
     finally:
         pool.shutdown(cancel_futures=True)
+        signal.signal(signal.SIGTERM, before)
+
+
+def _end_quietly_on_signals() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def _compare(a: Path, b: Path, seconds: int, name: str) -> Comparison:
