@@ -17,7 +17,7 @@ MAX_LINE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class AttestedFile:
     """A file that a signed statement vouches for, with the gist of that statement."""
 
     name: str
@@ -34,7 +34,7 @@ class Subject:
 class FileCheck:
     path: str
     sha256: str
-    subject: Subject | None
+    subject: AttestedFile | None
     fault: str = ""
     """Why it has no subject."""
 
@@ -43,8 +43,8 @@ class Subjects:
     """All that an attestation vouches for. One line that is not sound raises EnvelopeError."""
 
     def __init__(self, file: Path, keys: Sequence[PublicKey], project: str | None = None) -> None:
-        self._by_digest: dict[str, Subject] = {}
-        self._by_ending: defaultdict[tuple[str, ...], dict[str, Subject]] = defaultdict(dict)
+        self._by_digest: dict[str, AttestedFile] = {}
+        self._by_ending: defaultdict[tuple[str, ...], dict[str, AttestedFile]] = defaultdict(dict)
         with file.open("rb") as stream:
             for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES), b""), 1):
                 if text := line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n"):
@@ -76,7 +76,7 @@ class Subjects:
         said = statement.predicate
         gist = said.build, said.run_count, said.reused, said.job.project, said.job.commit
         for resource in statement.subject:
-            subject = Subject(resource.name, resource.digest.sha256, line, *gist)
+            subject = AttestedFile(resource.name, resource.digest.sha256, line, *gist)
             self._by_digest.setdefault(subject.sha256, subject)
             parts = PurePosixPath(subject.name).parts
             for at in range(len(parts)):

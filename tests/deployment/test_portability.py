@@ -12,9 +12,10 @@ from tests.support.tools import EXAMPLES, PAIRS, dxc_library, shaderaudit
 
 pytestmark = pytest.mark.slow
 
-# The standard library is imported first where it would itself reach for these on Linux.
+# Portable libraries are imported first where they would themselves reach for these on Linux.
 WITHOUT_POSIX = """
 import asyncio, os, pathlib, select, shutil, signal, socket, subprocess, sys, tempfile
+import platformdirs
 
 for name in '''_posixsubprocess curses fcntl grp posix pty pwd readline resource syslog termios tty
                workers.executors'''.split():

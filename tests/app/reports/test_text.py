@@ -47,7 +47,7 @@ def test_a_problem_is_explained_from_its_records_to_its_bundle():
         f"{SERVER}/api/v1/jobs/{JOB}/builds/2/bundle",
         f"id {build.problem}",
         "✓ tonemap.hlsl identical in 2 runs",
-        "hold on Linux x86_64, in bubblewrap, for\n dxc: 1.8.0.4597, digest ",
+        "hold on Linux x86_64, in bubblewrap, for\n dxc: 1.8.0.4597, toolchain id ",
     ]:
         assert expected in output
     assert output.endswith("Failed. 2 builds in 4 runs: 1 nondeterministic, 1 reproducible.\n")
