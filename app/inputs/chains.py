@@ -66,21 +66,14 @@ def find_makers(commands: Sequence[Files]) -> list[dict[str, int]]:
     return makers
 
 
-def chain(builds: Sequence[BuildSpec], placer: Placer, files: Sequence[Files] = ()) -> None:
+def chain(builds: Sequence[BuildSpec], files: Sequence[Files], placer: Placer) -> None:
     """Turns each build of one command that needs others into a build of steps.
 
     A build has one directory and one environment. So a module that was made with others is taken
     from the disk if it is there, since making it here could give other bytes. A precompiled header
-    is always made again, since it holds the dates of its sources. A caller that knows what the
-    builds name passes `files`, which saves reading their commands again.
+    is always made again, since it holds the dates of its sources.
     """
     commands = {at: tuple(b.command) for at, b in enumerate(builds) if isinstance(b.command, list)}
-    files = files or [
-        placed_files(*placer.arguments(commands[at], build.directory), build.directory, placer)
-        if commands.get(at)
-        else Files([], [], [])
-        for at, build in enumerate(builds)
-    ]
 
     def is_remade(path: str, maker: int, reader: int) -> bool:
         one, other = builds[maker], builds[reader]

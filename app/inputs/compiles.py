@@ -1,7 +1,7 @@
 """Picks the compiles out of all that a build system ran, and makes builds of them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from app.inputs.chains import Files, placed_files
@@ -26,6 +26,35 @@ class PickedCompiles:
     others: Counter[str] = field(default_factory=Counter)
     """How many commands of each program are no builds, the skipped ones included."""
 
+    def add(
+        self, build: BuildSpec, family: Family, arguments: list[Argument], placer: Placer
+    ) -> None:
+        """Adds a build of one command, or the builds that can be audited in its place."""
+        words = list(build.command or ())
+        compiling = family.without_link(arguments)
+        if compiling:
+            reason = (
+                "it also links, which cannot be repeated here, so only its compiles are audited"
+            )
+            self.skipped.append(SkippedCommand.of(words, reason))
+        for part in _for_each_output(compiling or arguments, family):
+            command = [words[0], *(word for argument in part for word in argument.words)]
+            is_whole = part is arguments
+            self.builds.append(build if is_whole else build.model_copy(update={"command": command}))
+            self.files.append(placed_files(family, part, build.directory, placer))
+
+
+def pick_recorded(builds: Iterable[BuildSpec], placer: Placer) -> PickedCompiles:
+    """Takes the builds of a recording, where any that a person has added stay as they are."""
+    picked = PickedCompiles()
+    for build in builds:
+        if isinstance(build.command, list) and build.command and not build.name:
+            picked.add(build, *placer.arguments(tuple(build.command), build.directory), placer)
+        else:
+            picked.builds.append(build)
+            picked.files.append(Files([], [], []))
+    return picked
+
 
 def pick_compiles(invocations: Iterable[Invocation], placer: Placer) -> PickedCompiles:
     picked, catalog = PickedCompiles(), placer.catalog
@@ -43,11 +72,9 @@ def pick_compiles(invocations: Iterable[Invocation], placer: Placer) -> PickedCo
             if reads_pipe(words):
                 picked.skipped.append(SkippedCommand.of(words, PIPED))
             continue
-        for command, own in one_for_each_output(words, arguments, family):
-            build = BuildSpec(command=list(command), literal=True)
-            build.directory, build.env = directory, dict(invocation.env)
-            picked.builds.append(build)
-            picked.files.append(placed_files(family, own, directory, placer))
+        build = BuildSpec(command=list(words), literal=True)
+        build.directory, build.env = directory, dict(invocation.env)
+        picked.add(build, family, arguments, placer)
     return picked
 
 
@@ -65,16 +92,12 @@ def _why_skipped(invocation: Invocation, placer: Placer) -> str | None:
     return None
 
 
-def one_for_each_output(
-    words: Sequence[str], arguments: list[Argument], family: Family
-) -> Iterator[tuple[Sequence[str], list[Argument]]]:
+def _for_each_output(arguments: list[Argument], family: Family) -> list[list[Argument]]:
     """Parts a command such as `cc -c a.c b.c`, whose compiles are independent."""
     try:
         if len(values(arguments, Use.SOURCE)) > 1:
             family.missing_output(arguments)
     except CommandError:
-        for source in (argument for argument in arguments if argument.use is Use.SOURCE):
-            kept = [a for a in arguments if a is source or a.use is not Use.SOURCE]
-            yield [words[0], *(word for argument in kept for word in argument.words)], kept
-    else:
-        yield words, arguments
+        sources = (argument for argument in arguments if argument.use is Use.SOURCE)
+        return [[a for a in arguments if a is one or a.use is not Use.SOURCE] for one in sources]
+    return [arguments]

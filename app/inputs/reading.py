@@ -8,7 +8,7 @@ from pathlib import Path
 
 from app.inputs.catalog import Catalog
 from app.inputs.chains import chain
-from app.inputs.compiles import pick_compiles
+from app.inputs.compiles import pick_compiles, pick_recorded
 from app.inputs.logs import read_command_lines, read_compile_commands
 from app.inputs.paths import below, exists, joined
 from app.inputs.placement import Move, Placer, root_holding
@@ -154,7 +154,9 @@ def _of_spec(
     for build in spec.builds:
         build.directory = placer.directory(build.directory)
     if spec.recorded_root:
-        chain(spec.builds, placer)
+        picked = pick_recorded(spec.builds, placer)
+        chain(picked.builds, picked.files, placer)
+        spec.builds, spec.skipped = picked.builds, [*spec.skipped, *picked.skipped]
     return Reading(spec, placer, recorded=bool(spec.recorded_root))
 
 
@@ -218,7 +220,7 @@ def _of_log(
     others = listed(f"{count:,} {name[:40]}" for name, count in picked.others.most_common())
     if not builds:
         raise SpecError(_why_empty(others, skipped))
-    chain(builds, placer, picked.files)
+    chain(builds, picked.files, placer)
     notes = []
     if picked.others:
         notes.append(f"Skipped {counted(picked.others.total(), 'other command')}: {others}.")

@@ -3,13 +3,12 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from app.inputs.catalog import Catalog
 from app.inputs.chains import find_makers
-from app.inputs.compiles import one_for_each_output
 from app.inputs.placement import root_holding
 from app.inputs.shell import Invocation
 from app.inputs.skipped import PIPED, unknown_compiler
@@ -62,14 +61,8 @@ def sum_up(recorder: Recorder, catalog: Catalog, program: str, status: int) -> R
     if status and kept:
         reason = f"it ended with status {status}, so the compiles that it did not reach are missing"
         skipped.append(SkippedCommand.of([program], reason))
-    compiles = [part for command in _in_order(kept) for part in _parts(command.invocation, catalog)]
+    compiles = [command.invocation for command in _in_order(kept)]
     return Recording(compiles, skipped, root_holding(Path.cwd(), compiles, catalog))
-
-
-def _parts(invocation: Invocation, catalog: Catalog) -> list[Invocation]:
-    family = catalog.family(invocation.words)
-    parts = one_for_each_output(invocation.words, family.read(invocation.words[1:]), family)
-    return [replace(invocation, words=words) for words, _ in parts]
 
 
 def _obstacle(command: SeenCommand, made: set[str]) -> str | None:

@@ -43,6 +43,10 @@ _JOINED = uses(
     prefix="-ffile-prefix-map= -fdebug-prefix-map= -fmacro-prefix-map= -fcoverage-prefix-map=",
     aside="-Wp,-MD, -Wp,-MMD,",
 )
+_NEEDS_NO_SYSTEM_LINKER = (
+    r"-[cSE]|-cc1|-emit-.+|.+-header|--precompile|--analyze|-fuse-ld=lld|--\w+-device-only"
+    r"|(--target=)?(amdgcn|nvptx|spir|dxil|wasm).*"
+)
 _DEBUG_LEVEL = r"-g(gdb|dwarf-?|lldb|full|mlt|line-tables-only)?\d?"
 _SEARCH_LIST = r"(?ms)^#include <...> search starts here:\n(.*?)^End of search"
 _GCC = r"(?m)^Selected GCC installation: (/.*)$"
@@ -97,10 +101,32 @@ class Clang(Family):
         return any(argument.option.startswith(("-frecord-", "-grecord-")) for argument in arguments)
 
     def compiles(self, arguments: Sequence[Argument]) -> bool:
-        suffixes = (*self.source_suffixes, *Opt.source_suffixes, ".hlsl")
-        stops_early = any(argument.option in ("-c", "-S", "-E") for argument in arguments)
+        suffixes = (
+            *self.source_suffixes,
+            *Opt.source_suffixes,
+            ".hlsl",
+            ".h",
+            ".hh",
+            ".hpp",
+            ".hxx",
+        )
+        stops_early = any(argument.option in ("-c", "-S", "-E", "-x") for argument in arguments)
         has_source = any(s.lower().endswith(suffixes) for s in values(arguments, Use.SOURCE))
         return super().compiles(arguments) and (stops_early or has_source)
+
+    def without_link(self, arguments: Sequence[Argument]) -> list[Argument] | None:
+        """It brings lld along, which it uses when asked to and for GPU targets."""
+        words = [word for argument in arguments for word in argument.words]
+        if any(re.fullmatch(_NEEDS_NO_SYSTEM_LINKER, word) for word in words):
+            return None
+        kept = [
+            argument
+            for argument in arguments
+            if argument.use is not Use.OUTPUT
+            and (argument.use is not Use.SOURCE or argument.value.endswith(self.source_suffixes))
+        ]
+        added = [Argument(word, "", (word,), Use.SETTING) for word in ("-c", "-Qunused-arguments")]
+        return [*kept, *added] if values(kept, Use.SOURCE) else None
 
     def implied_inputs(self, argument: Argument) -> Sequence[str]:
         """A profile has a name of its own if only its folder is given, or nothing is."""

@@ -142,6 +142,10 @@ class Family:
         idle = any(argument.option in self.writes_nothing for argument in arguments)
         return bool(values(arguments, Use.SOURCE)) and not idle
 
+    def without_link(self, arguments: Sequence[Argument]) -> list[Argument] | None:
+        """Gives the arguments that only compile, if these also need a linker that runs lack."""
+        return None
+
     def implied_inputs(self, argument: Argument) -> Sequence[str]:
         """Gives the files that an argument may make it read, without naming them."""
         return ()

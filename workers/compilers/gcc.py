@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 
+from workers.compilers.arguments import Argument
 from workers.compilers.clang import Clang
 from workers.compilers.family import RELEASE, SYSTEM, Folders
 
@@ -18,6 +19,9 @@ class Gcc(Clang):
     hints: Mapping[str, str] = {}
     dump_flags = ()
     symptoms = ()
+
+    def without_link(self, arguments: Sequence[Argument]) -> None:
+        """Its linker is among its helpers."""
 
     def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
         """It names a helper by its path, or by its bare name if that is to be found on PATH."""

@@ -106,7 +106,7 @@ def _steady(found: Outline) -> Iterator[Line]:
 def _advice(summary: Summary) -> Iterator[Line]:
     labelled = Labels(None)
     for sentence, commands in phrases.skipped_groups(summary):
-        yield from labelled("skipped", [sentence])
+        yield from labelled("skip", [sentence])
         yield from labelled("", commands, Style.DIM)
     for note in [*phrases.notes(summary), *phrases.unused_waiver_sentences(summary)]:
         yield from labelled("note", [note])

@@ -27,6 +27,12 @@ def test_a_compile_follows_its_precompiled_header_in_any_order(load, root, use, 
     assert job.selection.files == ["common.h", "user.c"]
 
 
+@pytest.mark.parametrize("make", ["clang common.h -o common.h.pch", MAKE.replace(" -c", "")])
+def test_a_header_is_precompiled_even_without_the_flag_that_stops_a_link(load, make):
+    job = load({"commands.txt": f"{make}\n{USE}"})
+    assert (steps(job.builds[1]), job.options.skipped) == ([make, USE], [])
+
+
 def test_flags_reach_the_compile_as_well_as_its_header(load):
     job = load({"commands.txt": f"{MAKE}\n{USE}"}, Changes(flags=["-g"]))
     assert steps(job.builds[1]) == [f"{MAKE} -g", f"{USE} -g"]
@@ -69,3 +75,14 @@ def test_side_b_compiles_both_a_header_and_its_user_with_the_other_flags(request
     [build] = Driver("check", request).report(*args, cwd=root)[1]["builds"]
     assert ["-DN=1 -O2" in " ".join(words) for words in build["commands_b"]] == [True, True]
     assert build["verdict"] == "different"
+
+
+def test_of_a_command_that_also_links_the_compiles_are_audited_and_the_link_is_skipped(load):
+    line = "clang a.c b.c x.o -lm -o app"
+    recording = {"recorded_root": "/ci", "builds": [{"command": line.split()}]}
+    for job in (load({"commands.txt": line}), load({"b.json": json.dumps(recording)})):
+        assert [*map(steps, job.builds)] == [
+            [f"clang {n}.c -lm -c -Qunused-arguments"] for n in "ab"
+        ]
+        assert [skipped.command for skipped in job.options.skipped] == [line]
+    assert not load({"commands.txt": "clang --target=amdgcn-amd-amdhsa k.cl"}).options.skipped

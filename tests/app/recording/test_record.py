@@ -146,7 +146,7 @@ def test_a_signal_reaches_the_build_whose_status_is_kept(folder):
 def test_a_link_that_changes_a_compilers_options_is_not_taken_for_it(record, folder):
     (folder / "clang-cl").symlink_to(tool("clang"))
     manifest = record("./clang-cl /c a.c; $CC -c b.c a.c")[1]
-    assert commands(manifest) == ["-c b.c", "-c a.c"]
+    assert commands(manifest) == ["-c b.c a.c"]
     assert [skipped["reason"].split()[0] for skipped in manifest["skipped"]] == ["clang-cl"]
 
 
