@@ -18,7 +18,8 @@ from app.spec.document import JobOptions, JobSpec
 from app.spec.errors import SpecError
 from app.spec.expand import Adapter, Words, expand
 from app.spec.parse import validate
-from workers.model.request import SOURCE_ROOT, Against, Build, Variation
+from workers.model.conditions import Variation
+from workers.model.request import SOURCE_ROOT, Against, Build
 
 
 @dataclass(frozen=True, slots=True)
