@@ -1,6 +1,5 @@
 """Shows a comparison as lines of text: each part that differs, its findings, then what is equal."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -171,6 +170,8 @@ def _move_line(row: Row, digits: int, indent: int) -> Line:
 
 
 def _cell(text: str | None, index: int | None, digits: int) -> list[str]:
+    import textwrap  # Only `--detail` needs it.
+
     if text is None:
         return []
     number = f"{'' if index is None else index:>{digits}}  " if digits else ""

@@ -1,6 +1,5 @@
 """Lines of styled text, and a printer that keeps users' text from acting on a terminal."""
 
-import json
 import os
 import re
 import sys
@@ -73,6 +72,8 @@ def print_lines(lines: Iterable[Line], stream: TextIO | None = None) -> None:
 
 
 def print_json(document: object) -> None:
+    import json  # Not above, since the text of `diff` must come quickly.
+
     print(json.dumps(document, indent=2))
 
 

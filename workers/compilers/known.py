@@ -4,10 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bitcode.comparison import Comparison, Impact, Kind
-from workers.compilers.families import FAMILIES
+from workers.compilers.clang import Clang
+from workers.compilers.dxc import Dxc
+from workers.compilers.llvm_tools import Opt
 from workers.compilers.symptoms import shows
 from workers.model.conditions import Factor
 from workers.model.faults import KnownFault
+
+SYMPTOMS = (*Dxc.symptoms, *Clang.symptoms, *Opt.symptoms)
+"""Those of every family, as a test checks. Importing all families would slow `diff` by a tenth."""
 
 
 def resembles(
@@ -19,7 +24,7 @@ def resembles(
     causes = [finding for finding in comparison.findings if finding.kind is not Kind.DERIVED]
     weighty = [finding for finding in causes if finding.impact is not Impact.ENCODING]
     faults = []
-    for symptom in (each for family in FAMILIES.values() for each in family.symptoms):
+    for symptom in SYMPTOMS:
         weak = [shows([finding], *symptom.weak_signs) for finding in weighty or causes]
         strong = shows(weighty, symptom.sign)
         if strong and not shows(weighty, *symptom.never):

@@ -36,8 +36,9 @@ def make_parser(loaded: Container[str] = COMMANDS) -> CommandParser:
     )
     root.add_argument("--version", action="store_true", help="Show the version.")
     commands = root.add_subparsers(title="commands", metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        parser = commands.add_parser(name, help=summary, description=summary)
+    # The others are needed only to be listed, in the help or after a mistyped name.
+    for name in [name for name in COMMANDS if name in loaded] or COMMANDS:
+        parser = commands.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])
         if name in loaded:
             import_module(f"{__name__}.{name}").configure(parser)
     return root

@@ -59,3 +59,11 @@ def test_it_imports_nothing_of_the_server_or_particular_to_linux():
         [sys.executable, "-P", "-c", script], capture_output=True, text=True, check=True
     )
     assert not {"pydantic", "rich", "resource", "httpx", "sqlalchemy"} & set(done.stdout.split())
+
+
+def test_a_pair_of_shaders_is_compared_without_the_slow_imports():
+    script = "import sys, app.cli; app.cli.run(sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-P", "-c", script, "diff", *PERMUTED]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    slow = {"bitcode.inspection", "datetime", "elftools", "json", "pydantic", "subprocess"}
+    assert not slow & set(done.stdout.split())
