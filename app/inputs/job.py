@@ -98,15 +98,15 @@ def make_job(source: Source, changes: Changes, *, take_paths: bool) -> Job:
     if selection.included_root and spec.root_at == SOURCE_ROOT != selection.included_root:
         notes.append(_show_root_at(selection.included_root, spec))
     job = Job(spec.options(), chosen, selection, adapter.programs.paths(), notes)
-    return _with_shipped(job, placer, changes.shipped_root) if spec.against_shipped else job
+    return _with_shipped(job, placer, changes) if spec.against_shipped else job
 
 
-def _with_shipped(job: Job, placer: Placer, release: Path | None) -> Job:
+def _with_shipped(job: Job, placer: Placer, changes: Changes) -> Job:
     """Unless it is told another place, the job shows the root where the user's build saw it."""
-    options, root = job.options, placer.written_root or ""
+    options, root, release = job.options, placer.written_root, changes.shipped_root
     found = find_shipped(job.builds, placer, job.selection, release, options.ignore_outputs)
     notes = [*job.notes, *found.notes]
-    if options.root_at == SOURCE_ROOT:
+    if options.root_at == SOURCE_ROOT and "root_at" not in changes.keys:
         try:
             options = JobOptions(**{**dict(options), "root_at": root})
         except ValidationError:

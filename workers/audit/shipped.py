@@ -88,7 +88,7 @@ class ShippedCheck:
         for number, run in enumerate(result.runs, 1):
             if on_disk.items() <= {(o.path, o.digest) for o in run.final_outputs()}:
                 shipped.files = [
-                    ShippedFile(path=p, digest=d, rebuilt=d) for p, d in on_disk.items()
+                    file.model_copy(update={"rebuilt": file.digest}) for file in shipped.files
                 ]
                 said = f"what ships is one of its outputs, that of run {number}"
                 return _restate(shipped, ShippedMatch.ONE_OF_ITS_OUTPUTS, said)

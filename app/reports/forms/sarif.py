@@ -43,6 +43,10 @@ _RULES = {
         "Two configurations give different outputs",
         "Each side of `against` is reproducible, but their outputs are not the same.",
     ),
+    "shipped-differs": (
+        "A shipped file is not what the sources give",
+        "The file that the build left differs from a rebuild of it, or is missing.",
+    ),
     "files-differ": (
         "A file is not the same on both sides",
         "`shaderaudit diff` found that the file differs, or that only one side has it.",
@@ -119,6 +123,7 @@ def _build_result(build: BuildReport, source: str, summary: Summary, shared: str
     rule = {Verdict.FAILED: "compile-failed", Verdict.DIFFERENT: "configurations-differ"}.get(
         build.verdict, f"nondeterministic-{impact}"
     )
+    rule = "shipped-differs" if build.shipped and build.verdict is Verdict.DIFFERENT else rule
     rule = "files-differ" if isinstance(build, FileReport) else rule
     result = _result(rule, source, line_in(source, build), [build.name, build.problem or ""])
     result |= {"level": _level(build), "message": _account(build, summary, shared)}

@@ -1,0 +1,129 @@
+"""Checksums, saved outputs and attestations of real jobs, from `check` and from the service."""
+
+import hashlib
+import subprocess
+
+import pytest
+
+from app.cli import run
+from tests.support.drivers import DRIVERS, Driver
+from tests.support.jobs import SOURCES, TONEMAP, spec
+from tests.support.projects import BLEND, write
+from tests.support.servers import Stack
+from tests.support.signing import cosign_accepts, key_pair, statements
+from tests.support.tools import shaderaudit, tool
+from workers.errors import TroubleError
+
+pytestmark = pytest.mark.slow
+
+MANIFEST = """
+vary = ["time"]
+diagnosis_seconds = 0
+[[policy.waivers]]
+builds = "waived"
+impact = "code"
+reason = "soon"
+link = "https://example.com/1"
+[[builds]]
+name = "good"
+command = "clang -c blend.c -o out/blend.o"
+[[builds]]
+name = "waived"
+command = "clang -c -emit-llvm stamp.c"
+[[builds]]
+name = "failed"
+command = "clang -c broken.c"
+[[builds]]
+name = "unchosen"
+command = "clang -c -O1 blend.c"
+"""
+FILES = {"blend.c": BLEND, "stamp.c": "const char *built = __TIME__;", "broken.c": "int x = oops;"}
+
+
+def verify(attestation, key, *files):
+    return run(["verify", "--attestation", str(attestation), "--key", str(key), *map(str, files)])
+
+
+@pytest.mark.parametrize("name", DRIVERS)
+def test_only_what_was_proved_is_listed_saved_and_signed(name, tmp_path, request):
+    tool("faketime")
+    root = write(tmp_path / "game", FILES | {"shaderaudit.toml": MANIFEST})
+    private, public = key_pair(tmp_path)
+    kept, signed, sums = tmp_path / "kept", tmp_path / "a.jsonl", tmp_path / "sums"
+    status, report = Driver(name, request).report(
+        *("--only", "good", "--only", "waived", "--only", "failed", "--save-outputs", kept),
+        *("--attest", signed, "--key", private, "--report", f"checksums={sums}"),
+        cwd=root,
+    )
+
+    assert status == 2
+    assert [file.name for file in kept.rglob("*") if file.is_file()] == ["blend.o"]
+    checked = subprocess.run(["sha256sum", "--strict", "-c", sums], cwd=kept, capture_output=True)
+    assert (checked.returncode, checked.stdout) == (0, b"out/blend.o: OK\n")
+    assert "# Not listed: 3 builds" in sums.read_text()
+    assert verify(signed, public, kept) == 0
+
+    [statement] = statements(signed.read_text())
+    said = statement["predicate"]
+    digests = {path: hashlib.sha256(text.encode()).hexdigest() for path, text in FILES.items()}
+    listing = "".join(f"{path}\0{digest}\n" for path, digest in sorted(digests.items()))
+    assert statement["_type"] == "https://in-toto.io/Statement/v1"
+    assert (said["verdict"], said["runCount"], said["reused"]) == ("reproducible", 2, False)
+    assert said["commands"] == [["clang", "-c", "blend.c", "-o", "out/blend.o"]]
+    assert said["sources"] == {
+        "treeDigest": hashlib.sha256(listing.encode()).hexdigest(),
+        "files": [{"name": "blend.c", "digest": {"sha256": digests["blend.c"]}}],
+    }
+    assert said["toolchains"] == report["builds"][0]["toolchains"]
+    assert "other time" in said["runs"][1]["conditions"]
+    assert (said["job"]["passed"], said["job"]["failing"], said["job"]["leftOut"]) == (False, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--attest", "a.jsonl"], "needs --key"),
+        (["--key", "key.pem"], "--attest FILE"),
+        (["--attest", "key.pem", "--key", "key.pem"], "that is the key"),
+        (["--attest", "a.jsonl", "--key", "key.pem", "--upload", "."], "files that builds see"),
+    ],
+)
+def test_a_mistake_in_signing_is_caught_before_the_audit(words, message, tmp_path):
+    key_pair(write(tmp_path, FILES))
+    done = shaderaudit("check", *words, "--", "clang", "-c", "blend.c", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_the_service_signs_and_changes_keys_without_orphans(tmp_path, monkeypatch, capsys):
+    old, new, keys, kept = (tmp_path / name for name in ("old", "new", "keys.pem", "kept"))
+    with Stack(tmp_path / "service") as stack:
+        monkeypatch.setenv("SHADERAUDIT_HOME", str(stack.home))
+        done = shaderaudit(
+            *("submit", "--attest", old, "--save-outputs", kept, "--", TONEMAP["command"]),
+            cwd=write(tmp_path / "game", SOURCES),
+            env={"SHADERAUDIT_URL": stack.url, "SHADERAUDIT_TOKEN": stack.token()},
+        )
+        assert done.returncode == 0, done.stderr
+        job = statements(old.read_text())[0]["predicate"]["job"]["id"]
+        api, route = stack.client(), f"/api/v1/jobs/{job}/attestation"
+        assert stack.client(stack.token("other")).get(route).status_code == 404
+
+        with pytest.raises(TroubleError, match="still signs"):
+            run(["key", "revoke", "1"])
+        run(["key", "rotate"])
+        new.write_text(api.get(route).text)
+        keys.write_text(api.get("/api/v1/keys.pem").text)
+        assert verify(old, keys, kept) == verify(new, keys, "--project", "game", kept) == 0
+        assert cosign_accepts(new, keys, kept / "tonemap.dxil")
+
+        run(["key", "revoke", "1"])
+        capsys.readouterr()
+        run(["key", "export"])
+        keys.write_text(capsys.readouterr().out)
+        assert [key["pem"] for key in api.get("/api/v1/keys").json()["keys"]] == [keys.read_text()]
+        assert (verify(old, keys, kept), verify(new, keys, kept)) == (1, 0)
+
+        cancelled = stack.submit(spec(TONEMAP, runs=64), SOURCES)
+        assert api.post(f"/api/v1/jobs/{cancelled}/cancel").is_success
+        assert api.get(f"/api/v1/jobs/{cancelled}/attestation").status_code == 409

@@ -1,0 +1,227 @@
+"""Files that were built outside the product, against its rebuilds of them."""
+
+import hashlib
+import json
+import shlex
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.compilers import dxc
+from tests.support.drivers import DRIVERS, Driver
+from tests.support.jobs import by_name, spec
+from tests.support.projects import TEXTURE_ARRAY, write
+from tests.support.servers import tar_of
+from tests.support.tools import newest, tool
+
+pytestmark = pytest.mark.slow
+
+C = "int scale(int x) { return x * 37; }\nint other(int y) { return y + 1; }\n"
+HLSL = "float4 shade(float4 p : SV_Position) : SV_Target { return p * 37; }\n"
+OBJECT = "clang -g -c x.c -o out/x.o"
+SHADER = "dxc /Tps_6_0 /Eshade /Zi x.hlsl /Foout/x.dxil /Fe out/x.log"
+WAIVE_ALL = '[[policy.waivers]]\nimpact = "unknown"\nreason = "x"\nlink = "https://example.com"\n'
+
+
+def build(root, *commands):
+    (root / "out").mkdir(exist_ok=True)
+    for program, *args in map(shlex.split, commands):
+        if program == "dxc":
+            dxc(args, root)
+        else:
+            subprocess.run([tool(program), *args], cwd=root, check=True)
+
+
+def manifest(root, builds, head=""):
+    entries = (
+        f"[[builds]]\nname = '{name}'\nsteps = {command.split(' && ')}\n"
+        for name, command in builds.items()
+    )
+    write(root, {"shaderaudit.toml": f"diagnosis_seconds = 0\n{head}\n{''.join(entries)}"})
+
+
+@pytest.fixture
+def root(tmp_path):
+    return write(tmp_path / "my game", {"x.c": C, "x.hlsl": HLSL})
+
+
+@pytest.fixture
+def check(request, root):
+    def audit(*args):
+        status, report = Driver("check", request).report("--against-shipped", *args, cwd=root)
+        return status, by_name(report)
+
+    return audit
+
+
+@pytest.mark.parametrize("name", DRIVERS)
+def test_a_real_build_is_the_same_until_a_constant_is_edited(name, root, request):
+    driver = Driver(name, request)
+    builds = {
+        "object": OBJECT,
+        "shader": SHADER,
+        "bitcode": f"clang -g -c -emit-llvm '{root}/out/../x.c' -o out/x.bc",
+        "recorded": "clang -g -grecord-command-line -MD -MT x -MF out/x.d -c x.c",
+        "split": "clang -g -gsplit-dwarf -c x.c -o out/split.o",
+        "hashed": "dxc -T ps_6_0 -E shade -Zi x.hlsl -Fd out/ -Fo out/h.dxil",
+    }
+    build(root, *builds.values())
+    manifest(root, builds)
+
+    status, report = driver.report("--against-shipped", "--report", "checksums=sums", cwd=root)
+    assert (status, report["counts"]) == (0, {"same": len(builds)}), report
+    assert by_name(report)["shader"]["commands"] == [SHADER.split()]
+    sums = subprocess.run(["sha256sum", "-c", "sums"], cwd=root, capture_output=True, check=True)
+    assert sums.stdout.count(b": OK") == len(builds) + 2
+
+    write(root, {"x.c": C.replace("37", "41"), "x.hlsl": HLSL.replace("37", "41")})
+    del builds["hashed"]
+    manifest(root, builds)
+    status, report = driver.report("--against-shipped", "--save", "saved", cwd=root)
+    assert (status, report["counts"]) == (1, {"different": len(builds)})
+    for each in report["builds"]:
+        findings = [f for f in each["comparison"]["findings"] if f["impact"] == "code"]
+        named = {function for finding in findings for function in finding["functions"]}
+        assert named == {"shade" if each["name"] == "shader" else "scale"}
+        assert (each["shipped"]["reasons"], each["shipped"]["guessed"]) == (["source"], False)
+    shipped = (root / "out/x.o").read_bytes()
+    assert (root / "saved/1-object/b-object.o").read_bytes() == shipped
+    assert (
+        report["builds"][0]["shipped"]["files"][0]["digest"] == hashlib.sha256(shipped).hexdigest()
+    )
+
+
+def test_each_reason_is_told_from_the_others(root, tmp_path, check):
+    elsewhere = write(tmp_path / "elsewhere", {"x.c": C, "x.hlsl": HLSL})
+    ir, shader = "clang-16 -g -c -emit-llvm x.c", "dxc -T ps_6_0 -E shade -Zi x.hlsl"
+    elf, recording = "clang-16 -g -c x.c", "clang-16 -g -grecord-command-line -c x.c"
+    newest_clang = newest("clang")
+    # The name is the reason; then come what the audit runs, what the build ran, and where.
+    cases = {
+        "path ir": (ir, ir, elsewhere),
+        "path elf": (elf, elf, elsewhere),
+        "path dxc": (shader, shader.replace("x.hlsl", f"{elsewhere}/x.hlsl"), root),
+        "compiler ir": (ir, ir.replace("clang-16", newest_clang), root),
+        "compiler elf": (elf, elf.replace("clang-16", newest_clang), root),
+        "flags ir": (ir, f"{ir} -O2", root),
+        "flags elf": (recording, f"{recording} -O2", root),
+        "flags stripped": (elf, elf.replace("-g", ""), root),
+        "flags dxc": (shader, f"{shader} -DQUALITY=2", root),
+    }
+    builds = {}
+    for number, (name, (audited, built, folder)) in enumerate(cases.items()):
+        output = f" {'-Fo' if audited == shader else '-o'} out/{number}"
+        builds[name] = audited + output
+        build(folder, built + output)
+    shutil.copytree(elsewhere / "out", root / "out", dirs_exist_ok=True)
+    manifest(root, builds)
+
+    _, found = check()
+    reasons = {
+        name: (b["shipped"]["reasons"], b["shipped"]["guessed"]) for name, b in found.items()
+    }
+    assert reasons == {name: ([name.split()[0]], False) for name in cases}
+    assert f"{elsewhere} then, {root} now" in found["path ir"]["shipped"]["explanation"]
+    assert found["path ir"]["problem"] == found["path elf"]["problem"]
+    assert check("--only", "path ir", "--recorded-root", elsewhere)[0] == 0
+
+
+def test_a_reason_that_no_file_records_is_called_a_guess(root, check):
+    build(root, plain := "clang -c x.c -o out/x.o")
+    manifest(write(root, {"x.c": C.replace("37", "41")}), {"plain": plain})
+    assert check()[1]["plain"]["shipped"]["explanation"].startswith("perhaps the source changed")
+
+
+def test_a_missing_file_never_passes(root, check):
+    build(root, OBJECT, pdb := "dxc -T ps_6_0 -E shade -Zi x.hlsl -Fo out/x.dxil -Fd out/x.pdb")
+    (root / "out/x.o").unlink()
+    (root / "out/x.pdb").unlink()
+    manifest(root, {"object": OBJECT, "pdb": pdb}, WAIVE_ALL)
+    status, found = check("--fail-on", "never")
+    assert status == 1
+    assert [(b["shipped"]["match"], b["passed"]) for b in found.values()] == [
+        ("missing", False)
+    ] * 2
+
+    status, found = check("--ignore-output", "*.pdb", "--report", "first.json")
+    assert [b["verdict"] for b in found.values()] == ["different", "same"]
+    assert check("--ignore-output", "*.pdb", "--baseline", "first.json")[0] == 1
+
+
+def test_a_release_needs_neither_the_build_folder_nor_intermediates(root, tmp_path, check):
+    steps = ["clang -g -c -emit-llvm x.c -o out/x.bc", "clang -c out/x.bc -o out/x.o"]
+    build(root, *steps)
+    release = write(tmp_path / "release", {"x.o": (root / "out/x.o").read_bytes()})
+    write(root, {"out/x.o": b"stale"})
+    manifest(root, {"chain": " && ".join(steps)})
+    status, found = check("--shipped-root", release)
+    assert (status, [f["path"] for f in found["chain"]["shipped"]["files"]]) == (0, ["out/x.o"])
+
+
+def test_builds_never_see_the_shipped_files(root, check):
+    seen = ("out/x.o", "alias.h", "dist/out/x.o", "dist/notes.txt")
+    spy = "".join(f'#if __has_include("{path}")\n#error {path}\n#endif\n' for path in seen)
+    build(write(root, {"x.c": spy + C}), OBJECT)
+    (root / "alias.h").symlink_to("out/x.o")
+    write(root, {"dist/out/x.o": (root / "out/x.o").read_bytes(), "dist/notes.txt": ""})
+    manifest(root, {"object": OBJECT})
+    status, found = check("--upload", ".", "--shipped-root", "dist")
+    assert status == 0, found["object"]["message"]
+
+
+def test_a_compiler_inside_the_root_moves_the_rebuild_and_says_so(root, check):
+    shutil.copy(tool("glslangValidator"), root / "glslangValidator")
+    write(root, {"x.frag": "#version 450\nvoid main() {}\n"})
+    build(root, command := "glslangValidator -V x.frag -o out/x.spv")
+    manifest(root, {"inside": f"./{command}"})
+    status, found = check()
+    assert (status, found["inside"]["root"]) == (0, "/src")
+    assert any(f"cannot be shown at {root}" in note for note in found["inside"]["notes"])
+
+
+def test_a_flaky_build_says_how_the_shipped_file_stands_to_its_outputs(root, check):
+    flaky = "dxc -T ps_6_6 -E main -Zi -Qembed_debug"
+    builds = {name: f"{flaky} {name}.hlsl -Fo out/{name}" for name in ("fresh", "stale")}
+    write(root, {"fresh.hlsl": TEXTURE_ARRAY, "stale.hlsl": "// Before.\n" + TEXTURE_ARRAY})
+    build(root, *builds.values())
+    manifest(write(root, {"stale.hlsl": "// After.\n" + TEXTURE_ARRAY}), builds, "runs = 8")
+    fresh, stale = check()[1].values()
+    assert fresh["verdict"] == "nondeterministic"
+    assert fresh["shipped"]["match"] in ("one-of-its-outputs", "varies-alike")
+    assert (stale["verdict"], stale["shipped"]["reasons"]) == ("different", ["source"])
+    assert "also nondeterministic" in stale["shipped"]["explanation"]
+
+
+def test_a_shipped_file_can_be_exactly_one_of_the_outputs(root, check):
+    build(root, OBJECT)
+    manifest(root, {"object": OBJECT})
+    [found] = check("--vary", "path")[1].values()
+    assert (found["verdict"], found["passed"]) == ("nondeterministic", False)
+    assert found["shipped"]["match"] == "one-of-its-outputs"
+
+
+@pytest.mark.parametrize(
+    ("options", "shipped", "message"),
+    [
+        ({"against_shipped": True}, None, "needs the archive `shipped`"),
+        ({}, {"x.o": ""}, "needs `against_shipped`"),
+    ],
+)
+def test_the_api_refuses_shipped_files_that_do_not_fit(options, shipped, message, service):
+    document = spec({"command": "clang -c x.c"}, **options)
+    parts = {"spec": json.dumps(document), "sources": tar_of({"x.c": C})}
+    parts |= {"shipped": tar_of(shipped)} if shipped else {}
+    answer = service.client().post("/api/v1/jobs", files=parts)
+    assert (answer.status_code, message in answer.text) == (422, True)
+
+
+@pytest.mark.parametrize("name", DRIVERS)
+def test_root_at_shows_the_root_elsewhere_unless_it_would_cover_the_compiler(name, root, request):
+    write(root, {"x.c": "const char *here = __FILE__;"})
+    driver, command = Driver(name, request), ["--", "clang", "-S", root / "x.c"]
+    done = driver("--root-at", "/home/ci/my game", "--save-outputs", "kept", *command, cwd=root)
+    assert done.returncode == 0, done.stderr
+    assert '"/home/ci/my game/x.c"' in (root / "kept/x.s").read_text()
+    done = driver("--root-at", "/usr", *command, cwd=root)
+    assert (done.returncode, "cannot be shown at /usr" in done.stdout) == (2, True)
