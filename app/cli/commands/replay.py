@@ -2,27 +2,28 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from app.cli.exits import DIFFERENT, PASSED
+from app.cli.git_bisect import add_git_bisect, with_git_statuses
 from app.cli.parsing import CommandParser, number
+from app.cli.subjects import find_toolchain
 from app.reports.comparison_text import comparison_lines, headline
 from app.reports.phrases import toolchain_phrase
 from app.reports.terminal import Line, Style, print_json, print_lines
 from workers.model.diagnosis import REPLAY_RUNS, Replay
 from workers.toolchains import registry
-from workers.toolchains.errors import UnknownToolchainError
-from workers.toolchains.toolchain import Toolchain
 
 
 def configure(parser: CommandParser) -> None:
-    add = parser.runs(replay).add_argument
+    add = parser.runs(with_git_statuses(replay)).add_argument
     add("bundle", type=Path, metavar="BUNDLE", help="A zip from a diagnosis.")
     add("--toolchain", metavar="NAME_OR_PATH", help="A compiler that may have the fix.")
     runs = "The most runs to try, each on another heap; %(default)s by default."
     add("--runs", **number(2, 10_000), default=REPLAY_RUNS, help=runs)
     parser.add_format()
+    add_git_bisect(parser)
 
 
 def replay(given: Namespace) -> int:
@@ -35,21 +36,13 @@ def replay(given: Namespace) -> int:
     if sandbox.warning:
         print_lines([Line((sandbox.warning, Style.YELLOW))], sys.stderr)
     known = registry.load_toolchains()
-    candidate = None if given.toolchain is None else _candidate(given.toolchain, known)
+    candidate = None if given.toolchain is None else find_toolchain(given.toolchain, known)
     result = replay(given.bundle, known, sandbox, candidate=candidate, runs=given.runs)
     if given.format == "json":
         print_json(result.model_dump(mode="json"))
     else:
         print_lines(_lines(result))
     return DIFFERENT if result.differs else PASSED
-
-
-def _candidate(wanted: str, known: Mapping[str, Toolchain]) -> Toolchain:
-    if wanted in known:
-        return known[wanted]
-    if "/" not in wanted and not Path(wanted).exists():
-        raise UnknownToolchainError(wanted, known)
-    return registry.from_path(Path(wanted).name, wanted)
 
 
 def _lines(result: Replay) -> Iterator[Line]:
