@@ -21,7 +21,7 @@ class ModulePair:
         self._budget = budget
         if not (skip := equal_bodies(a, b)):
             read_shared_bodies(a, b)
-        self._reach = reach(a.finish(skip)), reach(b.finish(skip))
+        self._reach = reach(a.finish(skip), whole=not skip), reach(b.finish(skip), whole=not skip)
         self._mapping: Mapping | None = None
 
     def findings(self, rules: Rules) -> list[Finding]:

@@ -14,8 +14,9 @@ class Reach(NamedTuple):
     """The same, if the declarations that only debug info uses count as code."""
 
 
-def reach(graph: Graph) -> Reach:
-    declarations = {node for node in graph.globals if _is_plain_declaration(graph, node)}
+def reach(graph: Graph, *, whole: bool = True) -> Reach:
+    """Unless the graph is `whole`, a body that it lacks may use any declaration."""
+    declarations = {node for node in graph.globals if whole and _is_plain_declaration(graph, node)}
     roots = {*graph.globals, *graph.facts.values()} - graph.debug_roots
     for body in graph.bodies.values():
         roots.update(body.arguments, body.code())
