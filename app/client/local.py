@@ -3,24 +3,27 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from uuid import uuid4
 
 from app.client.progress import STAGE_TITLES, Progress, say, warn
 from app.client.spool import ReportSpool
-from app.inputs.archive import pack, pack_files
+from app.inputs.archive import pack_files
 from app.inputs.job import Job
 from app.judging.baseline import BaselineBuild
 from app.judging.report import BuildReport, Report
-from app.planner import outcomes, tally
-from app.planner.plan import BuildState, Plan, Stage
-from app.planner.stages import diagnose, next_plan
+from app.planner import evidence, outcomes, tally
+from app.planner.memory import EvidenceStore, Memory
+from app.planner.plan import BuildState, BuildTask, Plan, Stage
+from app.planner.stages import confirm, diagnose, next_plan
 from workers.audit.auditor import audit
 from workers.audit.context import JobContext
 from workers.executors.choose import choose_executor
-from workers.model.results import BuildResult, Verdict
-from workers.sources.archive import unpack
+from workers.model.request import Build
+from workers.model.results import BuildResult, Verdict, Witness
+from workers.sources.archive import copy, unpack
 from workers.toolchains.registry import UnknownToolchainError, from_path, load_toolchains
 from workers.toolchains.toolchain import Toolchain
 
@@ -29,16 +32,14 @@ BUILDS_IN_MEMORY = 4096
 
 
 def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event) -> JobContext:
-    """Packs and unpacks the sources, so that builds see just what a worker's would."""
+    """Copies the sources, so that builds see just what a worker's would."""
     executor = choose_executor(required=False)
     if executor.warning:
         warn(executor.warning)
     toolchains = _toolchains(job)
     archive, sources, artifacts = scratch / "sources.tar", scratch / "sources", scratch / "found"
     say(f"Copying {job.selection.describe()}")
-    pack(job.selection, archive, compress=False)
-    tree = unpack(archive, sources)
-    archive.unlink()
+    index = copy(job.selection.root, job.selection.files, job.selection.folders, sources).index
     artifacts.mkdir()
     parallel = parallel or len(os.sched_getaffinity(0))
     shipped = scratch / "shipped" if job.options.against_shipped else None
@@ -47,7 +48,15 @@ def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event)
         unpack(archive, shipped)
         archive.unlink()
     return JobContext(
-        sources, tree, toolchains, executor, artifacts, parallel, stop, shipped=shipped
+        sources,
+        index.digest,
+        toolchains,
+        executor,
+        artifacts,
+        parallel,
+        stop,
+        shipped=shipped,
+        index=index,
     )
 
 
@@ -64,7 +73,12 @@ class LocalJob:
     """The planner's `JobView` of a job in this process, which also carries out the plans."""
 
     def __init__(
-        self, job: Job, context: JobContext, spool: ReportSpool, progress: Progress
+        self,
+        job: Job,
+        context: JobContext,
+        spool: ReportSpool,
+        progress: Progress,
+        store: EvidenceStore | None = None,
     ) -> None:
         self.options = job.options
         self.summary = tally.start(job.options, len(job.builds), datetime.now(UTC))
@@ -72,6 +86,9 @@ class LocalJob:
         self.stage: Stage | None = None
         self._builds, self._context = job.builds, context
         self._spool, self._progress = spool, progress
+        self.memory: Memory | None = None
+        if store:
+            self.memory = Memory(store, uuid4().hex, self._definitions, lambda: context.index)
         before = {b.name: b for b in job.options.baseline.builds} if job.options.baseline else {}
         self._states = {
             number: BuildState(number, b.name, b.toolchains, baseline=before.get(b.name))
@@ -100,6 +117,9 @@ class LocalJob:
                 (self._diagnose if plan.stage is Stage.DIAGNOSE else self._audit)(plan)
         return Report(self.summary, self.reports)
 
+    def _definitions(self, numbers: Sequence[int]) -> list[Build]:
+        return [self._builds[number - 1] for number in numbers]
+
     def _store(self, plan: Plan) -> None:
         for report in plan.reports:
             self._spool.put(report)
@@ -115,12 +135,21 @@ class LocalJob:
             counts[result.verdict] += 1
             self._progress.show(title, counts.total(), len(plan.tasks), counts)
 
+        found: list[tuple[BuildTask, Witness]] = []
         self._progress.show(title, 0, len(plan.tasks))
         for start in range(0, len(plan.tasks), BUILDS_IN_MEMORY):
             tasks = plan.tasks[start : start + BUILDS_IN_MEMORY]
-            work = [t.assignment(self._builds[t.number - 1], self.report(t.number)) for t in tasks]
+            held = evidence.for_tasks(self, tasks)
+            work = [
+                t.assignment(self._builds[t.number - 1], self.report(t.number), held) for t in tasks
+            ]
             results = audit(work, self._context, self.options, advance)
-            self._store(outcomes.record_results(self, zip(tasks, results, strict=True)))
+            recorded = outcomes.record_results(self, zip(tasks, results, strict=True))
+            self._store(recorded)
+            witnesses = evidence.keep(self, [*recorded.reports])
+            found += ((task, witnesses[task.number]) for task in tasks if task.number in witnesses)
+        if (again := confirm.plan_contradicted(self, found)).tasks:
+            self._audit(again)
 
     def _diagnose(self, plan: Plan) -> None:
         from workers.diagnosis.diagnose import diagnose as find_cause
@@ -134,3 +163,4 @@ class LocalJob:
             else:
                 found = outcomes.lost_diagnosis(diagnose.OUT_OF_TIME)
             self._store(outcomes.record_diagnosis(self, task.number, found))
+            evidence.keep_diagnosis(self, task.number, found)

@@ -14,6 +14,7 @@ SECONDS_BETWEEN_LINES = 15
 _UNREMARKABLE = (Verdict.REPRODUCIBLE, Verdict.SAME)
 STAGE_TITLES = {
     Stage.AUDIT: "Auditing",
+    Stage.REUSE: "Adding to the runs of earlier jobs",
     Stage.CONFIRM: "Running a suspect toolchain's other builds again",
     Stage.DIAGNOSE: "Finding causes",
 }

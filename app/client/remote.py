@@ -12,6 +12,7 @@ import httpx
 from pydantic import BaseModel
 from rich.filesize import decimal
 
+from app.client import trees
 from app.client.connection import Connection, ServerError
 from app.client.progress import STAGE_TITLES, Progress, say
 from app.client.spool import ReportSpool
@@ -65,11 +66,28 @@ class _Jobs(BaseModel):
 
 
 def send(connection: Connection, job: Job, scratch: Path) -> SubmittedJob:
+    """Uploads the files that the service lacks, or all if it cannot take just those."""
+    if partial := trees.announce(connection, job.selection):
+        try:
+            return _send(connection, job, scratch, partial)
+        except ServerError as error:
+            # A file has changed since it was hashed, or expired since it was asked about.
+            if error.status not in (404, 409):
+                raise
+    return _send(connection, job, scratch, None)
+
+
+def _send(
+    connection: Connection, job: Job, scratch: Path, partial: trees.PartialUpload | None
+) -> SubmittedJob:
     spec, archive = scratch / "spec.json", scratch / "sources.tar.gz"
     with spec.open("w", encoding="ascii") as file:
         file.writelines(spec_pieces(job))
-    pack(job.selection, archive, compress=True)
-    say(f"Uploading {job.selection.describe()}, {decimal(archive.stat().st_size)} packed")
+    chosen, fields = (partial.missing, {"tree": partial.tree}) if partial else (job.selection, {})
+    pack(chosen, archive, compress=True)
+    others = len(job.selection.files) - len(chosen.files)
+    spared = f"; the service has what is in the other {others:,}" * bool(others)
+    say(f"Uploading {chosen.describe()}, {decimal(archive.stat().st_size)} packed{spared}")
     headers = {"Idempotency-Key": uuid.uuid4().hex}
     parts = {"spec": spec, "sources": archive}
     if job.options.against_shipped:
@@ -78,7 +96,9 @@ def send(connection: Connection, job: Job, scratch: Path) -> SubmittedJob:
     with ExitStack() as stack:
         files = {name: stack.enter_context(path.open("rb")) for name, path in parts.items()}
         return connection.ask(
-            lambda client: client.build_request("POST", "/jobs", files=files, headers=headers),
+            lambda client: client.build_request(
+                "POST", "/jobs", data=fields, files=files, headers=headers
+            ),
             lambda response: SubmittedJob.model_validate_json(response.read()),
         )
 

@@ -13,6 +13,7 @@ from app.judging.problems import Cause, Example, Problem, by_cause
 from app.judging.skipped import SkippedCommand
 from bitcode.inspection import Lint
 from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.reads import Reads
 from workers.model.results import BuildResult, ToolchainId, Verdict
 from workers.model.shipped import ShippedMatch
 
@@ -35,6 +36,7 @@ class BuildReport(BuildResult):
     reused: bool = Field(False, description="Some of its runs were made by earlier jobs.")
     new: bool | None = Field(None, description="Whether the baseline lacks its problem, if any.")
     standing: Standing | None = Field(None, description="How it compares with the baseline.")
+    reads: Reads | None = Field(None, exclude=True)
     diagnosis: Diagnosis | None = None
 
 
@@ -42,6 +44,7 @@ def judged(result: BuildResult, number: int, policy: Policy, today: date) -> Bui
     judgement = policy.judge(result, today)
     fields = {name: getattr(result, name) for name in BuildResult.model_fields}
     build = BuildReport(**fields, number=number, passed=judgement.passed, waiver=judgement.waiver)
+    build.reused = any(run.job for run in build.runs)
     if build.verdict is Verdict.NONDETERMINISTIC:
         build.diagnosis = Diagnosis(state=DiagnosisState.SKIPPED)  # Until it is chosen for one.
     return build
@@ -73,7 +76,9 @@ class Summary(BaseModel):
     total: int
     counts: dict[Verdict, int] = Field({}, description="The builds finished so far, by verdict.")
     failing: int = Field(0, description="Builds that fail the policy, or did not compile.")
-    run_count: int = 0
+    run_count: int = Field(0, description="The runs that this job made.")
+    reused: int = Field(0, description="Builds that count runs of earlier jobs.")
+    reused_runs: int = Field(0, description="How many such runs they count.")
     with_debug_info: int = Field(0, description="Builds whose outputs held debug info.")
     confirming: int = Field(0, description="Builds that are getting more runs.")
     diagnosing: bool = False

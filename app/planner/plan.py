@@ -1,13 +1,15 @@
 """What the planner may know about a job, and what it answers."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from app.judging.baseline import BaselineBuild, Standing
 from app.judging.report import BuildReport, Summary
+from app.planner.memory import Memory
 from app.spec.document import JobOptions
+from workers.model.evidence import Evidence
 from workers.model.request import Assignment, Build
 from workers.model.results import Verdict, Witness
 
@@ -16,6 +18,7 @@ class Stage(StrEnum):
     """The stages of a job, in the order in which it passes them. The database stores the values."""
 
     AUDIT = "audit"
+    REUSE = "reuse"
     CONFIRM = "confirm"
     FINISH = "finish"
     DIAGNOSE = "diagnose"
@@ -35,15 +38,22 @@ class BuildState(NamedTuple):
 
 
 class BuildTask(NamedTuple):
-    """One build's share of a stage. `Assignment` explains the last two fields."""
+    """One build's share of a stage. `Assignment` explains `up_to` and `witness`."""
 
     number: int
     toolchains: tuple[str, ...]
     up_to: int = 0
     witness: Witness | None = None
+    evidence: tuple[str, ...] = ()
+    """The ids of the records in the job's memory that hold for its sources."""
 
-    def assignment(self, build: Build, earlier: BuildReport | None) -> Assignment:
-        return Assignment(build=build, up_to=self.up_to, earlier=earlier, witness=self.witness)
+    def assignment(
+        self, build: Build, earlier: BuildReport | None, records: Mapping[str, Evidence]
+    ) -> Assignment:
+        evidence = [records[name] for name in self.evidence if name in records and not earlier]
+        return Assignment(
+            build=build, up_to=self.up_to, earlier=earlier, witness=self.witness, evidence=evidence
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +62,8 @@ class Plan:
 
     stage: Stage
     tasks: Sequence[BuildTask] = ()
-    reports: Sequence[BuildReport] = ()
+    reports: Iterable[BuildReport] = ()
+    """A driver stores these first, and once: `tasks` may grow while they are read."""
 
 
 class JobView(Protocol):
@@ -62,6 +73,8 @@ class JobView(Protocol):
     summary: Summary
     stage: Stage | None
     """The last stage that was planned."""
+    memory: Memory | None
+    """The evidence of earlier jobs, to which this one adds whether or not it reuses any."""
 
     def builds(self) -> Iterable[BuildState]:
         """Lists every build, in the job's order."""

@@ -112,7 +112,10 @@ def _count(summary: Summary, build: BuildReport, sign: int) -> None:
     if not summary.counts[build.verdict]:
         del summary.counts[build.verdict]
     summary.failing += sign * (not build.passed)
-    summary.run_count += sign * len(build.runs)
+    reused_runs = sum(run.job is not None for run in build.runs)
+    summary.run_count += sign * (len(build.runs) - reused_runs)
+    summary.reused += sign * build.reused
+    summary.reused_runs += sign * reused_runs
     summary.with_debug_info += sign * build.debug_info
     if summary.shipped is not None and build.shipped:
         counts = Counter(summary.shipped)

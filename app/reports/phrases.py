@@ -61,9 +61,18 @@ def verdict_sentence(build: BuildResult) -> str:
 
 
 def runs_phrase(build: BuildResult) -> str:
-    """What the runs showed, without the impact."""
+    """What the runs showed, without the impact, and where they are from if any is reused."""
     if isinstance(build, FileReport):
         return file_text.verdict(build)
+    if not (reused := sum(run.job is not None for run in build.runs)):
+        return _what_runs_showed(build)
+    jobs = counted(len({run.job for run in build.runs}), "job")
+    hosts = counted(len({run.host for run in build.runs}), "host")
+    share = "reused" if reused == len(build.runs) else f"{counted(reused, 'run')} reused"
+    return f"{_what_runs_showed(build)}, in {jobs}, on {hosts} ({share})"
+
+
+def _what_runs_showed(build: BuildResult) -> str:
     runs = [run for run in build.runs if run.status is not RunStatus.STOPPED]
     match build.verdict:
         case Verdict.REPRODUCIBLE:
@@ -289,6 +298,10 @@ def outcome_detail(summary: Summary) -> str:
         found.append(f"{waived:,} waived")
     if allowed := sum(problem.allowed for problem in summary.problems):
         found.append(f"{allowed:,} allowed by fail_on")
+    if summary.reused:
+        found.append(
+            f"{summary.reused:,} reused, with {counted(summary.reused_runs, 'earlier run')}"
+        )
     if summary.lints:
         found.append(counted(len(summary.lints), "lint"))
     if summary.confirming and summary.state is JobState.RUNNING:

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 
 from app.api import errors, metrics
 from app.api.gate import Gate
-from app.api.routes import attestations, builds, comparisons, jobs, operation, workers
+from app.api.routes import attestations, builds, comparisons, jobs, operation, trees, workers
 from app.dashboard.site import add_site
 from app.service.context import Service
 from app.service.dispatch import Dispatcher
@@ -44,6 +44,7 @@ def create_app(service: Service, dispatcher: Dispatcher) -> FastAPI:
     app.include_router(operation.router)
     for router in (
         jobs.router,
+        trees.router,
         builds.router,
         attestations.router,
         comparisons.router,

@@ -24,9 +24,10 @@ def add_batches(session: Session, job: JobRow, plan: Plan) -> None:
     # Batches are served in order, and each diagnosis is one, so those keep the plan's order.
     alone = kind is BatchKind.DIAGNOSE
     size = max(1, min(LARGEST_BATCH, len(plan.tasks) // _FEWEST_BATCHES))
-    groups: defaultdict[tuple[str, int], list[list[int]]] = defaultdict(list)
+    groups: defaultdict[tuple[str, int], list[list[object]]] = defaultdict(list)
     for task in plan.tasks:
-        groups[" ".join(task.toolchains), alone and task.number].append([task.number, task.up_to])
+        entry = [task.number, task.up_to, *task.evidence]
+        groups[" ".join(task.toolchains), alone and task.number].append(entry)
     shared = {"project_id": job.project_id, "job_id": job.id, "kind": kind}
     rows = [
         {**shared, "needs": needs, "builds": builds, "size": len(builds)}

@@ -30,14 +30,18 @@ def remember(session: Session, job: JobRow, builds: Sequence[BuildReport]) -> di
     judged = (Verdict.REPRODUCIBLE, Verdict.NONDETERMINISTIC)
     by_inputs = [(b.inputs, b) for b in builds if b.inputs and b.verdict in judged]
     seen: defaultdict[str, list[Witness]] = defaultdict(list)
+    # The first release knew a build by its whole tree, and its rows hold while that is unchanged.
+    asked = {b.reads.former_inputs: i for i, b in by_inputs if b.reads and b.reads.former_inputs}
+    asked |= {inputs: inputs for inputs, _ in by_inputs}
     for row in session.scalars(
         select(WitnessRow).where(
             WitnessRow.project_id == job.project_id,
-            WitnessRow.inputs.in_([inputs for inputs, _ in by_inputs]),
+            WitnessRow.inputs.in_(asked),
         )
     ):
-        seen[row.inputs].append(
-            Witness(inputs=row.inputs, digest=row.digest, job=row.job_id, host=row.host)
+        inputs = asked[row.inputs]
+        seen[inputs].append(
+            Witness(inputs=inputs, digest=row.digest, job=row.job_id, host=row.host)
         )
 
     witnesses, new_rows = {}, []

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from app.judging.report import JobState
 from app.planner import tally
-from app.service import fleet
+from app.service import fleet, trees
 from app.service.batching import check_room
 from app.service.context import Service
 from app.service.errors import RefusalError
@@ -27,6 +27,7 @@ from app.store.tables.work import Batch
 from workers.errors import TroubleError
 from workers.model.request import Build
 from workers.sources import archive
+from workers.sources.listing import Listing
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,8 @@ class _Archives(NamedTuple):
     sources: str
     shipped: str | None
     tree: str | None
+    listing: str | None = None
+    packs: list[str] | None = None
 
 
 def accept(
@@ -46,8 +49,12 @@ def accept(
     sources: IO[bytes],
     key: str | None = None,
     shipped: IO[bytes] | None = None,
+    tree_id: str | None = None,
 ) -> str:
-    """Gives the id of the new job, or of the one that the same request made before."""
+    """Gives the id of the new job, or of the one that the same request made before.
+
+    Given the id of an announced tree, `sources` holds only the contents that were missing.
+    """
     try:
         document = parse_json(spec)
         builds = expand(document, most=service.settings.max_builds)
@@ -60,36 +67,50 @@ def accept(
     with ExitStack() as stack:
         staged = stack.enter_context(service.blobs.stage(sources))
         release = None if shipped is None else stack.enter_context(service.blobs.stage(shipped))
-        tree = _verified(staged)
-        trees = tree + (_verified(release) if release else "")
-        request = hashlib.sha256(trees.encode() + spec).hexdigest()
+        sent = _verified(staged)
+        listing = trees.required(service, project_id, tree_id) if tree_id is not None else None
+        tree = (listing.index() if listing else sent.index).digest
+        digests = tree + (_verified(release).index.digest if release else "")
+        request = hashlib.sha256(digests.encode() + spec).hexdigest()
         archives = _Archives(staged.digest, release.digest if release else None, tree)
         with service.changing(project_id) as session:
             if key and (earlier := _repeated(session, project_id, key, request)):
                 return earlier
+            if listing:
+                listing = trees.complete(service, session, project_id, listing, staged, sent.sizes)
+                stored = trees.store(service, session, project_id, listing)
+                packs = sorted({*listing.packs.values()})
+                archives = archives._replace(sources=stored, listing=stored, packs=packs)
+            elif document.reuse:
+                whole = Listing(sent.index.files, [*sent.index.folders])
+                archives = archives._replace(
+                    listing=trees.store(service, session, project_id, whole)
+                )
             job = _create(service, session, project_id, document.options(), builds, archives)
             job.idempotency_key, job.request_digest = key, request
-            for each in filter(None, [staged, release]):
+            for each in filter(None, [None if listing else staged, release]):
                 service.blobs.keep(session, project_id, each)
     log.info("accepted a job of %d builds", len(builds), extra={"job": job.id})
     return job.id
 
 
 def rerun(service: Service, project_id: int, job_id: str) -> str:
-    """Makes a new job of the same builds and sources."""
+    """Makes a new job of the same builds and sources, which reuses no runs."""
     with service.changing(project_id) as session:
         old = get_job(session, project_id, job_id)
-        stored = list(filter(None, [old.sources, old.shipped]))
+        stored = old.stored_files
         if not all(service.blobs.has(project_id, digest) for digest in stored):
             raise RefusalError(410, "expired", "this job's sources have expired: submit it again")
         definitions = select(BuildRow.definition).where(BuildRow.job_id == old.id)
         builds = session.scalars(definitions.order_by(BuildRow.number)).all()
-        options = old.options
+        options = old.options.model_copy(update={"reuse": False})
         if options.baseline:
             before = filter(None, (state.baseline for state in StoredJob(session, old).builds()))
             baseline = options.baseline.model_copy(update={"builds": list(before)})
             options = options.model_copy(update={"baseline": baseline})
-        archives = _Archives(old.sources, old.shipped, old.summary.sources_digest)
+        archives = _Archives(
+            old.sources, old.shipped, old.summary.sources_digest, old.listing, old.packs
+        )
         job = _create(service, session, project_id, options, builds, archives)
         for digest in stored:
             service.blobs.renew(session, project_id, digest)
@@ -111,12 +132,11 @@ def cancel(service: Service, project_id: int, job_id: str) -> None:
     log.info("cancelled a job", extra={"job": job_id})
 
 
-def _verified(staged: Staged) -> str:
+def _verified(staged: Staged) -> archive.ArchiveContents:
     try:
-        return archive.verify(staged.path)
+        return archive.read(staged.path, None)
     except archive.ArchiveError as error:
-        status = 413 if isinstance(error, archive.ArchiveTooLargeError) else 422
-        raise RefusalError(status, "bad_archive", str(error)) from error
+        raise trees.refusal(error) from error
 
 
 def _repeated(session: Session, project_id: int, key: str, request: str) -> str | None:
@@ -157,6 +177,8 @@ def _create(
         summary=summary,
         sources=archives.sources,
         shipped=archives.shipped,
+        listing=archives.listing,
+        packs=archives.packs,
         created_at=created,
     )
     session.add(job)

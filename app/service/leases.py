@@ -11,6 +11,7 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from app.judging.report import JobState
+from app.planner import evidence
 from app.planner.consistency import unpinned
 from app.planner.stages import diagnose
 from app.service import fleet, progress
@@ -101,8 +102,7 @@ def check_input(service: Service, proof: LeaseProof, digest: str) -> int:
             pair = session.get_one(ComparisonRow, batch.comparison_id)
             inputs = [pair.digest_a, pair.digest_b]
         else:
-            archives = select(JobRow.sources, JobRow.shipped).where(JobRow.id == batch.job_id)
-            inputs = list(filter(None, session.execute(archives).one()))
+            inputs = session.get_one(JobRow, batch.job_id).stored_files
     if digest in inputs:
         return batch.project_id
     raise NotFoundError("file among this batch's inputs")
@@ -151,15 +151,18 @@ def _work(session: Session, batch: Batch) -> Work:
         return DiagnosisWork(
             job=job.id,
             sources=job.sources,
+            listed=job.packs is not None,
             options=job.options,
             build=first.definition,
             result=first.report,
             seconds=diagnose.seconds_for_next(job.summary, job.options, now(), waiting),
         )
-    assignments = [task.assignment(row.definition, row.report) for task, row in tasks]
+    held = evidence.for_tasks(progress.StoredJob(session, job), (task for task, _ in tasks))
+    assignments = [task.assignment(row.definition, row.report, held) for task, row in tasks]
     return AuditWork(
         job=job.id,
         sources=job.sources,
+        listed=job.packs is not None,
         shipped=job.shipped,
         options=job.options,
         assignments=assignments,

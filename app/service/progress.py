@@ -12,18 +12,22 @@ from sqlalchemy.orm import Session, undefer
 from app.alerts.tracking import job_ended
 from app.judging.baseline import BaselineBuild
 from app.judging.report import BuildReport, JobState
-from app.planner import outcomes
+from app.planner import evidence, outcomes
+from app.planner.memory import Memory
 from app.planner.plan import BuildState, BuildTask, Plan, Stage
 from app.planner.stages import confirm, next_plan
-from app.service import history
+from app.service import history, trees
 from app.service.batching import add_batches
 from app.service.context import Service
 from app.service.errors import RefusalError
+from app.service.evidence import ProjectEvidence
 from app.store.tables.base import now
 from app.store.tables.jobs import BuildRow, ComparisonRow, JobRow
 from app.store.tables.work import Batch, BatchKind
 from bitcode.comparison import Comparison, Finding, Impact, Kind
+from workers.model.request import Build
 from workers.model.results import BuildResult
+from workers.sources.index import SourceIndex
 from workers.tasks.protocol import Outcome
 
 log = logging.getLogger(__name__)
@@ -36,6 +40,10 @@ class StoredJob:
         self.session, self.row = session, row
         self.options, self.stage = row.options, row.stage
         self.summary = row.summary.model_copy(deep=True)
+        store = ProjectEvidence(session, row.project_id)
+        self.memory: Memory | None = Memory(store, row.id, self._definitions, self._sources)
+        self._service: Service | None = None
+        self._loaded: dict[int, BuildRow] = {}
 
     def builds(self) -> Iterator[BuildState]:
         row = BuildRow
@@ -74,6 +82,7 @@ class StoredJob:
     def advance(self, service: Service) -> None:
         """Plans stage after stage until one has work for the workers, and saves the job."""
         row, batches = self.row, select(Batch.id).filter_by(job_id=self.row.id).limit(1)
+        self._service = service
         while not self.session.scalar(batches) and (plan := next_plan(self, now())):
             self.store(plan)
         is_over = self.stage is Stage.ALERT and row.stage is not Stage.ALERT
@@ -86,16 +95,30 @@ class StoredJob:
             job_ended(self.session, row, service.settings.public_url)
 
     def _build(self, number: int) -> BuildRow:
-        return self.session.get_one(BuildRow, (self.row.id, number))
+        return self._loaded.get(number) or self.session.get_one(BuildRow, (self.row.id, number))
+
+    def _definitions(self, numbers: Sequence[int]) -> list[Build]:
+        """Holds on to the rows, since their reports are about to be read or written."""
+        query = select(BuildRow).where(BuildRow.job_id == self.row.id, BuildRow.number.in_(numbers))
+        self._loaded = {
+            row.number: row for row in self.session.scalars(query.options(undefer("*")))
+        }
+        return [self._loaded[number].definition for number in numbers]
+
+    def _sources(self) -> SourceIndex | None:
+        listing = self._service and trees.load(self._service, self.row.project_id, self.row.listing)
+        return listing.index() if listing else None
 
 
 def tasks_of(session: Session, batch: Batch) -> list[tuple[BuildTask, BuildRow]]:
     """Loads a batch's builds in one query. While the caller holds them, they need no other."""
-    up_to = {pair[0]: pair[1] for pair in batch.builds}
+    up_to = {entry[0]: entry[1] for entry in batch.builds}
+    ids = {entry[0]: tuple(entry[2:]) for entry in batch.builds}
     query = select(BuildRow).where(BuildRow.job_id == batch.job_id, BuildRow.number.in_(up_to))
     rows = session.scalars(query.options(undefer("*")).order_by(BuildRow.number))
     return [
-        (BuildTask(r.number, tuple(r.needs.split()), up_to[r.number], r.witness), r) for r in rows
+        (BuildTask(r.number, tuple(r.needs.split()), up_to[r.number], r.witness, ids[r.number]), r)
+        for r in rows
     ]
 
 
@@ -108,6 +131,7 @@ def record(service: Service, session: Session, batch: Batch, outcome: Outcome) -
     if batch.kind is BatchKind.DIAGNOSE and outcome.diagnosis:
         job = _job_of(session, batch)
         job.store(outcomes.record_diagnosis(job, batch.builds[0][0], outcome.diagnosis))
+        evidence.keep_diagnosis(job, batch.builds[0][0], outcome.diagnosis)
     elif batch.kind in (BatchKind.AUDIT, BatchKind.CONFIRM) and outcome.results:
         job = _job_of(session, batch)
         _record_results(job, batch, outcome.results)
@@ -141,6 +165,8 @@ def _record_results(job: StoredJob, batch: Batch, results: Sequence[BuildResult]
     tasks = [task for task, _ in loaded]
     plan = outcomes.record_results(job, zip(tasks, results, strict=True))
     job.store(plan)
-    witnesses = history.remember(job.session, job.row, plan.reports)
+    reports = [*plan.reports]
+    witnesses = history.remember(job.session, job.row, reports)
+    witnesses = evidence.keep(job, reports, batch.worker_id, witnesses)
     found = [(task, witnesses[task.number]) for task in tasks if task.number in witnesses]
     job.store(confirm.plan_contradicted(job, found))

@@ -1,10 +1,11 @@
-"""Removes old sources, artifacts and bundles. Verdicts and findings stay."""
+"""Removes old sources, artifacts, bundles and evidence. Verdicts and findings stay."""
 
 import logging
 from datetime import timedelta
 
-from sqlalchemy import delete, select, union
+from sqlalchemy import delete, func, select, union
 
+from app.service import evidence
 from app.service.context import Service
 from app.store.tables.access import BrowserSession
 from app.store.tables.base import now
@@ -22,11 +23,13 @@ def remove_expired_files(service: Service) -> None:
     in_use = union(
         select(JobRow.sources).join(Batch),
         select(JobRow.shipped).join(Batch).where(JobRow.shipped.is_not(None)),
+        select(func.coalesce(JobRow.listing, JobRow.sources)).join(Batch),
         select(ComparisonRow.digest_a).join(Batch),
         select(ComparisonRow.digest_b).join(Batch),
     )
     cutoff = now() - timedelta(days=service.settings.retention_days)
     expired = (BlobRow.used_at < cutoff, BlobRow.digest.not_in(in_use))
+    _renew_packs_in_use(service)
     while True:
         with service.database.reading() as session:
             project_id = session.scalar(select(BlobRow.project_id).where(*expired).limit(1))
@@ -39,6 +42,18 @@ def remove_expired_files(service: Service) -> None:
                 service.blobs.remove(session, blob)
         log.info("removed %d expired files", len(blobs))
     service.blobs.remove_abandoned()
+    evidence.remove_unused(service)
+
+
+def _renew_packs_in_use(service: Service) -> None:
+    """A job names its packs in JSON, which the query for files in use cannot look into."""
+    unfinished = select(JobRow.project_id, JobRow.packs).where(JobRow.id.in_(select(Batch.job_id)))
+    with service.database.reading() as session:
+        jobs = session.execute(unfinished.where(JobRow.packs.is_not(None))).all()
+    for project_id, packs in jobs:
+        with service.changing(project_id) as session:
+            for pack in packs or ():
+                service.blobs.renew(session, project_id, pack)
 
 
 def forget_the_departed(service: Service) -> None:

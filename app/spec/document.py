@@ -50,6 +50,7 @@ class JobOptions(AuditOptions):
         PolicySource.MANIFEST, description="Where the policy is written, for suggested waivers."
     )
     baseline: Baseline | None = Field(None, description="Only what it lacks fails the job.")
+    reuse: bool = Field(False, description="Earlier jobs' runs of a build count toward `runs`.")
     suspect_runs: int = Field(
         8, ge=0, le=MAX_RUNS, description="Runs for builds of a toolchain that showed a problem."
     )

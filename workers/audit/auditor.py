@@ -15,6 +15,7 @@ from workers.audit.verdict import BuildAudit, BuildAuditor
 from workers.executors.spool import FileSpool
 from workers.model.request import Assignment, AuditOptions
 from workers.model.results import BuildResult
+from workers.sources.index import SourceIndex
 from workers.stop import Stop, StoppedError
 
 BUILDS_PER_SANDBOX = 100
@@ -33,7 +34,8 @@ def audit(
 
     `on_result` gets each result as it comes, from other threads but one call at a time.
     """
-    context = replace(context.with_options(options), stop=(stop := Stop(context.stop)))
+    stop, files = Stop(context.stop), context.index or SourceIndex.of_folder(context.sources)
+    context = replace(context.with_options(options), stop=stop, index=files, root_by_tree=False)
     groups = deque(_groups(len(assignments), context.parallel))
     results: dict[int, BuildResult] = {}
     lock = threading.Lock()

@@ -10,6 +10,7 @@ from workers.executors.executor import (
     Limits,
 )
 from workers.model.request import SOURCE_ROOT, AuditOptions
+from workers.sources.index import SourceIndex
 from workers.stop import StopSignal
 from workers.toolchains.toolchain import Toolchain
 
@@ -35,6 +36,13 @@ class JobContext:
     """The files that the user's own build left, laid out as the sources are. No run sees them."""
     as_written: bool = False
     """Builds are to repeat the user's own exactly, even in what the compiler only records."""
+    index: SourceIndex | None = None
+    """The digests of the sources' files. An audit that is given none reads them all."""
+    root_by_tree: bool = True
+    """Without a sandbox, the root's path follows from `tree`, as bundles rely on.
+
+    An audit turns this off, since the path is part of an identity that other trees are to share.
+    """
     system_digests: dict[Path, str] = field(default_factory=dict)
     """Those of this machine's files and folders that commands have named."""
 

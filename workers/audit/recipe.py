@@ -15,6 +15,7 @@ from workers.commands.step import Step, read_step
 from workers.compilers.arguments import Use
 from workers.compilers.errors import CommandError
 from workers.compilers.families import guess_family
+from workers.compilers.family import SYSTEM
 from workers.executors.executor import SandboxError
 from workers.model.request import Build
 from workers.toolchains.errors import ToolchainError, UnknownToolchainError
@@ -53,10 +54,15 @@ class Recipe:
         digests = list(dict.fromkeys(t.identity().digest for t in self.toolchains))
         return digests[0] if len(digests) == 1 else digest_of(digests)
 
-    def essence(self) -> object:
+    @property
+    def sees_system(self) -> bool:
+        """Tells whether it is shown all of the machine's programs, which no digest covers."""
+        return any(SYSTEM[0] in toolchain.runtime() for toolchain in self.toolchains)
+
+    def essence(self) -> tuple[object, ...]:
         """What of it may decide the outputs. A toolchain's name does not."""
         steps = [
-            (_placed(toolchain), step.words[1:])
+            (toolchain.placed(), step.words[1:])
             for toolchain, step in zip(self.toolchains, self.steps, strict=True)
         ]
         system = sorted((str(path), digest) for path, digest in self.system_paths.items())
@@ -97,7 +103,7 @@ def read_recipe(
         )
         for words, toolchain in zip(commands, toolchains, strict=True)
     )
-    key = digest_of([context.tree, directory, build.steps])[:20]
+    key = digest_of([context.tree if context.root_by_tree else "", directory, build.steps])[:20]
     named = (path for step in steps for path in (*step.inputs, *step.include_dirs))
     system = system_paths(named, toolchains)
     for path in system:
@@ -150,9 +156,3 @@ def _check_images(toolchains: Sequence[Toolchain], context: JobContext) -> None:
             f"{toolchains[0].name} is in the image {image}, which the {context.executor.name} "
             "sandbox cannot run: set SHADERAUDIT_SANDBOX=oci"
         )
-
-
-def _placed(toolchain: Toolchain) -> tuple[str, str]:
-    """A compiler may act on the name that it is called by, and name its headers in debug info."""
-    place = str(toolchain.path) if toolchain.family.records_own_path else toolchain.driver_digest()
-    return toolchain.identity().digest, place

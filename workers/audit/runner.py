@@ -48,6 +48,8 @@ class RunRequest(NamedTuple):
     on_stderr: Callable[[bytes], None] | None = None
     not_before: float = 0
     """The time, by `time.time`, before which it must not start."""
+    watch: bool = False
+    """Asks for `Attempt.reads`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +67,9 @@ class Attempt:
     """The files that it wrote and that are not compared, each with a sentence that says why."""
     next_second: float = 0
     """From this time on, no clock reads a second in which it ran."""
+    reads: list[str] | None = None
+    unwatched: str = ""
+    """As in `Ending`."""
 
 
 class Runner:
@@ -141,7 +146,7 @@ class Runner:
             optional = [at for at, output in enumerate(step.outputs) if output.optional]
             commands.append(Command(toolchain, [*words[1:]], outputs, [*inputs], stream, optional))
         env = {name: ":".join(map(move, value.split(":"))) for name, value in recipe.env.items()}
-        return Task(commands, self._seconds, recipe.directory, recipe.key, env)
+        return Task(commands, self._seconds, recipe.directory, recipe.key, env, watch=request.watch)
 
     def _attempt(self, request: RunRequest, ending: Ending, files: list[WrittenFile]) -> Attempt:
         recipe = request.recipe
@@ -165,7 +170,16 @@ class Runner:
             conditions=request.conditions.describe(),
         )
         next_second = math.floor(time.time()) + 1 + _CLOCK_MARGIN
-        return Attempt(run, contents, reason, ending.step + 1, left_out, next_second)
+        return Attempt(
+            run,
+            contents,
+            reason,
+            ending.step + 1,
+            left_out,
+            next_second,
+            ending.reads,
+            ending.unwatched,
+        )
 
 
 def _status(

@@ -1,12 +1,12 @@
 """Decides, run by run, whether one side of a build needs another."""
 
-from collections.abc import Generator
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass, field, replace
 
 from workers.audit.recipe import Recipe
 from workers.audit.runner import Attempt, RunRequest
 from workers.model.conditions import Conditions
-from workers.model.results import RunStatus
+from workers.model.results import Run, RunStatus
 
 TRIES = 2
 """How often in a row a limit may stop a run."""
@@ -28,6 +28,11 @@ class Series:
     attempts: list[Attempt] = field(default_factory=list)
     """Those that count. The ones from an earlier audit have no files."""
     stopped: list[Attempt] = field(default_factory=list)
+    known: frozenset[str | None] = frozenset()
+    """The digests of the earlier audit's runs."""
+    explained: bool = False
+    """The earlier audit has shown how those differ."""
+    _watched: dict[Conditions, Attempt] = field(default_factory=dict)
 
     def complete(self) -> Generator[RunRequest, Attempt, None]:
         """Asks for runs until there are enough."""
@@ -40,13 +45,33 @@ class Series:
             conditions = self.alternate if len(self.attempts) % 2 else Conditions()
             # Two runs within one second would agree on the time, and so hide that it is used.
             not_before = self.attempts[0].next_second if self.attempts else 0
-            attempt = yield RunRequest(self.recipe, conditions, not_before=not_before)
+            watch = conditions in self._yet_to_watch()
+            attempt = yield RunRequest(self.recipe, conditions, not_before=not_before, watch=watch)
             if attempt.run.status is RunStatus.STOPPED:
                 self.stopped.append(attempt)
                 stops += 1
             else:
                 self.attempts.append(attempt)
+                self._watched |= {conditions: attempt} if watch else {}
                 stops = 0
+
+    def resume(self, runs: Iterable[Run]) -> None:
+        """Counts those of an earlier audit's runs that are of this side."""
+        own = (run for run in runs if run.side == self.recipe.side)
+        self.attempts = [Attempt(run) for run in own if run.status is not RunStatus.STOPPED]
+        self.known = frozenset(attempt.run.digest for attempt in self.attempts)
+
+    def watched_runs(self) -> Generator[RunRequest, Attempt, list[Attempt]]:
+        """Gives the runs that tell what it reads. One that is made only for that does not count."""
+        for conditions in self._yet_to_watch() if self.attempts else ():
+            attempt = yield RunRequest(self.recipe, conditions, watch=True)
+            stopped = attempt.run.status is RunStatus.STOPPED
+            self._watched[conditions] = replace(attempt, reads=None) if stopped else attempt
+        return [*self._watched.values()]
+
+    @property
+    def has_new_output(self) -> bool:
+        return any(attempt.run.digest not in self.known for attempt in self.attempts)
 
     @property
     def differs(self) -> bool:
@@ -62,9 +87,24 @@ class Series:
         """For each output whose files we have, a run that gave it."""
         return {attempt.run.digest: attempt for attempt in self.attempts if attempt.files}
 
+    def _yet_to_watch(self) -> list[Conditions]:
+        """One watched run speaks for the others only if they agree, and nothing else steers them.
+
+        A variation may lead a compiler to other files, and a script may act on anything.
+        """
+        if self.known and not self.has_new_output:
+            return []
+        if any(attempt.reads is None for attempt in self._watched.values()):
+            return []
+        varied = self.alternate.variations or self.alternate.same_process
+        both = varied or self.differs or self.recipe.sees_system
+        wanted = [Conditions(), self.alternate] if both else [Conditions()]
+        return [conditions for conditions in wanted if conditions not in self._watched]
+
     def _unsettled(self) -> bool:
         return len(self.attempts) < self.up_to and bool(self.digests) and not self.differs
 
     def _lacks_files(self) -> bool:
         all_compiled = len(self.digests) == len(self.attempts)
-        return all_compiled and len(self.in_hand) < (2 if self.differs else self.needs_files)
+        is_news = self.differs and (self.has_new_output or not self.explained)
+        return all_compiled and len(self.in_hand) < (2 if is_news else self.needs_files)

@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Generator
+from functools import partial
 
+from bitcode.comparison import Impact
 from bitcode.inspection import LintFacts
 from workers.audit.context import JobContext
 from workers.audit.difference import RunDifference, numbered, worst_difference
 from workers.audit.excerpts import with_source_lines
+from workers.audit.identity import Identifier
 from workers.audit.parser import Parser, unexplained
 from workers.audit.problem import fingerprint
 from workers.audit.provenance import keep_outputs, source_digests
-from workers.audit.recipe import PLATFORM, Recipe, digest_of, read_recipe
+from workers.audit.recipe import PLATFORM, Recipe, read_recipe
 from workers.audit.runner import Attempt, RunRequest
 from workers.audit.series import Series
 from workers.audit.shipped import RUNS_WHEN_UNEXPLAINED, ShippedCheck
@@ -20,8 +23,9 @@ from workers.compilers.errors import CommandError
 from workers.compilers.known import resembles
 from workers.errors import TroubleError
 from workers.model.conditions import Conditions
+from workers.model.evidence import Evidence, strongest
 from workers.model.request import Assignment, AuditOptions
-from workers.model.results import BuildResult, RunStatus, Variant, Verdict
+from workers.model.results import BuildResult, Variant, Verdict, Witness
 from workers.model.roles import Role
 
 _MAX_MESSAGE_LINES = 30
@@ -42,11 +46,7 @@ class BuildAuditor:
             for variation, reason in obstacles.items()
             if reason
         ]
-        surroundings = context.executor.surroundings()
-        conditions = sorted(self._variations), sorted(context.ignore_outputs)
-        self._surroundings = digest_of(
-            [context.tree, context.executor.name, PLATFORM, surroundings, *conditions]
-        )
+        self._identifier = Identifier(context, self._variations, self._notes)
 
     def audit(self, assignment: Assignment) -> BuildAudit:
         build = assignment.build
@@ -61,6 +61,14 @@ class BuildAuditor:
         )
         try:
             sides = self._prepare(assignment, result)
+            earlier = self._earlier(assignment, sides)
+            if isinstance(earlier, Evidence) and earlier.is_enough(
+                build.name, self._options, assignment.up_to
+            ):
+                return earlier
+            if earlier:
+                self._resume(sides, result, earlier)
+                _admit(assignment.witness, sides[0], result)
             for series in sides:
                 yield from series.complete()
                 if not self._is_reproducible(series):
@@ -71,7 +79,12 @@ class BuildAuditor:
                 if shipped.is_unexplained():
                     sides[0].up_to = max(sides[0].up_to, RUNS_WHEN_UNEXPLAINED)
                     yield from sides[0].complete()
-            self._conclude(sides, result)
+            yield from self._identifier.identify(sides, result, earlier)
+            if assignment.witness and not sides[0].attempts:  # No run says that it is another's.
+                result.inputs, result.reads = assignment.witness.inputs, None
+            if _admit(assignment.witness, sides[0], result):
+                yield from sides[0].complete()
+            self._conclude(sides, result, earlier)
             if shipped:
                 shipped.judge(result)
             if self._options.keep_outputs:
@@ -102,34 +115,33 @@ class BuildAuditor:
             dict.fromkeys(t.identity() for recipe in recipes for t in recipe.toolchains)
         )
         alternates = [self._alternate(recipe, result) for recipe in recipes]
-        result.inputs = digest_of(
-            [
-                self._surroundings,
-                context.executor.root(Conditions(), recipes[0].key, recipes[0].root),
-                [recipe.essence() for recipe in recipes],
-                [alternate.same_process for alternate in alternates],
-            ]
-        )
         sides = [
             Series(recipe, alternate, self._options.runs, assignment.up_to)
             for recipe, alternate in zip(recipes, alternates, strict=True)
         ]
         sides[0].needs_files = self._options.against_shipped or self._options.keep_outputs
-        earlier, witness = assignment.earlier, assignment.witness
-        if earlier and earlier.inputs == result.inputs:
-            result.debug_info, result.lint_facts = earlier.debug_info, earlier.lint_facts
-            result.notes, result.not_compared = [*earlier.notes], [*earlier.not_compared]
-            for series in sides:
-                series.attempts = [
-                    Attempt(run)
-                    for run in earlier.runs
-                    if run.side == series.recipe.side and run.status is not RunStatus.STOPPED
-                ]
-                if earlier.verdict is Verdict.DIFFERENT:  # Each side's files are needed again.
-                    series.up_to = max(series.up_to, len(series.attempts) + 1)
-        if witness and witness.inputs == result.inputs:
-            result.witness, sides[0].witnessed = witness, True
         return sides
+
+    def _earlier(self, assignment: Assignment, sides: list[Series]) -> BuildResult | None:
+        """Finds the result whose runs count: this job's own, or else an earlier job's."""
+        holds = partial(self._identifier.holds, sides=sides)
+        if assignment.earlier:
+            return assignment.earlier if holds(assignment.earlier) else None
+        found = strongest(filter(holds, assignment.evidence), self._options)
+        return found and found.as_result(assignment.build.name, self._options)
+
+    def _resume(self, sides: list[Series], result: BuildResult, earlier: BuildResult) -> None:
+        result.debug_info, result.lint_facts = earlier.debug_info, earlier.lint_facts
+        result.notes, result.not_compared = [*earlier.notes], [*earlier.not_compared]
+        for series in sides:
+            series.resume(earlier.runs)
+            if earlier.verdict is Verdict.DIFFERENT:  # Each side's files are needed again.
+                series.up_to = max(series.up_to, len(series.attempts) + 1)
+        if isinstance(earlier, Evidence) and self._options.lint:
+            sides[0].needs_files |= earlier.linted_as != result.name
+        result.inputs = earlier.inputs
+        _admit(earlier.witness, sides[0], result)
+        sides[0].explained = earlier.verdict is Verdict.NONDETERMINISTIC and sides[0].differs
 
     def _alternate(self, recipe: Recipe, result: BuildResult) -> Conditions:
         has_library = any(toolchain.library for toolchain in recipe.toolchains)
@@ -145,7 +157,9 @@ class BuildAuditor:
     def _is_reproducible(self, series: Series) -> bool:
         return not series.differs and len(series.digests) >= self._options.runs
 
-    def _conclude(self, sides: list[Series], result: BuildResult) -> None:
+    def _conclude(
+        self, sides: list[Series], result: BuildResult, earlier: BuildResult | None
+    ) -> None:
         attempts = [attempt for series in sides for attempt in series.attempts]
         result.runs = [attempt.run for attempt in attempts]
         self._look_inside(sides, result)
@@ -161,7 +175,10 @@ class BuildAuditor:
             self._compare_sides(sides[0], sides[1], result)
         elif decisive.differs:
             before = 0 if decisive is sides[0] else len(sides[0].attempts)
-            self._record(result, Verdict.NONDETERMINISTIC, self._explain(decisive, before, result))
+            difference = self._explain(decisive, before, result)
+            if earlier and earlier.comparison and _still_stands(earlier, decisive, difference):
+                difference, result.message = RunDifference(earlier.comparison), earlier.message
+            self._record(result, Verdict.NONDETERMINISTIC, difference)
         elif len(decisive.attempts) < self._options.runs:
             result.runs += (attempt.run for attempt in decisive.stopped)
             result.message = decisive.stopped[-1].reason
@@ -248,6 +265,24 @@ class BuildAuditor:
             recipe.steps[attempt.step - 1], log, self._context.sources, recipe.directory
         )
         return "\n".join(filter(None, [attempt.reason, _from_first_error(log), hint]))
+
+
+def _admit(witness: Witness | None, series: Series, result: BuildResult) -> bool:
+    """Counts a witness against a build of its identity. Says whether that is news to the series."""
+    if series.witnessed or not witness or witness.inputs != result.inputs:
+        return False
+    result.witness, series.witnessed = witness, True
+    return True
+
+
+def _still_stands(earlier: BuildResult, series: Series, difference: RunDifference) -> bool:
+    """Tells whether an earlier job's account of a fault is no worse than what more runs gave."""
+    if not (series.explained and earlier.comparison):
+        return False
+    if len(series.in_hand) < 2:
+        return not series.has_new_output
+    before = earlier.comparison.impact
+    return before is not Impact.UNKNOWN and before.rank >= difference.comparison.impact.rank
 
 
 def _note_omissions(sides: list[Series], result: BuildResult) -> None:

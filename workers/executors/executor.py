@@ -1,8 +1,8 @@
 """The interface through which every run is made.
 
-An executor is given commands, their files and their conditions, and returns what they wrote and
-how they ended. To add one, subclass `Executor`, or `LinuxExecutor` for another kind of Linux
-sandbox, in a module beside this one, and list it in `choose.py`.
+An executor is given commands, their files and their conditions, and returns what they wrote, what
+they read and how they ended. To add one, subclass `Executor`, or `LinuxExecutor` for another kind
+of Linux sandbox, in a module beside this one, and list it in `choose.py`.
 """
 
 from abc import ABC, abstractmethod
@@ -83,6 +83,8 @@ class Task:
 
     They are named from the source root, and a name that ends in `/` is a folder.
     """
+    watch: bool = False
+    """Asks for `Ending.reads`."""
 
 
 class Ending(BaseModel):
@@ -100,6 +102,13 @@ class Ending(BaseModel):
     """Some of what it left in the folder for temporary files, which is not compared."""
     log: str = ""
     seconds: float = Field(0, ge=0, allow_inf_nan=False)
+    reads: list[str] | None = None
+    """All that a watched run read of the sources, and of the machine beyond its toolchains.
+
+    `workers.model.reads` gives the form. An executor that may have missed one must give None.
+    """
+    unwatched: str = Field("", max_length=1000)
+    """Why there are no `reads`, as a clause such as `it makes a symbolic link`."""
 
 
 class WrittenFile(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
 from workers.model.conditions import Variation
+from workers.model.evidence import Evidence
 from workers.model.results import BuildResult, Witness
 
 MAX_RUNS = 64
@@ -90,3 +91,5 @@ class Assignment(BaseModel):
     """This job's result so far, whose runs count if its `inputs` are ours."""
     witness: Witness | None = None
     """Another job that gave another digest, which counts if its `inputs` are ours."""
+    evidence: list[Evidence] = []
+    """What earlier jobs found. The strongest that has our `inputs` stands in for `earlier`."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from bitcode.comparison import Comparison
 from bitcode.inspection import LintFacts
 from workers.model.faults import KnownFault
+from workers.model.reads import Reads
 from workers.model.roles import Role
 from workers.model.shipped import ShippedResult
 
@@ -59,6 +60,8 @@ class Run(BaseModel):
     host: str
     toolchain_digest: str
     conditions: list[str] = Field([], description="How it was made to differ from the first run.")
+    job: str | None = Field(None, description="The earlier job that made it, if it is reused.")
+    worker: str | None = Field(None, description="The service's worker that made a reused run.")
 
     def final_outputs(self) -> list[Output]:
         """Gives the files that it left, without any that a later step wrote again."""
@@ -106,7 +109,12 @@ class BuildResult(BaseModel):
     source_files: dict[str, str] = Field({}, description="The SHA-256 of each file that it names.")
     toolchains: list[ToolchainId] = []
     platform: str = ""
-    inputs: str | None = Field(None, description="A digest of all that may decide the outputs.")
+    inputs: str | None = Field(
+        None,
+        description="Its identity: a digest of its commands, toolchains, conditions and reads.",
+    )
+    setup: str | None = Field(None, description="A digest of the machine's share in `inputs`.")
+    reads: Reads | None = None
     debug_info: bool = Field(False, description="Whether any compared output held debug info.")
     runs: list[Run] = []
     variants: list[Variant] = []

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import io
 import lzma
 import os
 import re
@@ -9,13 +10,14 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
 
 from workers.errors import TroubleError
+from workers.sources.index import SourceIndex
 
 MAX_FILES = 200_000
 MAX_BYTES = 4 << 30
@@ -24,6 +26,7 @@ FILE_TIME = 946_684_800
 """2000-01-01. `__TIMESTAMP__` would otherwise show when the files were checked out."""
 
 _CHUNK = 1 << 18
+_NO_CONTENT = io.BytesIO()
 _BROKEN = (
     tarfile.TarError,
     zipfile.BadZipFile,
@@ -52,43 +55,87 @@ class _Entry:
     """None for a folder."""
 
 
+@dataclass(frozen=True, slots=True)
+class ArchiveContents:
+    index: SourceIndex
+    sizes: dict[str, int]
+    """The size of each content, by its digest."""
+
+
 def verify(archive: Path) -> str:
     """Reads the whole archive as `unpack` would, and writes nothing."""
-    return _walk(archive, None)
+    return read(archive, None).index.digest
 
 
 def unpack(archive: Path, folder: Path) -> str:
     """Fills `folder`, and gives a digest of the files' names and contents alone."""
-    folder.mkdir(exist_ok=True)
-    tree = _walk(archive, folder)
-    for parent, _, files in os.walk(folder):
-        for path, mode in [(Path(parent), 0o755), *((Path(parent, f), 0o644) for f in files)]:
-            path.chmod(mode)
-            os.utime(path, (FILE_TIME, FILE_TIME))
-    return tree
+    return read(archive, folder).index.digest
 
 
-def _walk(archive: Path, folder: Path | None) -> str:
-    files: dict[str, str] = {}
-    folders: set[str] = set()
-    total = 0
+def read(archive: Path, folder: Path | None) -> ArchiveContents:
+    """Checks an archive, and unpacks it if a folder is given."""
     try:
-        for count, entry in enumerate(_entries(archive), 1):
-            total += entry.size
-            path = _safe_path(entry.name)
-            _claim(path, entry, files, folders)
-            _check_size(max(count, len(files) + len(folders)), total)
-            if folder:
-                inner = path.rpartition("/")[0] if entry.content else path
-                (folder / inner).mkdir(parents=True, exist_ok=True)
-            if entry.content:
-                files[path] = _copy(entry.content, folder / path if folder else None)
+        return _walk(_entries(archive), folder)
     except _BROKEN as error:
         raise ArchiveError(
             f"the sources are not a whole tar, tar.gz or zip archive: {error}"
         ) from error
-    listing = "".join(f"{path}\0{digest}\n" for path, digest in sorted(files.items()))
-    return hashlib.sha256(os.fsencode(listing)).hexdigest()
+
+
+def copy(
+    root: Path, files: Iterable[str], folders: Iterable[str], target: Path | None
+) -> ArchiveContents:
+    """Does what packing these paths of `root` and reading that archive would, in one pass."""
+
+    def entries() -> Iterator[_Entry]:
+        yield from map(_Entry, folders)
+        for name in files:
+            with open(f"{root}/{name}", "rb", 0) as file:  # noqa: PTH123 (it is twice as fast)
+                yield _Entry(name, os.fstat(file.fileno()).st_size, file)
+
+    return _walk(entries(), target)
+
+
+def check_names(files: Collection[str], folders: Collection[str]) -> None:
+    """Raises ArchiveError unless an archive of these files and folders would give just them."""
+    seen_files, seen_folders = dict[str, str](), set[str]()
+    for entry in (*map(_Entry, folders), *(_Entry(name, 0, _NO_CONTENT) for name in files)):
+        if _safe_path(entry.name) != entry.name:
+            raise ArchiveError(f"{entry.name[:200]!r} is not a plain path from the source root")
+        _claim(entry.name, entry, seen_files, seen_folders)
+        if entry.content:
+            seen_files[entry.name] = ""
+        _check_size(len(seen_files) + len(seen_folders), 0)
+
+
+def seal_folders(top: Path, folders: Iterable[str]) -> None:
+    """Gives a tree's folders the mode and the time that every build sees."""
+    for folder in (top, *map(top.joinpath, folders)):
+        folder.chmod(0o755)
+        os.utime(folder, (FILE_TIME, FILE_TIME))
+
+
+def _walk(entries: Iterable[_Entry], folder: Path | None) -> ArchiveContents:
+    files: dict[str, str] = {}
+    folders: set[str] = set()
+    sizes: dict[str, int] = {}
+    total = 0
+    if folder:
+        folder.mkdir(exist_ok=True)
+    for count, entry in enumerate(entries, 1):
+        total += entry.size
+        path, known = _safe_path(entry.name), len(folders)
+        _claim(path, entry, files, folders)
+        _check_size(max(count, len(files) + len(folders)), total)
+        if folder and len(folders) > known:
+            inner = path.rpartition("/")[0] if entry.content else path
+            (folder / inner).mkdir(parents=True, exist_ok=True)
+        if entry.content:
+            files[path] = _copy(entry.content, f"{folder}/{path}" if folder else None)
+            sizes[files[path]] = entry.size
+    if folder:
+        seal_folders(folder, folders)
+    return ArchiveContents(SourceIndex(files, folders), sizes)
 
 
 def _check_size(entries: int, size: int) -> None:
@@ -121,13 +168,17 @@ def _claim(path: str, entry: _Entry, files: dict[str, str], folders: set[str]) -
         parent = parent.rpartition("/")[0]
 
 
-def _copy(content: IO[bytes], target: Path | None) -> str:
+def _copy(content: IO[bytes], target: str | None) -> str:
     digest = hashlib.sha256()
-    with target.open("xb") if target else nullcontext() as file:
+    with open(target, "xb") if target else nullcontext() as file:  # noqa: PTH123
         while chunk := content.read(_CHUNK):
             digest.update(chunk)
             if file:
                 file.write(chunk)
+        if file:
+            file.flush()
+            os.fchmod(file.fileno(), 0o644)
+            os.utime(file.fileno(), (FILE_TIME, FILE_TIME))
     return digest.hexdigest()
 
 

@@ -10,7 +10,9 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from workers.scratch import MachineError, ScratchFolder
-from workers.sources.archive import unpack
+from workers.sources.archive import read
+from workers.sources.index import SourceIndex
+from workers.sources.listing import Listing, assemble
 
 MAX_IDLE = 4
 
@@ -19,6 +21,7 @@ MAX_IDLE = 4
 class CachedTree:
     folder: Path
     digest: str = ""
+    index: SourceIndex | None = None
     entries: int = 0
     """How many files and folders it had when it was unpacked."""
     users: int = 0
@@ -36,10 +39,13 @@ class SourceCache:
         self._lock = threading.Lock()
 
     @contextmanager
-    def use(self, archive: str, download: Callable[[Path], None]) -> Iterator[CachedTree]:
+    def use(
+        self, archive: str, download: Callable[[str, Path], None], *, listed: bool = False
+    ) -> Iterator[CachedTree]:
         """Gives the tree of an archive, which is fetched again if files of it have gone.
 
-        If they go while it is in use, this raises MachineError at the end.
+        A `listed` one is a `Listing`, and takes the files that it can from the other trees.
+        If files go while it is in use, this raises MachineError at the end.
         """
         with self._lock:
             tree = self._trees.pop(archive, None)
@@ -51,7 +57,7 @@ class SourceCache:
         try:
             with tree.filling:
                 if not tree.digest:
-                    _fill(tree, download)
+                    self._fill(tree, archive, download, listed)
             yield tree
         finally:
             whole = tree.is_whole()
@@ -69,18 +75,27 @@ class SourceCache:
         for tree in evicted:
             shutil.rmtree(tree.folder, ignore_errors=True)
 
-
-def _fill(tree: CachedTree, download: Callable[[Path], None]) -> None:
-    archive = tree.folder.with_name(f"{tree.folder.name}.archive")
-    try:
-        download(archive)
-        digest = unpack(archive, tree.folder)
-        tree.entries, tree.digest = _count(tree.folder), digest
-    except BaseException:
-        shutil.rmtree(tree.folder, ignore_errors=True)
-        raise
-    finally:
-        archive.unlink(missing_ok=True)
+    def _fill(
+        self, tree: CachedTree, name: str, download: Callable[[str, Path], None], listed: bool
+    ) -> None:
+        file = tree.folder.with_name(f"{tree.folder.name}.archive")
+        try:
+            download(name, file)
+            if listed:
+                with self._lock:
+                    others = [
+                        (t.folder, t.index) for t in reversed(self._trees.values()) if t.index
+                    ]
+                tree.folder.mkdir(exist_ok=True)
+                index = assemble(Listing.decode(file.read_bytes()), tree.folder, others, download)
+            else:
+                index = read(file, tree.folder).index
+            tree.entries, tree.index, tree.digest = _count(tree.folder), index, index.digest
+        except BaseException:
+            shutil.rmtree(tree.folder, ignore_errors=True)
+            raise
+        finally:
+            file.unlink(missing_ok=True)
 
 
 def _count(folder: Path) -> int:

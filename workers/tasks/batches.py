@@ -62,8 +62,9 @@ class BatchRunner:
             self.api.download(lease, work.a, folder / "a")
             self.api.download(lease, work.b, folder / "b")
             return Outcome(comparison=explain(folder / "a", folder / "b"))
-        download = partial(self.api.download, lease, work.sources)
-        with self.sources.use(work.sources, download) as tree, ExitStack() as stack:
+        download = partial(self.api.download, lease)
+        with ExitStack() as stack:
+            tree = stack.enter_context(self.sources.use(work.sources, download, listed=work.listed))
             context = JobContext(
                 tree.folder,
                 tree.digest,
@@ -71,10 +72,10 @@ class BatchRunner:
                 self.sandbox,
                 folder,
                 stop=lease.stop,
+                index=tree.index,
             )
             if isinstance(work, AuditWork):
                 if work.shipped:
-                    download = partial(self.api.download, lease, work.shipped)
                     shipped = stack.enter_context(self.sources.use(work.shipped, download))
                     context = replace(context, shipped=shipped.folder)
                 results = audit(work.assignments, context, work.options)

@@ -38,6 +38,7 @@ class AuditWork(BaseModel):
     kind: Literal["audit"] = "audit"
     job: str
     sources: str
+    listed: bool = Field(False, description="`sources` is a listing, not an archive.")
     options: AuditOptions
     assignments: list[Assignment]
     shipped: str | None = None
@@ -47,6 +48,7 @@ class DiagnosisWork(BaseModel):
     kind: Literal["diagnosis"] = "diagnosis"
     job: str
     sources: str
+    listed: bool = Field(False, description="`sources` is a listing, not an archive.")
     options: AuditOptions
     build: Build
     result: BuildResult

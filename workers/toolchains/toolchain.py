@@ -54,6 +54,22 @@ class Toolchain:
         """Gives the folders whose contents count toward its identity."""
         return self._identified.survey.headers
 
+    def files(self) -> tuple[str, ...]:
+        """Gives the executables and libraries whose contents count toward its identity."""
+        return self._identified.survey.files
+
+    def runtime(self) -> tuple[str, ...]:
+        """Gives the folders that it is shown, though their contents are no part of its identity."""
+        return self._identified.survey.runtime
+
+    def placed(self) -> tuple[str, str]:
+        """Gives its digest, and what else of its installation may decide an output.
+
+        A compiler may act on the name that it is called by, and name its headers in debug info.
+        """
+        place = str(self.path) if self.family.records_own_path else self.driver_digest()
+        return self._identified.digest, place
+
     def launcher(self) -> list[str]:
         """The words that start it outside a sandbox."""
         python = [sys.executable, "-I", "-S", str(self.library.driver)] if self.library else []

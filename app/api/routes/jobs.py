@@ -27,9 +27,11 @@ _SPEC = {
 @router.post(
     "",
     status_code=202,
-    responses=documented(400, 409, 413, 429, 507),
+    responses=documented(400, 404, 409, 413, 429, 507),
     openapi_extra=uploads.multipart_body(
-        spec=_SPEC, sources=uploads.FILE, optional={"shipped": uploads.FILE}
+        spec=_SPEC,
+        sources=uploads.FILE,
+        optional={"shipped": uploads.FILE, "tree": {"type": "string"}},
     ),
 )
 async def submit_job(
@@ -41,12 +43,14 @@ async def submit_job(
     """`sources` is a tar, tar.gz or zip. A request repeated with its key gets the same job.
 
     With `against_shipped`, the archive `shipped` holds each shipped file at its output's path.
+    With `tree`, an id from `POST /trees`, `sources` holds only the files that were missing.
     """
     async with uploads.form_of(request) as form:
         spec, sources = await uploads.spec_part(form), uploads.file_part(form, "sources")
         shipped = uploads.file_part(form, "shipped").file if "shipped" in form else None
+        tree = str(form["tree"]) if "tree" in form else None
         job_id = await run_in_threadpool(
-            jobs.accept, service, project, spec, sources.file, idempotency_key, shipped
+            jobs.accept, service, project, spec, sources.file, idempotency_key, shipped, tree
         )
     return Accepted(id=job_id, url=queries.job_url(service, job_id))
 

@@ -4,6 +4,7 @@ import shutil
 import sys
 import threading
 from argparse import Namespace
+from contextlib import nullcontext
 from pathlib import Path
 
 from app.cli.exits import TroubleError
@@ -18,20 +19,25 @@ from app.inputs.catalog import Catalog, local_toolchains
 def configure(parser: CommandParser) -> None:
     add_job_options(parser.runs(check))
     parser.add_argument("-j", "--jobs", **number(1, 1024), help="Compiles at once; one a CPU.")
+    kept = "Keeps each build's runs, and counts those of earlier jobs toward --runs."
+    parser.add_argument("--evidence", type=Path, metavar="FOLDER", help=kept)
 
 
 def check(arguments: Namespace) -> int:
     """Audit builds here, with no server."""
     stop = threading.Event()
     with workspace(stop) as scratch, (scratch / "builds").open("w+b") as file:
-        job = prepare(arguments, Catalog(local_toolchains), take_paths=True, keys={})
+        keys = {"reuse": bool(arguments.evidence)}
+        job = prepare(arguments, Catalog(local_toolchains), take_paths=True, keys=keys)
         if sys.platform != "linux":
             raise TroubleError("builds run only on Linux: use `shaderaudit submit` from here")
+        from app.client.evidence import EvidenceFolder
         from app.client.local import LocalJob, set_up
 
         context = set_up(job, scratch, arguments.jobs, stop)
-        with Progress() as progress:
-            report = LocalJob(job, context, ReportSpool(file), progress).run()
+        evidence = arguments.evidence and EvidenceFolder(arguments.evidence, context.artifacts)
+        with evidence or nullcontext() as store, Progress() as progress:
+            report = LocalJob(job, context, ReportSpool(file), progress, store).run()
 
         def fetch(digest: str, target: Path) -> bool:
             kept = context.artifacts / digest

@@ -24,6 +24,7 @@ from workers.settings import load_settings
 def configure(parser: CommandParser) -> None:
     add_job_options(parser.runs(submit))
     add = parser.add_argument
+    add("--reuse", action="store_true", help="Count the runs of earlier jobs toward --runs.")
     add("--no-wait", action="store_true", help="Print the job's URL once it is accepted, and stop.")
     add("--wait-timeout", **number(1), help="Seconds after which to stop waiting, with status 2.")
     add("--branch", metavar="NAME", help="The job's branch; by default, from CI or git.")
@@ -36,7 +37,11 @@ def submit(arguments: Namespace) -> int:
     if arguments.no_wait and kept:
         raise TroubleError("with --no-wait there is no report for --report, --save or --attest")
     with workspace(threading.Event()) as scratch, (scratch / "builds").open("w+b") as file:
-        told = {key: value for key in ("branch", "commit") if (value := getattr(arguments, key))}
+        told = {
+            key: value
+            for key in ("branch", "commit", "reuse")
+            if (value := getattr(arguments, key))
+        }
         catalog = Catalog(partial(_service_toolchains, arguments))
         job = prepare(arguments, catalog, take_paths=False, keys=told)
         found = provenance(os.environ, job.selection.root)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from datetime import datetime
 
 from app.planner.plan import JobView, Plan, Stage
-from app.planner.stages import alert, audit, confirm, diagnose, finish
+from app.planner.stages import alert, audit, confirm, diagnose, finish, reuse
 
 STAGES: dict[Stage, Callable[[JobView, datetime], Plan]] = {
     Stage.AUDIT: audit.plan,
+    Stage.REUSE: reuse.plan,
     Stage.CONFIRM: confirm.plan,
     Stage.FINISH: finish.plan,
     Stage.DIAGNOSE: diagnose.plan,

@@ -44,6 +44,13 @@ def plan_contradicted(job: JobView, found: Iterable[tuple[BuildTask, Witness]]) 
     return _planned(job, [task._replace(up_to=WITNESS_RUNS, witness=w) for task, w in fresh])
 
 
+def first_tasks(job: JobView) -> list[BuildTask]:
+    """Gives each build's first task. One that has lately been nondeterministic gets more runs."""
+    flaky = [build.number for build in once_flaky(job)]
+    up_to = dict(zip(flaky, more_runs(job.options, [job.options.runs] * len(flaky)), strict=True))
+    return [BuildTask(b.number, b.toolchains, up_to.get(b.number, 0)) for b in job.builds()]
+
+
 def once_flaky(job: JobView) -> Iterator[BuildState]:
     """Lists the builds that were nondeterministic in a recent job, or in the baseline."""
     names = job.flaky_names()

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from app.judging.baseline import Standing
 from app.judging.report import BuildReport, Summary
-from app.planner import outcomes
+from app.planner import evidence, outcomes
 from app.planner.plan import BuildTask, JobView, Plan, Stage
 from app.spec.document import JobOptions
 from workers.model.diagnosis import Diagnosis, DiagnosisState
@@ -21,10 +21,14 @@ OUT_OF_TIME = "The job's time for diagnosis ran out before this build's turn."
 def plan(job: JobView, now: datetime) -> Plan:
     pending = Diagnosis(state=DiagnosisState.PENDING)
     reports: list[BuildReport] = []
+    earlier = dict(evidence.earlier_diagnoses(job))
     for number in chosen(job.summary, job.options):
-        reports += outcomes.record_diagnosis(job, number, pending).reports
+        if number not in earlier:
+            reports += outcomes.record_diagnosis(job, number, pending).reports
     job.summary.diagnosing = bool(reports)
     tasks = [BuildTask(r.number, tuple(sorted({t.name for t in r.toolchains}))) for r in reports]
+    for number, diagnosis in earlier.items():
+        reports += outcomes.record_diagnosis(job, number, diagnosis).reports
     return Plan(Stage.DIAGNOSE, tasks, reports)
 
 

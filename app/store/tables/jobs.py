@@ -34,7 +34,11 @@ class JobRow(Base):
     summary: Mapped[Summary] = mapped_column(Document(Summary))
     """Kept up to date with every result, so that no page has to count builds."""
     sources: Mapped[str]
-    """The digest of its archive, which retention may have removed."""
+    """The digest of its archive, or of its listing if it has `packs`. Retention may remove it."""
+    listing: Mapped[str | None]
+    """The digest of the list of its source files, if it has `packs` or reuses evidence."""
+    packs: Mapped[list[str] | None] = mapped_column(Document(list[str]))
+    """The archives that hold its source files, if they were sent as a tree."""
     shipped: Mapped[str | None]
     """The digest of the archive of files that the user's own build left."""
     idempotency_key: Mapped[str | None]
@@ -45,6 +49,11 @@ class JobRow(Base):
     finished_at: Mapped[datetime | None]
 
     project: Mapped[Project] = relationship()
+
+    @property
+    def stored_files(self) -> list[str]:
+        """Gives the digests of all that a worker may need in order to run it."""
+        return list(filter(None, [self.sources, self.shipped, *(self.packs or ())]))
 
 
 class BuildRow(Base):

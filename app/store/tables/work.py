@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import Any
 
 from sqlalchemy import JSON, ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
@@ -56,8 +57,8 @@ class Batch(Base):
     job_id: Mapped[str | None] = mapped_column(ForeignKey("jobs.id"))
     comparison_id: Mapped[str | None] = mapped_column(ForeignKey("comparisons.id"))
     needs: Mapped[str]
-    builds: Mapped[list[list[int]]] = mapped_column(JSON)
-    """Pairs of a build's number and the runs that it may get in all."""
+    builds: Mapped[list[list[Any]]] = mapped_column(JSON)
+    """For each build, its number, the runs that it may get in all, and the ids of any evidence."""
     size: Mapped[int]
     state: Mapped[BatchState] = mapped_column(default=BatchState.WAITING)
     worker_id: Mapped[str | None]

@@ -194,7 +194,8 @@ def test_earlier_runs_count_only_if_their_inputs_are_ours(context):
     earlier.runs[0].host = "elsewhere"
     resumed = audit_one(context, build, up_to=3, earlier=earlier)
     assert (resumed.runs[:2], len(resumed.runs), resumed.debug_info) == (earlier.runs, 3, True)
-    afresh = audit_one(replace(context, tree="other"), build, up_to=3, earlier=earlier)
+    (context.sources / "tonemap.hlsl").write_text(FILES["tonemap.hlsl"].read_text() + "\n")
+    afresh = audit_one(context, build, up_to=3, earlier=earlier)
     assert (afresh.runs[0].host != "elsewhere", len(afresh.runs)) == (True, 3)
 
 
@@ -333,7 +334,7 @@ def test_inputs_cover_what_decides_the_outputs_and_nothing_else(context, tmp_pat
     (moved := tmp_path / "lib").mkdir()
     library = shutil.copy(dxc_library(), moved)
     elsewhere = make_context(
-        tmp_path / "other", FILES, tree=context.tree, toolchains={"new": from_path("new", library)}
+        tmp_path / "other", FILES | {"unread.h": ""}, toolchains={"new": from_path("new", library)}
     )
     usual = inputs()
     assert inputs(command("new /Tps_6_0 tonemap.hlsl"), elsewhere, runs=3, timeout=50) == usual
@@ -341,7 +342,7 @@ def test_inputs_cover_what_decides_the_outputs_and_nothing_else(context, tmp_pat
         inputs(command(f"{TONEMAP} -O1")),
         inputs(command(TONEMAP, directory="sub")),
         inputs(command(TONEMAP, against=Against())),
-        inputs(on=replace(context, tree="other")),
+        inputs(on=make_context(tmp_path / "edited", {"tonemap.hlsl": FILES["broken.hlsl"]})),
         inputs(on=replace(context, executor=Unsandboxed())),
         inputs(vary=(Variation.PATH,)),
     ]

@@ -179,4 +179,7 @@ class _AgentSandbox:
         seeded, one_cpu = conditions.seed is not None, self.seen.one_cpu
         files = {name: content.decode("latin-1") for name, content in task.files.items()}
         run = AgentTask(steps, task.seconds, task.directory, folder, seeded, one_cpu, files)
+        if task.watch:
+            shown = [folder for c in task.commands for folder in c.toolchain.runtime()]
+            run = replace(run, watch=True, system=shown if self.executor.isolated else ["/"])
         return self.session.run(run, spool, on_stderr)

@@ -52,6 +52,9 @@ class AgentTask:
     one_cpu: bool = False
     files: dict[str, str] = field(default_factory=dict)
     """`Task.files`, with each byte as the character of that number."""
+    watch: bool = False
+    system: Sequence[str] = ()
+    """The machine's folders in which a watched run's reads are of interest too."""
 
 
 class Ready(BaseModel):
@@ -132,10 +135,13 @@ class Session:
         files: list[WrittenFile] = []
         file: FileStart | None = None
         room = self._limits.output
+        reads: bytearray | None = None
         while True:
             kind, payload = self._frame()
             if kind == wire.STDERR and on_stderr:
                 on_stderr(payload)
+            elif kind == wire.READS and task.watch and len(reads or "") <= wire.MAX_READ_BYTES:
+                reads = (reads or bytearray()) + payload
             elif kind == wire.DATA and file and len(payload) <= room:
                 room -= len(payload)
                 spool.write(payload)
@@ -146,6 +152,8 @@ class Session:
                 if isinstance(event, Ending) and _declared(task, event.step, event.missing):
                     if _left_out(task, event, {(f.step, f.output) for f in files}):
                         raise self._broken("it left out an output without saying so")
+                    if reads is not None:
+                        event.reads = reads.decode(errors="replace").split("\0")[:-1]
                     return event, files
                 if not isinstance(event, FileStart) or not _declared(
                     task, event.step, event.output

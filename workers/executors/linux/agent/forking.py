@@ -7,21 +7,23 @@ from collections.abc import Callable
 from functools import cache
 
 from . import linux
+from .processes import detach
+from .watching import Watcher
 
 _MAX_SHIFT = 1 << 16
 
 
-def fork_compile(argv: list[str], environment: dict[str, str], stdout: int, stderr: int) -> int:
+def fork_compile(
+    argv: list[str], environment: dict[str, str], watcher: Watcher | None, stdout: int, stderr: int
+) -> int:
     """Does what `python DRIVER LIBRARY ARGUMENT...` would, and gives the process's id."""
     compile_once = _compiler(*argv[:2])
-    child = os.fork()
+    child = watcher.fork() if watcher else os.fork()
     if child:
         return child
     code = 1
     try:
-        os.setpgid(0, 0)
-        for number, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), stdout, stderr)):
-            os.dup2(descriptor, number)
+        detach(stdout, stderr)
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))
         linux.drop_capabilities()
         os.environ.update(environment)

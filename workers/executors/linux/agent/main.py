@@ -16,6 +16,8 @@ from typing import Any
 from . import confine, wire
 from .forking import fork_compile
 from .processes import Log, run_step, spawn
+from .reads import DetourError, Places
+from .watching import Watcher
 from .workspace import Copy, Overlay, PrivateFolder, Scratch, present, remove
 
 Message = dict[str, Any]
@@ -67,9 +69,13 @@ class Agent:
         ending: Message = {"step": 0}
         with ExitStack() as stack:
             try:
-                stack.enter_context(self._workspace.fresh(*self._plan(task)))
+                folders, stale, kept = self._plan(task)
+                stack.enter_context(self._workspace.fresh(folders, stale, kept))
                 with self._private.at(Path(task["prefix"])) if self._private else nullcontext():
-                    self._run_steps(task, log, ending)
+                    watcher = Watcher() if task["watch"] else None
+                    self._run_steps(task, log, ending, watcher)
+                    if watcher:
+                        ending["unwatched"] = self._send_reads(task, watcher, folders)
             except OSError as error:
                 ending["trouble"] = str(error)
             os.chdir("/")
@@ -91,7 +97,7 @@ class Agent:
         stale = [name for name in old if name not in read_first]
         return list(dict.fromkeys(folders)), stale, [name for name in old if name in read_first]
 
-    def _run_steps(self, task: Message, log: Log, ending: Message) -> None:
+    def _run_steps(self, task: Message, log: Log, ending: Message, watcher: Watcher | None) -> None:
         root = Path(task["prefix"] + self._root)
         os.chdir(root / task["directory"])
         self._room, self._sent = self._limits["output"], {}
@@ -102,9 +108,11 @@ class Agent:
         for number, step in enumerate(task["steps"]):
             on_stderr = _forward if step["stream"] else log.add
             start = partial(
-                fork_compile if step["fork"] else spawn, step["argv"], step["environment"]
+                fork_compile if step["fork"] else spawn, step["argv"], step["environment"], watcher
             )
-            code, limit = run_step(start, task["seconds"], self._limits, log.add, on_stderr)
+            code, limit = run_step(
+                start, task["seconds"], self._limits, log.add, on_stderr, watcher
+            )
             ending.update(step=number, code=code, limit=limit)
             if code and not limit and any(map(_is_full, (root, task["prefix"] + "/tmp"))):
                 ending["limit"] = "output"
@@ -113,6 +121,23 @@ class Agent:
             ending.update(self._send_outputs(root, number, step))
             if ending["limit"] or "missing" in ending:
                 return
+
+    def _send_reads(self, task: Message, watcher: Watcher, made: list[str]) -> str:
+        """Sends what the run read, or else gives the reason why that is not known."""
+        if watcher.obstacle:
+            return watcher.obstacle
+        places = Places(self._sources, task["prefix"], self._root, task["system"])
+        try:
+            data = "".join(f"{read}\0" for read in places.reads(watcher.accesses, made)).encode()
+        except DetourError as error:
+            return str(error)
+        except UnicodeEncodeError:
+            return "it names a path that is not UTF-8"
+        if len(data) > wire.MAX_READ_BYTES:
+            return "it names too many paths"
+        for start in range(0, len(data) + 1, wire.MAX_BYTES):
+            wire.send(wire.READS, data[start : start + wire.MAX_BYTES])
+        return ""
 
     def _send_outputs(self, root: Path, number: int, step: Message) -> Message:
         """Sends every file that a step wrote, the declared ones first. Says what went wrong."""

@@ -8,8 +8,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
+
+from .watching import Watcher
 
 _LOOK_EVERY = 0.1
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -33,7 +37,11 @@ class Log:
         return (self._head + gap + self._tail).decode(errors="replace")
 
 
-def spawn(argv: list[str], environment: dict[str, str], stdout: int, stderr: int) -> int:
+def spawn(
+    argv: list[str], environment: dict[str, str], watcher: Watcher | None, stdout: int, stderr: int
+) -> int:
+    if watcher:
+        return watcher.fork() or _execute(argv, environment, watcher, stdout, stderr)
     return os.posix_spawn(
         argv[0],
         argv,
@@ -43,9 +51,31 @@ def spawn(argv: list[str], environment: dict[str, str], stdout: int, stderr: int
             (os.POSIX_SPAWN_DUP2, stdout, 1),
             (os.POSIX_SPAWN_DUP2, stderr, 2),
         ],
-        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        setsigdef=_IGNORED_BY_PYTHON,
         setpgroup=0,
     )
+
+
+def detach(stdout: int, stderr: int) -> None:
+    """Gives a fork of the agent a process group and standard files of its own."""
+    os.setpgid(0, 0)
+    for number, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), stdout, stderr)):
+        os.dup2(descriptor, number)
+
+
+def _execute(
+    argv: list[str], environment: dict[str, str], watcher: Watcher, stdout: int, stderr: int
+) -> NoReturn:
+    """Does in a watched fork what `posix_spawn` does."""
+    try:
+        detach(stdout, stderr)
+        for number in _IGNORED_BY_PYTHON:
+            signal.signal(number, signal.SIG_DFL)
+        os.execve(argv[0], argv, environment)
+    except BaseException as error:
+        watcher.report_failure(error)
+    finally:
+        os._exit(127)
 
 
 def run_step(
@@ -54,6 +84,7 @@ def run_step(
     limits: dict[str, int],
     on_stdout: Callable[[bytes], None],
     on_stderr: Callable[[bytes], None],
+    watcher: Watcher | None,
 ) -> tuple[int, str | None]:
     """The exit status (minus the signal, if one ended it), and the limit that it ran into."""
     (out, out_end), (err, err_end) = os.pipe(), os.pipe()
@@ -64,7 +95,7 @@ def run_step(
         finally:
             os.close(out_end)
             os.close(err_end)
-        code, limit = _watch(child, readers, time.monotonic() + seconds, limits)
+        code, limit = _watch(child, readers, time.monotonic() + seconds, limits, watcher)
         _end_all()
         for pipe, reader in readers.items():
             while data := os.read(pipe, 1 << 16):
@@ -74,17 +105,29 @@ def run_step(
         _end_all()
         os.close(out)
         os.close(err)
+        if watcher:
+            watcher.end_step()
 
 
 def _watch(
-    child: int, readers: dict[int, Callable[[bytes], None]], deadline: float, limits: dict[str, int]
+    child: int,
+    readers: dict[int, Callable[[bytes], None]],
+    deadline: float,
+    limits: dict[str, int],
+    watcher: Watcher | None,
 ) -> tuple[int, str | None]:
     open_pipes = list(readers)
+    calls = [watcher.listener.fileno()] if watcher and watcher.listener else []
     next_look = time.monotonic() + _LOOK_EVERY
     # Pipes close just before their process can be waited for, or else it closed them itself.
     pause = 0.0001
     while True:
-        ready, _, _ = select.select([0, *open_pipes], [], [], _LOOK_EVERY if open_pipes else pause)
+        seconds = _LOOK_EVERY if open_pipes else pause
+        ready, _, _ = select.select([0, *open_pipes, *calls], [], [], seconds)
+        if watcher and calls and calls[0] in ready:
+            ready.remove(calls[0])
+            if watcher.serve() and not ready and time.monotonic() < next_look:
+                continue
         if 0 in ready:  # Nothing is sent during a build: the worker has gone, or given up.
             sys.exit(0)
         for pipe in ready:

@@ -12,6 +12,7 @@ import os
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 AT_FDCWD = -100
@@ -39,6 +40,42 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "getdents": (78, None),
     "getdents64": (217, 61),
     "chdir": (80, 49),
+    "statfs": (137, 43),
+    "creat": (85, None),
+    "truncate": (76, 45),
+    "mkdir": (83, None),
+    "mkdirat": (258, 34),
+    "mknod": (133, None),
+    "mknodat": (259, 33),
+    "rmdir": (84, None),
+    "unlink": (87, None),
+    "unlinkat": (263, 35),
+    "rename": (82, None),
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
+    "link": (86, None),
+    "linkat": (265, 37),
+    "symlink": (88, None),
+    "symlinkat": (266, 36),
+    "chmod": (90, None),
+    "fchmodat": (268, 53),
+    "fchmodat2": (452, 452),
+    "chown": (92, None),
+    "lchown": (94, None),
+    "fchownat": (260, 54),
+    "utime": (132, None),
+    "utimes": (235, None),
+    "futimesat": (261, None),
+    "utimensat": (280, 88),
+    "getxattr": (191, 8),
+    "lgetxattr": (192, 9),
+    "listxattr": (194, 11),
+    "llistxattr": (195, 12),
+    "io_uring_setup": (425, 425),
+    "mount": (165, 40),
+    "open_tree": (428, 428),
+    "chroot": (161, 51),
+    "pivot_root": (155, 41),
 }
 _FIRST_X32_NUMBER = 0x4000_0000
 
@@ -94,6 +131,7 @@ def watch(names: Iterable[str], *, other_abis: bool = False) -> int:
     raise OSError(ctypes.get_errno(), f"seccomp: {os.strerror(ctypes.get_errno())}")
 
 
+@cache
 def _this_machine() -> tuple[int, dict[str, int]]:
     machine = os.uname().machine
     if machine not in _MACHINES:
@@ -139,6 +177,13 @@ class Listener:
         return True
 
 
+def folder_of(pid: int, descriptor: int) -> str:
+    """The path that a descriptor among a call's arguments stands for."""
+    number = ctypes.c_int(descriptor).value
+    link = "cwd" if number == AT_FDCWD else f"fd/{number}"
+    return os.readlink(f"/proc/{pid}/{link}")  # noqa: PTH115
+
+
 class Caller:
     """The memory of a process that waits in a call. Each method may raise OSError."""
 
@@ -171,10 +216,7 @@ class Caller:
         return found
 
     def folder(self, descriptor: int = AT_FDCWD) -> str:
-        """The path that a descriptor among a call's arguments stands for."""
-        number = ctypes.c_int(descriptor).value
-        link = "cwd" if number == AT_FDCWD else f"fd/{number}"
-        return os.readlink(f"/proc/{self._pid}/{link}")  # noqa: PTH115
+        return folder_of(self._pid, descriptor)
 
     def _pointer(self, address: int) -> int:
         pieces = self._from(address)

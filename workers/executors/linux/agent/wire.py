@@ -12,6 +12,9 @@ EVENT = b"J"
 """A JSON object: `ready`, `file` (whose DATA follows) or `done`."""
 DATA = b"D"
 STDERR = b"E"
+READS = b"R"
+"""A piece of the list of a watched run's reads, each of which ends in NUL."""
+MAX_READ_BYTES = 32 << 20
 
 
 def send(kind: bytes, payload: bytes) -> None:
