@@ -11,7 +11,7 @@ from workers.audit.difference import RunDifference, numbered, worst_difference
 from workers.audit.excerpts import with_source_lines
 from workers.audit.identity import Identifier
 from workers.audit.parser import Parser, unexplained
-from workers.audit.problem import fingerprint
+from workers.audit.problem import fingerprint, former_fingerprints
 from workers.audit.provenance import keep_outputs, source_digests
 from workers.audit.recipe import PLATFORM, Recipe, read_recipe
 from workers.audit.runner import Attempt, RunRequest
@@ -252,7 +252,9 @@ class BuildAuditor:
             difference.comparison, self._context.sources, result.directory, self._context.root
         )
         result.verdict, result.comparison = verdict, found
-        result.problem = fingerprint(found, against=verdict is Verdict.DIFFERENT)
+        against = verdict is Verdict.DIFFERENT
+        result.problem = fingerprint(found, against=against)
+        result.former_problems = former_fingerprints(found, against=against)
         result.known = list(resembles(found)) if verdict is Verdict.NONDETERMINISTIC else []
         result.notes += difference.notes
         roles = {output.label: output.role for run in result.runs for output in run.outputs}
