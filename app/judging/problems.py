@@ -84,6 +84,11 @@ class Cause(BaseModel):
     def count(self) -> int:
         return sum(problem.count for problem in self.problems)
 
+    @property
+    def is_telling(self) -> bool:
+        """Whether it can join problems. The heap's layout alone is behind too many faults."""
+        return bool(self.fault or self.first_pass or set(self.factors) - {Factor.HEAP})
+
 
 def by_cause(problems: Iterable[Problem]) -> list[Cause]:
     """Puts every build under one cause, worst first. A cause that is not known has one problem."""
@@ -94,9 +99,8 @@ def by_cause(problems: Iterable[Problem]) -> list[Cause]:
         fault = min(part.known, key=lambda f: (f.tentative, f.id not in certain), default=None)
         found = _most_telling([part.diagnosis, *(found for _, found in part.diagnosed)])
         factors, first_pass = (found.factors, found.first_pass) if found else ([], None)
-        # The heap's layout is behind most faults of compilers, so alone it tells nothing.
-        is_telling = first_pass or set(factors) - {Factor.HEAP}
-        key = fault.id if fault else (*factors, first_pass) if is_telling else index
+        is_telling = Cause(fault=fault, factors=factors, first_pass=first_pass).is_telling
+        key = index if not is_telling else fault.id if fault else (*factors, first_pass)
         cause = causes.setdefault(key, Cause())
         cause.problems.append(part)
         if fault and fault.tentative:

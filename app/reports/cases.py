@@ -71,7 +71,7 @@ def _problem(worked: Worked, summary: Summary) -> Case:
         impact=None if example and not phrases.shows_impact(example) else problem.impact,
         example=example,
         lines=lines,
-        headline=headline(problem),
+        headline=cause_text.impacts_phrase(cause) or headline(problem),
     )
 
 

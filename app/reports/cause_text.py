@@ -23,6 +23,12 @@ def title(cause: Cause) -> str:
     return f"{sure:,} builds vary with one cause, and {unsure:,} more may share it"
 
 
+def impacts_phrase(cause: Cause) -> str:
+    """Takes a headline's place for several problems, since one's may not be true of another."""
+    impacts = sorted({problem.impact for problem in cause.problems}, key=lambda i: -i.rank)
+    return f"impact: {', '.join(impacts)}" if len(cause.problems) > 1 else ""
+
+
 def other_problems(cause: Cause) -> Iterator[tuple[str, Problem]]:
     """Lists the problems behind the first, each with a label that says how sure its place is."""
     for problem in cause.problems[1:][:MAX_LISTED]:
@@ -60,7 +66,7 @@ def shared_sentences(summary: Summary) -> Iterator[str]:
     for cause in summary.causes:
         if len(cause.problems) > 1:
             ids = (p.id + " (may be)" * (p.id in cause.tentative) for p in cause.problems)
-            yield f"{title(cause)}: {_name(cause)}. Problems: {listed(ids, 20)}."
+            yield f"{title(cause)}: {name(cause)}. Problems: {listed(ids, 20)}."
 
 
 def sharing(summary: Summary) -> Callable[[BuildReport], str]:
@@ -73,11 +79,12 @@ def sharing(summary: Summary) -> Callable[[BuildReport], str]:
             verb = "may be" if problem.id in cause.tentative else "is"
             is_whole = problem.count == counts[problem.id]
             for key in [problem.id] if is_whole else [each.number for each in problem.examples]:
-                said[key] = f"its cause {verb} {_name(cause)}, shown together with {others}"
+                said[key] = f"its cause {verb} {name(cause)}, shown together with {others}"
     return lambda build: said.get(build.number) or said.get(build.problem, "")
 
 
-def _name(cause: Cause) -> str:
+def name(cause: Cause) -> str:
+    """Names a cause by its known fault, or else by its factors and pass."""
     if cause.fault:
         return cause.fault.title
     after = f', first visible after "{cause.first_pass}"' if cause.first_pass else ""

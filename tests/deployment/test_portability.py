@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -29,6 +30,9 @@ for module, names in {
     for name in names.split():
         delattr(module, name)
 
+import types, workers.scratch
+workers.scratch.sys = types.SimpleNamespace(platform="win32")
+
 from app.cli import main
 main()
 """
@@ -36,7 +40,10 @@ main()
 
 def without_posix(*args, **options):
     command = [sys.executable, "-P", "-c", WITHOUT_POSIX, *map(str, args)]
-    return subprocess.run(command, capture_output=True, text=True, **options)
+    # Without locks, the sweep for abandoned scratch folders must not see other processes' own.
+    with TemporaryDirectory() as own:
+        env = options.pop("env", os.environ) | {"TMPDIR": own}
+        return subprocess.run(command, capture_output=True, text=True, env=env, **options)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from app.api.dependencies import ServiceDep
 from app.api.schemas import Text
 from app.dashboard import chart, queries
 from app.dashboard.guard import SignedInRoute, VisitorDep
+from app.dashboard.open_causes import open_causes
 from app.dashboard.responses import page
 from app.judging.report import JobState
 from app.service.queries import JobFilter, list_jobs
@@ -25,13 +26,15 @@ def project_page(
     with service.database.reading() as session:
         done = JobFilter(state=JobState.DONE, branch=branch)
         charted = list_jobs(session, project, done, after=None, limit=_JOBS_CHARTED)
+        problems = queries.open_problems(session, project, branch, _PROBLEMS + 1)
         return page(
             request,
             "project.html",
             branch=branch,
             branches=queries.branches(session, project),
             chart=chart.draw(j.summary.model_copy(update={"id": j.id}) for j in reversed(charted)),
-            problems=queries.open_problems(session, project, branch, _PROBLEMS + 1),
+            problems=problems,
+            causes=open_causes(session, problems[:_PROBLEMS]),
             most_problems=_PROBLEMS,
             jobs=list_jobs(session, project, JobFilter(branch=branch), after=None, limit=_ROWS),
             flakiest=queries.flakiest(session, project, _ROWS),
