@@ -8,8 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.judging.report import JobState, Summary
 from bitcode.comparison import Comparison, Impact
-from workers.model.results import Verdict
-from workers.tasks.protocol import WorkerToolchain
+from workers.model.results import ToolchainId, Verdict
 
 Text = Annotated[str | None, Query(max_length=500, pattern=r"^[^\x00]*$")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -66,7 +65,8 @@ class WorkerEntry(BaseModel):
     host: str
     sandbox: str
     slots: int
-    toolchains: list[WorkerToolchain]
+    toolchains: list[ToolchainId]
+    families: dict[str, str] = Field({}, description="Each toolchain's family, by its name.")
     started_at: datetime
     seen_at: datetime = Field(description="Its last heartbeat.")
     live: bool

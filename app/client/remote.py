@@ -24,7 +24,7 @@ from app.planner.plan import Stage
 from bitcode.wording import counted
 from workers.compilers.families import FAMILIES
 from workers.errors import TroubleError
-from workers.tasks.protocol import WorkerToolchain
+from workers.model.results import ToolchainId
 
 DIAGNOSIS_GRACE_SECONDS = 15
 """A diagnosis's budget does not count its wait in the queue."""
@@ -41,7 +41,8 @@ class SubmittedJob(BaseModel):
 
 
 class _Worker(BaseModel):
-    toolchains: list[WorkerToolchain]
+    toolchains: list[ToolchainId]
+    families: dict[str, str] = {}
 
 
 class _Workers(BaseModel):
@@ -55,7 +56,7 @@ def toolchains(connection: Connection) -> list[CatalogEntry]:
         lambda response: _Workers.model_validate_json(response.read()),
     )
     return [
-        CatalogEntry(toolchain.name, FAMILIES.get(toolchain.family))
+        CatalogEntry(toolchain.name, FAMILIES.get(worker.families.get(toolchain.name, "")))
         for worker in listed.workers
         for toolchain in worker.toolchains
     ]

@@ -34,9 +34,15 @@ def list_workers(service: ServiceDep, _: ReadsProject) -> WorkerList:
     """The workers heard from in the last day, and their toolchains."""
     with service.database.reading() as session:
         workers = queries.list_workers(session)
-    return WorkerList(
-        workers=[WorkerEntry(**vars(w), live=fleet.is_live(service, w)) for w in workers]
-    )
+    entries = [
+        WorkerEntry(
+            **vars(worker),
+            families={toolchain.name: toolchain.family for toolchain in worker.toolchains},
+            live=fleet.is_live(service, worker),
+        )
+        for worker in workers
+    ]
+    return WorkerList(workers=entries)
 
 
 # What follows is between a server and its workers, and no part of the public API.
