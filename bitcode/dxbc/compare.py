@@ -32,7 +32,7 @@ def compare_containers(a: bytes, b: bytes, *, budget: Budget, in_pdb: bool = Fal
     old, new = (keyed(side.parts, lambda part: part.name) for side in (left, right))
     pairs = [(old.get(key), new.get(key), key[0]) for key in {**old, **new}]
     found = [_compare_part(x, y, budget, in_pdb) for x, y, _ in pairs]
-    evidence = derived.Evidence(left, right, [f for each in found for f in each], in_pdb)
+    evidence = derived.DerivationFacts(left, right, [f for each in found for f in each], in_pdb)
 
     parts: list[Part] = []
     findings: list[Finding] = []

@@ -20,14 +20,14 @@ _OF_CODE, _OF_SOURCE = b"\0\0\0\0", b"\1\0\0\0"
 _WRONG = "signed with a wrong digest"
 
 
-class Evidence(NamedTuple):
+class DerivationFacts(NamedTuple):
     a: Container
     b: Container
     findings: Sequence[Finding]
     in_pdb: bool
 
 
-def reconsider(finding: Finding, evidence: Evidence) -> Finding:
+def reconsider(finding: Finding, evidence: DerivationFacts) -> Finding:
     """A finding about a part, in the light of the other parts."""
     sides = evidence.a, evidence.b
     if (finding.part, finding.record) == ("HASH", "SHADER_HASH"):
@@ -62,7 +62,7 @@ def compare_pdb_ids(a: Pdb, b: Pdb) -> Finding:
     return finding
 
 
-def _reconsider_hash(finding: Finding, evidence: Evidence) -> Finding:
+def _reconsider_hash(finding: Finding, evidence: DerivationFacts) -> Finding:
     sides = evidence.a, evidence.b
     checks = [_check_hash(side, evidence.in_pdb) for side in sides]
     covered = {_hash(side)[0] for side in sides}
@@ -80,7 +80,7 @@ def _reconsider_hash(finding: Finding, evidence: Evidence) -> Finding:
     return replace(finding, formerly=(outline(wrong),))
 
 
-def _follow_hash(finding: Finding, evidence: Evidence, *, recomputed: bool) -> Finding:
+def _follow_hash(finding: Finding, evidence: DerivationFacts, *, recomputed: bool) -> Finding:
     """A finding about a hash that is not known to be wrong, with its cause if there is one."""
     covered = {_hash(side)[0] for side in (evidence.a, evidence.b)}
     if recomputed:
