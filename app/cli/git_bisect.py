@@ -5,6 +5,8 @@ from functools import wraps
 
 from app.cli.exits import TROUBLE, InterruptError, TroubleError
 from app.cli.parsing import CommandParser, Run
+from app.client.progress import warn
+from app.spec.document import JobOptions
 
 SKIP = 125
 ABORT = 130
@@ -18,6 +20,14 @@ def add_git_bisect(parser: CommandParser) -> None:
     parser.add_argument("--git-bisect", action="store_true", help=explained)
 
 
+def fit_for_git(given: Namespace, options: JobOptions) -> None:
+    """Spends a job's time on runs and not on causes, unless the command line says otherwise."""
+    if given.git_bisect and given.runs is None:
+        options.runs = max(options.runs, RUNS)
+    if given.git_bisect and given.diagnosis_seconds is None:
+        options.diagnosis_seconds = 0
+
+
 def with_git_statuses(run: Run) -> Run:
     """git would take our status for trouble to mean "bad"."""
 
@@ -25,8 +35,6 @@ def with_git_statuses(run: Run) -> Run:
     def wrapped(given: Namespace) -> int | None:
         if not given.git_bisect:
             return run(given)
-        from app.client.progress import warn
-
         try:
             status = run(given)
         except (KeyboardInterrupt, InterruptError):

@@ -64,10 +64,12 @@ class Progress:
         done: int = 0,
         total: int | None = None,
         verdicts: Mapping[Verdict, int] | None = None,
+        detail: str = "",
     ) -> None:
+        """`detail` says how far work is that has no total."""
         begun, self._stage = stage != self._stage, stage
         news = [f"{n:,} {v}" for v, n in (verdicts or {}).items() if v not in _UNREMARKABLE]
-        count = ", ".join([f"{done:,} of {total:,}", *news]) if total else ""
+        count = ", ".join([f"{done:,} of {total:,}", *news]) if total else detail
         if self._bar:
             if begun:
                 for task in self._bar.task_ids:

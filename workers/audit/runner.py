@@ -11,9 +11,9 @@ import signal
 import socket
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ from workers.executors.executor import (
     Command,
     Ending,
     Limits,
+    Sandbox,
     SandboxError,
     SandboxSpec,
     Task,
@@ -50,6 +51,8 @@ class RunRequest(NamedTuple):
     """The time, by `time.time`, before which it must not start."""
     watch: bool = False
     """Asks for `Attempt.reads`."""
+    files: Mapping[str, bytes] = {}
+    """As in `Task`: files that this run alone finds beside the sources."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,10 +111,9 @@ class Runner:
                     index, request = waiting.popleft()
                     yield index, self._attempt(request, Ending(trouble=str(error)), [])
 
-    def _fill_sandbox(
-        self, waiting: deque[tuple[int, RunRequest]]
-    ) -> Iterator[tuple[int, Attempt]]:
-        context, first = self._context, waiting[0][1]
+    def open(self, first: RunRequest) -> AbstractContextManager[Sandbox]:
+        """Starts a sandbox for this request, and for others with its toolchains and conditions."""
+        context = self._context
         spec = SandboxSpec(
             context.sources,
             first.recipe.toolchains,
@@ -120,13 +122,21 @@ class Runner:
             first.recipe.root,
             tuple(first.recipe.system_paths),
         )
-        with context.executor.open(spec, context.stop) as sandbox:
+        return context.executor.open(spec, context.stop)
+
+    def run_in(self, sandbox: Sandbox, request: RunRequest) -> Attempt:
+        """Raises SandboxError if the sandbox breaks."""
+        time.sleep(min(max(request.not_before - time.time(), 0), 1 + _CLOCK_MARGIN))
+        task = replace(self._task(request), files=request.files)
+        return self._attempt(request, *sandbox.run(task, self._spool, request.on_stderr))
+
+    def _fill_sandbox(
+        self, waiting: deque[tuple[int, RunRequest]]
+    ) -> Iterator[tuple[int, Attempt]]:
+        with self.open(waiting[0][1]) as sandbox:
             while waiting:
-                index, request = waiting[0]
-                time.sleep(min(max(request.not_before - time.time(), 0), 1 + _CLOCK_MARGIN))
-                ending, files = sandbox.run(self._task(request), self._spool, request.on_stderr)
-                waiting.popleft()
-                yield index, self._attempt(request, ending, files)
+                attempt = self.run_in(sandbox, waiting[0][1])
+                yield waiting.popleft()[0], attempt
 
     def _task(self, request: RunRequest) -> Task:
         recipe = request.recipe

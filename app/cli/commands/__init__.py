@@ -13,6 +13,8 @@ COMMANDS = {
     "inspect": "Show what artifacts hold, and lint them together.",
     "replay": "Reproduce both outputs of a finding, or try a fix on it.",
     "verify": "Check files against a signed attestation.",
+    "reduce": "Shrink a build that differs from itself to a few lines.",
+    "bisect": "Find the toolchain with which a fault comes or goes.",
     "toolchain": "Manage the compilers that builds may name.",
     "serve": "Run the service: API, dashboard and a worker.",
     "worker": "Run one more worker.",

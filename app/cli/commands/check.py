@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from app.cli.exits import TroubleError
+from app.cli.git_bisect import add_git_bisect, fit_for_git, with_git_statuses
 from app.cli.job_flow import conclude, prepare, workspace
 from app.cli.job_options import add_job_options
 from app.cli.parsing import CommandParser, number
@@ -17,10 +18,11 @@ from app.inputs.catalog import Catalog, local_toolchains
 
 
 def configure(parser: CommandParser) -> None:
-    add_job_options(parser.runs(check))
+    add_job_options(parser.runs(with_git_statuses(check)))
     parser.add_argument("-j", "--jobs", **number(1, 1024), help="Compiles at once; one a CPU.")
     kept = "Keeps each build's runs, and counts those of earlier jobs toward --runs."
     parser.add_argument("--evidence", type=Path, metavar="FOLDER", help=kept)
+    add_git_bisect(parser)
 
 
 def check(arguments: Namespace) -> int:
@@ -29,6 +31,7 @@ def check(arguments: Namespace) -> int:
     with workspace(stop) as scratch, (scratch / "builds").open("w+b") as file:
         keys = {"reuse": bool(arguments.evidence)}
         job = prepare(arguments, Catalog(local_toolchains), take_paths=True, keys=keys)
+        fit_for_git(arguments, job.options)
         if sys.platform != "linux":
             raise TroubleError("builds run only on Linux: use `shaderaudit submit` from here")
         from app.client.evidence import EvidenceFolder
