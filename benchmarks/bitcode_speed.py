@@ -14,7 +14,6 @@ from typing import NamedTuple
 from benchmarks.figure import Figure
 
 _SHADERAUDIT = Path(sys.executable).parent / "shaderaudit"
-_PAIR = Path(__file__).parents[1] / "tests" / "data" / "pairs" / "dxil-debug-renumbered"
 _MEGABYTE = 1 << 20
 _MODULE_BYTES = 4_000_000
 _FLAGS = ("-std=c++17", "-O2", "-g", "-flto=thin", "-c", "-w")
@@ -60,19 +59,10 @@ class _Cost(NamedTuple):
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
-    yield shader_diff()
     a, b = (_large_module(scratch, folder) for folder in ("first", "second-try"))
     yield from build_path_diff(a, b)
     yield decoding(a)
     yield from link_order_scaling(scratch)
-
-
-def shader_diff() -> Figure:
-    pair = _PAIR / "a.dxil", _PAIR / "b.dxil"
-    ours = _cost(_SHADERAUDIT, "diff", *pair, status=1, runs=9)
-    theirs = _cost("diffoscope", *pair, status=1, runs=9)
-    work = "`diff` of a shader whose debug records moved"
-    return Figure(work, "diffoscope", ours.seconds, theirs.seconds, "s", 0.5)
 
 
 def build_path_diff(a: Path, b: Path) -> Iterator[Figure]:
