@@ -5,6 +5,7 @@ It ends, and takes every build with it, as soon as stdin closes.
 
 import json
 import os
+import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from .forking import fork_compile
 from .processes import Log, run_step, spawn
 from .reads import DetourError, Places
 from .watching import Watcher
-from .workspace import Copy, Overlay, PrivateFolder, Scratch, present, remove
+from .workspace import Copy, Overlay, PrivateFolder, Scratch, make_readable, present, remove
 
 Message = dict[str, Any]
 
@@ -114,7 +115,7 @@ class Agent:
                 start, task["seconds"], self._limits, log.add, on_stderr, watcher
             )
             ending.update(step=number, code=code, limit=limit)
-            if code and not limit and any(map(_is_full, (root, task["prefix"] + "/tmp"))):
+            if code and not limit and self._ran_out_of_room(root, task["prefix"] + "/tmp"):
                 ending["limit"] = "output"
             if code or limit:
                 return
@@ -138,6 +139,11 @@ class Agent:
         for start in range(0, len(data) + 1, wire.MAX_BYTES):
             wire.send(wire.READS, data[start : start + wire.MAX_BYTES])
         return ""
+
+    def _ran_out_of_room(self, root: Path, scratch: str) -> bool:
+        """Looks for a full folder, or a file that grew until the kernel refused."""
+        sizes = ((root / name).lstat().st_size for name in self._written(root))
+        return _is_full(root) or _is_full(scratch) or sum(sizes) > self._limits["output"]
 
     def _send_outputs(self, root: Path, number: int, step: Message) -> Message:
         """Sends every file that a step wrote, the declared ones first. Says what went wrong."""
@@ -170,7 +176,7 @@ class Agent:
         if self._room < 0:
             return False
         wire.send_event("file", step=step, output=output, path=_printable(name))
-        if path.is_symlink():
+        if stat.S_ISLNK(make_readable(path)):
             wire.send(wire.DATA, bytes(path.readlink()))
         else:
             with path.open("rb") as file:
