@@ -6,11 +6,21 @@ from starlette.exceptions import HTTPException
 
 from app.api.errors import error_response
 from app.api.gate import GUARDED
-from app.dashboard.pages import attestations, builds, comparisons, jobs, project, sign_in, workers
+from app.dashboard.pages import (
+    attestations,
+    builds,
+    comparisons,
+    jobs,
+    project,
+    reductions,
+    sign_in,
+    workers,
+)
 from app.dashboard.responses import error_page
 
 ROUTERS = [
-    each.router for each in (sign_in, project, jobs, builds, attestations, comparisons, workers)
+    each.router
+    for each in (sign_in, project, jobs, builds, reductions, attestations, comparisons, workers)
 ]
 
 

@@ -42,7 +42,7 @@ def check_room(session: Session, settings: Settings, project_id: int, builds: in
     queued, jobs = session.execute(
         select(
             func.coalesce(func.sum(Batch.size), 0),
-            func.count(Batch.job_id.distinct()) + func.count(Batch.comparison_id),
+            func.count(Batch.job_id.distinct()) + func.count() - func.count(Batch.job_id),
         ).where(Batch.project_id == project_id)
     ).one()
     # An empty queue takes any job that is small enough to be a job, or it would wait for ever.

@@ -16,7 +16,7 @@ from app.service.broker import Broker
 from app.service.context import Service
 from app.service.turns import Turns
 from app.store.tables.base import now
-from app.store.tables.work import Batch, BatchKind, BatchState, Worker
+from app.store.tables.work import DIAGNOSIS_LANE, Batch, BatchKind, BatchState, Worker
 
 
 class _Head(NamedTuple):
@@ -60,7 +60,7 @@ class Dispatcher:
                 for head in (heads if fleet.are_uneven(workers) else ())
                 if head.job_id
             }
-        busy = Counter((row.worker_id, row.kind is BatchKind.DIAGNOSE) for row in out)
+        busy = Counter((row.worker_id, row.kind in DIAGNOSIS_LANE) for row in out)
         # If no worker has the job's digests, any other ends the builds with the reason.
         able = {
             head: pinned.get(head) or [w for w in workers if fleet.can_take(w, head.needs)]
@@ -71,7 +71,7 @@ class Dispatcher:
             # A broken worker always has room. It must not use up a batch's attempts while the
             # sound ones are busy, nor be preferred for that room.
             fit = [worker for worker in able[head] if worker.id != last_worker[head.id]]
-            lane = head.kind is BatchKind.DIAGNOSE
+            lane = head.kind in DIAGNOSIS_LANE
             if free := [w for w in fit or able[head] if busy[w.id, lane] < _width(w, head)]:
                 self._projects.serve(head.project_id, costs[head])
                 self._jobs[head.project_id].serve(head.job_id, costs[head])
@@ -98,7 +98,7 @@ class Dispatcher:
     def _send(self, head: _Head, worker: Worker) -> None:
         # The worker has room, so a message that is not claimed soon was lost.
         deadline = now() + timedelta(seconds=self._service.settings.lease_seconds / 3)
-        lane = (Batch.kind == BatchKind.DIAGNOSE) == (head.kind is BatchKind.DIAGNOSE)
+        lane = Batch.kind.in_(DIAGNOSIS_LANE) == (head.kind in DIAGNOSIS_LANE)
         held = select(func.count()).where(
             Batch.worker_id == worker.id, Batch.state != BatchState.WAITING, lane
         )
@@ -122,4 +122,4 @@ class Dispatcher:
 
 def _width(worker: Worker, head: _Head) -> int:
     """Diagnosis has one lane of its own, so that it never holds up a verdict."""
-    return 1 if head.kind is BatchKind.DIAGNOSE else worker.slots
+    return 1 if head.kind in DIAGNOSIS_LANE else worker.slots

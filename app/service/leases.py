@@ -14,7 +14,7 @@ from app.judging.report import JobState
 from app.planner import evidence
 from app.planner.consistency import unpinned
 from app.planner.stages import diagnose
-from app.service import fleet, progress
+from app.service import fleet, progress, reductions
 from app.service.context import Service
 from app.service.errors import NotFoundError, RefusalError
 from app.service.tokens import hashed
@@ -101,6 +101,8 @@ def check_input(service: Service, proof: LeaseProof, digest: str) -> int:
         if batch.kind is BatchKind.COMPARE:
             pair = session.get_one(ComparisonRow, batch.comparison_id)
             inputs = [pair.digest_a, pair.digest_b]
+        elif batch.kind is BatchKind.REDUCE:
+            inputs = reductions.job_of(session, batch).stored_files
         else:
             inputs = session.get_one(JobRow, batch.job_id).stored_files
     if digest in inputs:
@@ -143,6 +145,8 @@ def _work(session: Session, batch: Batch) -> Work:
     if batch.kind is BatchKind.COMPARE:
         pair = session.get_one(ComparisonRow, batch.comparison_id)
         return ComparisonWork(a=pair.digest_a, b=pair.digest_b)
+    if batch.kind is BatchKind.REDUCE:
+        return reductions.work_for(session, batch)
     job = session.get_one(JobRow, batch.job_id)
     tasks = progress.tasks_of(session, batch)
     first = tasks[0][1]

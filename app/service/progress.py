@@ -23,8 +23,10 @@ from app.service.errors import RefusalError
 from app.service.evidence import ProjectEvidence
 from app.store.tables.base import now
 from app.store.tables.jobs import BuildRow, ComparisonRow, JobRow
+from app.store.tables.reductions import ReductionRow
 from app.store.tables.work import Batch, BatchKind
 from bitcode.comparison import Comparison, Finding, Impact, Kind
+from workers.model.reduction import ReductionOutcome
 from workers.model.request import Build
 from workers.model.results import BuildResult
 from workers.sources.index import SourceIndex
@@ -128,6 +130,9 @@ def record(service: Service, session: Session, batch: Batch, outcome: Outcome) -
     if batch.kind is BatchKind.COMPARE and outcome.comparison:
         session.get_one(ComparisonRow, batch.comparison_id).result = outcome.comparison
         return
+    if batch.kind is BatchKind.REDUCE and outcome.reduction:
+        session.get_one(ReductionRow, batch.id).outcome = outcome.reduction
+        return
     if batch.kind is BatchKind.DIAGNOSE and outcome.diagnosis:
         job = _job_of(session, batch)
         job.store(outcomes.record_diagnosis(job, batch.builds[0][0], outcome.diagnosis))
@@ -146,6 +151,8 @@ def give_up(service: Service, session: Session, batch: Batch, reason: str) -> No
     if batch.kind is BatchKind.COMPARE:
         finding = Finding(Kind.UNEXPLAINED, Impact.UNKNOWN, "", "", 0, reason)
         outcome = Outcome(comparison=Comparison(False, Impact.UNKNOWN, findings=(finding,)))
+    elif batch.kind is BatchKind.REDUCE:
+        outcome = Outcome(reduction=ReductionOutcome(error=reason))
     elif batch.kind is BatchKind.DIAGNOSE:
         outcome = Outcome(diagnosis=outcomes.lost_diagnosis(reason))
     else:

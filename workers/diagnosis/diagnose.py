@@ -39,7 +39,7 @@ def diagnose(
     context = context.with_options(options)
     try:
         with open_experiment(
-            _varying_side(build, result, context), context, options.timeout
+            varying_side(build, result, context), context, options.timeout
         ) as experiment:
             investigation = _Investigation(experiment, result, options, seconds)
             return investigation.complete(context)
@@ -51,7 +51,7 @@ def _skipped(reason: str) -> Diagnosis:
     return Diagnosis(state=DiagnosisState.SKIPPED, notes=[reason])
 
 
-def _varying_side(build: Build, result: BuildResult, context: JobContext) -> Build:
+def varying_side(build: Build, result: BuildResult, context: JobContext) -> Build:
     """The side that differs from itself, as a build of its own with no response files."""
     runs = [run for run in result.runs if run.status is not RunStatus.STOPPED]
     b_varies = len({run.digest for run in runs if run.side == "b"}) > 1

@@ -19,7 +19,8 @@ from workers.sources.cache import SourceCache
 from workers.stop import StoppedError
 from workers.tasks.client import ApiClient, ApiError, Lease, LeaseLostError
 from workers.tasks.health import HealthCheck
-from workers.tasks.protocol import AuditWork, ComparisonWork, Outcome, Work
+from workers.tasks.protocol import AuditWork, ComparisonWork, Outcome, ReductionWork, Work
+from workers.tasks.reducing import run_reduction
 from workers.toolchains.toolchain import Toolchain
 
 log = logging.getLogger(__name__)
@@ -83,6 +84,10 @@ class BatchRunner:
                 for result in results:
                     result.notes += notes if result.comparison or work.options.keep_outputs else []
                 return Outcome(results=results)
+            if isinstance(work, ReductionWork):
+                reduced = run_reduction(work, context)
+                self._store(lease, folder)
+                return Outcome(reduction=reduced)
             diagnosis = diagnose(work.build, work.result, context, work.options, work.seconds)
         if notes := self._store(lease, folder):
             diagnosis.bundle = None

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from bitcode.comparison import Comparison
 from workers.model.diagnosis import Diagnosis
+from workers.model.reduction import ReductionOutcome
 from workers.model.request import Assignment, AuditOptions, Build
 from workers.model.results import BuildResult, ToolchainId
 
@@ -55,13 +56,27 @@ class DiagnosisWork(BaseModel):
     seconds: float
 
 
+class ReductionWork(BaseModel):
+    kind: Literal["reduction"] = "reduction"
+    job: str
+    sources: str
+    listed: bool = Field(description="`sources` is a listing, not an archive.")
+    options: AuditOptions
+    build: Build
+    result: BuildResult
+    seconds: float
+    obfuscate: bool
+
+
 class ComparisonWork(BaseModel):
     kind: Literal["comparison"] = "comparison"
     a: str
     b: str
 
 
-Work = Annotated[AuditWork | DiagnosisWork | ComparisonWork, Field(discriminator="kind")]
+Work = Annotated[
+    AuditWork | DiagnosisWork | ReductionWork | ComparisonWork, Field(discriminator="kind")
+]
 
 
 class Outcome(BaseModel):
@@ -69,6 +84,7 @@ class Outcome(BaseModel):
 
     results: list[BuildResult] | None = None
     diagnosis: Diagnosis | None = None
+    reduction: ReductionOutcome | None = None
     comparison: Comparison | None = None
 
 

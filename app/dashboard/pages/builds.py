@@ -10,7 +10,7 @@ from app.api.downloads import file_response
 from app.dashboard.guard import SignedInRoute, VisitorDep
 from app.dashboard.queries import history
 from app.dashboard.responses import page
-from app.service import queries
+from app.service import queries, reductions
 
 router = APIRouter(route_class=SignedInRoute)
 
@@ -36,6 +36,7 @@ def build_page(
             row=row,
             problem=next((p for p in job.summary.problems if p.id == row.problem), None),
             history=history(session, visitor.project_id, row.name)[:_JOBS_OF_HISTORY],
+            reduction=reductions.status(service, session, row),
             start=start,
             stored=lambda digest: service.blobs.has(visitor.project_id, digest),
         )

@@ -32,6 +32,10 @@ class BatchKind(StrEnum):
     CONFIRM = "confirm"
     DIAGNOSE = "diagnose"
     COMPARE = "compare"
+    REDUCE = "reduce"
+
+
+DIAGNOSIS_LANE = (BatchKind.DIAGNOSE, BatchKind.REDUCE)
 
 
 class BatchState(StrEnum):

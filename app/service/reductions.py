@@ -1,0 +1,94 @@
+"""Queues the reduction of a build, in the workers' lane for diagnosis, and says how it stands."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.service import fleet, queries
+from app.service.batching import check_room
+from app.service.context import Service
+from app.service.errors import RefusalError
+from app.store.tables.jobs import BuildRow, JobRow
+from app.store.tables.reductions import ReductionRow
+from app.store.tables.work import Batch, BatchKind, BatchState
+from workers.model.reduction import ReductionOutcome
+from workers.model.results import Verdict
+from workers.tasks.protocol import ReductionWork
+
+SECONDS = 180
+"""For the search. No diagnosis runs on that worker meanwhile."""
+
+
+@dataclass(frozen=True)
+class ReductionStatus:
+    """A build's latest reduction."""
+
+    outcome: ReductionOutcome | None
+    running: bool = False
+    waiting_for: str | None = None
+
+
+def request(
+    service: Service, project_id: int, job_id: str, number: int, *, obfuscate: bool
+) -> None:
+    """Does nothing if one of this build is under way already."""
+    with service.changing(project_id) as session:
+        job = queries.get_job(session, project_id, job_id)
+        build = queries.get_build(session, job, number)
+        if build.verdict is not Verdict.NONDETERMINISTIC:
+            raise RefusalError(
+                409, "no_problem", "only a build that differs from itself is reduced"
+            )
+        if (latest := _latest(session, build)) and latest.outcome is None:
+            return
+        if not all(service.blobs.has(project_id, digest) for digest in job.stored_files):
+            raise RefusalError(410, "expired", "this job's sources have expired: submit it again")
+        check_room(session, service.settings, project_id, 1)
+        for digest in job.stored_files:
+            service.blobs.renew(session, project_id, digest)
+        # It is no batch of the job's, which would then wait for it.
+        kind, needs = BatchKind.REDUCE, build.needs
+        session.add(
+            batch := Batch(project_id=project_id, kind=kind, needs=needs, builds=[], size=1)
+        )
+        session.flush()
+        session.add(
+            ReductionRow(batch_id=batch.id, job_id=job.id, number=number, obfuscate=obfuscate)
+        )
+
+
+def status(service: Service, session: Session, build: BuildRow) -> ReductionStatus | None:
+    """Gives None if no reduction of this build was ever asked for."""
+    if (row := _latest(session, build)) is None:
+        return None
+    if row.outcome:
+        return ReductionStatus(row.outcome)
+    state = session.scalar(select(Batch.state).where(Batch.id == row.batch_id))
+    running = state is not BatchState.WAITING
+    return ReductionStatus(None, running, fleet.why_waiting(service, session, [build.needs]))
+
+
+def job_of(session: Session, batch: Batch) -> JobRow:
+    return session.get_one(JobRow, session.get_one(ReductionRow, batch.id).job_id)
+
+
+def work_for(session: Session, batch: Batch) -> ReductionWork:
+    row, job = session.get_one(ReductionRow, batch.id), job_of(session, batch)
+    build = session.get_one(BuildRow, (job.id, row.number))
+    assert build.report
+    return ReductionWork(
+        job=job.id,
+        sources=job.sources,
+        listed=job.packs is not None,
+        options=job.options,
+        build=build.definition,
+        result=build.report,
+        seconds=SECONDS,
+        obfuscate=row.obfuscate,
+    )
+
+
+def _latest(session: Session, build: BuildRow) -> ReductionRow | None:
+    rows = select(ReductionRow).filter_by(job_id=build.job_id, number=build.number)
+    return session.scalar(rows.order_by(ReductionRow.batch_id.desc()).limit(1))
