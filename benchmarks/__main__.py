@@ -14,6 +14,7 @@ SUITES = (
     "job_size",
     "fairness",
     "record_speed",
+    "reduce_speed",
 )
 
 if not set(sys.argv[1:]) <= set(SUITES):

@@ -86,6 +86,7 @@ wanted_packages() {
         ;;
     benchmarks)
         llvm_releases
+        echo clang-14 clang-19 clang-22 cvise
         echo bubblewrap libarchive-dev libc6-dev libmagic-dev make xxd "$SERVERS"
         ;;
     esac

@@ -30,7 +30,7 @@ class CandidateStep(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateBuild:
     files: Mapping[str, bytes]
     """From the source root. A name that ends in `/` is a folder."""
     steps: tuple[CandidateStep, ...]

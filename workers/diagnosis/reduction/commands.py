@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from workers.commands.paths import map_argument, under_root
 from workers.compilers.arguments import Argument, Use, values
-from workers.diagnosis.reduction.candidate import Candidate
+from workers.diagnosis.reduction.candidate import CandidateBuild
 from workers.diagnosis.reduction.languages.edits import Cuts
 from workers.diagnosis.reduction.search import Search
 from workers.model.request import SOURCE_ROOT
@@ -21,7 +21,7 @@ def shrink_command(search: Search) -> None:
     search.take_first([in_one_folder(search.best, _last_name)], smaller=False)
 
 
-def in_one_folder(candidate: Candidate, rename: Callable[[str], str]) -> Candidate:
+def in_one_folder(candidate: CandidateBuild, rename: Callable[[str], str]) -> CandidateBuild:
     """Moves its files and outputs to the root, under the names given for their paths from there.
 
     It is left as it is if two would get one name.
@@ -52,17 +52,17 @@ def _last_name(path: str) -> str:
     return posixpath.basename(path).lstrip("-@") or "_"
 
 
-def _steps(candidate: Candidate) -> Cuts[Candidate]:
+def _steps(candidate: CandidateBuild) -> Cuts[CandidateBuild]:
     last_first = candidate.steps[::-1]
 
-    def make(chosen: range) -> Candidate:
+    def make(chosen: range) -> CandidateBuild:
         steps = (*last_first[: chosen.start], *last_first[chosen.stop :])[::-1]
         return replace(candidate, steps=steps or candidate.steps)
 
     return Cuts(len(last_first), make, grouped=False)
 
 
-def _arguments(candidate: Candidate) -> Cuts[Candidate]:
+def _arguments(candidate: CandidateBuild) -> Cuts[CandidateBuild]:
     """A step keeps its only source, and the names of outputs that a later step may read."""
     places = [
         (number, at)
@@ -72,7 +72,7 @@ def _arguments(candidate: Candidate) -> Cuts[Candidate]:
         and (argument.use not in _WRITTEN or number == len(candidate.steps) - 1)
     ]
 
-    def make(chosen: range) -> Candidate:
+    def make(chosen: range) -> CandidateBuild:
         gone = set(places[chosen.start : chosen.stop])
         steps = tuple(
             step._replace(
@@ -85,7 +85,7 @@ def _arguments(candidate: Candidate) -> Cuts[Candidate]:
     return Cuts(len(places), make)
 
 
-def _variables(candidate: Candidate) -> Cuts[Candidate]:
+def _variables(candidate: CandidateBuild) -> Cuts[CandidateBuild]:
     pairs = list(candidate.env.items())
     return Cuts(
         len(pairs),
@@ -93,11 +93,11 @@ def _variables(candidate: Candidate) -> Cuts[Candidate]:
     )
 
 
-def _spare_files(candidate: Candidate) -> Cuts[Candidate]:
+def _spare_files(candidate: CandidateBuild) -> Cuts[CandidateBuild]:
     sources = candidate.sources
     spare = [name for name in candidate.files if name not in sources]
 
-    def make(chosen: range) -> Candidate:
+    def make(chosen: range) -> CandidateBuild:
         gone = set(spare[chosen.start : chosen.stop])
         return replace(candidate, files={n: d for n, d in candidate.files.items() if n not in gone})
 

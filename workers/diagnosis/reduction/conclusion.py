@@ -11,7 +11,7 @@ from workers.diagnosis.bug_report import bug_report, markdown
 from workers.diagnosis.bundle import read_bundle
 from workers.diagnosis.diagnose import diagnose
 from workers.diagnosis.experiment import Experiment, ExperimentError, Pair, open_experiment
-from workers.diagnosis.reduction.candidate import Candidate
+from workers.diagnosis.reduction.candidate import CandidateBuild
 from workers.diagnosis.reduction.folder import BUNDLE, IR_FILE, REPORT, as_sources, write_input
 from workers.diagnosis.reduction.oracle import Oracle, ProblemKey
 from workers.diagnosis.reduction.report import reduction_sections
@@ -32,7 +32,7 @@ _LOST = "The problem showed during the search, but in none of the fresh runs."
 
 def conclude(
     found: Reduction,
-    best: Candidate,
+    best: CandidateBuild,
     oracle: Oracle,
     subject: Subject,
     folder: Path,
@@ -89,7 +89,7 @@ def conclude(
     return found
 
 
-def _with_input(found: Reduction, best: Candidate, experiment: Experiment) -> Reduction:
+def _with_input(found: Reduction, best: CandidateBuild, experiment: Experiment) -> Reduction:
     texts = {name: best.files[name][:MAX_SHOWN].decode(errors="replace") for name in best.texts}
     notes = [] if found.finished else [_UNFINISHED]
     if binary := [name for name in best.sources if name not in texts]:

@@ -8,7 +8,7 @@ from tempfile import mkdtemp
 
 from workers.audit.context import JobContext
 from workers.diagnosis import bundle
-from workers.diagnosis.reduction.candidate import Candidate
+from workers.diagnosis.reduction.candidate import CandidateBuild
 from workers.model.request import SOURCE_ROOT, AuditOptions
 from workers.sources.archive import unpack
 
@@ -31,7 +31,10 @@ def as_sources(files: Mapping[str, bytes], context: JobContext, scratch: Path) -
 
 
 def write_input(
-    folder: Path, candidate: Candidate, commands: Sequence[Sequence[str]], options: AuditOptions
+    folder: Path,
+    candidate: CandidateBuild,
+    commands: Sequence[Sequence[str]],
+    options: AuditOptions,
 ) -> None:
     """Writes its files, and a manifest with which `shaderaudit check` shows the problem there."""
     (folder / candidate.directory).mkdir(parents=True, exist_ok=True)
@@ -44,7 +47,7 @@ def write_input(
 
 
 def _manifest(
-    candidate: Candidate, commands: Sequence[Sequence[str]], options: AuditOptions
+    candidate: CandidateBuild, commands: Sequence[Sequence[str]], options: AuditOptions
 ) -> Iterator[str]:
     yield "# In this folder, `shaderaudit check` shows the problem."
     yield from _pairs(

@@ -9,7 +9,7 @@ from functools import partial
 from workers.commands.paths import under_root
 from workers.compilers.arguments import Argument, Use, values
 from workers.compilers.errors import CommandError
-from workers.diagnosis.reduction.candidate import MAX_BYTES, Candidate, CandidateStep, decoded
+from workers.diagnosis.reduction.candidate import MAX_BYTES, CandidateBuild, CandidateStep, decoded
 from workers.diagnosis.reduction.pool import CandidateRunner
 from workers.diagnosis.reduction.search import Search
 from workers.executors.spool import FileSpool
@@ -54,7 +54,7 @@ def expand_macros(search: Search) -> None:
                 search.take_first([search.best.with_texts({name: text})])
 
 
-def _alone(candidate: Candidate) -> Iterator[Candidate]:
+def _alone(candidate: CandidateBuild) -> Iterator[CandidateBuild]:
     """Drops the other files, first with those that options name, such as a forced include."""
 
     def kept(argument: Argument, gone: tuple[Use, ...]) -> Argument | None:
@@ -69,7 +69,7 @@ def _alone(candidate: Candidate) -> Iterator[Candidate]:
         yield replace(bare, files={n: data for n, data in bare.files.items() if n in needed})
 
 
-def _step_of(candidate: Candidate, source: str) -> tuple[CandidateStep, Argument]:
+def _step_of(candidate: CandidateBuild, source: str) -> tuple[CandidateStep, Argument]:
     return next(
         (step, argument)
         for step in candidate.steps
@@ -79,7 +79,7 @@ def _step_of(candidate: Candidate, source: str) -> tuple[CandidateStep, Argument
 
 
 def _preprocessed(
-    search: Search, candidate: Candidate, source: str, *, hold_back: bool
+    search: Search, candidate: CandidateBuild, source: str, *, hold_back: bool
 ) -> str | None:
     """With `hold_back`, an include that is not the user's passes through as a pragma."""
     step, own = _step_of(candidate, source)
@@ -107,7 +107,7 @@ def _preprocessed(
     return _HELD_BACK.sub(lambda found: lines.get(found[1], ""), _LEFTOVERS.sub("", text))
 
 
-def _output(candidate: Candidate, runner: CandidateRunner) -> str | None:
+def _output(candidate: CandidateBuild, runner: CandidateRunner) -> str | None:
     with FileSpool() as spool:
         try:
             attempt = runner.run(candidate, Conditions(), spool).attempt
@@ -119,7 +119,7 @@ def _output(candidate: Candidate, runner: CandidateRunner) -> str | None:
     return None
 
 
-def _pasted(candidate: Candidate, source: str) -> str | None:
+def _pasted(candidate: CandidateBuild, source: str) -> str | None:
     """Knows nothing of `#if`, so a guarded header goes wherever it is first named."""
     searched = values(_step_of(candidate, source)[0].arguments, Use.SEARCH)
     folders = [*filter(None, (under_root(path, candidate.directory) for path in searched))]

@@ -14,7 +14,7 @@ from pathlib import PurePosixPath
 from workers.commands.paths import under_root
 from workers.compilers.arguments import Argument, Use
 from workers.compilers.families import SOURCE_SUFFIXES
-from workers.diagnosis.reduction.candidate import Candidate
+from workers.diagnosis.reduction.candidate import CandidateBuild
 from workers.diagnosis.reduction.commands import in_one_folder, shrink_command
 from workers.diagnosis.reduction.languages.c_syntax import KEYWORDS
 from workers.diagnosis.reduction.languages.edits import Cuts, Language, Splice, spliced, words_in
@@ -45,7 +45,7 @@ def obfuscate(search: Search) -> list[str]:
     return _what_stayed(search.best, names)
 
 
-def _with_our_file_names(candidate: Candidate) -> Candidate:
+def _with_our_file_names(candidate: CandidateBuild) -> CandidateBuild:
     numbers = {"input": count(1), "output": count(1)}
 
     def rename(path: str) -> str:
@@ -59,10 +59,10 @@ def _with_our_file_names(candidate: Candidate) -> Candidate:
     return in_one_folder(candidate, rename)
 
 
-def _renamings(names: Mapping[str, str], candidate: Candidate) -> Cuts[Candidate]:
+def _renamings(names: Mapping[str, str], candidate: CandidateBuild) -> Cuts[CandidateBuild]:
     left = [word for word in _words(candidate) if word in names]
 
-    def make(chosen: range) -> Candidate:
+    def make(chosen: range) -> CandidateBuild:
         wanted = {word: names[word] for word in left[chosen.start : chosen.stop]}
 
         def renamed(text: str, words: Iterator[Splice]) -> str:
@@ -82,7 +82,7 @@ def _renamings(names: Mapping[str, str], candidate: Candidate) -> Cuts[Candidate
     return Cuts(len(left), make)
 
 
-def _words(candidate: Candidate) -> dict[str, None]:
+def _words(candidate: CandidateBuild) -> dict[str, None]:
     found = [w for name in candidate.texts for w in language_of(name).names(candidate.text(name))]
     for argument in (argument for step in candidate.steps for argument in step.arguments):
         found += (word for _, words in _in_argument(argument, candidate) for word in words)
@@ -90,7 +90,7 @@ def _words(candidate: Candidate) -> dict[str, None]:
 
 
 def _in_argument(
-    argument: Argument, candidate: Candidate
+    argument: Argument, candidate: CandidateBuild
 ) -> Iterator[tuple[str, Iterator[Splice]]]:
     """Yields each word of an argument, with the names in it that may be the user's."""
     place = under_root(argument.value, candidate.directory) or ""
@@ -103,7 +103,7 @@ def _in_argument(
         yield word, words_in(word, len(word) if is_ours or is_option else start)
 
 
-def _what_stayed(candidate: Candidate, names: Mapping[str, str]) -> list[str]:
+def _what_stayed(candidate: CandidateBuild, names: Mapping[str, str]) -> list[str]:
     stayed = [word for word in _words(candidate) if word in names]
     texts = candidate.texts
     for name in candidate.files:

@@ -10,7 +10,7 @@ from workers.audit.problem import fingerprint
 from workers.compilers.errors import CommandError
 from workers.compilers.known import resembles
 from workers.diagnosis.experiment import ExperimentError, Trial
-from workers.diagnosis.reduction.candidate import Candidate
+from workers.diagnosis.reduction.candidate import CandidateBuild
 from workers.diagnosis.reduction.pool import CandidateRunner
 from workers.diagnosis.sampling import check_compiles
 from workers.diagnosis.subject import Sides
@@ -57,7 +57,7 @@ class Oracle:
     def observe(
         self,
         runner: CandidateRunner,
-        candidate: Candidate,
+        candidate: CandidateBuild,
         most: int,
         *,
         more: int = 0,
@@ -88,7 +88,7 @@ class Oracle:
         return seen
 
     def _run(
-        self, runner: CandidateRunner, candidate: Candidate, number: int, spool: FileSpool
+        self, runner: CandidateRunner, candidate: CandidateBuild, number: int, spool: FileSpool
     ) -> Trial | None:
         try:
             trial = runner.run(candidate, self.sides[number % 2], spool)
@@ -99,7 +99,7 @@ class Oracle:
 
 
 def survey(
-    runner: CandidateRunner, original: Candidate, sides: Sides, wanted: str | None
+    runner: CandidateRunner, original: CandidateBuild, sides: Sides, wanted: str | None
 ) -> tuple[Oracle | None, list[Trial]]:
     """Finds the problem to keep: the `wanted` one, or else the worst and most frequent."""
     trials: list[Trial] = []

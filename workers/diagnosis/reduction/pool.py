@@ -13,7 +13,7 @@ from workers.audit.parser import Parser
 from workers.audit.recipe import read_recipe
 from workers.audit.runner import Runner, RunRequest
 from workers.diagnosis.experiment import Experiment, Trial
-from workers.diagnosis.reduction.candidate import Candidate
+from workers.diagnosis.reduction.candidate import CandidateBuild
 from workers.executors.executor import Sandbox
 from workers.executors.spool import FileSpool
 from workers.model.conditions import Conditions
@@ -39,7 +39,7 @@ class CandidateRunner:
         self._open: dict[tuple[Conditions, str], _OpenSandbox] = {}
         self.runs = 0
 
-    def run(self, candidate: Candidate, conditions: Conditions, spool: FileSpool) -> Trial:
+    def run(self, candidate: CandidateBuild, conditions: Conditions, spool: FileSpool) -> Trial:
         """Raises CommandError if its command is not one that can be run."""
         context = replace(self._experiment.context, tree=candidate.digest, root=candidate.root)
         recipe = read_recipe(candidate.build(), context)

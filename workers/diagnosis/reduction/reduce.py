@@ -8,7 +8,7 @@ from pathlib import Path
 
 from workers.diagnosis.experiment import Experiment, ExperimentError, open_experiment
 from workers.diagnosis.factors import MAX_HEAPS, FactorSearch
-from workers.diagnosis.reduction.candidate import Candidate
+from workers.diagnosis.reduction.candidate import CandidateBuild
 from workers.diagnosis.reduction.commands import shrink_command
 from workers.diagnosis.reduction.conclusion import conclude
 from workers.diagnosis.reduction.folder import as_sources
@@ -60,7 +60,7 @@ def reduce(subject: Subject, folder: Path, options: ReductionOptions) -> Reducti
     with open_experiment(subject.build, replace(context, stop=enough), timeout) as experiment:
         sides = subject.sides or _find_sides(experiment, subject)
         check_sides(experiment, sides)
-        original = Candidate.of(experiment)
+        original = CandidateBuild.of(experiment)
         empty = as_sources({}, experiment.context, experiment.scratch)
         with CandidatePool(replace(experiment, context=empty)) as pool:
             search, alarm = _begin(pool, original, sides, options), experiment.alarm
@@ -110,7 +110,7 @@ def _find_sides(experiment: Experiment, subject: Subject) -> Sides:
 
 
 def _begin(
-    pool: CandidatePool, original: Candidate, sides: Sides, options: ReductionOptions
+    pool: CandidatePool, original: CandidateBuild, sides: Sides, options: ReductionOptions
 ) -> Search:
     look = partial(survey, original=original, sides=sides, wanted=options.problem)
     oracle, trials = pool.submit(look).result()

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 
-from workers.diagnosis.reduction.candidate import Candidate
+from workers.diagnosis.reduction.candidate import CandidateBuild
 from workers.diagnosis.reduction.languages.edits import Cuts
 from workers.diagnosis.reduction.oracle import Observation, Oracle
 from workers.diagnosis.reduction.pool import CandidatePool
@@ -32,7 +32,7 @@ class Search:
         self,
         pool: CandidatePool,
         oracle: Oracle,
-        original: Candidate,
+        original: CandidateBuild,
         rate: float,
         on_progress: Callable[["Search"], None],
     ) -> None:
@@ -48,7 +48,7 @@ class Search:
         self._on_progress = on_progress
 
     @property
-    def best(self) -> Candidate:
+    def best(self) -> CandidateBuild:
         return self._history[-1]
 
     @property
@@ -57,7 +57,9 @@ class Search:
         agreeing = math.log(self.miss) / math.log(1 - min(self._rate, _BEST_RATE))
         return min(1 + math.ceil(agreeing), MAX_RUNS)
 
-    def shrink(self, find: Callable[[Candidate], Cuts[Candidate]], *, smaller: bool = True) -> None:
+    def shrink(
+        self, find: Callable[[CandidateBuild], Cuts[CandidateBuild]], *, smaller: bool = True
+    ) -> None:
         """Tries cuts in groups that halve, and finds them anew after each that is taken."""
         cuts = find(self.best)
         size = cuts.count if cuts.grouped else 1
@@ -75,7 +77,9 @@ class Search:
             size = (min(size, cuts.count) + 1) // 2
             size = size if size >= _SMALLEST_GROUP else 1
 
-    def take_first(self, candidates: Iterable[Candidate], *, smaller: bool = True) -> int | None:
+    def take_first(
+        self, candidates: Iterable[CandidateBuild], *, smaller: bool = True
+    ) -> int | None:
         """Makes the first that shows the problem the best, and gives its place among them.
 
         Later ones are tried meanwhile, on the guess that the earlier ones will fail.
@@ -86,7 +90,7 @@ class Search:
             for place, candidate in enumerate(candidates)
             if self._is_worth_trying(candidate, runs, smaller)
         )
-        started: deque[tuple[int, Candidate, Future[Observation]]] = deque()
+        started: deque[tuple[int, CandidateBuild, Future[Observation]]] = deque()
         try:
             while True:
                 for place, candidate in islice(waiting, 2 * self.pool.size - 1 - len(started)):
@@ -109,7 +113,7 @@ class Search:
             self._wary = True
         self._rate = rate or self._rate
 
-    def _measure(self, candidate: Candidate) -> float:
+    def _measure(self, candidate: CandidateBuild) -> float:
         """Gives how often it differs, or 0 if two tries both find that too seldom."""
         runs = self._confirming_runs()
         observe = partial(self.oracle.observe, candidate=candidate, most=2 * runs, more=runs)
@@ -122,7 +126,7 @@ class Search:
     def _confirming_runs(self) -> int:
         return min(max(8, math.ceil(2 / self._rate)), MAX_RUNS)
 
-    def _is_worth_trying(self, candidate: Candidate, runs: int, smaller: bool) -> bool:
+    def _is_worth_trying(self, candidate: CandidateBuild, runs: int, smaller: bool) -> bool:
         if self.pool.experiment.alarm.is_set():
             raise StoppedError
         if candidate == self.best or self._agreeing_runs.get(candidate.digest, 0) >= runs:
@@ -130,7 +134,7 @@ class Search:
         return not smaller or candidate.size < self.best.size
 
     def _start(
-        self, candidate: Candidate, runs: int, abandoned: threading.Event
+        self, candidate: CandidateBuild, runs: int, abandoned: threading.Event
     ) -> Future[Observation]:
         earlier = int(self._agreeing_runs.get(candidate.digest, 1))
         # A difference that is slow to show may be a rare one, and is measured before it counts.
@@ -145,7 +149,7 @@ class Search:
         )
         return self.pool.submit(observe)
 
-    def _take(self, candidate: Candidate, seen: Observation, runs: int) -> bool:
+    def _take(self, candidate: CandidateBuild, seen: Observation, runs: int) -> bool:
         self.tried += 1
         measured = len(seen.digests) > seen.shown_at > 0
         rare = measured and disagreement(seen.digests) < self.floor

@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from workers.compilers.arguments import Use
-from workers.diagnosis.reduction.candidate import Candidate
+from workers.diagnosis.reduction.candidate import CandidateBuild
 from workers.diagnosis.reduction.languages.c_like import CLike
 from workers.diagnosis.reduction.languages.edits import Cuts, Language, Pass
 from workers.diagnosis.reduction.languages.llvm_ir import LlvmIr
@@ -31,10 +31,12 @@ def tidy(search: Search, name: str) -> bool:
     return tidied == search.best or search.take_first([tidied], smaller=False) is not None
 
 
-def cuts_in(name: str, language: Language, find: Pass, candidate: Candidate) -> Cuts[Candidate]:
+def cuts_in(
+    name: str, language: Language, find: Pass, candidate: CandidateBuild
+) -> Cuts[CandidateBuild]:
     cuts = find(candidate.text(name))
 
-    def make(chosen: range) -> Candidate:
+    def make(chosen: range) -> CandidateBuild:
         return candidate.with_texts({name: language.tidy(cuts.make(chosen))})
 
     return Cuts(cuts.count, make, cuts.grouped)

@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import Future
 from types import SimpleNamespace
 
-from workers.diagnosis.reduction.candidate import Candidate
+from workers.diagnosis.reduction.candidate import CandidateBuild
 from workers.diagnosis.reduction.languages.edits import Cuts
 from workers.diagnosis.reduction.oracle import Observation
 from workers.diagnosis.reduction.search import QUICK, THOROUGH, Search
@@ -43,7 +43,7 @@ def letters(candidate):
 
 def reduced(text, chance, seed):
     coins = Coins(chance, seed)
-    original = Candidate({"f": text.encode()}, (), ".", {}, "/src")
+    original = CandidateBuild({"f": text.encode()}, (), ".", {}, "/src")
     search = Search(coins, coins, original, chance(text), lambda search: None)
     for miss in (QUICK, QUICK, THOROUGH, THOROUGH):
         search.miss = miss
