@@ -75,6 +75,9 @@ def error_response(error: Exception) -> JSONResponse:
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
     if refusal.retry_after:
         headers["Retry-After"] = str(refusal.retry_after)
+    if refusal.status == HTTPStatus.INTERNAL_SERVER_ERROR:
+        # uvicorn drops the connection after such an error, and a client must not use it again.
+        headers["Connection"] = "close"
     if refusal.status == HTTPStatus.UNAUTHORIZED:
         headers["WWW-Authenticate"] = "Bearer"
     # A name from an archive may hold bytes that are no text.

@@ -6,6 +6,7 @@ with FileSpool() as spool:
     data = attempt.files["object"].read()
 """
 
+import errno
 import math
 import signal
 import socket
@@ -107,6 +108,8 @@ class Runner:
                 try:
                     yield from self._fill_sandbox(waiting)
                 except (SandboxError, OSError) as error:
+                    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                        raise  # No build is to blame, and another machine may have the room.
                     # Only the build that was running is blamed: the rest get another sandbox.
                     index, request = waiting.popleft()
                     yield index, self._attempt(request, Ending(trouble=str(error)), [])

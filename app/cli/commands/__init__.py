@@ -19,6 +19,7 @@ COMMANDS = {
     "serve": "Run the service: API, dashboard and a worker.",
     "worker": "Run one more worker.",
     "migrate": "Bring the database up to date.",
+    "strike": "Forget the evidence of a worker that could not be trusted.",
     "backup": "Save a service that runs on SQLite, in one file.",
     "restore": "Put such a backup back.",
     "storage": "Move the service's files between its disk and a bucket.",
