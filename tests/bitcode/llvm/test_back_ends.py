@@ -279,6 +279,7 @@ MUTATIONS = int(os.environ.get("MUTATIONS", "16"))
 """For each module. Raise it after changing what counts as harmless."""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODULES)
 def test_what_is_called_harmless_gives_the_same_machine_code(name):
     release, file, source, *flags = MODULES[name]

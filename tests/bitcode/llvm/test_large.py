@@ -98,6 +98,7 @@ def test_stubs_change_no_word_about_link_order(with_stubs, tmp_path):
     assert causes(result) == causes(plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", [OLD, NEW])
 def test_stubs_change_the_impact_of_no_edit(release, with_stubs):
     module = Module(clang(*KITCHEN, release=release))
