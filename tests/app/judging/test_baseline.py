@@ -68,7 +68,9 @@ def audited(monkeypatch, before, after, lints=(), **options):
         options=JobOptions(baseline=baseline, diagnosis_seconds=0, **options),
         builds=[Build(name=result.name, steps=result.commands) for result in after],
     )
-    return local.LocalJob(job, None, ReportSpool(io.BytesIO()), Progress()).run(), again
+    return local.LocalJob(
+        job, SimpleNamespace(tree="sources"), ReportSpool(io.BytesIO()), Progress()
+    ).run(), again
 
 
 def test_an_old_or_missed_fault_passes_and_only_changed_builds_run_again(monkeypatch):

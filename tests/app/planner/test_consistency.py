@@ -123,7 +123,9 @@ def test_a_compiler_that_is_replaced_in_mid_job_is_trouble(farm, tmp_path, monke
     monkeypatch.setattr(local, "audit", lambda *_: results)
     builds = [Build(name=result.name, steps=result.commands) for result in results]
     job = SimpleNamespace(options=JobOptions(), builds=builds)
-    here = local.LocalJob(job, None, ReportSpool(io.BytesIO()), Progress()).run()
+    here = local.LocalJob(
+        job, SimpleNamespace(tree="sources"), ReportSpool(io.BytesIO()), Progress()
+    ).run()
 
     for summary, (a, b) in (farm.report(), (here.summary, here.builds())):
         assert (a.verdict, b.verdict, summary.toolchains) == ("reproducible", "error", [DXC])

@@ -116,10 +116,12 @@ def test_only_what_the_baseline_lacks_fails(driver, tmp_path):
     assert column(report, "new") == {"old.c": False, "mended.c": False, "broken.c": True}
     assert (status, report["failing"]) == (1, 1)
 
+    # As if that job had happened to miss the fault in broken.c.
+    report["builds"][2] |= {"verdict": "reproducible", "comparison": None, "problem": None}
     write(tmp_path, {"base.json": json.dumps(report)})
-    options = ("--baseline", "base.json", "--only", "old.c")
+    options = ("--baseline", "base.json", "--only", "old.c", "--only", "broken.c")
     status, again = driver.report("commands.txt", *QUICK, *options, cwd=tmp_path)
-    assert (status, again["baseline"]["counts"]) == (0, {"already_there": 1})
+    assert (status, again["baseline"]["counts"]) == (0, {"already_there": 1, "missed": 1})
     if driver.stack:
         token = driver.env["SHADERAUDIT_TOKEN"]
         rerun = driver.stack.client(token).post(f"/api/v1/jobs/{again['id']}/rerun").json()
