@@ -28,6 +28,7 @@ _PIPELINE_NAMES = {
     "ConstantMerge": "constmerge",
     "CorrelatedValuePropagation": "correlated-propagation",
     "DeadArgumentElimination": "deadargelim",
+    "GCOVProfiler": "insert-gcov-profiling",
     "IndVarSimplify": "indvars",
     "Inliner": "inline",
     "LoopFullUnroll": "loop-unroll-full",

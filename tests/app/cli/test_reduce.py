@@ -13,22 +13,24 @@ from tests.support.tools import EXAMPLES, SHADERAUDIT, shaderaudit
 
 pytestmark = pytest.mark.slow
 
-# GVNSink makes the phis that it needs in the order of a set of pointers.
-SINKS = "\n".join(
-    [
-        "declare i32 @step(i32)",
-        "define i32 @unrelated(i32 %x) {\n  %y = mul i32 %x, %x\n  ret i32 %y\n}",
-        "define i32 @secret_sink(i1 %c, i32 %a, i32 %b, i32 %p, i32 %q) {",
-        "  br i1 %c, label %l, label %r",
-        *(
-            f"{s}:\n  %{s}0 = sub i32 {values}\n"
-            + "".join(f"  %{s}{n + 1} = call i32 @step(i32 %{s}{n})\n" for n in range(6))
-            + "  br label %end"
-            for s, values in (("l", "%a, %b"), ("r", "%p, %q"))
-        ),
-        "end:\n  %out = phi i32 [ %l6, %l ], [ %r6, %r ]\n  ret i32 %out\n}\n",
-    ]
-)
+# The pass for gcov writes the working directory into a module that has line tables.
+COUNTED = """\
+define i32 @unrelated(i32 %0) {
+  %2 = mul i32 %0, %0
+  ret i32 %2
+}
+define void @counted() !dbg !3 {
+  ret void, !dbg !5
+}
+!llvm.dbg.cu = !{!0}
+!llvm.module.flags = !{!2}
+!0 = distinct !DICompileUnit(language: DW_LANG_C99, file: !1, emissionKind: LineTablesOnly)
+!1 = !DIFile(filename: "a.c", directory: "")
+!2 = !{i32 2, !"Debug Info Version", i32 3}
+!3 = distinct !DISubprogram(file: !1, line: 1, type: !4, unit: !0, spFlags: DISPFlagDefinition)
+!4 = !DISubroutineType(types: !{})
+!5 = !DILocation(line: 1, scope: !3)
+"""
 
 
 def reduced(cwd, *args, **options):
@@ -91,13 +93,13 @@ def test_a_bundle_of_c_is_reduced_and_names_inside_assembly_are_replaced(tmp_pat
 
 @pytest.mark.usefixtures("llvm_16")
 def test_a_fault_in_a_pass_is_shown_by_that_pass_alone(tmp_path):
-    (tmp_path / "sink.ll").write_text(SINKS)
-    command = "opt-16", "-passes=instsimplify,gvn-sink", "-S", "sink.ll"
-    found, folder = reduced(tmp_path, "--", *command)
-    assert "unrelated" not in (folder / "sink.ll").read_text()
-    assert found["pass_command"][:2] == ["opt-16", "-passes=gvn-sink"]
+    (tmp_path / "a.ll").write_text(COUNTED)
+    command = "opt-16", "-passes=function(instsimplify),insert-gcov-profiling", "-S", "a.ll"
+    found, folder = reduced(tmp_path, "--vary=path", "--", *command)
+    assert "unrelated" not in (folder / "a.ll").read_text()
+    assert found["pass_command"][:2] == ["opt-16", "-passes=insert-gcov-profiling"]
     assert " ".join(found["pass_command"]) in (folder / "report.md").read_text()
-    assert checked(folder, "--runs=32", "--", *found["pass_command"])
+    assert checked(folder, "--vary=path", "--", *found["pass_command"])
 
 
 def test_a_macro_that_the_fault_needs_is_not_expanded(tmp_path):
