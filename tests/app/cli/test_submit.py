@@ -123,14 +123,17 @@ def test_an_answer_lost_on_the_way_makes_no_second_job(stack, tmp_path):
 
     class LossyProxy(BaseHTTPRequestHandler):
         def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            answers.append(
-                httpx.post(stack.url + self.path, content=body, headers=dict(self.headers))
-            )
-            if len(answers) > 1:
-                self.send_response(answers[-1].status_code)
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            url, is_job = stack.url + self.path, self.path.endswith("/jobs")
+            answer = httpx.request(self.command, url, content=body, headers=dict(self.headers))
+            answers.extend([answer] * is_job)
+            if len(answers) > 1 or not is_job:
+                self.send_response(answer.status_code)
                 self.end_headers()
-                self.wfile.write(answers[-1].content)
+                self.wfile.write(answer.content)
+
+        def do_GET(self):
+            self.do_POST()
 
     write(tmp_path, {"blend.c": BLEND})
     with HTTPServer(("127.0.0.1", 0), LossyProxy) as proxy:

@@ -18,7 +18,9 @@ def test_a_digest_that_an_earlier_job_contradicts_is_nondeterministic(service):
     assert (build["witness"]["job"], build["witness"]["host"]) == (first, "farm-7")
     assert len(build["runs"]) > 2
     assert service.wait(first) == before
-    assert service.wait(service.submit(spec(TONEMAP), SOURCES | {"new.hlsli": ""}))["passed"]
+    assert not service.wait(service.submit(spec(TONEMAP), SOURCES | {"new.hlsli": ""}))["passed"]
+    edited = {"tonemap.hlsl": SOURCES["tonemap.hlsl"] + b"\n"}
+    assert service.wait(service.submit(spec(TONEMAP), SOURCES | edited))["passed"]
     stranger = service.token("stranger to history")
     assert service.wait(service.submit(spec(TONEMAP), SOURCES, stranger), stranger)["passed"]
 
