@@ -92,7 +92,7 @@ class Predicate(_Fields):
 
 
 class Statement(_Fields):
-    type: str = Field(alias="_type")
+    type: str = Field(validation_alias="_type", serialization_alias="_type")
     subject: list[Resource]
     predicate_type: str
     predicate: Predicate
@@ -104,7 +104,7 @@ def attest(report: Report, key: PrivateKey) -> Iterator[str]:
     for build in report.builds():
         if outputs := proved_outputs(report.summary, build):
             statement = Statement(
-                _type=STATEMENT_TYPE,
+                type=STATEMENT_TYPE,
                 subject=[_resource(output.path, output.digest) for output in outputs],
                 predicate_type=PREDICATE_TYPE,
                 predicate=_predicate(report.summary, build, auditor),
