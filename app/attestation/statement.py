@@ -55,6 +55,8 @@ class RunGroup(_Fields):
     host: str
     sandbox: str
     conditions: list[str]
+    earlier_job: str | None
+    """The job that made them, if it is not this one."""
 
 
 class AttestedJob(_Fields):
@@ -118,7 +120,7 @@ def _resource(path: str, digest: str) -> Resource:
 
 def _predicate(summary: Summary, build: BuildReport, auditor: str) -> Predicate:
     runs = Counter(
-        (run.host, run.sandbox, tuple(run.conditions))
+        (run.host, run.sandbox, tuple(run.conditions), run.job)
         for run in build.runs
         if run.side == "a" and run.status is RunStatus.OK
     )
@@ -139,8 +141,10 @@ def _predicate(summary: Summary, build: BuildReport, auditor: str) -> Predicate:
         platform=build.platform,
         run_count=runs.total(),
         runs=[
-            RunGroup(count=count, host=host, sandbox=sandbox, conditions=[*conditions])
-            for (host, sandbox, conditions), count in runs.items()
+            RunGroup(
+                count=count, host=host, sandbox=sandbox, conditions=[*conditions], earlier_job=job
+            )
+            for (host, sandbox, conditions, job), count in runs.items()
         ],
         reused=build.reused,
         notes=build.notes,

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import ExitStack
 from typing import IO, NamedTuple
 
@@ -69,8 +69,9 @@ def accept(
         release = None if shipped is None else stack.enter_context(service.blobs.stage(shipped))
         sent = _verified(staged)
         listing = trees.required(service, project_id, tree_id) if tree_id is not None else None
-        tree = (listing.index() if listing else sent.index).digest
-        digests = tree + (_verified(release).index.digest if release else "")
+        index = listing.index() if listing else sent.index
+        tree = index.digest
+        digests = tree + (_shipped_digest(release, index.files) if release else "")
         request = hashlib.sha256(digests.encode() + spec).hexdigest()
         archives = _Archives(staged.digest, release.digest if release else None, tree)
         with service.changing(project_id) as session:
@@ -137,6 +138,14 @@ def _verified(staged: Staged) -> archive.ArchiveContents:
         return archive.read(staged.path, None)
     except archive.ArchiveError as error:
         raise trees.refusal(error) from error
+
+
+def _shipped_digest(release: Staged, sources: Container[str]) -> str:
+    shipped = _verified(release).index
+    if seen := next((path for path in shipped.files if path in sources), None):
+        message = f"{seen} is among both the sources and the shipped files, which no build may see"
+        raise RefusalError(422, "bad_archive", message)
+    return shipped.digest
 
 
 def _repeated(session: Session, project_id: int, key: str, request: str) -> str | None:

@@ -3,7 +3,7 @@
 import logging
 from datetime import timedelta
 
-from sqlalchemy import delete, func, select, union
+from sqlalchemy import CompoundSelect, delete, func, select, union
 
 from app.service import evidence
 from app.service.context import Service
@@ -20,7 +20,7 @@ _AT_ONCE = 500
 
 
 def remove_expired_files(service: Service) -> None:
-    in_use = union(
+    in_use: CompoundSelect[str | None] = union(
         select(JobRow.sources).join(Batch),
         select(JobRow.shipped).join(Batch).where(JobRow.shipped.is_not(None)),
         select(func.coalesce(JobRow.listing, JobRow.sources)).join(Batch),

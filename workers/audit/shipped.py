@@ -70,13 +70,15 @@ class ShippedCheck:
         if outcome.comparison is None:
             result.verdict = Verdict.SAME
             return
-        recipe, found = self._series.recipe, outcome.comparison
+        recipe, found, shipped = self._series.recipe, outcome.comparison, outcome.shipped
+        if found.impact is Impact.CODE and not (result.debug_info or shipped.guessed):
+            shipped.explanation += "; with no debug info, a change of source cannot be ruled out"
         number = [each.run.digest for each in self._series.attempts].index(attempt.run.digest) + 1
         result.comparison = with_source_lines(
             numbered(found, number), self._context.sources, recipe.directory, recipe.root
         )
         # Builds are grouped by why they differ, since that is what the user has to act on.
-        kind = hashlib.sha256(f"{outcome.shipped.match} {_reason_key(outcome.shipped)}".encode())
+        kind = hashlib.sha256(f"{shipped.match} {_reason_key(shipped)}".encode())
         result.problem = f"s1-{found.impact}-{kind.hexdigest()[:10]}"
         result.verdict, result.known, result.former_problems = Verdict.DIFFERENT, [], []
         self._keep(attempt, result)
@@ -150,13 +152,13 @@ class ShippedCheck:
         changed, checked = self._changed_sources(attempt, pairs) if comparable else ([], False)
         if changed:
             reasons = {**reasons, ShippedReason.SOURCE: f"{listed(changed)} had another checksum"}
-        guessed = not reasons and found.impact is Impact.CODE
-        if guessed and checked:
-            reasons = {ShippedReason.FLAGS: "or a changed header: the source itself is the same"}
-        elif guessed:
-            reasons = {ShippedReason.SOURCE: "the files record neither sources nor flags"}
+        guessed = not reasons
+        reasons = reasons or _guess(found.impact, source_is_same=checked)
         shipped = ShippedResult(
-            match=ShippedMatch.DIFFERENT, files=files, reasons=[*reasons], guessed=guessed
+            match=ShippedMatch.DIFFERENT,
+            files=files,
+            reasons=[*reasons],
+            guessed=guessed and bool(reasons),
         )
         told = ", and ".join(f"{reason.label} ({why})" for reason, why in reasons.items())
         shipped.explanation = "perhaps " * guessed + told if told else shipped.headline
@@ -193,6 +195,17 @@ def _inside(folder: Path, path: str) -> Path | None:
     """A run chose this name, so it may only mean a file in the folder, which holds no links."""
     placed = under_root(path, ".")
     return folder / placed if placed and (folder / placed).is_file() else None
+
+
+def _guess(impact: Impact, *, source_is_same: bool) -> dict[ShippedReason, str]:
+    """Gives the likeliest reason for a difference where the files record none."""
+    if impact is Impact.ENCODING:
+        return {ShippedReason.COMPILER: "it is the same module, written differently"}
+    if impact is not Impact.CODE:
+        return {}
+    if source_is_same:
+        return {ShippedReason.FLAGS: "or a changed header: the source itself is the same"}
+    return {ShippedReason.SOURCE: "or the flags or the compiler did: the files do not say"}
 
 
 def _missing(output: Output) -> Comparison:

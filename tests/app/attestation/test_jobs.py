@@ -79,6 +79,25 @@ def test_only_what_was_proved_is_listed_saved_and_signed(name, tmp_path, request
     assert (said["job"]["passed"], said["job"]["failing"], said["job"]["leftOut"]) == (False, 1, 1)
 
 
+@pytest.mark.parametrize("name", DRIVERS)
+def test_reused_runs_are_declared_and_their_outputs_can_still_be_saved(name, tmp_path, request):
+    root, driver = write(tmp_path / "game", FILES), Driver(name, request)
+    private, public = key_pair(tmp_path)
+    signed, kept = tmp_path / "a.jsonl", tmp_path / "kept"
+    reuse = ["--evidence", tmp_path / "evidence"] if name == "check" else ["--reuse"]
+    said = []
+    for more in ([], [], ["--save-outputs", kept]):
+        words = [*reuse, *more, "--attest", signed, "--key", private, "--", "clang -c blend.c"]
+        done = driver(*words, cwd=root)
+        assert done.returncode == 0, done.stdout + done.stderr
+        said += (statement["predicate"] for statement in statements(signed.read_text()))
+
+    assert [each["reused"] for each in said] == [False, True, True]
+    assert all(run["earlierJob"] for run in said[1]["runs"])
+    assert said[0]["sources"] == said[1]["sources"]
+    assert verify(signed, public, kept / "blend.o") == 0
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

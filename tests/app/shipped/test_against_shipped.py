@@ -129,8 +129,23 @@ def test_each_reason_is_told_from_the_others(root, tmp_path, check):
 
 def test_a_reason_that_no_file_records_is_called_a_guess(root, check):
     build(root, plain := "clang -c x.c -o out/x.o")
-    manifest(write(root, {"x.c": C.replace("37", "41")}), {"plain": plain})
-    assert check()[1]["plain"]["shipped"]["explanation"].startswith("perhaps the source changed")
+    build(root, spirv := "dxc -spirv -T ps_6_0 -E shade x.hlsl -Fo out/x.spv")
+    # Another release of a compiler may list the same decorations in another order.
+    module = (root / "out/x.spv").read_bytes()
+    at = module.index(b"\x47\0\4\0")
+    write(
+        root,
+        {
+            "out/x.spv": module[:at]
+            + module[at + 16 : at + 32]
+            + module[at : at + 16]
+            + module[at + 32 :]
+        },
+    )
+    manifest(write(root, {"x.c": C.replace("37", "41")}), {"plain": plain, "spirv": spirv})
+    plain, spirv = (each["shipped"]["explanation"] for each in check()[1].values())
+    assert plain.startswith("perhaps the source changed")
+    assert spirv.startswith("perhaps another compiler version")
 
 
 def test_a_missing_file_never_passes(root, check):
@@ -206,6 +221,7 @@ def test_a_shipped_file_can_be_exactly_one_of_the_outputs(root, check):
     [
         ({"against_shipped": True}, None, "needs the archive `shipped`"),
         ({}, {"x.o": ""}, "needs `against_shipped`"),
+        ({"against_shipped": True}, {"x.c": ""}, "x.c is among both"),
     ],
 )
 def test_the_api_refuses_shipped_files_that_do_not_fit(options, shipped, message, service):
