@@ -38,6 +38,8 @@ class JobContext:
     """Builds are to repeat the user's own exactly, even in what the compiler only records."""
     index: SourceIndex | None = None
     """The digests of the sources' files. An audit that is given none reads them all."""
+    watch: bool = True
+    """Turned off if nobody will see the builds' identities, which then take the whole tree."""
     root_by_tree: bool = True
     """Without a sandbox, the root's path follows from `tree`, as bundles rely on.
 

@@ -25,6 +25,7 @@ class Series:
     """Another job has shown that it differs."""
     needs_files: bool = False
     """Its outputs are wanted, so one run is made even if earlier runs are enough."""
+    watch: bool = True
     attempts: list[Attempt] = field(default_factory=list)
     """Those that count. The ones from an earlier audit have no files."""
     stopped: list[Attempt] = field(default_factory=list)
@@ -92,7 +93,7 @@ class Series:
 
         A variation may lead a compiler to other files, and a script may act on anything.
         """
-        if self.known and not self.has_new_output:
+        if not self.watch or (self.known and not self.has_new_output):
             return []
         if any(attempt.reads is None for attempt in self._watched.values()):
             return []

@@ -116,7 +116,7 @@ class BuildAuditor:
         )
         alternates = [self._alternate(recipe, result) for recipe in recipes]
         sides = [
-            Series(recipe, alternate, self._options.runs, assignment.up_to)
+            Series(recipe, alternate, self._options.runs, assignment.up_to, watch=context.watch)
             for recipe, alternate in zip(recipes, alternates, strict=True)
         ]
         sides[0].needs_files = self._options.against_shipped or self._options.keep_outputs
