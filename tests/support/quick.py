@@ -1,14 +1,20 @@
-"""`pytest --quick`: leaves out tests marked `slow`, and any that starts a server or a browser.
+"""`pytest --quick`: leaves out tests marked `slow`, and those that need a server or a browser.
 
-The second kind needs no mark. It is skipped at the moment that it, or a fixture of it, would
-start one.
+Those need no mark, and nor does a test that audits through the installed command. Each is skipped
+at the moment that it, or a fixture of it, would start such a process.
 """
+
+import subprocess
 
 import pytest
 
+from tests.support.tools import SHADERAUDIT
+
+SLOW_COMMANDS = {"bisect", "check", "record", "reduce", "replay", "serve", "submit", "worker"}
+
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="Only tests that start no server.")
+    parser.addoption("--quick", action="store_true", help="Leave out servers and slow tests.")
 
 
 def pytest_configure(config):
@@ -22,13 +28,22 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _no_servers_if_quick(pytestconfig):
+def _nothing_slow_if_quick(pytestconfig):
+    start = subprocess.Popen.__init__
+
     def leave_out(*_, **__):
-        pytest.skip("it needs a server or a browser")
+        pytest.skip("not a quick test")
+
+    def start_if_quick(process, args, *more, **options):
+        words = list(map(str, args)) if isinstance(args, list | tuple) else []
+        if words[:1] == [SHADERAUDIT] and SLOW_COMMANDS & {*words[1:2]} and "--help" not in words:
+            leave_out()
+        start(process, args, *more, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         if pytestconfig.getoption("quick"):
             for starter in ("Server.__init__", "Postgres.__init__"):
                 patch.setattr(f"tests.support.servers.{starter}", leave_out)
             patch.setattr("playwright.sync_api.PlaywrightContextManager.__enter__", leave_out)
+            patch.setattr(subprocess.Popen, "__init__", start_if_quick)
         yield

@@ -9,6 +9,8 @@ from bitcode.llvm.roles.blocks import BlockId
 from tests.bitcode.llvm.building import AMDGPU, NEW, OLD, WINDOWS, clang, compare, ildb
 from tests.bitcode.llvm.editing import Module, llvm_text, only_provenance_differs, program_text
 
+pytestmark = pytest.mark.slow
+
 MODULES = {
     "c": lambda: clang("kitchen.c", "-O2", "-g", release=NEW),
     "c-with-debug-calls": lambda: clang("kitchen.c", "-O2", "-g", release=OLD),

@@ -16,6 +16,8 @@ from workers.model.request import Against, AuditOptions
 from workers.model.results import Verdict
 from workers.toolchains.registry import from_path, load_toolchains
 
+pytestmark = pytest.mark.slow
+
 GLSL = """#version 450
 #extension GL_GOOGLE_include_directive : require
 #include "tint.glsl"

@@ -15,6 +15,8 @@ from workers.model.conditions import Variation
 from workers.model.request import Against, AuditOptions
 from workers.stop import StoppedError
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "texture_array.hlsl": EXAMPLES / "texture_array.hlsl",
     "blend.c": EXAMPLES / "blend.c",

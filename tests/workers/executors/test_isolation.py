@@ -32,6 +32,8 @@ from workers.model.request import Build
 from workers.model.results import RunStatus, Verdict
 from workers.stop import StoppedError
 
+pytestmark = pytest.mark.slow
+
 SMALL = Limits(memory=64 << 20, processes=20, output=1 << 20, log=1000)
 
 
