@@ -1,12 +1,14 @@
 """The `shaderaudit` command. It loads little, since `diff` must start quickly and run anywhere."""
 
 import atexit
+import errno
 import gc
 import io
+import os
 import sys
 from typing import Any
 
-from app.cli.commands import make_parser
+from app.cli.commands import SERVICE_COMMANDS, make_parser
 from app.cli.exits import PASSED, TROUBLE, TroubleError
 
 
@@ -16,7 +18,9 @@ class _Pipe(io.FileIO):
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
-        except BrokenPipeError:
+        except OSError as error:
+            if error.errno != errno.EPIPE and (os.name, error.errno) != ("nt", errno.EINVAL):
+                raise
             return len(data)
 
 
@@ -25,7 +29,9 @@ def _outlast_readers() -> None:
         if (old := getattr(sys, name)) and not old.isatty():
             pipe = io.BufferedWriter(_Pipe(old.fileno(), "w", closefd=False))
             eager = old.line_buffering or old.write_through
-            new = io.TextIOWrapper(pipe, old.encoding, old.errors, line_buffering=eager)
+            # Windows would give a pipe the ANSI code page, which lacks most names, and CRLF.
+            encoding = "utf-8" if os.name == "nt" else old.encoding
+            new = io.TextIOWrapper(pipe, encoding, old.errors, "\n", line_buffering=eager)
             setattr(sys, name, new)
 
 
@@ -37,6 +43,8 @@ def _collect_less() -> None:
 
 def run(words: list[str]) -> int:
     """Carries out a command line, and gives its exit status."""
+    if os.name == "nt" and words and words[0] in SERVICE_COMMANDS:
+        raise TroubleError(f"`{words[0]}` is part of the service, which needs Linux")
     parser = make_parser(loaded=words[:1])
     given = parser.parse_args(words)
     if given.version:

@@ -1,6 +1,7 @@
 """Holds what `check` and `submit` both do before and after the audit itself."""
 
 import json
+import os
 import shlex
 import signal
 import threading
@@ -152,7 +153,7 @@ def _changes(arguments: Namespace, own_keys: Mapping[str, object]) -> Changes:
 
 def _program(word: str | None) -> str | None:
     """A path in an option is from here, not from each build's directory."""
-    return Path(word).absolute().as_posix() if word and "/" in word else word
+    return Path(word).absolute().as_posix() if word and "/" in word.replace(os.sep, "/") else word
 
 
 def _words(texts: list[str]) -> tuple[str, ...]:

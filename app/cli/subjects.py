@@ -66,25 +66,21 @@ def read_subject(
         return _of_command(given, toolchain, scratch, stop)
     if stray := next((name for name in _FOR_COMMANDS if getattr(given, name)), None):
         raise TroubleError(f"--{stray.replace('_', '-')} is for a command: a bundle has its own")
-    # These need Linux, and `completion` loads this module everywhere.
+    # These are slow to load, and `completion` has no use for them.
     from workers.diagnosis.subject import open_bundle
-    from workers.executors.choose import choose_executor
+    from workers.executors.choose import choose_executor, usable_cpus
 
     executor, known = choose_executor(required=True), registry.load_toolchains()
     if executor.warning:
         warn(executor.warning)
     candidate = find_toolchain(toolchain, known) if toolchain else None
     subject, manifest = open_bundle(bundle, scratch, known, executor, candidate)
-    parallel = given.jobs or len(getattr(os, "sched_getaffinity", _every_cpu)(0))
+    parallel = given.jobs or usable_cpus()
     subject = replace(subject, context=replace(subject.context, parallel=parallel, stop=stop))
     if not (toolchain and candidate):
         return subject, {}
     program = toolchain if toolchain in known else str(candidate.path)
     return subject, {manifest.steps[manifest.step - 1][0]: program}
-
-
-def _every_cpu(_: int) -> range:
-    return range(os.cpu_count() or 1)
 
 
 def _of_command(
@@ -94,7 +90,7 @@ def _of_command(
     from workers.diagnosis.subject import Subject
 
     keys = {key: value for key in _SPEC_KEYS if (value := getattr(given, key)) is not None}
-    if toolchain and "/" in toolchain:
+    if toolchain and "/" in toolchain.replace(os.sep, "/"):
         toolchain = Path(toolchain).absolute().as_posix()
     job = make_job(
         Source(

@@ -1,6 +1,5 @@
 """Drives the planner for `check`: audits a job on this machine, with its reports in a file."""
 
-import os
 import threading
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -20,7 +19,7 @@ from app.planner.plan import BuildState, BuildTask, Plan, Stage
 from app.planner.stages import confirm, diagnose, next_plan
 from workers.audit.auditor import audit
 from workers.audit.context import JobContext
-from workers.executors.choose import choose_executor
+from workers.executors.choose import choose_executor, usable_cpus
 from workers.model.request import Build
 from workers.model.results import BuildResult, Verdict, Witness
 from workers.sources.archive import copy, unpack
@@ -41,7 +40,7 @@ def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event)
     say(f"Copying {job.selection.describe()}")
     index = copy(job.selection.root, job.selection.files, job.selection.folders, sources).index
     artifacts.mkdir()
-    parallel = parallel or len(os.sched_getaffinity(0))
+    parallel = parallel or usable_cpus()
     shipped = scratch / "shipped" if job.options.against_shipped else None
     if shipped:
         pack_files(job.shipped, archive, compress=False)

@@ -1,5 +1,6 @@
 """Makes a job of an input and the command line's options: its builds, and the files they see."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -110,8 +111,9 @@ def _with_shipped(job: Job, placer: Placer, changes: Changes) -> Job:
         try:
             options = JobOptions(**{**dict(options), "root_at": root})
         except ValidationError:
+            where = "without touching yours" if os.name == "nt" else "in a Linux sandbox"
             notes.append(
-                f"The sources cannot be shown at {root} in a Linux sandbox, so outputs that hold "
+                f"The sources cannot be shown at {root} {where}, so outputs that hold "
                 "paths cannot match the shipped files."
             )
     return replace(

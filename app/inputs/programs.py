@@ -46,7 +46,9 @@ class Programs:
 
     def _meaning(self, word: str, directory: str) -> tuple[str, Path | None]:
         root, catalog = self._placer.root, self._placer.catalog
-        if not self._take_paths or "/" not in word or word.lower().endswith(".exe"):
+        word = word.replace(os.sep, "/")
+        is_foreign = word.lower().endswith(".exe") and os.name != "nt"
+        if not self._take_paths or "/" not in word or is_foreign:
             return toolchain_name(catalog.name(word) if self._recorded else word), None
         name, path = toolchain_name(word), joined(joined(root.as_posix(), directory), word)
         if self._recorded:
@@ -55,11 +57,11 @@ class Programs:
                 path = joined(root.as_posix(), inside)
             if (registered := catalog.name(path)) != path:
                 return registered, None
-            if not exists(path):
+            if not (exists(path) or (os.name == "nt" and exists(f"{path}.exe"))):
                 self.notes[f"There is no {word} here, so the toolchain {name} stands in."] = None
                 return name, None
         # A cache would answer the second run with the first run's output.
-        return name, None if Path(os.path.realpath(path)).name in CACHES else Path(path)
+        return name, None if toolchain_name(os.path.realpath(path)) in CACHES else Path(path)
 
 
 class StandIn:

@@ -149,6 +149,8 @@ class _Picker:
             size = file.stat().st_size
             self._count(path, size)
             data = file.read_bytes() if size <= LARGEST_SCANNED else b""
+            if data.startswith((b"\xff\xfe", b"\xfe\xff")):  # Compilers on Windows read UTF-16.
+                data = data.decode("utf-16", "replace").encode()
             names = [name.decode(errors="replace") for name in _MENTION.findall(data)]
             names += (name for family in FAMILIES.values() for name in family.imports(path, data))
             for name in names:

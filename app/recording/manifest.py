@@ -25,13 +25,15 @@ class Recording:
     def manifest(self, file: Path) -> str:
         """Gives JSON with one command on each line, for a manifest that is saved as `file`."""
         folder = file.absolute().parent.resolve()
+        same_drive = folder.drive.lower() == self.root.drive.lower()
+        root = Path(os.path.relpath(self.root, folder)) if same_drive else self.root
         builds = [
             {"command": compile.words, "directory": compile.directory, "literal": True}
             | ({"env": compile.env} if compile.env else {})
             for compile in self.compiles
         ]
         return (
-            f'{{\n  "root": {json.dumps(Path(os.path.relpath(self.root, folder)).as_posix())},\n'
+            f'{{\n  "root": {json.dumps(root.as_posix())},\n'
             f'  "recorded_root": {json.dumps(self.root.as_posix())},\n'
             f'  "builds": {_rows(builds)},\n'
             f'  "skipped": {_rows([command.model_dump() for command in self.skipped])}\n}}\n'

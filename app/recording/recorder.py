@@ -77,12 +77,17 @@ class Recorder:
         self.commands: list[SeenCommand] = []
         self.unseen = Counter[str]()
         """How often each process started a program that could not be seen."""
+        self.logs: Sequence[Path] | None = None
+        """Where the commands came from, if the build could not be watched."""
         self._catalog = catalog
         self._processes: dict[Hashable, SeenCommand] = {}
         self._compiler_behind = cache(compiler_behind)
 
     def missed(self, name: str) -> None:
         self.unseen[name] += 1
+
+    def read_logs(self, logs: Sequence[Path]) -> None:
+        self.logs = logs
 
     def started(self, execution: Execution) -> None:
         program, args = self._compiler_behind(execution.program), execution.words[1:]

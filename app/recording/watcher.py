@@ -7,9 +7,8 @@ A system that cannot watch processes can read its build tools' logs instead: it 
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, Protocol
-
-from workers.errors import TroubleError
 
 
 class BuildProcess(NamedTuple):
@@ -42,6 +41,9 @@ class Observer(Protocol):
     def missed(self, name: str) -> None:
         """Called when the process of this name started a program that could not be seen."""
 
+    def read_logs(self, logs: Sequence[Path]) -> None:
+        """Called if the build was not watched, with the logs that its commands then come from."""
+
 
 def run_watched(command: Sequence[str], observer: Observer) -> int:
     """Runs the command with our own input and output, and returns its status as a shell would."""
@@ -49,7 +51,6 @@ def run_watched(command: Sequence[str], observer: Observer) -> int:
         from app.recording import linux
 
         return linux.run_watched(command, observer)
-    raise TroubleError(
-        "a build can be recorded only on Linux: give `check` or `submit` its .vcxproj, its .tlog "
-        "files, its log or the output of `ninja -t commands`"
-    )
+    from app.recording.build_logs import run_logged
+
+    return run_logged(command, observer)

@@ -18,7 +18,7 @@ from bitcode.comparison import Impact
 from bitcode.wording import clipped, counted, listed
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.faults import KnownFault
-from workers.model.results import BuildResult, RunStatus, ToolchainId, Verdict
+from workers.model.results import WINDOWS_SANDBOX, BuildResult, RunStatus, ToolchainId, Verdict
 from workers.model.shipped import ShippedMatch
 
 SHORT_DIGEST = 12
@@ -225,9 +225,13 @@ def toolchain_phrase(toolchain: ToolchainId) -> str:
     return f"{toolchain.name}: {toolchain.version}, toolchain id {toolchain.digest[:SHORT_DIGEST]}"
 
 
+_ON_WINDOWS = "in a job object, which is no security boundary"
+
+
 def scope_lead(summary: Summary) -> str:
     """Where the verdicts hold, up to the list of toolchains."""
-    boxes = ["with no sandbox" if name == "none" else f"in {name}" for name in summary.sandboxes]
+    bare = {"none": "with no sandbox", WINDOWS_SANDBOX: _ON_WINDOWS}
+    boxes = [bare.get(name, f"in {name}") for name in summary.sandboxes]
     where = filter(None, [listed(summary.platforms), " and ".join(boxes)])
     return f"These verdicts hold on {', '.join(where)}, for"
 
@@ -240,7 +244,10 @@ def scope_sentence(summary: Summary) -> str:
 
 def conditions_sentence(summary: Summary) -> str:
     conditions = ", ".join(summary.conditions)
-    return conditions and f"Every second run had {conditions}."
+    but = " On Windows, only a library's allocator is varied." * (
+        WINDOWS_SANDBOX in summary.sandboxes
+    )
+    return conditions and f"Every second run had {conditions}.{but}"
 
 
 def troubled(summary: Summary) -> int:

@@ -61,9 +61,11 @@ def print_lines(lines: Iterable[Line], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     render = Line.coloured if _shows_colour(stream) else str
     encoding = stream.encoding or "utf-8"
+    # PowerShell reads a pipe in the console's code page, whatever was written to it.
+    plain = not encoding.lower().startswith("utf") or (os.name == "nt" and not stream.isatty())
     for line in lines:
         text = render(line)
-        if not encoding.lower().startswith("utf"):
+        if plain:
             text = (
                 text.translate(_ASCII_MARKS).encode(encoding, "backslashreplace").decode(encoding)
             )

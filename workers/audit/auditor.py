@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import replace
 
@@ -64,6 +64,8 @@ def audit(
     with ThreadPoolExecutor(context.parallel, thread_name_prefix="audit") as pool:
         try:
             for thread in [pool.submit(work) for _ in range(min(context.parallel, len(groups)))]:
+                while not wait([thread], 0.2).done:
+                    pass  # On Windows, Ctrl-C cannot interrupt a wait.
                 thread.result()
         finally:
             stop.set()

@@ -2,15 +2,14 @@
 
 import json
 import os
-import select
 import subprocess
-import sys
 import threading
 import time
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Self, TypeVar
+from queue import Empty, SimpleQueue
+from typing import IO, Self, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -19,6 +18,7 @@ from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude
 from bitcode.inspection import LintFacts
 from workers.executors.spool import SpooledFile
 from workers.stop import StoppedError, StopSignal
+from workers.toolchains.windows import PYTHON, bare_environment
 
 SECONDS = 60
 """For explaining one pair of files. The child is ended if it takes half as long again."""
@@ -96,7 +96,7 @@ class Parser:
             for blob in blobs:
                 child.stdin.writelines(blob.pieces())
             child.stdin.flush()
-            line = self._line(child.stdout.fileno())
+            line = self._line(child.stdout)
         except (OSError, _NoAnswerError) as error:
             self._end()
             raise _NoAnswerError(error) from error
@@ -108,27 +108,29 @@ class Parser:
         except ValueError as error:
             raise _NoAnswerError("it failed, perhaps for lack of memory") from error
 
-    def _line(self, pipe: int) -> bytearray:
+    def _line(self, pipe: IO[bytes]) -> bytes:
+        """Reads on a thread, since Windows cannot wait for a pipe. It ends with the child."""
+        answers = SimpleQueue[bytes]()
+
+        def read() -> None:
+            with suppress(OSError, ValueError):  # The pipe was closed first.
+                answers.put(pipe.readline(MAX_ANSWER_BYTES))
+
+        threading.Thread(target=read, daemon=True).start()
         deadline = time.monotonic() + 1.5 * self._seconds
-        poll = select.poll()
-        poll.register(pipe, select.POLLIN)
-        line = bytearray()
-        while not line.endswith(b"\n"):
-            if self._stop.is_set():
-                raise StoppedError
+        while not self._stop.is_set():
             if time.monotonic() > deadline:
                 raise _NoAnswerError(f"it took more than {self._seconds:g} s")
-            if len(line) > MAX_ANSWER_BYTES:
-                raise _NoAnswerError("it gave too long an answer")
-            if poll.poll(100):
-                if not (data := os.read(pipe, 1 << 16)):
-                    raise _NoAnswerError("it crashed")
-                line += data
-        return line
+            with suppress(Empty):
+                if (line := answers.get(timeout=0.1)).endswith(b"\n"):
+                    return line
+                is_long = len(line) == MAX_ANSWER_BYTES
+                raise _NoAnswerError("it gave too long an answer" if is_long else "it crashed")
+        raise StoppedError
 
     def _end(self) -> None:
         if self._child:
-            with suppress(BrokenPipeError), self._child as child:
+            with suppress(OSError), self._child as child:
                 child.kill()
             self._child.wait()
         self._child = None
@@ -139,11 +141,12 @@ def _start() -> "subprocess.Popen[bytes]":
     specs = bitcode.__spec__, find_spec("elftools")
     packages = [Path(spec.origin).parents[1] for spec in specs if spec and spec.origin]
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", "-B", "-c", _START, *packages],
+        [PYTHON, "-I", "-S", "-B", "-c", _START, *packages],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env={},
+        env=bare_environment() if os.name == "nt" else {},
         cwd="/",
         start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )

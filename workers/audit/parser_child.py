@@ -2,14 +2,11 @@
 
 import dataclasses
 import json
-import resource
-import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 
 import bitcode
-from workers.executors.linux.agent import linux
 
 MAX_MEMORY = 4 << 30
 
@@ -20,7 +17,17 @@ _JOBS: dict[str, Callable[..., object]] = {
 }
 
 
-def main() -> None:
+def _limit_itself() -> None:
+    if sys.platform == "win32":
+        from workers.executors.windows.kernel import JobObject
+
+        JobObject(MAX_MEMORY, processes=1).join()
+        return
+    import resource
+    import signal
+
+    from workers.executors.linux.agent import linux
+
     linux.set_flag(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
     for kind, most in (
         (resource.RLIMIT_AS, MAX_MEMORY),
@@ -30,6 +37,10 @@ def main() -> None:
     ):
         with suppress(ValueError):  # It is lower already.
             resource.setrlimit(kind, (most, most))
+
+
+def main() -> None:
+    _limit_itself()
     while line := sys.stdin.buffer.readline():
         job, sizes, options = json.loads(line)
         files = [sys.stdin.buffer.read(size) for size in sizes]

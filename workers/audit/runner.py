@@ -8,6 +8,7 @@ with FileSpool() as spool:
 
 import errno
 import math
+import os
 import signal
 import socket
 import time
@@ -158,7 +159,13 @@ class Runner:
             stream = request.on_stderr is not None and number == request.streamed_step
             optional = [at for at, output in enumerate(step.outputs) if output.optional]
             commands.append(Command(toolchain, [*words[1:]], outputs, [*inputs], stream, optional))
-        env = {name: ":".join(map(move, value.split(":"))) for name, value in recipe.env.items()}
+        # A job writes its search paths with colons, on any system.
+        read = (name for step in recipe.steps for name in step.family.variables)
+        separators = {name: os.pathsep for name in read if name.endswith(("PATH", "INCLUDE"))}
+        env = {
+            name: separators.get(name, ":").join(map(move, value.split(":")))
+            for name, value in recipe.env.items()
+        }
         return Task(commands, self._seconds, recipe.directory, recipe.key, env, watch=request.watch)
 
     def _attempt(self, request: RunRequest, ending: Ending, files: list[WrittenFile]) -> Attempt:
@@ -214,6 +221,8 @@ def _status(
     if ending.code < 0:
         with suppress(ValueError):
             return RunStatus.FAILED, f"{who} crashed with {signal.Signals(-ending.code).name}."
+    if ending.code >> 28 == 0xC:  # The status with which Windows ends a process.
+        return RunStatus.FAILED, f"{who} crashed with 0x{ending.code:X}."
     if ending.code:
         return RunStatus.FAILED, f"{who} exited with status {ending.code}."
     if ending.missing is not None:

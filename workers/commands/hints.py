@@ -1,6 +1,7 @@
 """Explains failures whose cause the compiler's message leaves out."""
 
 import codecs
+import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -29,7 +30,7 @@ def explain_failure(step: Step, log: str, root: Path, directory: str) -> str | N
 
 
 def _hints(step: Step, log: str, root: Path, directory: str) -> Iterator[str]:
-    for name in _suspects(step, log, root, directory):
+    for name in () if os.name == "nt" else _suspects(step, log, root, directory):
         if _start(root / name, 2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
             yield f"{name} is UTF-16, which compilers on Linux cannot read: save it as UTF-8."
     for source in step.inputs:

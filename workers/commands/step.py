@@ -1,6 +1,7 @@
 """Turns one command into what will really run, and says what it reads and writes."""
 
 import glob
+import os
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,13 +59,17 @@ def read_step(
     written = family.read(args)
     verbatim = written_at is not None and family.records_arguments(written)
     kept = _asides(written, directory, written_at) if written_at and verbatim else {}
-    arguments = list(_normalised(written, family, kept, respell=not verbatim))
+    spelt = list(_kept(written, family, kept))
+    arguments = [_normalised(argument, family, respell=not verbatim) for argument in spelt]
+    # Only on Windows can a compiler be given the very backslashes that it is to record.
+    passed = spelt if verbatim and os.name == "nt" else arguments.copy()
     if not family.opaque and not values(arguments, Use.SOURCE):
         raise CommandError("the command names no source file")
     added = family.missing_output(arguments)
     outputs = family.outputs([*arguments, *added])
     if not (verbatim and family.writes_default_output):
         arguments += added
+        passed += added
     # Declaring them has their folders made. -MT names the object, and -MD alone nothing.
     asides = {*filter(None, kept.values())} - {under_root(o.path, directory) for o in outputs}
     outputs += tuple(
@@ -79,7 +84,7 @@ def read_step(
             )
     return Step(
         family,
-        (words[0], *(word for argument in arguments for word in argument.words)),
+        (words[0], *(word for argument in passed for word in argument.words)),
         outputs,
         (*values(arguments, Use.SOURCE), *values(arguments, Use.READ)),
         tuple(values(arguments, Use.SEARCH)),
@@ -112,8 +117,8 @@ def _asides(arguments: list[Argument], directory: str, root: str) -> dict[Argume
     return {argument: path for argument, path in paths.items() if path is not None}
 
 
-def _normalised(
-    arguments: list[Argument], family: Family, kept: Container[Argument], *, respell: bool
+def _kept(
+    arguments: list[Argument], family: Family, kept: Container[Argument]
 ) -> Iterator[Argument]:
     for argument in arguments:
         if not argument.complete:
@@ -124,6 +129,10 @@ def _normalised(
             continue
         if argument.use in _WRITTEN and argument.value in _NOWHERE:
             continue
-        if not family.opaque:
-            argument = map_argument(argument, lambda path: path.replace("\\", "/"))
-        yield family.respell(argument) if respell else argument
+        yield argument
+
+
+def _normalised(argument: Argument, family: Family, *, respell: bool) -> Argument:
+    if not family.opaque:
+        argument = map_argument(argument, lambda path: path.replace("\\", "/"))
+    return family.respell(argument) if respell else argument

@@ -12,6 +12,7 @@ from workers.compilers.family import (
     Family,
     Releases,
     SharedLibrary,
+    WindowsLibrary,
     output_argument,
 )
 from workers.compilers.symptoms import REAL_CHANGES, Sign, Symptom, reorders_operands
@@ -130,7 +131,7 @@ _SYMPTOMS = (
 class Dxc(Family):
     name = "dxc"
     programs: tuple[str, ...] = ("dxc",)
-    pattern = r"dxc([-_.\d].*)?|libdxcompiler.*"
+    pattern = r"dxc([-_.\d].*)?|libdxcompiler.*|dxcompiler\.dll"
     signature: re.Pattern[str] | None = re.compile(r"[-/]T\s*[a-z]+_\d")
     companions: tuple[str, ...] = (
         "libdxcompiler.so",
@@ -138,6 +139,7 @@ class Dxc(Family):
         "../lib/libdxcompiler.so",
         "../lib/libdxil.so",
     )
+    windows_companions: tuple[str, ...] = ("dxcompiler.dll", "dxil.dll")
     library: SharedLibrary | None = SharedLibrary(
         "libdxcompiler",
         Path(dxc_driver.__file__),
@@ -145,6 +147,9 @@ class Dxc(Family):
         demo=("compushady-lrtu", "compushady/backends/libdxcompiler_x86_64.so"),
         how_called="DXC was called as a library, through `IDxcCompiler3::Compile` on the main "
         "thread.",
+        windows=WindowsLibrary(
+            "dxcompiler.dll", Path(__file__).with_name("dxc_windows_driver.py"), ("dxil.dll",)
+        ),
     )
     releases: Releases | None = Releases(
         f"{_HOME}/releases/download/v{{version}}/{{file}}", _RELEASES

@@ -48,6 +48,7 @@ _VERSION_INFO2 = "fb6904c4-42f0-4b62-9c46-983af7da7c83"
 _OBJECT, _ERRORS, _PDB, _DISASSEMBLY, _PREPROCESSED, _TEXT = 1, 2, 3, 5, 6, 7
 _SIDE_OUTPUTS = {"-Fsh": 4, "-Fre": 8, "-Frs": 9}
 _UTF8 = 65001
+_WIDE = "utf-16-le" if os.name == "nt" else "utf-32-le"
 
 
 class DriverError(Exception):
@@ -153,6 +154,14 @@ class Library:
             raise DriverError("this libdxcompiler is too old: use 1.6.2104 or later")
         return made
 
+    def source(self, path: str) -> tuple[bytes, int]:
+        """Gives the main file's contents, and their code page."""
+        with open(path, "rb") as file:  # noqa: PTH123 (importing pathlib would slow every run)
+            return file.read(), _UTF8
+
+    def include_handler(self, utils: _Object) -> _Object:
+        return utils.make(6)
+
     def version(self) -> str:
         info = self.create(_COMPILER_CLASS, _VERSION_INFO2)
         major, minor, count, commit = c_uint32(), c_uint32(), c_uint32(), c_char_p()
@@ -173,7 +182,9 @@ def compile_once(library: Library, args: "list[str] | tuple[str, ...]") -> int:
     except DriverError as error:
         _write(2, f"dxc failed : {error}\n".encode(errors="replace"))
     except OSError as error:
-        _write(2, f"dxc failed : {error.strerror}: {error.filename}\n".encode(errors="replace"))
+        # On Windows, ctypes turns a crash of the library into an OSError that has no file.
+        why = f"{error.strerror}: {error.filename}" if error.filename else error
+        _write(2, f"dxc failed : {why}\n".encode(errors="replace"))
     return 1
 
 
@@ -184,17 +195,16 @@ def _compile(library: Library, arguments: list[tuple[str, list[str], list[str]]]
         return 0
     if "" not in last:
         raise DriverError("the command names no source file")
-    with open(last[""], "rb") as file:  # noqa: PTH123 (importing pathlib would slow every run)
-        source = file.read()
+    source, code_page = library.source(last[""])
     words = _library_words(arguments)
     if "-Zi" in last and last.keys().isdisjoint(_PLACES_DEBUG_INFO):
         words.append("-Qembed_debug")
     compiler = library.create(_COMPILER_CLASS, _COMPILER3)
     utils = library.create(_UTILS_CLASS, _UTILS)
-    includes = utils.make(6)
+    includes = library.include_handler(utils)
     result = compiler.make(
         0,
-        byref(_Buffer(source, len(source), _UTF8)),
+        byref(_Buffer(source, len(source), code_page)),
         (c_wchar_p * len(words))(*words),
         c_uint32(len(words)),
         includes.pointer,
@@ -231,7 +241,7 @@ def _output(result: _Object, kind: int) -> tuple[bytes, str]:
     data, name = _Object(result.base), _Object(result.base)
     if result.call(3, kind):
         result.call(4, kind, _guid(_BLOB), byref(data.pointer), byref(name.pointer))
-    return data.take_bytes(), name.take_bytes().decode("utf-32-le").rstrip("\0")
+    return data.take_bytes(), name.take_bytes().decode(_WIDE).rstrip("\0")
 
 
 def _write_outputs(compiler: _Object, result: _Object, last: dict[str, str]) -> None:
@@ -250,7 +260,7 @@ def _write_outputs(compiler: _Object, result: _Object, last: dict[str, str]) -> 
         pdb, name = _output(result, _PDB)
         if not pdb:
             raise DriverError("-Fd needs debug info: add -Zi or -Zs")
-        _write(last["-Fd"] + name if last["-Fd"].endswith("/") else last["-Fd"], pdb)
+        _write(last["-Fd"] + name if last["-Fd"][-1:] in ("/", os.sep) else last["-Fd"], pdb)
     for option, kind in _SIDE_OUTPUTS.items():
         if option in last and (data := _output(result, kind)[0]):
             _write(last[option], data)

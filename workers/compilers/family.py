@@ -42,6 +42,20 @@ class Folders(NamedTuple):
     """Other executables that it starts, which count toward its identity."""
 
 
+class WindowsLibrary(NamedTuple):
+    """The form that a `SharedLibrary` takes on Windows."""
+
+    file: str
+    """In lower case."""
+    driver: Path
+    """A script that wraps the usual driver, and heeds three variables if they are not empty.
+
+    It shuffles the heap by SHADERAUDIT_HEAP_SEED, compiles SHADERAUDIT_COMPILES times, and writes
+    each absolute path that was looked up to the file SHADERAUDIT_READS, with NULs between them.
+    """
+    companions: tuple[str, ...]
+
+
 class SharedLibrary(NamedTuple):
     """A compiler that also comes as a library, to which a script of ours gives a command line."""
 
@@ -52,6 +66,7 @@ class SharedLibrary(NamedTuple):
     """The Python package of the `demo` extra that holds a copy, and that file in it."""
     how_called: str
     """A sentence for bug reports."""
+    windows: WindowsLibrary
 
 
 class Releases(NamedTuple):
@@ -84,6 +99,8 @@ class Family:
     version_flags: tuple[str, ...] = ("--version",)
     companions: tuple[str, ...] = ()
     """Patterns, from its own folder, for what it opens or starts that `ldd` does not show."""
+    windows_companions: tuple[str, ...] = ()
+    """The same on Windows, where a DLL whose whole name it holds is found without being listed."""
     library: SharedLibrary | None = None
     releases: Releases | None = None
     records_own_path = True

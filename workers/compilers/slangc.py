@@ -27,6 +27,7 @@ class Slangc(Family):
         for folder in ("", "../lib/")
         for name in ("slang*", "dxcompiler", "dxil")
     )
+    windows_companions = ("slang*.dll", "dxcompiler.dll", "dxil.dll")
     records_own_path = False
     options = Options(
         _EITHER

@@ -48,8 +48,10 @@ def _description(manifest: Manifest, diagnosis: Diagnosis) -> Iterator[str]:
         text += f" The output depends on {' and '.join(f.label for f in diagnosis.factors)}."
     yield text
     if Factor.HEAP in diagnosis.factors and manifest.pinned:
+        each = "With ASLR off, each setting of the allocator"
+        each = "Each shuffle of the heap" if manifest.platform.startswith("Windows") else each
         yield (
-            "With ASLR off, each setting of the allocator gives its own output every time. That "
+            f"{each} gives its own output every time. That "
             "points to iteration over a container keyed on pointers, or to uninitialised memory."
         )
 

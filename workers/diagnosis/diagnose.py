@@ -139,10 +139,15 @@ class _Investigation:
             self._experiment, Conditions(pinned_clock=Factor.TIME not in self._search.cleared)
         )
         if pair is None:
-            found.notes.append(f"With ASLR off, {MAX_SEEDS} seeds agreed, {_BY_REPETITION}.")
+            found.notes.append(f"All of {MAX_SEEDS} heap seeds agreed, {_BY_REPETITION}.")
         elif repeats(self._experiment, pair):
             self._pair, self._pinned = pair, True
             found.seeds = [side.conditions.seed or 0 for side in pair]
+        elif not self._experiment.context.executor.pins_heap:
+            found.notes.append(
+                f"Seeds do not repeat on this system, {_BY_REPETITION}. Heap layout is the likely "
+                "cause; threads or random numbers would look the same."
+            )
         else:
             found.factors.remove(Factor.HEAP)
             found.notes.append(

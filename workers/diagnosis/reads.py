@@ -1,5 +1,6 @@
 """Finds the sources that a build reads, so that a bundle discloses nothing else."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -19,21 +20,21 @@ def sources_read(experiment: Experiment) -> list[str]:
     """From the source root. A folder, which a path only passes through, ends in `/`."""
     recipe, root = experiment.recipe, experiment.context.sources
     seen_at = experiment.context.executor.root(Conditions(), recipe.key, recipe.root)
-    files: set[str] = set()
+    files: dict[str, str] = {}  # On Windows, one file may be named in several letter cases.
     folders = {recipe.directory}
     written: set[str | None] = set()
     for index, step in enumerate(recipe.steps):
         # As in -fxray-attr-list=FILE.
         mentioned = (word.partition("=")[2] for word in step.words if word.startswith("-f"))
         for path in (*step.inputs, *mentioned, *step.include_dirs, *_listed(experiment, index)):
-            path = moved(path, seen_at, SOURCE_ROOT)
+            path = moved(path.replace(os.sep, "/"), seen_at, SOURCE_ROOT)
             name = under_root(path, recipe.directory)
             if name and name not in written:
-                files.add(name)
+                files.setdefault(os.path.normcase(name), name)
                 folders.update(filter(None, (under_root(p, recipe.directory) for p in _way(path))))
         written.update(under_root(output.path, recipe.directory) for output in step.outputs)
     return [
-        *sorted(name for name in files if posixpath.isfile(root / name)),
+        *sorted(name for name in files.values() if posixpath.isfile(root / name)),
         *sorted(f"{name}/" for name in folders - {"."} if posixpath.isdir(root / name)),
     ]
 

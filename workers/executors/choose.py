@@ -1,20 +1,21 @@
 """Picks the sandbox that SHADERAUDIT_SANDBOX asks for, or the first that works here."""
 
+import os
 import sys
 from collections.abc import Callable
 
-from workers.executors.bubblewrap import Bubblewrap
 from workers.executors.executor import Executor, SandboxError
-from workers.executors.oci import Docker, Podman
-from workers.executors.unsandboxed import Unsandboxed
 from workers.settings import load_settings
 
-EXECUTORS: dict[str, Callable[[], Executor]] = {
-    "bubblewrap": Bubblewrap,
-    "podman": Podman,
-    "docker": Docker,
-}
+EXECUTORS: dict[str, Callable[[], Executor]] = {}
 """In the order that `auto` tries them. Each raises SandboxError if its program is missing."""
+
+if sys.platform == "linux":
+    from workers.executors.bubblewrap import Bubblewrap
+    from workers.executors.oci import Docker, Podman
+    from workers.executors.unsandboxed import Unsandboxed
+
+    EXECUTORS.update(bubblewrap=Bubblewrap, podman=Podman, docker=Docker)
 
 _GROUPS = {"auto": ("bubblewrap", "podman", "docker"), "oci": ("podman", "docker")}
 _REMEDY = (
@@ -23,11 +24,25 @@ _REMEDY = (
 )
 
 
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def choose_executor(*, required: bool) -> Executor:
     """Falls back on no sandbox only if none is `required`, and none was asked for by name."""
-    if sys.platform != "linux":
-        raise SandboxError("Builds run only on Linux: use `shaderaudit submit` from this machine.")
     wanted = load_settings().sandbox.lower() or "auto"
+    if sys.platform == "win32":
+        from workers.executors.windows.executor import WindowsExecutor
+
+        if wanted != "none" and (required or wanted != "auto"):
+            raise SandboxError(
+                "Windows has no sandbox, so these commands could do all that you can. If you "
+                "trust them, set SHADERAUDIT_SANDBOX=none."
+            )
+        (native := WindowsExecutor()).check()
+        return native
+    if sys.platform != "linux":
+        raise SandboxError("Builds run only on Linux and Windows: use `shaderaudit submit` here.")
     if wanted == "none":
         return Unsandboxed()
     if wanted not in (known := [*_GROUPS, *EXECUTORS, "none"]):

@@ -133,6 +133,8 @@ class Executor(ABC):
     warning: str | None = None
     isolated: bool = True
     """Whether it is a security boundary, and hides this machine from builds."""
+    pins_heap: bool = True
+    """Whether a seed that repeats leaves nothing else to move the heap."""
     runs_images: bool = False
     """Whether it can run a toolchain that lives in a container image."""
 

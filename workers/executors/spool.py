@@ -2,15 +2,31 @@
 
 import hashlib
 import os
+import sys
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 from typing import Self
 
 _PIECE = 1 << 20
+# Windows has no `pread`, so a read there moves the position that the file's writer relies on.
+_POSITION = threading.Lock() if os.name == "nt" else nullcontext()
+
+
+def _read_at(descriptor: int, size: int, offset: int) -> bytes:
+    if sys.platform != "win32":
+        return os.pread(descriptor, size, offset)
+    with _POSITION:
+        before = os.lseek(descriptor, 0, os.SEEK_CUR)
+        try:
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            return os.read(descriptor, size)
+        finally:
+            os.lseek(descriptor, before, os.SEEK_SET)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +46,7 @@ class SpooledFile:
     def pieces(self) -> Iterator[bytes]:
         end = self.offset + self.size
         for at in range(self.offset, end, _PIECE):
-            yield os.pread(self.descriptor, min(_PIECE, end - at), at)
+            yield _read_at(self.descriptor, min(_PIECE, end - at), at)
 
     def read(self) -> bytes:
         return b"".join(self.pieces())
@@ -41,7 +57,9 @@ class SpooledFile:
         with tempfile.TemporaryDirectory(prefix=".", dir=folder) as draft:
             with Path(draft, self.digest).open("wb") as file:
                 file.writelines(self.pieces())
-            Path(draft, self.digest).replace(folder / self.digest)
+            # Where Windows refuses, another thread has just stored the same contents.
+            with suppress(FileExistsError):
+                Path(draft, self.digest).rename(folder / self.digest)
 
 
 class FileSpool:
@@ -64,17 +82,21 @@ class FileSpool:
             self._file.close()
 
     def begin(self) -> None:
-        self._file.seek(self._end)
+        with _POSITION:
+            self._file.seek(self._end)
         self._hash = hashlib.sha256()
 
     def write(self, data: bytes) -> None:
         self._hash.update(data)
-        self._file.write(data)
+        with _POSITION:
+            self._file.write(data)
 
     def finish(self) -> SpooledFile:
-        self._file.flush()
+        with _POSITION:
+            self._file.flush()
+            end = self._file.tell()
         digest, start = self._hash.hexdigest(), self._end
         if digest not in self._blobs:
-            self._end = self._file.tell()
+            self._end = end
             self._blobs[digest] = SpooledFile(digest, self._end - start, self._file.fileno(), start)
         return self._blobs[digest]

@@ -13,6 +13,9 @@ from workers.model.reads import Reads
 from workers.model.roles import Role
 from workers.model.shipped import ShippedResult
 
+WINDOWS_SANDBOX = "windows"
+"""What a run on Windows gives as its sandbox, though it has only a job object."""
+
 
 class Verdict(StrEnum):
     REPRODUCIBLE = "reproducible"

@@ -26,6 +26,10 @@ FILE_TIME = 946_684_800
 """2000-01-01. `__TIMESTAMP__` would otherwise show when the files were checked out."""
 
 _CHUNK = 1 << 18
+# These would name a drive, a stream, a device or, without their last character, another file.
+_NOT_ON_WINDOWS = re.compile(
+    r'[:*?"<>|]|[. ](/|$)|(^|/)(con(in\$|out\$)?|prn|aux|nul|(com|lpt)[\d¹²³]) *(/|$)', re.I
+)
 _NO_CONTENT = io.BytesIO()
 _BROKEN = (
     tarfile.TarError,
@@ -125,6 +129,8 @@ def _walk(entries: Iterable[_Entry], folder: Path | None) -> ArchiveContents:
     for count, entry in enumerate(entries, 1):
         total += entry.size
         path, known = _safe_path(entry.name), len(folders)
+        if folder and os.name == "nt" and _NOT_ON_WINDOWS.search(path):
+            raise ArchiveError(f"{path[:200]!r} cannot be the name of a file on Windows")
         _claim(path, entry, files, folders)
         _check_size(max(count, len(files) + len(folders)), total)
         if folder and len(folders) > known:
@@ -175,10 +181,9 @@ def _copy(content: IO[bytes], target: str | None) -> str:
             digest.update(chunk)
             if file:
                 file.write(chunk)
-        if file:
-            file.flush()
-            os.fchmod(file.fileno(), 0o644)
-            os.utime(file.fileno(), (FILE_TIME, FILE_TIME))
+    if target:
+        os.chmod(target, 0o644)  # noqa: PTH101
+        os.utime(target, (FILE_TIME, FILE_TIME))
     return digest.hexdigest()
 
 

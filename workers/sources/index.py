@@ -10,6 +10,7 @@ from typing import Self
 
 from workers.model.reads import ReadKind
 
+_IGNORES_CASE = os.name == "nt"
 _FOLDER, _ABSENT, _BLOCKED = "folder", "absent", "beneath a file"
 
 
@@ -55,7 +56,13 @@ class SourceIndex:
             self._answers[read] = _digest(repr(self._summary(kind, path)))
         return self._answers[read]
 
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {path.upper(): path for path in (*self.files, *self.folders)}
+
     def _at(self, path: str) -> str:
+        if _IGNORES_CASE:
+            path = self._spellings.get(path.upper(), path)
         if path in self.files:
             return self.files[path]
         if path == "." or path in self.folders:

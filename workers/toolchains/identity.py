@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -71,6 +72,9 @@ def _stamp(survey: Survey) -> str:
     files = [Path(name) for name in survey.files]
     # A folder's own times change when a companion, such as libdxil.so, is put into it.
     folders = {file.parent for file in files[:2]}
+    if sys.platform == "win32":  # There, ctime is when the file was created.
+        beside = sorted(path.name for folder in folders for path in folder.iterdir())
+        return hashlib.sha256(ascii([_digest(survey), beside]).encode()).hexdigest()
     stats = [path.stat() for path in (*files, *sorted(folders), *map(Path, survey.runtime))]
     stats += (entry.stat() for folder in survey.headers for entry in _headers(folder))
     marks = [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in stats]

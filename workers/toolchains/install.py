@@ -1,6 +1,7 @@
 """Downloads a compiler's release, checks it against its sum, and registers it."""
 
 import hashlib
+import os
 import re
 import shutil
 import tarfile
@@ -35,6 +36,10 @@ def install(
     sha256: str | None = None,
 ) -> Toolchain:
     """Nothing is kept, and nothing run, unless the download has the expected sum."""
+    if os.name == "nt":
+        raise ToolchainError(
+            "only releases for Linux are known: unpack one, and `toolchain add` it"
+        )
     version = version.removeprefix("v")
     name = name or f"{family.name}-{version}"
     registry.check_name(name)

@@ -12,9 +12,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel
 
-from workers.compilers.families import FAMILIES, installed_family
+from workers.compilers.families import FAMILIES, installed_family, toolchain_name
 from workers.compilers.family import Family
 from workers.settings import load_settings
+from workers.toolchains import windows
 from workers.toolchains.errors import ToolchainError
 from workers.toolchains.errors import UnknownToolchainError as UnknownToolchainError
 from workers.toolchains.toolchain import Toolchain
@@ -22,7 +23,8 @@ from workers.toolchains.toolchain import Toolchain
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")
 _PROGRAMS = [program for family in FAMILIES.values() for program in family.programs]
 _PROGRAM = re.compile(rf"({'|'.join(map(re.escape, _PROGRAMS))})(?:-(\d+(?:\.\d+)*))?")
-_LIBRARY = re.compile(r".*\.so(\.\d+)*")
+_ON_WINDOWS = os.name == "nt"
+_LIBRARY = re.compile(r"(?i).*\.dll" if _ON_WINDOWS else r".*\.so(\.\d+)*")
 # These stand in for a compiler by its name, and would answer a second run from the first.
 _CACHES = ("ccache", "sccache", "distcc", "icecc")
 
@@ -51,7 +53,7 @@ def installed_folder() -> Path:
 
 def load_toolchains() -> Mapping[str, Toolchain]:
     """Finds all, by name. Added ones come first, then PATH, the Vulkan SDK and the demo's."""
-    paths = _discovered()
+    paths = windows.discover() if _ON_WINDOWS else _discovered()
     found = {name: _on_host(name, path, installed_family(name)) for name, path in paths.items()}
     found |= {name: _toolchain(name, added) for name, added in _added().items()}
     return dict(sorted(found.items()))
@@ -62,9 +64,13 @@ def from_path(name: str, path: Path | str, family: Family | None = None) -> Tool
     path = _in_folder(Path(path).expanduser().absolute())
     if not path.is_file():
         raise ToolchainError(f"there is no compiler at {path}")
-    if path.suffix.lower() in (".exe", ".dll"):
-        raise ToolchainError(f"{path} is for Windows, and builds run on Linux: use a Linux build")
-    if path.resolve().name in _CACHES:
+    if (path.suffix.lower() in (".exe", ".dll")) != _ON_WINDOWS:
+        raise ToolchainError(
+            f"{path} is neither an .exe nor a .dll: name the compiler itself"
+            if _ON_WINDOWS
+            else f"{path} is for Windows, and builds run on Linux here: use a Linux build"
+        )
+    if toolchain_name(path.resolve().name) in _CACHES:
         raise ToolchainError(f"{path} is {path.resolve().name}: name the compiler behind it")
     toolchain = _on_host(name, path, family)
     if not toolchain.library and not os.access(path, os.X_OK):
@@ -140,7 +146,10 @@ def _toolchain(name: str, added: _Added) -> Toolchain:
 
 
 def _in_folder(path: Path) -> Path:
-    return next(filter(Path.is_file, (path / "bin" / program for program in _PROGRAMS)), path)
+    places = [path / "bin" / program for program in _PROGRAMS]
+    if _ON_WINDOWS:  # There, a program is named without its suffix.
+        places = [Path(f"{place}.exe") for place in (path, *places)]
+    return next(filter(Path.is_file, places), path)
 
 
 def _on_host(name: str, path: Path, family: Family | None) -> Toolchain:

@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import platform
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -14,11 +16,12 @@ from pydantic import BaseModel
 from workers.compilers.family import SYSTEM, Family, SharedLibrary
 from workers.settings import load_settings
 from workers.toolchains.errors import ToolchainError
+from workers.toolchains.windows import bare_environment, with_dlls
 from workers.toolchains.wrappers import LOADER_LOG, is_script, wrapped_files
 
 _SECONDS = 60
 # As in a sandbox, no LD_LIBRARY_PATH or CPATH steers the compiler.
-_ENVIRONMENT = {"PATH": "/usr/bin:/bin", "LC_ALL": "C"}
+_ENVIRONMENT = bare_environment() if os.name == "nt" else {"PATH": "/usr/bin:/bin", "LC_ALL": "C"}
 _LOADED = re.compile(r"^\t(?:\S+ => )?(/.*) \(0x[0-9a-f]+\)$", re.M)
 _MISSING = re.compile(r"^\t(\S+) => not found", re.M)
 _NEWER_RUNTIME = re.compile(r"version `(GLIBC|GLIBCXX|CXXABI)_([\d.]+)' not found")
@@ -42,6 +45,8 @@ def survey(
     library: SharedLibrary | None,
     extras: Sequence[Path],
 ) -> Survey:
+    if sys.platform == "win32":
+        return _survey_on_windows(path, launcher, family, library, extras)
     headers, runtime, helpers = family.folders(lambda args: _run([*launcher, *args]).stdout)
     programs = [path]
     if is_script(path):
@@ -62,6 +67,24 @@ def survey(
         files=tuple(dict.fromkeys(files)),
         headers=_outermost(filter(os.path.isdir, [*headers, *map(str, extras)])),
         runtime=tuple(dict.fromkeys(filter(os.path.exists, runtime))),
+    )
+
+
+def _survey_on_windows(
+    path: Path,
+    launcher: list[str],
+    family: Family,
+    library: SharedLibrary | None,
+    extras: Sequence[Path],
+) -> Survey:
+    patterns = library.windows.companions if library else family.windows_companions
+    nearby = (found for each in patterns for found in sorted(path.parent.glob(each)))
+    return Survey(
+        version=_version(launcher, family, path),
+        files=tuple(map(str, with_dlls([path, *nearby, *filter(Path.is_file, extras)]))),
+        headers=tuple(map(str, filter(Path.is_dir, extras))),
+        # One that has headers of its own may find them anywhere, and nothing hides the machine.
+        runtime=SYSTEM if family.records_own_path else (),
     )
 
 
@@ -122,7 +145,7 @@ def _libraries(binary: str) -> list[str]:
         wanted = f"glibc {version}" if kind == "GLIBC" else f"a libstdc++ with {kind}_{version}"
         raise ToolchainError(
             f"{binary} needs {wanted}, which is newer than this machine's "
-            f"({os.confstr('CS_GNU_LIBC_VERSION')}). Use an older release of the compiler, a newer "
+            f"({' '.join(platform.libc_ver())}). Use an older release of the compiler, a newer "
             "Linux, or an image that has both: `shaderaudit toolchain add NAME PATH --image IMAGE`"
         )
     if missing := _MISSING.findall(listing):

@@ -11,6 +11,7 @@ from workers.model.results import ToolchainId
 from workers.toolchains.errors import ToolchainError
 from workers.toolchains.identity import Identified, identify
 from workers.toolchains.survey import survey, survey_image
+from workers.toolchains.windows import PYTHON
 
 # Where the dynamic loader looks up libraries outside its default folders.
 _LOADER_CACHE = Path("/etc/ld.so.cache")
@@ -72,11 +73,17 @@ class Toolchain:
 
     def launcher(self) -> list[str]:
         """The words that start it outside a sandbox."""
-        python = [sys.executable, "-I", "-S", str(self.library.driver)] if self.library else []
+        python = [PYTHON, "-I", "-S", str(self.driver())] if self.library else []
         return [*python, str(self.path)]
 
+    def driver(self) -> Path:
+        """Gives the script that runs a library on this system."""
+        assert self.library
+        return self.library.windows.driver if sys.platform == "win32" else self.library.driver
+
     def driver_digest(self) -> str:
-        return _file_digest(self.library.driver) if self.library else ""
+        scripts = dict.fromkeys((self.library.driver, self.driver())) if self.library else ()
+        return "".join(map(_file_digest, scripts))
 
     @cached_property
     def _identified(self) -> Identified:

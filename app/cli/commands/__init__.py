@@ -28,6 +28,18 @@ COMMANDS = {
     "slack": "Send a project's alerts to a Slack channel.",
     "completion": "Print a script that makes a shell complete these commands.",
 }
+SERVICE_COMMANDS = (
+    "serve",
+    "worker",
+    "migrate",
+    "backup",
+    "restore",
+    "storage",
+    "token",
+    "key",
+    "slack",
+)
+"""Those that are for the service's own machines, and so not for Windows."""
 
 
 def make_parser(loaded: Container[str] = COMMANDS) -> CommandParser:

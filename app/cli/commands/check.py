@@ -1,13 +1,11 @@
 """`shaderaudit check`: audits builds on this machine, with no server."""
 
 import shutil
-import sys
 import threading
 from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
 
-from app.cli.exits import TroubleError
 from app.cli.git_bisect import add_git_bisect, fit_for_git, with_git_statuses
 from app.cli.job_flow import conclude, prepare, workspace
 from app.cli.job_options import add_job_options
@@ -32,8 +30,6 @@ def check(arguments: Namespace) -> int:
         keys = {"reuse": bool(arguments.evidence)}
         job = prepare(arguments, Catalog(local_toolchains), take_paths=True, keys=keys)
         fit_for_git(arguments, job.options)
-        if sys.platform != "linux":
-            raise TroubleError("builds run only on Linux: use `shaderaudit submit` from here")
         from app.client.evidence import EvidenceFolder
         from app.client.local import LocalJob, set_up
 

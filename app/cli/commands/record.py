@@ -14,7 +14,7 @@ from app.inputs.catalog import Catalog, CatalogEntry, local_toolchains
 from app.recording.manifest import Recording, sum_up
 from app.recording.recorder import Recorder
 from app.recording.watcher import run_watched
-from bitcode.wording import counted
+from bitcode.wording import counted, listed
 
 MAX_REASONS = 5
 
@@ -58,6 +58,13 @@ def record(arguments: Namespace) -> int:
         # The build may have removed the folder, as `make clean all` does.
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(recording.manifest(output), "utf-8")
+    if recorder.logs:
+        say(
+            "Programs cannot be watched on this system, so a compile that a script starts is "
+            f"missed. The commands are from {listed(map(str, recorder.logs))}."
+        )
+    elif recorder.logs is not None:
+        warn("only the logs of ninja and MSBuild can be read here, and the build wrote to none")
     _tell(recording, output, status)
     return status
 
@@ -69,7 +76,7 @@ def _tell(recording: Recording, output: Path, status: int) -> None:
     for reason, count in reasons.most_common(MAX_REASONS):
         warn(f"skipped {counted(count, 'command')}: {reason}")
     if recording.compiles:
-        say(f"To audit them: shaderaudit check {shlex.quote(str(output))}")
+        say(f"To audit them: shaderaudit check {shlex.quote(output.as_posix())}")
         return
     if recording.skipped:
         why = "no compile can be audited. To register a compiler, see `shaderaudit toolchain add`"

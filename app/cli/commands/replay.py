@@ -28,7 +28,7 @@ def configure(parser: CommandParser) -> None:
 
 def replay(given: Namespace) -> int:
     """Reproduce both outputs of a finding, in a sandbox. Exits 1 if they still differ."""
-    # These need Linux, and `completion` loads this module everywhere.
+    # These are slow to load, and `completion` has no use for them.
     from workers.diagnosis.replay import replay
     from workers.executors.choose import choose_executor
 

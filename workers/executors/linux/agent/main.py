@@ -16,7 +16,8 @@ from typing import Any
 
 from . import confine, wire
 from .forking import fork_compile
-from .processes import Log, run_step, spawn
+from .log import Log
+from .processes import run_step, spawn
 from .reads import DetourError, Places
 from .watching import Watcher
 from .workspace import Copy, Overlay, PrivateFolder, Scratch, make_readable, present, remove

@@ -1,0 +1,1 @@
+"""Runs builds on Windows, each command in a job object."""

@@ -1,0 +1,274 @@
+"""Runs tasks on Windows. Builds get a private copy of the sources and limits, but no sandbox."""
+
+import hashlib
+import os
+import secrets
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from tempfile import mkdtemp
+
+from workers.executors.executor import (
+    Command,
+    Ending,
+    Executor,
+    Sandbox,
+    SandboxError,
+    SandboxSpec,
+    Task,
+    WrittenFile,
+)
+from workers.executors.linux.agent.log import Log
+from workers.executors.spool import FileSpool, SpooledFile
+from workers.executors.windows.reads import reads_of
+from workers.model.conditions import Conditions, Variation
+from workers.model.request import SOURCE_ROOT
+from workers.model.results import WINDOWS_SANDBOX
+from workers.scratch import ScratchFolder
+from workers.stop import StopSignal
+from workers.toolchains.toolchain import Toolchain
+from workers.toolchains.windows import PYTHON, bare_environment
+
+assert sys.platform == "win32"
+
+from workers.executors.windows import workspace  # noqa: E402
+from workers.executors.windows.kernel import JobObject  # noqa: E402
+from workers.executors.windows.processes import run_command  # noqa: E402
+from workers.executors.windows.workspace import SourceCopy  # noqa: E402
+
+_OTHER_ROOT = "/another/checkout"
+_READS = "reads"
+_OBSTACLES = {
+    Variation.TIME: "Windows cannot give one process another clock",
+    Variation.LOCALE: "Windows cannot give one process another locale",
+    Variation.USER: "Windows cannot give one process another user and host name",
+}
+
+
+class WindowsExecutor(Executor):
+    name = WINDOWS_SANDBOX
+    isolated = False
+    pins_heap = False
+    warning = "On Windows, builds run without a sandbox, and can do all that this user can."
+
+    def __init__(self) -> None:
+        held = ExitStack()
+        self._scratch = held.enter_context(ScratchFolder())
+        weakref.finalize(self, held.close)
+        # A diagnosis opens a sandbox for each run, which must not cost a copy of the sources.
+        self._idle: list[SourceCopy] = []
+        self._lock = threading.Lock()
+        workspace.sweep()
+
+    def check(self) -> None:
+        try:
+            with JobObject(1 << 30, 1):
+                pass
+        except OSError as error:
+            raise SandboxError(f"Windows refuses a job object: {error.strerror}") from error
+
+    @contextmanager
+    def open(self, spec: SandboxSpec, stop: StopSignal) -> Iterator[Sandbox]:
+        with self._lock:
+            copy = next((each for each in self._idle if each.sources == spec.sources), None)
+            self._idle = [each for each in self._idle if each is not copy]
+        copy = copy or SourceCopy(spec.sources, Path(mkdtemp(dir=self._scratch.path)))
+        try:
+            yield _WindowsSandbox(self, spec, copy, stop)
+        finally:
+            with self._lock:
+                self._idle.insert(0, copy)
+                kept = [each for each in self._idle if each.is_pristine][: os.cpu_count() or 1]
+                spare, self._idle = [each for each in self._idle if each not in kept], kept
+            for each in spare:
+                workspace.remove(each.home)
+
+    def root(self, conditions: Conditions, key: str, asked: str) -> str:
+        inner = _OTHER_ROOT if Variation.PATH in conditions.variations else SOURCE_ROOT
+        return workspace.run_folder(key).as_posix() + inner
+
+    def check_root(self, asked: str, toolchains: Iterable[Toolchain]) -> None:
+        raise SandboxError(
+            f"The sources cannot be shown at {asked}, since Windows cannot give a copy that path."
+        )
+
+    def obstacle(self, variation: Variation) -> str | None:
+        if variation is Variation.CPUS and (os.cpu_count() or 1) < 2:
+            return "there is only one CPU"
+        return _OBSTACLES.get(variation)
+
+    def seeds_repeat(self) -> bool:
+        return True
+
+    def surroundings(self) -> object:
+        return bare_environment(), sys.getwindowsversion()[:3]
+
+    def heap_context(self, toolchains: Iterable[Toolchain]) -> str:
+        drivers = [toolchain.driver_digest() for toolchain in toolchains]
+        return hashlib.sha256(
+            ascii([self.surroundings(), sys.version, drivers]).encode()
+        ).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class _WindowsSandbox:
+    executor: WindowsExecutor
+    spec: SandboxSpec
+    copy: SourceCopy
+    stop: StopSignal
+
+    def run(
+        self, task: Task, spool: FileSpool, on_stderr: Callable[[bytes], None] | None
+    ) -> tuple[Ending, list[WrittenFile]]:
+        folder = workspace.run_folder(task.key)
+        root = Path(self.executor.root(self.spec.conditions, task.key, self.spec.root))
+        run = _WindowsRun(self, task, folder, spool, on_stderr)
+        try:
+            with workspace.occupy(folder, self.stop), self.copy.at(root):
+                return run.complete(root), run.files
+        except OSError as error:
+            raise SandboxError(f"Its copy of the sources could not be used: {error}") from error
+
+
+class _WindowsRun:
+    """One task, from the moment that the sources stand at its path."""
+
+    def __init__(
+        self,
+        sandbox: _WindowsSandbox,
+        task: Task,
+        folder: Path,
+        spool: FileSpool,
+        on_stderr: Callable[[bytes], None] | None,
+    ) -> None:
+        self.files: list[WrittenFile] = []
+        self._spec, self._copy, self._stop = sandbox.spec, sandbox.copy, sandbox.stop
+        self._task, self._folder, self._spool, self._on_stderr = task, folder, spool, on_stderr
+        self._ending, self._log = Ending(), Log(self._spec.limits.log)
+        self._room = self._spec.limits.output
+
+    def complete(self, root: Path) -> Ending:
+        ending, started = self._ending, time.monotonic()
+        (temporary := self._folder / "tmp").mkdir()
+        try:
+            self._prepare()
+            for ending.step, command in enumerate(self._task.commands):
+                self._run(command)
+                if not (ending.code or ending.limit):
+                    self._collect(command)
+                if ending.code or ending.limit or ending.missing is not None:
+                    break
+            if self._task.watch:
+                self._note_reads(root)
+        except OSError as error:
+            ending.trouble = str(error)
+        ending.left_behind = sorted(entry.name for entry in temporary.iterdir())[:20]
+        ending.log = self._log.text().replace("\r\n", "\n")
+        ending.seconds = time.monotonic() - started
+        return ending
+
+    def _prepare(self) -> None:
+        """Makes the outputs' folders, and hides older outputs that no step reads first."""
+        task, copy = self._task, self._copy
+        outputs = [name for command in task.commands for name in command.outputs]
+        folders = (name.rpartition("/")[0] for name in (*outputs, *task.files))
+        copy.prepare([task.directory, *folders], task.files)
+        read_first, written = set[str](), set[str]()
+        for command in task.commands:
+            read_first |= {*map(str.upper, command.inputs)} - written
+            written |= {*map(str.upper, command.outputs)}
+        old = (name for output in outputs for name in self._expand(output))
+        copy.hide([name for name in old if name.upper() not in read_first])
+
+    def _expand(self, name: str) -> list[str]:
+        """Gives the files that an output stands for. In a folder, the compiler names its PDB."""
+        path = self._copy.path(name)
+        if name.endswith("/"):
+            return sorted(name.removeprefix("./") + pdb.name for pdb in path.glob("*.pdb"))
+        return [name] if path.is_file() and not workspace.is_link(path) else []
+
+    def _run(self, command: Command) -> None:
+        toolchain, limits, log = command.toolchain, self._spec.limits, self._log.add
+        argv, environment = [str(toolchain.path), *command.args], self._environment()
+        if toolchain.library:
+            argv[:0] = PYTHON, "-S", "-s", "-P", "-B", "-X", "utf8", str(toolchain.driver())
+            environment |= self._driver_settings()
+        one_cpu = Variation.CPUS in self._spec.conditions.variations
+        with JobObject(limits.memory, limits.processes, one_cpu=one_cpu) as job:
+            self._ending.code, self._ending.limit = run_command(
+                job,
+                argv,
+                environment,
+                self._copy.path(self._task.directory),
+                self._task.seconds,
+                (log, self._on_stderr if command.stream and self._on_stderr else log),
+                self._stop,
+            )
+
+    def _environment(self) -> dict[str, str]:
+        ours = bare_environment()
+        if Variation.ENVIRONMENT in self._spec.conditions.variations:
+            ours.update(PATH=f"{ours['PATH']};C:\\nonexistent", SHADERAUDIT_VARIED="1")
+        own = {name.upper(): value for name, value in self._task.env.items()}
+        return ours | own | dict.fromkeys(("TEMP", "TMP"), str(self._folder / "tmp"))
+
+    def _driver_settings(self) -> dict[str, str]:
+        """Gives the variables that `WindowsLibrary` describes."""
+        conditions, seed = self._spec.conditions, self._spec.conditions.seed
+        if seed is None and conditions.other_allocator:
+            seed = secrets.randbits(62)
+        return {
+            "PYTHONHASHSEED": "0",
+            "SHADERAUDIT_HEAP_SEED": "" if seed is None else str(seed),
+            "SHADERAUDIT_COMPILES": "2" if conditions.same_process else "1",
+            "SHADERAUDIT_READS": str(self._folder / f"{_READS}{self._ending.step}"),
+        }
+
+    def _collect(self, command: Command) -> None:
+        """Keeps every file that a step wrote, the declared ones first."""
+        written = self._copy.written()
+        others = {name.upper(): name for name in written}
+        files: dict[str, int | None] = {}
+        for index, declared in enumerate(command.outputs):
+            names = [n for n in self._expand(declared) if n == declared or n.upper() in others]
+            if not names and index not in command.optional:
+                self._ending.missing = index
+                return
+            files |= dict.fromkeys(names, index)
+        for name in files:
+            others.pop(name.upper(), None)
+        for name, output in (files | dict.fromkeys(sorted(others.values()))).items():
+            path = self._copy.path(name)
+            self._room -= path.lstat().st_size
+            if self._room < 0:
+                self._ending.limit = "output"
+                return
+            self.files.append(WrittenFile(self._ending.step, output, name, self._keep(path)))
+        self._copy.settle(written)
+
+    def _keep(self, path: Path) -> SpooledFile:
+        self._spool.begin()
+        is_link = workspace.is_link(path)
+        with BytesIO(bytes(path.readlink())) if is_link else path.open("rb") as file:
+            while data := file.read(1 << 20):
+                self._spool.write(data)
+        return self._spool.finish()
+
+    def _note_reads(self, root: Path) -> None:
+        ending = self._ending
+        lists = [self._folder / f"{_READS}{step}" for step in range(ending.step + 1)]
+        if not all(command.toolchain.library for command in self._task.commands):
+            ending.unwatched = "on Windows only a compiler that is a library can be watched"
+        elif not all(map(Path.is_file, lists)):
+            ending.unwatched = "the compiler ended before its driver could list them"
+        else:
+            paths = (p for each in lists for p in os.fsdecode(each.read_bytes()).split("\0") if p)
+            ending.reads = reads_of(paths, root)
+            if ending.reads is None:
+                ending.unwatched = "it names a source by an alias, such as a short name"
