@@ -15,8 +15,8 @@ START_POLICY=/usr/sbin/policy-rc.d
 goal=${1:-}
 case $goal in
 demo) extras=demo ;;
-lint | develop | test | compose | benchmarks) extras=demo,dev ;;
-*) echo "usage: $0 demo|lint|develop|test|compose|benchmarks" >&2 && exit 2 ;;
+lint | develop | test | compose | windows | benchmarks) extras=demo,dev ;;
+*) echo "usage: $0 demo|lint|develop|test|compose|windows|benchmarks" >&2 && exit 2 ;;
 esac
 
 say() { echo "setup: $*" >&2; }
@@ -84,6 +84,7 @@ wanted_packages() {
         echo podman runc
         has_compose || have micromamba || compose_package
         ;;
+    windows) echo bubblewrap lld-16 llvm-16 unzip wine wine64 ;;
     benchmarks)
         llvm_releases
         echo clang-14 clang-19 clang-22 cvise

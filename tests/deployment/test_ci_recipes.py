@@ -1,4 +1,4 @@
-"""The workflows that docs/ci.md offers for GitHub Actions."""
+"""The workflows that the docs offer for GitHub Actions."""
 
 import re
 import subprocess
@@ -10,13 +10,14 @@ from tests.support.tools import ROOT, tool
 
 BLOCKS = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "ci.md").read_text("utf-8"), re.DOTALL)
 WORKFLOWS = [block for block in BLOCKS if re.search("^jobs:", block, re.MULTILINE)]
+[ON_WINDOWS] = re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/windows.md").read_text("utf-8"))
 
 
 def test_there_is_one_that_uploads_sarif():
     assert any("upload-sarif" in workflow for workflow in WORKFLOWS)
 
 
-@pytest.mark.parametrize("workflow", WORKFLOWS, ids=range(len(WORKFLOWS)))
+@pytest.mark.parametrize("workflow", [*WORKFLOWS, ON_WINDOWS], ids=range(len(WORKFLOWS) + 1))
 def test_actionlint_accepts_it(workflow):
     done = subprocess.run([tool("actionlint"), "-"], input=workflow, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
