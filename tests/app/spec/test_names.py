@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 
 from app.judging.policy import Waiver
@@ -7,6 +5,7 @@ from app.spec.expand import expand
 from app.spec.names import NameParts
 from app.spec.parse import validate
 from bitcode.comparison import Impact
+from workers.model.results import BuildResult
 
 SHARED = [f"FFX_SHARED_SETTING_NUMBER_{n}=1" for n in range(8)]
 
@@ -36,5 +35,5 @@ def test_a_waiver_for_a_name_as_it_was_first_cut_still_covers_that_build_alone(v
     former = NameParts("pass.hlsl", ["cs_6_2", *SHARED, f"HDR={value}"]).text
     assert "HDR" not in former
     waiver = Waiver(builds=former, reason="known", link="https://example.com")
-    results = [SimpleNamespace(name=name, problem="p") for name in names("HDR={0,1}")]
+    results = [BuildResult.model_construct(name=name) for name in names("HDR={0,1}")]
     assert [waiver.covers(result, Impact.DEBUG) for result in results] == [not value, bool(value)]
