@@ -41,7 +41,7 @@ _SHIPPED_MATCHES = {
     ShippedMatch.ONE_OF_ITS_OUTPUTS: "one of a nondeterministic build's outputs",
     ShippedMatch.VARIES_ALIKE: "different only as a nondeterministic build's runs are",
     ShippedMatch.DIFFERENT: "different from the rebuild",
-    ShippedMatch.MISSING: "missing",
+    ShippedMatch.MISSING: "with a file missing",
 }
 _ERROR_LINE = re.compile(r"\berror\b[^:]{0,20}:", re.IGNORECASE)
 _ONLY_STATUS = re.compile(r"exited with status \d+\.$")

@@ -27,7 +27,7 @@ def test_a_job_page_shows_what_ships_and_offers_the_proof(tmp_path, request):
     page = visit.read(path)
     for words in (
         "1 build identical to the rebuild",
-        "1 build missing",
+        "with a file missing",
         "the source changed since",
     ):
         assert words in page.text
