@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from bitcode.wording import counted
 from workers.diagnosis.experiment import Experiment, ExperimentError, open_experiment
 from workers.diagnosis.factors import MAX_HEAPS, FactorSearch
 from workers.diagnosis.reduction.candidate import CandidateBuild
@@ -124,8 +125,8 @@ def _begin(
     pool.seconds = min(pool.seconds, _PATIENCE * max(slowest, 1))
 
     def tell(search: Search) -> None:
-        detail = f"{search.best.line_count:,} lines, after {search.tried:,} candidates"
-        options.on_progress("Reducing", detail)
+        lines, tried = counted(search.best.line_count, "line"), counted(search.tried, "candidate")
+        options.on_progress("Reducing", f"{lines}, after {tried}")
 
     return Search(pool, oracle, original, disagreement([t.digest for t in trials]), tell)
 

@@ -52,6 +52,8 @@ def test_each_statement_gets_a_line_and_comments_go():
         ("enum { RED = BASE, GREEN };", {"RED", "GREEN"}),
         ("template <typename T, int N> T sum(T (&all)[N]) { return all[0]; }", {"sum"}),
         ("namespace a { static const int x = y, z = 2; }", {"x", "z"}),
+        ("struct Square final : Shape { int side; };", {"Square"}),
+        ("using namespace std;", set()),
         ("#define TWICE(x) x x", {"TWICE"}),
         ('__asm__(".symver a, b@C");', set()),
     ],

@@ -40,7 +40,7 @@ KEYWORDS = CONTROL | word_set(
 MEMBER_ACCESS = (".", "->")
 _AGGREGATES = word_set("struct union enum class uniform buffer in out")
 _SHARE_MEMBERS = word_set("cbuffer tbuffer uniform buffer in out")
-_AFTER_DECLARED = word_set("( ) [ ; = , : { __attribute__ __asm__")
+_AFTER_DECLARED = word_set("( ) [ ; = , : { final __attribute__ __asm__")
 _BEFORE_DECLARED = word_set("> >> * & && } , ::")
 
 
@@ -173,7 +173,7 @@ class Tokens:
     def declarators(self, part: range) -> list[int]:
         """Finds the names that a statement or a parameter declares."""
         words, found, in_value = self.words, list[int](), False
-        if words[part.start] in CONTROL:
+        if words[part.start] in CONTROL or words[part.start + 1] == "namespace":
             return []
         for at in self.top(part):
             word, before = words[at], words[at - 1] if at > part.start else ""
