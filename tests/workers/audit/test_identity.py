@@ -1,0 +1,172 @@
+"""A build's identity takes all that it read, in whatever way, and nothing else."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from tests.support.audits import (
+    SHELL,
+    audit_all,
+    audit_one,
+    command,
+    make_context,
+    script,
+    with_every_backend,
+)
+from tests.support.projects import TEXTURE_ARRAY
+from workers.executors.linux import executor as linux
+from workers.executors.unsandboxed import Unsandboxed
+from workers.model.conditions import Variation
+from workers.model.reads import WHOLE_TREE
+from workers.model.results import Verdict
+from workers.sources.index import SourceIndex
+from workers.toolchains.registry import from_path
+
+pytestmark = pytest.mark.slow
+
+FILES = {"a": "1", "b": "1", "inc/c": "3", "way/d": "4", "ünï code.h": "5"}
+GONE = None
+READS = {
+    "read -r x < a; echo $x": {"a": "2"},
+    "read -r x < 'ünï code.h'; echo $x": {"ünï code.h": "2"},
+    "[ -e inc/new ]; echo $?": {"inc/new": ""},
+    "[ -r inc/c ]; echo $?": {"inc/c": GONE},
+    "[ -s a ]; echo $?": {"a": ""},
+    "readlink -e inc/c; echo $?": {"inc/c": GONE},
+    "echo inc/*": {"inc/e": ""},
+    "cd way; echo $?": {"way/d": GONE},
+    "cd inc; cat c": {"inc/c": "2"},
+    "cat way/../a": {"way/d": GONE},
+    "cat $PWD/../src/a": {"a": "2"},
+    "./tool 2>&-; echo $?": {"tool": ""},
+    "echo > way/made; echo $?": {"way/d": GONE},
+    "mkdir lock && rmdir lock; echo $?": {"lock": ""},
+    "rm -f inc/new; echo $?": {"inc/new/file": ""},
+    "f=$(mktemp -p inc); rm $f; echo $?": {"inc": ""} | {"inc/c": GONE},
+    "echo fresh": {"out": "stale"},
+    '[ -n "$GLIBC_TUNABLES" ] && cat b || cat a': {"b": "2"},
+}
+
+
+def changed(index, changes):
+    files = {**index.files, **changes}
+    return SourceIndex({path: text for path, text in files.items() if text is not GONE})
+
+
+@with_every_backend
+def test_every_way_of_reading_counts_and_an_unread_file_does_not(tmp_path, backend):
+    context = make_context(tmp_path, FILES | {"far/away": ""}, backend)
+    index = SourceIndex.of_folder(context.sources)
+    results = audit_all(context, [script(text) for text in READS])
+    for result, changes in zip(results, READS.values(), strict=True):
+        reads = result.reads
+        assert (result.verdict, result.notes) == (Verdict.REPRODUCIBLE, []), result.name
+        assert changed(index, changes).found_by(reads.sources) != reads.found, result.name
+        unread = changed(index, {"far/away": "edited", "far/new": ""})
+        assert unread.found_by(reads.sources) == reads.found, result.name
+
+
+@with_every_backend
+def test_compilers_have_one_identity_in_two_trees_whatever_they_name_temporaries(tmp_path, backend):
+    files = {
+        "x.c": '#include "k.h"\nint x = K;',
+        "x.hlsl": '#include "k.h"\nfloat4 main() : SV_Target { return K; }',
+        "late/k.h": "#define K 1",
+        "early/other.h": "",
+        "flags.rsp": "-Iearly -Ilate",
+    }
+    builds = [command("clang @flags.rsp -c x.c"), command("dxc @flags.rsp -T ps_6_0 x.hlsl")]
+    first, second = (
+        audit_all(make_context(tmp_path / name, files | {name: ""}, backend), builds)
+        for name in ("one", "two")
+    )
+    assert [result.inputs for result in first] == [result.inputs for result in second]
+    for result in first:
+        assert {"open:early/k.h", "open:late/k.h", "open:flags.rsp"} <= {*result.reads.sources}
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ("ln -s $PWD/inc /tmp/link; cat /tmp/link/c; rm /tmp/link", "symbolic link"),
+        ("cat /proc/self/cwd/a", "detour"),
+        ("cat /opt/shaderaudit/sources/a", "detour"),
+        ("cat $'\\xff' 2>&-; echo", "not UTF-8"),
+    ],
+)
+def test_reads_that_cannot_be_followed_take_the_whole_tree_and_say_so(tmp_path, text, why):
+    result = audit_one(make_context(tmp_path, FILES), script(text))
+    assert (result.verdict, result.reads.sources) == (Verdict.REPRODUCIBLE, [WHOLE_TREE])
+    [note] = result.notes
+    assert why in note
+    assert "whole tree" in note
+    assert not result.reads.complete
+
+
+def test_an_executor_that_cannot_watch_gives_the_whole_tree(tmp_path, monkeypatch):
+    run = linux._AgentSandbox.run
+    monkeypatch.setattr(
+        linux._AgentSandbox, "run", lambda s, task, *rest: run(s, replace(task, watch=False), *rest)
+    )
+    results = [
+        audit_one(make_context(tmp_path / n, {"x.c": "int x;", n: ""}), command("clang -c x.c"))
+        for n in "ab"
+    ]
+    assert results[0].inputs != results[1].inputs
+    assert results[0].reads.complete
+    assert "Its identity takes the whole tree." in results[0].notes[0]
+
+
+def test_a_file_of_the_machine_that_no_toolchain_covers_counts(tmp_path):
+    context, outside = make_context(tmp_path, backend=Unsandboxed), tmp_path / "installed"
+    identities = []
+    for text in ("one", "one", "two"):
+        outside.write_text(text)
+        identities.append(audit_one(context, script(f"cat {outside}")).inputs)
+    assert identities[0] == identities[1] != identities[2]
+
+
+def test_a_script_in_a_sandbox_is_known_by_the_programs_that_it_starts(tmp_path):
+    result = audit_one(make_context(tmp_path), script("/usr/bin/zcat --version"))
+    assert {"open:/usr/bin/zcat", "open:/bin/sh"} <= {*result.reads.system}
+
+
+def watched_conditions(monkeypatch):
+    seen, run = [], linux._AgentSandbox.run
+
+    def noting(self, task, *rest):
+        seen.extend([self.conditions.other_allocator] * task.watch)
+        return run(self, task, *rest)
+
+    monkeypatch.setattr(linux._AgentSandbox, "run", noting)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("flags", "options", "watched"),
+    [
+        ("", {}, [False]),
+        ("", {"vary": (Variation.LOCALE,)}, [False, True]),
+        ("-Zi -Qembed_debug", {"up_to": 12}, [False, True]),
+    ],
+)
+def test_one_watched_run_is_enough_only_if_nothing_else_differs(
+    tmp_path, monkeypatch, flags, options, watched
+):
+    seen, context = watched_conditions(monkeypatch), make_context(tmp_path, {"t": TEXTURE_ARRAY})
+    audit_one(context, command(f"dxc -T ps_6_6 {flags} t -Fo t.dxil"), **options)
+    assert seen == watched
+
+
+def test_a_watched_program_that_cannot_start_is_trouble_and_no_failed_compile(tmp_path):
+    (program := tmp_path / "run-script").write_bytes(SHELL.read_bytes())
+    program.chmod(0o755)
+    toolchain = from_path("sh", program)
+    toolchain.identity()
+    object.__setattr__(toolchain, "check_unchanged", lambda: None)
+    os.unlink(program)  # noqa: PTH108
+    context = make_context(tmp_path, backend=Unsandboxed, toolchains={"sh": toolchain})
+    result = audit_one(context, script("echo"))
+    assert result.verdict is Verdict.ERROR
+    assert "No such file" in result.message
