@@ -28,6 +28,8 @@ def job_message(project: str, job: JobRow, news: News, public_url: str) -> Block
     where = [f"Branch {_code(job.branch)}"] if job.branch else []
     if job.commit:
         where.append(f"Commit {_code(job.commit[: phrases.SHORT_DIGEST])}")
+    if job.summary.published:
+        where.append("Reported by its client")
     overview = f"{'  ·  '.join(where)}\n{phrases.outcome_detail(job.summary)}".strip()
     blocks = [
         {"type": "header", "text": {"type": "plain_text", "text": title, "emoji": False}},

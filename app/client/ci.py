@@ -1,8 +1,19 @@
 """Finds the branch, the commit and the CI run that a job belongs to."""
 
+import os
 import subprocess
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+
+from app.inputs.job import Job
+
+
+def with_provenance(job: Job) -> Job:
+    """Fills in the branch, the commit and the CI run, where the user has not given them."""
+    found = provenance(os.environ, job.selection.root)
+    unsaid = {key: value for key, value in found.items() if not getattr(job.options, key)}
+    return replace(job, options=job.options.model_copy(update=unsaid))
 
 
 def provenance(environment: Mapping[str, str], root: Path) -> dict[str, str]:

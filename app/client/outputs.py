@@ -1,13 +1,13 @@
 """Hands out a finished job: its report in each form asked for, and the files that differ."""
 
-import posixpath
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from app.client.progress import say, warn
-from app.judging.report import BuildReport, Report
+from app.judging.kept import kept_files
+from app.judging.report import Report
 from app.reports.forms import FORMS, Format
 from bitcode.wording import counted
 from workers.errors import TroubleError
@@ -56,7 +56,8 @@ def save_artifacts(report: Report, folder: Path, fetch: Fetch) -> None:
     saved = 0
     for build in report.builds():
         own = folder / f"{build.number}-{plain_name(build.name)}"
-        for name, digest in _artifacts(build):
+        for label, digest in kept_files(build):
+            name = plain_name(label)
             own.mkdir(parents=True, exist_ok=True)
             if re.fullmatch(r"[0-9a-f]{64}", digest) and fetch(digest, own / name):
                 saved += 1
@@ -68,20 +69,6 @@ def save_artifacts(report: Report, folder: Path, fetch: Fetch) -> None:
 
 def _encoded(form: Format, report: Report) -> Iterator[bytes]:
     return (piece.encode(errors="backslashreplace") for piece in FORMS[form].render(report))
-
-
-def _artifacts(build: BuildReport) -> Iterator[tuple[str, str]]:
-    for side, run in zip("ab", build.comparison.runs if build.comparison else (), strict=False):
-        for output in build.runs[run - 1].outputs:
-            suffix = posixpath.splitext(output.path)[1]
-            yield plain_name(f"{side}-{output.label}{suffix}"), output.digest
-    if build.shipped and build.comparison and len(build.comparison.runs) == 1:
-        shipped = {file.path: file.digest for file in build.shipped.files}
-        for output in build.runs[build.comparison.runs[0] - 1].final_outputs():
-            if digest := shipped.get(output.path):
-                yield plain_name(f"b-{output.label}{posixpath.splitext(output.path)[1]}"), digest
-    if build.diagnosis and build.diagnosis.bundle:
-        yield "bundle.zip", build.diagnosis.bundle
 
 
 def plain_name(name: str) -> str:

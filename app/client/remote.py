@@ -14,13 +14,17 @@ from rich.filesize import decimal
 
 from app.client import trees
 from app.client.connection import Connection, ServerError
+from app.client.outputs import Fetch, write_files
 from app.client.progress import STAGE_TITLES, Progress, say
 from app.client.spool import ReportSpool
 from app.inputs.archive import pack, pack_files
 from app.inputs.catalog import CatalogEntry
 from app.inputs.job import Job
+from app.judging.kept import kept_files
 from app.judging.report import BuildReport, JobState, Report, Summary
 from app.planner.plan import Stage
+from app.reports.forms import Format
+from app.spec.document import JobOptions
 from bitcode.wording import counted
 from workers.compilers.families import FAMILIES
 from workers.errors import TroubleError
@@ -89,16 +93,37 @@ def _send(
     others = len(job.selection.files) - len(chosen.files)
     spared = f"; the service has what is in the other {others:,}" * bool(others)
     say(f"Uploading {chosen.describe()}, {decimal(archive.stat().st_size)} packed{spared}")
-    headers = {"Idempotency-Key": uuid.uuid4().hex}
     parts = {"spec": spec, "sources": archive}
     if job.options.against_shipped:
         pack_files(job.shipped, parts.setdefault("shipped", scratch / "shipped.tgz"), compress=True)
         say(f"Uploading {counted(len(job.shipped), 'shipped file')}")
+    return _post(connection, "/jobs", parts, fields)
+
+
+def publish(
+    connection: Connection, options: JobOptions, report: Report, fetch: Fetch, scratch: Path
+) -> SubmittedJob:
+    """Uploads a job that ran here: its report, the outputs that differ, and its bundles."""
+    folder = scratch / "published"
+    folder.mkdir()
+    parts = {name: folder / name for name in ("spec", "report", "files")}
+    parts["spec"].write_text(options.model_dump_json(exclude_defaults=True), "utf-8")
+    write_files(report, [(Format.JSON, parts["report"])])
+    digests = sorted({digest for build in report.builds() for _, digest in kept_files(build)})
+    kept = {digest: folder / digest for digest in digests if fetch(digest, folder / digest)}
+    pack_files(kept, parts["files"], compress=True)
+    return _post(connection, "/jobs/published", parts, {})
+
+
+def _post(
+    connection: Connection, route: str, parts: dict[str, Path], fields: dict[str, str]
+) -> SubmittedJob:
+    headers = {"Idempotency-Key": uuid.uuid4().hex}
     with ExitStack() as stack:
         files = {name: stack.enter_context(path.open("rb")) for name, path in parts.items()}
         return connection.ask(
             lambda client: client.build_request(
-                "POST", "/jobs", data=fields, files=files, headers=headers
+                "POST", route, data=fields, files=files, headers=headers
             ),
             lambda response: SubmittedJob.model_validate_json(response.read()),
         )
@@ -170,13 +195,22 @@ def fetch_report(connection: Connection, job: SubmittedJob, spool: ReportSpool) 
     return Report(summary, spool.builds)
 
 
-def finished_jobs(connection: Connection, branch: str) -> list[Summary]:
-    """Lists the branch's latest finished jobs, newest first."""
-    wanted = {"branch": branch, "state": JobState.DONE.value, "limit": "100"}
+def list_jobs(connection: Connection, **wanted: str | int | None) -> list[Summary]:
+    """Lists the project's jobs, newest first, by the API's filters."""
+    params = {name: value for name, value in wanted.items() if value is not None}
     return connection.ask(
-        lambda client: client.build_request("GET", "/jobs", params=wanted),
+        lambda client: client.build_request("GET", "/jobs", params=params),
         lambda response: _Jobs.model_validate_json(response.read()).jobs,
     )
+
+
+def finished_jobs(connection: Connection, branch: str) -> list[Summary]:
+    """Lists the latest jobs that workers finished for a branch, newest first.
+
+    A rerun is left out, since it may be of any old commit.
+    """
+    found = list_jobs(connection, branch=branch, state=JobState.DONE.value, limit=100)
+    return [job for job in found if not (job.rerun_of or job.published)]
 
 
 def reports_of(connection: Connection, jobs: list[Summary], scratch: Path) -> Iterator[Report]:

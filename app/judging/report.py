@@ -67,6 +67,8 @@ class Summary(BaseModel):
     branch: str | None = None
     commit: str | None = None
     ci_url: str | None = None
+    published: bool = Field(False, description="Its client ran it, and no worker of the service.")
+    rerun_of: str | None = Field(None, description="The job that it runs again.")
     created_at: datetime
     finished_at: datetime | None = None
     state: JobState = JobState.QUEUED

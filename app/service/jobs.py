@@ -32,7 +32,7 @@ from workers.sources.listing import Listing
 log = logging.getLogger(__name__)
 
 
-class _Archives(NamedTuple):
+class Archives(NamedTuple):
     """The digests of a job's stored archives, and that of the files in its sources."""
 
     sources: str
@@ -73,9 +73,9 @@ def accept(
         tree = index.digest
         digests = tree + (_shipped_digest(release, index.files) if release else "")
         request = hashlib.sha256(digests.encode() + spec).hexdigest()
-        archives = _Archives(staged.digest, release.digest if release else None, tree)
+        archives = Archives(staged.digest, release.digest if release else None, tree)
         with service.changing(project_id) as session:
-            if key and (earlier := _repeated(session, project_id, key, request)):
+            if key and (earlier := repeated(session, project_id, key, request)):
                 return earlier
             if listing:
                 listing = trees.complete(service, session, project_id, listing, staged, sent.sizes)
@@ -99,9 +99,7 @@ def rerun(service: Service, project_id: int, job_id: str) -> str:
     """Makes a new job of the same builds and sources, which reuses no runs."""
     with service.changing(project_id) as session:
         old = get_job(session, project_id, job_id)
-        stored = old.stored_files
-        if not all(service.blobs.has(project_id, digest) for digest in stored):
-            raise RefusalError(410, "expired", "this job's sources have expired: submit it again")
+        renew_sources(service, session, old)
         definitions = select(BuildRow.definition).where(BuildRow.job_id == old.id)
         builds = session.scalars(definitions.order_by(BuildRow.number)).all()
         options = old.options.model_copy(update={"reuse": False})
@@ -109,14 +107,22 @@ def rerun(service: Service, project_id: int, job_id: str) -> str:
             before = filter(None, (state.baseline for state in StoredJob(session, old).builds()))
             baseline = options.baseline.model_copy(update={"builds": list(before)})
             options = options.model_copy(update={"baseline": baseline})
-        archives = _Archives(
+        archives = Archives(
             old.sources, old.shipped, old.summary.sources_digest, old.listing, old.packs
         )
         job = _create(service, session, project_id, options, builds, archives)
-        for digest in stored:
-            service.blobs.renew(session, project_id, digest)
     log.info("accepted a rerun of %s", job_id, extra={"job": job.id})
     return job.id
+
+
+def renew_sources(service: Service, session: Session, job: JobRow) -> None:
+    """Keeps a job's files for more work on them, or refuses if the service does not have them."""
+    if job.summary.published:
+        raise RefusalError(409, "published", "its client ran this job, and sent no sources")
+    if not all(service.blobs.has(job.project_id, digest) for digest in job.stored_files):
+        raise RefusalError(410, "expired", "this job's sources have expired: submit it again")
+    for digest in job.stored_files:
+        service.blobs.renew(session, job.project_id, digest)
 
 
 def cancel(service: Service, project_id: int, job_id: str) -> None:
@@ -148,7 +154,8 @@ def _shipped_digest(release: Staged, sources: Container[str]) -> str:
     return shipped.digest
 
 
-def _repeated(session: Session, project_id: int, key: str, request: str) -> str | None:
+def repeated(session: Session, project_id: int, key: str, request: str) -> str | None:
+    """Gives the id of the job that an earlier request with this key made, if any."""
     job = session.scalar(
         select(JobRow).where(JobRow.project_id == project_id, JobRow.idempotency_key == key)
     )
@@ -164,11 +171,24 @@ def _create(
     project_id: int,
     options: JobOptions,
     builds: Sequence[Build],
-    archives: _Archives,
+    archives: Archives,
 ) -> JobRow:
-    needs = [" ".join(build.toolchains) for build in builds]
-    fleet.check_toolchains(session, {name for names in set(needs) for name in names.split()})
+    fleet.check_toolchains(session, {name for build in builds for name in build.toolchains})
     check_room(session, service.settings, project_id, len(builds))
+    job = add_job(session, project_id, options, builds, archives)
+    StoredJob(session, job).advance(service)
+    return job
+
+
+def add_job(
+    session: Session,
+    project_id: int,
+    options: JobOptions,
+    builds: Sequence[Build],
+    archives: Archives,
+) -> JobRow:
+    """Stores a job and its builds, and plans no work."""
+    needs = [" ".join(build.toolchains) for build in builds]
     created, before = now(), {}
     if options.baseline:
         # Every batch reads the job's options, so the baseline's builds go to the builds' own rows.
@@ -198,5 +218,4 @@ def _create(
         for number, (build, need) in enumerate(zip(builds, needs, strict=True), 1)
     ]
     session.connection().execute(insert(BuildRow), rows)
-    StoredJob(session, job).advance(service)
     return job

@@ -43,7 +43,7 @@ class StoredJob:
         self.options, self.stage = row.options, row.stage
         self.summary = row.summary.model_copy(deep=True)
         store = ProjectEvidence(session, row.project_id)
-        self.memory: Memory | None = Memory(store, row.id, self._definitions, self._sources)
+        self.memory: Memory | None = Memory(store, row.id, self.load, self._sources)
         self._service: Service | None = None
         self._loaded: dict[int, BuildRow] = {}
 
@@ -99,8 +99,8 @@ class StoredJob:
     def _build(self, number: int) -> BuildRow:
         return self._loaded.get(number) or self.session.get_one(BuildRow, (self.row.id, number))
 
-    def _definitions(self, numbers: Sequence[int]) -> list[Build]:
-        """Holds on to the rows, since their reports are about to be read or written."""
+    def load(self, numbers: Sequence[int]) -> list[Build]:
+        """Gives builds' definitions, and holds on to the rows for their reports' sake."""
         query = select(BuildRow).where(BuildRow.job_id == self.row.id, BuildRow.number.in_(numbers))
         self._loaded = {
             row.number: row for row in self.session.scalars(query.options(undefer("*")))

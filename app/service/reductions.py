@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.service import fleet, queries
+from app.service import fleet, jobs, queries
 from app.service.batching import check_room
 from app.service.context import Service
 from app.service.errors import RefusalError
@@ -42,11 +42,8 @@ def request(
             )
         if (latest := _latest(session, build)) and latest.outcome is None:
             return
-        if not all(service.blobs.has(project_id, digest) for digest in job.stored_files):
-            raise RefusalError(410, "expired", "this job's sources have expired: submit it again")
+        jobs.renew_sources(service, session, job)
         check_room(session, service.settings, project_id, 1)
-        for digest in job.stored_files:
-            service.blobs.renew(session, project_id, digest)
         # It is no batch of the job's, which would then wait for it.
         kind, needs = BatchKind.REDUCE, build.needs
         session.add(

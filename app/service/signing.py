@@ -27,6 +27,9 @@ def attestation_of(service: Service, project_id: int, job_id: str) -> Iterator[s
     if report.summary.state is not JobState.DONE:
         message = f"only a finished job is attested, and this one is {report.summary.state}"
         raise RefusalError(409, "no_result", message)
+    if report.summary.published:
+        message = "its client ran this job, and the service signs only what its own workers saw"
+        raise RefusalError(409, "published", message)
     pem = all_keys(service)[0].private_pem or ""
     return attest(report, PrivateKey.from_pem(pem.encode()))
 

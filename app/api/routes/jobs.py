@@ -12,7 +12,7 @@ from app.api.errors import documented
 from app.api.schemas import Accepted, JobPage, Limit, Text
 from app.judging.report import JobState, ReportDocument, Summary
 from app.reports.forms import FORMS, Format
-from app.service import jobs, queries
+from app.service import jobs, publishing, queries
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -51,6 +51,36 @@ async def submit_job(
         tree = str(form["tree"]) if "tree" in form else None
         job_id = await run_in_threadpool(
             jobs.accept, service, project, spec, sources.file, idempotency_key, shipped, tree
+        )
+    return Accepted(id=job_id, url=queries.job_url(service, job_id))
+
+
+@router.post(
+    "/published",
+    status_code=201,
+    responses=documented(400, 409, 413, 507),
+    openapi_extra=uploads.multipart_body(
+        spec={"type": "string", "description": "The job spec without `builds`."},
+        report=uploads.FILE,
+        files=uploads.FILE,
+    ),
+)
+async def publish_job(
+    request: Request,
+    service: ServiceDep,
+    project: WritesProject,
+    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> Accepted:
+    """Stores a job that its client ran. It is marked `published`, never signed and no evidence.
+
+    `report` is as `check --format json` writes it. `files` is an archive of the outputs that
+    differ and the bundles, each named by its SHA-256.
+    """
+    async with uploads.form_of(request) as form:
+        spec = await uploads.spec_part(form)
+        report, files = (uploads.file_part(form, name).file for name in ("report", "files"))
+        job_id = await run_in_threadpool(
+            publishing.accept, service, project, spec, report, files, idempotency_key
         )
     return Accepted(id=job_id, url=queries.job_url(service, job_id))
 
@@ -101,7 +131,7 @@ def cancel_job(service: ServiceDep, project: WritesProject, job_id: str) -> Summ
     return get_job(service, project, job_id)
 
 
-@router.post("/{job_id}/rerun", status_code=202, responses=documented(404, 410, 429, 507))
+@router.post("/{job_id}/rerun", status_code=202, responses=documented(404, 409, 410, 429, 507))
 def rerun_job(service: ServiceDep, project: WritesProject, job_id: str) -> Accepted:
     """Makes a new job of the same builds and sources."""
     new_id = jobs.rerun(service, project, job_id)

@@ -10,6 +10,7 @@ from app.cli.git_bisect import add_git_bisect, fit_for_git, with_git_statuses
 from app.cli.job_flow import conclude, prepare, workspace
 from app.cli.job_options import add_job_options
 from app.cli.parsing import CommandParser, number
+from app.cli.publishing import add_publishing, publish, publishing_keys
 from app.client.progress import Progress
 from app.client.spool import ReportSpool
 from app.inputs.catalog import Catalog, local_toolchains
@@ -21,13 +22,14 @@ def configure(parser: CommandParser) -> None:
     kept = "Keeps each build's runs, and counts those of earlier jobs toward --runs."
     parser.add_argument("--evidence", type=Path, metavar="FOLDER", help=kept)
     add_git_bisect(parser)
+    add_publishing(parser)
 
 
 def check(arguments: Namespace) -> int:
     """Audit builds here, with no server."""
     stop = threading.Event()
     with workspace(stop) as scratch, (scratch / "builds").open("w+b") as file:
-        keys = {"reuse": bool(arguments.evidence)}
+        keys = {"reuse": bool(arguments.evidence), **publishing_keys(arguments)}
         job = prepare(arguments, Catalog(local_toolchains), take_paths=True, keys=keys)
         fit_for_git(arguments, job.options)
         from app.client.evidence import EvidenceFolder
@@ -42,4 +44,7 @@ def check(arguments: Namespace) -> int:
             kept = context.artifacts / digest
             return kept.exists() and bool(shutil.copyfile(kept, target))
 
-        return conclude(arguments, report, fetch)
+        status = conclude(arguments, report, fetch)
+        if arguments.publish:
+            publish(job, report, fetch, scratch)
+        return status

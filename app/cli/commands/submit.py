@@ -1,9 +1,7 @@
 """`shaderaudit submit`: audits builds on the service, and waits for the report."""
 
-import os
 import threading
 from argparse import Namespace
-from dataclasses import replace
 from functools import partial
 
 from app.cli.exits import PASSED, TroubleError
@@ -11,7 +9,7 @@ from app.cli.job_flow import conclude, prepare, workspace
 from app.cli.job_options import add_job_options
 from app.cli.parsing import CommandParser, number
 from app.client import baselines, remote
-from app.client.ci import provenance
+from app.client.ci import with_provenance
 from app.client.connection import Connection, connect
 from app.client.progress import Progress, say
 from app.client.spool import ReportSpool
@@ -43,10 +41,7 @@ def submit(arguments: Namespace) -> int:
             if (value := getattr(arguments, key))
         }
         catalog = Catalog(partial(_service_toolchains, arguments))
-        job = prepare(arguments, catalog, take_paths=False, keys=told)
-        found = provenance(os.environ, job.selection.root)
-        unsaid = {key: value for key, value in found.items() if not getattr(job.options, key)}
-        job = replace(job, options=job.options.model_copy(update=unsaid))
+        job = with_provenance(prepare(arguments, catalog, take_paths=False, keys=told))
 
         with connect(load_settings()) as client:
             connection = Connection(client, arguments.wait_timeout)

@@ -1,0 +1,20 @@
+"""Names the files that are kept of a build that differs."""
+
+import posixpath
+from collections.abc import Iterator
+
+from app.judging.report import BuildReport
+
+
+def kept_files(build: BuildReport) -> Iterator[tuple[str, str]]:
+    """Gives a label and the digest of each compared output, and of the bundle."""
+    for side, run in zip("ab", build.comparison.runs if build.comparison else (), strict=False):
+        for output in build.runs[run - 1].outputs:
+            yield f"{side}-{output.label}{posixpath.splitext(output.path)[1]}", output.digest
+    if build.shipped and build.comparison and len(build.comparison.runs) == 1:
+        shipped = {file.path: file.digest for file in build.shipped.files}
+        for output in build.runs[build.comparison.runs[0] - 1].final_outputs():
+            if digest := shipped.get(output.path):
+                yield f"b-{output.label}{posixpath.splitext(output.path)[1]}", digest
+    if build.diagnosis and build.diagnosis.bundle:
+        yield "bundle.zip", build.diagnosis.bundle
