@@ -4,6 +4,7 @@ import shutil
 import threading
 from argparse import Namespace
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from app.cli.git_bisect import add_git_bisect, fit_for_git, with_git_statuses
@@ -11,9 +12,11 @@ from app.cli.job_flow import conclude, prepare, workspace
 from app.cli.job_options import add_job_options
 from app.cli.parsing import CommandParser, number
 from app.cli.publishing import add_publishing, publish, publishing_keys
+from app.client.outputs import report_file
 from app.client.progress import Progress
 from app.client.spool import ReportSpool
 from app.inputs.catalog import Catalog, local_toolchains
+from app.reports.forms import Format
 
 
 def configure(parser: CommandParser) -> None:
@@ -36,6 +39,7 @@ def check(arguments: Namespace) -> int:
         from app.client.local import LocalJob, set_up
 
         context = set_up(job, scratch, arguments.jobs, stop)
+        context = replace(context, watch=_uses_identities(arguments))
         evidence = arguments.evidence and EvidenceFolder(arguments.evidence, context.artifacts)
         with evidence or nullcontext() as store, Progress() as progress:
             report = LocalJob(job, context, ReportSpool(file), progress, store).run()
@@ -48,3 +52,10 @@ def check(arguments: Namespace) -> int:
         if arguments.publish:
             publish(job, report, fetch, scratch)
         return status
+
+
+def _uses_identities(arguments: Namespace) -> bool:
+    """Tells whether it is worth watching what builds read. A JSON report may become a baseline."""
+    forms = {arguments.format, *(report_file(written)[0] for written in arguments.report)}
+    is_kept = arguments.evidence or arguments.publish or Format.JSON in forms
+    return bool(is_kept or arguments.baseline)
