@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ class Tree:
         self.root = root
         self._exclude = PathPatterns(exclude)
         self._outside: dict[str, bool] = {}
+        self._spellings = {".": "."}
         self._listings: dict[str, dict[str, list[os.DirEntry[str]]]] = {}
 
     def files_at(self, path: str) -> list[str]:
@@ -46,11 +48,13 @@ class Tree:
                         folders.append(path)
 
     def leaves_root(self, path: str) -> bool:
-        folder = posixpath.dirname(path)
-        if (self.root / path).is_symlink():
+        """Resolves only the last link on the way, since Wine cannot resolve a long path."""
+        found = (self.root / path).lstat()
+        # A junction is a link too, which only its tag shows.
+        if stat.S_ISLNK(found.st_mode) or getattr(found, "st_reparse_tag", 0):
             return not (self.root / path).resolve().is_relative_to(self.root)
-        if folder not in self._outside:
-            self._outside[folder] = not (self.root / folder).resolve().is_relative_to(self.root)
+        if (folder := posixpath.dirname(path)) not in self._outside:
+            self._outside[folder] = bool(folder) and self.leaves_root(folder)
         return self._outside[folder]
 
     def _entries_at(self, path: str) -> list[tuple[str, os.DirEntry[str]]]:
@@ -71,10 +75,17 @@ class Tree:
         return anywhere or target.is_relative_to(self.root)
 
     def _named(self, folder: str, name: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        folder = self._as_on_disk(folder) if os.name == "nt" else folder
         for entry in self._listing(folder).get(name, ()):
             path = posixpath.normpath(posixpath.join(folder, entry.name))
             if not self._exclude.match(path):
                 yield path, entry
+
+    def _as_on_disk(self, folder: str) -> str:
+        """Windows lists a folder under any letter case, which must not give a file two paths."""
+        if folder not in self._spellings:
+            self._spellings[folder] = next((path for path, _ in self._entries_at(folder)), folder)
+        return self._spellings[folder]
 
     def _listing(self, folder: str) -> dict[str, list[os.DirEntry[str]]]:
         if folder not in self._listings:
