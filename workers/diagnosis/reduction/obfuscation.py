@@ -42,6 +42,11 @@ def obfuscate(search: Search) -> list[str]:
     fresh = (name for number in count(1) if (name := f"v{number}") not in old)
     names = dict(zip(old, fresh, strict=False))
     search.shrink(partial(_renamings, names), smaller=False)
+    # The length of a name moves the heap, and a fault may need it moved as far as it was.
+    for longer in (0, 32):
+        padded = {word: new.ljust(len(word) + longer, "_") for word, new in names.items()}
+        usable = {word: new for word, new in padded.items() if new not in old}
+        search.shrink(partial(_renamings, usable), smaller=False)
     return _what_stayed(search.best, names)
 
 
