@@ -7,6 +7,7 @@ import shlex
 import socket
 import socketserver
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +27,13 @@ SMALL, LARGE = 10_000, 100_000
 TREE_FILES, TREE_BYTES = 10_000, 200_000_000
 CHECK = [SHADERAUDIT, "check", "commands.txt", "--evidence", "../evidence"]
 SUBMIT = [SHADERAUDIT, "submit", "commands.txt", "--reuse"]
+# A process starts with its parent's peak of memory, so a small one stands between.
+MEASURED = [
+    sys.executable,
+    "-Sc",
+    "import os, sys; *_, u = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0); "
+    "print(u.ru_utime + u.ru_stime, u.ru_maxrss)",
+]
 
 
 class Cost(NamedTuple):
@@ -177,14 +185,12 @@ def deciding(scratch: Path) -> Iterator[Figure]:
     usages = []
     for size in (LARGE, SMALL):
         folder = with_copied_evidence(scratch / str(size), size)
-        with (scratch / "said").open("w") as said:
-            check = subprocess.Popen(CHECK, cwd=folder, stdout=said)
-            _, check.returncode, usage = os.wait4(check.pid, 0)
-        assert f"{size:,} builds in 0 runs" in (scratch / "said").read_text()
-        usages.append(usage)
+        said = subprocess.check_output([*MEASURED, *CHECK], cwd=folder, text=True)
+        assert f"{size:,} builds in 0 runs" in said
+        usages.append([*map(float, said.split()[-2:])])
     work, peer = f"`check --evidence` of {LARGE:,} reused builds", f"{SMALL:,} builds"
-    yield Figure(work, peer, *(u.ru_utime + u.ru_stime for u in usages), "s", 12)
-    yield Figure("Its memory", peer, *(u.ru_maxrss / 1024 for u in usages), "MB", 12)
+    yield Figure(work, peer, *(seconds for seconds, _ in usages), "s", 12)
+    yield Figure("Its memory", peer, *(peak / 1024 for _, peak in usages), "MB", 12)
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
