@@ -4,7 +4,12 @@ BIN := .venv/bin
 # Tests and benchmarks start Python hundreds of times, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo lint quick test test-compose benchmarks
+# What never runs on Windows: the Linux executors and recorder, and the service with its commands.
+LINUX_ONLY := linux|executors/(bubblewrap|oci|unsandboxed)|^workers/tasks/
+LINUX_ONLY := $(LINUX_ONLY)|^app/(alerts|api|dashboard|server|service|store)/
+LINUX_ONLY := $(LINUX_ONLY)|commands/(serve|worker|migrate|backup|restore|storage|token|key|slack)\.py
+
+.PHONY: setup demo lint quick test test-compose test-windows benchmarks
 
 # .venv with the development tools, a sandbox and compilers.
 setup:
@@ -20,6 +25,8 @@ lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --follow-imports silent \
+		--exclude '$(LINUX_ONLY)' app bitcode workers
 	$(BIN)/lint-imports
 
 # Leaves out the tests that start a server or a browser, and those marked `slow`.
@@ -36,6 +43,12 @@ test-compose: export PATH := $(PATH):/usr/sbin:/usr/libexec/docker/cli-plugins:$
 test-compose:
 	@sh scripts/setup.sh compose
 	$(BIN)/pytest -m compose tests/deployment
+
+# Runs our wheel on a Windows Python under Wine, with a real dxcompiler.dll. Needs micromamba.
+test-windows:
+	@sh scripts/setup.sh windows
+	@sh scripts/setup_windows.sh
+	$(BIN)/pytest -m windows tests/windows
 
 benchmarks:
 	@sh scripts/setup.sh benchmarks

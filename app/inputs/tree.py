@@ -51,7 +51,8 @@ class Tree:
         """Resolves only the last link on the way, since Wine cannot resolve a long path."""
         found = (self.root / path).lstat()
         # A junction is a link too, which only its tag shows.
-        if stat.S_ISLNK(found.st_mode) or getattr(found, "st_reparse_tag", 0):
+        tag: int = getattr(found, "st_reparse_tag", 0)
+        if tag or stat.S_ISLNK(found.st_mode):
             return not (self.root / path).resolve().is_relative_to(self.root)
         if (folder := posixpath.dirname(path)) not in self._outside:
             self._outside[folder] = bool(folder) and self.leaves_root(folder)

@@ -13,7 +13,6 @@ EXECUTORS: dict[str, Callable[[], Executor]] = {}
 if sys.platform == "linux":
     from workers.executors.bubblewrap import Bubblewrap
     from workers.executors.oci import Docker, Podman
-    from workers.executors.unsandboxed import Unsandboxed
 
     EXECUTORS.update(bubblewrap=Bubblewrap, podman=Podman, docker=Docker)
 
@@ -43,6 +42,8 @@ def choose_executor(*, required: bool) -> Executor:
         return native
     if sys.platform != "linux":
         raise SandboxError("Builds run only on Linux and Windows: use `shaderaudit submit` here.")
+    from workers.executors.unsandboxed import Unsandboxed
+
     if wanted == "none":
         return Unsandboxed()
     if wanted not in (known := [*_GROUPS, *EXECUTORS, "none"]):

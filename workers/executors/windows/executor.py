@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from io import BytesIO
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from tempfile import mkdtemp
 
 from workers.executors.executor import (
@@ -269,6 +269,6 @@ class _WindowsRun:
             ending.unwatched = "the compiler ended before its driver could list them"
         else:
             paths = (p for each in lists for p in os.fsdecode(each.read_bytes()).split("\0") if p)
-            ending.reads = reads_of(paths, root)
+            ending.reads = reads_of(paths, PureWindowsPath(root))
             if ending.reads is None:
                 ending.unwatched = "it names a source by an alias, such as a short name"
