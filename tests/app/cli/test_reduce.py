@@ -86,10 +86,10 @@ def test_a_bundle_of_c_is_reduced_and_names_inside_assembly_are_replaced(tmp_pat
     found, folder = reduced(tmp_path, "--obfuscate", next(tmp_path.glob("found/*/bundle.zip")))
     assert found["line_count"] <= 8
     assert "symver" in found["kept"]
-    # This fault depends on the lengths of names, so by bad luck one may stay, and be listed.
+    # This fault needs particular names, so by bad luck some may stay, and be listed.
     names = rb"(?:open|read)_(?:old|new)|store(?:_open|_read)?|STORE_\d|LIMIT"
     left = set(re.findall(names, everything_in(folder)))
-    assert len(left) <= 1 and {name.decode() for name in left} <= {*found["kept"]}
+    assert len(left) <= 3 and {name.decode() for name in left} <= {*found["kept"]}
     [build] = tomllib.loads((folder / "shaderaudit.toml").read_text())["builds"]
     assert build["command"][0] == "clang-16" and "-O1" not in build["command"]
 

@@ -18,13 +18,14 @@ from workers.diagnosis.reduction.candidate import CandidateBuild
 from workers.diagnosis.reduction.commands import in_one_folder, shrink_command
 from workers.diagnosis.reduction.languages.c_syntax import KEYWORDS
 from workers.diagnosis.reduction.languages.edits import Cuts, Language, Splice, spliced, words_in
-from workers.diagnosis.reduction.search import THOROUGH, Search
+from workers.diagnosis.reduction.search import QUICK, THOROUGH, Search
 from workers.diagnosis.reduction.sources import cuts_in, language_of, tidy
 from workers.model.request import SOURCE_ROOT
 
 _NOT_THE_USERS = KEYWORDS | {"main"}
 _OPTION = re.compile(r"-[DU]|-[\w-]+[=,]|-.*|")
 """Matches the part of an argument that is the compiler's, where it is one word."""
+_OTHER_NAMES = 48
 _OUR_FILE = re.compile(r"(input|output)\d*(\.\w+)*")
 
 
@@ -42,12 +43,20 @@ def obfuscate(search: Search) -> list[str]:
     fresh = (name for number in count(1) if (name := f"v{number}") not in old)
     names = dict(zip(old, fresh, strict=False))
     search.shrink(partial(_renamings, names), smaller=False)
-    # The length of a name moves the heap, and a fault may need it moved as far as it was.
-    for longer in (0, 32):
-        padded = {word: new.ljust(len(word) + longer, "_") for word, new in names.items()}
-        usable = {word: new for word, new in padded.items() if new not in old}
-        search.shrink(partial(_renamings, usable), smaller=False)
+    search.miss = QUICK
+    for word in [word for word in _words(search.best) if word in names]:
+        others = (f"{names[word]}_{n}".ljust(len(word), "_") for n in range(_OTHER_NAMES))
+        _try_names(search, word, [name for name in others if name not in old])
     return _what_stayed(search.best, names)
+
+
+def _try_names(search: Search, word: str, names: list[str]) -> None:
+    """A fault may need a name of some length, or two whose hashes collide, so many are tried."""
+    best = search.best
+    candidates = (_renamings({word: name}, best).make(range(1)) for name in names)
+    first = next(candidates, best)
+    if search.take_first([first], smaller=False) is None and not search.is_hopeless(first):
+        search.take_first(candidates, smaller=False)
 
 
 def _with_our_file_names(candidate: CandidateBuild) -> CandidateBuild:

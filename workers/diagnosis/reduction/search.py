@@ -103,6 +103,10 @@ class Search:
         finally:
             abandoned.set()
 
+    def is_hopeless(self, candidate: CandidateBuild) -> bool:
+        """Says whether it was rejected for a reason that more runs would not change."""
+        return self._agreeing_runs.get(candidate.digest) == math.inf
+
     def settle(self) -> None:
         """Measures the best, and goes back from it if luck let in one that seldom differs."""
         steps_back = 1
