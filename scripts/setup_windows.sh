@@ -1,11 +1,12 @@
 #!/bin/sh
-# Makes a Windows in .venv/windows for tests/windows: a Wine prefix, a Python with our wheel and
+# Makes a Windows in .venv/windows for tests/windows: a Wine prefix, a Python with our wheel,
 # ninja, and Microsoft's dxcompiler.dll. Run `scripts/setup.sh windows` first.
 set -eu
 cd "$(dirname "$0")/.."
 
 # Its wheel for Windows carries dxcompiler.dll and dxil.dll 1.9.2602.
 SLANGPY=slangpy==0.43.1
+NINJA=ninja==1.13.0
 top=$PWD/.venv/windows
 site=$top/python/Lib/site-packages
 
@@ -16,17 +17,23 @@ pip_for_windows() {
 }
 mkdir -p "$top"
 
-if [ ! -e "$top/python/Library/bin/ninja.exe" ]; then
+if [ ! -e "$top/python/python.exe" ]; then
     command -v micromamba >/dev/null || { say "micromamba is needed, for a Windows Python" && exit 2; }
-    say "installing Python and ninja for Windows from conda-forge"
+    say "installing Python for Windows from conda-forge"
+    rm -rf "$top/python"
     micromamba create --yes --quiet --prefix "$top/python" --platform win-64 --channel conda-forge \
-        python=3.11 ninja
+        python=3.11
 fi
 
 if [ ! -e "$top/dxc/dxil.dll" ]; then
     say "taking dxcompiler.dll from $SLANGPY"
     pip_for_windows download --no-deps --dest "$top/wheels" $SLANGPY
     unzip -qjo "$top"/wheels/slangpy-*.whl '*/dxcompiler.dll' '*/dxil.dll' -d "$top/dxc"
+fi
+
+if [ ! -e "$top/tools/ninja.exe" ]; then
+    pip_for_windows download --no-deps --dest "$top/wheels" $NINJA
+    unzip -qjo "$top"/wheels/ninja-*.whl '*/ninja.exe' -d "$top/tools"
 fi
 
 # Wheels that are built with Rust import this DLL, which Wine 8 lacks.

@@ -29,7 +29,7 @@ class Windows:
             "WINEPREFIX": str(TOP / "prefix"),
             "WINEDEBUG": "-all",
             "WINEDLLOVERRIDES": "mscoree=;mshtml=",
-            "WINEPATH": on_windows(TOP / "python" / "Library" / "bin"),
+            "WINEPATH": on_windows(TOP / "tools"),
             "WindowsSdkDir": on_windows(TOP / "absent"),
             "VULKAN_SDK": on_windows(Path(top, "vulkan")),
             "SHADERAUDIT_HOME": on_windows(Path(top, "home")),
