@@ -122,7 +122,7 @@ def test_shipped_files_are_matched_attested_and_verified(windows):
 def test_a_ninja_build_is_recorded_from_its_log(windows):
     # Under this name Python only fails, which is as much as the log needs.
     shutil.copy(PYTHON, windows.folder / "dxc.exe")
-    rules = "rule fx\n command = cmd /c ..\\dxc.exe -T ps_6_0 $in -Fo $out & echo > $out\n"
+    rules = "rule fx\n command = cmd /c ..\\dxc.exe -T ps_6_0 $in -Fo $out & echo > $out & exit 0\n"
     windows.write({"a.hlsl": PLAIN, "b/build.ninja": rules + "build a.cso: fx ../a.hlsl\n"})
     _, said = windows.shaderaudit("record", "-o", "builds.json", "--", "ninja", "-C", "b")
     [build] = json.loads((windows.folder / "builds.json").read_bytes())["builds"]
