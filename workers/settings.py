@@ -36,6 +36,8 @@ class Settings(BaseSettings):
     url: str = ""
     """Where `submit` and workers reach the API. They check it, so that `check` need not."""
     token: SecretStr = SecretStr("")
+    project: str = ""
+    """The project that commands mean, if their token covers several."""
     worker_token: SecretStr | None = Field(None, min_length=20)
 
     lease_seconds: float = Field(30, ge=1, le=86_400)

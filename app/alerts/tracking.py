@@ -1,37 +1,37 @@
 """Keeps each branch's open problems up to date, and queues a message when there is news."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import timedelta
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from app.alerts import branches, timeline
 from app.alerts.message import job_message
 from app.alerts.news import CLEAN_JOBS_TO_CLEAR, News, Raised
 from app.judging.problems import Cause, Problem, by_cause
-from app.store.tables.alerts import OpenProblem, OutboxMessage
+from app.store.tables.alerts import Acknowledgement, OpenProblem, OutboxMessage
 from app.store.tables.base import now
 from app.store.tables.jobs import BuildRow, JobRow
 from bitcode.comparison import Impact
 from workers.model.results import BuildResult, Verdict
 
-MAX_REMEMBERED = 1000
 FORGET_AFTER = timedelta(days=30)
-# A flaky fault shows in a varying number of builds, so only a leap is news.
-SPREAD_FACTOR = 3
-SPREAD_MARGIN = 10
-
-_NAMES_A_QUERY = 500
 
 
 def job_ended(session: Session, job: JobRow, public_url: str) -> None:
     """Call it inside the transaction that ends the job's diagnosis, with `job.summary` final.
 
     That transaction holds the project's lock, so of two jobs that end together only one has news.
+    A rerun may be of any old commit, so it says nothing of its branch.
     """
+    if job.rerun_of:
+        return
     project = job.project
+    backdate(session, job)
     news = _track(session, job)
+    branches.end_acknowledgements(session, project.id)
     if project.slack_webhook and (news.raised or news.cleared):
         message = job_message(project.name, job, news, public_url)
         session.add(
@@ -39,47 +39,63 @@ def job_ended(session: Session, job: JobRow, public_url: str) -> None:
         )
 
 
+def backdate(session: Session, job: JobRow) -> None:
+    """Corrects "first seen" for the open problems that a job which ends or stops late showed."""
+    rows = _open_on(session, job.project_id, job.branch or "")
+    for problem in job.summary.problems:
+        if row := rows.get(problem.id):
+            first = session.get_one(JobRow, row.first_job_id)
+            if job.created_at < first.created_at:
+                _set_first(row, timeline.first_showing(session, first, problem))
+
+
 def _track(session: Session, job: JobRow) -> News:
-    rows = session.scalars(
-        select(OpenProblem).filter_by(project_id=job.project_id, branch=job.branch or "")
-    )
-    still_open = {row.problem: row for row in rows}
-    mildest_first = sorted(still_open.values(), key=lambda row: row.impact.rank)
+    still_open = _open_on(session, job.project_id, job.branch or "")
+    default = branches.default_branch(session, job.project_id)
+    inherited = _open_on(session, job.project_id, default) if default != job.branch else {}
+    mildest_first = sorted([*inherited.values(), *still_open.values()], key=lambda r: r.impact.rank)
     impacts = {name: row.impact for row in mildest_first for name in row.builds}
-    shown = _builds_by_problem(session, job)
+    shown, later = _builds_by_problem(session, job), timeline.ended_after(session, job)
+    held = timeline.impacts(session, job, (n for row in still_open.values() for n in row.builds))
+    acknowledged = select(Acknowledgement.problem).filter_by(project_id=job.project_id)
+    quiet = set(session.scalars(acknowledged))
     news = News()
     worse: dict[str, tuple[Impact | None, int | None]] = {}
-    was_open, raised = set(still_open), []
+    was_open, raised = {*still_open, *inherited}, []
     for problem in job.summary.problems:
         if not (names := shown.get(problem.id)):
             continue
         row = still_open.pop(problem.id, None)
-        if row is None:
+        known = [each for each in (row, inherited.get(problem.id)) if each]
+        most = max((each.most_builds for each in known), default=None)
+        is_news = most is None or branches.has_spread(len(names), most)
+        if row is None and is_news:
+            row = _open(session, job, problem, names, later)
+        if row:
+            _note_showing(session, row, job, names, held, later)
+        if row and is_news and problem.id not in quiet:
             raised.append(problem)
-            worse[problem.id] = _milder_before(problem, names, impacts), None
-            row = _opened(job, problem)
-            session.add(row)
-        elif len(names) >= max(row.most_builds * SPREAD_FACTOR, row.most_builds + SPREAD_MARGIN):
-            raised.append(problem)
-            worse[problem.id] = None, row.most_builds
+            worse[problem.id] = None if known else _milder_before(problem, names, impacts), most
         else:
             news.known += 1
-        row.builds = list(dict.fromkeys([*names, *row.builds]))[:MAX_REMEMBERED]
-        row.most_builds = max(row.most_builds, len(names))
-        row.clean_jobs, row.last_job_id, row.held_at = 0, job.id, now()
     familiar = _familiar(by_cause(job.summary.problems), was_open)
     news.known += len(familiar)
     for cause in by_cause(problem for problem in raised if problem.id not in familiar):
         if cause.problems[0].waived < cause.problems[0].count:
             news.raised.append(Raised(cause, *worse[cause.problems[0].id]))
-    held = _impacts(session, job, (name for row in still_open.values() for name in row.builds))
     for row in still_open.values():
-        _count_if_clean(row, job, held)
+        if timeline.can_clear(job, session.get_one(JobRow, row.last_job_id)):
+            _count_if_clean(row, job, held)
         if row.clean_jobs >= CLEAN_JOBS_TO_CLEAR:
             news.cleared.append(row)
         if row.clean_jobs >= CLEAN_JOBS_TO_CLEAR or not row.builds:
             session.delete(row)
     return news
+
+
+def _open_on(session: Session, project_id: int, branch: str | None) -> dict[str, OpenProblem]:
+    rows = session.scalars(select(OpenProblem).filter_by(project_id=project_id, branch=branch))
+    return {row.problem: row for row in rows}
 
 
 def _familiar(causes: list[Cause], was_open: set[str]) -> set[str]:
@@ -110,8 +126,15 @@ def _milder_before(problem: Problem, names: list[str], impacts: dict[str, Impact
     return next((impact for impact in earlier if impact.rank < problem.impact.rank), None)
 
 
-def _opened(job: JobRow, problem: Problem) -> OpenProblem:
-    return OpenProblem(
+def _open(
+    session: Session, job: JobRow, problem: Problem, names: list[str], later: Sequence[JobRow]
+) -> OpenProblem | None:
+    """Opens a problem, unless later jobs that ended sooner have cleared or waived it."""
+    if later and not _unwaived(later[-1], problem.id, problem.impact, names):
+        return None
+    if timeline.count_clean(session, job, names, problem.impact, later) == CLEAN_JOBS_TO_CLEAR:
+        return None
+    row = OpenProblem(
         project_id=job.project_id,
         branch=job.branch or "",
         problem=problem.id,
@@ -119,41 +142,61 @@ def _opened(job: JobRow, problem: Problem) -> OpenProblem:
         summary=problem.summary,
         builds=[],
         most_builds=0,
-        first_job_id=job.id,
-        first_commit=job.commit,
+        last_job_id=job.id,
     )
+    _set_first(row, timeline.first_showing(session, job, problem))
+    session.add(row)
+    return row
 
 
-def _impacts(session: Session, job: JobRow, names: Iterable[str]) -> dict[str, Impact]:
-    """How much each of these builds varied, if the job has it; unknown if it did not compile."""
-    wanted = list(set(names))
-    found = {}
-    for start in range(0, len(wanted), _NAMES_A_QUERY):
-        for name, verdict, impact in session.execute(
-            select(BuildRow.name, BuildRow.verdict, BuildRow.impact)
-            .filter_by(job_id=job.id)
-            .where(BuildRow.name.in_(wanted[start : start + _NAMES_A_QUERY]))
-        ):
-            steady = verdict in (Verdict.REPRODUCIBLE, Verdict.SAME, Verdict.DIFFERENT)
-            found[name] = Impact.NONE if steady else impact or Impact.UNKNOWN
-    return found
+def _set_first(row: OpenProblem, job: JobRow) -> None:
+    row.first_job_id, row.first_commit, row.opened_at = job.id, job.commit, job.created_at
+
+
+def _note_showing(
+    session: Session,
+    row: OpenProblem,
+    job: JobRow,
+    names: list[str],
+    held: dict[str, Impact],
+    later: Sequence[JobRow],
+) -> None:
+    row.most_builds = max(row.most_builds, len(names))
+    if job.created_at < session.get_one(JobRow, row.last_job_id).created_at:
+        return
+    showing = [*names, *_not_better(row, held)]
+    row.showing = list(dict.fromkeys(showing))[: timeline.MAX_REMEMBERED]
+    row.builds = list(dict.fromkeys([*names, *row.builds]))[: timeline.MAX_REMEMBERED]
+    row.last_job_id, row.held_at = job.id, now()
+    row.clean_jobs = timeline.count_clean(session, job, row.builds, row.impact, later)
+    if later and timeline.can_clear(later[-1], job):
+        row.showing = _not_better(row, timeline.impacts(session, later[-1], row.builds))
+
+
+def _not_better(row: OpenProblem, held: dict[str, Impact]) -> list[str]:
+    return [n for n in row.current_builds if held.get(n, row.impact).rank >= row.impact.rank]
+
+
+def _unwaived(job: JobRow, problem: str, impact: Impact, names: list[str]) -> list[str]:
+    waivers = [
+        waiver
+        for waiver in job.options.policy.waivers
+        if waiver.problem in (None, problem) and not waiver.expired(job.created_at.date())
+    ]
+    showing = (
+        BuildResult(name=n, verdict=Verdict.NONDETERMINISTIC, problem=problem) for n in names
+    )
+    return [b.name for b in showing if not any(w.covers(b, impact) for w in waivers)]
 
 
 def _count_if_clean(row: OpenProblem, job: JobRow, held: dict[str, Impact]) -> None:
     """Updates a problem that the job did not show. It may be left with no builds."""
-    waivers = [
-        waiver
-        for waiver in job.options.policy.waivers
-        if waiver.problem in (None, row.problem) and not waiver.expired(job.created_at.date())
-    ]
-    showing = (
-        BuildResult(name=name, verdict=Verdict.NONDETERMINISTIC, problem=row.problem)
-        for name in row.builds
-    )
-    names = [b.name for b in showing if not any(w.covers(b, row.impact) for w in waivers)]
+    names = _unwaived(job, row.problem, row.impact, row.builds)
     if now() - row.held_at > FORGET_AFTER:
         # Builds get renamed and deleted, and must not keep a problem open for ever.
         names = [name for name in names if name in held]
+    kept = set(names)
+    row.showing = [name for name in _not_better(row, held) if name in kept]
     row.builds = names
     if names and all(name in held for name in names):
         row.held_at = now()

@@ -1,6 +1,7 @@
 """What routes ask for: the service, and what the caller's token allows."""
 
 from typing import Annotated, cast
+from urllib.parse import unquote
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
@@ -8,6 +9,7 @@ from fastapi.security import HTTPBearer
 from app.service.context import Service
 from app.service.errors import RefusalError
 from app.store.tables.access import Token, TokenKind
+from bitcode.wording import listed
 
 
 async def _service(request: Request) -> Service:
@@ -25,10 +27,20 @@ async def any_token(request: Request, _: Annotated[object, Depends(_bearer)]) ->
 AnyToken = Annotated[Token, Depends(any_token)]
 
 
-async def _reader(token: AnyToken) -> int:
+async def _reader(request: Request, token: AnyToken) -> int:
     if token.project_id is None:
         raise RefusalError(403, "forbidden", "this is a worker's token: use a project's")
-    return token.project_id
+    covered, named = token.projects, unquote(request.headers.get("Shaderaudit-Project", ""))
+    if named and named not in covered:
+        message = f"this token is for {listed(covered, 20)}, and not for the project asked for"
+        raise RefusalError(403, "forbidden", message)
+    if not named and len(covered) > 1:
+        message = (
+            f"this token covers {listed(covered, 20)}: name one in SHADERAUDIT_PROJECT, "
+            "or in the header Shaderaudit-Project"
+        )
+        raise RefusalError(422, "bad_request", message)
+    return covered.get(named, token.project_id)
 
 
 ReadsProject = Annotated[int, Depends(_reader)]

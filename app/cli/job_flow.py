@@ -20,7 +20,7 @@ from app.inputs.catalog import Catalog
 from app.inputs.job import Changes, Job, make_job
 from app.inputs.reading import MANIFEST, Source
 from app.inputs.subsets import Subset
-from app.judging.report import Report
+from app.judging.report import JobState, Report, Summary
 from app.reports.forms import Format
 from app.reports.terminal import Line, Style, print_lines
 from bitcode.wording import counted
@@ -94,7 +94,12 @@ def conclude(
         proofs.write_attestation(report, arguments.attestation, fetch_attestation)
     if arguments.save_outputs:
         proofs.save_outputs(report, arguments.save_outputs, fetch)
-    summary = report.summary
+    return exit_status(report.summary)
+
+
+def exit_status(summary: Summary) -> int:
+    if summary.state is not JobState.DONE:
+        return TROUBLE
     return TROUBLE if summary.in_trouble else PASSED if summary.passed else DIFFERENT
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from typing import TypeVar
+from urllib.parse import quote
 
 import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
@@ -46,10 +47,11 @@ def connect(settings: Settings) -> httpx.Client:
         raise TroubleError(
             "set SHADERAUDIT_TOKEN to a token from `shaderaudit token create --project NAME`"
         )
+    project = {"Shaderaudit-Project": quote(settings.project)} if settings.project else {}
     try:
         return httpx.Client(
             base_url=f"{url.rstrip('/')}/api/v1",
-            headers={"Authorization": f"Bearer {token}"},
+            headers={"Authorization": f"Bearer {token}", **project},
             # Accepting the largest job takes minutes.
             timeout=httpx.Timeout(600, connect=10),
         )
@@ -127,6 +129,8 @@ class Connection:
             if moved := response.headers.get("Location"):
                 message += f" to {moved}"
         setting = "URL" if response.is_redirect else _SUSPECTS.get(status)
+        if message.startswith("this project has no such"):
+            setting = None
         hint = f" (check SHADERAUDIT_{setting})" if setting else ""
         pause = min(float(after), LONGEST_PAUSE) if after.isdecimal() else 0
         reason = f"{self._name} answered {status}: {message}{hint}"

@@ -1,6 +1,7 @@
 """Sends a job to the service, follows it, and brings back its report and artifacts."""
 
 import json
+import re
 import time
 import uuid
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from app.client.spool import ReportSpool
 from app.inputs.archive import pack, pack_files
 from app.inputs.catalog import CatalogEntry
 from app.inputs.job import Job
+from app.judging.changes import JobChanges
 from app.judging.kept import kept_files
 from app.judging.report import BuildReport, JobState, Report, Summary
 from app.planner.plan import Stage
@@ -38,6 +40,14 @@ LONGEST_POLL_SECONDS = 3
 class SubmittedJob(BaseModel):
     id: str
     url: str
+
+    @classmethod
+    def named(cls, written: str) -> "SubmittedJob":
+        """Reads a job's id, or the address of one of its pages."""
+        found = re.fullmatch(r"(?:.*/jobs/)?([0-9a-f]{8,32})(?:[/?#].*)?", written.strip())
+        if not found:
+            raise TroubleError(f"{written!r} is not a job's id: `shaderaudit jobs` lists them")
+        return cls(id=found[1], url="")
 
     @property
     def route(self) -> str:
@@ -219,6 +229,14 @@ def reports_of(connection: Connection, jobs: list[Summary], scratch: Path) -> It
         with (scratch / "earlier").open("w+b") as file:
             submitted = SubmittedJob(id=job.id or "", url=job.url or "")
             yield fetch_report(connection, submitted, ReportSpool(file))
+
+
+def fetch_changes(connection: Connection, job: SubmittedJob, since: SubmittedJob) -> JobChanges:
+    params = {"since": since.id}
+    return connection.ask(
+        lambda client: client.build_request("GET", f"{job.route}/changes", params=params),
+        lambda response: JobChanges.model_validate_json(response.read()),
+    )
 
 
 def fetch_attestation(connection: Connection, job: SubmittedJob, target: Path) -> None:

@@ -47,7 +47,8 @@ class SignedInRoute(OpenRoute):
     async def admit(self, request: Request, handler: Handler) -> Response:
         database = request.app.state.service.database
         secret = request.cookies.get(sessions.COOKIE, "")
-        visitor = await run_in_threadpool(sessions.find, database, secret)
+        asked = {"project": request.query_params.get("project", ""), **request.path_params}
+        visitor = await run_in_threadpool(sessions.find, database, secret, asked)
         if visitor is None:
             return redirect(sign_in_path(request))
         request.state.visitor = visitor

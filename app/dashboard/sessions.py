@@ -1,16 +1,20 @@
 """Who is signed in. The cookie holds a random secret of its own, and only its hash is stored."""
 
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from urllib.parse import urlencode
 
-from sqlalchemy import delete
+from sqlalchemy import delete, select, update
+from sqlalchemy.orm import Session
 
 from app.service import tokens
 from app.service.errors import RefusalError
 from app.store.database import Database
 from app.store.tables.access import BrowserSession, TokenKind
 from app.store.tables.base import now
+from app.store.tables.jobs import ComparisonRow, JobRow
 
 COOKIE = "shaderaudit_session"
 LIFETIME = timedelta(days=30)
@@ -22,6 +26,15 @@ class Visitor:
     project: str
     can_act: bool
     csrf: str
+    name: str
+    """That of the token, which is all that is known of who this is."""
+    projects: tuple[str, ...]
+
+    def here(self, path: str, **query: str) -> str:
+        """Ties an address to this project, since another tab may switch the session's."""
+        if len(self.projects) > 1:
+            query["project"] = self.project
+        return f"{path}?{urlencode(query)}" if query else path
 
 
 def start(database: Database, token_secret: str) -> str:
@@ -45,13 +58,30 @@ def start(database: Database, token_secret: str) -> str:
     return secret
 
 
-def find(database: Database, secret: str) -> Visitor | None:
+def find(database: Database, secret: str, asked: Mapping[str, str]) -> Visitor | None:
+    """Switches to the token's project that `asked` names, or that has the job which it names."""
     with database.reading() as session:
         row = session.get(BrowserSession, tokens.hashed(secret))
         if row is None or row.expires_at < now() or row.token.revoked_at or not row.token.project:
             return None
-        project = row.token.project
-        return Visitor(project.id, project.name, row.token.kind is TokenKind.WRITE, row.csrf)
+        token, covered = row.token, row.token.projects
+        current = row.project or row.token.project.name
+        name = _owner(session, covered, asked) or asked.get("project") or current
+    if name not in covered:
+        raise RefusalError(404, "not_found", "your token does not cover this project")
+    if name != current:
+        with database.writing() as session:
+            session.execute(update(BrowserSession).filter_by(hash=row.hash).values(project=name))
+    who = token.name or f"token {token.id}"
+    return Visitor(covered[name], name, token.kind is TokenKind.WRITE, row.csrf, who, (*covered,))
+
+
+def _owner(session: Session, covered: Mapping[str, int], asked: Mapping[str, str]) -> str | None:
+    for table, key in ((JobRow, "job_id"), (ComparisonRow, "comparison_id")):
+        if len(covered) > 1 and asked.get(key, "").isalnum():
+            owner = session.scalar(select(table.project_id).where(table.id == asked[key]))
+            return next((name for name, number in covered.items() if number == owner), None)
+    return None
 
 
 def end(database: Database, secret: str) -> None:

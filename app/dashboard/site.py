@@ -11,6 +11,7 @@ from app.dashboard.pages import (
     builds,
     comparisons,
     jobs,
+    problems,
     project,
     reductions,
     sign_in,
@@ -18,10 +19,8 @@ from app.dashboard.pages import (
 )
 from app.dashboard.responses import error_page
 
-ROUTERS = [
-    each.router
-    for each in (sign_in, project, jobs, builds, reductions, attestations, comparisons, workers)
-]
+_PAGES = (sign_in, project, problems, jobs, builds, reductions, attestations, comparisons, workers)
+ROUTERS = [each.router for each in _PAGES]
 
 
 def add_site(app: FastAPI) -> None:

@@ -1,6 +1,6 @@
 """What the API knows of its workers, and whether they can take a job."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
 from sqlalchemy import select, update
@@ -66,23 +66,34 @@ def check_toolchains(session: Session, wanted: Iterable[str]) -> None:
             raise RefusalError(422, "unknown_toolchain", message)
 
 
-def why_waiting(service: Service, session: Session, needs: Iterable[str]) -> str | None:
-    workers = live_workers(service, session)
-    for wanted in needs:
-        if service.disk_is_full():
-            return "The server's disk is full."
-        if service.broker_away.is_set():
-            return "The service cannot reach its broker."
-        able = [worker for worker in heard_workers(service, session) if can_take(worker, wanted)]
+def missing_toolchains(workers: Iterable[Worker], needs: Iterable[str]) -> list[str]:
+    """Names the toolchains that are needed, and that none of these workers has."""
+    present = {toolchain.name for worker in workers for toolchain in worker.toolchains}
+    return sorted({name for wanted in needs for name in wanted.split()} - present)
+
+
+def why_waiting(service: Service, session: Session, needs: Sequence[str]) -> str | None:
+    """Says why no worker can take some of this work. Each need is one batch's toolchains."""
+    if needs and service.disk_is_full():
+        return "The server's disk is full."
+    if needs and service.broker_away.is_set():
+        return "The service cannot reach its broker."
+    heard = heard_workers(service, session)
+    workers = [worker for worker in heard if is_live(service, worker)]
+    stuck = [wanted for wanted in needs if not any(can_take(each, wanted) for each in workers)]
+    if not stuck:
+        return None
+    for wanted in stuck:
+        able = [worker for worker in heard if can_take(worker, wanted)]
         if able and all(worker.trouble for worker in able):
             return f"The worker on {able[0].host} is standing aside: {able[0].trouble}."
-        if not workers and heard_workers(service, session):
-            return "No worker is ready: one is starting, or has just stopped."
-        if not workers:
-            return "No worker is running. Start one with `shaderaudit worker`."
-        if not any(can_take(worker, wanted) for worker in workers):
-            return f"No running worker has {' and '.join(wanted.split())}."
-    return None
+    if not workers and heard:
+        return "No worker is ready: one is starting, or has just stopped."
+    if not workers:
+        return "No worker is running. Start one with `shaderaudit worker`."
+    if missing := missing_toolchains(workers, stuck):
+        return f"No running worker has {' or '.join(missing)}."
+    return f"No one worker has {' and '.join(stuck[0].split())}, which a build needs together."
 
 
 def heartbeat(service: Service, token_id: int, worker_id: str, beat: Heartbeat) -> HeartbeatReply:

@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
+from app.alerts.tracking import backdate
 from app.judging.report import JobState
 from app.planner import tally
 from app.service import fleet, trees
@@ -16,7 +17,7 @@ from app.service.batching import check_room
 from app.service.context import Service
 from app.service.errors import RefusalError
 from app.service.progress import StoredJob
-from app.service.queries import get_job
+from app.service.queries import get_job, reruns_of
 from app.spec.document import JobOptions
 from app.spec.expand import expand
 from app.spec.parse import parse_json
@@ -95,10 +96,15 @@ def accept(
     return job.id
 
 
-def rerun(service: Service, project_id: int, job_id: str) -> str:
-    """Makes a new job of the same builds and sources, which reuses no runs."""
+def rerun(service: Service, project_id: int, job_id: str, seen: int | None = None) -> str:
+    """Makes a new job of the same builds and sources, which reuses no runs.
+
+    A caller who has `seen` fewer reruns than there are gets the latest, as after a double click.
+    """
     with service.changing(project_id) as session:
         old = get_job(session, project_id, job_id)
+        if seen is not None and len(made := reruns_of(session, old)) > seen:
+            return made[-1]
         renew_sources(service, session, old)
         definitions = select(BuildRow.definition).where(BuildRow.job_id == old.id)
         builds = session.scalars(definitions.order_by(BuildRow.number)).all()
@@ -111,6 +117,8 @@ def rerun(service: Service, project_id: int, job_id: str) -> str:
             old.sources, old.shipped, old.summary.sources_digest, old.listing, old.packs
         )
         job = _create(service, session, project_id, options, builds, archives)
+        job.rerun_of = old.id
+        job.summary = job.summary.model_copy(update={"rerun_of": old.id})
     log.info("accepted a rerun of %s", job_id, extra={"job": job.id})
     return job.id
 
@@ -136,6 +144,7 @@ def cancel(service: Service, project_id: int, job_id: str) -> None:
         job.summary = job.summary.model_copy(
             update={"state": job.state, "finished_at": job.finished_at, "confirming": 0}
         )
+        backdate(session, job)
     log.info("cancelled a job", extra={"job": job_id})
 
 

@@ -128,7 +128,8 @@ def record(service: Service, session: Session, batch: Batch, outcome: Outcome) -
     """Stores an outcome, and deletes its batch in the same transaction so that it counts once."""
     session.delete(batch)
     if batch.kind is BatchKind.COMPARE and outcome.comparison:
-        session.get_one(ComparisonRow, batch.comparison_id).result = outcome.comparison
+        pair = session.get_one(ComparisonRow, batch.comparison_id)
+        pair.result, pair.impact = outcome.comparison, outcome.comparison.impact
         return
     if batch.kind is BatchKind.REDUCE and outcome.reduction:
         session.get_one(ReductionRow, batch.id).outcome = outcome.reduction

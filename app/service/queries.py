@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import func, select, tuple_
+from sqlalchemy import Select, func, select, tuple_
 from sqlalchemy.orm import Session, undefer
 
 from app.judging.report import BuildReport, JobState, Report, Summary
@@ -16,6 +16,7 @@ from bitcode.comparison import Impact
 from workers.model.results import Verdict
 
 _REPORT_PAGE = 500
+_SHORT_ID = 8
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class JobFilter:
     passed: bool | None = None
     branch: str | None = None
     commit: str | None = None
+    reruns: bool = True
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,21 @@ class BuildFilter:
 
 
 def get_job(session: Session, project_id: int, job_id: str) -> JobRow:
+    """Finds a job by its id, or by as much of that as pages show, if only one begins so."""
     job = session.get(JobRow, job_id) if job_id.isalnum() else None
+    if job is None and job_id.isalnum() and len(job_id) >= _SHORT_ID:
+        alike = select(JobRow).filter_by(project_id=project_id).where(JobRow.id.startswith(job_id))
+        found = session.scalars(alike.limit(2)).all()
+        job = found[0] if len(found) == 1 else None
     if job is None or job.project_id != project_id:
         raise NotFoundError("job")
     return job
+
+
+def reruns_of(session: Session, job: JobRow) -> Sequence[str]:
+    """Lists the ids of a job's reruns, oldest first."""
+    reruns = select(JobRow.id).filter_by(rerun_of=job.id)
+    return session.scalars(reruns.order_by(JobRow.created_at)).all()
 
 
 def get_build(session: Session, job: JobRow, number: int) -> BuildRow:
@@ -61,6 +74,8 @@ def list_jobs(
 ) -> Sequence[JobRow]:
     """Newest first, starting behind the job `after`."""
     equal = {name: value for name, value in vars(wanted).items() if value is not None}
+    if not equal.pop("reruns"):
+        equal["rerun_of"] = None
     query = select(JobRow).filter_by(project_id=project_id, **equal)
     if after:
         last = get_job(session, project_id, after)
@@ -74,6 +89,22 @@ def list_builds(
     session: Session, job: JobRow, wanted: BuildFilter, *, after: int, limit: int
 ) -> Sequence[BuildRow]:
     """In the job's order, starting behind the number `after`."""
+    numbers = _build_numbers(session, job, wanted)
+    numbers = numbers.where(BuildRow.number > after).order_by(BuildRow.number).limit(limit)
+    # The numbers come from an index alone, without reading past the rows' large documents.
+    found = session.scalars(numbers).all()
+    rows = select(BuildRow).where(BuildRow.job_id == job.id, BuildRow.number.in_(found))
+    return session.scalars(rows.order_by(BuildRow.number)).all()
+
+
+def count_builds(session: Session, job: JobRow, wanted: BuildFilter) -> int:
+    if wanted == BuildFilter():
+        return job.summary.total
+    matching = _build_numbers(session, job, wanted).subquery()
+    return session.scalar(select(func.count()).select_from(matching)) or 0
+
+
+def _build_numbers(session: Session, job: JobRow, wanted: BuildFilter) -> Select[int]:
     equal = {name: value for name, value in vars(wanted).items() if value is not None}
     search = equal.pop("search", "")
     numbers = select(BuildRow.number).filter_by(job_id=job.id, **equal)
@@ -81,11 +112,7 @@ def list_builds(
         # On PostgreSQL, LIKE takes twice as long as this, and ILIKE eight times.
         find = func.instr if session.get_bind().dialect.name == "sqlite" else func.strpos
         numbers = numbers.where(find(BuildRow.folded, search.casefold()) > 0)
-    numbers = numbers.where(BuildRow.number > after).order_by(BuildRow.number).limit(limit)
-    # The numbers come from an index alone, without reading past the rows' large documents.
-    found = session.scalars(numbers).all()
-    rows = select(BuildRow).where(BuildRow.job_id == job.id, BuildRow.number.in_(found))
-    return session.scalars(rows.order_by(BuildRow.number)).all()
+    return numbers
 
 
 def list_workers(session: Session) -> Sequence[Worker]:
@@ -120,7 +147,7 @@ def report_of(service: Service, project_id: int, job_id: str) -> Report:
         # A page to a transaction: a slow download must not hold a connection.
         for start in range(0, summary.total, _REPORT_PAGE):
             page = BuildRow.number.between(start + 1, start + _REPORT_PAGE)
-            query = select(BuildRow.report).where(BuildRow.job_id == job_id, page)
+            query = select(BuildRow.report).where(BuildRow.job_id == summary.id, page)
             with service.database.reading() as session:
                 reports = session.scalars(query.order_by(BuildRow.number)).all()
             yield from filter(None, reports)

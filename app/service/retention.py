@@ -5,9 +5,11 @@ from datetime import timedelta
 
 from sqlalchemy import CompoundSelect, delete, func, select, union
 
+from app.alerts import branches
 from app.service import evidence
 from app.service.context import Service
 from app.store.tables.access import BrowserSession
+from app.store.tables.alerts import OpenProblem
 from app.store.tables.base import now
 from app.store.tables.jobs import BlobRow, ComparisonRow, JobRow
 from app.store.tables.work import Batch, Worker
@@ -54,6 +56,14 @@ def _renew_packs_in_use(service: Service) -> None:
         with service.changing(project_id) as session:
             for pack in packs or ():
                 service.blobs.renew(session, project_id, pack)
+
+
+def lapse_idle_branches(service: Service) -> None:
+    with service.database.reading() as session:
+        projects = session.scalars(select(OpenProblem.project_id).distinct()).all()
+    for project_id in projects:
+        with service.changing(project_id) as session:
+            branches.lapse_idle(session, project_id)
 
 
 def forget_the_departed(service: Service) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
@@ -27,13 +27,21 @@ def find(session: Session, secret: str) -> Token | None:
     )
 
 
-def create(session: Session, kind: TokenKind, project: str | None, name: str = "") -> str:
-    """Gives the new token's secret, and creates its project if need be."""
+def create(
+    session: Session,
+    kind: TokenKind,
+    project: str | None,
+    name: str = "",
+    further: Iterable[str] = (),
+) -> str:
+    """Gives the new token's secret, and creates its project, and `further` ones, if need be."""
     if name == EMBEDDED:
         raise TroubleError(f"the name {EMBEDDED} is taken")
     secret = f"sa_{secrets.token_hex(24)}"
     owner = None if project is None else _project(session, project)
-    session.add(Token(project=owner, kind=kind, name=name, prefix=secret[:10], hash=hashed(secret)))
+    others = [_project(session, each) for each in dict.fromkeys(further) if each != project]
+    identity = {"kind": kind, "name": name, "prefix": secret[:10], "hash": hashed(secret)}
+    session.add(Token(project=owner, further_projects=others, **identity))
     return secret
 
 
@@ -56,9 +64,7 @@ def add_worker_token(session: Session, secret: str, name: str) -> Token:
 
 def list_all(session: Session, project: str | None) -> Sequence[Token]:
     query = select(Token).where(Token.name != EMBEDDED).order_by(Token.id)
-    if project is not None:
-        query = query.where(Token.project.has(Project.name == project))
-    return session.scalars(query).all()
+    return [each for each in session.scalars(query) if project in (None, *each.projects)]
 
 
 def revoke(session: Session, token_id: int) -> None:

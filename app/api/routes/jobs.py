@@ -10,9 +10,10 @@ from app.api.dependencies import ReadsProject, ServiceDep, WritesProject
 from app.api.downloads import report_response
 from app.api.errors import documented
 from app.api.schemas import Accepted, JobPage, Limit, Text
+from app.judging.changes import JobChanges
 from app.judging.report import JobState, ReportDocument, Summary
 from app.reports.forms import FORMS, Format
-from app.service import jobs, publishing, queries
+from app.service import jobs, publishing, queries, triage
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -123,6 +124,14 @@ def get_report(
 ) -> Response:
     """The report so far, streamed."""
     return report_response(queries.report_of(service, project, job_id), format)
+
+
+@router.get("/{job_id}/changes", responses=documented(404))
+def get_changes(
+    service: ServiceDep, project: ReadsProject, job_id: str, since: Text = None
+) -> JobChanges:
+    """What is new, fixed or has other outputs `since` another job: by default, the one before."""
+    return triage.job_changes(service, project, job_id, since)
 
 
 @router.post("/{job_id}/cancel", responses=documented(404, 409))

@@ -8,6 +8,8 @@ from app.cli.parsing import CommandParser
 COMMANDS = {
     "check": "Audit builds here, with no server.",
     "submit": "Audit builds on the service.",
+    "jobs": "List a project's jobs on the service.",
+    "report": "Show the report of one of them, or what it changed.",
     "record": "Run a build, and write down its compiles for check and submit.",
     "diff": "Explain how two artifacts, or two folders of them, differ.",
     "inspect": "Show what artifacts hold, and lint them together.",

@@ -15,7 +15,8 @@ from workers.settings import load_settings
 def configure(parser: CommandParser) -> None:
     creating, listing, revoking = parser.subcommands(create=create, list=list_tokens, revoke=revoke)
     add = creating.add_argument
-    add("--project", metavar="NAME", help="Its project, which is created if it is new.")
+    covers = "Its project, which is created if it is new. Repeatable."
+    add("--project", action="append", metavar="NAME", help=covers)
     add("--read-only", action="store_true", help="It cannot submit.")
     add("--worker", action="store_true", help="It is for workers, and has no project.")
     add("--name", metavar="TEXT", default="", help="What it is for, as `token list` will show.")
@@ -26,13 +27,14 @@ def configure(parser: CommandParser) -> None:
 
 def create(given: Namespace) -> None:
     """Print a new token. It is not stored, so it cannot be shown again."""
-    project, worker, read_only = given.project, given.worker, given.read_only
+    project, *further = given.project or [None]
+    worker, read_only = given.worker, given.read_only
     if worker == (project is not None) or (worker and read_only):
         raise TroubleError("give either --project NAME, perhaps with --read-only, or --worker")
     kind = TokenKind.WORKER if worker else TokenKind.READ if read_only else TokenKind.WRITE
     settings = load_settings()
     with open_service(settings).database.writing() as session:
-        secret = tokens.create(session, kind, project, printable(given.name))
+        secret = tokens.create(session, kind, project, printable(given.name), further)
     print(secret)
     if not settings.database_url and not home.is_served(settings.home):
         print(
@@ -46,6 +48,7 @@ def create(given: Namespace) -> None:
 def list_tokens(given: Namespace) -> None:
     """List tokens by their id and first characters."""
     with open_service(load_settings()).database.reading() as session:
+        found = tokens.list_all(session, given.project)
         rows = [
             {
                 "id": token.id,
@@ -55,12 +58,16 @@ def list_tokens(given: Namespace) -> None:
                 "created": token.created_at.date().isoformat(),
                 "revoked": token.revoked_at.date().isoformat() if token.revoked_at else None,
                 "name": token.name,
+                "projects": list(token.projects),
             }
-            for token in tokens.list_all(session, given.project)
+            for token in found
         ]
     if given.format == "json":
         print_json({"tokens": rows})
     elif rows:
+        for row, token in zip(rows, found, strict=True):
+            row["project"] = ", ".join(token.projects)
+            del row["projects"]
         table = [[key.upper() for key in rows[0]]]
         table += [[str(value or "-") for value in row.values()] for row in rows]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]

@@ -8,8 +8,9 @@ from fastapi import APIRouter, Query, Request, Response
 from app.api.dependencies import ServiceDep
 from app.api.downloads import file_response
 from app.dashboard.guard import SignedInRoute, VisitorDep
-from app.dashboard.queries import history
+from app.dashboard.queries import diagnosed, history, showings
 from app.dashboard.responses import page
+from app.planner.stages.diagnose import why_not
 from app.service import queries, reductions
 
 router = APIRouter(route_class=SignedInRoute)
@@ -29,12 +30,18 @@ def build_page(
     with service.database.reading() as session:
         job = queries.get_job(session, visitor.project_id, job_id)
         row = queries.get_build(session, job, number)
+        problem = next((p for p in job.summary.problems if p.id == row.problem), None)
+        undiagnosed = why_not(row.report, job.options) if row.report else ""
+        shown = [(job, problem)] if problem and undiagnosed else []
+        others = showings(session, visitor.project_id, shown[0][1].id) if shown else []
         return page(
             request,
             "build.html",
             job=queries.summary_of(service, session, job),
             row=row,
-            problem=next((p for p in job.summary.problems if p.id == row.problem), None),
+            problem=problem,
+            undiagnosed=undiagnosed,
+            sibling=diagnosed(session, [*shown, *others]),
             history=history(session, visitor.project_id, row.name)[:_JOBS_OF_HISTORY],
             reduction=reductions.status(service, session, row),
             start=start,

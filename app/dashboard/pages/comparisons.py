@@ -1,27 +1,49 @@
 """Comparing two artifacts that were built elsewhere."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
 from app.api.dependencies import ServiceDep
+from app.api.schemas import Text
 from app.dashboard.guard import SignedInRoute, VisitorDep
-from app.dashboard.queries import recent_comparisons
+from app.dashboard.queries import list_comparisons
 from app.dashboard.responses import page, redirect
 from app.service import comparisons, fleet, queries
 from app.service.errors import RefusalError
+from bitcode.comparison import Impact
 from workers.compilers.known import resembles
 
 router = APIRouter(route_class=SignedInRoute)
 
+PAGE = 20
+
 
 @router.get("/compare")
-def compare_page(request: Request, service: ServiceDep, visitor: VisitorDep) -> Response:
+def compare_page(
+    request: Request,
+    service: ServiceDep,
+    visitor: VisitorDep,
+    search: Text = None,
+    impact: Impact | Literal[""] = "",
+    after: Text = None,
+) -> Response:
+    search = (search or "").strip()
     with service.database.reading() as session:
-        recent = recent_comparisons(session, visitor.project_id, 20)
-        return page(request, "compare.html", recent=recent, most_mb=service.settings.max_upload_mb)
+        found = list_comparisons(
+            session, visitor.project_id, search, impact or None, after=after, limit=PAGE + 1
+        )
+        return page(
+            request,
+            "compare.html",
+            recent=found[:PAGE],
+            more=len(found) > PAGE,
+            filters={"search": search, "impact": impact},
+            after=after,
+            most_mb=service.settings.max_upload_mb,
+        )
 
 
 @router.post("/compare")

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_validator
 from sqlalchemy.orm import Session
 
 from app.api.dependencies import ServiceDep
@@ -14,8 +14,10 @@ from app.dashboard.guard import SignedInRoute, VisitorDep
 from app.dashboard.queries import branches
 from app.dashboard.responses import page, redirect
 from app.judging.report import BuildReport
+from app.reports.changes_text import TITLES
 from app.reports.forms import Format
-from app.service import jobs, queries
+from app.service import jobs, queries, triage
+from app.service.errors import RefusalError
 from app.store.tables.jobs import JobRow
 from bitcode.comparison import Impact
 from workers.model.results import Verdict
@@ -43,6 +45,17 @@ class BuildQuery(BaseModel):
         return {
             name: text for name, value in sent.items() if value and (text := str(value).strip())
         }
+
+    @field_validator("verdict", "impact", mode="before")
+    @classmethod
+    def _a_known_word(cls, word: object, field: ValidationInfo) -> object:
+        """People type these into addresses."""
+        known = Verdict if field.field_name == "verdict" else Impact
+        word = str(word).lower().replace("flaky", Verdict.NONDETERMINISTIC)
+        if word not in list(known):
+            message = f"there is no such {field.field_name}: choose from {', '.join(known)}"
+            raise RefusalError(422, "bad_request", message)
+        return word
 
     def filters(self) -> dict[str, Any]:
         return self.model_dump(exclude={"after"}, exclude_none=True)
@@ -100,6 +113,26 @@ def job_page(
             builds=found[:PAGE],
             more=len(found) > PAGE,
             query=query,
+            matching=queries.count_builds(session, job, wanted),
+            reruns=queries.reruns_of(session, job),
+        )
+
+
+@router.get("/jobs/{job_id}/changes")
+def changes_page(
+    request: Request, service: ServiceDep, visitor: VisitorDep, job_id: str, since: Text = None
+) -> Response:
+    project = visitor.project_id
+    changes = triage.job_changes(service, project, job_id, (since or "").strip())
+    with service.database.reading() as session:
+        return page(
+            request,
+            "changes.html",
+            job=queries.get_job(session, project, job_id),
+            other=changes.since and queries.get_job(session, project, changes.since),
+            changes=changes,
+            titles=TITLES,
+            recent=queries.list_jobs(session, project, queries.JobFilter(), after=None, limit=PAGE),
         )
 
 
@@ -113,13 +146,20 @@ def download_report(
 
 @router.post("/jobs/{job_id}/cancel")
 def cancel_from_page(service: ServiceDep, visitor: VisitorDep, job_id: str) -> Response:
-    jobs.cancel(service, visitor.project_id, job_id)
+    try:
+        jobs.cancel(service, visitor.project_id, job_id)
+    except RefusalError as refusal:
+        # It ended while the page was open, and its page says how.
+        if refusal.code != "finished":
+            raise
     return redirect(f"/jobs/{job_id}")
 
 
 @router.post("/jobs/{job_id}/rerun")
-def rerun_from_page(service: ServiceDep, visitor: VisitorDep, job_id: str) -> Response:
-    return redirect(f"/jobs/{jobs.rerun(service, visitor.project_id, job_id)}")
+def rerun_from_page(
+    service: ServiceDep, visitor: VisitorDep, job_id: str, seen: Annotated[int, Query(ge=0)] = 0
+) -> Response:
+    return redirect(f"/jobs/{jobs.rerun(service, visitor.project_id, job_id, seen)}")
 
 
 def _failures(session: Session, job: JobRow) -> dict[Verdict, list[BuildReport]]:

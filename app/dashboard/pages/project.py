@@ -2,13 +2,15 @@
 
 from fastapi import APIRouter, Request, Response
 
+from app.alerts.branches import default_branch
 from app.api.dependencies import ServiceDep
 from app.api.schemas import Text
 from app.dashboard import chart, queries
 from app.dashboard.guard import SignedInRoute, VisitorDep
 from app.dashboard.open_causes import open_causes
-from app.dashboard.responses import page
+from app.dashboard.responses import page, redirect
 from app.judging.report import JobState
+from app.service import triage
 from app.service.queries import JobFilter, list_jobs
 
 router = APIRouter(route_class=SignedInRoute)
@@ -24,13 +26,17 @@ def project_page(
 ) -> Response:
     project, branch = visitor.project_id, branch or None
     with service.database.reading() as session:
-        done = JobFilter(state=JobState.DONE, branch=branch)
+        default = default_branch(session, project)
+        done = JobFilter(state=JobState.DONE, branch=branch or default, reruns=False)
         charted = list_jobs(session, project, done, after=None, limit=_JOBS_CHARTED)
         problems = queries.open_problems(session, project, branch, _PROBLEMS + 1)
         return page(
             request,
             "project.html",
             branch=branch,
+            default=default,
+            latest=charted[0] if charted else None,
+            acknowledged=queries.acknowledged(session, project),
             branches=queries.branches(session, project),
             chart=chart.draw(j.summary.model_copy(update={"id": j.id}) for j in reversed(charted)),
             problems=problems,
@@ -41,3 +47,10 @@ def project_page(
             undelivered=queries.undelivered(session, project, 3),
             public_url=service.settings.public_url,
         )
+
+
+@router.post("/default-branch")
+def choose_default_branch(request: Request, service: ServiceDep, visitor: VisitorDep) -> Response:
+    branch = str(request.state.form.get("branch", ""))
+    triage.set_default_branch(service, visitor.project_id, branch)
+    return redirect(visitor.here("/"))

@@ -11,9 +11,10 @@ async function follow() {
     await new Promise((resume) => setTimeout(resume, pause));
     pause = Math.min(pause * 1.2, 4000);
     if (document.hidden) continue;
-    const response = await fetch(location.href).catch(() => null);
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(30_000) }).catch(() => null);
     if (response?.redirected) return location.reload();
     const text = response?.ok && (await response.text().catch(() => null));
+    document.querySelector("#offline").hidden = Boolean(text);
     if (!text) continue;
     const fresh = new DOMParser().parseFromString(text, "text/html");
     document.title = fresh.title;
@@ -95,6 +96,10 @@ document.addEventListener("keydown", (event) => {
     search.focus();
   }
 });
+
+// A browser keeps an address's anchor through the redirect to sign-in, but never sends it.
+const next = main.querySelector("input[name=next]");
+if (next && !next.value.includes("#")) next.value += location.hash;
 
 main.querySelectorAll("form.compare").forEach(acceptDrops);
 follow();

@@ -46,6 +46,20 @@ def chosen(summary: Summary, options: JobOptions) -> list[int]:
     return numbers[:MAX_DIAGNOSED]
 
 
+def why_not(build: BuildReport, options: JobOptions) -> str:
+    """Says why `chosen` passed over a build that varies. It is empty for any other build."""
+    found = build.diagnosis
+    if not found or found.state is not DiagnosisState.SKIPPED or found.notes:
+        return ""
+    if build.waiver:
+        return "It was not looked for, since a waiver covers this build."
+    if not options.diagnosis_seconds:
+        return "It was not looked for, since this job gave no time to diagnosis."
+    if build.standing is Standing.ALREADY_THERE:
+        return "It was not looked for, since the baseline has this problem too."
+    return "It was not looked for, since only a few builds of each problem are diagnosed."
+
+
 def seconds_for_next(summary: Summary, options: JobOptions, now: datetime, waiting: int) -> float:
     """Shares the time that is left among the waiting builds. The first in line may take more."""
     left = options.diagnosis_seconds - (now - (summary.finished_at or now)).total_seconds()

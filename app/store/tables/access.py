@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import ForeignKey
+from sqlalchemy import Column, ForeignKey, Table
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from app.store.tables.base import Base, now
@@ -16,6 +16,8 @@ class Project(Base):
     name: Mapped[str] = mapped_column(unique=True)
     slack_webhook: Mapped[str | None]
     """A secret: no page, log or response shows it."""
+    default_branch: Mapped[str | None]
+    """Null until someone chooses one. `app.alerts.branches` then goes by the usual names."""
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -23,6 +25,14 @@ class TokenKind(StrEnum):
     WRITE = "write"
     READ = "read"
     WORKER = "worker"
+
+
+_FURTHER_PROJECTS = Table(
+    "token_projects",
+    Base.metadata,
+    Column("token_id", ForeignKey("tokens.id"), primary_key=True),
+    Column("project_id", ForeignKey("projects.id"), primary_key=True),
+)
 
 
 class Token(Base):
@@ -40,6 +50,14 @@ class Token(Base):
     revoked_at: Mapped[datetime | None]
 
     project: Mapped[Project | None] = relationship(lazy="joined")
+    further_projects: Mapped[list[Project]] = relationship(
+        secondary=_FURTHER_PROJECTS, lazy="selectin", order_by=Project.name
+    )
+
+    @property
+    def projects(self) -> dict[str, int]:
+        """Gives the id of each project that it covers, by name, with its first project first."""
+        return {each.name: each.id for each in (self.project, *self.further_projects) if each}
 
 
 class BrowserSession(Base):
@@ -50,6 +68,8 @@ class BrowserSession(Base):
     hash: Mapped[str] = mapped_column(primary_key=True)
     token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
     csrf: Mapped[str]
+    project: Mapped[str | None]
+    """The name of the project that it last switched to."""
     expires_at: Mapped[datetime]
 
     token: Mapped[Token] = relationship(lazy="joined")

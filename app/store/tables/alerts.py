@@ -23,6 +23,8 @@ class OpenProblem(Base):
     summary: Mapped[str]
     builds: Mapped[list[str]] = mapped_column(JSON)
     """The names of the builds that have shown it: the latest thousand."""
+    showing: Mapped[list[str] | None] = mapped_column(JSON)
+    """Those of them that no later job has found better. Null in rows from before it was kept."""
     most_builds: Mapped[int] = mapped_column(default=0)
     """The most builds that have shown it in one job."""
     clean_jobs: Mapped[int] = mapped_column(default=0)
@@ -30,8 +32,26 @@ class OpenProblem(Base):
     first_commit: Mapped[str | None]
     last_job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
     opened_at: Mapped[datetime] = mapped_column(default=now)
+    """When its first job was submitted."""
     held_at: Mapped[datetime] = mapped_column(default=now)
     """When a job last showed it, or held all its builds."""
+
+    @property
+    def current_builds(self) -> list[str]:
+        return self.builds if self.showing is None else self.showing
+
+
+class Acknowledgement(Base):
+    """Someone's word that an open problem is known, on whichever branch it shows."""
+
+    __tablename__ = "acknowledgements"
+
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), primary_key=True)
+    problem: Mapped[str] = mapped_column(primary_key=True)
+    note: Mapped[str]
+    author: Mapped[str]
+    """The name of the token with which they signed in."""
+    created_at: Mapped[datetime] = mapped_column(default=now)
 
 
 class DeliveryState(StrEnum):

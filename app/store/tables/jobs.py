@@ -43,6 +43,8 @@ class JobRow(Base):
     """The digest of the archive of files that the user's own build left."""
     idempotency_key: Mapped[str | None]
     request_digest: Mapped[str | None]
+    rerun_of: Mapped[str | None] = mapped_column(index=True)
+    """The id of the job that it runs again."""
     stage: Mapped[Stage | None]
     """The last stage that was planned."""
     created_at: Mapped[datetime] = mapped_column(default=now)
@@ -106,6 +108,8 @@ class ComparisonRow(Base):
     digest_b: Mapped[str]
     result: Mapped[Comparison | None] = mapped_column(Document(Comparison))
     """Null until a worker has compared them."""
+    impact: Mapped[Impact | None]
+    """That of the result, by which lists filter."""
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 

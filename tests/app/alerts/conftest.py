@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import insert, select
 
-from app.alerts import delivery, tracking
+from app.alerts import branches, delivery, tracking
 from app.judging.report import JobState
 from app.spec.document import JobOptions
 from app.store.database import Database
@@ -30,23 +30,26 @@ class Studio:
         with self.database.writing() as session:
             session.add(Project(name=name, slack_webhook=url))
 
-    def end_job(self, results, *, project="engine", branch="main", commit="4f2a9c1", policy=None):
+    def end_job(self, results, *, project="engine", branch="main", policy=None, **columns):
         """Gives the message that was queued, if any."""
         report = report_of(results, policy=policy, ci_url="https://ci.example.com/run/7?a=1&b=2")
+        report.summary.published = columns.pop("published", False)
         with self.database.writing() as session:
             job = JobRow(
                 project=session.scalars(select(Project).filter_by(name=project)).one(),
-                state=JobState.DONE,
                 branch=branch,
-                commit=commit,
                 options=JobOptions(policy=policy or {}),
                 summary=report.summary,
                 sources="",
+                **{"state": JobState.DONE, "commit": "4f2a9c1"} | columns,
             )
             session.add(job)
             session.flush()
             session.execute(insert(BuildRow), [_row(job, build) for build in report.builds()])
-            tracking.job_ended(session, job, SERVER)
+            if job.state is JobState.DONE:
+                tracking.job_ended(session, job, SERVER)
+            else:
+                tracking.backdate(session, job)
             payload = session.scalar(select(OutboxMessage.payload).filter_by(job_id=job.id))
         self.job_id = job.id
         return payload and json.loads(payload)
@@ -107,7 +110,7 @@ def studio(request, engine, _empty_store, tmp_path, webhook, monkeypatch):
     else:
         database = Database(f"sqlite:///{shutil.copy(_empty_store, tmp_path)}")
     made = Studio(database, webhook)
-    for module in (delivery, tracking):
+    for module in (branches, delivery, tracking):
         monkeypatch.setattr(module, "now", lambda: made.time)
     yield made
     database.engine.dispose()

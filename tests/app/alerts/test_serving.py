@@ -30,7 +30,7 @@ def test_alerts_come_through_429_500_a_restart_and_404(tmp_path, webhook):
             "slack", "set", "--project", "game", env=stack.env, input=webhook.url, check=True
         )
 
-        first = audit("main")
+        first = audit("topic")
         audit("release")
         until(lambda: len(webhook.posts) > 2, "retries")
         stack.api.stop()
@@ -43,7 +43,7 @@ def test_alerts_come_through_429_500_a_restart_and_404(tmp_path, webhook):
         assert outbox() == [("sent", None), ("failed", "Slack answered 404 no_service")]
         (message,) = webhook.accepted
         assert re.search(
-            f"`main`.*`texture_array`.*<{first['url']}/builds/1[|]", words(message), re.S
+            f"`topic`.*`texture_array`.*<{first['url']}/builds/1[|]", words(message), re.S
         )
         assert "`release`" in words(webhook.posts[-1].message)
         assert [post.status for post in webhook.posts[:2]] == [429, 500]

@@ -41,7 +41,7 @@ def test_a_known_problem_stays_quiet_though_other_shaders_show_it(studio):
 
 def test_each_branch_and_project_has_its_own_news(studio, webhook):
     studio.add_project("tools", webhook.url)
-    studio.end_job(job("a"))
+    studio.end_job(job("a"), branch="topic")
 
     assert studio.end_job(job("a"), branch="release")
     assert studio.end_job(job("a"), branch=None)

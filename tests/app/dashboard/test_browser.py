@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from app.reports.forms.html import render
 from tests.support.dashboard import chromium
-from tests.support.reports import DIAGNOSIS, differing, failed, hostile, report_of
+from tests.support.reports import DIAGNOSIS, differing, failed, hostile, report_of, reproducible
 from tests.support.servers import Stack
 from tests.support.tools import PAIRS, tool
 
@@ -113,9 +113,39 @@ def test_no_page_is_wider_than_a_phone(site, project, page):
     job = project.store(builds, diagnosis=DIAGNOSIS, branch="long" * 60, commit="f" * 40)
     page.set_viewport_size({"width": 360, "height": 740})
     sign_in(page, f"{site.url}/", project.token)
-    for path in ["/", "/jobs", job, *(f"{job}/builds/{n}" for n in "123"), "/compare", "/workers"]:
+    others = [f"/problems/{builds[0].problem}", f"{job}/changes", "/compare", "/workers"]
+    for path in ["/", "/jobs", job, *(f"{job}/builds/{n}" for n in "123"), *others]:
         page.goto(site.url + path)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+
+
+def test_a_phone_shows_branch_commit_and_impact(site, project, page):
+    job = project.store([differing("flaky.hlsl")], branch="topic", commit="c0ffee")
+    page.set_viewport_size({"width": 360, "height": 740})
+    sign_in(page, f"{site.url}/jobs", project.token)
+    for word in ("topic", "c0ffee"):
+        assert word in page.locator("table").inner_text()
+    page.goto(site.url + job)
+    assert "debug" in page.locator("#build-list").inner_text()
+
+
+def test_signing_in_keeps_the_anchor(site, project, page):
+    wanted = f"{site.url}{project.store([reproducible('a')])}?search=a#builds"
+    sign_in(page, wanted, project.token)
+    assert page.url == wanted
+
+
+def test_a_live_page_says_when_the_server_is_away_and_when_it_is_back(site, project, browser):
+    with browser.new_context() as context:
+        context.set_default_timeout(150_000)
+        page = context.new_page()
+        sign_in(page, f"{site.url}/workers", project.token)
+        notice = page.get_by_text("The server is not answering")
+        expect(notice).to_be_hidden()
+        context.set_offline(True)
+        expect(notice).to_be_visible()
+        context.set_offline(False)
+        expect(notice).to_be_hidden()
 
 
 def test_the_html_report_draws_its_picture_with_no_other_file(tmp_path, page):

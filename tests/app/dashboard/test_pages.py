@@ -97,6 +97,7 @@ def test_a_job_puts_problems_first_and_filters_its_builds(project):
         ({"search": " FLA ", "impact": ""}, {"flaky"}),
         ({"search": "%"}, {"calm_100%"}),
         ({"verdict": "failed"}, {"broken"}),
+        ({"verdict": "flaky"}, {"flaky"}),
         ({"impact": "code"}, {"moved"}),
         ({"passed": False}, {"flaky", "broken", "moved"}),
         ({"problem": builds[1].problem}, {"flaky"}),
@@ -104,6 +105,7 @@ def test_a_job_puts_problems_first_and_filters_its_builds(project):
     ]:
         listed = project.visit.read(job, **query).text.partition("Any impact")[2]
         listed = listed.partition("About this job")[0]
+        assert f"{len(wanted)} of 4 match" in project.visit.read(job, **query).text
         assert {build.name for build in builds if build.name in listed} == wanted
 
 
@@ -189,7 +191,9 @@ def test_the_pages_queries_run_on_postgresql(tmp_path):
         assert text.index("worse") < text.index("flaky")
         for path in ["/jobs", f"/jobs/{job}?search=FLA", f"/jobs/{job}/builds/1"]:
             assert job[:8] in visit.read(path).text
-        assert "Drop the first file" in visit.read("/compare").text
+        assert "Drop the first file" in visit.read("/compare", search="a", impact="code").text
+        assert "First seen" in visit.read(f"/problems/{builds[0].problem}").text
+        assert "New 2 builds" in visit.read(f"/jobs/{job[:8]}/changes").text
 
 
 def test_a_waiting_job_says_why_and_can_be_cancelled_and_run_again(project):
@@ -257,9 +261,11 @@ def test_users_text_stays_text_on_every_page(project):
     builds = [hostile(), failed(f'"><script>alert(1)</script>{HOSTILE}', log=HOSTILE)]
     job = project.store(builds, diagnosis=diagnosis, branch=HOSTILE, commit=HOSTILE)
     files = dict.fromkeys("ab", ("<script>alert(1)</script>", b""))
+    searches = {"/compare": "<script>alert(1)</script>"}
     comparison = project.visit.act("/compare", files=files).headers["Location"]
-    for path in ["/", "/jobs", job, f"{job}/builds/1", f"{job}/builds/2", "/compare", comparison]:
-        response = project.visit.get(path, params={"search": f'">{HOSTILE}'})
+    pages = [f"{job}/builds/1", f"{job}/builds/2", f"{job}/changes", "/compare", comparison]
+    for path in ["/", "/jobs", job, f"/problems/{builds[0].problem}", *pages]:
+        response = project.visit.get(path, params={"search": searches.get(path, f'">{HOSTILE}')})
         assert "<script>alert(1)</script>" in Document(response.text).text, path
         assert_inert(response.text)
         assert "default-src 'none'" in response.headers["Content-Security-Policy"]

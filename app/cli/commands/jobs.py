@@ -1,0 +1,48 @@
+"""`shaderaudit jobs`: lists a project's jobs on the service."""
+
+from argparse import Namespace
+
+from app.cli.parsing import CommandParser, number
+from app.client import remote
+from app.client.connection import Connection, connect
+from app.client.progress import say
+from app.judging.report import Summary
+from app.reports import phrases
+from app.reports.terminal import Line, print_json, print_lines
+from workers.settings import load_settings
+
+
+def configure(parser: CommandParser) -> None:
+    add = parser.runs(list_jobs).add_argument
+    add("--branch", metavar="NAME", help="List only this branch's jobs.")
+    add("--commit", metavar="ID", help="List only this commit's jobs.")
+    add("--limit", **number(1, 1000), default=20, help="How many to list; 20 by default.")
+    parser.add_format()
+
+
+def list_jobs(given: Namespace) -> None:
+    """List the jobs on the service at SHADERAUDIT_URL, newest first."""
+    with connect(load_settings()) as client:
+        wanted = {"branch": given.branch, "commit": given.commit, "limit": given.limit}
+        found = remote.list_jobs(Connection(client, None), **wanted)
+    if given.format == "json":
+        print_json({"jobs": [job.model_dump(mode="json") for job in found]})
+    elif found:
+        heads = ["JOB", "SUBMITTED (UTC)", "BRANCH", "COMMIT", "OUTCOME", "BUILDS"]
+        table = [heads, *map(_row, found)]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        print_lines(Line("  ".join(map(str.ljust, row, widths))) for row in table)
+    else:
+        say("There are no such jobs.")
+
+
+def _row(job: Summary) -> list[str]:
+    origin = " (reported by its client)" if job.published else " (rerun)" * bool(job.rerun_of)
+    return [
+        f"{job.id:.8}",
+        f"{job.created_at:%Y-%m-%d %H:%M}",
+        job.branch or "-",
+        (job.commit or "-")[: phrases.SHORT_DIGEST],
+        phrases.outcome_word(job) + origin,
+        phrases.counts_phrase(job) or "-",
+    ]
