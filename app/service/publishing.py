@@ -31,6 +31,7 @@ from app.spec.validation import Model, validate_quickly
 from app.store.blobs import Staged
 from app.store.tables.base import now
 from app.store.tables.jobs import JobRow
+from workers.model.diagnosis import Diagnosis
 from workers.model.request import Build
 from workers.model.results import RunStatus, Verdict
 from workers.sources import archive
@@ -177,7 +178,7 @@ def _unpacked(service: Service, packed: Staged, folder: Path, named: set[str]) -
 
 def _record(session: Session, row: JobRow, told: Summary, path: Path) -> StoredJob:
     job, builds = StoredJob(session, row), _builds(path)
-    diagnoses = {}
+    diagnoses: dict[int, Diagnosis] = {}
     while some := list(islice(builds, _BUILDS_AT_ONCE)):
         job.load([build.number for build in some])
         job.store(outcomes.record_results(job, ((BuildTask(b.number, ()), b) for b in some)))
