@@ -48,7 +48,7 @@ def project(tmp_path, env):
     (tmp_path / "cc").write_text(COMPILER)
     (tmp_path / "cc").chmod(0o755)
     (tmp_path / "edition").write_text("from the image")
-    files = {path: path for path in from_path("bash", tool("bash")).mounts()}
+    files = {path: path for path in from_path("bash", tool("bash")).files()}
     files |= {"/bin/bash": tool("bash"), "/opt/cc": tmp_path / "cc"}
     files |= dict.fromkeys(["/edition", "/src/stale", "/tmp/stale"], tmp_path / "edition")
     import_image(IMAGE, files)
