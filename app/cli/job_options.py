@@ -70,7 +70,12 @@ def add_job_options(parser: CommandParser) -> None:
     add("--multiply", **_SWITCH, help="In a file of commands, take {0,1} for two builds.")
     add("--configuration", metavar="NAME", help="For a .vcxproj; Release by default.")
     add("--platform", metavar="NAME", help="For a .vcxproj; x64 by default.")
-    add("--property", **_repeated("NAME=VALUE"), type=assignment, help="For a .vcxproj.")
+    add(
+        "--property",
+        **_repeated("NAME=VALUE"),
+        type=assignment,
+        help="An MSBuild property for a .vcxproj.",
+    )
     add("--shader-model", metavar="6_6", help="For a ShaderMake config; 6_5 by default.")
     add("--toolchain", metavar="NAME", help="Used in place of the commands' own.")
     add("--upload", **_repeated("PATTERN"), help="More files that builds need, from the root.")

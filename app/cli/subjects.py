@@ -30,7 +30,12 @@ _FOR_COMMANDS = (*_SPEC_KEYS, "root", "directory", "env", "upload", "vary")
 
 def add_subject_options(parser: CommandParser) -> None:
     parser.take_command()
-    parser.add_argument("-j", "--jobs", **number(1, 1024), help="Compiles at once; one a CPU.")
+    parser.add_argument(
+        "-j",
+        "--jobs",
+        **number(1, 1024),
+        help="How many compiles run at once; by default, one a CPU.",
+    )
     parser.add_format()
     add = parser.add_argument_group("for a command, as with check").add_argument
     add("--root", type=Path, metavar="FOLDER", help="The folder that holds all that it reads.")

@@ -30,6 +30,9 @@ for module, names in {
     for name in names.split():
         delattr(module, name)
 
+# Windows starts processes in a way of its own, which cannot be had here.
+os.cpu_count = lambda: 1
+
 import types, workers.scratch
 workers.scratch.sys = types.SimpleNamespace(platform="win32")
 

@@ -34,6 +34,7 @@ SERVICE_COMMANDS = (
     "serve",
     "worker",
     "migrate",
+    "strike",
     "backup",
     "restore",
     "storage",

@@ -21,7 +21,12 @@ from app.reports.forms import Format
 
 def configure(parser: CommandParser) -> None:
     add_job_options(parser.runs(with_git_statuses(check)))
-    parser.add_argument("-j", "--jobs", **number(1, 1024), help="Compiles at once; one a CPU.")
+    parser.add_argument(
+        "-j",
+        "--jobs",
+        **number(1, 1024),
+        help="How many compiles run at once; by default, one a CPU.",
+    )
     kept = "Keeps each build's runs, and counts those of earlier jobs toward --runs."
     parser.add_argument("--evidence", type=Path, metavar="FOLDER", help=kept)
     add_git_bisect(parser)
