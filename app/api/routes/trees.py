@@ -48,7 +48,7 @@ def latest_tree(service: ServiceDep, project: WritesProject) -> LatestTree:
     return LatestTree(id=digest, files=dict(files)) if whole else LatestTree(id=None, files={})
 
 
-@router.post("", responses=documented(404, 413, 507))
+@router.post("", responses=documented(400, 404, 413, 507))
 def announce_tree(service: ServiceDep, project: WritesProject, tree: TreeChanges) -> AnnouncedTree:
     before = trees.required(service, project, tree.base).files if tree.base else {}
     removed = set(tree.removed)
