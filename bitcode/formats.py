@@ -159,11 +159,19 @@ def inspect(data: bytes, path: str = "", *, records: bool = False) -> Inspection
 
 def lint_facts(data: bytes, path: str = "") -> LintFacts:
     """What `lint` needs of one file. Empty if no lint applies, or if the file cannot be read."""
-    facts: LintFacts = _load("inspection.LintFacts")(path)
-    with suppress(BitcodeError):
-        data = _unwrapped(data)
-        if function := identify(data).lint_facts:
-            facts = _load(function)(data, path)
+    try:
+        return read_lint_facts(data, path)
+    except BitcodeError:
+        return read_lint_facts(b"", path)
+
+
+def read_lint_facts(data: bytes, path: str) -> LintFacts:
+    """Does what `lint_facts` does, but raises BitcodeError for a file that cannot be read."""
+    data = _unwrapped(data)
+    function = identify(data).lint_facts
+    facts: LintFacts = (
+        _load(function)(data, path) if function else _load("inspection.LintFacts")(path)
+    )
     return facts
 
 

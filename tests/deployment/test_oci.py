@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,10 +14,11 @@ import pytest
 from tests.support.containers import containers, import_image, own_podman, podman
 from tests.support.servers import until
 from tests.support.tools import SHADERAUDIT, lacking, shaderaudit, tool
-from workers.executors.executor import SandboxError
+from workers.executors.executor import SandboxError, SandboxSpec
 from workers.executors.linux.layout import SandboxLayout
 from workers.executors.oci import Podman
-from workers.toolchains.registry import from_path
+from workers.model.conditions import Conditions
+from workers.toolchains.registry import from_path, load_toolchains
 
 pytestmark = pytest.mark.slow
 
@@ -74,6 +76,16 @@ def test_a_toolchain_runs_in_the_image_that_it_names(project, env):
     wrote = b"from the image /src/a.c /tmp/*\n"
     assert build["runs"][0]["outputs"][0]["digest"] == hashlib.sha256(wrote).hexdigest()
     assert containers() == []
+
+
+def test_an_image_is_run_by_the_id_that_was_digested_and_not_by_its_tag(project, env, monkeypatch):
+    monkeypatch.setenv("SHADERAUDIT_HOME", str(env["SHADERAUDIT_HOME"]))
+    toolchain = load_toolchains()["cc"]
+    surveyed = podman("image", "inspect", "--format={{.Id}}", toolchain.image).strip()
+
+    with Podman().open(SandboxSpec(project, (toolchain,), Conditions()), threading.Event()):
+        words = podman("inspect", "--format={{.Config.CreateCommand}}", *containers()).split()
+    assert (surveyed in words, toolchain.image in words) == (True, False)
 
 
 def test_no_container_is_left_after_a_timeout(project, env):

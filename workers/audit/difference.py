@@ -1,13 +1,14 @@
 """Explains how runs differ, output by output, and keeps the files that show it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude, merge
 from workers.audit.context import JobContext
 from workers.audit.parser import Parser
+from workers.audit.problem import fingerprint
 from workers.audit.runner import Attempt
-from workers.model.results import Output, RunComparison
+from workers.model.results import BuildResult, Output, RunComparison
 from workers.model.roles import Role
 
 
@@ -15,6 +16,7 @@ from workers.model.roles import Role
 class RunDifference:
     comparison: RunComparison
     notes: tuple[str, ...] = ()
+    other_problems: tuple[str, ...] = ()
 
 
 def numbered(comparison: Comparison, *runs: int) -> RunComparison:
@@ -47,7 +49,46 @@ def worst_difference(
     except OSError as error:  # The finding stands without its files.
         notes.append(f"The outputs that differ could not be kept: {error.strerror}.")
     merged = merge((label, found) for label, (_, found) in shown.items())
-    return RunDifference(numbered(merged, first, chosen), tuple(notes))
+    others = _other_problems(merged, (merge(pair.items()) for pair in pairs.values()))
+    return RunDifference(numbered(merged, first, chosen), tuple(notes), others)
+
+
+def with_earlier(earlier: BuildResult, found: RunDifference) -> RunDifference:
+    """Joins an earlier job's account of a build with what more runs gave, and loses neither."""
+    assert earlier.comparison
+    old, new = earlier.comparison, found.comparison
+    graver, milder = (new, old) if new.impact.rank > old.impact.rank else (old, new)
+    before = _ranks(graver)
+    worse = {output for output, rank in _ranks(milder).items() if rank > before.get(output, 0)}
+    chosen = [(graver, False), (milder, True)]
+    joined = conclude(
+        (p for each, taken in chosen for p in each.parts if (p.output in worse) == taken),
+        (f for each, taken in chosen for f in each.findings if (f.output in worse) == taken),
+    )
+    notes = [
+        f"The findings about {output} are from other runs, where it differs more."
+        for output in sorted(worse)
+    ]
+    others = {*earlier.other_problems, *found.other_problems, *_other_problems(joined, (old, new))}
+    return RunDifference(
+        numbered(joined, *graver.runs),
+        (*notes, *(found.notes if graver is new else ())),
+        tuple(sorted(others - {fingerprint(joined)})),
+    )
+
+
+def _ranks(comparison: Comparison) -> dict[str, int]:
+    """Gives the rank of the worst impact on each output."""
+    return {finding.output: finding.impact.rank for finding in reversed(comparison.findings)}
+
+
+def _other_problems(shown: Comparison, seen: Iterable[Comparison]) -> tuple[str, ...]:
+    """Gives the ids of the differences in code that the one shown would hide.
+
+    Milder ones are left out, since one fault of debug info takes another form from run to run.
+    """
+    grave = {fingerprint(each) for each in seen if each.impact.rank >= Impact.CODE.rank}
+    return tuple(sorted(grave - {fingerprint(shown)}))
 
 
 def _badness(pair: dict[str, Comparison]) -> list[int]:
@@ -81,7 +122,10 @@ def _one_sided(output: Output, kind: Kind) -> Comparison:
 
 
 def _with_other_name(found: Comparison, a: Output, b: Output) -> Comparison:
-    """A PDB is named for a hash, which follows from a difference that is reported, or is one."""
+    """Adds the finding that a file's name differs.
+
+    A PDB is named after a hash, so that is derived if its contents differ too.
+    """
     kind, impact = (
         (Kind.CHANGED, Impact.DEBUG) if found.identical else (Kind.DERIVED, Impact.ENCODING)
     )

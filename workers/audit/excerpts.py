@@ -6,7 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from bitcode.comparison import Location
-from workers.commands.paths import SOURCE_ROOT, moved, under_root
+from workers.commands.paths import moved, under_root
+from workers.model.request import SOURCE_ROOT
 from workers.model.results import RunComparison
 
 _LARGEST_FILE = 16 << 20
@@ -16,7 +17,10 @@ _LONGEST_LINE = 300
 def with_source_lines(
     comparison: RunComparison, sources: Path, directory: str, root: str = SOURCE_ROOT
 ) -> RunComparison:
-    """A name from an artifact is only ever looked up in a listing of the job's own sources."""
+    """Adds the line of source to each location of the findings.
+
+    A name from an artifact is only ever looked up in a listing of the job's own sources.
+    """
 
     @cache
     def listing(folder: Path) -> dict[str, os.DirEntry[str]]:

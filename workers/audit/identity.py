@@ -12,9 +12,10 @@ from workers.audit.recipe import PLATFORM, Recipe, digest_of
 from workers.audit.runner import Attempt, RunRequest
 from workers.audit.series import Series
 from workers.audit.system_reads import SystemReads
-from workers.commands.paths import SOURCE_ROOT, under_root
+from workers.commands.paths import under_root
 from workers.model.conditions import Conditions, Variation
 from workers.model.reads import WHOLE_TREE, ReadKind, Reads, is_of_the_machine
+from workers.model.request import SOURCE_ROOT
 from workers.model.results import BuildResult, RunStatus
 from workers.model.roles import Role
 from workers.sources.index import SourceIndex
@@ -23,9 +24,10 @@ _UNWATCHED = (
     "What a build read could not be watched, since {}. Its identity takes the whole tree{}."
 )
 _NEVER_REUSED = ", and as it may read any program of the machine, it is never reused"
+_NOT_THE_MACHINE = ", but no file outside the source root other than its toolchain's"
 
 
-class Identifier:
+class IdentityCalculator:
     """Identifies one thread's builds."""
 
     def __init__(
@@ -68,7 +70,8 @@ class Identifier:
         complete = not (is_blind and any(series.recipe.sees_system for series in sides))
         if unwatched and unwatched.run.status is not RunStatus.STOPPED:
             why = unwatched.unwatched or f"the sandbox `{unwatched.run.sandbox}` cannot do that"
-            result.notes.append(_UNWATCHED.format(why, "" if complete else _NEVER_REUSED))
+            limit = "" if self._context.executor.isolated else _NOT_THE_MACHINE
+            result.notes.append(_UNWATCHED.format(why, limit if complete else _NEVER_REUSED))
         sources = [WHOLE_TREE] if is_blind else sorted(r for r in reads if not is_of_the_machine(r))
         system = self._machine(sides)[1].uncovered(filter(is_of_the_machine, reads))
         found = self._index.found_by(sources)
@@ -84,7 +87,7 @@ class Identifier:
         machine, reads = self._machine(sides)
         on_machine = reads.found_by(system)
         root = context.executor.root(Conditions(), recipe.key, recipe.root)
-        commands = [(side.recipe.essence(), side.alternate.same_process) for side in sides]
+        commands = [(side.recipe.identity_fields(), side.alternate.same_process) for side in sides]
         inputs = digest_of([self._surroundings, root, commands, found, on_machine])
         return inputs, f"{machine}-{on_machine[:24]}"
 
@@ -98,7 +101,9 @@ class Identifier:
         key = (*toolchains, *sorted(named))
         if key not in self._machines:
             root = self._context.executor.root(Conditions(), "", recipes[0].root)
-            placed = [(each.family.name, each.placed()) for each in toolchains.values()]
+            placed = [
+                (each.family.name, each.digest_and_location()) for each in toolchains.values()
+            ]
             shown = sorted(
                 (str(p), digest) for r in recipes for p, digest in r.system_paths.items()
             )
@@ -118,9 +123,9 @@ class Identifier:
             or any(output.role is Role.OTHER for output in outputs)
         ):
             return None
-        essences = [recipe.essence()[:3] for recipe in recipes]
+        fields = [recipe.identity_fields()[:3] for recipe in recipes]
         same_process = [series.alternate.same_process for series in sides]
-        return digest_of([self._former_surroundings, "", essences, same_process])
+        return digest_of([self._former_surroundings, "", fields, same_process])
 
 
 def _named(recipe: Recipe) -> Iterator[str]:

@@ -81,7 +81,7 @@ class Parser:
         return False
 
     def lint_facts(self, blob: SpooledFile, path: str) -> LintFacts | None:
-        """None if the file could not be read within the limits."""
+        """Gives what the lints need of a module, or None if it could not be read."""
         with suppress(_NoAnswerError):
             return self._ask(_FACTS, "lint_facts", [blob], path=path)
         return None

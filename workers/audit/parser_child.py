@@ -7,13 +7,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import bitcode
+from bitcode.formats import read_lint_facts
 
 MAX_MEMORY = 4 << 30
 
 _JOBS: dict[str, Callable[..., object]] = {
     "compare": bitcode.compare,
     "has_debug_info": bitcode.has_debug_info,
-    "lint_facts": bitcode.lint_facts,
+    "lint_facts": read_lint_facts,
 }
 
 

@@ -6,8 +6,11 @@ from dataclasses import replace
 from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude
 
 VERSION = 1
-"""Of the way that findings become an id. Waivers hold these ids, so it must never change for a
-finding as it stands; one that is explained better keeps its old outline in `Finding.formerly`."""
+"""The version of the rule that turns findings into an id.
+
+Waivers hold these ids, so a finding that is explained better keeps its old outline in
+`Finding.formerly`.
+"""
 
 # Whether moved records also get other ids is chance, and so is which run comes first.
 _ALIKE = {Kind.RENUMBERED: Kind.PERMUTED, Kind.REMOVED: Kind.ADDED}
@@ -16,7 +19,7 @@ _COPIES_OF_DXIL = ("ILDB", "STAT")
 
 
 def fingerprint(comparison: Comparison, *, against: bool = False) -> str:
-    """Such as `n1-debug-5d0c81f2a7`; it starts with `d` if two configurations were compared.
+    """Gives an id such as `n1-debug-5d0c81f2a7`, with `d` if two configurations were compared.
 
     It is made of the worst findings alone. Milder ones come and go from run to run.
     """

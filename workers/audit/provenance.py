@@ -1,13 +1,13 @@
 """Keeps what a pass can later be shown by: the digests of a build's sources, and its outputs."""
 
-import hashlib
 from contextlib import suppress
 
 from workers.audit.context import JobContext
 from workers.audit.recipe import Recipe
 from workers.audit.series import Series
 from workers.commands.paths import under_root
-from workers.model.results import BuildResult, Verdict
+from workers.digests import file_digest
+from workers.model.results import BuildResult
 
 
 def source_digests(recipe: Recipe, context: JobContext) -> dict[str, str]:
@@ -16,17 +16,17 @@ def source_digests(recipe: Recipe, context: JobContext) -> dict[str, str]:
     named = (under_root(path, recipe.directory) for step in recipe.steps for path in step.inputs)
     for path in filter(None, named):
         # A step may read what an earlier one made, which is not among the sources.
-        with suppress(OSError), (context.sources / path).open("rb") as file:
-            digests[path] = hashlib.file_digest(file, "sha256").hexdigest()
+        with suppress(OSError):
+            digests[path] = file_digest(context.sources / path)
     return digests
 
 
 def keep_outputs(series: Series, result: BuildResult, context: JobContext) -> None:
     """Leaves the outputs of a build that passed among the job's artifacts."""
-    if result.verdict not in (Verdict.REPRODUCIBLE, Verdict.SAME):
+    if not result.verdict.is_clean:
         return
     try:
-        for attempt in series.in_hand.values():
+        for attempt in series.with_files.values():
             for output in attempt.run.final_outputs():
                 attempt.files[output.label].store(context.artifacts)
     except OSError as error:  # The verdict stands without its files.

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Literal
 
 from workers.audit.context import JobContext
-from workers.commands.paths import SOURCE_ROOT, map_paths, moved, under_root
+from workers.commands.paths import map_paths, moved, under_root
 from workers.commands.step import Step, read_step
 from workers.compilers.arguments import Use
 from workers.compilers.errors import CommandError
 from workers.compilers.families import guess_family
 from workers.compilers.family import SYSTEM
 from workers.executors.executor import SandboxError
-from workers.model.request import Build
+from workers.model.request import SOURCE_ROOT, Build
 from workers.toolchains.errors import ToolchainError, UnknownToolchainError
 from workers.toolchains.identity import path_digest
 from workers.toolchains.system import system_paths
@@ -59,10 +59,10 @@ class Recipe:
         """Tells whether it is shown all of the machine's programs, which no digest covers."""
         return any(SYSTEM[0] in toolchain.runtime() for toolchain in self.toolchains)
 
-    def essence(self) -> tuple[object, ...]:
+    def identity_fields(self) -> tuple[object, ...]:
         """What of it may decide the outputs. A toolchain's name does not."""
         steps = [
-            (toolchain.placed(), step.words[1:])
+            (toolchain.digest_and_location(), step.words[1:])
             for toolchain, step in zip(self.toolchains, self.steps, strict=True)
         ]
         system = sorted((str(path), digest) for path, digest in self.system_paths.items())
@@ -136,7 +136,10 @@ def _toolchain(name: str, context: JobContext) -> Toolchain:
 
 
 def _root(toolchains: Sequence[Toolchain], context: JobContext) -> tuple[str, str]:
-    """Outputs that hold no path still match the shipped files, wherever they are rebuilt."""
+    """Gives the path at which runs see the root, and why if it is not the one asked for.
+
+    Outputs that hold no path still match the shipped files, wherever they are rebuilt.
+    """
     try:
         if context.root != SOURCE_ROOT:
             context.executor.check_root(context.root, toolchains)

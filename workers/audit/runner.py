@@ -22,7 +22,7 @@ from typing import NamedTuple
 from workers.audit.context import JobContext
 from workers.audit.outputs import sort_outputs
 from workers.audit.recipe import Recipe, digest_of
-from workers.commands.paths import SOURCE_ROOT, map_paths, moved, under_root
+from workers.commands.paths import map_paths, moved, under_root
 from workers.executors.executor import (
     Command,
     Ending,
@@ -35,6 +35,7 @@ from workers.executors.executor import (
 )
 from workers.executors.spool import FileSpool, SpooledFile
 from workers.model.conditions import Conditions
+from workers.model.request import SOURCE_ROOT
 from workers.model.results import Run, RunStatus
 
 _CLOCK_MARGIN = 0.02
@@ -74,7 +75,7 @@ class Attempt:
     """From this time on, no clock reads a second in which it ran."""
     reads: list[str] | None = None
     unwatched: str = ""
-    """As in `Ending`."""
+    """What a watched run read, or else why that is not known."""
 
 
 class Runner:
@@ -111,6 +112,8 @@ class Runner:
                 except (SandboxError, OSError) as error:
                     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                         raise  # No build is to blame, and another machine may have the room.
+                    if not waiting:  # The runs were made, and only the sandbox's end went wrong.
+                        break
                     # Only the build that was running is blamed: the rest get another sandbox.
                     index, request = waiting.popleft()
                     yield index, self._attempt(request, Ending(trouble=str(error)), [])

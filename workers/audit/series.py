@@ -8,9 +8,9 @@ from workers.audit.runner import Attempt, RunRequest
 from workers.model.conditions import Conditions
 from workers.model.results import Run, RunStatus
 
-TRIES = 2
+MAX_STOPS_IN_A_ROW = 2
 """How often in a row a limit may stop a run."""
-CHASE = 16
+MAX_RUNS_TO_CAPTURE = 16
 """Runs that may be added to get hold of two outputs, once it is known that they exist."""
 
 
@@ -18,7 +18,7 @@ CHASE = 16
 class Series:
     recipe: Recipe
     alternate: Conditions
-    """For every second run."""
+    """The conditions of every second run."""
     runs: int
     up_to: int = 0
     witnessed: bool = False
@@ -37,12 +37,12 @@ class Series:
 
     def complete(self) -> Generator[RunRequest, Attempt, None]:
         """Asks for runs until there are enough."""
-        chased = stops = 0
-        while stops < TRIES:
+        added = stops = 0
+        while stops < MAX_STOPS_IN_A_ROW:
             if len(self.attempts) >= self.runs and not self._unsettled():
-                if chased == CHASE or not self._lacks_files():
+                if added == MAX_RUNS_TO_CAPTURE or not self._lacks_files():
                     return
-                chased += 1
+                added += 1
             conditions = self.alternate if len(self.attempts) % 2 else Conditions()
             # Two runs within one second would agree on the time, and so hide that it is used.
             not_before = self.attempts[0].next_second if self.attempts else 0
@@ -84,7 +84,7 @@ class Series:
         return [attempt.run.digest for attempt in self.attempts if attempt.run.digest]
 
     @property
-    def in_hand(self) -> dict[str | None, Attempt]:
+    def with_files(self) -> dict[str | None, Attempt]:
         """For each output whose files we have, a run that gave it."""
         return {attempt.run.digest: attempt for attempt in self.attempts if attempt.files}
 
@@ -108,4 +108,4 @@ class Series:
     def _lacks_files(self) -> bool:
         all_compiled = len(self.digests) == len(self.attempts)
         is_news = self.differs and (self.has_new_output or not self.explained)
-        return all_compiled and len(self.in_hand) < (2 if is_news else self.needs_files)
+        return all_compiled and len(self.with_files) < (2 if is_news else self.needs_files)

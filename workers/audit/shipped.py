@@ -77,9 +77,7 @@ class ShippedCheck:
         result.comparison = with_source_lines(
             numbered(found, number), self._context.sources, recipe.directory, recipe.root
         )
-        # Builds are grouped by why they differ, since that is what the user has to act on.
-        kind = hashlib.sha256(f"{shipped.match} {_reason_key(shipped)}".encode())
-        result.problem = f"s1-{found.impact}-{kind.hexdigest()[:10]}"
+        result.problem = _problem_id(shipped, found)
         result.verdict, result.known, result.former_problems = Verdict.DIFFERENT, [], []
         self._keep(attempt, result)
 
@@ -96,16 +94,17 @@ class ShippedCheck:
                 return _restate(shipped, ShippedMatch.ONE_OF_ITS_OUTPUTS, said)
         if found and varies and shipped.match is ShippedMatch.DIFFERENT:
             unexplained = shipped.guessed or not shipped.reasons
-            if unexplained and found.impact is not Impact.UNKNOWN and _ways(found) <= _ways(varies):
+            if unexplained and _differs_alike(found, varies):
                 said = "what ships is none of the outputs seen, but differs only as they do"
                 return _restate(shipped, ShippedMatch.VARIES_ALIKE, said)
             if found.impact.rank < varies.impact.rank:
+                result.other_problems.append(_problem_id(shipped, found))
                 return True
         shipped.explanation += "; the build is also nondeterministic"
         return False
 
     def _sample(self) -> Attempt | None:
-        return next(iter(self._series.in_hand.values()), None)
+        return next(iter(self._series.with_files.values()), None)
 
     def _compare(self, attempt: Attempt) -> _Outcome:
         if attempt.run.digest not in self._outcomes:
@@ -228,16 +227,29 @@ def _restate(shipped: ShippedResult, match: ShippedMatch, explanation: str) -> b
     return True
 
 
-def _reason_key(shipped: ShippedResult) -> str:
-    return " ".join([*sorted(shipped.reasons), *["guessed"] * shipped.guessed])
+def _problem_id(shipped: ShippedResult, found: Comparison) -> str:
+    """Groups builds by why they differ, since that is what the user has to act on."""
+    reasons = " ".join([*sorted(shipped.reasons), *["guessed"] * shipped.guessed])
+    kind = hashlib.sha256(f"{shipped.match} {reasons}".encode())
+    return f"s1-{found.impact}-{kind.hexdigest()[:10]}"
+
+
+def _differs_alike(shipped: Comparison, runs: Comparison) -> bool:
+    """Tells whether what ships differs from a run only in the ways in which runs differ.
+
+    Instructions that really changed never count, since an edit could hide among them.
+    """
+    code = (f for f in shipped.findings if f.impact is Impact.CODE and f.kind in _REAL_CHANGES)
+    if shipped.impact is Impact.UNKNOWN or any(finding.functions for finding in code):
+        return False
+    return _ways(shipped) <= _ways(runs)
 
 
 def _ways(comparison: Comparison) -> set[object]:
     """Lists how two files differ: exactly in their code, and roughly in their debug info."""
     return {
         (f.output, f.part, f.kind in _REAL_CHANGES)
-        if f.impact is Impact.DEBUG
-        else (f.output, f.part, f.record, f.functions, f.names)
+        + (() if f.impact is Impact.DEBUG else (f.record, f.functions, f.names))
         for f in comparison.findings
         if f.impact.rank >= Impact.DEBUG.rank and f.kind is not Kind.DERIVED
     }

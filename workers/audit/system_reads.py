@@ -1,6 +1,5 @@
 """Says what a build's reads of this machine find, where its toolchains' digests do not."""
 
-import hashlib
 import os
 import stat
 from collections.abc import Iterable, Sequence
@@ -8,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from workers.audit.recipe import digest_of
+from workers.digests import file_digest
 from workers.model.reads import ReadKind
 from workers.toolchains.toolchain import Toolchain
 
@@ -52,6 +52,5 @@ class SystemReads:
 
 @lru_cache(maxsize=4096)
 def _digest(path: Path, stamp: tuple[int, ...]) -> str:
-    """The stamp is what tells the cache that the file has changed."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """Digests a file. The stamp is what tells the cache that it has changed."""
+    return file_digest(path)

@@ -6,10 +6,11 @@ from functools import partial
 
 from bitcode.comparison import Impact
 from bitcode.inspection import LintFacts
+from workers.audit import omissions
 from workers.audit.context import JobContext
-from workers.audit.difference import RunDifference, numbered, worst_difference
+from workers.audit.difference import RunDifference, numbered, with_earlier, worst_difference
 from workers.audit.excerpts import with_source_lines
-from workers.audit.identity import Identifier
+from workers.audit.identity import IdentityCalculator
 from workers.audit.parser import Parser, unexplained
 from workers.audit.problem import fingerprint, former_fingerprints
 from workers.audit.provenance import keep_outputs, source_digests
@@ -18,18 +19,17 @@ from workers.audit.runner import Attempt, RunRequest
 from workers.audit.series import Series
 from workers.audit.shipped import RUNS_WHEN_UNEXPLAINED, ShippedCheck
 from workers.commands.hints import explain_failure
-from workers.commands.paths import under_root
 from workers.compilers.errors import CommandError
 from workers.compilers.known import resembles
 from workers.errors import TroubleError
 from workers.model.conditions import Conditions
 from workers.model.evidence import Evidence, strongest
 from workers.model.request import Assignment, AuditOptions
-from workers.model.results import BuildResult, Variant, Verdict, Witness
+from workers.model.results import NOT_LINTED, BuildResult, Variant, Verdict, Witness
 from workers.model.roles import Role
 
 _MAX_MESSAGE_LINES = 30
-_MAX_LEFT_OUT = 100
+_ALSO = "It also shows the problem {}, which needs a waiver of its own."
 
 BuildAudit = Generator[RunRequest, Attempt, BuildResult]
 
@@ -46,7 +46,7 @@ class BuildAuditor:
             for variation, reason in obstacles.items()
             if reason
         ]
-        self._identifier = Identifier(context, self._variations, self._notes)
+        self._identities = IdentityCalculator(context, self._variations, self._notes)
 
     def audit(self, assignment: Assignment) -> BuildAudit:
         build = assignment.build
@@ -79,7 +79,7 @@ class BuildAuditor:
                 if shipped.is_unexplained():
                     sides[0].up_to = max(sides[0].up_to, RUNS_WHEN_UNEXPLAINED)
                     yield from sides[0].complete()
-            yield from self._identifier.identify(sides, result, earlier)
+            yield from self._identities.identify(sides, result, earlier)
             if assignment.witness and not sides[0].attempts:  # No run says that it is another's.
                 result.inputs, result.reads = assignment.witness.inputs, None
             if _admit(assignment.witness, sides[0], result):
@@ -87,6 +87,8 @@ class BuildAuditor:
             self._conclude(sides, result, earlier)
             if shipped:
                 shipped.judge(result)
+            also = map(_ALSO.format, result.other_problems)
+            result.notes = [*dict.fromkeys([*result.notes, *also])]
             if self._options.keep_outputs:
                 keep_outputs(sides[0], result, self._context)
         except CommandError as error:
@@ -124,7 +126,7 @@ class BuildAuditor:
 
     def _earlier(self, assignment: Assignment, sides: list[Series]) -> BuildResult | None:
         """Finds the result whose runs count: this job's own, or else an earlier job's."""
-        holds = partial(self._identifier.holds, sides=sides)
+        holds = partial(self._identities.holds, sides=sides)
         if assignment.earlier:
             return assignment.earlier if holds(assignment.earlier) else None
         found = strongest(filter(holds, assignment.evidence), self._options)
@@ -163,7 +165,10 @@ class BuildAuditor:
         attempts = [attempt for series in sides for attempt in series.attempts]
         result.runs = [attempt.run for attempt in attempts]
         self._look_inside(sides, result)
-        _note_omissions(sides, result)
+        left_out = dict.fromkeys([*result.not_compared, *omissions.not_compared(sides)])
+        result.not_compared = [*left_out][: omissions.MAX_LISTED]
+        for note in omissions.omissions(sides):
+            _note(result, note)
         decisive = next((s for s in sides if not self._is_reproducible(s)), None)
         counts = Counter(
             d for series in ([decisive] if decisive else sides) for d in series.digests
@@ -176,8 +181,9 @@ class BuildAuditor:
         elif decisive.differs:
             before = 0 if decisive is sides[0] else len(sides[0].attempts)
             difference = self._explain(decisive, before, result)
-            if earlier and earlier.comparison and _still_stands(earlier, decisive, difference):
-                difference, result.message = RunDifference(earlier.comparison), earlier.message
+            if earlier and earlier.comparison and decisive.explained:
+                difference = _with_what_was_known(earlier, decisive, difference)
+                result.message = result.message or earlier.message
             self._record(result, Verdict.NONDETERMINISTIC, difference)
         elif len(decisive.attempts) < self._options.runs:
             result.runs += (attempt.run for attempt in decisive.stopped)
@@ -191,7 +197,7 @@ class BuildAuditor:
             _note(result, "Runs that a limit stopped are not counted.")
 
     def _look_inside(self, sides: list[Series], result: BuildResult) -> None:
-        samples = [next(iter(series.in_hand.values()), None) for series in sides]
+        samples = [next(iter(series.with_files.values()), None) for series in sides]
         blobs = (blob for sample in samples if sample for blob in sample.files.values())
         result.debug_info = (
             result.debug_info
@@ -201,13 +207,17 @@ class BuildAuditor:
             or any(map(self._parser.has_debug_info, blobs))
         )
         if self._options.lint and (sample := samples[0]):
-            modules = [output for output in sample.run.outputs if output.role is Role.OBJECT]
+            objects, headers = (
+                [output for output in sample.run.outputs if output.role is role]
+                for role in (Role.OBJECT, Role.HEADER)
+            )
+            modules = objects or headers
             result.lint_facts = []
             for module in modules:
                 name = result.name if len(modules) == 1 else f"{result.name}: {module.path}"
                 facts = self._parser.lint_facts(sample.files[module.label], name)
                 if facts is None:
-                    _note(result, f"{name} could not be linted within the limits.")
+                    _note(result, name + NOT_LINTED)
                 elif facts != LintFacts(name):
                     result.lint_facts.append(facts)
 
@@ -217,7 +227,7 @@ class BuildAuditor:
         if contents[0] == contents[1]:
             result.verdict = Verdict.SAME
             return
-        runs = _in_hand(a, 0) | _in_hand(b, len(a.attempts))
+        runs = _numbered_files(a, 0) | _numbered_files(b, len(a.attempts))
         if len(runs) == 2:
             difference = worst_difference(runs, self._parser, self._context)
         else:
@@ -236,8 +246,8 @@ class BuildAuditor:
             if other:
                 summary = f"it compiled in only {len(series.digests)} of {total} runs"
                 return _unknown("STATUS", summary, *pair)
-        elif len(series.in_hand) > 1:
-            return worst_difference(_in_hand(series, before), self._parser, self._context)
+        elif len(series.with_files) > 1:
+            return worst_difference(_numbered_files(series, before), self._parser, self._context)
         if result.witness and series.witnessed:
             summary = (
                 f"job {result.witness.job} on {result.witness.host} got another output from the "
@@ -256,7 +266,9 @@ class BuildAuditor:
         result.problem = fingerprint(found, against=against)
         result.former_problems = former_fingerprints(found, against=against)
         result.known = list(resembles(found)) if verdict is Verdict.NONDETERMINISTIC else []
-        result.notes += difference.notes
+        result.other_problems = [*difference.other_problems]
+        for note in difference.notes:
+            _note(result, note)
         roles = {output.label: output.role for run in result.runs for output in run.outputs}
         if {roles.get(finding.output) for finding in found.findings} == {Role.PDB}:
             _note(result, "Only the PDB differs: the file that ships is identical.")
@@ -277,43 +289,22 @@ def _admit(witness: Witness | None, series: Series, result: BuildResult) -> bool
     return True
 
 
-def _still_stands(earlier: BuildResult, series: Series, difference: RunDifference) -> bool:
-    """Tells whether an earlier job's account of a fault is no worse than what more runs gave."""
-    if not (series.explained and earlier.comparison):
-        return False
-    if len(series.in_hand) < 2:
-        return not series.has_new_output
-    before = earlier.comparison.impact
-    return before is not Impact.UNKNOWN and before.rank >= difference.comparison.impact.rank
+def _with_what_was_known(
+    earlier: BuildResult, series: Series, difference: RunDifference
+) -> RunDifference:
+    """Weighs an earlier job's account of a fault against what more runs gave."""
+    assert earlier.comparison
+    if len(series.with_files) < 2 and not series.has_new_output:
+        return RunDifference(earlier.comparison, other_problems=tuple(earlier.other_problems))
+    if len(series.with_files) < 2 or earlier.comparison.impact is Impact.UNKNOWN:
+        return difference
+    return with_earlier(earlier, difference)
 
 
-def _note_omissions(sides: list[Series], result: BuildResult) -> None:
-    """Says what was not run or not compared, in words that a job's builds can share."""
-    for series in sides:
-        for step in series.recipe.steps:
-            if step.dropped:
-                options = ", ".join(sorted(step.dropped))
-                _note(
-                    result, f"Options that only write a depfile or a log were dropped: {options}."
-                )
-        for attempt in series.attempts:
-            for path, why in attempt.left_out.items():
-                _note(result, why)
-                if path not in result.not_compared and len(result.not_compared) < _MAX_LEFT_OUT:
-                    result.not_compared.append(path)
-        if sample := next((a for a in series.attempts if a.files), None):
-            written = {*sample.left_out, *(output.path for output in sample.run.outputs)}
-            for output in (
-                o for s in series.recipe.steps if not s.asides for o in s.outputs if o.optional
-            ):
-                if under_root(output.path, series.recipe.directory) not in written:
-                    _note(result, f"The compiler wrote no `{output.role}` output, as it need not.")
-
-
-def _in_hand(series: Series, before: int) -> dict[int, Attempt]:
+def _numbered_files(series: Series, before: int) -> dict[int, Attempt]:
     """The files of each output, under the number of the first run that gave it."""
     digests = [attempt.run.digest for attempt in series.attempts]
-    numbers = {before + digests.index(d) + 1: attempt for d, attempt in series.in_hand.items()}
+    numbers = {before + digests.index(d) + 1: attempt for d, attempt in series.with_files.items()}
     return dict(sorted(numbers.items()))
 
 

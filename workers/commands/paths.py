@@ -13,9 +13,9 @@ _DRIVE = re.compile(r"[A-Za-z]:/")
 
 
 def map_paths(words: Sequence[str], family: Family, convert: Callable[[str], str]) -> list[str]:
-    """The command with `convert` applied to each path after its first word.
+    """Gives the command with `convert` applied to each path after its first word.
 
-    Depfiles and logs are left alone, since they are never written.
+    The paths of depfiles and logs are either dropped or passed on as written, and so stay.
     """
     arguments = (map_argument(a, convert) for a in family.read(words[1:]))
     return [*words[:1], *(word for argument in arguments for word in argument.words)]

@@ -6,12 +6,13 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from workers.commands.paths import SOURCE_ROOT, map_argument, moved, under_root
+from workers.commands.paths import map_argument, moved, under_root
 from workers.commands.responses import expand_responses
 from workers.compilers.arguments import Argument, Use, values
 from workers.compilers.errors import CommandError
 from workers.compilers.families import in_mode
 from workers.compilers.family import DeclaredOutput, Family
+from workers.model.request import SOURCE_ROOT
 from workers.model.roles import Role
 
 _SHELL_OPERATORS = frozenset(("&&", "||", "|", ";", "&", ">", ">>", "<", "2>", "2>&1"))

@@ -150,6 +150,7 @@ class Dxc(Family):
         windows=WindowsLibrary(
             "dxcompiler.dll", Path(__file__).with_name("dxc_windows_driver.py"), ("dxil.dll",)
         ),
+        ignored_options=("-Cc", "-Ni", "-No", "-Lx"),
     )
     releases: Releases | None = Releases(
         f"{_HOME}/releases/download/v{{version}}/{{file}}", _RELEASES

@@ -67,6 +67,8 @@ class SharedLibrary(NamedTuple):
     how_called: str
     """A sentence for bug reports."""
     windows: WindowsLibrary
+    ignored_options: tuple[str, ...] = ()
+    """The options that change the executable's outputs, and on which the driver does not act."""
 
 
 class Releases(NamedTuple):

@@ -21,7 +21,7 @@ class Gcc(Clang):
     symptoms = ()
 
     def without_link(self, arguments: Sequence[Argument]) -> None:
-        """Its linker is among its helpers."""
+        """Never takes the link out of a command, since the sandbox is shown its linker."""
 
     def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
         """It names a helper by its path, or by its bare name if that is to be found on PATH."""

@@ -12,7 +12,7 @@ from workers.model.conditions import Factor
 from workers.model.faults import KnownFault
 
 SYMPTOMS = (*Dxc.symptoms, *Clang.symptoms, *Opt.symptoms)
-"""Those of every family, as a test checks. Importing all families would slow `diff` by a tenth."""
+"""The symptoms of every family, as a test checks. They are listed so that `diff` imports little."""
 
 
 def resembles(

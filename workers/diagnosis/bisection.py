@@ -188,7 +188,11 @@ def _bisect_fault(probes: list[_Probe], found: Bisection) -> None:
 
 
 def _bisect_output(probes: list[_Probe], found: Bisection) -> None:
-    """Most releases sign their output, so only a change as grave as the ends' counts."""
+    """Finds where the output changes.
+
+    Most releases write their version into it, so a change counts only if it is as grave as that
+    between the two ends.
+    """
     if not (ends := _ends(probes)):
         return
     first, gravest = ends[0], min(ends[0].compare(ends[1]).impact.rank, Impact.CODE.rank)

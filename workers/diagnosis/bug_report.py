@@ -19,7 +19,10 @@ def bug_report(
     comparison: Comparison | None,
     more: Mapping[str, Iterable[str]] | None = None,
 ) -> str:
-    """`more` holds the paragraphs of sections to follow the description, by title."""
+    """Writes a bundle's bug report in Markdown.
+
+    `more` holds the paragraphs of sections to follow the description, by title.
+    """
     sections = {
         "Description": _description(manifest, diagnosis),
         **(more or {}),

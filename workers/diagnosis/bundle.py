@@ -25,7 +25,7 @@ from workers.sources.archive import ArchiveError, unpack
 MANIFEST = "bundle.json"
 SOURCES = "sources"
 MAX_BYTES = 512 << 20
-"""Of sources and outputs, before compression, in a bundle that we write."""
+"""The limit on the sources and outputs of a bundle that we write, before compression."""
 _MAX_MANIFEST_BYTES = 16 << 20
 
 Members = Iterable[tuple[str, Iterable[bytes]]]

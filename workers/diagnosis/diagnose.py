@@ -10,7 +10,7 @@ from workers.audit.recipe import PLATFORM, read_recipe
 from workers.compilers.known import resembles
 from workers.diagnosis import bundle
 from workers.diagnosis.bug_report import bug_report
-from workers.diagnosis.experiment import Experiment, ExperimentError, Pair, open_experiment
+from workers.diagnosis.experiment import Experiment, ExperimentError, TrialPair, open_experiment
 from workers.diagnosis.factors import FactorSearch
 from workers.diagnosis.passes import find_pass
 from workers.diagnosis.reads import sources_read
@@ -19,7 +19,7 @@ from workers.diagnosis.seeds import MAX_SEEDS, find_seeds, repeats
 from workers.errors import TroubleError
 from workers.executors.spool import SpooledFile
 from workers.model.conditions import Conditions, Factor
-from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.diagnosis import TIME_RAN_OUT, Diagnosis, DiagnosisState
 from workers.model.request import AuditOptions, Build
 from workers.model.results import BuildResult, RunStatus, Verdict
 from workers.sources.archive import unpack
@@ -68,7 +68,7 @@ class _Investigation:
         self._start, self._seconds = time.monotonic(), seconds
         self._search = FactorSearch(experiment, options)
         self._found = Diagnosis(state=DiagnosisState.DONE)
-        self._pair: Pair | None = None
+        self._pair: TrialPair | None = None
         self._sources: list[str] | None = None
         self._comparison: Comparison | None = None
         self._pinned = False
@@ -105,7 +105,7 @@ class _Investigation:
         except StoppedError:
             if alarm.parent.is_set():
                 raise
-            self._found.notes.append(f"{failure}: time ran out. Raise `diagnosis_seconds`.")
+            self._found.notes.append(failure + TIME_RAN_OUT)
         except (TroubleError, OSError) as error:
             self._found.notes.append(f"{failure}. {error}")
 

@@ -14,7 +14,7 @@ from workers.audit.difference import worst_difference
 from workers.audit.parser import Parser, unexplained
 from workers.audit.recipe import Recipe, read_recipe
 from workers.audit.runner import Attempt, Runner
-from workers.audit.series import TRIES
+from workers.audit.series import MAX_STOPS_IN_A_ROW
 from workers.errors import TroubleError
 from workers.executors.spool import FileSpool
 from workers.model.conditions import Conditions
@@ -37,7 +37,7 @@ class Trial(NamedTuple):
         return self.attempt.run.digest
 
 
-class Pair(NamedTuple):
+class TrialPair(NamedTuple):
     """Two runs that ended differently."""
 
     a: Trial
@@ -74,7 +74,7 @@ class Experiment:
     ) -> Trial:
         runner = Runner(self.context, self.spool, self.timeout)
         # What has been streamed cannot be taken back, so such a run gets no second try.
-        for _ in range(1 if on_stderr else TRIES):
+        for _ in range(1 if on_stderr else MAX_STOPS_IN_A_ROW):
             attempt = runner.run(self.recipe, conditions, step=step, on_stderr=on_stderr)
             if attempt.run.status is not RunStatus.STOPPED:
                 return Trial(conditions, attempt)

@@ -11,14 +11,14 @@ from dataclasses import replace
 from itertools import groupby, islice
 
 from bitcode.comparison import Comparison, Finding, Impact, Kind
-from workers.diagnosis.experiment import Experiment, Pair, Trial, layouts
+from workers.diagnosis.experiment import Experiment, Trial, TrialPair, layouts
 from workers.model.conditions import Conditions, Factor, Variation
 from workers.model.request import AuditOptions
 
 WITHOUT_FACTOR = 16
 WITH_FACTOR = 6
 MAX_HEAPS = 64
-"""Tried before giving up. A fault that shows in one run of ten is missed once in 850 times."""
+"""How many heaps are tried. A fault that shows in one run of ten is missed once in 850 times."""
 
 _PINNED = Conditions(pinned_clock=True)
 # Which of these a heap fault shows, and in which records, is chance.
@@ -32,7 +32,7 @@ class FactorSearch:
         self.blamed: list[Factor] = []
         self.cleared: list[Factor] = []
         self.notes: list[str] = []
-        self.pair: Pair | None = None
+        self.pair: TrialPair | None = None
         self._experiment, self._options = experiment, options
         self._heaps = layouts(_PINNED)
         self._baseline: list[Trial] = []
@@ -53,7 +53,7 @@ class FactorSearch:
         elif len(self.blamed) > 1 and Factor.HEAP not in self.blamed:
             together = self._experiment.run(_varied(_PINNED, *self.blamed))
             if together.digest != self.pair.a.digest:
-                self.pair = Pair(self.pair.a, together)
+                self.pair = TrialPair(self.pair.a, together)
 
     def _candidates(self) -> Iterator[Factor]:
         """What the job varied, and the clock, which moves by itself."""
@@ -79,7 +79,7 @@ class FactorSearch:
         first = self._baseline[0]
         other = next((trial for trial in self._baseline if trial.digest != first.digest), None)
         if other and Factor.HEAP not in self.blamed:
-            self.pair = Pair(first, other)
+            self.pair = TrialPair(first, other)
             if self._cannot_be_the_clock():
                 self.blamed.insert(0, Factor.HEAP)
 
@@ -102,7 +102,7 @@ class FactorSearch:
             if not (signs := signs & self._novel(trial)):
                 break
         if signs and not self.pair:
-            self.pair = Pair(self._baseline[0], first)
+            self.pair = TrialPair(self._baseline[0], first)
         return bool(signs)
 
     def _novel(self, trial: Trial) -> set[str]:

@@ -9,7 +9,7 @@ from tempfile import TemporaryFile
 
 from bitcode.wording import clipped
 from workers.diagnosis.dumps import Dumps
-from workers.diagnosis.experiment import Experiment, ExperimentError, Pair, Trial, layouts
+from workers.diagnosis.experiment import Experiment, ExperimentError, Trial, TrialPair, layouts
 from workers.model.conditions import Conditions
 
 MAX_RUNS = 32
@@ -30,8 +30,11 @@ class PassFinding:
     """The last dump on which the two runs agree."""
 
 
-def find_pass(experiment: Experiment, pair: Pair, flags: Iterable[str] = ()) -> PassFinding:
-    """Printing changes the heap, so two runs that end differently must be found anew."""
+def find_pass(experiment: Experiment, pair: TrialPair, flags: Iterable[str] = ()) -> PassFinding:
+    """Names the first pass after which the dumps of two runs differ.
+
+    Printing changes the heap, so two runs that end differently must be found anew.
+    """
     step = pair.step
     family, name = experiment.recipe.steps[step - 1].family, experiment.recipe.commands[step - 1][0]
     if not family.dump_flags:
@@ -50,12 +53,12 @@ def find_pass(experiment: Experiment, pair: Pair, flags: Iterable[str] = ()) -> 
         for conditions in islice(_rivals(pair), MAX_RUNS):
             with TemporaryFile() as file_b:
                 other = run(conditions, b := Dumps(file_b, family))
-                if other.digest != first.digest and Pair(first, other).step == step:
+                if other.digest != first.digest and TrialPair(first, other).step == step:
                     return _first_difference(a, b, family.first_dumps)
     raise ExperimentError(f"With dumps on, {MAX_RUNS} more runs all gave one output.")
 
 
-def _rivals(pair: Pair) -> Iterator[Conditions]:
+def _rivals(pair: TrialPair) -> Iterator[Conditions]:
     yield pair.b.conditions
     yield from layouts(pair.b.conditions)
 

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workers.commands.paths import SOURCE_ROOT, moved, under_root
+from workers.commands.paths import moved, under_root
 from workers.compilers.family import DeclaredOutput
 from workers.diagnosis.experiment import Experiment
 from workers.model.conditions import Conditions
+from workers.model.request import SOURCE_ROOT
 from workers.model.roles import Role
 
 _DEPFILE = "shaderaudit-reads.d"
@@ -17,7 +18,10 @@ _MAX_BYTES = 16 << 20
 
 
 def sources_read(experiment: Experiment) -> list[str]:
-    """From the source root. A folder, which a path only passes through, ends in `/`."""
+    """Lists the files that the build reads, from the source root.
+
+    A folder, which a path only passes through, ends in `/`.
+    """
     recipe, root = experiment.recipe, experiment.context.sources
     seen_at = experiment.context.executor.root(Conditions(), recipe.key, recipe.root)
     files: dict[str, str] = {}  # On Windows, one file may be named in several letter cases.

@@ -23,7 +23,10 @@ def replay(
     candidate: Toolchain | None = None,
     runs: int = REPLAY_RUNS,
 ) -> Replay:
-    """`candidate` takes the place of the toolchain whose outputs differed."""
+    """Runs a bundle's build again, and says whether it still differs.
+
+    `candidate` takes the place of the toolchain whose outputs differed.
+    """
     with ScratchFolder() as scratch:
         subject, manifest = open_bundle(path, scratch.path, toolchains, executor, candidate)
         with open_experiment(subject.build, subject.context, manifest.timeout) as experiment:

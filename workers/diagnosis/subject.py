@@ -73,7 +73,10 @@ def sides_for(factors: Sequence[Factor], a: Conditions, b: Conditions) -> Sides:
 
 
 def check_sides(experiment: Experiment, sides: Sides) -> None:
-    """Agreement proves nothing if what the output depends on could not be varied."""
+    """Raises ExperimentError if this machine cannot apply the sides' conditions.
+
+    Agreement proves nothing if what the output depends on could not be varied.
+    """
     for variation in sorted(sides[0].variations | sides[1].variations):
         if reason := experiment.context.executor.obstacle(variation):
             raise ExperimentError(

@@ -40,7 +40,10 @@ class Bubblewrap(LinuxExecutor):
 
 
 def _parents(path: str, made: set[str]) -> list[str]:
-    """Left to itself, bubblewrap makes them with the mode of what is mounted, or for root alone."""
+    """Gives the options that make a path's parent folders.
+
+    Left to itself, bubblewrap makes them with the mode of what is mounted, or for root alone.
+    """
     parent = path.rpartition("/")[0]
     if not parent or parent in made:
         return []

@@ -13,7 +13,7 @@ class ReadKind(StrEnum):
     OPEN = "open"
     """What is at the path matters, and a file's contents."""
     STAT = "stat"
-    """What is at the path matters, and a file's size."""
+    """What is at a path of the machine matters, and a file's size and execute bits."""
     LIST = "list"
     """The names in the folder matter."""
     LIKE = "like"

@@ -15,6 +15,8 @@ from workers.model.shipped import ShippedResult
 
 WINDOWS_SANDBOX = "windows"
 """What a run on Windows gives as its sandbox, though it has only a job object."""
+NOT_LINTED = " could not be linted: it is unreadable, or beyond the limits."
+"""The end of the note about such a module."""
 
 
 class Verdict(StrEnum):
@@ -24,6 +26,16 @@ class Verdict(StrEnum):
     DIFFERENT = "different"
     FAILED = "failed"
     ERROR = "error"
+
+    @property
+    def is_clean(self) -> bool:
+        """Tells whether the outputs were compared, and no difference was found."""
+        return self in (Verdict.REPRODUCIBLE, Verdict.SAME)
+
+    @property
+    def is_trouble(self) -> bool:
+        """Tells whether there were no outputs to compare."""
+        return self in (Verdict.FAILED, Verdict.ERROR)
 
 
 class RunStatus(StrEnum):
@@ -126,6 +138,9 @@ class BuildResult(BaseModel):
     problem: str | None = None
     former_problems: list[str] = Field(
         [], description="The ids that earlier releases gave this difference. They still waive it."
+    )
+    other_problems: list[str] = Field(
+        [], description="The ids of its further differences, which a waiver of `problem` leaves."
     )
     known: list[KnownFault] = []
     witness: Witness | None = None

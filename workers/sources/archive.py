@@ -21,7 +21,7 @@ from workers.sources.index import SourceIndex
 
 MAX_FILES = 200_000
 MAX_BYTES = 4 << 30
-LONGEST_PATH = 1024
+MAX_PATH_BYTES = 1024
 FILE_TIME = 946_684_800
 """2000-01-01. `__TIMESTAMP__` would otherwise show when the files were checked out."""
 
@@ -64,11 +64,6 @@ class ArchiveContents:
     index: SourceIndex
     sizes: dict[str, int]
     """The size of each content, by its digest."""
-
-
-def verify(archive: Path) -> str:
-    """Reads the whole archive as `unpack` would, and writes nothing."""
-    return read(archive, None).index.digest
 
 
 def unpack(archive: Path, folder: Path) -> str:
@@ -157,7 +152,7 @@ def _safe_path(name: str) -> str:
     pieces = [piece for piece in path.split("/") if piece not in ("", ".")]
     if re.match(r"/|[A-Za-z]:/", path) or ".." in pieces:
         raise ArchiveError(f"{name[:200]!r} in the archive escapes its folder")
-    too_long = len(os.fsencode(path)) > LONGEST_PATH or len(pieces) > 100
+    too_long = len(os.fsencode(path)) > MAX_PATH_BYTES or len(pieces) > 100
     if too_long or "\0" in path or any(len(os.fsencode(piece)) > 255 for piece in pieces):
         raise ArchiveError(f"{name[:200]!r} in the archive is too long or too deep for a path")
     return "/".join(pieces)

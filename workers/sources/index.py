@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from workers.digests import file_digest
 from workers.model.reads import ReadKind
 
 _IGNORES_CASE = os.name == "nt"
@@ -34,9 +35,7 @@ class SourceIndex:
             folder = Path(top).relative_to(root).as_posix()
             folders += [folder] * (folder != ".")
             for name in names:
-                with Path(top, name).open("rb") as file:
-                    path = name if folder == "." else f"{folder}/{name}"
-                    files[path] = hashlib.file_digest(file, "sha256").hexdigest()
+                files[name if folder == "." else f"{folder}/{name}"] = file_digest(Path(top, name))
         return cls(files, folders)
 
     @cached_property

@@ -17,7 +17,7 @@ from workers.sources import archive
 from workers.sources.archive import ArchiveError
 from workers.sources.index import SourceIndex
 
-_MAX_BYTES = archive.MAX_FILES * (archive.LONGEST_PATH + 100)
+_MAX_BYTES = archive.MAX_FILES * (archive.MAX_PATH_BYTES + 100)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A worker's side of the API's worker routes."""
 
-import hashlib
 import logging
 import secrets
 import threading
@@ -13,6 +12,7 @@ import httpx
 from pydantic import BaseModel, TypeAdapter
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
+from workers.digests import file_digest
 from workers.errors import TroubleError
 from workers.tasks.protocol import LEASE_HEADER, Handback, Heartbeat, HeartbeatReply, Outcome, Work
 
@@ -78,9 +78,8 @@ class ApiClient:
                     file.writelines(response.iter_bytes())
 
         _patiently(lease, attempt)
-        with target.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != digest:
-                raise TroubleError(f"the stored file {digest} is damaged")
+        if file_digest(target) != digest:
+            raise TroubleError(f"the stored file {digest} is damaged")
 
     def upload(self, lease: Lease, path: Path) -> None:
         """Stores a file that is named by its digest."""

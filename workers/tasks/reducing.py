@@ -16,7 +16,7 @@ from workers.stop import Stop, StoppedError
 from workers.tasks.protocol import ReductionWork
 
 _OVERRUN = 5
-"""The search's time is multiplied by this for the whole, as the lane must be free again."""
+"""A whole reduction may take this many times its search time, since diagnoses wait behind it."""
 _TOO_SLOW = "The build is too slow for the service's limit: run `shaderaudit reduce` on its bundle."
 
 

@@ -11,8 +11,7 @@ class ToolchainError(TroubleError):
 
 class UnknownToolchainError(ToolchainError):
     def __init__(self, name: str, known: Iterable[str]) -> None:
-        self.name, self.known = name, sorted(known)
         super().__init__(
-            f"unknown toolchain {name[:100]!r}; known: {', '.join(self.known) or 'none'}. "
+            f"unknown toolchain {name[:100]!r}; known: {', '.join(sorted(known)) or 'none'}. "
             "Add it with `shaderaudit toolchain add NAME PATH`"
         )

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from platformdirs import user_cache_path
 from pydantic import BaseModel
 
+from workers.digests import file_digest
 from workers.toolchains.errors import ToolchainError
 from workers.toolchains.survey import Survey
 
@@ -57,13 +58,14 @@ def identify(name: str, survey: Callable[[], Survey]) -> Identified:
 
 
 def _headers(folder: str) -> Iterator[os.DirEntry[str]]:
+    """Yields the files beneath a folder, and the links to folders, which it does not follow."""
     pending = [folder]
     while pending:
         with suppress(PermissionError), os.scandir(pending.pop()) as entries:
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     pending.append(entry.path)
-                elif entry.is_file():
+                elif entry.is_file() or entry.is_dir():
                     yield entry
 
 
@@ -88,14 +90,11 @@ def path_digest(path: Path) -> str:
 
 
 def _digest(survey: Survey) -> str:
-    """Of contents and of headers' names, so that it is the same wherever the toolchain stands."""
-    entries = {("", _file_digest(name)) for name in survey.files}
+    """Digests the files' contents and the headers' names, wherever the toolchain stands."""
+    entries = {("", file_digest(Path(name))) for name in survey.files}
     for folder in survey.headers:
-        readable = (entry.path for entry in _headers(folder) if os.access(entry, os.R_OK))
-        entries.update((name.removeprefix(folder), _file_digest(name)) for name in readable)
+        for entry in (entry for entry in _headers(folder) if os.access(entry, os.R_OK)):
+            path = Path(entry)
+            content = str(path.readlink()) if entry.is_dir() else file_digest(path)
+            entries.add((entry.path.removeprefix(folder), content))
     return hashlib.sha256(ascii(sorted(entries)).encode()).hexdigest()
-
-
-def _file_digest(name: str) -> str:
-    with Path(name).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -35,7 +35,10 @@ def install(
     url: str | None = None,
     sha256: str | None = None,
 ) -> Toolchain:
-    """Nothing is kept, and nothing run, unless the download has the expected sum."""
+    """Downloads a release and registers it.
+
+    Nothing is kept, and nothing run, unless the download has the expected sum.
+    """
     if os.name == "nt":
         raise ToolchainError(
             "only releases for Linux are known: unpack one, and `toolchain add` it"

@@ -36,6 +36,8 @@ class Survey(BaseModel, frozen=True):
     """Folders of headers, none inside another."""
     runtime: tuple[str, ...] = ()
     """Needed in order to run, but no part of the toolchain's identity."""
+    image_id: str | None = None
+    """Names the image that was surveyed, since its tag may move to another."""
 
 
 def survey(
@@ -111,7 +113,8 @@ def survey_image(image: str, path: Path, family: Family) -> tuple[Survey, str]:
     image_id = found.stdout.split()[-1].removeprefix("sha256:")
     start = (engine, "run", "--rm", "--network=none", f"--entrypoint={path}", image_id)
     version = _version_in_image(start, family, path)
-    return Survey(version=version), hashlib.sha256(f"{image_id}\0{path}".encode()).hexdigest()
+    digest = hashlib.sha256(f"{image_id}\0{path}".encode()).hexdigest()
+    return Survey(version=version, image_id=image_id), digest
 
 
 @cache

@@ -1,12 +1,12 @@
 """One compiler that builds may name."""
 
-import hashlib
 import sys
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from workers.compilers.family import Family, SharedLibrary
+from workers.digests import file_digest
 from workers.model.results import ToolchainId
 from workers.toolchains.errors import ToolchainError
 from workers.toolchains.identity import Identified, identify
@@ -15,6 +15,7 @@ from workers.toolchains.windows import PYTHON
 
 # Where the dynamic loader looks up libraries outside its default folders.
 _LOADER_CACHE = Path("/etc/ld.so.cache")
+_script_digest = cache(file_digest)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Toolchain:
         paths = (*found.files, *found.headers, *found.runtime)
         return (*map(Path, paths), *filter(Path.exists, [_LOADER_CACHE]))
 
+    def image_id(self) -> str | None:
+        """Gives the very image that its digest stands for, if it is in one."""
+        return self._identified.survey.image_id
+
     def headers(self) -> tuple[str, ...]:
         """Gives the folders whose contents count toward its identity."""
         return self._identified.survey.headers
@@ -63,7 +68,7 @@ class Toolchain:
         """Gives the folders that it is shown, though their contents are no part of its identity."""
         return self._identified.survey.runtime
 
-    def placed(self) -> tuple[str, str]:
+    def digest_and_location(self) -> tuple[str, str]:
         """Gives its digest, and what else of its installation may decide an output.
 
         A compiler may act on the name that it is called by, and name its headers in debug info.
@@ -83,7 +88,7 @@ class Toolchain:
 
     def driver_digest(self) -> str:
         scripts = dict.fromkeys((self.library.driver, self.driver())) if self.library else ()
-        return "".join(map(_file_digest, scripts))
+        return "".join(map(_script_digest, scripts))
 
     @cached_property
     def _identified(self) -> Identified:
@@ -93,8 +98,3 @@ class Toolchain:
             repr((self.path, self.family.name, self.extras)),
             lambda: survey(self.path, self.launcher(), self.family, self.library, self.extras),
         )
-
-
-@cache
-def _file_digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -13,7 +13,7 @@ PYTHON: str = getattr(sys, "_base_executable", sys.executable)
 """The interpreter itself. That of a virtual environment only starts it, as a second process."""
 
 _PROGRAMS = {name.lower(): name for family in FAMILIES.values() for name in family.programs}
-_LONGEST_NAME = 128
+_MAX_NAME_LENGTH = 128
 
 
 def bare_environment() -> dict[str, str]:
@@ -75,7 +75,7 @@ def with_dlls(binaries: Iterable[Path]) -> list[Path]:
         beside = [dll for dll in sorted(binary.parent.glob("*.dll")) if dll not in found]
         for encoding in ("utf-8", "utf-16-le"):
             ends = re.finditer(re.escape(".dll".encode(encoding)), data)
-            names = b"\0".join(data[max(e.start() - _LONGEST_NAME, 0) : e.end()] for e in ends)
+            names = b"\0".join(data[max(e.start() - _MAX_NAME_LENGTH, 0) : e.end()] for e in ends)
             named = (dll for dll in beside if dll.name.lower().encode(encoding) in names)
             found += [dll for dll in named if dll not in found]
     return found

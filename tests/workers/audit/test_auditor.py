@@ -12,7 +12,7 @@ from bitcode.comparison import Impact, Kind, PartStatus
 from tests.support.audits import audit_all, audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, PAIRS, dxc_library
 from workers.audit import auditor
-from workers.audit.series import CHASE
+from workers.audit.series import MAX_RUNS_TO_CAPTURE
 from workers.executors.unsandboxed import Unsandboxed
 from workers.model.conditions import Variation
 from workers.model.request import Against, Assignment, AuditOptions, Build
@@ -225,7 +225,7 @@ def test_the_chase_is_bounded(cued):
     cues = "echo a", "echo a", "echo b"
     result = cued(*cues, up_to=3, earlier=cued(*cues))
     assert (result.verdict, result.comparison.impact) == (Verdict.NONDETERMINISTIC, Impact.UNKNOWN)
-    assert counts(result) == [2, 1 + CHASE]
+    assert counts(result) == [2, 1 + MAX_RUNS_TO_CAPTURE]
 
 
 def test_a_witness_leads_to_both_outputs(cued):

@@ -118,6 +118,12 @@ def test_an_executor_that_cannot_watch_gives_the_whole_tree(tmp_path, monkeypatc
     assert "Its identity takes the whole tree." in results[0].notes[0]
 
 
+def test_without_a_sandbox_it_says_what_the_whole_tree_leaves_out(tmp_path):
+    context = make_context(tmp_path, {"x.c": "int x;"}, Unsandboxed)
+    result = audit_one(context, command("clang -c /proc/self/cwd/x.c -o x.o"))
+    assert "no file outside the source root" in result.notes[0]
+
+
 def test_a_file_of_the_machine_that_no_toolchain_covers_counts(tmp_path):
     context, outside = make_context(tmp_path, backend=Unsandboxed), tmp_path / "installed"
     identities = []

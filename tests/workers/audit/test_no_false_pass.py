@@ -1,6 +1,7 @@
 """Builds that must not pass, and ordinary builds that must."""
 
 import shutil
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -16,11 +17,13 @@ from tests.support.audits import (
 )
 from tests.support.tools import lacking, newest, tool
 from workers.audit import auditor
+from workers.audit.parser import Parser
 from workers.executors.unsandboxed import Unsandboxed
 from workers.model.conditions import Variation
 from workers.model.request import Assignment, AuditOptions
-from workers.model.results import Verdict
+from workers.model.results import NOT_LINTED, Verdict
 from workers.toolchains.errors import ToolchainError
+from workers.toolchains.identity import path_digest
 from workers.toolchains.registry import from_path
 
 RANDOM = "head -c 9 /dev/urandom"
@@ -237,3 +240,52 @@ def test_any_compiler_finds_the_helpers_that_are_installed_with_it(tmp_path):
     assert audit_one(context, command(f"driver {helper}")).verdict is Verdict.REPRODUCIBLE
     helper.write_text("#!/bin/sh\n")
     assert replace(toolchain).identity() != toolchain.identity()
+
+
+def test_a_third_run_that_differs_in_code_in_another_way_is_not_hidden(tmp_path):
+    context, made = make_context(tmp_path, backend=Unsandboxed), tmp_path / "made"
+    made.mkdir()
+    for number, text in enumerate(["int f() { return 1; }", "int f() { return 2; }", "int v;"]):
+        source = "int f() { return 1; }" * (number == 2) + text
+        clang = [tool("clang"), "-c", "-emit-llvm", "-xc", "-", "-o", made / str(number)]
+        subprocess.run(clang, input=source, text=True, check=True)
+    build = script(f"n=$(ls {made} | head -1); cat {made}/$n; rm {made}/$n")
+    result = audit_one(replace(context, watch=False), build, runs=3)
+    [other] = result.other_problems
+    assert other.startswith("n1-code-") and other != result.problem
+    assert other in result.notes[-1]
+
+
+def test_options_that_a_library_ignores_are_named(tmp_path):
+    context = make_context(tmp_path, {"a.hlsl": PIXEL})
+    result = audit_one(context, command("dxc a.hlsl -T ps_6_0 -Fc a.txt /Ni -Lx"))
+    assert result.notes == ["Options on which only the executable acts were dropped: -Lx, -Ni."]
+
+
+def test_a_list_of_files_that_were_not_compared_says_when_it_is_cut(tmp_path):
+    result = audit_one(make_context(tmp_path), script("touch {0..100}.log"), ignore_outputs=["*g"])
+    assert (len(result.not_compared), "Only the first 100" in result.notes[-1]) == (100, True)
+
+
+def test_a_module_that_cannot_be_read_is_not_taken_for_linted(tmp_path):
+    result = audit_one(make_context(tmp_path), script(r"printf 'BC\xc0\xde\xff'"), lint=True)
+    assert result.notes == [result.name + NOT_LINTED]
+
+
+def test_a_shader_that_ships_as_a_header_is_linted(tmp_path, monkeypatch):
+    linted = []
+    monkeypatch.setattr(Parser, "lint_facts", lambda _, file, name: linted.append(file.read()))
+    context = make_context(tmp_path, {"a.hlsl": PIXEL})
+    audit_one(context, command("dxc a.hlsl -T ps_6_0 -Fh a.h"), lint=True)
+    assert [b"g_main[]" in header for header in linted] == [True]
+
+
+def test_a_link_to_a_folder_of_headers_is_part_of_a_digest(tmp_path):
+    digests = set()
+    for release in ("v1", "v2"):
+        (tmp_path / release).mkdir()
+    for release in ("v1", "v2"):
+        (tmp_path / "current").unlink(missing_ok=True)
+        (tmp_path / "current").symlink_to(release)
+        digests.add(path_digest(tmp_path))
+    assert len(digests) == 2

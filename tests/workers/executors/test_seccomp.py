@@ -11,7 +11,7 @@ def test_chosen_calls_are_reported_with_their_arguments_and_then_go_on(tmp_path)
     if (pid := os.fork()) == 0:
         try:
             os.chdir(tmp_path)
-            socket.send_fds(theirs, [b"."], [seccomp.watch(["execve", "chdir"])])
+            socket.send_fds(theirs, [b"."], [seccomp.watch(("execve", "chdir"))])
             os.chdir("..")
             os.execv("/bin/sh", ["sh", "-c", "exit 7", long_word])
         finally:

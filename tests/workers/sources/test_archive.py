@@ -9,9 +9,13 @@ from hypothesis import strategies as st
 
 from tests.support.servers import tar_of
 from workers.sources import archive
-from workers.sources.archive import ArchiveError, ArchiveTooLargeError, unpack, verify
+from workers.sources.archive import ArchiveError, ArchiveTooLargeError, unpack
 
 FILES = {"shaders/café noir.hlsl": "a\r\n", "./include/b.hlsli": "b" * 1500}
+
+
+def verify(path):
+    return archive.read(path, None).index.digest
 
 
 def zip_of(files):

@@ -16,7 +16,7 @@ from workers.errors import TroubleError
 from workers.model.request import Build
 
 MAX_BYTES = 64 << 20
-"""Of the files that a build reads."""
+"""The limit on the files that a build to be reduced may read."""
 
 
 class CandidateStep(NamedTuple):

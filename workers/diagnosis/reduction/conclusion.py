@@ -10,7 +10,7 @@ from workers.audit.difference import numbered
 from workers.diagnosis.bug_report import bug_report, markdown
 from workers.diagnosis.bundle import read_bundle
 from workers.diagnosis.diagnose import diagnose
-from workers.diagnosis.experiment import Experiment, ExperimentError, Pair, open_experiment
+from workers.diagnosis.experiment import Experiment, ExperimentError, TrialPair, open_experiment
 from workers.diagnosis.reduction.candidate import CandidateBuild
 from workers.diagnosis.reduction.folder import BUNDLE, IR_FILE, REPORT, as_sources, write_input
 from workers.diagnosis.reduction.oracle import Oracle, ProblemKey
@@ -104,7 +104,7 @@ def _with_input(found: Reduction, best: CandidateBuild, experiment: Experiment) 
 
 def _measure(
     experiment: Experiment, sampler: Sampler, problem: ProblemKey
-) -> tuple[Pair, Comparison] | None:
+) -> tuple[TrialPair, Comparison] | None:
     """Makes fresh runs, and gives two of them that show the problem."""
     first = sampler.extend(FRESH_RUNS)[0]
     compared = {first.digest}
@@ -112,12 +112,12 @@ def _measure(
         if (trial := sampler.extend(number + 1)[number]).digest not in compared:
             compared.add(trial.digest)
             if ProblemKey.of(comparison := experiment.compare(first, trial)) == problem:
-                return Pair(first, trial), comparison
+                return TrialPair(first, trial), comparison
     return None
 
 
 def _single_pass(
-    experiment: Experiment, pair: Pair, oracle: Oracle, found: Reduction, folder: Path
+    experiment: Experiment, pair: TrialPair, oracle: Oracle, found: Reduction, folder: Path
 ) -> SinglePass | None:
     try:
         single = isolate_pass(experiment, pair, oracle.sides) if found.first_pass else None

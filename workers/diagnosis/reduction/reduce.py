@@ -25,9 +25,9 @@ from workers.executors.spool import FileSpool
 from workers.model.reduction import REDUCTION_SECONDS, Reduction
 from workers.stop import Stop, StoppedError, StopSignal
 
-_PATIENCE = 10
+_TIMEOUT_FACTOR = 10
 """A candidate may compile so many times as long as the original did, or for so many seconds."""
-_LITTLE = 0.9
+_MIN_GAIN_RATIO = 0.9
 """A round that removes no line, and leaves more than this share of the tokens, gained little."""
 
 
@@ -54,7 +54,10 @@ class ReductionOptions:
 
 
 def reduce(subject: Subject, folder: Path, options: ReductionOptions) -> Reduction:
-    """Raises StoppedError if the context stops, or `enough` is set before the problem shows."""
+    """Shrinks a build that differs from itself, and writes the result to `folder`.
+
+    Raises StoppedError if the context stops, or `enough` is set before the problem shows.
+    """
     started, context = time.monotonic(), subject.context
     enough, timeout = options.enough or context.stop, subject.options.timeout
     options.on_progress("Looking for the fault", "")
@@ -122,7 +125,7 @@ def _begin(
     if oracle is None:
         raise NothingToReduceError(pool.runs)
     slowest = max(trial.attempt.run.seconds for trial in trials)
-    pool.seconds = min(pool.seconds, _PATIENCE * max(slowest, 1))
+    pool.seconds = min(pool.seconds, _TIMEOUT_FACTOR * max(slowest, 1))
 
     def tell(search: Search) -> None:
         lines, tried = counted(search.best.line_count, "line"), counted(search.tried, "candidate")
@@ -153,7 +156,10 @@ def _shrink(search: Search) -> None:
         if search.best != before:
             search.settle()
         after = search.best
-        if after.line_count >= before.line_count and after.size[0] > _LITTLE * before.size[0]:
+        if (
+            after.line_count >= before.line_count
+            and after.size[0] > _MIN_GAIN_RATIO * before.size[0]
+        ):
             if search.miss == THOROUGH:
                 return
             search.miss = THOROUGH

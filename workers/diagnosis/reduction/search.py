@@ -23,7 +23,7 @@ OFTEN = 0.3
 _BEST_RATE = 0.8
 """No more is assumed, since a smaller input seldom shows a fault as often as a larger one."""
 _LATE_RUN = 4
-_MEMORY = 0.8
+_RATE_SMOOTHING = 0.8
 _SMALLEST_GROUP = 3
 
 
@@ -160,7 +160,9 @@ class Search:
         if taken := bool(seen.shown_at) and not rare:
             self._history.append(candidate)
             # The mean wait for a difference is what is averaged, as the rate is its inverse.
-            self._rate = 1 / (_MEMORY / self._rate + (1 - _MEMORY) * (seen.shown_at - 1))
+            self._rate = 1 / (
+                _RATE_SMOOTHING / self._rate + (1 - _RATE_SMOOTHING) * (seen.shown_at - 1)
+            )
         else:
             self._agreeing_runs[candidate.digest] = math.inf if seen.hopeless or rare else runs
         self._on_progress(self)

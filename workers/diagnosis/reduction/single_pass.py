@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from workers.diagnosis.experiment import Experiment, Pair, open_experiment
+from workers.diagnosis.experiment import Experiment, TrialPair, open_experiment
 from workers.diagnosis.passes import find_pass
 from workers.diagnosis.reduction.folder import IR_FILE, as_sources
 from workers.diagnosis.sampling import Sampler, disagreement
@@ -26,7 +26,7 @@ class SinglePass:
     note: str = ""
 
 
-def isolate_pass(experiment: Experiment, pair: Pair, sides: Sides) -> SinglePass | None:
+def isolate_pass(experiment: Experiment, pair: TrialPair, sides: Sides) -> SinglePass | None:
     """Gives nothing for a compiler whose passes cannot be run alone, or if none is to blame."""
     toolchain = experiment.recipe.toolchains[pair.step - 1]
     family = experiment.recipe.steps[pair.step - 1].family

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from workers.commands.paths import SOURCE_ROOT
 from workers.executors.linux.layout import Mount
 from workers.model.conditions import Conditions, Variation
+from workers.model.request import SOURCE_ROOT
 
 _OTHER_ALLOCATOR = {"perturb": 165, "tcache_count": 0, "mxfast": 0}
 _PINNED_CLOCK = "2020-01-01 00:00:00"

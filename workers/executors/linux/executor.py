@@ -65,7 +65,7 @@ class LinuxExecutor(Executor):
             root=seen.root,
             user=seen.user,
             hostname=seen.hostname,
-            image=spec.toolchains[0].image,
+            image=spec.toolchains[0].image_id(),
             limits=spec.limits,
         )
         forks = any(is_forked(toolchain, spec.conditions) for toolchain in spec.toolchains)

@@ -32,7 +32,7 @@ def set_flag(option: int, value: int) -> None:
 
 
 def drop_capabilities() -> None:
-    """What `exec` does by itself."""
+    """Drops all capabilities, as `exec` would."""
     header, nothing = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
     call("capset", ctypes.addressof(header), ctypes.addressof(nothing))
 

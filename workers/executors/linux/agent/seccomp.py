@@ -10,10 +10,12 @@ import errno
 import fcntl
 import os
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
+
+from . import linux
 
 AT_FDCWD = -100
 MAX_STRING_BYTES = 128 << 10
@@ -86,6 +88,7 @@ _ALLOW, _NOTIFY = 0x7FFF_0000, 0x7FC0_0000
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
 _RECEIVE, _SEND, _SET_FLAGS = 0xC050_2100, 0xC018_2101, 0x4008_2104
 _CONTINUE = _SYNC_WAKE_UP = 1
+_INSTRUCTION = struct.Struct("=HBBI")
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
 _RESPONSE = struct.Struct("=QqiI")
 _PAGE = 4096
@@ -100,13 +103,32 @@ class SystemCall(NamedTuple):
     arguments: tuple[int, ...]
 
 
-def watch(names: Iterable[str], *, other_abis: bool = False) -> int:
+def watch(names: tuple[str, ...], *, other_abis: bool = False) -> int:
     """Has these calls of this process and its descendants reported, and returns the listener.
 
     Call it between fork and exec, and hand the descriptor to the process that will listen. A call
     that this machine lacks is left out. With `other_abis`, every call of a 32-bit program is
     reported too. Raises OSError if the kernel refuses, as it does under another listener.
     """
+    code = ctypes.create_string_buffer(program := filter_program(names, other_abis))
+    count = len(program) // _INSTRUCTION.size
+    header = ctypes.create_string_buffer(struct.pack("HP", count, ctypes.addressof(code)))
+    linux.set_flag(_PR_SET_NO_NEW_PRIVS, 1)
+    flags = _NEW_LISTENER | _SPEC_ALLOW
+    install = partial(linux.call, "syscall", _this_machine()[1]["seccomp"], _SET_MODE_FILTER)
+    # This flag, of Linux 5.19, keeps a signal from interrupting a call that we hold.
+    with suppress(OSError):
+        return install(flags | _WAIT_KILLABLE_RECV, ctypes.addressof(header))
+    try:
+        return install(flags, ctypes.addressof(header))
+    except OSError as error:
+        number = error.errno or 0
+        raise OSError(number, f"seccomp: {os.strerror(number)}") from None
+
+
+@cache
+def filter_program(names: tuple[str, ...], other_abis: bool) -> bytes:
+    """Assembles the filter for `watch`. A process that calls this first spares its forks that."""
     architecture, numbers = _this_machine()
     wanted = [numbers[name] for name in names if name in numbers]
     foreign = _NOTIFY if other_abis else _ALLOW
@@ -119,16 +141,7 @@ def watch(names: Iterable[str], *, other_abis: bool = False) -> int:
         *((_IF_EQUAL, count - at, 0, number) for at, number in enumerate(wanted)),
         *((_RETURN, 0, 0, action) for action in (_ALLOW, _NOTIFY, foreign)),
     ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *row) for row in program))
-    header = ctypes.create_string_buffer(struct.pack("HP", len(program), ctypes.addressof(code)))
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.prctl(*map(ctypes.c_long, (_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
-    # The optional flag, of Linux 5.19, keeps a signal from interrupting a call that we hold.
-    for optional in (_WAIT_KILLABLE_RECV, 0):
-        words = (numbers["seccomp"], _SET_MODE_FILTER, _NEW_LISTENER | _SPEC_ALLOW | optional)
-        if (listener := libc.syscall(*map(ctypes.c_long, words), header)) >= 0:
-            return int(listener)
-    raise OSError(ctypes.get_errno(), f"seccomp: {os.strerror(ctypes.get_errno())}")
+    return b"".join(_INSTRUCTION.pack(*row) for row in program)
 
 
 @cache

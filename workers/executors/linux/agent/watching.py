@@ -52,6 +52,7 @@ _BLINDING = {
     **dict.fromkeys(("mount", "open_tree", "chroot", "pivot_root"), "it mounts folders"),
 }
 """After one of these calls, a path no longer tells which file is read."""
+_WATCHED = (*_USES, *_BLINDING)
 
 
 class Watcher:
@@ -67,6 +68,8 @@ class Watcher:
 
     def fork(self) -> int:
         """Does what `os.fork` does, and watches the child and all that it starts."""
+        with suppress(OSError):  # The child meets the same error, and reports it.
+            seccomp.filter_program(_WATCHED, True)
         ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         child = os.fork()
         self._line, other = (ours, theirs) if child else (theirs, ours)
@@ -158,7 +161,7 @@ def _hand_over_listener(line: _socket.socket) -> None:
         try:
             # The agent is not dumpable, and could not read a fork of itself that stayed so.
             linux.set_flag(linux.PR_SET_DUMPABLE, 1)
-            listener = seccomp.watch([*_USES, *_BLINDING], other_abis=True)
+            listener = seccomp.watch(_WATCHED, other_abis=True)
         except OSError as error:
             line.send(str(error.strerror).encode())
         else:
