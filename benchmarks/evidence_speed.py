@@ -1,7 +1,6 @@
-"""A job in which one source in a hundred has changed, against the first job of the same builds."""
+"""What reuse costs at scale: the second upload of a large tree, and deciding for many builds."""
 
 import json
-import os
 import random
 import shlex
 import socket
@@ -9,24 +8,27 @@ import socketserver
 import subprocess
 import sys
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from app.client.evidence import EvidenceFolder
 from app.planner.memory import BuildKeys, EvidenceRecord, in_chunks, short_digest
-from benchmarks import audit_speed
+from benchmarks.audit_speed import (
+    CHECK,
+    SUBMIT,
+    change_one_in_a_hundred,
+    shader_builds,
+    sources,
+    timed,
+)
 from benchmarks.figure import Figure
-from tests.support.servers import Postgres, Redis, Stack
-from tests.support.tools import EXAMPLES, SHADERAUDIT, newest
+from tests.support.servers import Stack
+from tests.support.tools import EXAMPLES
 from workers.model.request import AuditOptions, Build
 
 SMALL, LARGE = 10_000, 100_000
 TREE_FILES, TREE_BYTES = 10_000, 200_000_000
-CHECK = [SHADERAUDIT, "check", "commands.txt", "--evidence", "../evidence"]
-SUBMIT = [SHADERAUDIT, "submit", "commands.txt", "--reuse"]
 # A process starts with its parent's peak of memory, so a small one stands between.
 MEASURED = [
     sys.executable,
@@ -34,88 +36,6 @@ MEASURED = [
     "import os, sys; *_, u = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0); "
     "print(u.ru_utime + u.ru_stime, u.ru_maxrss)",
 ]
-
-
-class Cost(NamedTuple):
-    wall: float
-    processor: float
-
-
-def processor_seconds() -> float:
-    """Adds up the time of all processes beneath this one, servers among them, ended or not."""
-    children: dict[int, list[int]] = {}
-    ticks = {}
-    for file in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            fields = file.read_bytes().rpartition(b")")[2].split()
-            children.setdefault(int(fields[1]), []).append(pid := int(file.parent.name))
-            ticks[pid] = sum(map(int, fields[11:15]))
-    found = children.get(os.getpid(), [])
-    for pid in found:
-        found += children.get(pid, [])
-    ended = os.times()
-    running = sum(ticks[pid] for pid in found) / os.sysconf("SC_CLK_TCK")
-    return running + ended.children_user + ended.children_system
-
-
-def cost(work: Callable[[], object]) -> Cost:
-    before, start = processor_seconds(), time.perf_counter()
-    work()
-    return Cost(time.perf_counter() - start, processor_seconds() - before)
-
-
-def both(work: str, peer: str, ours: Cost, theirs: Cost, target: float) -> Iterator[Figure]:
-    for kind, mine, other in zip(Cost._fields, ours, theirs, strict=True):
-        yield Figure(f"{work}, {kind} time", peer, mine, other, "s", target)
-
-
-def sources(scratch: Path, program: str, write: Callable[[Path], list[str]]) -> Path:
-    (folder := scratch / "src").mkdir(parents=True)
-    audit_speed.write_commands(folder, program, write(folder))
-    return folder
-
-
-def change_one_in_a_hundred(folder: Path, pattern: str = "[0-9]*") -> int:
-    chosen = sorted(folder.glob(pattern))[::100]
-    for file in chosen:
-        file.write_text(file.read_text() + "\nstatic const int Changed = 1;\n")
-    return len(chosen)
-
-
-def cold_and_warm(command: list[str], folder: Path, env: dict[str, str]) -> tuple[Cost, Cost]:
-    def job() -> None:
-        audit_speed.timed([*command, "--report", "../report.json"], folder, env)
-
-    cold, changed, warm = cost(job), change_one_in_a_hundred(folder), cost(job)
-    report = json.loads((folder.parent / "report.json").read_bytes())
-    assert (report["run_count"], report["reused"]) == (2 * changed, report["total"] - changed)
-    return cold, warm
-
-
-def checked_shaders(scratch: Path) -> Iterator[Figure]:
-    cold, warm = cold_and_warm(CHECK, sources(scratch, "dxc", audit_speed.shader_builds), {})
-    yield from both("Shaders through `check --evidence`", "the first job", warm, cold, 0.05)
-
-
-def submitted_shaders(scratch: Path) -> Iterator[Figure]:
-    folder = sources(scratch, "dxc", audit_speed.shader_builds)
-    with Postgres(fsync=True) as postgres, Redis(scratch) as redis:
-        urls = {"database_url": postgres.new_database(), "broker_url": redis.url}
-        with Stack(scratch / "service", **urls) as stack:
-            env = stack.env | {"SHADERAUDIT_TOKEN": stack.token()}
-            cold, warm = cold_and_warm(SUBMIT, folder, env)
-    yield from both("Shaders through `submit --reuse`", "the first job", warm, cold, 0.1)
-
-
-def checked_c_files(scratch: Path) -> Iterator[Figure]:
-    clang = newest("clang")
-    folder = sources(scratch, Path(clang).name, audit_speed.c_builds)
-    before = cost(lambda: audit_speed.bare_run([clang], folder))
-    cold, warm = cold_and_warm(CHECK, folder, {})
-    after = cost(lambda: audit_speed.bare_run([clang], folder))
-    bare = Cost(before.wall + after.wall, before.processor + after.processor)
-    yield from both("C files through `check --evidence`", "the first job", warm, cold, 0.05)
-    yield from both("That first job", "xargs", cold, bare, 1.25)
 
 
 class CountingProxy(socketserver.ThreadingTCPServer):
@@ -144,7 +64,7 @@ class CountingProxy(socketserver.ThreadingTCPServer):
 
 def uploads(scratch: Path) -> Iterator[Figure]:
     """The headers are lines drawn from a pool, so that they compress about as real code does."""
-    folder, draw = sources(scratch, "dxc", audit_speed.shader_builds), random.Random(1)
+    folder, draw = sources(scratch, "dxc", shader_builds), random.Random(1)
     lines = [f"static const float4 weight{draw.getrandbits(30)} = {n};\n" for n in range(500)]
     count = TREE_BYTES // TREE_FILES * len(lines) // len("".join(lines))
     for number in range(TREE_FILES):
@@ -155,7 +75,7 @@ def uploads(scratch: Path) -> Iterator[Figure]:
         url = f"http://127.0.0.1:{proxy.server_address[1]}"
         env = {"SHADERAUDIT_URL": url, "SHADERAUDIT_TOKEN": stack.token()}
         for _ in range(2):
-            audit_speed.timed([*SUBMIT, "--no-wait"], folder, env)
+            timed([*SUBMIT, "--no-wait"], folder, env)
             sizes.append(proxy.sent / 1e6 - sum(sizes))
             change_one_in_a_hundred(folder, "*.hlsl")
             change_one_in_a_hundred(folder, "*.hlsli")
@@ -170,7 +90,7 @@ def with_copied_evidence(scratch: Path, size: int) -> Path:
     (folder := scratch / "src").mkdir(parents=True)
     (folder / "tonemap.hlsl").write_bytes((EXAMPLES / "tonemap.hlsl").read_bytes())
     (folder / "commands.txt").write_text(shlex.join(steps[0]))
-    audit_speed.timed([*CHECK, "--report", "../report.json"], folder)
+    timed([*CHECK, "--report", "../report.json"], folder)
     [first] = json.loads((scratch / "report.json").read_bytes())["builds"]
     keys = [*map(BuildKeys(AuditOptions()).of, (Build(name="", steps=[s]) for s in steps))]
     with EvidenceFolder(scratch / "evidence", scratch) as store, store.exclusive():
@@ -194,5 +114,5 @@ def deciding(scratch: Path) -> Iterator[Figure]:
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
-    for part in (checked_shaders, submitted_shaders, checked_c_files, uploads, deciding):
+    for part in (uploads, deciding):
         yield from part(scratch / part.__name__)
