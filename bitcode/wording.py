@@ -21,10 +21,10 @@ def clipped(text: str, most: int = 80, around: int = 0) -> str:
     return "…" * (start > 0) + text[start : start + most] + "…" * (start + most < len(text))
 
 
-def contrasted(a: str, b: str, most: int = 80) -> str:
+def contrasted(a: str, b: str) -> str:
     """`a → b`, each clipped so that the first place where they differ shows."""
     at = len(commonprefix([a, b]))  # noqa: RUF071
-    return f"{clipped(a, most, at)} → {clipped(b, most, at)}"
+    return f"{clipped(a, around=at)} → {clipped(b, around=at)}"
 
 
 def decoded(data: bytes) -> str:

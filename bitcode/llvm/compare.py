@@ -6,7 +6,7 @@ from itertools import chain, repeat
 
 from bitcode.alignment import Pair, moved, pair_unique
 from bitcode.bitstream.blocks import Bitstream
-from bitcode.bitstream.reader import MAGIC, WRAPPER_MAGIC, read_bitstream, read_pair
+from bitcode.bitstream.reader import MAGIC, read_pair
 from bitcode.budget import Budget
 from bitcode.comparison import (
     Comparison,
@@ -36,21 +36,13 @@ MAX_FINDINGS_IN_A_PART = 12
 """A container holds up to three modules."""
 
 
-def is_bitcode(data: bytes) -> bool:
-    return data.startswith((MAGIC, WRAPPER_MAGIC))
-
-
 @collector_paused()
 def compare_bitcode(a: bytes, b: bytes, *, part: str | None = None, budget: Budget) -> Comparison:
-    """Explains how `b` differs from `a`. Raises BitcodeError on bad input or a spent budget.
+    """Explains how two unequal files differ. Raises BitcodeError on bad input or a spent budget.
 
     `part` names the part of a container that holds the bitcode. Without it, the parts are the
     file's own top-level blocks.
     """
-    if a == b:
-        stream = read_bitstream(a, budget, skip=frozenset(BlockId))
-        whole = {part: a} if part else _sections(stream)
-        return Comparison(True, Impact.NONE, _parts(whole, whole, []))
     file_a, file_b = map(split, read_pair(a, b, budget, defer={BlockId.FUNCTION}))
     modules, unpaired = _modules(file_a, file_b, budget)
     sections = _sections(file_a.stream), _sections(file_b.stream)

@@ -66,7 +66,7 @@ def compare(a, b):
     """Also holds every comparison to what must be true of all."""
     forward = compare_bitcode(a, b, budget=Budget(100))
     assert compare_bitcode(b, a, budget=Budget(100)).impact is forward.impact
-    assert bool(forward.findings) == (a != b)
+    assert a != b and forward.findings
     assert len(forward.findings) < 50
     ranks = [finding.impact.rank for finding in forward.findings]
     assert ranks == sorted(ranks, reverse=True)
