@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
 
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
-from bitcode.wording import counted, listed
+from bitcode.wording import common_prefix, counted, listed
 
 # FXC pads with 0xAB.
 _PADDING = b"\0\xab"
@@ -53,17 +53,6 @@ def compare_unread(a: Sequence[bytes], b: Sequence[bytes], part: str, what: str)
         return []
     x, y = next(pair for pair in zip_longest(old, new, fillvalue=b"") if pair[0] != pair[1])
     return [compare_bytes(x, y, part=part, impact=Impact.UNKNOWN, reason=f"{what}; within them")]
-
-
-def common_prefix(a: Sequence[object], b: Sequence[object]) -> int:
-    """How many items agree from the start."""
-    shortest = min(len(a), len(b))
-    at = 0
-    while at + _CHUNK <= shortest and a[at : at + _CHUNK] == b[at : at + _CHUNK]:
-        at += _CHUNK
-    while at < shortest and a[at] == b[at]:
-        at += 1
-    return at
 
 
 def _differing_rows(a: bytes, b: bytes) -> Iterator[int]:

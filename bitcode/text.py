@@ -20,8 +20,8 @@ from bitcode.comparison import (
     part_status,
 )
 from bitcode.former import in_place_of, outline
-from bitcode.ranges import common_prefix, compare_bytes
-from bitcode.wording import clipped, counted, decoded
+from bitcode.ranges import compare_bytes
+from bitcode.wording import clipped, clipped_pair, common_prefix, counted, decoded
 
 MAX_LINES = 1_000_000
 """Longer texts are compared by byte range."""
@@ -106,13 +106,8 @@ def _first_change(left: Sequence[str], right: Sequence[str], hunk: _Hunk) -> str
     before, after = left[old[0]], right[new[0]]
     if before.strip() == after.strip():
         return f"the white space around line {new[0] + 1}"
-    before, after = _excerpts(before.strip(), after.strip(), 60)
+    before, after = clipped_pair(before.strip(), after.strip(), 60)
     return f"line {new[0] + 1}, `{before}` → `{after}`"
-
-
-def _excerpts(a: str, b: str, most: int) -> tuple[str, str]:
-    at = common_prefix(a, b)
-    return clipped(a, most, at), clipped(b, most, at)
 
 
 def _rows(left: Sequence[str], right: Sequence[str], hunks: Sequence[_Hunk]) -> Iterator[Row]:
@@ -133,6 +128,6 @@ def _rows(left: Sequence[str], right: Sequence[str], hunks: Sequence[_Hunk]) -> 
             elif j is None:
                 yield Row(clipped(left[i], _WIDEST_ROW), None, i + 1, None)
             else:
-                yield Row(*_excerpts(left[i], right[j], _WIDEST_ROW), i + 1, j + 1)
+                yield Row(*clipped_pair(left[i], right[j], _WIDEST_ROW), i + 1, j + 1)
         shown = min(old.stop + _CONTEXT, limit)
         yield from context(range(old.stop, shown), new.stop - old.stop)

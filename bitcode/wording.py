@@ -1,7 +1,11 @@
 """The small phrases that summaries are made of."""
 
-from collections.abc import Iterable
-from os.path import commonprefix
+import math
+import struct
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+_CHUNK = 4096
 
 
 def counted(count: int, noun: str) -> str:
@@ -21,10 +25,38 @@ def clipped(text: str, most: int = 80, around: int = 0) -> str:
     return "…" * (start > 0) + text[start : start + most] + "…" * (start + most < len(text))
 
 
+def clipped_pair(a: str, b: str, most: int = 80) -> tuple[str, str]:
+    """Both texts, clipped so that the first place where they differ shows."""
+    at = common_prefix(a, b)
+    return clipped(a, most, at), clipped(b, most, at)
+
+
 def contrasted(a: str, b: str) -> str:
-    """`a → b`, each clipped so that the first place where they differ shows."""
-    at = len(commonprefix([a, b]))  # noqa: RUF071
-    return f"{clipped(a, around=at)} → {clipped(b, around=at)}"
+    """`a → b`, with long texts clipped to where they differ."""
+    return " → ".join(clipped_pair(a, b))
+
+
+def common_prefix(a: Sequence[object], b: Sequence[object]) -> int:
+    """How many items agree from the start."""
+    shortest = min(len(a), len(b))
+    at = 0
+    while at + _CHUNK <= shortest and a[at : at + _CHUNK] == b[at : at + _CHUNK]:
+        at += _CHUNK
+    while at < shortest and a[at] == b[at]:
+        at += 1
+    return at
+
+
+def shortest_decimal(data: bytes, layout: str) -> str | None:
+    """The shortest decimal that packs to these bytes in that `struct` layout; None for a NaN."""
+    (value,) = struct.unpack(layout, data)
+    if math.isnan(value):
+        return None
+    for digits in range(1, 18):
+        with suppress(OverflowError):
+            if struct.pack(layout, rounded := float(f"{value:.{digits}g}")) == data:
+                return repr(rounded)
+    return None
 
 
 def decoded(data: bytes) -> str:

@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
-from bitcode.ranges import common_prefix
 from bitcode.text import compare_text
-from bitcode.wording import clipped, contrasted, listed
+from bitcode.wording import clipped, common_prefix, contrasted, listed
 
 _MAX_TEXTS = 8
 

@@ -14,9 +14,9 @@ from bitcode.budget import Budget
 from bitcode.comparison import Finding, Impact, Kind, Row
 from bitcode.elf.match import LabelledObject, LabelledRelocation
 from bitcode.elf.reader import FUNCTIONS, ElfSection, ElfSymbol
-from bitcode.ranges import common_prefix, compare_bytes
+from bitcode.ranges import compare_bytes
 from bitcode.tally import Tally
-from bitcode.wording import clipped, contrasted, decoded
+from bitcode.wording import clipped, clipped_pair, common_prefix, contrasted, decoded
 
 MAX_INFLATED_BYTES = 64 << 20
 MAX_STRINGS = 1_000_000
@@ -169,5 +169,5 @@ def _change(row: Row) -> str:
 
 
 def _clipped(row: Row) -> Row:
-    at = common_prefix(row.a or "", row.b or "")
-    return Row(row.a and clipped(row.a, 400, at), row.b and clipped(row.b, 400, at))
+    a, b = clipped_pair(row.a or "", row.b or "", 400)
+    return Row(row.a and a, row.b and b)

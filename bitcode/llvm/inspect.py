@@ -6,7 +6,7 @@ from bitcode.bitstream.blocks import BLOCKINFO, Block
 from bitcode.bitstream.reader import read_bitstream
 from bitcode.budget import Budget
 from bitcode.inspection import Inspection, Section
-from bitcode.llvm.explain.spelling import listed, printable, quoted
+from bitcode.llvm.explain.spelling import joined, printable, quoted
 from bitcode.llvm.file import collector_paused, split
 from bitcode.llvm.graph import text
 from bitcode.llvm.lints import SECONDS, facts_of
@@ -74,7 +74,7 @@ def _record(block: Block, index: int) -> str:
     if start is not None and max(operands[start:], default=0) < 256:
         words = [*map(str, operands[:start]), printable(quoted(text(operands[start:])))]
     else:
-        words = [listed(operands, most=_MAX_OPERANDS)] if operands else []
+        words = [joined(operands, most=_MAX_OPERANDS)] if operands else []
     if index in block.blobs:
         words.append(f"({len(block.blobs[index])} bytes)")
     return " ".join([name, *words])

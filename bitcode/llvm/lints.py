@@ -7,7 +7,7 @@ from bitcode.bitstream.reader import read_bitstream
 from bitcode.budget import Budget
 from bitcode.inspection import Lint, LintFacts, ProbeChecksum
 from bitcode.llvm.explain.printer import Printer
-from bitcode.llvm.explain.spelling import clip, listed, printable
+from bitcode.llvm.explain.spelling import clip, joined, printable
 from bitcode.llvm.file import BitcodeFile, collector_paused, split
 from bitcode.llvm.graph import NAMED_NODE, NULL, Graph, signed
 from bitcode.llvm.resolve.attributes import attributes_of
@@ -60,11 +60,11 @@ def lint(facts: Iterable[LintFacts]) -> tuple[Lint, ...]:
     for guid, by_checksum in paths.items():
         if len(by_checksum) > 1:
             seen = [
-                f"{checksum} in {listed(where, most=2)}" for checksum, where in by_checksum.items()
+                f"{checksum} in {joined(where, most=2)}" for checksum, where in by_checksum.items()
             ]
             summary = (
                 f"{functions[guid]} (GUID {guid}) has different probe checksums:"
-                f" {listed(seen, most=4)}. Its IR is unstable, or it breaks the one-definition rule"
+                f" {joined(seen, most=4)}. Its IR is unstable, or it breaks the one-definition rule"
             )
             concerned = dict.fromkeys(path for where in by_checksum.values() for path in where)
             lints.append(Lint(PROBE_CHECKSUM_MISMATCH, summary, tuple(concerned)))
@@ -78,7 +78,7 @@ def _duplicates(graph: Graph, path: str) -> Iterator[Lint]:
             continue
         repeated = [item for item in Counter(graph.refs[node]).items() if item[1] > 1]
         if repeated:
-            what = listed(repeated, lambda item: f"{printer.operand(item[0])} {item[1]} times", 3)
+            what = joined(repeated, lambda item: f"{printer.operand(item[0])} {item[1]} times", 3)
             summary = f"!{clip(graph.literal(node, 'name'))} lists {what}"
             yield Lint(DUPLICATE_NAMED_METADATA, printable(summary), (path,))
 

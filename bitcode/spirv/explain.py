@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
-from bitcode.ranges import common_prefix
 from bitcode.spirv.module import SpirvModule
 from bitcode.spirv.render import Renderer
 from bitcode.spirv.verify import Mismatch
 from bitcode.text import compare_text
-from bitcode.wording import clipped, counted, listed
+from bitcode.wording import clipped, clipped_pair, common_prefix, counted, listed
 
 _MAX_RECORD_KINDS = 3
 """A group with more kinds of record than this becomes one finding."""
@@ -129,8 +128,7 @@ class Explainer:
         before, after = (
             " ".join(words[start : len(words) - end]) or "nothing" for words in (old, new)
         )
-        at = common_prefix(before, after)
-        change = f"{clipped(before, 100, at)} → {clipped(after, 100, at)}"
+        change = " → ".join(clipped_pair(before, after, 100))
         if end or max(len(old), len(new)) - start > 1:
             change = f"[{change}]"
         name = self.a.module.names.get(self.a.module.instructions[i].result)
@@ -152,8 +150,8 @@ class Explainer:
         if x.shape != y.shape:
             at = common_prefix(x.shape, y.shape)
             old, new = (repr(z.shape[at]) if at < len(z.shape) else "nothing" for z in (x, y))
-            start = common_prefix(old, new)
-            return f"operand {at}: {clipped(old, 60, start)}", clipped(new, 60, start)
+            old, new = clipped_pair(old, new, 60)
+            return f"operand {at}: {old}", new
         for p, q in zip(x.refs, y.refs, strict=True):
             here, there = self.a.module.defined.get(p), self.b.module.defined.get(q)
             if here is not None and there is not None and self.partners.get(here) != there:

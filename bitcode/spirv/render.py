@@ -8,7 +8,7 @@ from bitcode.comparison import Location
 from bitcode.spirv.grammar import CORE, MASKS, SETS, VALUES
 from bitcode.spirv.module import SpirvModule, is_opaque
 from bitcode.spirv.reader import ID, NEWER_DEBUG_INFO, NUMBER, OPAQUE, SpirvInstruction
-from bitcode.wording import clipped, decoded
+from bitcode.wording import clipped, decoded, shortest_decimal
 
 _FLOATS = {16: "<e", 32: "<f", 64: "<d"}
 _MAX_OPERANDS = 40
@@ -175,20 +175,8 @@ def _number(words: tuple[int, ...], kind: SpirvInstruction | None) -> str:
     data = struct.pack(f"<{len(words)}I", *words)
     match (kind.record, *kind.shape[1:]) if kind else ():
         case "OpTypeFloat", int(width) if width in _FLOATS and width <= 8 * len(data):
-            return _shortest(data[: width // 8], _FLOATS[width])
+            packed = data[: width // 8]
+            return shortest_decimal(packed, _FLOATS[width]) or f"nan(0x{packed[::-1].hex()})"
         case "OpTypeInt", _, 1:
             return str(int.from_bytes(data, "little", signed=True))
     return str(int.from_bytes(data, "little"))
-
-
-def _shortest(data: bytes, layout: str) -> str:
-    """The shortest decimal that gives these bits back; the bits themselves for a NaN."""
-    (value,) = struct.unpack(layout, data)
-    for digits in range(1, 18):
-        candidate = float(f"{value:.{digits}g}")
-        try:
-            if struct.pack(layout, candidate) == data and value == value:
-                return repr(candidate)
-        except OverflowError:
-            continue
-    return f"nan(0x{data[::-1].hex()})"

@@ -12,7 +12,7 @@ from bitcode.llvm.explain import spelling
 from bitcode.llvm.explain.contrast import Contrast
 from bitcode.llvm.explain.groups import Groups, Note, with_context
 from bitcode.llvm.explain.printer import Printer
-from bitcode.llvm.explain.spelling import clip, excerpts, listed
+from bitcode.llvm.explain.spelling import clip, excerpts, joined
 from bitcode.llvm.graph import BASIC_BLOCK, DEBUG_LOC, LOOP_ID, NULL, UNKNOWN, Sort
 from bitcode.llvm.match.mapping import Mapping
 from bitcode.llvm.match.verify import Aspect, NodeDifference
@@ -174,7 +174,7 @@ class ChangeWriter:
             Row(self.a.operand(ours[i]), self.b.operand(theirs[j]), start + i, start + j, stayed)
             for i, j, stayed in with_context(pairs, out_of_place)
         ]
-        items = listed(out_of_place, lambda pair: clip(self.a.operand(ours[pair[0]])), 2)
+        items = joined(out_of_place, lambda pair: clip(self.a.operand(ours[pair[0]])), 2)
         return self.note(x, y, f"operands permuted: {items} moved", *rows)
 
     def _literals(self, x: int, y: int) -> Iterator[_Change]:
@@ -272,7 +272,7 @@ class ChangeWriter:
         return self.note(x, y, what, *_rows(row, changes))._replace(place=function)
 
     def _attachment(self, x: int, y: int, kind: str, ours: list[int], theirs: list[int]) -> Note:
-        old, new = listed(ours, self.a.operand), listed(theirs, self.b.operand)
+        old, new = joined(ours, self.a.operand), joined(theirs, self.b.operand)
         row = Row(_attached(self.a.line(x), kind, old), _attached(self.b.line(y), kind, new))
         if len(ours) == len(theirs) == 1 or old == new:
             pairs = zip(ours, theirs, strict=False)
@@ -301,7 +301,7 @@ def _sentences(changes: list[_Change]) -> str:
     parts = [_sentence(*change) for change in shown if None not in change]
     for side, lacking in (("A", 2), ("B", 1)):
         if items := [_field(c[0], c[3 - lacking]) for c in shown if c[lacking] is None]:
-            parts.append(f"only {side} has {listed(items)}")
+            parts.append(f"only {side} has {joined(items)}")
     return ", ".join(parts) + ", …" * (len(changes) > _MAX_CHANGES)
 
 

@@ -7,7 +7,7 @@ from bitcode.comparison import Finding, Impact, Kind, Row, worst
 from bitcode.llvm.explain.groups import Groups, few
 from bitcode.llvm.explain.later import moved_uses, warned
 from bitcode.llvm.explain.module import PART
-from bitcode.llvm.explain.spelling import listed
+from bitcode.llvm.explain.spelling import joined
 from bitcode.llvm.file import BitcodeFile, ModuleBlocks
 from bitcode.llvm.match.mapping import Mapping
 from bitcode.llvm.roles.blocks import BlockId
@@ -58,7 +58,7 @@ def module_encoding(
     if harmless and (unread := graph_a.unread + graph_b.unread):
         same_names = a.strings.data == b.strings.data
         if found or not same_names or _content([a.block]) != _content([b.block]):
-            what = listed(few(unread), most=3)
+            what = joined(few(unread), most=3)
             sentence = f"the differences cannot be called harmless, as we cannot read: {what}"
             groups.say(Kind.UNEXPLAINED, Impact.UNKNOWN, "UNKNOWN", sentence)
     how = "ThinLTO names promoted symbols .llvm.<hash> after it, and keys its cache by it"

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from bitcode.alignment import Pair
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Location, Row
-from bitcode.llvm.explain.spelling import clip, listed, printable
+from bitcode.llvm.explain.spelling import clip, joined, printable
 
 MAX_NAMES = 20
 _MAX_NAME = 200
@@ -156,7 +156,7 @@ def _merged(findings: list[Finding]) -> Finding:
         record=records[0] if len(records) == 1 else "VARIOUS",
         count=count,
         affects_later_steps=any(one.affects_later_steps for one in findings),
-        summary=f"{count} more {first.kind} ({listed(records, most=6)}), such as {first.summary}",
+        summary=f"{count} more {first.kind} ({joined(records, most=6)}), such as {first.summary}",
         names=tuple(few(name for one in findings for name in one.names)),
         functions=tuple(few(name for one in findings for name in one.functions)),
         locations=tuple(few(place for one in findings for place in one.locations)),

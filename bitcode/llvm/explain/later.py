@@ -6,7 +6,7 @@ from dataclasses import replace
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row, worst
 from bitcode.llvm.explain.groups import Note, few, finding
 from bitcode.llvm.explain.printer import Printer
-from bitcode.llvm.explain.spelling import clip, listed
+from bitcode.llvm.explain.spelling import clip, joined
 from bitcode.llvm.graph import NULL, Graph, Sort, UseList
 from bitcode.llvm.match.mapping import Mapping
 from bitcode.llvm.resolve.attributes import attributes_of
@@ -77,7 +77,7 @@ def moved_uses(mapping: Mapping, part: str, *, beside_debug: bool) -> Finding | 
         notes.append(
             Note(sentence, (row,), (index.name(x),), index.name(function), index.location(x))
         )
-    where = listed(few(note.sentence for note in notes), most=3)
+    where = joined(few(note.sentence for note in notes), most=3)
     summary = f"the recorded order of uses differs for {where}"
     found = finding(Kind.ENCODING, Impact.ENCODING, part, "USELIST", len(values), summary, notes)
     return warned(found, "optimisers and back ends visit uses in that order")
@@ -101,4 +101,4 @@ def _orders(lists: list[UseList]) -> list[tuple[int, ...]]:
 
 
 def _spelled(lists: list[UseList]) -> str:
-    return "; ".join(f"in the order {listed(uses.order, most=48)}" for uses in lists) or "as read"
+    return "; ".join(f"in the order {joined(uses.order, most=48)}" for uses in lists) or "as read"

@@ -7,7 +7,7 @@ from bitcode.alignment import Pair
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
 from bitcode.llvm.explain.groups import Note, few, finding, with_context
 from bitcode.llvm.explain.printer import Printer
-from bitcode.llvm.explain.spelling import clip, listed
+from bitcode.llvm.explain.spelling import clip, joined
 from bitcode.llvm.graph import NULL
 from bitcode.llvm.match.mapping import Mapping
 from bitcode.llvm.match.order import Reordering, moved_globals, moved_instructions, renumbered
@@ -87,10 +87,10 @@ class Moves:
         return Note(subject, (), (name,), index.name(scope or function), location)
 
     def _permuted(self, impact: Impact, record: str, moves: _Moves) -> Finding:
-        subjects = listed(few(note.sentence for note in moves.notes), most=_SHOWN)
+        subjects = joined(few(note.sentence for note in moves.notes), most=_SHOWN)
         summary = f"{_counted(moves.count, f'{record} record')} permuted: {subjects}"
         if functions := few(note.function for note in moves.notes):
-            summary += f" in {listed(functions, clip, _SHOWN)}"
+            summary += f" in {joined(functions, clip, _SHOWN)}"
         notes = [Note("", tuple(moves.rows)), *moves.notes]
         return finding(Kind.PERMUTED, impact, self.part, record, moves.count, summary, notes)
 

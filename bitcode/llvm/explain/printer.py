@@ -9,7 +9,7 @@ from typing import Any
 
 from bitcode.llvm.explain import spelling
 from bitcode.llvm.explain.index import Index
-from bitcode.llvm.explain.spelling import clip, listed, quoted
+from bitcode.llvm.explain.spelling import clip, joined, quoted
 from bitcode.llvm.graph import (
     BASIC_BLOCK,
     DEBUG_LOC,
@@ -96,10 +96,10 @@ class Printer:
         if isinstance(value, str):
             return f"{name}={quoted(value)}"
         if name == "range" and value:
-            return f"{name}(i{value[0]} {listed(value[1:])})"
+            return f"{name}(i{value[0]} {joined(value[1:])})"
         if len(value) == 1:
             return f"{name}({spelling.attribute_value(name, value[0])})"
-        return f"{name}({listed(value)})" if value else name
+        return f"{name}({joined(value)})" if value else name
 
     def characters(self, node: int) -> str | None:
         """The text of a metadata string or a string constant."""
@@ -112,7 +112,7 @@ class Printer:
     def _all(self, nodes: list[int], depth: int) -> str:
         if depth <= 0 and nodes:
             return "…"
-        return listed(nodes, lambda node: self.operand(node, depth - 1))
+        return joined(nodes, lambda node: self.operand(node, depth - 1))
 
     def _fields(self, node: int, *, refs: bool = True) -> str:
         """The fields that are not zero or null."""
@@ -128,7 +128,7 @@ class Printer:
             if value and name not in _SILENT_FIELDS
         ]
         if rest := self.graph.labels[node][1 + len(shape.literals) :]:
-            pairs.append(f"[{listed(rest)}]")
+            pairs.append(f"[{joined(rest)}]")
         if attributes := self.graph.ref(node, "attributes"):
             pairs.append(self.operand(attributes))
         return ", ".join(pairs)
@@ -138,9 +138,9 @@ class Printer:
         if shape is NAMED_NODE:
             return f"!{values[0]} = !{{{self._all(self.graph.refs[node], depth + 1)}}}"
         if shape is UNKNOWN:
-            return f"{values[0]} [{listed(values[1:], lambda value: clip(str(value)), 32)}]"
+            return f"{values[0]} [{joined(values[1:], lambda value: clip(str(value)), 32)}]"
         if shape.literals == ("value",):
-            spelled = listed(values, lambda value: spelling.literal(shape, "", value))
+            spelled = joined(values, lambda value: spelling.literal(shape, "", value))
             return f"{shape.record.lower()} = {spelled}"
         parts = self._all(self.graph.refs[node], depth), self._fields(node, refs=False)
         return f"{shape.record.lower()}({', '.join(filter(None, parts))})"
@@ -157,7 +157,7 @@ class Printer:
             rest = ", ..." if values[:1] == (1,) else ""
             return f"{self._all(refs[:1], depth)} ({self._all(refs[1:], depth)}{rest})"
         if shape.record == "TYPE_TARGET":
-            parameters = quoted(self.graph.names[node]), self._all(refs, depth), listed(values[1:])
+            parameters = quoted(self.graph.names[node]), self._all(refs, depth), joined(values[1:])
             return f"target({', '.join(filter(None, parameters))})"
         if shape.record not in _TYPE_FORMS:
             return shape.record.removeprefix("TYPE_").lower()
@@ -174,7 +174,7 @@ class Printer:
             + ("" if slot == FUNCTION_SLOT else f" on {slot_name(slot)}")
             for slot, attribute, type_node in islice(attributes_of(self.graph, groups), 64)
         ]
-        return f"{{{listed(items)}}}"
+        return f"{{{joined(items)}}}"
 
     def _global(self, node: int, depth: int) -> str:
         return f"@{self.graph.names[node] or '<unnamed>'}"
@@ -184,7 +184,7 @@ class Printer:
         if shape.record == "COMDAT":
             return f"${clip(values[0])} {spelling.literal(shape, 'selection', values[-1])}"
         if not shape.record.startswith("CST_"):
-            return f"{shape.record.lower()}({listed(values)})"
+            return f"{shape.record.lower()}({joined(values)})"
         type_node, *refs = self.graph.refs[node]
         if (characters := self.characters(node)) is not None:
             return f"c{quoted(characters)}"
@@ -196,7 +196,7 @@ class Printer:
         if kind == "AGGREGATE":
             return f"[{self._all(refs, depth)}]"
         if kind == "DATA":
-            body = f"[{listed(values, lambda bits: self.element(node, bits))}]"
+            body = f"[{joined(values, lambda bits: self.element(node, bits))}]"
         elif refs:
             operands = self._all(self._values(refs), depth)
             if kind == "CAST":
@@ -207,11 +207,11 @@ class Printer:
         elif kind == "NULL":
             body = _ZEROS.get(self.graph.shape(type_node).record, "zeroinitializer")
         elif kind == "FLOAT":
-            body = listed(
+            body = joined(
                 values, lambda bits: spelling.real(self.graph.shape(type_node).record, bits)
             )
         else:
-            body = listed(values, lambda value: str(signed(value))) or kind.lower()
+            body = joined(values, lambda value: str(signed(value))) or kind.lower()
         spelled = f"{self.operand(type_node)} {body}"
         return _BOOLEANS.get(spelled, spelled)
 
@@ -251,7 +251,7 @@ class Printer:
         if line := graph.literal(node, "line"):
             return f"{self._class(node)}(line: {line})"
         refs = [ref for ref in graph.refs[node] if ref]
-        inside = self._all(refs[:3], min(depth, 1)) if refs else listed(graph.labels[node][2:])
+        inside = self._all(refs[:3], min(depth, 1)) if refs else joined(graph.labels[node][2:])
         return f"{self._class(node)}({inside})"
 
     def _position(self, node: int, depth: int) -> str:
@@ -317,7 +317,7 @@ class Printer:
             line = f"{self.mnemonic(node)} {result} {target}"
         elif shape.record == "INST_PHI":
             incoming = [refs[n : n + 2] for n in range(1, len(refs), 2)]
-            edges = listed(incoming, lambda edge: f"[{self._all(edge, _DEPTH)}]")
+            edges = joined(incoming, lambda edge: f"[{self._all(edge, _DEPTH)}]")
             line = f"{self.mnemonic(node)} {self._all(refs[:1], _DEPTH)} {edges}"
         else:
             order = _PRINTED_ORDER.get(shape.record, range(len(refs)))
@@ -329,7 +329,7 @@ class Printer:
             ]
             operands += map(str, graph.labels[node][1 + len(shape.literals) :][:64])
             joint = " to " if shape.record == "INST_CAST" else ", "
-            line = f"{self.mnemonic(node)} {listed(operands).replace(', ', joint, 1)}".rstrip()
+            line = f"{self.mnemonic(node)} {joined(operands).replace(', ', joint, 1)}".rstrip()
         return f"{self.operand(node)} = {line}" if self.index.has_result(node) else line
 
 

@@ -4,7 +4,7 @@ from bitcode.comparison import MAX_ROWS, Kind, Row, worst
 from bitcode.hashed_names import without_hashes
 from bitcode.llvm.explain.changes import ChangeWriter
 from bitcode.llvm.explain.groups import Note, few, finding
-from bitcode.llvm.explain.spelling import clip, listed
+from bitcode.llvm.explain.spelling import clip, joined
 from bitcode.llvm.graph import STRING, Sort
 from bitcode.llvm.hashes import hashes_in
 from bitcode.llvm.match.verify import Aspect, NodeDifference
@@ -82,7 +82,7 @@ def _summary(names: list[tuple[str, str]], echoes: int) -> str:
     patterns = list(dict.fromkeys(without_hashes(old) for old, _ in names))
     summary = (
         f"{counted(len(names), 'symbol')} renamed: only the hash differs in"
-        f" {listed(patterns, clip, 2)} ({listed(hashes, lambda h: f'{h[1]} → {h[2]}', 1)})"
+        f" {joined(patterns, clip, 2)} ({joined(hashes, lambda h: f'{h[1]} → {h[2]}', 1)})"
     )
     if origins := few(origin for origin, _, _ in hashes):
         summary += f", which is {' or '.join(origins)}"

@@ -1,13 +1,12 @@
 """Spells numbers, flags and strings as textual IR does."""
 
-import math
 import struct
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 from bitcode.llvm.graph import Shape, Sort, text
 from bitcode.llvm.roles import words
+from bitcode.wording import common_prefix, shortest_decimal
 
 MAX_STRING = 120
 MAX_ITEMS = 12
@@ -15,6 +14,7 @@ _FLOAT_FORMATS = {"TYPE_HALF": "<e", "TYPE_FLOAT": "<f", "TYPE_DOUBLE": "<d"}
 
 
 def clip(text: str, most: int = MAX_STRING) -> str:
+    """The start of the text, in at most `most` characters with the ellipsis."""
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
@@ -31,15 +31,14 @@ def quoted(text: str) -> str:
 
 def excerpts(a: str, b: str) -> tuple[str, str]:
     """Both strings, quoted. Long ones are cut to the place where they start to differ."""
-    same = next(
-        (n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
-    )
+    same = common_prefix(a, b)
     if max(len(a), len(b)) <= MAX_STRING or same < 40:
         return quoted(a), quoted(b)
     return quoted(f"…{a[same - 30 :]}"), quoted(f"…{b[same - 30 :]}")
 
 
-def listed(items: Sequence[Any], spell: Callable[[Any], str] = str, most: int = MAX_ITEMS) -> str:
+def joined(items: Sequence[Any], spell: Callable[[Any], str] = str, most: int = MAX_ITEMS) -> str:
+    """The first items with commas between. Repeats stay, as a list of operands needs."""
     more = [f"… {len(items) - most} more"] if len(items) > most else []
     return ", ".join([*map(spell, items[:most]), *more])
 
@@ -50,12 +49,7 @@ def real(type_record: str, bits: int) -> str:
     if layout is None or bits >> 8 * struct.calcsize(layout):
         return f"{bits:#x}"
     packed = bits.to_bytes(struct.calcsize(layout), "little")
-    (value,) = struct.unpack(layout, packed)
-    for digits in range(1, 18):
-        with suppress(OverflowError):
-            if struct.pack(layout, rounded := float(f"{value:.{digits}g}")) == packed:
-                return f"{bits:#x}" if math.isnan(rounded) else repr(rounded)
-    return f"{bits:#x}"
+    return shortest_decimal(packed, layout) or f"{bits:#x}"
 
 
 def flags(names: dict[int, str], bits: int) -> list[str]:

@@ -4,7 +4,7 @@ from bitcode.alignment import Pair, moved, pair_equal
 from bitcode.comparison import Finding, Impact, Kind, Row
 from bitcode.errors import MalformedError
 from bitcode.llvm.explain.groups import Groups, Note, finding, with_context
-from bitcode.llvm.explain.spelling import clip, listed
+from bitcode.llvm.explain.spelling import clip, joined
 from bitcode.llvm.file import BitcodeFile
 from bitcode.llvm.symbols import Symbol, SymbolTable, read_symbols
 
@@ -58,7 +58,7 @@ def _compare(a: SymbolTable, b: SymbolTable, modules: Impact) -> list[Finding]:
         headers.append((a.provenance, b.provenance, Impact.DEBUG))
     for ours, theirs, impact in headers:
         if ours != theirs:
-            row = Row(listed(ours, clip), listed(theirs, clip))
+            row = Row(joined(ours, clip), joined(theirs, clip))
             sentence = f"the symbol table's header: {row.a} → {row.b}"
             groups.say(Kind.CHANGED, impact, "SYMTAB_HEADER", sentence, row)
     return _permuted(a, b, pairs) + groups.findings()
@@ -72,7 +72,7 @@ def _permuted(a: SymbolTable, b: SymbolTable, pairs: list[Pair]) -> list[Finding
     for i, j, stayed in with_context(pairs, out_of_place):
         row = Row(_line(a.symbols[i]), _line(b.symbols[j]), i, j, stayed)
         notes.append(Note("", (row,), () if stayed else (a.symbols[i].name,)))
-    names = listed([a.symbols[i].name for i, _ in out_of_place], clip, 4)
+    names = joined([a.symbols[i].name for i, _ in out_of_place], clip, 4)
     summary = f"the linker's symbols are in another order: {names} moved"
     return [finding(Kind.PERMUTED, Impact.CODE, PART, "SYMBOL", len(out_of_place), summary, notes)]
 
@@ -81,4 +81,4 @@ def _line(symbol: Symbol) -> str:
     details = [f"flags {symbol.flags:#x}", *map(str, symbol.comdat + symbol.uncommon)]
     if symbol.ir_name not in ("", symbol.name):
         details.append(f"for @{symbol.ir_name}")
-    return f"{clip(symbol.name)} ({listed(details, clip)})"
+    return f"{clip(symbol.name)} ({joined(details, clip)})"
