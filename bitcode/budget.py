@@ -4,6 +4,9 @@ import time
 
 from bitcode.errors import LimitError
 
+MAX_INSPECTION_SECONDS = 60
+"""How long the reading of one file on its own may take."""
+
 
 class Budget:
     """The time that one piece of work may take, counted from now."""

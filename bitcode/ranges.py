@@ -1,9 +1,10 @@
 """Compares bytes that we cannot decode, by the ranges in which they differ."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
 
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
+from bitcode.errors import BitcodeError
 from bitcode.wording import common_prefix, counted, listed
 
 # FXC pads with 0xAB.
@@ -44,6 +45,17 @@ def compare_bytes(a: bytes, b: bytes, *, part: str, impact: Impact, reason: str)
     summary = "; ".join([reason, where, *hints[:4]])
     kind = Kind.UNEXPLAINED if impact is Impact.UNKNOWN else Kind.CHANGED
     return Finding(kind, impact, part, "BYTES", 1, summary, rows=(*rows[:MAX_ROWS],))
+
+
+def explained_or_by_bytes(
+    explain: Callable[[], Iterable[Finding]], a: bytes, b: bytes, *, part: str
+) -> list[Finding]:
+    """What `explain` finds in one piece of a file, or else why it failed and which bytes differ."""
+    try:
+        return list(explain())
+    except BitcodeError as error:
+        reason = f"cannot be explained: {error}"
+        return [compare_bytes(a, b, part=part, impact=Impact.UNKNOWN, reason=reason)]
 
 
 def compare_unread(a: Sequence[bytes], b: Sequence[bytes], part: str, what: str) -> list[Finding]:

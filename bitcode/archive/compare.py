@@ -21,11 +21,10 @@ from bitcode.comparison import (
     conclude,
     part_status,
 )
-from bitcode.errors import BitcodeError
 from bitcode.former import WHOLE_FILE
 from bitcode.hashed_names import without_hashes
 from bitcode.pairing import Pairing, pair_pieces
-from bitcode.ranges import compare_bytes, compare_unread
+from bitcode.ranges import compare_unread, explained_or_by_bytes
 from bitcode.tally import Tally, folded
 from bitcode.wording import contrasted
 
@@ -80,11 +79,9 @@ def _compare(left: Archive, right: Archive, explain: Explain) -> Comparison:
 def _compare_contents(x: ArchiveMember, y: ArchiveMember, explain: Explain) -> Iterator[Finding]:
     if x.data == y.data:
         return
-    try:
-        inner = explain(x.data, y.data).findings
-    except BitcodeError as error:
-        reason = f"cannot be explained: {error}"
-        inner = (compare_bytes(x.data, y.data, part="file", impact=Impact.UNKNOWN, reason=reason),)
+    inner = explained_or_by_bytes(
+        lambda: explain(x.data, y.data).findings, x.data, y.data, part="file"
+    )
     for finding in inner:
         yield replace(
             finding, summary=f"in {x.name}: {finding.summary}", names=(*finding.names, x.name)

@@ -1,15 +1,13 @@
 """Lists what an archive holds."""
 
 from bitcode.archive.reader import read_archive
-from bitcode.budget import Budget
+from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.inspection import Inspection, LintFacts, Section
-
-_SECONDS = 60
 
 
 def inspect_archive(data: bytes, path: str, *, records: bool = False) -> Inspection:
     """Each member is a section, whose records are the symbols that the index finds in it."""
-    archive = read_archive(data, Budget(_SECONDS))
+    archive = read_archive(data, Budget(MAX_INSPECTION_SECONDS))
     symbols: list[list[str]] = [[] for _ in archive.members]
     for name, position in archive.indexes[0].symbols if archive.indexes else ():
         symbols[position].append(name)

@@ -21,10 +21,9 @@ from bitcode.dxbc.container import Container, ContainerPart, read_container
 from bitcode.dxbc.entries import compare_entries, keyed
 from bitcode.dxbc.parts.table import decode_part, lone_impact, part_type
 from bitcode.dxbc.pdb import CONTAINER_STREAM, ID_FIELD, INFO_STREAM, MAGIC, Pdb, read_pdb
-from bitcode.errors import BitcodeError
 from bitcode.former import in_place_of, outline
 from bitcode.llvm.compare import compare_bitcode
-from bitcode.ranges import compare_bytes, compare_unread
+from bitcode.ranges import compare_bytes, compare_unread, explained_or_by_bytes
 
 
 def compare_containers(a: bytes, b: bytes, *, budget: Budget, in_pdb: bool = False) -> Comparison:
@@ -78,23 +77,22 @@ def _compare_part(
         return [_lone(x, y, in_pdb)]
     if x.data == y.data:
         return []
-    try:
-        budget.check(x.offset)
-        if (
-            x.name == "PRIV"
-            and not in_pdb
-            and x.data.startswith(MAGIC)
-            and y.data.startswith(MAGIC)
-        ):
-            inner = _compare_pdbs(read_pdb(x.data), read_pdb(y.data), budget).findings
-            return [_under_priv(finding) for finding in inner]
-        findings = _compare_decoded(x, y, budget)
-        if part_type(x).former_decode:
-            return in_place_of(findings, map(outline, _compare_decoded(x, y, budget, former=True)))
-        return findings
-    except BitcodeError as error:
-        reason = f"cannot be explained: {error}"
-        return [compare_bytes(x.data, y.data, part=x.name, impact=Impact.UNKNOWN, reason=reason)]
+    return explained_or_by_bytes(
+        lambda: _explain_part(x, y, budget, in_pdb), x.data, y.data, part=x.name
+    )
+
+
+def _explain_part(
+    x: ContainerPart, y: ContainerPart, budget: Budget, in_pdb: bool
+) -> list[Finding]:
+    budget.check(x.offset)
+    if x.name == "PRIV" and not in_pdb and x.data.startswith(MAGIC) and y.data.startswith(MAGIC):
+        inner = _compare_pdbs(read_pdb(x.data), read_pdb(y.data), budget).findings
+        return [_under_priv(finding) for finding in inner]
+    findings = _compare_decoded(x, y, budget)
+    if part_type(x).former_decode:
+        return in_place_of(findings, map(outline, _compare_decoded(x, y, budget, former=True)))
+    return findings
 
 
 def _under_priv(finding: Finding) -> Finding:

@@ -12,11 +12,10 @@ from bitcode.elf.match import LabelledObject, match
 from bitcode.elf.purpose import BUILD_ID, follows_from_code, is_table, part_of
 from bitcode.elf.reader import ElfObject, ElfSection
 from bitcode.elf.symbols import compare_symbols
-from bitcode.errors import BitcodeError
 from bitcode.former import WHOLE_FILE
 from bitcode.hashed_names import without_hashes
 from bitcode.pairing import Pairing
-from bitcode.ranges import compare_bytes, compare_unread
+from bitcode.ranges import compare_bytes, compare_unread, explained_or_by_bytes
 from bitcode.tally import Tally, changed_fields, folded, parts_by_size
 from bitcode.wording import contrasted
 
@@ -140,13 +139,9 @@ class _ObjectComparer:
             )
 
     def _compare_embedded(self, x: ElfSection, y: ElfSection, part: str) -> Iterator[Finding]:
-        try:
-            inner = self._explain(x.data, y.data).findings
-        except BitcodeError as error:
-            reason = f"cannot be explained: {error}"
-            inner = (
-                compare_bytes(x.data, y.data, part=part, impact=Impact.UNKNOWN, reason=reason),
-            )
+        inner = explained_or_by_bytes(
+            lambda: self._explain(x.data, y.data).findings, x.data, y.data, part=part
+        )
         for finding in inner:
             yield replace(finding, part=part, summary=f"in {x.name}: {finding.summary}")
 

@@ -1,15 +1,13 @@
 """Lists what an ELF file holds."""
 
-from bitcode.budget import Budget
+from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.elf.reader import ElfObject, ElfSection
 from bitcode.inspection import Inspection, LintFacts, Section
-
-_SECONDS = 60
 
 
 def inspect_object(data: bytes, path: str, *, records: bool = False) -> Inspection:
     """`record_count` is that of the symbols and relocations."""
-    file = ElfObject(data, Budget(_SECONDS))
+    file = ElfObject(data, Budget(MAX_INSPECTION_SECONDS))
     sections = tuple(_inspect_section(file, section, records) for section in file.sections[1:])
     total = sum(count for section in sections for _, count in section.record_counts)
     return Inspection(path, "elf", total, sections, LintFacts(path))

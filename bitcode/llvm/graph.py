@@ -5,6 +5,7 @@ A node is an index into parallel lists, because a module has millions and object
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import chain
 from typing import Any, NamedTuple
 
 NULL = 0
@@ -161,6 +162,18 @@ class Graph:
         """The debug info of a function or a variable, or NULL."""
         described = self.attachments.get(node, {}).get("dbg", [NULL])[0]
         return self.ref(described, "var") or described
+
+    def spread(self, roots: set[int], reached: set[int], first: int = NULL) -> set[int]:
+        """Adds the roots and all that they lead to, NULL included, to `reached`, and gives that.
+
+        The references of the nodes before `first` are not followed.
+        """
+        frontier = roots
+        while frontier:
+            reached |= frontier
+            users = [node for node in frontier if node >= first] if first else frontier
+            frontier = set(chain.from_iterable(map(self.refs.__getitem__, users))) - reached
+        return reached
 
     def triple(self) -> str:
         triple: str = self.literal(self.facts.get((TRIPLE, 0), NULL), "value") or ""

@@ -4,12 +4,12 @@ from collections import Counter
 
 from bitcode.bitstream.blocks import BLOCKINFO, Block
 from bitcode.bitstream.reader import read_bitstream
-from bitcode.budget import Budget
+from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.inspection import Inspection, Section
 from bitcode.llvm.explain.spelling import joined, printable, quoted
 from bitcode.llvm.file import collector_paused, split
 from bitcode.llvm.graph import text
-from bitcode.llvm.lints import SECONDS, facts_of
+from bitcode.llvm.lints import facts_of
 from bitcode.llvm.roles.blocks import BlockId, block_name
 from bitcode.llvm.roles.names import record_name
 
@@ -29,7 +29,7 @@ _TEXT_STARTS = {
 
 @collector_paused()
 def inspect_bitcode(data: bytes, path: str, *, records: bool = False) -> Inspection:
-    budget = Budget(SECONDS)
+    budget = Budget(MAX_INSPECTION_SECONDS)
     stream = read_bitstream(data, budget)
     blocks = [block for top in stream.blocks for block in top.walk() if block.id != BLOCKINFO]
     return Inspection(
@@ -44,7 +44,7 @@ def inspect_bitcode(data: bytes, path: str, *, records: bool = False) -> Inspect
 @collector_paused()
 def has_debug_info(data: bytes) -> bool:
     """Whether a module has a compile unit, which is never local to a function."""
-    stream = read_bitstream(data, Budget(SECONDS), skip=_NEEDLESS_FOR_METADATA)
+    stream = read_bitstream(data, Budget(MAX_INSPECTION_SECONDS), skip=_NEEDLESS_FOR_METADATA)
     return any(
         code == _COMPILE_UNIT
         for module in stream.blocks

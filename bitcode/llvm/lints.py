@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from bitcode.bitstream.reader import read_bitstream
-from bitcode.budget import Budget
+from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.inspection import Lint, LintFacts, ProbeChecksum
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, joined, printable
@@ -18,15 +18,13 @@ from bitcode.llvm.roles.values import AVAILABLE_EXTERNALLY
 
 DUPLICATE_NAMED_METADATA = "duplicate-named-metadata"
 PROBE_CHECKSUM_MISMATCH = "probe-checksum-mismatch"
-SECONDS = 60
-"""How long the reading of one file may take."""
 
 _STALE_PROFILE = '"profile-checksum-mismatch"'
 
 
 @collector_paused()
 def lint_facts(data: bytes, path: str) -> LintFacts:
-    budget = Budget(SECONDS)
+    budget = Budget(MAX_INSPECTION_SECONDS)
     stream = read_bitstream(data, budget, skip={BlockId.FUNCTION})
     return facts_of(split(stream), path, budget)
 

@@ -96,24 +96,19 @@ def _outside(nodes: list[int], first: int) -> list[int]:
 def _used_by_code(graph: Graph, draft: Draft) -> tuple[set[int], set[int]]:
     """The nodes that the body's code leads to, and the loop nodes that it shares with others."""
     first, debug = draft.first, set(draft.body.debug)
-    frontier = set(draft.body.stream) - debug
+    roots = set(draft.body.stream) - debug
     loops = set()
     for node, attached in draft.attachments.items():
         for kind, targets in attached.items():
             if kind in DEBUG_ATTACHMENTS or node in debug:
                 continue
             if kind != "llvm.loop" or len(targets) != 1 or not is_loop(graph, targets[0]):
-                frontier.update(targets)
+                roots.update(targets)
             elif targets[0] < first:
                 loops.update(targets)
             else:
-                frontier.update(_loop_properties(graph, targets[0], first))
-    reached: set[int] = set()
-    while frontier:
-        reached |= frontier
-        inside = [graph.refs[node] for node in frontier if node >= first]
-        frontier = set(chain.from_iterable(inside)) - reached
-    return reached, loops
+                roots.update(_loop_properties(graph, targets[0], first))
+    return graph.spread(roots, set(), first), loops
 
 
 def _loop_properties(graph: Graph, loop: int, first: int) -> list[int]:

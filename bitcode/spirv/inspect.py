@@ -2,18 +2,16 @@
 
 from collections import Counter
 
-from bitcode.budget import Budget
+from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.inspection import Inspection, LintFacts, Section
 from bitcode.spirv.grammar import is_debug_set
 from bitcode.spirv.module import read_module
 from bitcode.spirv.reader import Decoder, read_words
 from bitcode.spirv.render import Renderer
 
-_SECONDS = 60
-
 
 def inspect_spirv(data: bytes, path: str, *, records: bool = False) -> Inspection:
-    module = read_module(data, Budget(_SECONDS))
+    module = read_module(data, Budget(MAX_INSPECTION_SECONDS))
     members: dict[str, list[int]] = {}
     for position in range(len(module.instructions)):
         members.setdefault(module.section(position), []).append(position)
@@ -31,7 +29,7 @@ def inspect_spirv(data: bytes, path: str, *, records: bool = False) -> Inspectio
 
 def has_debug_info(data: bytes) -> bool:
     """Whether it names a source file or imports debug info. Compilers write OpName regardless."""
-    for each in Decoder(*read_words(data)).instructions(Budget(_SECONDS)):
+    for each in Decoder(*read_words(data)).instructions(Budget(MAX_INSPECTION_SECONDS)):
         if each.record == "OpSource" and each.refs:
             return True
         if each.record == "OpExtInstImport" and is_debug_set("".join(each.strings)):

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from functools import cached_property, partial
-from itertools import chain
 
 from bitcode.comparison import Impact, Kind, Row
 from bitcode.llvm.explain.changes import ChangeWriter
@@ -156,14 +155,10 @@ def _reached_around(graph: Graph, function: int, header: int) -> set[int]:
 
 def _described(graph: Graph) -> set[int]:
     """The debug info that compile units, globals and locations lead to."""
-    frontier = {graph.facts.get(("!llvm.dbg.cu", 0), NULL), *graph.locations.values()}
+    roots = {graph.facts.get(("!llvm.dbg.cu", 0), NULL), *graph.locations.values()}
     for attached in graph.attachments.values():
-        frontier.update(attached.get("dbg", ()))
-    reached: set[int] = set()
-    while frontier:
-        reached |= frontier
-        frontier = set(chain.from_iterable(map(graph.refs.__getitem__, frontier))) - reached
-    return reached - {NULL}
+        roots.update(attached.get("dbg", ()))
+    return graph.spread(roots, set()) - {NULL}
 
 
 def report_probes(changes: ChangeWriter, rules: Rules) -> None:

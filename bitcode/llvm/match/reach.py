@@ -47,8 +47,5 @@ def _spread(graph: Graph, roots: set[int], reached: set[int]) -> set[int]:
             for kind, targets in attached.items():
                 if kind not in DEBUG_ATTACHMENTS and kind != LOOP_ID:
                     frontier.update(targets)
-    while frontier:
-        reached |= frontier
-        frontier = set(chain.from_iterable(map(graph.refs.__getitem__, frontier))) - reached
-    reached.discard(NULL)
+    graph.spread(frontier, reached).discard(NULL)
     return reached
