@@ -27,7 +27,7 @@ MAX_LINES = 1_000_000
 """Longer texts are compared by byte range."""
 
 _CONTEXT = 2
-_WIDEST_ROW = 400
+_MAX_ROW_CHARS = 400
 _MAX_LOCATIONS = 10
 
 _Hunk = tuple[range, range]
@@ -50,7 +50,9 @@ def compare_text(
         return [Finding(Kind.CHANGED, impact, part, record, 1, summary, names=(name,))]
     count = sum(max(map(len, hunk)) for hunk in hunks)
     places = (
-        Location(name, new[0] + 1, clipped(right[new[0]], _WIDEST_ROW)) for _, new in hunks if new
+        Location(name, new[0] + 1, clipped(right[new[0]], _MAX_ROW_CHARS))
+        for _, new in hunks
+        if new
     )
     return [
         Finding(
@@ -113,7 +115,7 @@ def _first_change(left: Sequence[str], right: Sequence[str], hunk: _Hunk) -> str
 def _rows(left: Sequence[str], right: Sequence[str], hunks: Sequence[_Hunk]) -> Iterator[Row]:
     def context(lines: range, shift: int) -> Iterator[Row]:
         for i in lines:
-            line = clipped(left[i], _WIDEST_ROW)
+            line = clipped(left[i], _MAX_ROW_CHARS)
             yield Row(line, line, i + 1, i + shift + 1, context=True)
 
     shown = 0
@@ -124,10 +126,10 @@ def _rows(left: Sequence[str], right: Sequence[str], hunks: Sequence[_Hunk]) -> 
         )
         for i, j in zip_longest(old, new):
             if i is None:
-                yield Row(None, clipped(right[j], _WIDEST_ROW), None, j + 1)
+                yield Row(None, clipped(right[j], _MAX_ROW_CHARS), None, j + 1)
             elif j is None:
-                yield Row(clipped(left[i], _WIDEST_ROW), None, i + 1, None)
+                yield Row(clipped(left[i], _MAX_ROW_CHARS), None, i + 1, None)
             else:
-                yield Row(*clipped_pair(left[i], right[j], _WIDEST_ROW), i + 1, j + 1)
+                yield Row(*clipped_pair(left[i], right[j], _MAX_ROW_CHARS), i + 1, j + 1)
         shown = min(old.stop + _CONTEXT, limit)
         yield from context(range(old.stop, shown), new.stop - old.stop)

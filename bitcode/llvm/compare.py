@@ -51,7 +51,7 @@ def compare_bitcode(a: bytes, b: bytes, *, part: str | None = None, budget: Budg
         findings = unpaired + [finding for pair in modules for finding in pair.findings(rules)]
         impact = worst(finding.impact for finding in findings)
         ignored = {name for pair in modules for name in pair.debug_declarations()}
-        if ignored and not rules.depart():
+        if ignored and not rules.use_newer_rule():
             ignored.clear()
         findings += compare_symbol_tables(file_a, file_b, impact, ignored)
         findings = _by_section(findings + surroundings(file_a, file_b), *sections)
@@ -60,7 +60,7 @@ def compare_bitcode(a: bytes, b: bytes, *, part: str | None = None, budget: Budg
         return fold(findings, MAX_FINDINGS_IN_A_PART if part else MAX_FINDINGS)
 
     findings = explained(rules := Rules())
-    if rules.departed:
+    if rules.used_newer_rule:
         findings = in_place_of(findings, map(outline, explained(Rules(first_release=True))))
     parts = _parts(*(({part: a}, {part: b}) if part else sections), findings)
     return Comparison(False, worst(finding.impact for finding in findings), parts, tuple(findings))

@@ -4,7 +4,7 @@ from bitcode.budget import Budget
 from bitcode.comparison import Finding
 from bitcode.llvm.explain.encoding import module_encoding
 from bitcode.llvm.explain.module import explain_mapping
-from bitcode.llvm.match.mapping import Mapping
+from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.match.matcher import match, match_the_rest
 from bitcode.llvm.match.reach import reach
 from bitcode.llvm.resolve.module import ModuleReader
@@ -22,13 +22,13 @@ class ModulePair:
         if not (skip := equal_bodies(a, b)):
             read_shared_bodies(a, b)
         self._reach = reach(a.finish(skip), whole=not skip), reach(b.finish(skip), whole=not skip)
-        self._mapping: Mapping | None = None
+        self._mapping: NodeMapping | None = None
 
     def findings(self, rules: Rules) -> list[Finding]:
-        if self._mapping is None or self._mapping.rules.departed:
+        if self._mapping is None or self._mapping.rules.used_newer_rule:
             self._mapping = None  # One mapping is let go before the next is made.
             self._mapping = self._match(Rules(first_release=rules.first_release))
-        rules.departed |= self._mapping.rules.departed
+        rules.used_newer_rule |= self._mapping.rules.used_newer_rule
         found = explain_mapping(self._mapping, *self._reach, rules)
         return found + module_encoding(self._a.module, self._b.module, self._mapping, found, rules)
 
@@ -41,7 +41,7 @@ class ModulePair:
             if node in reached.with_declarations and node not in reached.code
         }
 
-    def _match(self, rules: Rules) -> Mapping:
+    def _match(self, rules: Rules) -> NodeMapping:
         a, b = self._a, self._b
         mapping = match(a.graph, b.graph, self._reach[0].with_declarations, self._budget, rules)
         while any(wanted := stubs_to_read(mapping)):

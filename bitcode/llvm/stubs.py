@@ -10,7 +10,7 @@ from itertools import chain
 
 from bitcode.alignment import pair_unique
 from bitcode.llvm.graph import DEBUG_ATTACHMENTS, NULL, STUB, Body, Graph, Origin
-from bitcode.llvm.match.mapping import Mapping, MatchSide
+from bitcode.llvm.match.mapping import MatchSide, NodeMapping
 from bitcode.llvm.match.matcher import lasting_name
 from bitcode.llvm.resolve.function import Draft
 from bitcode.llvm.resolve.loops import is_loop
@@ -148,7 +148,7 @@ def _stub(
     graph.bodies[function] = Body(range(draft.first, len(graph.labels)), [], stream, stream[:1])
 
 
-def stubs_to_read(mapping: Mapping) -> tuple[set[int], set[int]]:
+def stubs_to_read(mapping: NodeMapping) -> tuple[set[int], set[int]]:
     """The functions of each side whose stubs hide what a finding needs.
 
     Those are the stubs that would fail the check, and those of callees that may have been inlined.
@@ -175,7 +175,7 @@ def replace_stubs(reader: ModuleReader, functions: set[int]) -> None:
     reader.read_bodies(sorted(functions), len(graph.labels))
 
 
-def _holds(mapping: Mapping, function: int) -> bool:
+def _holds(mapping: NodeMapping, function: int) -> bool:
     a, b, partner = mapping.a.graph, mapping.b.graph, mapping.a.partner
 
     def mapped(nodes: list[int]) -> list[int]:

@@ -53,7 +53,9 @@ class AttributeChanges:
         (name, old, _), (_, new, _) = ours[0], theirs[0]
         if isinstance(old, str) and isinstance(new, str) and old != new:
             before, after = _unlike_items(old, new)
-            if (row.a == row.b and self.rules.depart()) or (row.a != row.b and "…" in str(row.a)):
+            if (row.a == row.b and self.rules.use_newer_rule()) or (
+                row.a != row.b and "…" in str(row.a)
+            ):
                 return Row(f"{name}={before}", f"{name}={after}")
         return row
 

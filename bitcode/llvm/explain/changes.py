@@ -14,7 +14,7 @@ from bitcode.llvm.explain.groups import Groups, Note, with_context
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, excerpts, joined
 from bitcode.llvm.graph import BASIC_BLOCK, DEBUG_LOC, LOOP_ID, NULL, UNKNOWN, Sort
-from bitcode.llvm.match.mapping import Mapping
+from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.match.verify import Aspect, NodeDifference
 from bitcode.llvm.roles.instructions import CALLS
 
@@ -27,7 +27,7 @@ _Change = tuple[str, str | None, str | None]
 class ChangeWriter:
     """Each method takes a node of A and its counterpart in B."""
 
-    def __init__(self, mapping: Mapping, a: Printer, b: Printer, groups: Groups) -> None:
+    def __init__(self, mapping: NodeMapping, a: Printer, b: Printer, groups: Groups) -> None:
         self.mapping = mapping
         self.a, self.b = a, b
         self.groups = groups

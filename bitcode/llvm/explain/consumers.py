@@ -39,7 +39,7 @@ class Consumers:
         if difference.impact is not Impact.DEBUG:
             return difference
         reason = next(filter(None, (rule(self, difference) for rule in _RULES)), "")
-        if not reason or not self.rules.depart():
+        if not reason or not self.rules.use_newer_rule():
             return difference
         return difference._replace(impact=Impact.CODE, reason=reason)
 
@@ -174,7 +174,7 @@ def report_probes(changes: ChangeWriter, rules: Rules) -> None:
             if y <= NULL or a.graph.shape(x) not in CALLS:
                 continue
             old, new = _probes(a, x), _probes(b, y)
-            if old != new and rules.depart():
+            if old != new and rules.use_newer_rule():
                 before, after = (" inlined at ".join(map(_spelled, side)) for side in (old, new))
                 row = Row(before or "none", after or "none")
                 sentence = f"the probe of `{clip(changes.a.line(x))}`: {row.a} → {row.b}"

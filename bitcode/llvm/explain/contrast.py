@@ -6,14 +6,14 @@ from bitcode.llvm.explain import spelling
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, excerpts
 from bitcode.llvm.graph import Sort
-from bitcode.llvm.match.mapping import Mapping
+from bitcode.llvm.match.mapping import NodeMapping
 
 _MAX_PAIRS = 200
 """How many pairs of nodes are searched for the difference that two look-alikes hide."""
 
 
 class Contrast:
-    def __init__(self, mapping: Mapping, a: Printer, b: Printer) -> None:
+    def __init__(self, mapping: NodeMapping, a: Printer, b: Printer) -> None:
         self._partner = mapping.a.partner
         self._a, self._b = a, b
 

@@ -9,7 +9,7 @@ from bitcode.llvm.explain.later import moved_uses, warned
 from bitcode.llvm.explain.module import PART
 from bitcode.llvm.explain.spelling import joined
 from bitcode.llvm.file import BitcodeFile, ModuleBlocks
-from bitcode.llvm.match.mapping import Mapping
+from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.roles.blocks import BlockId
 from bitcode.llvm.rules import Rules
 
@@ -30,7 +30,7 @@ _DERIVED_CODES: dict[int, tuple[int, ...]] = {
 
 
 def module_encoding(
-    a: ModuleBlocks, b: ModuleBlocks, mapping: Mapping, found: list[Finding], rules: Rules
+    a: ModuleBlocks, b: ModuleBlocks, mapping: NodeMapping, found: list[Finding], rules: Rules
 ) -> list[Finding]:
     """`found` is what differs between the graphs. Beside worse, their spelling is not news."""
     graph_a, graph_b = mapping.a.graph, mapping.b.graph
@@ -44,7 +44,7 @@ def module_encoding(
         and graph_a.spelling.get(record) != graph_b.spelling.get(record)
     ]
     uses = moved_uses(mapping, PART, beside_debug=impact is Impact.DEBUG) if harmless else None
-    if uses and ("USELIST" in respelled or rules.depart()):
+    if uses and ("USELIST" in respelled or rules.use_newer_rule()):
         groups.add_whole(uses)
     for record in respelled:
         if record != "USELIST" or not uses:

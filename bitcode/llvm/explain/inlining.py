@@ -69,9 +69,9 @@ def report_inlining(changes: ChangeWriter, functions: dict[int, Impact], rules: 
                         found = without_hashes(callee) not in fewer.inlined_symbols
                     else:
                         traced = _traced(callee, more, fewer)
-                        found = traced or bodies.hold(callee, x, y, in_a=fewer is ours)
+                        found = traced or bodies.was_inlined(callee, x, y, in_a=fewer is ours)
                     # The first release took a missing call for evidence.
-                    if found or not rules.depart():
+                    if found or not rules.use_newer_rule():
                         verdicts.setdefault(callee, verdict)
         for callee, verdict in verdicts.items():
             rows = (Row(ours.row(callee), theirs.row(callee)),)
@@ -90,7 +90,7 @@ class _Bodies:
         self._defined = [{i.name(node): node for node in i.graph.bodies} for i in self._indexes]
         self._known: dict[tuple[int, int, bool], Counter[Hashable]] = {}
 
-    def hold(self, name: str, x: int, y: int, *, in_a: bool) -> bool:
+    def was_inlined(self, name: str, x: int, y: int, *, in_a: bool) -> bool:
         """Whether the caller, which is `x` in A and `y` in B, gained the callee on one side."""
         here, there = (0, 1) if in_a else (1, 0)
         callers = x, y

@@ -8,7 +8,7 @@ from bitcode.llvm.explain.groups import Note, few, finding
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, joined
 from bitcode.llvm.graph import NULL, Graph, Sort, UseList
-from bitcode.llvm.match.mapping import Mapping
+from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.resolve.attributes import attributes_of
 
 _FULL_DEBUG, _LINE_TABLES = 1, 2
@@ -47,7 +47,7 @@ def _debugs_ptx(graph: Graph) -> bool:
     return not kinds.isdisjoint((_FULL_DEBUG, _LINE_TABLES))
 
 
-def moved_uses(mapping: Mapping, part: str, *, beside_debug: bool) -> Finding | None:
+def moved_uses(mapping: NodeMapping, part: str, *, beside_debug: bool) -> Finding | None:
     """A finding about the values whose uses are recorded in another order, if there are any.
 
     `beside_debug` leaves out the values whose uses follow from differences in debug calls.

@@ -7,12 +7,12 @@ from bitcode.llvm.explain.consumers import Consumers, report_probes
 from bitcode.llvm.explain.groups import Groups
 from bitcode.llvm.explain.inlining import report_inlining
 from bitcode.llvm.explain.later import with_later_steps
-from bitcode.llvm.explain.moves import Moves
+from bitcode.llvm.explain.moves import MoveReporter
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.renaming import report_renaming
 from bitcode.llvm.explain.spelling import printable
 from bitcode.llvm.graph import Sort
-from bitcode.llvm.match.mapping import Mapping
+from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.match.reach import Reach
 from bitcode.llvm.match.verify import Aspect, NodeDifference, Verifier
 from bitcode.llvm.rules import Rules
@@ -22,19 +22,19 @@ PART = "MODULE"
 
 
 def explain_mapping(
-    mapping: Mapping, reach_a: Reach, reach_b: Reach, rules: Rules
+    mapping: NodeMapping, reach_a: Reach, reach_b: Reach, rules: Rules
 ) -> list[Finding]:
     """Checks the mapping, and reports all that it does not account for."""
     a, b = mapping.a.graph, mapping.b.graph
     code_a, code_b = reach_a.with_declarations, reach_b.with_declarations
-    if len(reach_a.code) + len(reach_b.code) < len(code_a) + len(code_b) and rules.depart():
+    if len(reach_a.code) + len(reach_b.code) < len(code_a) + len(code_b) and rules.use_newer_rule():
         code_a, code_b = reach_a.code, reach_b.code
     printers = Printer(a), Printer(b)
     groups = Groups(PART)
     changes = ChangeWriter(mapping, *printers, groups)
     consumers = Consumers(changes, code_a, code_b, rules)
     differences = [*map(consumers.weigh, Verifier(mapping, code_a, code_b).differences())]
-    moves = Moves(mapping, *printers, PART).findings(code_a, code_b)
+    moves = MoveReporter(mapping, *printers, PART).findings(code_a, code_b)
 
     summaries = {d for d in differences if Sort.SUMMARY in (a.shape(d.a).sort, b.shape(d.b).sort)}
     own = [difference for difference in differences if difference not in summaries]

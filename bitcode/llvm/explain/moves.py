@@ -9,13 +9,13 @@ from bitcode.llvm.explain.groups import Note, few, finding, with_context
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, joined
 from bitcode.llvm.graph import NULL
-from bitcode.llvm.match.mapping import Mapping
+from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.match.order import Reordering, moved_globals, moved_instructions, renumbered
 
 _SHOWN = 4
 
 
-class _Moves:
+class _MovedRecords:
     """The moved records of one kind, over any number of sequences."""
 
     def __init__(self) -> None:
@@ -26,12 +26,12 @@ class _Moves:
         """Added to positions, so that the rows of different sequences stay apart."""
 
 
-class Moves:
-    def __init__(self, mapping: Mapping, a: Printer, b: Printer, part: str) -> None:
+class MoveReporter:
+    def __init__(self, mapping: NodeMapping, a: Printer, b: Printer, part: str) -> None:
         self.mapping = mapping
         self.a, self.b = a, b
         self.part = part
-        self._moves: defaultdict[tuple[Impact, str], _Moves] = defaultdict(_Moves)
+        self._moves: defaultdict[tuple[Impact, str], _MovedRecords] = defaultdict(_MovedRecords)
         self._variables: set[int] = set()
         """Those that moved debug records describe."""
 
@@ -59,7 +59,7 @@ class Moves:
 
     def _record(
         self,
-        moves: _Moves,
+        moves: _MovedRecords,
         order: Reordering,
         pairs: list[Pair],
         spell: Callable[[Printer, int], str],
@@ -86,7 +86,7 @@ class Moves:
         scope = index.subprogram(variable or node)
         return Note(subject, (), (name,), index.name(scope or function), location)
 
-    def _permuted(self, impact: Impact, record: str, moves: _Moves) -> Finding:
+    def _permuted(self, impact: Impact, record: str, moves: _MovedRecords) -> Finding:
         subjects = joined(few(note.sentence for note in moves.notes), most=_SHOWN)
         summary = f"{_counted(moves.count, f'{record} record')} permuted: {subjects}"
         if functions := few(note.function for note in moves.notes):

@@ -34,7 +34,7 @@ def report_renaming(
         for one in (differences if names else ())
         if _is_comdat_of(changes, one, renamed) or (hashed and _differs_in_hash(changes, one))
     ]
-    if not (hashed or echoes) or not rules.depart():
+    if not (hashed or echoes) or not rules.use_newer_rule():
         return differences
     if hashed:
         impact = worst(one.impact for one in (*hashed, *echoes))

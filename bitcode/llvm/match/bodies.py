@@ -5,12 +5,12 @@ from itertools import pairwise
 
 from bitcode.alignment import Pair, align, gaps, in_order, pair_equal, pair_unique
 from bitcode.llvm.graph import BASIC_BLOCK, NULL, Body
-from bitcode.llvm.match.mapping import Mapping, MatchSide
-from bitcode.llvm.match.use import Key, Pairing, pair_by, wording
+from bitcode.llvm.match.mapping import MatchSide, NodeMapping
+from bitcode.llvm.match.use import Key, PairingFunction, pair_by, wording
 from bitcode.llvm.roles.instructions import CALLEE, CALLS
 
 
-def match_code(mapping: Mapping, body_a: Body, body_b: Body) -> list[int]:
+def match_code(mapping: NodeMapping, body_a: Body, body_b: Body) -> list[int]:
     """Matches all but the debug records, and gives the matched nodes of A."""
     a, b = mapping.a, mapping.b
     for x, y in zip(body_a.arguments, body_b.arguments, strict=False):
@@ -27,7 +27,7 @@ def match_code(mapping: Mapping, body_a: Body, body_b: Body) -> list[int]:
     _fill_gaps(mapping, instructions_a, instructions_b, lambda side, n: values[side][n])
     _fill_gaps(mapping, instructions_a, instructions_b, _content)
     pair_by(mapping, instructions_a, instructions_b, lambda side, n: values[side][n])
-    _fill_gaps(mapping, instructions_a, instructions_b, outline)
+    _fill_gaps(mapping, instructions_a, instructions_b, outer_content)
     pair_by(mapping, instructions_a, instructions_b, _content, pair_unique)
     _fill_gaps(mapping, instructions_a, instructions_b, _operation)
     _fill_gaps(mapping, instructions_a, instructions_b, _arguments, _with_another_callee(mapping))
@@ -35,7 +35,7 @@ def match_code(mapping: Mapping, body_a: Body, body_b: Body) -> list[int]:
     return [node for node in code_a if a.partner[node] >= 0]
 
 
-def match_debug(mapping: Mapping, body_a: Body, body_b: Body) -> list[int]:
+def match_debug(mapping: NodeMapping, body_a: Body, body_b: Body) -> list[int]:
     """Matches debug records, first by content and then by place."""
     a, b = mapping.a, mapping.b
     places = {a: _places(a, body_a), b: _places(b, body_b)}
@@ -76,7 +76,11 @@ def _value_numbers(
 
 
 def _fill_gaps(
-    mapping: Mapping, nodes_a: list[int], nodes_b: list[int], key: Key, pairing: Pairing = align
+    mapping: NodeMapping,
+    nodes_a: list[int],
+    nodes_b: list[int],
+    key: Key,
+    pairing: PairingFunction = align,
 ) -> None:
     """Aligns the free instructions that lie between the same two matched ones."""
     mapping.budget.check()
@@ -88,7 +92,7 @@ def _fill_gaps(
         pair_by(mapping, *between, key, pairing)
 
 
-def _match_blocks(mapping: Mapping, code_a: list[int], code_b: list[int]) -> None:
+def _match_blocks(mapping: NodeMapping, code_a: list[int], code_b: list[int]) -> None:
     """A block goes with the one that holds its terminator, or else its other instructions."""
     homes = []
     for side, code in ((mapping.a, code_a), (mapping.b, code_b)):
@@ -121,7 +125,7 @@ def _content(side: MatchSide, node: int) -> Hashable:
     return side.labels[node], *map(side.colour.__getitem__, side.graph.refs[node])
 
 
-def outline(side: MatchSide, node: int) -> Hashable:
+def outer_content(side: MatchSide, node: int) -> Hashable:
     """The content, but for the operands that are other instructions."""
     labels = side.graph.labels
     sort = labels[node][0].sort
@@ -143,12 +147,12 @@ def _arguments(side: MatchSide, node: int) -> Hashable:
     return side.graph.shape(node), *[side.colour[ref] for ref in (refs[1], *refs[CALLEE + 1 :])]
 
 
-def _with_another_callee(mapping: Mapping) -> Pairing:
+def _with_another_callee(mapping: NodeMapping) -> PairingFunction:
     def pairing(ours: list[Hashable], theirs: list[Hashable]) -> list[Pair]:
         pairs = align(ours, theirs)
         # Beside other changes, such as inlined code, the two calls may have nothing in common.
         alone = len(pairs) == len(ours) == len(theirs)
-        return pairs if alone and mapping.rules.depart() else []
+        return pairs if alone and mapping.rules.use_newer_rule() else []
 
     return pairing
 

@@ -11,7 +11,7 @@ from itertools import count
 
 from bitcode.alignment import pair_unique
 from bitcode.llvm.graph import NULL, Sort, stem
-from bitcode.llvm.match.mapping import Mapping, MatchSide
+from bitcode.llvm.match.mapping import MatchSide, NodeMapping
 from bitcode.llvm.resolve.metadata import VALUE
 
 MAX_ROUNDS = 12
@@ -20,7 +20,7 @@ MAX_ROUNDS = 12
 _ELSEWHERE = (Sort.LOCAL, Sort.FACT, Sort.SUMMARY)
 
 
-def match_by_content(mapping: Mapping, *, struct_names: bool = True) -> None:
+def match_by_content(mapping: NodeMapping, *, struct_names: bool = True) -> None:
     pools = _Pool(mapping.a), _Pool(mapping.b)
     fresh = count(-2, -1)
     palette: dict[Hashable, int] = defaultdict(fresh.__next__)

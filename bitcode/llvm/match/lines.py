@@ -7,10 +7,10 @@ line 8, and matching by content would pair the two.
 from functools import cache
 
 from bitcode.llvm.graph import Label, Shape
-from bitcode.llvm.match.mapping import Mapping
+from bitcode.llvm.match.mapping import NodeMapping
 
 
-def ignore_shifted_lines(mapping: Mapping) -> None:
+def ignore_shifted_lines(mapping: NodeMapping) -> None:
     ours, theirs = (_positions(side.labels) for side in (mapping.a, mapping.b))
     if ours - theirs and theirs - ours:
         for side in (mapping.a, mapping.b):

@@ -32,7 +32,7 @@ class MatchSide:
         return [node for node in nodes if partner[node] < 0]
 
 
-class Mapping:
+class NodeMapping:
     def __init__(self, a: Graph, b: Graph, budget: Budget, rules: Rules) -> None:
         self.a = MatchSide(a)
         self.b = MatchSide(b)

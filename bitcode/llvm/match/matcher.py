@@ -10,19 +10,19 @@ from operator import ne
 from bitcode.alignment import pair_unique
 from bitcode.budget import Budget
 from bitcode.llvm.graph import NULL, STRING, Graph, stem
-from bitcode.llvm.match.bodies import match_code, match_debug, outline
+from bitcode.llvm.match.bodies import match_code, match_debug, outer_content
 from bitcode.llvm.match.content import match_by_content
 from bitcode.llvm.match.lines import ignore_shifted_lines
-from bitcode.llvm.match.mapping import UNMATCHED, Mapping, MatchSide
+from bitcode.llvm.match.mapping import UNMATCHED, MatchSide, NodeMapping
 from bitcode.llvm.match.renames import hide_hashes, match_renamed_definitions
 from bitcode.llvm.match.use import follow, pair_by
 from bitcode.llvm.roles.values import LOCAL_LINKAGES
 from bitcode.llvm.rules import Rules
 
 
-def match(a: Graph, b: Graph, code_a: set[int], budget: Budget, rules: Rules) -> Mapping:
+def match(a: Graph, b: Graph, code_a: set[int], budget: Budget, rules: Rules) -> NodeMapping:
     """`code_a` holds the nodes of A that the program depends on."""
-    mapping = Mapping(a, b, budget, rules)
+    mapping = NodeMapping(a, b, budget, rules)
     if (replaced := replaced_texts(a, b)) is None:
         match_the_rest(mapping, code_a)
         return mapping
@@ -34,7 +34,7 @@ def match(a: Graph, b: Graph, code_a: set[int], budget: Budget, rules: Rules) ->
     return mapping
 
 
-def match_the_rest(mapping: Mapping, code_a: set[int]) -> None:
+def match_the_rest(mapping: NodeMapping, code_a: set[int]) -> None:
     """Matches the nodes that are still free, including any that the graphs have gained."""
     a, b, partner = mapping.a.graph, mapping.b.graph, mapping.a.partner
     mapping.a.grow()
@@ -91,7 +91,7 @@ def replaced_texts(a: Graph, b: Graph) -> list[int] | None:
     return replaced if old.isdisjoint(new) else None
 
 
-def _follow_code(mapping: Mapping, nodes: list[int]) -> None:
+def _follow_code(mapping: NodeMapping, nodes: list[int]) -> None:
     """Matching a call may match a local function, whose body is then matched in turn."""
     bodies_a, bodies_b = mapping.a.graph.bodies, mapping.b.graph.bodies
     while nodes:
@@ -105,7 +105,7 @@ def _follow_code(mapping: Mapping, nodes: list[int]) -> None:
                 nodes += match_code(mapping, bodies_a[function], bodies_b[other])
 
 
-def _match_files(mapping: Mapping) -> None:
+def _match_files(mapping: NodeMapping) -> None:
     """Nearly all debug info leads to a FILE, whose checksum or folder is often all that changed."""
     files = [
         [node for node, label in enumerate(side.graph.labels) if label[0].record == "FILE"]
@@ -138,7 +138,7 @@ def _symbols(graph: Graph) -> list[str]:
 
 def _definition(side: MatchSide, node: int) -> Hashable:
     body = side.graph.bodies.get(node)
-    return side.colour[node], *[outline(side, part) for part in (body.code() if body else ())]
+    return side.colour[node], *[outer_content(side, part) for part in (body.code() if body else ())]
 
 
 def _declared_at(side: MatchSide, node: int) -> Hashable:

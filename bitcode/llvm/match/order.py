@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bitcode.alignment import Pair, in_order
 from bitcode.llvm.graph import NULL
-from bitcode.llvm.match.mapping import Mapping
+from bitcode.llvm.match.mapping import NodeMapping
 
 
 class Reordering(NamedTuple):
@@ -23,7 +23,7 @@ class Reordering(NamedTuple):
     moved: list[Pair]
 
 
-def moved_globals(mapping: Mapping, code_a: set[int], code_b: set[int]) -> Reordering:
+def moved_globals(mapping: NodeMapping, code_a: set[int], code_b: set[int]) -> Reordering:
     a, b = mapping.a.graph, mapping.b.graph
     pairs = positions(mapping, a.globals, b.globals)
     debug = [
@@ -34,7 +34,7 @@ def moved_globals(mapping: Mapping, code_a: set[int], code_b: set[int]) -> Reord
     return Reordering(NULL, a.globals, b.globals, pairs, _moved(pairs, debug))
 
 
-def moved_instructions(mapping: Mapping) -> Iterator[Reordering]:
+def moved_instructions(mapping: NodeMapping) -> Iterator[Reordering]:
     partner, bodies_b = mapping.a.partner, mapping.b.graph.bodies
     for function, body in mapping.a.graph.bodies.items():
         other = bodies_b.get(partner[function])
@@ -48,7 +48,7 @@ def moved_instructions(mapping: Mapping) -> Iterator[Reordering]:
             yield Reordering(function, body.stream, other.stream, pairs, out_of_place)
 
 
-def renumbered(mapping: Mapping) -> Iterator[tuple[str, int, int, int, int]]:
+def renumbered(mapping: NodeMapping) -> Iterator[tuple[str, int, int, int, int]]:
     """Gives the id space, the two nodes and their ids.
 
     An id that only shifted, because something before it came or went, does not count.
@@ -65,7 +65,7 @@ def renumbered(mapping: Mapping) -> Iterator[tuple[str, int, int, int, int]]:
                 yield space, a[i], b[j], first_a + i, first_b + j
 
 
-def positions(mapping: Mapping, a: list[int], b: list[int]) -> list[Pair]:
+def positions(mapping: NodeMapping, a: list[int], b: list[int]) -> list[Pair]:
     position = {node: index for index, node in enumerate(b)}
     partners = map(mapping.a.partner.__getitem__, a)
     return [(index, position[node]) for index, node in enumerate(partners) if node in position]

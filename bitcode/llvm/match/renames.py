@@ -6,11 +6,11 @@ from bitcode.alignment import pair_unique
 from bitcode.hashed_names import HASH, without_hashes
 from bitcode.llvm.graph import NULL, STRING, Sort, stem, text
 from bitcode.llvm.hashes import hashes_in
-from bitcode.llvm.match.mapping import Mapping, MatchSide
+from bitcode.llvm.match.mapping import MatchSide, NodeMapping
 from bitcode.llvm.resolve.module import COMDAT
 
 
-def hide_hashes(mapping: Mapping) -> None:
+def hide_hashes(mapping: NodeMapping) -> None:
     """Lets matching see through the hashes in names that only one side has.
 
     The names also stand in comdats and in metadata, such as alias scopes and linkage names.
@@ -22,7 +22,7 @@ def hide_hashes(mapping: Mapping) -> None:
             {node: key(side.names[node]) for node in lone} for side, lone in _lone(mapping, str)
         ]
         shared = set(keys[0].values()).intersection(keys[1].values())
-        if not shared or not mapping.rules.depart():
+        if not shared or not mapping.rules.use_newer_rule():
             continue
         for side, by_node in zip(sides, keys, strict=True):
             renamed = {node: name for node, name in by_node.items() if name in shared}
@@ -37,7 +37,7 @@ def hide_hashes(mapping: Mapping) -> None:
             side.labels = [hidden.get(label, label) for label in side.labels]
 
 
-def match_renamed_definitions(mapping: Mapping) -> None:
+def match_renamed_definitions(mapping: NodeMapping) -> None:
     """Pairs definitions that have unrelated names, where only one on each side has that content."""
     a, b = mapping.a, mapping.b
     free_a, free_b = (
@@ -47,7 +47,7 @@ def match_renamed_definitions(mapping: Mapping) -> None:
     if not free_a or not free_b:
         return
     pairs = pair_unique([_content(a, x) for x in free_a], [_content(b, y) for y in free_b])
-    if not pairs or not mapping.rules.depart():
+    if not pairs or not mapping.rules.use_newer_rule():
         return
     b.names = b.names | {free_b[j]: a.names[free_a[i]] for i, j in pairs}
     for i, j in pairs:
@@ -57,7 +57,7 @@ def match_renamed_definitions(mapping: Mapping) -> None:
             mapping.pair(ours, theirs)
 
 
-def _lone(mapping: Mapping, key: Callable[[str], str]) -> list[tuple[MatchSide, list[int]]]:
+def _lone(mapping: NodeMapping, key: Callable[[str], str]) -> list[tuple[MatchSide, list[int]]]:
     """Each side, with its globals whose name has a key that the other side lacks."""
     sides = mapping.a, mapping.b
     keys = [{node: key(side.names[node]) for node in side.graph.globals} for side in sides]

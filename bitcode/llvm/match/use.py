@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable, Iterable
 
 from bitcode.alignment import Pair, align, pair_equal
 from bitcode.llvm.graph import DEBUG_ATTACHMENTS, STRING, Sort, stem
-from bitcode.llvm.match.mapping import Mapping, MatchSide
+from bitcode.llvm.match.mapping import MatchSide, NodeMapping
 
 Key = Callable[[MatchSide, int], Hashable]
-Pairing = Callable[[list[Hashable], list[Hashable]], list[Pair]]
+PairingFunction = Callable[[list[Hashable], list[Hashable]], list[Pair]]
 
 
-def follow(mapping: Mapping, nodes: Iterable[int], *, debug: bool) -> list[int]:
+def follow(mapping: NodeMapping, nodes: Iterable[int], *, debug: bool) -> list[int]:
     """Matches all that these matched nodes of A lead to, and gives the nodes that it matched."""
     a, b = mapping.a, mapping.b
     partner, refs = a.partner, a.graph.refs
@@ -42,11 +42,11 @@ def follow(mapping: Mapping, nodes: Iterable[int], *, debug: bool) -> list[int]:
 
 
 def pair_by(
-    mapping: Mapping,
+    mapping: NodeMapping,
     nodes_a: list[int],
     nodes_b: list[int],
     key: Key,
-    pairing: Pairing = pair_equal,
+    pairing: PairingFunction = pair_equal,
 ) -> list[int]:
     """Matches the free nodes that have equal keys, and gives those of A."""
     free_a, free_b = mapping.a.free(nodes_a), mapping.b.free(nodes_b)
@@ -64,7 +64,7 @@ def wording(side: MatchSide, node: int) -> Hashable:
     return (labels[node][0].record, *strings)
 
 
-def _adopt(mapping: Mapping, user: int, used_a: list[int], used_b: list[int]) -> list[int]:
+def _adopt(mapping: NodeMapping, user: int, used_a: list[int], used_b: list[int]) -> list[int]:
     a, b = mapping.a, mapping.b
     shape = a.graph.shape(user)
     if shape.refs or shape.sort not in (Sort.METADATA, Sort.FACT):
@@ -83,7 +83,7 @@ def _adopt(mapping: Mapping, user: int, used_a: list[int], used_b: list[int]) ->
     return adopted
 
 
-def _may_be(mapping: Mapping, x: int, y: int) -> bool:
+def _may_be(mapping: NodeMapping, x: int, y: int) -> bool:
     """Whether `y` can stand for `x`. A string, number or plain type is replaced, never edited."""
     a, b = mapping.a.graph, mapping.b.graph
     shape = a.shape(x)

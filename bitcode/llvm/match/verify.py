@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from bitcode.comparison import Impact
 from bitcode.llvm.graph import DEBUG_ATTACHMENTS, LOOP_ID, NULL, UNKNOWN, Graph, Sort
-from bitcode.llvm.match.mapping import Mapping, MatchSide
+from bitcode.llvm.match.mapping import MatchSide, NodeMapping
 from bitcode.llvm.resolve.loops import LOOP
 from bitcode.llvm.resolve.metadata import VALUE
 
@@ -37,7 +37,7 @@ class NodeDifference(NamedTuple):
 
 
 class Verifier:
-    def __init__(self, mapping: Mapping, code_a: set[int], code_b: set[int]) -> None:
+    def __init__(self, mapping: NodeMapping, code_a: set[int], code_b: set[int]) -> None:
         self.mapping = mapping
         self.a, self.b = mapping.a.graph, mapping.b.graph
         self.partner = mapping.a.partner
