@@ -86,11 +86,17 @@ def _places(span: range, size: int, length: int) -> list[int]:
 
 
 def _is_among_words(data: bytes, start: int, stop: int) -> bool:
-    """Four bytes alone prove little: those of a timestamp are often all printable."""
+    """Whether these bytes are text, and so are some beside them.
+
+    Four bytes alone prove little: those of a timestamp are often all printable.
+    """
     spans = (max(0, start - 3), stop), (start, stop + 3), (max(0, start - 1), stop + 1)
     return any(_PRINTABLE.fullmatch(data, *span) for span in spans)
 
 
 def _is_text(found: bytes) -> bool:
-    """Random bytes match the shapes now and then, but are seldom UTF-8 of any length."""
+    """Whether a match is real text.
+
+    Random bytes match the shapes now and then, but are seldom UTF-8 of any length.
+    """
     return len(found) >= 6 and "\ufffd" not in found.decode(errors="replace")

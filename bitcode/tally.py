@@ -43,7 +43,10 @@ class Tally:
         name: str = "",
         is_function: bool = False,
     ) -> None:
-        """`key` is the finding's first four fields. Its summary is the lead, then the phrases."""
+        """Counts one difference.
+
+        `key` is the finding's first four fields. Its summary is the lead, then the phrases.
+        """
         self.impacts.add(key[1])
         self._groups.setdefault((*key, lead), []).append(_TallyLine(phrase, row, name, is_function))
 

@@ -70,7 +70,10 @@ def compare_text(
 
 
 def compare_text_files(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
-    """We do not know what the text means, so only its line endings and BOM are harmless."""
+    """Compares two text files line by line.
+
+    We do not know what the text means, so only its line endings and BOM are harmless.
+    """
     same = len({data.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n") for data in (a, b)}) == 1
     impact = Impact.ENCODING if same else Impact.UNKNOWN
     findings = compare_text(

@@ -48,7 +48,10 @@ def compare_offload_bundles(a: bytes, b: bytes, *, budget: Budget, explain: Expl
 
 
 def _compare(left: Archive, right: Archive, explain: Explain) -> Comparison:
-    """A finding about a member keeps the part that it has there, and names the member."""
+    """Pairs the members, and compares their contents, their headers and the symbol index.
+
+    A finding about a member keeps the part that it has there, and names the member.
+    """
     pairing = pair_pieces(left.members, right.members, lambda member: member.name, _KEYS)
     pairs = [(left.members[i], right.members[j]) for i, j in pairing.pairs]
     contents = [found for x, y in pairs for found in _compare_contents(x, y, explain)]

@@ -155,7 +155,10 @@ class _Reader:
         return 8 * end
 
     def _inherit(self, block: Block, width: int, depth: int) -> None:
-        """The table is replaced, not changed: blocks that were deferred hold the earlier one."""
+        """Reads a BLOCKINFO block into the table of inherited abbreviations.
+
+        The table is replaced, not changed: blocks that were deferred hold the earlier one.
+        """
         by_block, digest = self.inherited.by_block, self.inherited.digest
         self._spend(sum(map(len, by_block.values())), 8 * block.start)
         digest = blake2b(digest + bytes([width]) + self.data[block.start : block.end]).digest()
@@ -238,7 +241,10 @@ class _Reader:
         return stopped, position
 
     def _rest(self, block: Block, offset: int, state: tuple[object, ...]) -> list[Record]:
-        """Metadata starts with its strings. Where only they differ, the rest is decoded already."""
+        """The records from `offset` on, if a block seen earlier has the same bytes there.
+
+        Metadata starts with its strings. Where only they differ, the rest is decoded already.
+        """
         twin = self.seen.setdefault((*state, self.data[offset : block.end]), block)
         return twin.records[1:] if not twin.blocks and len(twin.blobs) == 1 else []
 

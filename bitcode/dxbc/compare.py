@@ -48,7 +48,10 @@ def compare_containers(a: bytes, b: bytes, *, budget: Budget, in_pdb: bool = Fal
 
 
 def compare_pdbs(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
-    """A slim PDB holds no code, so no difference in what it holds can be called harmless."""
+    """Compares two PDBs: the containers that they hold, and their other streams.
+
+    A slim PDB holds no code, so no difference in what it holds can be called harmless.
+    """
     left, right = read_pdb(a), read_pdb(b)
     comparison = _compare_pdbs(left, right, budget)
     slim = [name for name, pdb in (("A", left), ("B", right)) if _is_slim(pdb)]

@@ -50,7 +50,10 @@ class Container(NamedTuple):
 
 
 def read_container(data: bytes) -> Container:
-    """Also reads what `dxc -Fre` writes: STAT and a library's RDAT, with no header."""
+    """Splits a container into its parts.
+
+    Also reads what `dxc -Fre` writes: STAT and a library's RDAT, with no header.
+    """
     whole = View(data, "the container")
     if data.startswith(b"STAT"):
         bare = [_read_part(whole)]

@@ -119,7 +119,10 @@ def compare_entries(
 
 
 def _folded(texts: list[Finding]) -> list[Finding]:
-    """A checkout with other line endings makes every included file differ."""
+    """Keeps the first findings about files, and sums up the rest in one.
+
+    A checkout with other line endings makes every included file differ.
+    """
     shown, rest = texts[:_MAX_TEXTS], texts[_MAX_TEXTS:]
     if len(rest) < 2:
         return texts

@@ -14,7 +14,7 @@ _DEBUG_PARTS = frozenset({"ILDB", "SRCI", "SDBG", "SPDB"})
 
 
 def inspect_container(data: bytes, path: str, *, records: bool = False) -> Inspection:
-    """`record_count` is that of the bitcode in all the parts."""
+    """Lists a container's parts. `record_count` is that of the bitcode in all the parts."""
     container = read_container(data)
     parts = [_inspect_part(part, records) for part in container.parts]
     is_dxil = any(part.is_program for part in container.parts)

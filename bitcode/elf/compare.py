@@ -47,7 +47,10 @@ class _ObjectComparer:
         self._findings: list[Finding] = []
 
     def run(self) -> list[Finding]:
-        """Causes come first, so that what follows from them can be called derived."""
+        """Compares headers, sections and symbols.
+
+        Causes come first, so that what follows from them can be called derived.
+        """
         sections, symbols = match(self.a, self.b)
         pairs = [(self.a.file.sections[i], self.b.file.sections[j]) for i, j in sections.pairs]
         self._compare_file_headers()
@@ -167,7 +170,7 @@ class _ObjectComparer:
             self._compare(x, y)
 
     def _address(self, section: ElfSection) -> tuple[int, int]:
-        """A loader goes by offsets in the file, so there they count as well."""
+        """A section's address, with its offset in the file if a loader maps it."""
         is_mapped = section.is_loaded and self.a.file.segments
         return section.header.sh_addr, section.header.sh_offset if is_mapped else 0
 

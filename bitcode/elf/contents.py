@@ -53,7 +53,7 @@ class SectionContents:
 
 
 class ContentsExplainer:
-    """Whether a section differs is decided by its bytes and relocations; this only says how."""
+    """Says how two sections differ, once their bytes or relocations are known to."""
 
     def __init__(self, tally: Tally, budget: Budget) -> None:
         self._tally, self._budget = tally, budget

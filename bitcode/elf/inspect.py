@@ -6,7 +6,7 @@ from bitcode.inspection import Inspection, LintFacts, Section
 
 
 def inspect_object(data: bytes, path: str, *, records: bool = False) -> Inspection:
-    """`record_count` is that of the symbols and relocations."""
+    """Lists the sections. `record_count` is that of the symbols and relocations."""
     file = ElfObject(data, Budget(MAX_INSPECTION_SECONDS))
     sections = tuple(_inspect_section(file, section, records) for section in file.sections[1:])
     total = sum(count for section in sections for _, count in section.record_counts)

@@ -127,7 +127,10 @@ class LabelledObject:
         return f"({_SPECIAL_SECTIONS.get(index, hex(abs(index)))})"
 
     def _symbols_named_by(self, section: ElfSection) -> object:
-        """A section that we cannot decode may hold any index of the table that it links to."""
+        """Stands for the symbols that a section names by index.
+
+        A section that we cannot decode may hold any index of the table that it links to.
+        """
         link = section.header.sh_link
         labels = self.symbol_labels[link]
         if section.type not in _ADDRESS_SIGNIFICANCE:

@@ -17,7 +17,10 @@ _Table = tuple[LabelledObject, ElfSection]
 def compare_symbols(
     a: _Table, b: _Table, pairing: Pairing, differing: Collection[int], tally: Tally
 ) -> None:
-    """`differing` holds A's sections whose code differs, which explains their symbols' places."""
+    """Adds the differences between two symbol tables to the tally.
+
+    `differing` holds A's sections whose code differs, which explains their symbols' places.
+    """
     (left, old), (right, new) = a, b
     part = old.name
     _tally_lone(a, pairing.only_a, Kind.REMOVED, tally)

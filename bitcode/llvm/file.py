@@ -50,7 +50,10 @@ class BitcodeFile(NamedTuple):
 
 
 def split(stream: Bitstream) -> BitcodeFile:
-    """A module or symbol table takes its names from the first string table after it."""
+    """Sorts the top-level blocks into modules, symbol tables and strays.
+
+    A module or symbol table takes its names from the first string table after it.
+    """
     modules, symbol_tables, strays = [], [], []
     strings = StringTable(None)
     pending = list(stream.blocks)
@@ -77,8 +80,9 @@ def split(stream: Bitstream) -> BitcodeFile:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Reading makes millions of objects and no garbage, so collecting would only cost time.
+    """Turns the garbage collector off for a while.
 
+    Reading makes millions of objects and no garbage, so collecting would only cost time.
     As a decorator, it lets the function's objects go before the collector can look at them.
     """
     enabled = gc.isenabled()

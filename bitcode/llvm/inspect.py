@@ -54,7 +54,7 @@ def has_debug_info(data: bytes) -> bool:
 
 
 def _section(block: Block, records: bool) -> Section:
-    """The reader bounds how deep this recurses."""
+    """Describes a block and those inside it. The reader bounds how deep this recurses."""
     counts: Counter[str] = Counter()
     for code, count in Counter(code for code, _ in block.records).items():
         counts[record_name(block.id, code)] += count

@@ -82,7 +82,10 @@ def _duplicates(graph: Graph, path: str) -> Iterator[Lint]:
 
 
 def _stale_profiles(graph: Graph, borrowed: dict[str, int], path: str) -> Iterator[Lint]:
-    """The descriptor of a borrowed body may describe another definition; its attribute does not."""
+    """A lint for each available_externally function that is marked as not fitting its profile.
+
+    The descriptor of a borrowed body may describe another definition; its attribute does not.
+    """
     stale = {
         group
         for group in graph.numbering["attribute group", NULL][1]
@@ -98,7 +101,10 @@ def _stale_profiles(graph: Graph, borrowed: dict[str, int], path: str) -> Iterat
 
 
 def _probes(graph: Graph, borrowed: dict[str, int]) -> Iterator[ProbeChecksum]:
-    """A descriptor is a GUID, a checksum and a name."""
+    """The checksum of each function that is not borrowed.
+
+    A descriptor is a GUID, a checksum and a name.
+    """
     for descriptor in graph.named_node(PROBES):
         if len(refs := graph.refs[descriptor]) == 3 and graph.string(refs[2]) not in borrowed:
             guid, checksum = (_unsigned(graph, graph.ref(ref, "value")) for ref in refs[:2])

@@ -50,7 +50,10 @@ def equal_bodies(a: ModuleReader, b: ModuleReader) -> set[int]:
 
 
 def _may_be_equal(a: Block, b: Block) -> bool:
-    """Blocks that hold strings or offsets are judged by the graph that they gave."""
+    """Whether two blocks are equal, as far as their bytes can tell.
+
+    Blocks that hold strings or offsets are judged by the graph that they gave.
+    """
     return a.shares_content_with(b) or (a.id == b.id and a.id in _WITH_STRINGS_OR_OFFSETS)
 
 
@@ -66,7 +69,10 @@ def _only_provenance_uses(graph: Graph, strings: set[int]) -> bool:
 
 
 def _may_name(reader: ModuleReader, body: Block, operands: set[int]) -> bool:
-    """A body names a string in its metadata, which precedes its code, or in an operand bundle."""
+    """Whether a body may refer to one of the strings that `operands` stand for.
+
+    A body names a string in its metadata, which precedes its code, or in an operand bundle.
+    """
     if not operands:
         return False
     data = reader.module.data

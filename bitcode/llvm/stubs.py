@@ -132,7 +132,10 @@ def _stub(
     debug: list[int],
     loops: list[int],
 ) -> None:
-    """`number` is the same on both sides, so that a stub equals only the one it was made with."""
+    """Replaces a drafted body by stubs that list the outside nodes that it uses.
+
+    `number` is the same on both sides, so that a stub equals only the one it was made with.
+    """
     graph, function = reader.graph, draft.function
     described = (draft.attachments.get(function, {}).get("dbg") or [NULL])[0]
     graph.stubs[function] = Origin(

@@ -19,7 +19,7 @@ def compare_spirv(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
     partners, found = _match(left, right, budget)
     judged = _with_consumers(left, right, found)
     findings = _findings(left, right, partners, judged)
-    # The first release knew neither who reads names, nor later versions of the debug info.
+    # Released problem ids take no account of who reads names, or of newer debug info.
     if _has_newer_debug_info(left) or _has_newer_debug_info(right):
         old, new = (read_module(data, budget, any_version=False) for data in (a, b))
         findings = in_place_of(

@@ -63,7 +63,7 @@ class Function(NamedTuple):
 
 
 class SpirvModule(NamedTuple):
-    """Instructions are known by their positions in `instructions`."""
+    """A decoded module. Instructions are known by their positions in `instructions`."""
 
     header: SpirvHeader
     instructions: list[SpirvInstruction]
@@ -150,7 +150,10 @@ def _with_leading_lines(instructions: Sequence[SpirvInstruction], head: int) -> 
 def _find_debug(
     instructions: Sequence[SpirvInstruction], defined: dict[int, int], preamble: range
 ) -> list[bool]:
-    """Code is whatever code can reach: even a string is code when DebugPrintf prints it."""
+    """For each instruction, whether it is only debug info.
+
+    Code is whatever code can reach: even a string is code when DebugPrintf prints it.
+    """
 
     def reached(roots: Iterable[int]) -> set[int]:
         seen = set(roots)

@@ -58,7 +58,7 @@ def decode(view: View) -> Iterator[Entry]:
 
 
 def decode_by_position(view: View) -> Iterator[Entry]:
-    """With offsets in place of what they lead to. Released problem ids come from this form."""
+    """Decodes RDAT with offsets in place of what they lead to, as released problem ids need."""
     return _RuntimeData(view, by_position=True).entries()
 
 
@@ -140,7 +140,7 @@ class _RuntimeData:
         return word
 
     def _pools(self) -> Iterator[Entry]:
-        """A word that we show by position may point into any pool, so each is reported whole."""
+        """Every string, index and raw byte, since a word shown by position may point to any."""
         for text in self._strings.take(len(self._strings.data), 0).split(b"\0"):
             yield Entry("STRING", f'string "{decoded(text)}"', {})
         for record, pool in (("INDEX_ARRAYS", self._indexes), ("RAW_BYTES", self._raw)):

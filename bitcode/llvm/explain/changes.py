@@ -25,7 +25,10 @@ _Change = tuple[str, str | None, str | None]
 
 
 class ChangeWriter:
-    """Each method takes a node of A and its counterpart in B."""
+    """Puts each difference between nodes into words, and adds it to `groups`.
+
+    `x` is always a node of A, and `y` its counterpart in B.
+    """
 
     def __init__(self, mapping: NodeMapping, a: Printer, b: Printer, groups: Groups) -> None:
         self.mapping = mapping
@@ -65,7 +68,10 @@ class ChangeWriter:
             add(kind, impact, "ATTACHMENT", lambda: self._attachment(x, y, name, ours, theirs))
 
     def _only_lines_differ(self, x: int, y: int) -> bool:
-        """One inserted line moves every kind of debug record below it: that is one finding."""
+        """Whether two records differ in their line numbers alone.
+
+        One inserted line moves every kind of debug record below it: that is one finding.
+        """
         a, b = self.mapping.a, self.mapping.b
         same_refs = [a.partner[ref] for ref in a.graph.refs[x]] == b.graph.refs[y]
         shifted = a.labels[x] == b.labels[y] and a.graph.labels[x] != b.graph.labels[y]

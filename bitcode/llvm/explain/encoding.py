@@ -32,7 +32,11 @@ _DERIVED_CODES: dict[int, tuple[int, ...]] = {
 def module_encoding(
     a: ModuleBlocks, b: ModuleBlocks, mapping: NodeMapping, found: list[Finding], rules: Rules
 ) -> list[Finding]:
-    """`found` is what differs between the graphs. Beside worse, their spelling is not news."""
+    """Reports how two modules are written differently, and what in them we cannot read.
+
+    `found` holds the differences between their graphs. Differences of encoding are left out where
+    it has something worse.
+    """
     graph_a, graph_b = mapping.a.graph, mapping.b.graph
     groups = Groups(PART)
     impact = worst(finding.impact for finding in found)

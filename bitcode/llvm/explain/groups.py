@@ -82,7 +82,7 @@ class Groups:
 def finding(
     kind: Kind, impact: Impact, part: str, record: str, count: int, summary: str, notes: list[Note]
 ) -> Finding:
-    """Text from the artifact passes through here, where it is made safe to print."""
+    """Makes a finding from notes, with the artifact's text clipped and safe to print."""
     rows = [row for note in notes for row in note.rows][:MAX_ROWS]
     return Finding(
         kind,
@@ -184,7 +184,7 @@ def _summary(record: str, group: _Group) -> str:
 
 
 def _renaming(group: _Group) -> str:
-    """Local names are all alike, so one stands for the rest."""
+    """The summary of renamed local values, in which one example stands for the rest."""
     first = group.notes[0]
     example = f"{first.sentence} in {first.place}" if first.place else first.sentence
     if group.count == 1:

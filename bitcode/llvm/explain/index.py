@@ -63,7 +63,7 @@ class Index:
         return clip((mangled and source_name) or name)
 
     def owner(self, node: int) -> int:
-        """A list or a constant has no name, so it is known by the nearest thing that uses it."""
+        """The node itself, or the nearest user of one that has no name, such as a constant."""
         for _ in range(_MAX_WALK):
             if self.graph.shape(node).sort not in _NAMELESS or node not in self._users:
                 break
@@ -94,7 +94,10 @@ class Index:
         return graph.shape(node).record in _WITH_RESULT
 
     def is_float(self, node: int) -> bool:
-        """`add` and `fadd` share a number, and records state few types: follow the operands."""
+        """Whether a value has a floating-point type.
+
+        `add` and `fadd` share a number, and records state few types: follow the operands.
+        """
         graph = self.graph
         for _ in range(_MAX_WALK):
             shape, refs = graph.shape(node), graph.refs[node]

@@ -48,7 +48,10 @@ class _Caller(NamedTuple):
 
 
 def report_inlining(changes: ChangeWriter, functions: dict[int, Impact], rules: Rules) -> None:
-    """`functions` gives the worst difference in each function of A that has one."""
+    """Reports each callee that only one side inlined into one of these functions.
+
+    `functions` gives the worst difference in each function of A that has one.
+    """
     a, b = changes.a.index, changes.b.index
     if not functions:
         return
@@ -70,7 +73,7 @@ def report_inlining(changes: ChangeWriter, functions: dict[int, Impact], rules: 
                     else:
                         traced = _traced(callee, more, fewer)
                         found = traced or bodies.was_inlined(callee, x, y, in_a=fewer is ours)
-                    # The first release took a missing call for evidence.
+                    # Released problem ids count a missing call as inlining even without evidence.
                     if found or not rules.use_newer_rule():
                         verdicts.setdefault(callee, verdict)
         for callee, verdict in verdicts.items():

@@ -118,7 +118,10 @@ class MoveReporter:
         return findings
 
     def _add_variables(self, entries: list[tuple[int, int, int, int]]) -> None:
-        """Metadata is written in the order of first use, so a variable moves with its record."""
+        """Counts these renumbered variables as moved.
+
+        Metadata is written in the order of first use, so a variable moves with its record.
+        """
         for x, y, id_a, id_b in entries:
             moves = self._moves[Impact.DEBUG, self.a.graph.shape(x).record]
             moves.count += 1

@@ -57,7 +57,7 @@ def _is_comdat_of(changes: ChangeWriter, one: NodeDifference, names: set[tuple[s
 
 
 def _differs_in_hash(changes: ChangeWriter, one: NodeDifference) -> bool:
-    """Matching saw these without their hashes."""
+    """Whether two strings or comdats differ only in the hashes that matching hid."""
     ours, theirs = changes.mapping.a.labels[one.a], changes.mapping.b.labels[one.b]
     return ours[0] in (STRING, COMDAT) and ours == theirs
 

@@ -57,7 +57,10 @@ def flags(names: dict[int, str], bits: int) -> list[str]:
 
 
 def memory_effects(bits: int) -> str:
-    """Two bits for each kind of memory, and in the top byte the version of that list."""
+    """Spells the value of the `memory` attribute.
+
+    It has two bits for each kind of memory, and in the top byte the version of that list.
+    """
     kinds = words.MEMORY_KINDS[bits >> 56 > 0]
     effects = {kind: words.ACCESSES[bits >> 2 * n & 3] for n, kind in enumerate(kinds)}
     if len(set(effects.values())) == 1:
@@ -113,7 +116,10 @@ def attribute_value(name: str, number: int) -> str:
 
 
 def inline_assembly(operands: list[int]) -> str:
-    """The record holds flags, then the text and the constraints, each after its length."""
+    """Spells an INLINEASM constant.
+
+    The record holds flags, then the text and the constraints, each after its length.
+    """
     marks, length = (*operands, 0, 0)[:2]
     code, constraints = (
         quoted(text([value & 255 for value in part]))

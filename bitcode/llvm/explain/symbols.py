@@ -14,8 +14,9 @@ PART = "SYMTAB"
 def compare_symbol_tables(
     a: BitcodeFile, b: BitcodeFile, modules: Impact, ignored: set[str]
 ) -> list[Finding]:
-    """`modules` is the worst difference between the modules that the tables were made from.
+    """Reports what differs between the files' symbol tables, unless their code does.
 
+    `modules` is the worst difference between the modules that the tables were made from.
     `ignored` names the declarations that only debug info uses.
     """
     if modules.rank >= Impact.CODE.rank:

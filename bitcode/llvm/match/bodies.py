@@ -93,7 +93,7 @@ def _fill_gaps(
 
 
 def _match_blocks(mapping: NodeMapping, code_a: list[int], code_b: list[int]) -> None:
-    """A block goes with the one that holds its terminator, or else its other instructions."""
+    """Pairs basic blocks by where their terminators went, or else their other instructions."""
     homes = []
     for side, code in ((mapping.a, code_a), (mapping.b, code_b)):
         home, block = {}, NULL

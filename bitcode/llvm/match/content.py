@@ -72,7 +72,10 @@ class _Pool:
         self._place_forward_references(sorted(unplaced))
 
     def _place_forward_references(self, nodes: list[int]) -> None:
-        """What is left lies on a cycle, or leads to one, and is refined like a distinct node."""
+        """Puts each of these nodes after those that it refers to.
+
+        What is left lies on a cycle, or leads to one, and is refined like a distinct node.
+        """
         users: dict[int, list[int]] = {node: [] for node in nodes}
         waits = dict.fromkeys(nodes, 0)
         for node in nodes:

@@ -21,7 +21,10 @@ from bitcode.llvm.rules import Rules
 
 
 def match(a: Graph, b: Graph, code_a: set[int], budget: Budget, rules: Rules) -> NodeMapping:
-    """`code_a` holds the nodes of A that the program depends on."""
+    """Pairs each node of A with its counterpart in B, where it has one.
+
+    `code_a` holds the nodes of A that the program depends on.
+    """
     mapping = NodeMapping(a, b, budget, rules)
     if (replaced := replaced_texts(a, b)) is None:
         match_the_rest(mapping, code_a)
@@ -92,7 +95,10 @@ def replaced_texts(a: Graph, b: Graph) -> list[int] | None:
 
 
 def _follow_code(mapping: NodeMapping, nodes: list[int]) -> None:
-    """Matching a call may match a local function, whose body is then matched in turn."""
+    """Matches the code that these matched nodes lead to, with the bodies of functions.
+
+    Matching a call may match a local function, whose body is then matched in turn.
+    """
     bodies_a, bodies_b = mapping.a.graph.bodies, mapping.b.graph.bodies
     while nodes:
         functions = [
@@ -106,7 +112,10 @@ def _follow_code(mapping: NodeMapping, nodes: list[int]) -> None:
 
 
 def _match_files(mapping: NodeMapping) -> None:
-    """Nearly all debug info leads to a FILE, whose checksum or folder is often all that changed."""
+    """Pairs the FILE nodes by all their strings, then by path, then by file name.
+
+    Nearly all debug info leads to a FILE, whose checksum or folder is often all that changed.
+    """
     files = [
         [node for node, label in enumerate(side.graph.labels) if label[0].record == "FILE"]
         for side in (mapping.a, mapping.b)
@@ -125,7 +134,10 @@ def _name(side: MatchSide, node: int) -> Hashable:
 
 
 def lasting_name(side: MatchSide, node: int) -> Hashable:
-    """The linker renames structs and local symbols that clash, in the order that it meets them."""
+    """A key for a symbol or a struct that stays the same when modules are linked.
+
+    The linker renames structs and local symbols that clash, in the order that it meets them.
+    """
     graph = side.graph
     linkage = graph.literal(node, "linkage")
     fixed = linkage is not None and linkage not in LOCAL_LINKAGES

@@ -72,7 +72,10 @@ def positions(mapping: NodeMapping, a: list[int], b: list[int]) -> list[Pair]:
 
 
 def _moved(pairs: list[Pair], debug: list[Pair]) -> list[Pair]:
-    """Code is never said to have moved past a debug record: it is the record that moved."""
+    """The pairs that are out of order.
+
+    Code is never said to have moved past a debug record: it is the record that moved.
+    """
     among_debug = set(debug)
     fixed = in_order([pair for pair in pairs if pair not in among_debug])
     firsts, seconds = [i for i, _ in fixed], [j for _, j in fixed]

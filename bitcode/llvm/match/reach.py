@@ -15,7 +15,10 @@ class Reach(NamedTuple):
 
 
 def reach(graph: Graph, *, whole: bool = True) -> Reach:
-    """Unless the graph is `whole`, a body that it lacks may use any declaration."""
+    """Finds the nodes that the module's symbols, facts and instructions lead to.
+
+    Unless the graph is `whole`, a body that it lacks may use any declaration.
+    """
     declarations = {node for node in graph.globals if whole and _is_plain_declaration(graph, node)}
     roots = {*graph.globals, *graph.facts.values()} - graph.debug_roots
     for body in graph.bodies.values():
@@ -31,7 +34,10 @@ def reach(graph: Graph, *, whole: bool = True) -> Reach:
 
 
 def _is_plain_declaration(graph: Graph, node: int) -> bool:
-    """A back end writes a weak or hidden declaration into the object even if no code uses it."""
+    """Whether a global is a declaration that leaves no trace unless code uses it.
+
+    A back end writes a weak or hidden declaration into the object even if no code uses it.
+    """
     if graph.shape(node).record == "GLOBALVAR":
         declared = not graph.ref(node, "initializer")
     else:

@@ -69,7 +69,10 @@ def _lone(mapping: NodeMapping, key: Callable[[str], str]) -> list[tuple[MatchSi
 
 
 def _unpromoted(name: str) -> str:
-    """ThinLTO gives a local symbol this suffix only if another module imports it."""
+    """The name without hashes and without `.llvm.<hash>`.
+
+    ThinLTO gives a local symbol this suffix only if another module imports it.
+    """
     return without_hashes(name).removesuffix(f".llvm.{HASH}")
 
 

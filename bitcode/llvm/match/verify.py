@@ -123,7 +123,10 @@ class Verifier:
                     yield NodeDifference(Aspect.ATTACHMENT, impact, x, y, kind)
 
     def _loop_identity_counts(self, ours: list[int], theirs: list[int]) -> bool:
-        """Which branches share a loop node varies with debug info, and with nothing else."""
+        """Whether it is a change of code that a branch has another loop node.
+
+        Which branches share a loop node varies with debug info, and with nothing else.
+        """
         if not self.code_a.isdisjoint(ours) and not self.code_b.isdisjoint(theirs):
             return True
         return self.a.located_loops.isdisjoint(ours) and self.b.located_loops.isdisjoint(theirs)

@@ -57,7 +57,10 @@ class Draft:
 
 
 def read_function(tables: Tables, function: int, block: Block) -> Draft:
-    """A body with a record that we cannot read is kept raw: its later value ids are unknown."""
+    """Adds the nodes of a function's body to the graph, and gives them as a draft.
+
+    A body with a record that we cannot read is kept raw: its later value ids are unknown.
+    """
     graph = tables.graph
     first, values, metadata = len(graph.labels), len(tables.values), len(tables.metadata)
     draft = Draft(function, Body(range(0), [], [], []))

@@ -42,8 +42,9 @@ class _Plan(NamedTuple):
 def read_metadata(
     tables: Tables, block: Block, function: int, twin: Graph | None = None
 ) -> list[tuple[list[int], int]]:
-    """Gives the references, and value ids, of the nodes that wrap a value not yet defined.
+    """Reads a METADATA block into the graph.
 
+    Gives the references, and value ids, of the nodes that wrap a value not yet defined.
     `twin` is the graph of a block that differs from this one at most in the text of its leading
     strings, with the same nodes for all ids. The nodes after the strings are then taken from it.
     """
@@ -132,7 +133,10 @@ def read_kinds(tables: Tables, block: Block) -> None:
 
 
 def _strings(block: Block, index: int) -> list[bytes]:
-    """The blob holds the lengths as a bitstream, and from `start` the characters."""
+    """Splits the blob of a STRINGS record.
+
+    The blob holds the lengths as a bitstream, and from `start` the characters.
+    """
     code, (count, start) = block.records[index]
     blob = block.blobs[index]
     if code != _STRINGS or start > len(blob):

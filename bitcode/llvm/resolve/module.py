@@ -147,7 +147,10 @@ class ModuleReader:
         return [block for block_id in ids for block in self.unread.pop(block_id, [])]
 
     def _check_structure(self) -> None:
-        """Blocks are read by kind rather than in file order, which must not change any id."""
+        """Refuses a module whose blocks stand where we would misread them.
+
+        Blocks are read by kind rather than in file order, which must not change any id.
+        """
         top = self.module.block
         last_global = max((n for n, (c, _) in enumerate(top.records) if c in GLOBALS), default=-1)
         seen_function = False

@@ -100,7 +100,10 @@ class Tables:
             self.fact(label[1], label, [])
 
     def use_lists(self, block: Block, function: int, blocks: list[int]) -> list[UseList]:
-        """A record ends in the id of a value, or of one of the function's `blocks`."""
+        """Reads a USELIST block.
+
+        A record ends in the id of a value, or of one of the function's `blocks`.
+        """
         found = []
         for index, (code, operands) in enumerate(block.records):
             if code not in PLAIN_RECORDS[block.id]:

@@ -38,7 +38,10 @@ VOID, LABEL, METADATA, FUNCTION_TYPE = (TYPES[code].shape for code in (2, 5, 16,
 
 
 def _constant(record: str, words: str = "") -> Layout:
-    """The first reference is the constant's type, which the last SETTYPE record gives."""
+    """The layout of a constant.
+
+    The first reference is the constant's type, which the last SETTYPE record gives.
+    """
     compound = "A" in words.split()
     return layout(f"CST_{record}", Sort.CONSTANT, f"type:T {words}", editable=compound)
 
