@@ -1,8 +1,7 @@
 """A decoded bitstream, as plain data."""
 
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol
 
 Record = tuple[int, list[int]]
 """A code and its operands. Characters are ASCII, however they were packed."""
@@ -19,22 +18,26 @@ class Undecoded(Protocol):
         """The block's bytes, with all that decides how they decode."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class Block:
     """A block's content, free of the abbreviations that it was written with."""
 
-    id: int
-    start: int
-    """The byte at which the content starts, after the block's header."""
-    end: int
-    position: int
-    """How many of the parent's records come before this block."""
-    records: list[Record] = field(default_factory=list)
-    blobs: dict[int, bytes] = field(default_factory=dict)
-    """The blob that ends a record, by the record's index."""
-    blocks: list["Block"] = field(default_factory=list)
-    undecoded: Undecoded | None = None
-    """Set if the block is deferred. It then looks empty, and `load` gives its content."""
+    __slots__ = ("blobs", "blocks", "end", "id", "position", "records", "start", "undecoded")
+
+    def __init__(
+        self, block_id: int, start: int, end: int, position: int, undecoded: Undecoded | None = None
+    ) -> None:
+        self.id: Final = block_id
+        self.start: Final = start
+        """The byte at which the content starts, after the block's header."""
+        self.end: Final = end
+        self.position = position
+        """How many of the parent's records come before this block."""
+        self.records: list[Record] = []
+        self.blobs: dict[int, bytes] = {}
+        """The blob that ends a record, by the record's index."""
+        self.blocks: list[Block] = []
+        self.undecoded: Final = undecoded
+        """Set if the block is deferred. It then looks empty, and `load` gives its content."""
 
     def load(self) -> "Block":
         """The block with its content. A deferred one is decoded anew on each call, and not kept."""

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Container
-from dataclasses import replace
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -150,7 +149,7 @@ class _Reader:
         if block_id == BLOCKINFO and block_id not in self.skip:
             self._inherit(block, width, depth)
         elif not deferred and block_id not in self.skip:
-            block = self._decode_once(block, width, depth)
+            self._decode_once(block, width, depth)
         parent.blocks.append(block)
         return 8 * end
 
@@ -165,16 +164,16 @@ class _Reader:
         self.inherited = _Inherited({key: known[:] for key, known in by_block.items()}, digest)
         self.fill(block, width, depth)
 
-    def _decode_once(self, block: Block, width: int, depth: int) -> Block:
+    def _decode_once(self, block: Block, width: int, depth: int) -> None:
         inherited = self.inherited
         content = self.data[block.start : block.end] if depth == 1 else None
         key = (block.id, width, inherited.digest, content)
         if twin := self.seen.get(key):
-            return replace(twin, start=block.start, end=block.end, position=block.position)
+            block.records, block.blobs, block.blocks = twin.records, twin.blobs, twin.blocks
+            return
         self.fill(block, width, depth)
         if content and inherited is self.inherited:
             self.seen[key] = block
-        return block
 
     def fill(self, block: Block, width: int, depth: int, *, head: bool = False) -> None:
         records = block.records

@@ -1,12 +1,12 @@
 """A module as a graph, in which no id is left: every reference points at a node.
 
 A node is an index into parallel lists, because a module has millions and objects are dear.
+The classes are written out because each dataclass adds a millisecond to the start of `diff`.
 """
 
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 NULL = 0
 """The node that an absent reference points at."""
@@ -27,20 +27,35 @@ class Sort(Enum):
     SUMMARY = auto()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class Shape:
     """What kind of record a node is, and the names of its fields. Compared by identity."""
 
-    record: str
-    sort: Sort
-    literals: tuple[str, ...] = ()
-    refs: tuple[str, ...] = ()
-    distinct: bool = False
-    """Two such nodes with equal content are still two nodes."""
-    editable: bool = False
-    """A node with other content, used in the same place, is this node changed."""
-    opaque: bool = False
-    """The literals past the named ones have a meaning that we do not know."""
+    __slots__ = ("distinct", "editable", "literals", "opaque", "record", "refs", "sort")
+
+    def __init__(
+        self,
+        record: str,
+        sort: Sort,
+        literals: tuple[str, ...] = (),
+        refs: tuple[str, ...] = (),
+        *,
+        distinct: bool = False,
+        editable: bool = False,
+        opaque: bool = False,
+    ) -> None:
+        self.record: Final = record
+        self.sort: Final = sort
+        self.literals: Final = literals
+        self.refs: Final = refs
+        self.distinct: Final = distinct
+        """Two such nodes with equal content are still two nodes."""
+        self.editable: Final = editable
+        """A node with other content, used in the same place, is this node changed."""
+        self.opaque: Final = opaque
+        """The literals past the named ones have a meaning that we do not know."""
+
+    def __repr__(self) -> str:
+        return f"<Shape {self.record}>"
 
 
 Label = tuple[Any, ...]
@@ -69,17 +84,21 @@ LOOP_ID = "llvm.loop id"
 DEBUG_ATTACHMENTS = frozenset({"dbg", "DIAssignID", "heapallocsite"})
 
 
-@dataclass(slots=True)
 class Body:
     """A function's definition."""
 
-    nodes: range
-    """The nodes that were made while reading it."""
-    arguments: list[int]
-    stream: list[int]
-    """Blocks, instructions and debug records, in the order that the IR would print them."""
-    debug: list[int]
-    """The debug calls and records among `stream`."""
+    __slots__ = ("arguments", "debug", "nodes", "stream")
+
+    def __init__(
+        self, nodes: range, arguments: list[int], stream: list[int], debug: list[int]
+    ) -> None:
+        self.nodes = nodes
+        """The nodes that were made while reading it."""
+        self.arguments = arguments
+        self.stream = stream
+        """Blocks, instructions and debug records, in the order that the IR would print them."""
+        self.debug = debug
+        """The debug calls and records among `stream`."""
 
     def code(self) -> list[int]:
         debug = set(self.debug)
@@ -102,36 +121,38 @@ class UseList(NamedTuple):
     order: tuple[int, ...]
 
 
-@dataclass(slots=True)
 class Graph:
-    labels: list[Label] = field(default_factory=lambda: [(NOTHING,)])
-    refs: list[list[int]] = field(default_factory=lambda: [[]])
-    names: dict[int, str] = field(default_factory=dict)
-    """Of globals, structs and local values. A name is no part of a label."""
-    attachments: dict[int, dict[str, list[int]]] = field(default_factory=dict)
-    locations: dict[int, int] = field(default_factory=dict)
-    forward_types: dict[int, list[int]] = field(default_factory=dict)
-    """The types that an instruction states for operands that are defined after it."""
+    """One module: its nodes, and the tables that say more about some of them."""
 
-    globals: list[int] = field(default_factory=list)
-    bodies: dict[int, Body] = field(default_factory=dict)
-    stubs: dict[int, Origin] = field(default_factory=dict)
-    """The functions whose body is only STUB nodes."""
-    facts: dict[tuple[str, int], int] = field(default_factory=dict)
-    """By title, and by how many with that title came before."""
-    debug_roots: set[int] = field(default_factory=set)
-    """The facts and globals that are debug info or provenance."""
-    located_loops: set[int] = field(default_factory=set)
-    use_lists: list[UseList] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.labels: list[Label] = [(NOTHING,)]
+        self.refs: list[list[int]] = [[]]
+        self.names: dict[int, str] = {}
+        """Of globals, structs and local values. A name is no part of a label."""
+        self.attachments: dict[int, dict[str, list[int]]] = {}
+        self.locations: dict[int, int] = {}
+        self.forward_types: dict[int, list[int]] = {}
+        """The types that an instruction states for operands that are defined after it."""
 
-    numbering: dict[tuple[str, int], tuple[int, list[int]]] = field(default_factory=dict)
-    """By id space and function (NULL for the module): the first id, and the nodes in id order."""
-    derived: dict[str, list[Any]] = field(default_factory=dict)
-    """Hashes and offsets, by record."""
-    spelling: dict[str, list[Any]] = field(default_factory=dict)
-    """What has no bearing on the module's meaning, by record."""
-    unread: list[str] = field(default_factory=list)
-    """The records that may hold ids which we could not follow."""
+        self.globals: list[int] = []
+        self.bodies: dict[int, Body] = {}
+        self.stubs: dict[int, Origin] = {}
+        """The functions whose body is only STUB nodes."""
+        self.facts: dict[tuple[str, int], int] = {}
+        """By title, and by how many with that title came before."""
+        self.debug_roots: set[int] = set()
+        """The facts and globals that are debug info or provenance."""
+        self.located_loops: set[int] = set()
+        self.use_lists: list[UseList] = []
+
+        self.numbering: dict[tuple[str, int], tuple[int, list[int]]] = {}
+        """By id space and function (NULL for the module): the first id, and the nodes by id."""
+        self.derived: dict[str, list[Any]] = {}
+        """Hashes and offsets, by record."""
+        self.spelling: dict[str, list[Any]] = {}
+        """What has no bearing on the module's meaning, by record."""
+        self.unread: list[str] = []
+        """The records that may hold ids which we could not follow."""
 
     def add(self, label: Label, refs: list[int]) -> int:
         self.labels.append(label)

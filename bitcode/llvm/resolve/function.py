@@ -1,7 +1,6 @@
 """Resolves a function's body."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import chain, cycle, repeat
 from typing import Any, ClassVar
 
@@ -31,19 +30,19 @@ _MAX_LOCATION = 7
 _ENTRY, _BBENTRY, _ATTACHMENT = 1, 2, 11
 
 
-@dataclass(slots=True)
 class Draft:
     """A body that has been read. Its nodes end the graph, whose other tables lack it so far."""
 
-    function: int
-    body: Body
-    first: int = 0
-    """The first node that is the body's own. Its constants, which are shared, come before."""
-    names: dict[int, str] = field(default_factory=dict)
-    locations: dict[int, int] = field(default_factory=dict)
-    attachments: dict[int, dict[str, list[int]]] = field(default_factory=dict)
-    forward_types: dict[int, list[int]] = field(default_factory=dict)
-    use_lists: list[UseList] = field(default_factory=list)
+    def __init__(self, function: int, body: Body, first: int = 0) -> None:
+        self.function = function
+        self.body = body
+        self.first = first
+        """The first node that is the body's own. Its constants, which are shared, come before."""
+        self.names: dict[int, str] = {}
+        self.locations: dict[int, int] = {}
+        self.attachments: dict[int, dict[str, list[int]]] = {}
+        self.forward_types: dict[int, list[int]] = {}
+        self.use_lists: list[UseList] = []
 
     def commit(self, tables: Tables) -> None:
         graph = tables.graph

@@ -5,7 +5,6 @@ The words after `*` repeat to the end of the record. Records grow at the end fro
 release, so only the operands that are present count.
 """
 
-from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -58,19 +57,14 @@ def layout(
 ) -> Layout:
     head, _, repeat = (tuple(map(_field, part.split())) for part in words.partition("*"))
     literal = {OperandRole.LITERAL, *NAME_ROLES}
-    shape = Shape(
-        record,
-        sort,
-        tuple(name for name, role in head if role in literal),
-        tuple(name for name, role in head if role not in literal),
-        distinct,
-        editable,
+    literals = tuple(name for name, role in head if role in literal)
+    refs = tuple(name for name, role in head if role not in literal)
+    shape, overlong = (
+        Shape(record, sort, literals, refs, distinct=distinct, editable=editable, opaque=opaque)
+        for opaque in (False, True)
     )
     return Layout(
-        shape,
-        replace(shape, opaque=True),
-        tuple(role for _, role in head),
-        tuple(role for _, role in repeat),
+        shape, overlong, tuple(role for _, role in head), tuple(role for _, role in repeat)
     )
 
 

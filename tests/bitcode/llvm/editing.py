@@ -5,7 +5,6 @@ The tests hand the results to LLVM, which shares no table with us, to confirm wh
 
 import re
 import subprocess
-from dataclasses import replace
 from graphlib import TopologicalSorter
 from itertools import chain, compress, cycle, repeat
 from typing import NamedTuple
@@ -77,7 +76,8 @@ class Module:
             ]
         kept = [code not in (13, 17) for code, _ in self.top.records]
         self.top.records[:] = compress(self.top.records, kept)
-        self.top.blocks[:] = [replace(b, position=sum(kept[: b.position])) for b in self.top.blocks]
+        for block in self.top.blocks:
+            block.position = sum(kept[: block.position])
         for block in self.top.children(BlockId.METADATA):
             block.records[:] = [record for record in block.records if record[0] not in (38, 39)]
         self.bodies = self.top.children(BlockId.FUNCTION)

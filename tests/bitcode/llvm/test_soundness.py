@@ -135,7 +135,9 @@ def with_unknown(where, value):
     elif where == "instruction":
         module.bodies[0].records.insert(2, (99, [value]))
     elif where == "block":
-        module.top.blocks.append(Block(77, 0, 0, len(module.top.records), [(1, [value])]))
+        block = Block(77, 0, 0, len(module.top.records))
+        block.records.append((1, [value]))
+        module.top.blocks.append(block)
     else:
         module.top.records.append((99, [value]))
     return module
