@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from itertools import cycle
 from pathlib import Path
 
 from benchmarks.figure import Figure
@@ -65,8 +66,9 @@ def shader_builds(folder: Path) -> list[str]:
 
 def glslang_builds(folder: Path) -> list[str]:
     """The same shaders, for a compiler that is an executable, and so costs `xargs` no Python."""
-    stages = [("frag", "vert", "comp")[n % len(SHADERS)] for n, _ in enumerate(shader_builds(folder))]
-    return [f"-D -V -S {stage} -e main {n}.hlsl -o out/{n}.spv" for n, stage in enumerate(stages)]
+    shader_builds(folder)
+    stages = zip(range(BUILDS), cycle(("frag", "vert", "comp")))
+    return [f"-D -V -S {stage} -e main {n}.hlsl -o out/{n}.spv" for n, stage in stages]
 
 
 def c_builds(folder: Path) -> list[str]:
@@ -75,7 +77,9 @@ def c_builds(folder: Path) -> list[str]:
     return [f"-O2 -c -emit-llvm {n}.c -o out/{n}.bc" for n in range(BUILDS)]
 
 
-def timed(command: list[str], folder: Path, env: dict[str, str] | None = None, expected: str = "") -> float:
+def timed(
+    command: list[str], folder: Path, env: dict[str, str] | None = None, expected: str = ""
+) -> float:
     start = time.perf_counter()
     done = subprocess.run(command, cwd=folder, env=os.environ | (env or {}), capture_output=True)
     if done.returncode or expected.encode() not in done.stdout:
@@ -94,19 +98,15 @@ def bare_run(compiler: list[str], folder: Path) -> float:
 def sources(scratch: Path, program: str, write: Callable[[Path], list[str]]) -> Path:
     (folder := scratch / "src").mkdir(parents=True)
     lines = write(folder)
-    (scratch / "arguments.txt").write_text("".join(f"{line}
-" for line in lines))
-    (folder / "commands.txt").write_text("".join(f"{program} {line}
-" for line in lines))
+    (scratch / "arguments.txt").write_text("".join(f"{line}\n" for line in lines))
+    (folder / "commands.txt").write_text("".join(f"{program} {line}\n" for line in lines))
     return folder
 
 
 def change_one_in_a_hundred(folder: Path, pattern: str = "[0-9]*") -> int:
     chosen = sorted(folder.glob(pattern))[::100]
     for file in chosen:
-        file.write_text(file.read_text() + "
-static const int Changed = 1;
-")
+        file.write_text(file.read_text() + "\nstatic const int Changed = 1;\n")
     return len(chosen)
 
 

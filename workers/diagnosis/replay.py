@@ -12,7 +12,7 @@ from workers.model.diagnosis import REPLAY_RUNS, Replay
 from workers.scratch import ScratchFolder
 from workers.toolchains.toolchain import Toolchain
 
-_FAR_AHEAD = 100_000
+_SIDE_B_LAYOUT_OFFSET = 100_000
 
 
 def replay(
@@ -39,7 +39,9 @@ def _replay(experiment: Experiment, manifest: Manifest, most: int) -> Replay:
     recorded = manifest.a.digest, manifest.b.digest
     a, b = manifest.a.conditions(), manifest.b.conditions()
     # The sides take turns, each on heaps of its own.
-    others = chain.from_iterable(zip(layouts(a), islice(layouts(b), _FAR_AHEAD, None), strict=True))
+    others = chain.from_iterable(
+        zip(layouts(a), islice(layouts(b), _SIDE_B_LAYOUT_OFFSET, None), strict=True)
+    )
     trials: list[Trial] = []
     seen: dict[str | None, Trial] = {}
     for trial in map(experiment.run, islice(chain((a, b), others), most)):
