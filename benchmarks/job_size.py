@@ -13,7 +13,7 @@ import httpx
 from sqlalchemy import select
 
 from app.judging.report import BuildReport
-from app.service import progress
+from app.service import driver
 from app.service.context import Service
 from app.store.blobs import Blobs
 from app.store.tables.work import Batch
@@ -50,9 +50,9 @@ def record_copies(stack: Stack, clean: BuildReport, flaky: BuildReport) -> None:
                 (clean if row.number % 100 else flaky).model_copy(
                     update={"name": row.name, "inputs": None}
                 )
-                for _, row in progress.tasks_of(session, batch)
+                for _, row in driver.tasks_of(session, batch)
             ]
-            progress.record(service, session, batch, Outcome(results=results))
+            driver.record(service, session, batch, Outcome(results=results))
 
 
 class Loaded:

@@ -20,7 +20,7 @@ from app.store.tables.base import now
 PAUSE = timedelta(seconds=1)
 CLAIM = timedelta(seconds=45)
 """Longer than a post can take. If its sender dies, the message is sent again after this."""
-LONGEST_BACKOFF_SECONDS = 600
+MAX_BACKOFF_SECONDS = 600
 GIVE_UP_AFTER = timedelta(hours=24)
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ def _after_failure(
 ) -> tuple[DeliveryState, datetime, str]:
     if not error.transient:
         return DeliveryState.FAILED, now() + PAUSE, str(error)
-    seconds = error.retry_after or min(2 ** (message.attempts - 1), LONGEST_BACKOFF_SECONDS)
+    seconds = error.retry_after or min(2 ** (message.attempts - 1), MAX_BACKOFF_SECONDS)
     due = now() + min(timedelta(seconds=seconds), GIVE_UP_AFTER)
     if now() > message.created_at + GIVE_UP_AFTER:
         return DeliveryState.FAILED, due, f"{error}; given up after a day"

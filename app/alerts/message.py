@@ -17,7 +17,7 @@ from bitcode.wording import counted
 
 MAX_PROBLEMS = 5
 _MAX_NAMES = 3
-_LONGEST_URL = 500
+_MAX_URL_CHARACTERS = 500
 
 Block = dict[str, Any]
 
@@ -137,7 +137,7 @@ def _code(text: str, most: int = 120) -> str:
 def _link(url: str, label: str) -> str:
     """Empty if the URL is too long to fit."""
     target = html.escape(printable(url), quote=False).replace("|", "%7C")
-    return f"<{target}|{_escaped(label, 150)}>" if len(target) <= _LONGEST_URL else ""
+    return f"<{target}|{_escaped(label, 150)}>" if len(target) <= _MAX_URL_CHARACTERS else ""
 
 
 def _escaped(text: str, most: int) -> str:

@@ -10,7 +10,7 @@ from starlette.datastructures import FormData, UploadFile
 
 from app.service.errors import RefusalError
 
-LARGEST_SPEC = 128 << 20
+MAX_SPEC_BYTES = 128 << 20
 
 FILE = {"type": "string", "format": "binary"}
 
@@ -27,7 +27,7 @@ def multipart_body(
 @asynccontextmanager
 async def form_of(request: Request) -> AsyncIterator[FormData]:
     try:
-        form = await request.form(max_files=4, max_fields=4, max_part_size=LARGEST_SPEC)
+        form = await request.form(max_files=4, max_fields=4, max_part_size=MAX_SPEC_BYTES)
     except FormParserError as error:
         raise RefusalError(400, "bad_request", f"the multipart body is broken: {error}") from error
     try:
@@ -47,7 +47,7 @@ def file_part(form: FormData, name: str) -> UploadFile:
 async def spec_part(form: FormData) -> bytes:
     if isinstance(text := form.get("spec"), str):
         return text.encode(errors="replace")
-    spec = await file_part(form, "spec").read(LARGEST_SPEC + 1)
-    if len(spec) > LARGEST_SPEC:
-        raise RefusalError(413, "too_large", f"the spec is past {LARGEST_SPEC >> 20} MiB")
+    spec = await file_part(form, "spec").read(MAX_SPEC_BYTES + 1)
+    if len(spec) > MAX_SPEC_BYTES:
+        raise RefusalError(413, "too_large", f"the spec is past {MAX_SPEC_BYTES >> 20} MiB")
     return spec

@@ -39,7 +39,7 @@ class FileCheck:
     """Why it has no subject."""
 
 
-class Subjects:
+class AttestedFiles:
     """All that an attestation vouches for. One line that is not sound raises EnvelopeError."""
 
     def __init__(self, file: Path, keys: Sequence[PublicKey], project: str | None = None) -> None:

@@ -17,8 +17,8 @@ from app.client.outputs import Fetch, report_file, save_artifacts, write_reports
 from app.client.policies import with_policy
 from app.client.progress import say, warn
 from app.inputs.catalog import Catalog
-from app.inputs.job import Changes, Job, make_job
-from app.inputs.reading import MANIFEST, Source
+from app.inputs.job import Job, Overrides, make_job
+from app.inputs.reading import MANIFEST, InputOptions
 from app.inputs.subsets import Subset
 from app.judging.report import JobState, Report, Summary
 from app.reports.forms import Format
@@ -49,15 +49,17 @@ def workspace(stop: threading.Event) -> Iterator[Path]:
 
 
 def prepare(
-    arguments: Namespace, catalog: Catalog, *, take_paths: bool, keys: Mapping[str, object]
+    arguments: Namespace, catalog: Catalog, *, is_local: bool, keys: Mapping[str, object]
 ) -> Job:
     """Reads the job. With --dry-run, it lists the job and exits."""
-    job = make_job(_source(arguments, catalog), _changes(arguments, keys), take_paths=take_paths)
+    job = make_job(
+        _input_options(arguments, catalog), _overrides(arguments, keys), is_local=is_local
+    )
     is_manifest = not arguments.command and all(
         path.suffix.lower() == ".toml" or (path / MANIFEST).is_file() for path in arguments.inputs
     )
     job = with_policy(job, arguments.policy, arguments.fail_on, is_manifest=is_manifest)
-    if arguments.baseline and (take_paths or baselines.is_file(arguments.baseline)):
+    if arguments.baseline and (is_local or baselines.is_file(arguments.baseline)):
         job = baselines.with_file(job, arguments.baseline)
     for note in job.notes:
         say(note)
@@ -73,7 +75,7 @@ def prepare(
     if arguments.save_outputs and arguments.save_outputs.resolve() == job.shipped_root:
         raise TroubleError("--save-outputs would write over the shipped files: choose another")
     arguments.attestation = proofs.request_attestation(
-        arguments.attest, arguments.key, has_service=not take_paths
+        arguments.attest, arguments.key, has_service=not is_local
     )
     if arguments.key:
         proofs.refuse_key_among(job.selection, arguments.key)
@@ -109,12 +111,12 @@ def variations(given: list[str]) -> list[str]:
     return list({name: None for word in words for name in (Variation if word == "all" else [word])})
 
 
-def _source(arguments: Namespace, catalog: Catalog) -> Source:
+def _input_options(arguments: Namespace, catalog: Catalog) -> InputOptions:
     inputs: list[Path] = arguments.inputs
     if len(inputs) + bool(arguments.command) > 1:
         raise TroubleError("give one input file, or one command after `--`")
     chosen = {"Configuration": arguments.configuration, "Platform": arguments.platform}
-    return Source(
+    return InputOptions(
         file=inputs[0] if inputs else None,
         command=arguments.command,
         root=arguments.root,
@@ -129,7 +131,7 @@ def _source(arguments: Namespace, catalog: Catalog) -> Source:
     )
 
 
-def _changes(arguments: Namespace, own_keys: Mapping[str, object]) -> Changes:
+def _overrides(arguments: Namespace, own_keys: Mapping[str, object]) -> Overrides:
     keys = {key: value for key in SPEC_KEYS if (value := getattr(arguments, key)) is not None}
     if vary := variations(arguments.vary):
         keys["vary"] = vary
@@ -140,7 +142,7 @@ def _changes(arguments: Namespace, own_keys: Mapping[str, object]) -> Changes:
     against = Against(
         toolchain=_program(arguments.against_toolchain), flags=_words(arguments.against_flags)
     )
-    return Changes(
+    return Overrides(
         keys={**keys, **own_keys},
         fail_on=arguments.fail_on,
         flags=_words(arguments.flags),

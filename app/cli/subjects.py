@@ -14,8 +14,8 @@ from app.cli.job_options import assignment
 from app.cli.parsing import CommandParser, number
 from app.client.progress import say, warn
 from app.inputs.catalog import Catalog, local_toolchains
-from app.inputs.job import Changes, make_job
-from app.inputs.reading import Source
+from app.inputs.job import Overrides, make_job
+from app.inputs.reading import InputOptions
 from workers.model.conditions import Variation
 from workers.toolchains import registry
 from workers.toolchains.errors import UnknownToolchainError
@@ -98,19 +98,19 @@ def _of_command(
     if toolchain and "/" in toolchain.replace(os.sep, "/"):
         toolchain = Path(toolchain).absolute().as_posix()
     job = make_job(
-        Source(
+        InputOptions(
             command=given.command,
             root=given.root,
             directory=given.directory,
             catalog=Catalog(local_toolchains),
         ),
-        Changes(
+        Overrides(
             keys={**keys, "vary": variations(given.vary or [])},
             env=dict(given.env or ()),
             upload=given.upload or (),
             toolchain=toolchain,
         ),
-        take_paths=True,
+        is_local=True,
     )
     if len(job.builds) != 1:
         raise TroubleError(f"the command stands for {len(job.builds)} builds: give one of them")

@@ -16,7 +16,7 @@ from workers.settings import Settings
 
 SECONDS_TO_FIND_SERVER = 30
 SECONDS_OF_OUTAGE = 300
-LONGEST_PAUSE = 60
+MAX_PAUSE_SECONDS = 60
 
 # 500 is among them because a service that is losing its database answers so.
 _PASSING = frozenset((408, 429, 500, 502, 503, 504))
@@ -132,6 +132,6 @@ class Connection:
         if message.startswith("this project has no such"):
             setting = None
         hint = f" (check SHADERAUDIT_{setting})" if setting else ""
-        pause = min(float(after), LONGEST_PAUSE) if after.isdecimal() else 0
+        pause = min(float(after), MAX_PAUSE_SECONDS) if after.isdecimal() else 0
         reason = f"{self._name} answered {status}: {message}{hint}"
         return ServerError(reason, status, passing=status in _PASSING, pause=pause)

@@ -34,7 +34,7 @@ from workers.model.results import ToolchainId
 
 DIAGNOSIS_GRACE_SECONDS = 15
 """A diagnosis's budget does not count its wait in the queue."""
-LONGEST_POLL_SECONDS = 3
+MAX_POLL_SECONDS = 3
 
 
 class SubmittedJob(BaseModel):
@@ -173,7 +173,7 @@ def wait(
             )
         _show(summary, progress)
         # A short job is noticed at once, and a long one is asked about seldom.
-        time.sleep(min(0.1 + (now - begun) / 50, LONGEST_POLL_SECONDS, left))
+        time.sleep(min(0.1 + (now - begun) / 50, MAX_POLL_SECONDS, left))
 
 
 def _show(summary: Summary, progress: Progress) -> None:

@@ -17,7 +17,7 @@ from app.dashboard import sessions
 from app.dashboard.responses import error_page, redirect, sign_in_path
 from app.service.errors import RefusalError
 
-LARGEST_FORM = 8192
+MAX_FORM_BYTES = 8192
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -70,8 +70,8 @@ async def small_form(request: Request) -> dict[str, str]:
     body = b""
     async for chunk in request.stream():
         body += chunk
-        if len(body) > LARGEST_FORM:
-            raise RefusalError(413, "too_large", f"this form is past {LARGEST_FORM:,} bytes")
+        if len(body) > MAX_FORM_BYTES:
+            raise RefusalError(413, "too_large", f"this form is past {MAX_FORM_BYTES:,} bytes")
     return dict(parse_qsl(body.decode(errors="replace")))
 
 

@@ -28,7 +28,7 @@ def open_causes(session: Session, problems: Sequence[OpenProblem]) -> list[OpenC
     for row in problems:
         causes = causes_of[row.last_job_id]
         found = [c for c in causes if any(problem.id == row.problem for problem in c.problems)]
-        name = cause_text.name(found[0]) if len(found) == 1 and found[0].is_telling else ""
+        name = cause_text.name(found[0]) if len(found) == 1 and found[0].is_specific else ""
         group = grouped.setdefault((row.branch, name or row.problem), OpenCause(name))
         group.problems.append((row, bool(name) and row.problem in found[0].tentative))
     return list(grouped.values())

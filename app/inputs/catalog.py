@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from app.inputs.paths import joined
-from app.inputs.skipped import is_source
+from app.inputs.possible_compiles import is_source
 from workers.compilers.arguments import Argument, Use, values
 from workers.compilers.families import family_of, guess_family, in_mode, toolchain_name
 from workers.compilers.family import Family

@@ -16,7 +16,7 @@ from workers.compilers.errors import CommandError
 from workers.compilers.family import Family
 
 
-class Files(NamedTuple):
+class CommandFiles(NamedTuple):
     """What a command names, as paths from wherever its directory is given from."""
 
     sources: list[str]
@@ -25,7 +25,7 @@ class Files(NamedTuple):
     outputs: list[str]
 
     @classmethod
-    def of(cls, family: Family, arguments: Sequence[Argument], directory: str) -> "Files":
+    def of(cls, family: Family, arguments: Sequence[Argument], directory: str) -> "CommandFiles":
         try:
             arguments = [*arguments, *family.missing_output(arguments)]
         except (CommandError, IndexError):
@@ -37,13 +37,13 @@ class Files(NamedTuple):
 
 def placed_files(
     family: Family, arguments: Sequence[Argument], directory: str, placer: Placer
-) -> Files:
+) -> CommandFiles:
     """Gives what a command names, from the source root."""
-    named = Files.of(family, arguments, directory)
-    return Files(*([placer.from_root(path) or path for path in paths] for paths in named))
+    named = CommandFiles.of(family, arguments, directory)
+    return CommandFiles(*([placer.from_root(path) or path for path in paths] for paths in named))
 
 
-def find_makers(commands: Sequence[Files]) -> list[dict[str, int]]:
+def find_makers(commands: Sequence[CommandFiles]) -> list[dict[str, int]]:
     """Says for each command which of the others makes each of its inputs.
 
     That is the last one before it to write the file. A database of commands is in no order, so
@@ -66,7 +66,7 @@ def find_makers(commands: Sequence[Files]) -> list[dict[str, int]]:
     return makers
 
 
-def chain(builds: Sequence[BuildSpec], files: Sequence[Files], placer: Placer) -> None:
+def chain(builds: Sequence[BuildSpec], files: Sequence[CommandFiles], placer: Placer) -> None:
     """Turns each build of one command that needs others into a build of steps.
 
     A build has one directory and one environment. So a module that was made with others is taken

@@ -4,10 +4,16 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from app.inputs.chains import Files, placed_files
+from app.inputs.chains import CommandFiles, placed_files
 from app.inputs.placement import Placer
+from app.inputs.possible_compiles import (
+    PIPED,
+    compiler_within,
+    may_compile,
+    reads_pipe,
+    unknown_compiler,
+)
 from app.inputs.shell import Invocation
-from app.inputs.skipped import PIPED, compiler_within, may_compile, reads_pipe, unknown_compiler
 from app.judging.skipped import SkippedCommand
 from app.spec.document import BuildSpec
 from workers.compilers.arguments import Argument, Use, values
@@ -19,7 +25,7 @@ from workers.compilers.family import Family
 @dataclass(slots=True)
 class PickedCompiles:
     builds: list[BuildSpec] = field(default_factory=list)
-    files: list[Files] = field(default_factory=list)
+    files: list[CommandFiles] = field(default_factory=list)
     """What each build names."""
     skipped: list[SkippedCommand] = field(default_factory=list)
     """The commands that may be compiles, and that cannot be audited."""
@@ -52,7 +58,7 @@ def pick_recorded(builds: Iterable[BuildSpec], placer: Placer) -> PickedCompiles
             picked.add(build, *placer.arguments(tuple(build.command), build.directory), placer)
         else:
             picked.builds.append(build)
-            picked.files.append(Files([], [], []))
+            picked.files.append(CommandFiles([], [], []))
     return picked
 
 

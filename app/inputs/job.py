@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from app.inputs.paths import joined
 from app.inputs.placement import Placer
 from app.inputs.programs import Programs, StandIn
-from app.inputs.reading import Reading, Source, read
+from app.inputs.reading import InputOptions, ParsedInput, read
 from app.inputs.selection import Selection, select
 from app.inputs.shipped import build_root, find_shipped
 from app.inputs.subsets import Subset
@@ -24,7 +24,7 @@ from workers.model.request import SOURCE_ROOT, Against, Build
 
 
 @dataclass(frozen=True, slots=True)
-class Changes:
+class Overrides:
     """What the command line lays over the input."""
 
     keys: Mapping[str, object] = field(default_factory=dict)
@@ -58,10 +58,10 @@ class Job:
 class _LocalAdapter(Adapter):
     """Fits commands to the sandbox, from the files and compilers of this machine."""
 
-    def __init__(self, reading: Reading, toolchain: str | None, *, take_paths: bool) -> None:
-        self.recorded = reading.recorded
-        self._placer = placer = reading.placer
-        self.programs = Programs(placer, take_paths=take_paths, recorded=reading.recorded)
+    def __init__(self, parsed: ParsedInput, toolchain: str | None, *, is_local: bool) -> None:
+        self.recorded = parsed.recorded
+        self._placer = placer = parsed.placer
+        self.programs = Programs(placer, is_local=is_local, recorded=parsed.recorded)
         self.stand_in = StandIn(toolchain, placer.catalog)
 
     def command(self, words: Words, directory: str) -> Words:
@@ -78,18 +78,18 @@ class _LocalAdapter(Adapter):
         return self._placer.place_env(env, words, directory)
 
 
-def make_job(source: Source, changes: Changes, *, take_paths: bool) -> Job:
-    reading = read(source)
-    placer = reading.placer
-    spec = _changed(reading.spec, changes, placer, source.defines)
+def make_job(given: InputOptions, overrides: Overrides, *, is_local: bool) -> Job:
+    parsed = read(given)
+    placer = parsed.placer
+    spec = _overridden(parsed.spec, overrides, placer, given.defines)
     if spec.against_shipped:
-        placer.written_root = build_root(placer, recorded=reading.recorded)
-    adapter = _LocalAdapter(reading, changes.toolchain, take_paths=take_paths)
+        placer.written_root = build_root(placer, recorded=parsed.recorded)
+    adapter = _LocalAdapter(parsed, overrides.toolchain, is_local=is_local)
     builds = expand(spec, adapter=adapter)
-    notes = [*reading.notes, *adapter.stand_in.notes()]
+    notes = [*parsed.notes, *adapter.stand_in.notes()]
     if adapter.programs.tell_apart():
         builds = expand(spec, adapter=adapter)
-    chosen = changes.subset.choose(builds)
+    chosen = overrides.subset.choose(builds)
     if len(chosen) < len(builds):
         spec.left_out += len(builds) - len(chosen)
         _need_only(chosen, placer)
@@ -99,15 +99,15 @@ def make_job(source: Source, changes: Changes, *, take_paths: bool) -> Job:
     if selection.included_root and spec.root_at == SOURCE_ROOT != selection.included_root:
         notes.append(_show_root_at(selection.included_root, spec))
     job = Job(spec.options(), chosen, selection, adapter.programs.paths(), notes)
-    return _with_shipped(job, placer, changes) if spec.against_shipped else job
+    return _with_shipped(job, placer, overrides) if spec.against_shipped else job
 
 
-def _with_shipped(job: Job, placer: Placer, changes: Changes) -> Job:
+def _with_shipped(job: Job, placer: Placer, overrides: Overrides) -> Job:
     """Unless it is told another place, the job shows the root where the user's build saw it."""
-    options, root, release = job.options, placer.written_root, changes.shipped_root
+    options, root, release = job.options, placer.written_root, overrides.shipped_root
     found = find_shipped(job.builds, placer, job.selection, release, options.ignore_outputs)
     notes = [*job.notes, *found.notes]
-    if options.root_at == SOURCE_ROOT and "root_at" not in changes.keys:
+    if options.root_at == SOURCE_ROOT and "root_at" not in overrides.keys:
         try:
             options = JobOptions(**{**dict(options), "root_at": root})
         except ValidationError:
@@ -144,27 +144,29 @@ def _need_only(builds: list[Build], placer: Placer) -> None:
         placer.place_env(build.env, build.steps[0], build.directory)
 
 
-def _changed(spec: JobSpec, changes: Changes, placer: Placer, defines: Sequence[str]) -> JobSpec:
-    for build in spec.builds if changes.against else ():
-        build.against = changes.against
-    include_dirs = [_include_dir(folder, placer) for folder in changes.include_dirs]
-    policy = spec.policy.model_copy(update={"fail_on": changes.fail_on or spec.policy.fail_on})
+def _overridden(
+    spec: JobSpec, overrides: Overrides, placer: Placer, defines: Sequence[str]
+) -> JobSpec:
+    for build in spec.builds if overrides.against else ():
+        build.against = overrides.against
+    include_dirs = [_include_dir(folder, placer) for folder in overrides.include_dirs]
+    policy = spec.policy.model_copy(update={"fail_on": overrides.fail_on or spec.policy.fail_on})
     flags = [
         *spec.flags,
         *(word for define in defines for word in ("-D", define)),
         *(word for folder in include_dirs for word in ("-I", folder)),
-        *changes.flags,
+        *overrides.flags,
     ]
     return validate(
         {
             **dict(spec),
             "policy": policy,
             "flags": flags,
-            "env": {**spec.env, **changes.env},
-            "upload": [*spec.upload, *changes.upload],
-            "exclude": [*spec.exclude, *changes.exclude],
-            "ignore_outputs": [*spec.ignore_outputs, *changes.ignore_outputs],
-            **changes.keys,
+            "env": {**spec.env, **overrides.env},
+            "upload": [*spec.upload, *overrides.upload],
+            "exclude": [*spec.exclude, *overrides.exclude],
+            "ignore_outputs": [*spec.ignore_outputs, *overrides.ignore_outputs],
+            **overrides.keys,
         }
     )
 

@@ -17,14 +17,14 @@ from workers.compilers.family import Family
 
 
 class Programs:
-    """A word is a toolchain's name. Only where `take_paths` is a path the compiler itself."""
+    """A word is a toolchain's name. Only where `is_local` is a path the compiler itself."""
 
-    def __init__(self, placer: Placer, *, take_paths: bool, recorded: bool) -> None:
+    def __init__(self, placer: Placer, *, is_local: bool, recorded: bool) -> None:
         """Commands that were `recorded` may name a compiler that only another machine has."""
         self.notes: dict[str, None] = {}
         self._recorded = recorded
         self._placer = placer
-        self._take_paths = take_paths
+        self._is_local = is_local
         self._meanings: dict[tuple[str, str], tuple[str, Path | None]] = {}
 
     def name(self, word: str, directory: str) -> str:
@@ -48,7 +48,7 @@ class Programs:
         root, catalog = self._placer.root, self._placer.catalog
         word = word.replace(os.sep, "/")
         is_foreign = word.lower().endswith(".exe") and os.name != "nt"
-        if not self._take_paths or "/" not in word or is_foreign:
+        if not self._is_local or "/" not in word or is_foreign:
             return toolchain_name(catalog.name(word) if self._recorded else word), None
         name, path = toolchain_name(word), joined(joined(root.as_posix(), directory), word)
         if self._recorded:

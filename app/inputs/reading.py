@@ -12,6 +12,7 @@ from app.inputs.compiles import pick_compiles, pick_recorded
 from app.inputs.logs import read_command_lines, read_compile_commands
 from app.inputs.paths import below, exists, joined
 from app.inputs.placement import Move, Placer, root_holding
+from app.inputs.possible_compiles import may_compile
 from app.inputs.shadermake import (
     DEFAULT_SHADER_MODEL,
     ShaderMakeOptions,
@@ -19,7 +20,6 @@ from app.inputs.shadermake import (
     shader_model,
 )
 from app.inputs.shell import Invocation, unwrapped
-from app.inputs.skipped import may_compile
 from app.inputs.text import STDIN, read_text
 from app.judging.skipped import SkippedCommand
 from app.spec.document import JobSpec
@@ -36,7 +36,7 @@ _PROJECT = re.compile(r"\s*<(?:\?xml|Project\b)")
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class InputOptions:
     """Where the builds come from, as the command line says."""
 
     file: Path | None = None
@@ -55,7 +55,7 @@ class Source:
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ParsedInput:
     spec: JobSpec
     """Its builds' directories are from the root."""
     placer: Placer
@@ -64,23 +64,23 @@ class Reading:
     """A build system wrote it, rather than a person."""
 
 
-def read(source: Source) -> Reading:
-    if source.command:
-        _refuse_misplaced(source, "a command", has_profiles=True)
-        words = split(source.command[0]) if len(source.command) == 1 else source.command
+def read(given: InputOptions) -> ParsedInput:
+    if given.command:
+        _refuse_misplaced(given, "a command", has_profiles=True)
+        words = split(given.command[0]) if len(given.command) == 1 else given.command
         words, state = unwrapped(words)
         build = {"command": list(words), "directory": state.directory, "env": state.env}
-        return _of_spec(validate({"builds": [build]}), source, None)
-    file = source.file or Path()
+        return _of_spec(validate({"builds": [build]}), given, None)
+    file = given.file or Path()
     file = file / MANIFEST if file.is_dir() and file.suffix.lower() != ".tlog" else file
-    if source.file is None and not file.exists():
+    if given.file is None and not file.exists():
         raise SpecError(
             f"there is no {MANIFEST} here: name a manifest, a file of commands, a "
             "compile_commands.json, a .vcxproj or a ShaderMake config, put one command after "
             "`--`, or record your build with `shaderaudit record`"
         )
     with _naming(file):
-        return _of_tlogs(file, source) if file.suffix.lower() == ".tlog" else _of_file(file, source)
+        return _of_tlogs(file, given) if file.suffix.lower() == ".tlog" else _of_file(file, given)
 
 
 @contextmanager
@@ -92,72 +92,72 @@ def _naming(file: Path) -> Iterator[None]:
         raise SpecError("\n".join(f"{name}: {line}" for line in str(error).split("\n"))) from error
 
 
-def _refuse_misplaced(source: Source, form: str, *, has_profiles: bool) -> None:
-    if source.shader_model and has_profiles:
+def _refuse_misplaced(given: InputOptions, form: str, *, has_profiles: bool) -> None:
+    if given.shader_model and has_profiles:
         raise SpecError(f"--shader-model is for a ShaderMake config: {form} has its own -T")
-    if source.properties:
+    if given.properties:
         raise SpecError("--configuration, --platform and --property are for a .vcxproj")
 
 
-def _of_file(file: Path, source: Source) -> Reading:
+def _of_file(file: Path, given: InputOptions) -> ParsedInput:
     text = read_text(file)
     # A pipe, as from `<(ninja -t commands)`, is in no folder of the project.
     folder = file.absolute().parent.resolve() if file != STDIN and file.is_file() else None
     suffix = file.suffix.lower()
     if suffix == ".vcxproj" or _PROJECT.match(text):
-        return _of_project(text, (folder or Path.cwd()) / file.name, source)
+        return _of_project(text, (folder or Path.cwd()) / file.name, given)
     if suffix in (".sln", ".slnx"):
         raise SpecError("it is a solution: give the .vcxproj of a project that has shaders")
-    _refuse_misplaced(source, "each of these commands", has_profiles=suffix in (".toml", ".json"))
+    _refuse_misplaced(given, "each of these commands", has_profiles=suffix in (".toml", ".json"))
     if suffix == ".toml":
-        return _of_spec(parse_toml(text), source, folder, is_manifest=True)
+        return _of_spec(parse_toml(text), given, folder, is_manifest=True)
     if suffix == ".json" or _JSON.match(text):
         document = load_json(text)
         if isinstance(document, list):
-            return _of_log(read_compile_commands(document), source, _placer(source, folder))
-        return _of_spec(validate(document), source, folder, is_manifest=True)
-    if suffix == ".cfg" or source.shader_model:
-        model = shader_model(source.shader_model or DEFAULT_SHADER_MODEL)
-        builds = read_shadermake(text, ShaderMakeOptions(model, source.defines, source.spirv))
+            return _of_log(read_compile_commands(document), given, _placer(given, folder))
+        return _of_spec(validate(document), given, folder, is_manifest=True)
+    if suffix == ".cfg" or given.shader_model:
+        model = shader_model(given.shader_model or DEFAULT_SHADER_MODEL)
+        builds = read_shadermake(text, ShaderMakeOptions(model, given.defines, given.spirv))
         if not builds:
             raise SpecError("it lists no shaders, outside comments and #ifdef blocks")
-        return _of_spec(JobSpec(builds=builds), source, folder)
-    placer = _placer(source, folder)
+        return _of_spec(JobSpec(builds=builds), given, folder)
+    placer = _placer(given, folder)
     lines = read_command_lines(text, is_here=lambda folder: bool(placer.from_root(folder)))
-    return _of_log(lines, source, placer)
+    return _of_log(lines, given, placer)
 
 
 def _placer(
-    source: Source, folder: Path | None, own_root: Path | None = None, move: Move | None = None
+    given: InputOptions, folder: Path | None, own_root: Path | None = None, move: Move | None = None
 ) -> Placer:
     here = Path.cwd()
-    start = source.directory.resolve() if source.directory else folder or here
-    root = (source.root or own_root or (here if start.is_relative_to(here) else start)).resolve()
+    start = given.directory.resolve() if given.directory else folder or here
+    root = (given.root or own_root or (here if start.is_relative_to(here) else start)).resolve()
     for what, path in (("the source root", root), ("--directory", start)):
         if not path.is_dir():
             raise SpecError(f"{what}, {path}, is not a folder")
-    if not (source.directory or own_root or start.is_relative_to(root)):
+    if not (given.directory or own_root or start.is_relative_to(root)):
         start = here if here.is_relative_to(root) else root
-    move = Move(source.recorded_root, root) if source.recorded_root else move
-    return Placer(root, start, source.catalog, move)
+    move = Move(given.recorded_root, root) if given.recorded_root else move
+    return Placer(root, start, given.catalog, move)
 
 
 def _of_spec(
-    spec: JobSpec, source: Source, folder: Path | None, *, is_manifest: bool = False
-) -> Reading:
+    spec: JobSpec, given: InputOptions, folder: Path | None, *, is_manifest: bool = False
+) -> ParsedInput:
     own_root = (folder or Path.cwd()) / (spec.root or ".").replace("\\", "/")
     move = None
     if spec.recorded_root:
-        own_root = _recorded_place(spec, [own_root, source.root or Path.cwd()])
+        own_root = _recorded_place(spec, [own_root, given.root or Path.cwd()])
         move = Move(spec.recorded_root, own_root.resolve())
-    placer = _placer(source, folder, own_root if is_manifest else None, move)
+    placer = _placer(given, folder, own_root if is_manifest else None, move)
     for build in spec.builds:
         build.directory = placer.directory(build.directory)
     if spec.recorded_root:
         picked = pick_recorded(spec.builds, placer)
         chain(picked.builds, picked.files, placer)
         spec.builds, spec.skipped = picked.builds, [*spec.skipped, *picked.skipped]
-    return Reading(spec, placer, recorded=bool(spec.recorded_root))
+    return ParsedInput(spec, placer, recorded=bool(spec.recorded_root))
 
 
 def _recorded_place(spec: JobSpec, folders: list[Path]) -> Path:
@@ -169,29 +169,29 @@ def _recorded_place(spec: JobSpec, folders: list[Path]) -> Path:
     return next(holding, folders[0])
 
 
-def _of_project(text: str, file: Path, source: Source) -> Reading:
+def _of_project(text: str, file: Path, given: InputOptions) -> ParsedInput:
     from app.inputs.msbuild.commands import read_project
 
-    found = read_project(text, file, source.properties)
-    if not (found.skipped or any(_may_be_build(each.words, source) for each in found.invocations)):
+    found = read_project(text, file, given.properties)
+    if not (found.skipped or any(_may_be_build(each.words, given) for each in found.invocations)):
         raise SpecError("it has no FxCompile items, nor other compiles, in this configuration")
     # A project's outputs, and often its headers, lie above its own folder.
     base = Path.cwd() if file.is_relative_to(Path.cwd()) else file.parent
-    placer = _placer(source, file.parent, root_holding(base, found.invocations, source.catalog))
-    reading = _of_log(found.invocations, source, placer, found.skipped)
-    reading.notes[:0] = found.notes
-    return reading
+    placer = _placer(given, file.parent, root_holding(base, found.invocations, given.catalog))
+    parsed = _of_log(found.invocations, given, placer, found.skipped)
+    parsed.notes[:0] = found.notes
+    return parsed
 
 
-def _may_be_build(words: Sequence[str], source: Source) -> bool:
-    return may_compile(words) or source.catalog.is_compiler(words[0])
+def _may_be_build(words: Sequence[str], given: InputOptions) -> bool:
+    return may_compile(words) or given.catalog.is_compiler(words[0])
 
 
-def _of_tlogs(path: Path, source: Source) -> Reading:
+def _of_tlogs(path: Path, given: InputOptions) -> ParsedInput:
     """Reads one of MSBuild's command logs, or the folder that has a project's."""
     from app.inputs.msbuild import tlog
 
-    _refuse_misplaced(source, "each of these commands", has_profiles=True)
+    _refuse_misplaced(given, "each of these commands", has_profiles=True)
     records, invocations = [], []
     for file in tlog.command_logs(path) if path.is_dir() else [path]:
         with _naming(Path(file.name)) if path.is_dir() else nullcontext():
@@ -200,21 +200,21 @@ def _of_tlogs(path: Path, source: Source) -> Reading:
             records += found
     if not records:
         raise SpecError("it holds no commands")
-    roots = [source.root.resolve()] if source.root else [Path.cwd(), *path.resolve().parents]
+    roots = [given.root.resolve()] if given.root else [Path.cwd(), *path.resolve().parents]
     root, former, project = tlog.locate(records, roots)
-    placer = _placer(source, project, root, Move(former, root) if former else None)
-    reading = _of_log(invocations, source, placer)
-    if former and not source.recorded_root:
-        reading.notes.insert(0, f"Taking {root} for the log's {former}.")
-    return reading
+    placer = _placer(given, project, root, Move(former, root) if former else None)
+    parsed = _of_log(invocations, given, placer)
+    if former and not given.recorded_root:
+        parsed.notes.insert(0, f"Taking {root} for the log's {former}.")
+    return parsed
 
 
 def _of_log(
     invocations: Iterable[Invocation],
-    source: Source,
+    given: InputOptions,
     placer: Placer,
     skipped: Sequence[SkippedCommand] = (),
-) -> Reading:
+) -> ParsedInput:
     picked = pick_compiles(invocations, placer)
     builds, skipped = picked.builds, [*skipped, *picked.skipped]
     others = listed(f"{count:,} {name[:40]}" for name, count in picked.others.most_common())
@@ -224,14 +224,14 @@ def _of_log(
     notes = []
     if picked.others:
         notes.append(f"Skipped {counted(picked.others.total(), 'other command')}: {others}.")
-    if source.multiply:
+    if given.multiply:
         for build in builds:
             build.literal = False
     elif any(has_choices(word) for build in builds[:100] for word in build.command or ()):
         notes.append(
             "Braces are passed on as they stand. Add --multiply if {0,1} means two builds."
         )
-    return Reading(JobSpec(builds=builds, skipped=skipped), placer, notes, recorded=True)
+    return ParsedInput(JobSpec(builds=builds, skipped=skipped), placer, notes, recorded=True)
 
 
 def _why_empty(others: str, skipped: Sequence[SkippedCommand]) -> str:

@@ -17,7 +17,7 @@ from workers.compilers.families import FAMILIES
 from workers.sources.archive import MAX_BYTES, MAX_FILES
 
 MAX_WARNINGS = 10
-LARGEST_SCANNED = 64 << 20
+MAX_SCANNED_BYTES = 64 << 20
 
 # The files that go with a source, from its folder and the include paths. No output is among them.
 _SUFFIXES = (
@@ -148,7 +148,7 @@ class _Picker:
             file = self._tree.root / path
             size = file.stat().st_size
             self._count(path, size)
-            data = file.read_bytes() if size <= LARGEST_SCANNED else b""
+            data = file.read_bytes() if size <= MAX_SCANNED_BYTES else b""
             if data.startswith((b"\xff\xfe", b"\xfe\xff")):  # Compilers on Windows read UTF-16.
                 data = data.decode("utf-16", "replace").encode()
             names = [name.decode(errors="replace") for name in _MENTION.findall(data)]

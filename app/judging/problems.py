@@ -85,7 +85,7 @@ class Cause(BaseModel):
         return sum(problem.count for problem in self.problems)
 
     @property
-    def is_telling(self) -> bool:
+    def is_specific(self) -> bool:
         """Whether it can join problems. The heap's layout alone is behind too many faults."""
         return bool(self.fault or self.first_pass or set(self.factors) - {Factor.HEAP})
 
@@ -97,10 +97,10 @@ def by_cause(problems: Iterable[Problem]) -> list[Cause]:
     causes: dict[object, Cause] = {}
     for index, part in enumerate(parts):
         fault = min(part.known, key=lambda f: (f.tentative, f.id not in certain), default=None)
-        found = _most_telling([part.diagnosis, *(found for _, found in part.diagnosed)])
+        found = _most_specific([part.diagnosis, *(found for _, found in part.diagnosed)])
         factors, first_pass = (found.factors, found.first_pass) if found else ([], None)
-        is_telling = Cause(fault=fault, factors=factors, first_pass=first_pass).is_telling
-        key = index if not is_telling else fault.id if fault else (*factors, first_pass)
+        is_specific = Cause(fault=fault, factors=factors, first_pass=first_pass).is_specific
+        key = index if not is_specific else fault.id if fault else (*factors, first_pass)
         cause = causes.setdefault(key, Cause())
         cause.problems.append(part)
         if fault and fault.tentative:
@@ -120,7 +120,7 @@ def merged_faults(faults: Iterable[KnownFault]) -> list[KnownFault]:
     return sorted({fault.id: fault for fault in surest_last}.values(), key=lambda f: f.tentative)
 
 
-def _most_telling(diagnoses: Iterable[Diagnosis | None]) -> Diagnosis | None:
+def _most_specific(diagnoses: Iterable[Diagnosis | None]) -> Diagnosis | None:
     found = (diagnosis for diagnosis in diagnoses if diagnosis and diagnosis.factors)
     return max(found, key=lambda diagnosis: bool(diagnosis.first_pass), default=None)
 

@@ -20,7 +20,7 @@ def unpinned(summary: Summary, toolchains: Iterable[ToolchainId]) -> str | None:
     return None
 
 
-def has_weighed(result: BuildResult, witness: Witness) -> bool:
+def accounts_for(result: BuildResult, witness: Witness) -> bool:
     """Tells whether a result is about the witness's inputs, and has counted it against them."""
     return result.inputs == witness.inputs and result.verdict is Verdict.NONDETERMINISTIC
 

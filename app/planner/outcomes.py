@@ -20,7 +20,7 @@ def record_results(job: JobView, results: Iterable[tuple[BuildTask, BuildResult]
         earlier = job.report(task.number)
         if mismatch := consistency.unpinned(summary, result.toolchains):
             result = lost_result(job, task, result.name, mismatch)
-        elif task.witness and not consistency.has_weighed(result, task.witness):
+        elif task.witness and not consistency.accounts_for(result, task.witness):
             result = lost_result(job, task, result.name, _ELSEWHERE)
         elif job.options.against_shipped and result.verdict is Verdict.REPRODUCIBLE:
             result = lost_result(job, task, result.name, _NOT_COMPARED)

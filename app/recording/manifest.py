@@ -10,8 +10,8 @@ from typing import Any
 from app.inputs.catalog import Catalog
 from app.inputs.chains import find_makers
 from app.inputs.placement import root_holding
+from app.inputs.possible_compiles import PIPED, unknown_compiler
 from app.inputs.shell import Invocation
-from app.inputs.skipped import PIPED, unknown_compiler
 from app.judging.skipped import SkippedCommand
 from app.recording.recorder import Recorder, SeenCommand, stamp
 

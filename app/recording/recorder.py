@@ -15,10 +15,10 @@ from functools import cache
 from pathlib import Path
 
 from app.inputs.catalog import Catalog, compiler_behind
-from app.inputs.chains import Files
+from app.inputs.chains import CommandFiles
 from app.inputs.paths import joined
+from app.inputs.possible_compiles import may_compile, reads_pipe
 from app.inputs.shell import CACHES, SHELLS, Invocation, is_launcher, unwrapped
-from app.inputs.skipped import may_compile, reads_pipe
 from app.recording.watcher import Execution
 from workers.commands.responses import expand_located
 from workers.compilers.errors import CommandError
@@ -49,7 +49,7 @@ class SeenCommand:
     is_compiler: bool
     is_wrapper: bool
     """It probably leaves the work to another program, which then takes its place."""
-    files: Files = field(default_factory=lambda: Files([], [], []))
+    files: CommandFiles = field(default_factory=lambda: CommandFiles([], [], []))
     inputs: dict[str, Stamp] = field(default_factory=dict)
     """The files that it names to be read, as they were when it started."""
     makes_code: bool = True
@@ -135,7 +135,7 @@ class Recorder:
         env = {name: environment[name] for name in family.variables if name in environment}
         command.invocation = Invocation(words, directory, env)
         command.makes_code = self._catalog.compiles(words, arguments) or reads_pipe(words)
-        command.files = files = Files.of(family, arguments, directory)
+        command.files = files = CommandFiles.of(family, arguments, directory)
         command.inputs = {path: stamp(path) for path in (*files.sources, *files.reads)}
 
 

@@ -14,9 +14,9 @@ from workers.model.results import Verdict
 
 _MAX_LOG_LINES = 12
 _MAX_EXCERPT_PAIRS = 2
-_LONGEST_EXCERPT_LINE = 88
-_LONGEST_LOG_LINE = 300
-_LONGEST_ENTRY = 4000
+_MAX_EXCERPT_LINE_CHARACTERS = 88
+_MAX_LOG_LINE_CHARACTERS = 300
+_MAX_ENTRY_CHARACTERS = 4000
 
 
 class Labels:
@@ -32,7 +32,7 @@ class Labels:
         for text in filter(None, texts):
             yield Line(
                 (f"{label} ".ljust(self.width), Style.DIM if style is Style.DIM else Style.CYAN),
-                (clipped(text, _LONGEST_ENTRY), style),
+                (clipped(text, _MAX_ENTRY_CHARACTERS), style),
             )
             label = ""
 
@@ -64,7 +64,7 @@ def build_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
     yield from labelled("why", (line for line in build.message.splitlines() if line not in log))
     yield from _cause_lines(build, labelled)
     if build.verdict is Verdict.NONDETERMINISTIC:
-        yield from labelled("seen", _sightings(build), Style.DIM)
+        yield from labelled("seen", _seen_outputs(build), Style.DIM)
     yield from _command_lines(build, labelled)
     yield from labelled("note", (note for note in build.notes if note not in summary.notes))
     yield from labelled("replay", _replay(build, summary), Style.DIM)
@@ -93,7 +93,7 @@ def _cause_lines(build: BuildReport, labelled: Labels) -> Iterator[Line]:
     yield from labelled("remedy", phrases.remedies(build))
 
 
-def _sightings(build: BuildReport) -> Iterator[str]:
+def _seen_outputs(build: BuildReport) -> Iterator[str]:
     yield from phrases.variant_rows(build)
     if witness := build.witness:
         yield f"another output from the same inputs in job {witness.job}, on {witness.host}"
@@ -129,7 +129,7 @@ def _dump_excerpt(diff: list[str]) -> Iterator[str]:
         parting = next((i for i, (a, b) in enumerate(zip_longest(*pair)) if a != b), 0)
         for sign, line in zip("-+", pair, strict=True):
             if line:
-                yield f"│ {sign} {clipped(line, _LONGEST_EXCERPT_LINE, around=parting)}"
+                yield f"│ {sign} {clipped(line, _MAX_EXCERPT_LINE_CHARACTERS, around=parting)}"
 
 
 def _log_excerpt(log: str, reason: str) -> Iterator[str]:
@@ -138,6 +138,6 @@ def _log_excerpt(log: str, reason: str) -> Iterator[str]:
     error = next((i for i, line in enumerate(lines) if reason.rstrip("…") in line), 0)
     start = max(0, min(error - 2, len(lines) - _MAX_LOG_LINES))
     shown = lines[start : start + _MAX_LOG_LINES]
-    yield from (f"│ {clipped(line.expandtabs(), _LONGEST_LOG_LINE)}" for line in shown)
+    yield from (f"│ {clipped(line.expandtabs(), _MAX_LOG_LINE_CHARACTERS)}" for line in shown)
     if hidden := len(lines) - len(shown):
         yield f"and {counted(hidden, 'more line')}, in the JSON report"

@@ -7,7 +7,7 @@ from app.judging.report import BuildReport, Summary
 from app.reports import cause_text, phrases
 from app.reports.build_text import Labels, build_lines
 from app.reports.comparison_text import headline
-from app.reports.outline import Group, Outline, Worked
+from app.reports.outline import DetailedCause, Group, Outline
 from app.reports.terminal import Line, Style
 from bitcode.comparison import Impact
 from bitcode.wording import counted
@@ -35,14 +35,14 @@ class Case:
 def cases(found: Outline, summary: Summary) -> list[Case]:
     """Those that fail the job come first."""
     written = [
-        *(_problem(worked, summary) for worked in found.worked),
+        *(_problem(detailed, summary) for detailed in found.detailed),
         *(_failure(group, summary) for group in found.failures.values()),
     ]
     return sorted(written, key=lambda case: not case.fails)
 
 
-def _problem(worked: Worked, summary: Summary) -> Case:
-    cause, problem, example = worked.cause, worked.problem, worked.example
+def _problem(detailed: DetailedCause, summary: Summary) -> Case:
+    cause, problem, example = detailed.cause, detailed.problem, detailed.example
     labelled = Labels(example)
     runs = phrases.runs_phrase(example) if example else problem.summary
     lines: list[Line] = []
@@ -52,7 +52,7 @@ def _problem(worked: Worked, summary: Summary) -> Case:
     if example:
         lines += build_lines(example, summary)
     lines += labelled("also", _others([each.name for each in problem.examples], problem.count))
-    lines += labelled("waived", phrases.waived_sentences(problem, worked.waivers))
+    lines += labelled("waived", phrases.waived_sentences(problem, detailed.waivers))
     if allowed := problem.allowed:
         lines += labelled(
             "policy", [f"fail_on lets {counted(allowed, phrases.noun(problem))} pass"]

@@ -37,7 +37,7 @@ _FOLDED = ""
 """The record of a finding that stands for several."""
 
 
-class Weighed(Protocol):
+class HasImpact(Protocol):
     """A comparison, or a problem that several share."""
 
     @property
@@ -47,7 +47,7 @@ class Weighed(Protocol):
     def affects_later_steps(self) -> bool: ...
 
 
-def headline(difference: Weighed) -> str:
+def headline(difference: HasImpact) -> str:
     """Such as `debug info only: the code is identical`, unless a later step may disagree."""
     phrase, assurance = IMPACT_PHRASES[difference.impact], _ASSURANCES.get(difference.impact)
     if assurance and difference.affects_later_steps:

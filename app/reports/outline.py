@@ -11,7 +11,7 @@ from bitcode.inspection import Lint
 from bitcode.wording import counted
 from workers.model.results import RunStatus, Verdict
 
-MAX_WORKED = 20
+MAX_DETAILED = 20
 """How many problems, and how many kinds of failure, are shown with an example."""
 MAX_LISTED = 100
 """How many more problems, and how many lints, get a line each."""
@@ -35,7 +35,7 @@ class Group:
 
 
 @dataclass(slots=True)
-class Worked:
+class DetailedCause:
     """A cause that is shown in full, by the first build of its first problem."""
 
     cause: Cause
@@ -50,7 +50,7 @@ class Worked:
 
 @dataclass(slots=True)
 class Outline:
-    worked: list[Worked]
+    detailed: list[DetailedCause]
     listed: list[Problem]
     other_problems: int
     lints: list[Lint]
@@ -82,16 +82,18 @@ class Outline:
 
 def outline(report: Report) -> Outline:
     causes, lints = by_cause(report.summary.problems), report.summary.lints
-    others = [problem for cause in causes[MAX_WORKED:] for problem in cause.problems]
+    others = [problem for cause in causes[MAX_DETAILED:] for problem in cause.problems]
     found = Outline(
-        worked=[Worked(cause) for cause in causes[:MAX_WORKED]],
+        detailed=[DetailedCause(cause) for cause in causes[:MAX_DETAILED]],
         listed=others[:MAX_LISTED],
         other_problems=max(0, len(others) - MAX_LISTED),
         lints=lints[:MAX_LISTED],
         other_lints=max(0, len(lints) - MAX_LISTED),
     )
-    by_example = {worked.problem.examples[0].number: worked for worked in found.worked}
-    with_waivers = {worked.problem.id: worked for worked in found.worked if worked.problem.waived}
+    by_example = {detailed.problem.examples[0].number: detailed for detailed in found.detailed}
+    with_waivers = {
+        detailed.problem.id: detailed for detailed in found.detailed if detailed.problem.waived
+    }
     for build in report.builds():
         if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
             runs = sum(run.status is RunStatus.OK for run in build.runs)
@@ -99,12 +101,12 @@ def outline(report: Report) -> Outline:
         elif build.verdict in (Verdict.FAILED, Verdict.ERROR):
             # The same mistake is reported at another place by each source that makes it.
             key = build.verdict, _PLACE.sub("", failure_reason(build))
-            if key in found.failures or len(found.failures) < MAX_WORKED:
+            if key in found.failures or len(found.failures) < MAX_DETAILED:
                 found.failures.setdefault(key, Group(build)).add(build)
             else:
                 found.other_failures += 1
         elif build.number in by_example:
             by_example[build.number].example = build
-        if build.waiver and (worked := with_waivers.get(build.problem or "")):
-            worked.waivers[build.waiver] = worked.waivers.get(build.waiver, 0) + 1
+        if build.waiver and (detailed := with_waivers.get(build.problem or "")):
+            detailed.waivers[build.waiver] = detailed.waivers.get(build.waiver, 0) + 1
     return found

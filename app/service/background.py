@@ -48,7 +48,7 @@ def running(service: Service, dispatcher: Dispatcher) -> Iterator[None]:
 
     def tidy() -> None:
         retention.remove_expired_files(service)
-        retention.forget_the_departed(service)
+        retention.remove_expired_sessions_and_workers(service)
         retention.lapse_idle_branches(service)
         with service.database.reading() as session:
             workers = [worker.id for worker in fleet.heard_workers(service, session)]

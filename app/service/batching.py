@@ -11,7 +11,7 @@ from app.store.tables.jobs import JobRow
 from app.store.tables.work import Batch, BatchKind
 from workers.settings import Settings
 
-LARGEST_BATCH = 50
+MAX_BATCH_BUILDS = 50
 """Enough builds to make a sandbox and a round trip cheap, and few enough to take turns often."""
 _FEWEST_BATCHES = 12
 _RETRY_AFTER = 30
@@ -23,7 +23,7 @@ def add_batches(session: Session, job: JobRow, plan: Plan) -> None:
     kind = _KINDS.get(plan.stage, BatchKind.AUDIT)
     # Batches are served in order, and each diagnosis is one, so those keep the plan's order.
     alone = kind is BatchKind.DIAGNOSE
-    size = max(1, min(LARGEST_BATCH, len(plan.tasks) // _FEWEST_BATCHES))
+    size = max(1, min(MAX_BATCH_BUILDS, len(plan.tasks) // _FEWEST_BATCHES))
     groups: defaultdict[tuple[str, int], list[list[object]]] = defaultdict(list)
     for task in plan.tasks:
         entry = [task.number, task.up_to, *task.evidence]

@@ -15,7 +15,7 @@ from app.store.tables.work import Batch, BatchState, Worker
 from workers.tasks.protocol import Heartbeat, HeartbeatReply
 from workers.toolchains.registry import UnknownToolchainError
 
-_LONGEST_NAME = 64
+_MAX_NAME_CHARACTERS = 64
 
 
 def is_live(service: Service, worker: Worker) -> bool:
@@ -61,8 +61,8 @@ def check_toolchains(session: Session, wanted: Iterable[str]) -> None:
     workers = session.scalars(select(Worker)).all()
     known = sorted({toolchain.name for worker in workers for toolchain in worker.toolchains})
     for name in sorted(wanted):
-        if (workers and name not in known) or len(name) > _LONGEST_NAME:
-            message = str(UnknownToolchainError(name[:_LONGEST_NAME], known))
+        if (workers and name not in known) or len(name) > _MAX_NAME_CHARACTERS:
+            message = str(UnknownToolchainError(name[:_MAX_NAME_CHARACTERS], known))
             raise RefusalError(422, "unknown_toolchain", message)
 
 

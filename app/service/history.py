@@ -44,22 +44,22 @@ def remember(session: Session, job: JobRow, builds: Sequence[BuildReport]) -> di
             Witness(inputs=inputs, digest=row.digest, job=row.job_id, host=row.host)
         )
 
-    witnesses, new_rows = {}, []
+    contradicting, new_rows = {}, []
     for inputs, build in by_inputs:
         hosts = {run.digest: run.host for run in build.runs if run.digest}
         if build.verdict is Verdict.NONDETERMINISTIC:
             _note_flaky(session, job, build)
         elif witness := next((s for s in seen[inputs] if s.digest not in hosts), None):
-            witnesses[build.number] = witness
+            contradicting[build.number] = witness
         for digest, host in hosts.items():
-            sightings = seen[inputs]
-            if len(sightings) < _ENOUGH_DIGESTS and all(s.digest != digest for s in sightings):
-                sightings.append(Witness(inputs=inputs, digest=digest, job=job.id, host=host))
+            witnesses = seen[inputs]
+            if len(witnesses) < _ENOUGH_DIGESTS and all(w.digest != digest for w in witnesses):
+                witnesses.append(Witness(inputs=inputs, digest=digest, job=job.id, host=host))
                 new_rows.append({"inputs": inputs, "digest": digest, "host": host})
     if new_rows:
         owner = insert(WitnessRow).values(project_id=job.project_id, job_id=job.id)
         session.connection().execute(owner, new_rows)
-    return witnesses
+    return contradicting
 
 
 def _note_flaky(session: Session, job: JobRow, build: BuildReport) -> None:

@@ -15,8 +15,8 @@ from app.planner import tally
 from app.service import fleet, trees
 from app.service.batching import check_room
 from app.service.context import Service
+from app.service.driver import StoredJob
 from app.service.errors import RefusalError
-from app.service.progress import StoredJob
 from app.service.queries import get_job, reruns_of
 from app.spec.document import JobOptions
 from app.spec.expand import expand

@@ -14,7 +14,7 @@ from app.judging.report import JobState
 from app.planner import evidence
 from app.planner.consistency import unpinned
 from app.planner.stages import diagnose
-from app.service import fleet, progress, reductions
+from app.service import driver, fleet, reductions
 from app.service.context import Service
 from app.service.errors import NotFoundError, RefusalError
 from app.service.tokens import hashed
@@ -63,7 +63,7 @@ def finish(service: Service, proof: LeaseProof, outcome: Outcome) -> None:
         if why := _belongs_elsewhere(service, session, batch, outcome):
             release(service, session, batch, f"no worker had the job's toolchains. {why}")
         else:
-            progress.record(service, session, batch, outcome)
+            driver.record(service, session, batch, outcome)
 
 
 def _belongs_elsewhere(
@@ -88,7 +88,7 @@ def hand_back(service: Service, proof: LeaseProof, error: str | None) -> None:
 def release(service: Service, session: Session, batch: Batch, why: str) -> None:
     """Queues a batch again, unless it has had its attempts."""
     if batch.attempts >= MAX_ATTEMPTS:
-        progress.give_up(service, session, batch, f"Tried {batch.attempts} times, and {why}")
+        driver.give_up(service, session, batch, f"Tried {batch.attempts} times, and {why}")
     else:
         batch.state = BatchState.WAITING
         batch.lease = batch.deadline = None
@@ -148,7 +148,7 @@ def _work(session: Session, batch: Batch) -> Work:
     if batch.kind is BatchKind.REDUCE:
         return reductions.work_for(session, batch)
     job = session.get_one(JobRow, batch.job_id)
-    tasks = progress.tasks_of(session, batch)
+    tasks = driver.tasks_of(session, batch)
     first = tasks[0][1]
     if batch.kind is BatchKind.DIAGNOSE and first.report:
         waiting = session.scalar(select(func.count()).where(Batch.job_id == job.id)) or 1
@@ -161,7 +161,7 @@ def _work(session: Session, batch: Batch) -> Work:
             result=first.report,
             seconds=diagnose.seconds_for_next(job.summary, job.options, now(), waiting),
         )
-    held = evidence.for_tasks(progress.StoredJob(session, job), (task for task, _ in tasks))
+    held = evidence.for_tasks(driver.StoredJob(session, job), (task for task, _ in tasks))
     assignments = [task.assignment(row.definition, row.report, held) for task, row in tasks]
     return AuditWork(
         job=job.id,

@@ -24,8 +24,8 @@ from app.planner import outcomes, tally
 from app.planner.plan import BuildTask, Stage
 from app.service import jobs, trees
 from app.service.context import Service
+from app.service.driver import StoredJob
 from app.service.errors import RefusalError
-from app.service.progress import StoredJob
 from app.spec.document import JobOptions
 from app.spec.validation import Model, validate_quickly
 from app.store.blobs import Staged
@@ -61,18 +61,18 @@ def accept(
         service.blobs.stage(files) as packed,
         TemporaryDirectory() as scratch,
     ):
-        told = _summary(service, document.path)
-        builds, named = _checked(document.path, told)
+        client_summary = _summary(service, document.path)
+        builds, named = _checked(document.path, client_summary)
         unpacked = _unpacked(service, packed, Path(scratch, "files"), named)
         digests = document.digest + "".join(sorted(path.name for path in unpacked))
         request = hashlib.sha256(digests.encode() + spec).hexdigest()
         with service.changing(project_id) as session:
             if key and (earlier := jobs.repeated(session, project_id, key, request)):
                 return earlier
-            archives = jobs.Archives("", None, told.sources_digest)
+            archives = jobs.Archives("", None, client_summary.sources_digest)
             row = jobs.add_job(session, project_id, options, builds, archives)
             row.idempotency_key, row.request_digest = key, request
-            _record(session, row, told, document.path).advance(service)
+            _record(session, row, client_summary, document.path).advance(service)
             for path in unpacked:
                 with path.open("rb") as content, service.blobs.stage(content) as staged:
                     service.blobs.keep(session, project_id, staged)
@@ -106,14 +106,14 @@ def _lines(path: Path) -> Iterator[bytes]:
 
 
 def _summary(service: Service, path: Path) -> Summary:
-    told = _parsed(Summary, next(_lines(path), b"") + b"]}", "the report's first line")
-    if told.schema_version != SCHEMA_VERSION:
+    client_summary = _parsed(Summary, next(_lines(path), b"") + b"]}", "the report's first line")
+    if client_summary.schema_version != SCHEMA_VERSION:
         raise _refusal("the report is from a newer shaderaudit than this service")
-    if told.state is not JobState.DONE:
-        raise _refusal(f"only a finished job is published, and this one is {told.state}")
-    if not 1 <= told.total <= service.settings.max_builds:
+    if client_summary.state is not JobState.DONE:
+        raise _refusal(f"only a finished job is published, and this one is {client_summary.state}")
+    if not 1 <= client_summary.total <= service.settings.max_builds:
         raise _refusal(f"a job has from 1 to {service.settings.max_builds:,} builds")
-    return told
+    return client_summary
 
 
 def _builds(path: Path) -> Iterator[BuildReport]:
@@ -121,13 +121,13 @@ def _builds(path: Path) -> Iterator[BuildReport]:
         yield _parsed(BuildReport, line, f"build {number}")
 
 
-def _checked(path: Path, told: Summary) -> tuple[list[Build], set[str]]:
+def _checked(path: Path, client_summary: Summary) -> tuple[list[Build], set[str]]:
     """Reads the report before anything is locked. It gives the builds, and their files' digests."""
     builds: dict[str, Build] = {}
     named: set[str] = set()
     problems: set[str | None] = set()
     for number, build in enumerate(_builds(path), 1):
-        if build.number != number or number > told.total or build.name in builds:
+        if build.number != number or number > client_summary.total or build.name in builds:
             raise _refusal(f"build {number} is out of order, repeated or past the report's total")
         if fault := _fault(build):
             raise _refusal(f"build {number}: {fault}")
@@ -137,8 +137,10 @@ def _checked(path: Path, told: Summary) -> tuple[list[Build], set[str]]:
         problems.add(build.problem)
         if len(problems) > MAX_PROBLEMS:
             raise _refusal(f"the report has more than {MAX_PROBLEMS:,} problems")
-    if len(builds) != told.total:
-        raise _refusal(f"the report stops after {len(builds):,} of its {told.total:,} builds")
+    if len(builds) != client_summary.total:
+        raise _refusal(
+            f"the report stops after {len(builds):,} of its {client_summary.total:,} builds"
+        )
     return list(builds.values()), named
 
 
@@ -176,7 +178,7 @@ def _unpacked(service: Service, packed: Staged, folder: Path, named: set[str]) -
     return [folder / name for name in contents.index.files]
 
 
-def _record(session: Session, row: JobRow, told: Summary, path: Path) -> StoredJob:
+def _record(session: Session, row: JobRow, client_summary: Summary, path: Path) -> StoredJob:
     job, builds = StoredJob(session, row), _builds(path)
     diagnoses: dict[int, Diagnosis] = {}
     while some := list(islice(builds, _BUILDS_AT_ONCE)):
@@ -187,10 +189,10 @@ def _record(session: Session, row: JobRow, told: Summary, path: Path) -> StoredJ
         job.store(outcomes.record_diagnosis(job, number, diagnosis))
     summary = job.summary
     summary.published = True
-    summary.notes = [NOTE, *told.notes[: tally.MAX_NOTES + 1]]
-    if summary.baseline and told.baseline:
-        summary.baseline.lints = told.baseline.lints[: tally.MAX_LINTS]
-    tally.finish(summary, told.lints, now())
+    summary.notes = [NOTE, *client_summary.notes[: tally.MAX_NOTES + 1]]
+    if summary.baseline and client_summary.baseline:
+        summary.baseline.lints = client_summary.baseline.lints[: tally.MAX_LINTS]
+    tally.finish(summary, client_summary.lints, now())
     # Only the alert is left to plan.
     job.stage = Stage.DIAGNOSE
     return job

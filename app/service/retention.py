@@ -66,7 +66,7 @@ def lapse_idle_branches(service: Service) -> None:
             branches.lapse_idle(session, project_id)
 
 
-def forget_the_departed(service: Service) -> None:
+def remove_expired_sessions_and_workers(service: Service) -> None:
     with service.database.writing() as session:
         session.execute(delete(BrowserSession).where(BrowserSession.expires_at < now()))
         session.execute(delete(Worker).where(Worker.seen_at < now() - WORKER_MEMORY))

@@ -6,7 +6,7 @@ import time
 from sqlalchemy import select
 
 from app.planner.stages import diagnose
-from app.service import leases, progress
+from app.service import driver, leases
 from app.service.context import Service
 from app.store.tables.base import now
 from app.store.tables.jobs import JobRow
@@ -53,7 +53,7 @@ class Sweeper:
             if batch is None or (batch.state, batch.deadline) != (seen.state, seen.deadline):
                 return
             if batch.state is BatchState.WAITING:
-                progress.give_up(self._service, session, batch, diagnose.OUT_OF_TIME)
+                driver.give_up(self._service, session, batch, diagnose.OUT_OF_TIME)
                 return
             about = {"job": batch.job_id, "batch": batch.id, "worker": batch.worker_id}
             log.warning("took back a batch that was %s and is overdue", batch.state, extra=about)

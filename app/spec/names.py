@@ -10,8 +10,8 @@ from workers.commands.paths import SOURCE_ROOT
 from workers.compilers.families import SOURCE_SUFFIXES, guess_family
 from workers.model.request import Against, Build
 
-LONGEST_PART = 160
-LONGEST_TELLING = 300
+MAX_PART_CHARACTERS = 160
+MAX_DETAIL_CHARACTERS = 300
 """With the source and the marks, this keeps a name within the 500 characters of a spec."""
 
 _DEFINITION = re.compile(r"[-/]D([^/\\]*|\w+=.*)", re.DOTALL)
@@ -29,7 +29,7 @@ class NameParts(NamedTuple):
 
     @property
     def is_cut(self) -> bool:
-        return sum(map(len, self.details)) + len(self.details) - 1 > LONGEST_PART
+        return sum(map(len, self.details)) + len(self.details) - 1 > MAX_PART_CHARACTERS
 
 
 def default_name(
@@ -85,9 +85,9 @@ def telling_names(cut: Iterable[NameParts]) -> dict[str, str]:
         for parts in group:
             whole = " ".join(parts.details)
             telling = [detail for detail in parts.details if detail not in shared]
-            if set(telling) <= set(whole[: LONGEST_PART - 11].split(" ")[:-1]):
+            if set(telling) <= set(whole[: MAX_PART_CHARACTERS - 11].split(" ")[:-1]):
                 continue
-            room = LONGEST_PART - len(" ".join(telling))
+            room = MAX_PART_CHARACTERS - len(" ".join(telling))
             kept = []
             for at, detail in enumerate(parts.details):
                 room -= (len(detail) + 1) * (detail in shared)
@@ -99,10 +99,10 @@ def telling_names(cut: Iterable[NameParts]) -> dict[str, str]:
 
 def _fitted(details: list[str]) -> str:
     """If there are too many, each keeps its end, since definitions tend to start alike."""
-    if len(" ".join(details)) > LONGEST_TELLING:
-        share = max(LONGEST_TELLING // len(details) - 2, 4)
+    if len(" ".join(details)) > MAX_DETAIL_CHARACTERS:
+        share = max(MAX_DETAIL_CHARACTERS // len(details) - 2, 4)
         details = [d if len(d) <= share + 1 else f"~{d[-share:]}" for d in details]
-    return " ".join(details)[:LONGEST_TELLING]
+    return " ".join(details)[:MAX_DETAIL_CHARACTERS]
 
 
 def mark(text: str) -> str:
@@ -110,7 +110,11 @@ def mark(text: str) -> str:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= LONGEST_PART else f"{text[: LONGEST_PART - 12]}... {mark(text)}"
+    return (
+        text
+        if len(text) <= MAX_PART_CHARACTERS
+        else f"{text[: MAX_PART_CHARACTERS - 12]}... {mark(text)}"
+    )
 
 
 def _from_root(word: str, directory: str) -> str:

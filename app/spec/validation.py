@@ -26,15 +26,15 @@ def validate_quickly(model: type[Model], document: object) -> Model:
 @cache
 def _validator(model: type[BaseModel]) -> SchemaValidator:
     # Without the flag, the validators that the classes already have would be used instead.
-    return SchemaValidator(_impatient(model.__pydantic_core_schema__), _use_prebuilt=False)
+    return SchemaValidator(_fail_fast(model.__pydantic_core_schema__), _use_prebuilt=False)
 
 
-def _impatient(schema: Any) -> Any:
+def _fail_fast(schema: Any) -> Any:
     if type(schema) in (list, tuple):
-        return type(schema)(map(_impatient, schema))
+        return type(schema)(map(_fail_fast, schema))
     if not isinstance(schema, dict):
         return schema
-    copy = {key: value if key == "default" else _impatient(value) for key, value in schema.items()}
+    copy = {key: value if key == "default" else _fail_fast(value) for key, value in schema.items()}
     if copy.get("type") in _COLLECTIONS:
         copy["fail_fast"] = True
     if copy.get("type") == "model-fields":

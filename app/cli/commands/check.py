@@ -38,7 +38,7 @@ def check(arguments: Namespace) -> int:
     stop = threading.Event()
     with workspace(stop) as scratch, (scratch / "builds").open("w+b") as file:
         keys = {"reuse": bool(arguments.evidence), **publishing_keys(arguments)}
-        job = prepare(arguments, Catalog(local_toolchains), take_paths=True, keys=keys)
+        job = prepare(arguments, Catalog(local_toolchains), is_local=True, keys=keys)
         fit_for_git(arguments, job.options)
         from app.client.evidence import EvidenceFolder
         from app.client.local import LocalJob, set_up

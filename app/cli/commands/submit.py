@@ -41,7 +41,7 @@ def submit(arguments: Namespace) -> int:
             if (value := getattr(arguments, key))
         }
         catalog = Catalog(partial(_service_toolchains, arguments))
-        job = with_provenance(prepare(arguments, catalog, take_paths=False, keys=told))
+        job = with_provenance(prepare(arguments, catalog, is_local=False, keys=told))
 
         with connect(load_settings()) as client:
             connection = Connection(client, arguments.wait_timeout)

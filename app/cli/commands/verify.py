@@ -7,7 +7,7 @@ from pathlib import Path
 
 from app.attestation.envelope import EnvelopeError
 from app.attestation.keys import read_public_keys
-from app.attestation.verification import FileCheck, Subjects
+from app.attestation.verification import AttestedFiles, FileCheck
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.cli.parsing import CommandParser
 from app.reports.inert import inert
@@ -36,8 +36,8 @@ def verify(given: Namespace) -> int:
     keys = [key for path in given.key for key in read_public_keys(path)]
     checks, fault = list[FileCheck](), None
     try:
-        subjects = Subjects(given.attestation, keys, given.project)
-        checks += map(subjects.check, _files(given.files, but=[given.attestation, *given.key]))
+        attested = AttestedFiles(given.attestation, keys, given.project)
+        checks += map(attested.check, _files(given.files, but=[given.attestation, *given.key]))
     except EnvelopeError as error:
         fault = str(error)
     except OSError as error:

@@ -9,8 +9,8 @@ from app.inputs.logs import read_command_lines
 from app.inputs.msbuild.elements import Element, parse_project
 from app.inputs.msbuild.expressions import UnevaluableError
 from app.inputs.msbuild.project import Item, MsBuildProject
+from app.inputs.possible_compiles import is_source
 from app.inputs.shell import Invocation
-from app.inputs.skipped import is_source
 from app.judging.skipped import SkippedCommand
 from app.spec.errors import SpecError
 from workers.commands.words import split

@@ -17,7 +17,7 @@ MAX_BYTES = 1_000_000
 
 _FAILS, _ALLOWED, _PASSES = "❌", "⚠️", "✅"
 _MAX_BLOCK_LINES = 120
-_LONGEST_LINE = 2000
+_MAX_LINE_CHARACTERS = 2000
 _MARKUP = re.compile(r"(https?://[\w./:%#?=&~+-]*[\w/])|[\\`*_\[\]<>&|~$@]|^[#+=:-]")
 _LIST_NUMBER = re.compile(r"^[0-9]+(?=[.)])")
 
@@ -111,18 +111,18 @@ def _text(text: str) -> str:
         # GitHub finds mentions after it has removed backslashes.
         return "@&#8203;" if found[0] == "@" else "\\" + found[0]
 
-    text = _MARKUP.sub(escaped, defused(printable(clipped(text.strip(), _LONGEST_LINE))))
+    text = _MARKUP.sub(escaped, defused(printable(clipped(text.strip(), _MAX_LINE_CHARACTERS))))
     return _LIST_NUMBER.sub(r"\g<0>\\", text)
 
 
 def _code(text: str) -> str:
-    text = printable(clipped(text, _LONGEST_LINE))
+    text = printable(clipped(text, _MAX_LINE_CHARACTERS))
     ticks = _backticks(text, 1)
     return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 
 
 def _fenced(lines: Iterable[Line], language: str, *, whole: bool = False) -> str:
-    shown = [clipped(str(inert(line)), _LONGEST_LINE) for line in lines]
+    shown = [clipped(str(inert(line)), _MAX_LINE_CHARACTERS) for line in lines]
     if len(shown) > _MAX_BLOCK_LINES and not whole:
         # The cause, the command and the id come last.
         half = _MAX_BLOCK_LINES // 2

@@ -25,7 +25,7 @@ SCHEMA = (
 )
 
 _MAX_NOTICES = 100
-_LONGEST_MESSAGE = 4000
+_MAX_MESSAGE_CHARACTERS = 4000
 _VARIES = (
     "The same command, sources and toolchain gave different outputs. That defeats caches keyed "
     "on content, and makes patches larger."
@@ -164,7 +164,7 @@ def _account(build: BuildReport, summary: Summary, shared: str) -> Json:
 
 def _message(lines: Iterable[str]) -> Json:
     """Even plain text has markup in SARIF: `{0}` is a placeholder, and `[a](b)` a link."""
-    text = clipped("\n".join(map(printable, lines)), _LONGEST_MESSAGE)
+    text = clipped("\n".join(map(printable, lines)), _MAX_MESSAGE_CHARACTERS)
     return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}
 
 

@@ -15,7 +15,7 @@ from app.reports.terminal import printable
 from app.reports.web import findings, permutation, units, words
 from bitcode.wording import clipped, counted, listed
 
-LONGEST_TEXT = 70_000
+MAX_TEXT_CHARACTERS = 70_000
 
 
 @cache
@@ -65,7 +65,7 @@ def environment(*more: Path) -> Environment:
 
 def _as_text(value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup):
-        return printable(clipped(value, LONGEST_TEXT), keep_lines=True)
+        return printable(clipped(value, MAX_TEXT_CHARACTERS), keep_lines=True)
     return "" if value is None else value
 
 

@@ -7,7 +7,7 @@ from itertools import groupby
 from bitcode.alignment import align
 from bitcode.wording import clipped
 
-LONGEST_RECORD = 4000
+MAX_RECORD_CHARACTERS = 4000
 _MAX_NAMES = 50
 
 Piece = tuple[str, bool]
@@ -19,7 +19,7 @@ _WORD = re.compile(r"\d[\w.]*(?:(?<=[eE])[+-]\d+)?|\w+|\s+|.")
 
 def marked(a: str | None, b: str | None) -> tuple[list[Piece], list[Piece]]:
     """A record that only one side has is not marked: there is nothing to tell it from."""
-    left, right = (_WORD.findall(clipped(text or "", LONGEST_RECORD)) for text in (a, b))
+    left, right = (_WORD.findall(clipped(text or "", MAX_RECORD_CHARACTERS)) for text in (a, b))
     if a is None or b is None:
         return [("".join(left), False)], [("".join(right), False)]
     pairs = align(left, right)
@@ -29,7 +29,7 @@ def marked(a: str | None, b: str | None) -> tuple[list[Piece], list[Piece]]:
 def marked_diff(lines: Sequence[str]) -> list[tuple[str, list[Piece]]]:
     """A unified diff's lines with their signs. A run's nth `-` is set against its nth `+`."""
     signs = [line[:1] for line in lines]
-    pieces = [[(clipped(line[1:], LONGEST_RECORD), False)] for line in lines]
+    pieces = [[(clipped(line[1:], MAX_RECORD_CHARACTERS), False)] for line in lines]
     for _, run in groupby(range(len(lines)), key=lambda i: signs[i] in ("-", "+")):
         places = list(run)
         for i, j in zip(*([k for k in places if signs[k] == s] for s in "-+"), strict=False):

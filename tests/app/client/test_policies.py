@@ -23,7 +23,7 @@ def options_of(tmp_path, monkeypatch):
         files = {"a.c": "", "shaderaudit.toml": MANIFEST, "list.txt": "clang -c a.c"}
         write(tmp_path, files | {"p.toml": policy})
         given = make_parser(["check"]).parse_args(["check", *line.split()])
-        return job_flow.prepare(given, Catalog(), take_paths=True, keys={}).options
+        return job_flow.prepare(given, Catalog(), is_local=True, keys={}).options
 
     return prepare
 

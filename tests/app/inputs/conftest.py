@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from app.inputs.job import Changes, make_job
-from app.inputs.reading import Source
+from app.inputs.job import Overrides, make_job
+from app.inputs.reading import InputOptions
 from tests.support.projects import write
 
 
@@ -20,9 +20,9 @@ def root(tmp_path, monkeypatch):
 def load(root):
     """Writes files below the root, and makes a job of the first, or of `command`."""
 
-    def load(files, changes=None, take_paths=False, **source):
+    def load(files, overrides=None, is_local=False, **source):
         write(root, files)
         file = None if "command" in source else Path(next(iter(files)))
-        return make_job(Source(file, **source), changes or Changes(), take_paths=take_paths)
+        return make_job(InputOptions(file, **source), overrides or Overrides(), is_local=is_local)
 
     return load

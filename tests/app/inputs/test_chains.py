@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from app.inputs.job import Changes
+from app.inputs.job import Overrides
 from app.spec.errors import SpecError
 from tests.support.drivers import Driver
 from tests.support.projects import write
@@ -34,7 +34,7 @@ def test_a_header_is_precompiled_even_without_the_flag_that_stops_a_link(load, m
 
 
 def test_flags_reach_the_compile_as_well_as_its_header(load):
-    job = load({"commands.txt": f"{MAKE}\n{USE}"}, Changes(flags=["-g"]))
+    job = load({"commands.txt": f"{MAKE}\n{USE}"}, Overrides(flags=["-g"]))
     assert steps(job.builds[1]) == [f"{MAKE} -g", f"{USE} -g"]
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from app.inputs.job import Changes
+from app.inputs.job import Overrides
 from app.spec.errors import SpecError
 from tests.support.drivers import DRIVERS, Driver
 from tests.support.projects import write
@@ -35,7 +35,7 @@ def test_every_other_form_has_variables_too(load):
     words = ["env", "SOURCE_DATE_EPOCH=7", *COMPILE.split()]
     jobs = [
         load({}, command=words),
-        load({}, Changes(env=EPOCH), command=COMPILE.split()),
+        load({}, Overrides(env=EPOCH), command=COMPILE.split()),
         load({"c.json": json.dumps([{"directory": ".", "arguments": words}])}),
         load({"m.json": json.dumps({"builds": [{"command": words}]})}),
         load({"m.toml": f'[[builds]]\ncommand = "SOURCE_DATE_EPOCH=7 {COMPILE}"'}),

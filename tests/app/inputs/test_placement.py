@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from app.client.remote import spec_pieces
-from app.inputs.job import Changes
+from app.inputs.job import Overrides
 from app.spec.errors import SpecError
 from app.spec.expand import expand
 from app.spec.parse import parse_json
@@ -57,14 +57,14 @@ def test_a_response_file_is_read_here_so_that_its_paths_are_mapped(load, root):
 
 def test_a_path_is_a_compiler_only_where_paths_are_taken(load, root):
     files = {"a.toml": '[[builds]]\nsteps = ["bin/clang -c a.c", "C:/sdk/dxc.exe a.hlsl"]'}
-    for take_paths, compilers in [(True, {"clang": root / "bin/clang"}), (False, {})]:
-        job = load(files, take_paths=take_paths)
+    for is_local, compilers in [(True, {"clang": root / "bin/clang"}), (False, {})]:
+        job = load(files, is_local=is_local)
         assert (job.builds[0].toolchains, job.compilers) == (("clang", "dxc"), compilers)
 
 
 def test_a_path_is_told_apart_from_a_toolchain_of_the_same_name(load):
-    changes = Changes(against=Against(toolchain="dxc"))
-    job = load({}, changes, take_paths=True, command=["/opt/new/dxc", "a.hlsl"])
+    overrides = Overrides(against=Against(toolchain="dxc"))
+    job = load({}, overrides, is_local=True, command=["/opt/new/dxc", "a.hlsl"])
     [build] = job.builds
     assert build.against.toolchain == "dxc"
     assert job.compilers == {build.steps[0][0]: Path("/opt/new/dxc")}
@@ -72,14 +72,14 @@ def test_a_path_is_told_apart_from_a_toolchain_of_the_same_name(load):
 
 
 def test_a_recorded_compiler_that_is_not_here_falls_back_on_its_name_and_says_so(load):
-    job = load({"commands.txt": "/opt/gone/clang -c a.c"}, take_paths=True)
+    job = load({"commands.txt": "/opt/gone/clang -c a.c"}, is_local=True)
     assert not job.compilers
     assert "no /opt/gone/clang here" in job.notes[0]
 
 
 def test_another_toolchain_replaces_only_compilers_of_its_kind(load):
     lines = "clang -c a.c\ndxc a.hlsl -T ps_6_0\nopt b.bc"
-    job = load({"commands.txt": lines}, Changes(toolchain="clang-19"))
+    job = load({"commands.txt": lines}, Overrides(toolchain="clang-19"))
     assert [build.steps[0][0] for build in job.builds] == ["clang-19", "dxc", "opt"]
 
 
@@ -103,7 +103,7 @@ def test_the_service_expands_what_is_sent_into_the_same_builds(load):
 def test_a_recording_from_another_machine_finds_its_files_even_if_it_was_moved(load, place):
     build = {"command": ["/gone/clang", "-c", "/ci/job/src/a.c"], "directory": "/ci/job/out"}
     manifest = {"root": ".", "recorded_root": "/ci/job", "builds": [build]}
-    job = load({place: json.dumps(manifest), "src/a.c": ""}, take_paths=True)
+    job = load({place: json.dumps(manifest), "src/a.c": ""}, is_local=True)
     [build] = job.builds
     assert (build.steps, build.directory) == ((("clang", "-c", "/src/src/a.c"),), "out")
     assert job.selection.files == ["src/a.c"]

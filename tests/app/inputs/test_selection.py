@@ -3,7 +3,7 @@ import os
 import pytest
 
 from app.inputs.archive import pack
-from app.inputs.job import Changes
+from app.inputs.job import Overrides
 from app.inputs.tree import Tree
 from app.spec.errors import SpecError
 from tests.support.projects import write
@@ -54,8 +54,8 @@ def test_sources_past_the_limit_are_refused_before_they_are_read(load, root):
 
 
 def test_the_rule_can_be_widened_and_narrowed(load):
-    changes = Changes(upload=["engine", "fx/*.json"], exclude=["deeper", "extra/*.dat"])
-    files = set(load(NEEDED | UNNEEDED, changes, command=COMMAND).selection.files)
+    overrides = Overrides(upload=["engine", "fx/*.json"], exclude=["deeper", "extra/*.dat"])
+    files = set(load(NEEDED | UNNEEDED, overrides, command=COMMAND).selection.files)
     assert files - set(NEEDED) == {"engine/main.cpp", "fx/keys.json"}
     assert set(NEEDED) - files == {"fx/deeper/b.hlsli", "extra/x.dat"}
 
@@ -63,7 +63,7 @@ def test_the_rule_can_be_widened_and_narrowed(load):
 @pytest.mark.parametrize(("pattern", "message"), [("typo", "matches nothing"), ("..", "inside")])
 def test_an_upload_pattern_that_cannot_work_is_refused(load, pattern, message):
     with pytest.raises(SpecError, match=message):
-        load(NEEDED, Changes(upload=[pattern]), command=COMMAND)
+        load(NEEDED, Overrides(upload=[pattern]), command=COMMAND)
 
 
 def test_links_are_followed_inside_the_root_and_out_of_it_only_on_request(load, root):
@@ -76,7 +76,7 @@ def test_links_are_followed_inside_the_root_and_out_of_it_only_on_request(load, 
     selection = load({}, command=COMMAND).selection
     assert selection.files == ["fx/a.hlsl", "fx/lib/in.h"]
     assert '--upload "fx/sdk/sdk.h"' in selection.warnings[0]
-    selection = load({}, Changes(upload=["fx/sdk"]), command=COMMAND).selection
+    selection = load({}, Overrides(upload=["fx/sdk"]), command=COMMAND).selection
     assert "fx/sdk/sdk.h" in selection.files
     assert not selection.warnings
 
@@ -145,4 +145,4 @@ def test_an_include_by_an_absolute_path_brings_its_file_and_keeps_the_root_in_pl
     job = load(files, command=["clang", "-c", "a.c"])
     assert (job.selection.files, job.options.root_at) == (["a.c", "far/a.h"], str(root))
     with pytest.raises(SpecError, match="leave `path` out of --vary"):
-        load(files, Changes(keys={"vary": ["path"]}), command=["clang", "-c", "a.c"])
+        load(files, Overrides(keys={"vary": ["path"]}), command=["clang", "-c", "a.c"])

@@ -1,6 +1,6 @@
 import pytest
 
-from app.inputs.job import Changes
+from app.inputs.job import Overrides
 from app.spec.errors import SpecError
 
 CONFIG = """
@@ -32,8 +32,8 @@ def test_braces_multiply_and_blocks_follow_the_defines(load):
 @pytest.mark.parametrize("include", ["../include", "include"])
 def test_the_commands_are_those_that_shadermake_would_run(load, include):
     files = {"shaders/Shaders.cfg": CONFIG, "include/a.h": ""}
-    changes = Changes(include_dirs=[include], flags=["-Zi"])
-    *_, build = load(files, changes, shader_model="6.6", defines=["D3D12"]).builds
+    overrides = Overrides(include_dirs=[include], flags=["-Zi"])
+    *_, build = load(files, overrides, shader_model="6.6", defines=["D3D12"]).builds
     assert build.directory == "shaders"
     assert " ".join(build.steps[0]) == (
         "dxc -T cs_6_6 -E main -O3 -enable-16bit-types -Zpr -Gis fallback.hlsl "

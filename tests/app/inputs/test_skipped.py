@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from app.inputs.catalog import Catalog, CatalogEntry
-from app.inputs.job import Changes
+from app.inputs.job import Overrides
 from app.judging.skipped import MAX_SKIPPED
 from app.spec.errors import SpecError
 from workers.compilers.families import FAMILIES
@@ -77,12 +77,12 @@ def test_registered_toolchains_are_audited_by_their_names_and_their_files(load):
 def test_a_toolchain_replaces_only_its_own_family(load, toolchain, programs):
     known = catalog(CatalogEntry("ci", FAMILIES["clang"]), CatalogEntry("house", FAMILIES["dxc"]))
     files = {"commands.txt": f"{COMPILE}\n{SHADER}"}
-    job = load(files, Changes(toolchain=toolchain), catalog=known)
+    job = load(files, Overrides(toolchain=toolchain), catalog=known)
     assert [build.steps[0][0] for build in job.builds] == programs
 
 
 def test_a_toolchain_of_no_known_family_replaces_one_family_or_is_refused(load):
-    changes = Changes(toolchain="mystery")
-    assert load({"commands.txt": SHADER}, changes).builds[0].steps[0][0] == "mystery"
+    overrides = Overrides(toolchain="mystery")
+    assert load({"commands.txt": SHADER}, overrides).builds[0].steps[0][0] == "mystery"
     with pytest.raises(SpecError, match="run clang and dxc, and it is not known which"):
-        load({"commands.txt": f"{COMPILE}\n{SHADER}"}, changes)
+        load({"commands.txt": f"{COMPILE}\n{SHADER}"}, overrides)

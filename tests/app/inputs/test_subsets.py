@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from app.inputs.job import Changes
+from app.inputs.job import Overrides
 from app.inputs.subsets import Subset
 from app.spec.errors import SpecError
 
@@ -18,7 +18,7 @@ SOURCES = dict.fromkeys(["fx/big.hlsl", "fx/small.hlsl", "ui/text.hlsl"], "")
 def choose(load):
     def choose(lines=LINES, **subset):
         files = {"commands.txt": "\n".join(lines)} | SOURCES
-        return load(files, Changes(subset=Subset(**subset)), multiply=True)
+        return load(files, Overrides(subset=Subset(**subset)), multiply=True)
 
     return choose
 
