@@ -87,13 +87,12 @@ def pick_compiles(invocations: Iterable[Invocation], placer: Placer) -> PickedCo
 def _why_skipped(invocation: Invocation, placer: Placer) -> str | None:
     """Gives a reason if this command, which is no build, may still be a compile."""
     words = placer.with_responses(tuple(invocation.words), invocation.directory)
+    compiler = compiler_within(words)
+    if invocation.is_garbled and (compiler or may_compile(words)):
+        return "a quotation mark is never closed"
     if may_compile(words):
-        return (
-            "a quotation mark is never closed"
-            if invocation.is_garbled
-            else unknown_compiler(words[0])
-        )
-    if compiler := compiler_within(words):
+        return unknown_compiler(words[0])
+    if compiler:
         return f"{compiler} is not the first word: record the build to see what it runs"
     return None
 

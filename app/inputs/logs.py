@@ -41,8 +41,13 @@ def read_command_lines(
             if any(map(family_of, words)):
                 raise SpecError(f"line {number}: {error}") from error
             found = [Invocation(words or [line], state.directory, is_garbled=True)]
+            ends_in = state
         # A `cd` or an `export` alone is a script's, and lasts; beside a command it is that line's.
-        state = state if found else ends_in
+        # But a `popd` ends an earlier line's `pushd` wherever it stands.
+        if not found:
+            state = ends_in
+        elif len(ends_in.pushed) < len(state.pushed):
+            state = replace(ends_in, env=state.env)
         yield from found
 
 

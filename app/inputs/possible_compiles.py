@@ -21,6 +21,8 @@ _UTILITIES = frozenset(
     llvm-dis llvm-nm spirv-val spirv-dis bin2c clang-format clang-tidy
     clang-scan-deps shaderaudit""".split()  # noqa: SIM905
 )
+# What follows `cmake -E` when it only prints, or handles files.
+_CMAKE_UTILITY = re.compile("cmake_|compare_|copy|create_|echo|make_dir|remove|rename|rm|tar|touch")
 # As "Compiling a.hlsl", "warning: ..." or "a.c:3:1: ...", which logs hold between their commands.
 _PROSE = re.compile(r"[A-Z][a-z]+|.*:|[\W\d]+|.*\(\d[\d,-]*\)")
 
@@ -31,20 +33,41 @@ def is_source(word: str) -> bool:
 
 def may_compile(words: Sequence[str]) -> bool:
     """Says whether a command of a program that we do not know names a source file."""
-    name = re.sub(r"-\d+$", "", toolchain_name(words[0]).lower())
     has_options = any(word.startswith(("-", "/")) and not is_source(word) for word in words[1:])
     is_prose = _PROSE.fullmatch(words[0]) and not (words[0].isalpha() and has_options)
-    return any(map(is_source, words[1:])) and name not in _UTILITIES and not is_prose
+    return any(map(is_source, words[1:])) and _name(words) not in _UTILITIES and not is_prose
 
 
 def compiler_within(words: Sequence[str]) -> str | None:
     """Finds a compiler's command inside another, as after `do`, `xargs` or a time of day."""
-    if toolchain_name(words[0]).lower() not in _UTILITIES - {"for", "if", "find"}:
-        for word, after in pairwise(words[1:]):
-            is_program = "=" not in word and not word.startswith("-") and family_of(word)
-            if is_program and (after.startswith(("-", "/", "$", "%")) or is_source(after)):
-                return toolchain_name(word)
-    return None
+    rest = " ".join(words)
+    if _only_handles_files(words):
+        # Only what follows a separator that was not taken for one can be a command.
+        rest = "".join(re.split("[;&|]", rest, maxsplit=1)[1:])
+    pieces = re.split(r"[\s;&|]+", rest)
+    for word, after in pairwise(pieces):
+        is_program = "=" not in word and not word.startswith("-") and family_of(word)
+        if is_program and (after.startswith(("-", "/", "$", "%")) or is_source(after)):
+            return toolchain_name(word)
+    return compiler_beside_source(pieces)
+
+
+def compiler_beside_source(words: Sequence[str]) -> str | None:
+    """Names a compiler that stands anywhere in these words, if a source does too."""
+    pieces = re.split(r"[\s;&|=]+", " ".join(words))
+    compilers = (piece for piece in pieces if not piece.startswith("-") and family_of(piece))
+    return next(map(toolchain_name, compilers), None) if any(map(is_source, pieces)) else None
+
+
+def _name(words: Sequence[str]) -> str:
+    return re.sub(r"-\d+$", "", toolchain_name(words[0]).lower())
+
+
+def _only_handles_files(words: Sequence[str]) -> bool:
+    name = _name(words)
+    if name == "cmake":
+        return len(words) > 2 and words[1] == "-E" and bool(_CMAKE_UTILITY.match(words[2]))
+    return name in _UTILITIES and name not in ("for", "if", "find")
 
 
 def unknown_compiler(program: str) -> str:

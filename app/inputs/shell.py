@@ -3,16 +3,25 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from app.inputs.paths import joined
+from app.inputs.possible_compiles import compiler_beside_source
 from workers.commands.words import split
+from workers.compilers.errors import CommandError
 from workers.compilers.families import toolchain_name
 
 CACHES = frozenset(("ccache", "sccache", "buildcache", "distcc", "icecc", "gomacc"))
 """Programs that stand before a compiler, or in its place, and may answer without running it."""
 SHELLS = frozenset(("sh", "bash", "dash", "zsh"))
 
-_SEPARATORS = frozenset(("&&", "||", ";", "&", "|"))
+# Not one that is escaped, nor the & of a redirection such as 2>&1.
+_SEPARATOR = re.compile(r"&&|\|\||(?<![\\^])(?:[;|]|(?<![<>])&(?!>))")
+# A noncharacter. A pair of them with a space between shows whether a place is inside quotes.
+_MARK = "\ufdd0"
+_BREAK = f"{_MARK} {_MARK}"
+_VALUED = ("-D", "/D", "-I", "/I")
+_BUILT_IN = frozenset(("cd", "chdir", "pushd", "popd", "export", "set", "unset", ":"))
 # Programs that only start the rest of their command line.
 _LAUNCHERS = CACHES | {"env", "exec", "call", "time", "nice", "nohup", "wine", "wine64"}
 # The progress mark of `ninja -v`, the project mark of MSBuild, the @ that silences a batch line.
@@ -43,6 +52,8 @@ class ShellState:
 
     directory: str = "."
     env: Mapping[str, str] = field(default_factory=dict)
+    pushed: tuple[str, ...] = ()
+    """The directories to which `popd` goes back, the next one last."""
 
 
 def read_line(line: str, state: ShellState) -> tuple[list[Invocation], ShellState]:
@@ -53,12 +64,19 @@ def read_line(line: str, state: ShellState) -> tuple[list[Invocation], ShellStat
         line = wrapped[1]
         line = line[1:-1] if line[:1] == line[-1:] == '"' else line
     found = []
-    for command in _commands(split(line)):
-        match [toolchain_name(command[0]).lower(), *command[1:]]:
+    for command in _commands(line):
+        name = toolchain_name(command[0]).lower()
+        match [name, *command[1:]]:
+            case _ if name in _BUILT_IN and compiler_beside_source(command):
+                # It may hide a compile, which must be reported as skipped.
+                found += started_by(command, state)
             case ["cd" | "pushd" | "chdir", *rest] if rest:
                 # cmd's `cd` needs no quotes around a name with spaces.
                 folder = " ".join(word for word in rest if word not in ("/D", "/d"))
-                state = replace(state, directory=joined(state.directory, folder))
+                pushed = (*state.pushed, state.directory) if name == "pushd" else state.pushed
+                state = ShellState(joined(state.directory, folder), state.env, pushed)
+            case ["popd", *_] if state.pushed:
+                state = ShellState(state.pushed[-1], state.env, state.pushed[:-1])
             case ["export", *assignments]:
                 state = _assigned(state, assignments)
             case ["set", *rest]:
@@ -102,8 +120,11 @@ def unwrapped(
         match words[at : at + 4]:
             case _ if _ASSIGNMENT.match(word):
                 env[name] = value
-            case [_, "-E", "env", _] if toolchain_name(word) == "cmake":
+            case [_, "-E", "env" | "time", _] if toolchain_name(word) == "cmake":
                 size = 3
+            case [_, "-E", "__run_co_compile", _] if "--" in words[at:]:
+                # CMake runs a checker such as clang-tidy, and then the compile that follows `--`.
+                size = words.index("--", at) + 1 - at
             case [_, "-E", "chdir", folder] if toolchain_name(word) == "cmake":
                 directory, size = joined(directory, folder), 4
             case ["-i" | "-" | "--ignore-environment", *_] if at:
@@ -127,21 +148,50 @@ def _assigned(state: ShellState, assignments: Sequence[str]) -> ShellState:
     return replace(state, env={**state.env, **plain})
 
 
-def _commands(words: list[str]) -> Iterator[list[str]]:
+def _commands(line: str) -> Iterator[list[str]]:
+    """Splits a line at its unquoted separators, and gives each command without its redirections."""
+    try:
+        words = split(_SEPARATOR.sub(rf"\g<0>{_BREAK}", line))
+    except CommandError as error:
+        raise CommandError(str(error).replace(_BREAK, "")) from None
     command: list[str] = []
-    rest = iter(words)
-    for word in rest:
+    kept = ""
+    for word, after in pairwise([*words, ""]):
+        if word == _MARK and not kept:
+            continue
+        word, kept = kept + word.replace(_BREAK, "").removeprefix(_MARK), ""
         if word == "#":
             break
-        if word in _SEPARATORS:
-            yield from filter(None, [command])
-            command = []
-        elif redirection := _REDIRECTION.fullmatch(word):
-            if not redirection[1]:
-                next(rest, None)
-        elif word.endswith(";") and ("=" not in word or command[:1] == ["export"]):
-            yield [*command, word[:-1]]
-            command = []
-        else:
+        if not word.endswith(_MARK):
             command.append(word)
-    yield from filter(None, [command])
+            continue
+        size = 2 if word[-3:-1] in ("&&", "||") else 1
+        text, separator = word[: -size - 1], word[-size - 1 : -1]
+        if _is_in_value(command, text, separator, goes_on=after != _MARK):
+            kept = text + separator
+        else:
+            yield from filter(None, [_without_redirections([*command, *filter(None, [text])])])
+            command = []
+    yield from filter(None, [_without_redirections(command)])
+
+
+def _is_in_value(command: list[str], text: str, separator: str, *, goes_on: bool) -> bool:
+    """Says whether a separator after `text` is part of its word: logs print `-DX=a;b` unquoted."""
+    if not text or len(separator) > 1 or command[:1] == ["export"]:
+        return False
+    if command and command[0].lower() == "set":
+        return separator == ";" and "=" in " ".join([*command, text])
+    if "=" in text:
+        return goes_on or separator == ";"
+    return goes_on and (text[:2] in _VALUED or (bool(command) and command[-1] in _VALUED))
+
+
+def _without_redirections(words: list[str]) -> list[str]:
+    kept = []
+    rest = iter(words)
+    for word in rest:
+        if not (redirection := _REDIRECTION.fullmatch(word)):
+            kept.append(word)
+        elif not redirection[1]:
+            next(rest, None)
+    return kept

@@ -14,6 +14,14 @@ COMPILE = "clang -c a.c -o a.o"
         (COMPILE, "."),
         (f"cd lib && {COMPILE}", "lib"),
         (f"cd lib; {COMPILE}", "lib"),
+        (f"cd lib&&{COMPILE}&&true", "lib"),
+        (f"set error=&& {COMPILE}", "."),
+        (f"set error=& {COMPILE} 2>&1|tee log", "."),
+        (f"mkdir -p /tmp/out;{COMPILE};true", "."),
+        (f"cmake -E time {COMPILE}", "."),
+        (f"cmake -E __run_co_compile --tidy=clang-tidy;-p --source=a.c -- {COMPILE}", "."),
+        (f"pushd lib\npushd more\npopd\n{COMPILE}", "lib"),
+        (f"pushd lib\ntrue && popd\n{COMPILE}", "."),
         (f"cd lib\n\n{COMPILE}", "lib"),
         (f"cd lib && true\n{COMPILE}", "."),
         (f": && /usr/bin/{COMPILE} && :", "."),
@@ -34,6 +42,20 @@ COMPILE = "clang -c a.c -o a.o"
 def test_a_compile_is_found_however_its_line_wraps_it(load, line, directory):
     [build] = load({"commands.txt": line}, recorded_root=r"c:\Game").builds
     assert (build.steps, build.directory) == ((tuple(COMPILE.split()),), directory)
+
+
+@pytest.mark.parametrize(
+    ("written", "words"),
+    [
+        ("-DX=a;b -DY=c; -DZ=A|B", ["-DX=a;b", "-DY=c;", "-DZ=A|B"]),
+        ("-Ia;b -I c;d", ["-Ia;b", "-I", "c;d"]),
+        ("\"-DX=a && b;\" -DY='c||d' -D '&&'", ["-DX=a && b;", "-DY=c||d", "-D", "&&"]),
+        (r"-DX=a\&\&b", ["-DX=a&&b"]),
+    ],
+)
+def test_a_separator_in_a_value_or_in_quotes_ends_no_command(load, written, words):
+    [build] = load({"commands.txt": f"clang {written} -c a.c"}).builds
+    assert build.steps == (("clang", *words, "-c", "a.c"),)
 
 
 def test_other_programs_and_links_are_counted_and_skipped(load):

@@ -30,6 +30,12 @@ def catalog(*entries):
         "for %%f in (*.hlsl) do dxc.exe %%f",
         "12:00:01 dxc -T ps_6_0 b.hlsl",
         "clang -x c -c - -o b.o",
+        "set FOO=1;dxc -T ps_6_0 b.hlsl",
+        "export CMD=dxc b.hlsl -T ps_6_0",
+        "cd x dxc -T ps_6_0 b.hlsl",
+        "mkdir --mode=700;dxc -T ps_6_0 b.hlsl",
+        "cmake -DTOOL=dxc -DIN=b.hlsl -P compile.cmake",
+        "cmake -E new_wrapper dxc -T ps_6_0 b.hlsl",
     ],
 )
 def test_a_command_that_may_be_a_compile_is_listed(load, line):
@@ -40,7 +46,18 @@ def test_a_command_that_may_be_a_compile_is_listed(load, line):
 
 @pytest.mark.parametrize(
     "line",
-    ["cp a.c b.c", "echo b.hlsl", "Compiling b.hlsl", "gcc a.o -o app", "clang -MM b.c", "b.hlsl"],
+    [
+        "cp a.c b.c",
+        "echo b.hlsl",
+        "Compiling b.hlsl",
+        "gcc a.o -o app",
+        "clang -MM b.c",
+        "b.hlsl",
+        "cmake -E copy dxc.exe /out",
+        "cmake -DCMAKE_C_COMPILER=clang -S .",
+        "echo dxc -T ps_6_0 b.hlsl",
+        "export CC=clang",
+    ],
 )
 def test_a_command_that_compiles_nothing_is_not(load, line):
     assert load({"commands.txt": f"{line}\n{COMPILE}"}).options.skipped == []
