@@ -30,8 +30,10 @@ class Move(NamedTuple):
 
 
 class Placer:
+    """Rewrites the paths in commands for the sandbox, and gathers the files that they need."""
+
     def __init__(self, root: Path, start: Path, catalog: Catalog, move: Move | None = None) -> None:
-        """Relative directories are from `start`."""
+        """A relative directory is taken to be from `start`."""
         self.root = root
         self.start = start
         self.catalog = catalog
@@ -42,21 +44,28 @@ class Placer:
         self._top = root.as_posix()
         self._outside: dict[str, None] = {}
         self._directories: dict[str, str] = {}
+        self._outside_directories: dict[str, str] = {}
         self._placed: dict[tuple[Words, str, bool], Words] = {}
 
     def directory(self, written: str) -> str:
-        """Gives a build's directory, from the root."""
+        """Gives a build's directory, from the root.
+
+        One that lies outside gets a name that is no folder of the root, so that its build can be
+        left out or refused, but never finds the root's files of the same names.
+        """
         if written not in self._directories:
             if "\0" in written:
                 raise SpecError(f"the directory {written!r} holds a NUL")
             path = joined(self.start.as_posix(), written)
             placed = self.from_root(path)
             if placed is None:
+                placed = joined("(outside the root)", f"./{path}")
+                self._outside_directories[placed] = path
                 self._outside[path] = None
             elif written[1:2] == ":":
                 placed = self._as_on_disk(placed)
-            self._directories[written] = placed or "."
-            self.needs.directories.add(placed or ".")
+            self._directories[written] = placed
+            self.needs.directories.add(placed)
         return self._directories[written]
 
     def with_responses(self, words: Words, directory: str) -> Words:
@@ -102,7 +111,8 @@ class Placer:
         """Forgets what the commands so far need, so that some of them can be placed anew."""
         self.needs = Needs(directories=set(directories))
         self._placed.clear()
-        self._outside.clear()
+        kept = self._outside_directories.items()
+        self._outside = {path: None for name, path in kept if name in self.needs.directories}
 
     def refuse_outsiders(self) -> None:
         """Raises if any path so far lay outside the root, with one remedy for all of them."""

@@ -69,3 +69,10 @@ def test_shards_are_even_and_hold_each_build_once(choose):
 def test_a_choice_of_nothing_is_refused(choose, subset, message):
     with pytest.raises(SpecError, match=message):
         choose(**subset)
+
+
+def test_a_chosen_build_whose_directory_is_outside_the_root_is_refused(choose):
+    lines = [LINES[1], "cd /elsewhere && dxc -T cs_6_0 ui/text.hlsl"]
+    with pytest.raises(SpecError, match="/elsewhere is outside the source root"):
+        choose(lines, only=["text.hlsl"])
+    assert choose(lines, only=["fx"]).selection.files == ["fx/big.hlsl", "fx/small.hlsl"]
