@@ -1,5 +1,6 @@
 """Finds the branch, the commit and the CI run that a job belongs to."""
 
+import json
 import os
 import subprocess
 from collections.abc import Mapping
@@ -22,21 +23,47 @@ def provenance(environment: Mapping[str, str], root: Path) -> dict[str, str]:
     get = environment.get
     if get("GITHUB_ACTIONS"):
         run = [get("GITHUB_SERVER_URL"), get("GITHUB_REPOSITORY"), get("GITHUB_RUN_ID")]
+        heads = get("GITHUB_HEAD_REF"), get("GITHUB_BASE_REF")
+        source = _github_source(get("GITHUB_EVENT_PATH"))
         found = {
             # For a pull request, GITHUB_REF_NAME is `17/merge`.
-            "branch": get("GITHUB_HEAD_REF") or get("GITHUB_REF_NAME"),
+            "branch": _proposed(*heads, source, get("GITHUB_REPOSITORY")) or get("GITHUB_REF_NAME"),
             "commit": get("GITHUB_SHA"),
             "ci_url": "{}/{}/actions/runs/{}".format(*run) if all(run) else None,
         }
     elif get("GITLAB_CI"):
+        facts = "SOURCE_BRANCH_NAME", "TARGET_BRANCH_NAME", "SOURCE_PROJECT_PATH", "PROJECT_PATH"
+        proposed = _proposed(*(get(f"CI_MERGE_REQUEST_{fact}") for fact in facts))
         found = {
-            "branch": get("CI_MERGE_REQUEST_SOURCE_BRANCH_NAME") or get("CI_COMMIT_REF_NAME"),
+            "branch": proposed or get("CI_COMMIT_REF_NAME"),
             "commit": get("CI_COMMIT_SHA"),
             "ci_url": get("CI_JOB_URL") or get("CI_PIPELINE_URL"),
         }
     found["branch"] = found.get("branch") or _git(root, "symbolic-ref", "--short", "HEAD")
     found["commit"] = found.get("commit") or _git(root, "rev-parse", "--verify", "HEAD")
     return {key: value for key, value in found.items() if value}
+
+
+def _proposed(
+    head: str | None, base: str | None, source: str | None, target: str | None
+) -> str | None:
+    """Names a merge request's branch. A fork's `main` must never become the project's baseline.
+
+    No branch of git has a colon in its name, so the name that a fork's gets is nobody else's.
+    """
+    is_fork = source and source != target
+    if head and (is_fork or head == base):
+        return f"{source if is_fork else 'fork'}:{head}"
+    return head
+
+
+def _github_source(event: str | None) -> str | None:
+    """Names the repository that a pull request comes from, which no variable does."""
+    try:
+        repository = json.loads(Path(event or "").read_bytes())["pull_request"]["head"]["repo"]
+        return str(repository["full_name"]) if repository else "fork"
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
 def _git(root: Path, *arguments: str) -> str | None:

@@ -1,4 +1,7 @@
+import json
 import subprocess
+
+import pytest
 
 from app.client.ci import provenance
 from tests.support.tools import tool
@@ -30,6 +33,36 @@ def test_gitlab_gives_its_branch_commit_and_job(tmp_path):
         "CI_JOB_URL": "https://gitlab.example/game/-/jobs/8",
     }
     assert [*provenance(environment, tmp_path).values()] == [*environment.values()][1:]
+
+
+@pytest.mark.parametrize(
+    ("head", "source", "branch"),
+    [
+        ("main", "eve/game", "eve/game:main"),
+        ("release", "eve/game", "eve/game:release"),
+        ("main", None, "fork:main"),
+        ("release", "studio/game", "release"),
+    ],
+)
+def test_a_forks_branch_is_never_taken_for_the_projects(tmp_path, head, source, branch):
+    event = tmp_path / "event.json"
+    if source:
+        event.write_text(json.dumps({"pull_request": {"head": {"repo": {"full_name": source}}}}))
+    github = {
+        "GITHUB_ACTIONS": "true",
+        "GITHUB_HEAD_REF": head,
+        "GITHUB_BASE_REF": "main",
+        "GITHUB_REPOSITORY": "studio/game",
+        "GITHUB_EVENT_PATH": str(event),
+    }
+    gitlab = {
+        "GITLAB_CI": "true",
+        "CI_MERGE_REQUEST_SOURCE_BRANCH_NAME": head,
+        "CI_MERGE_REQUEST_TARGET_BRANCH_NAME": "main",
+        "CI_MERGE_REQUEST_SOURCE_PROJECT_PATH": source or "",
+        "CI_MERGE_REQUEST_PROJECT_PATH": "studio/game",
+    }
+    assert [provenance(each, tmp_path)["branch"] for each in (github, gitlab)] == [branch] * 2
 
 
 def test_outside_ci_git_is_asked_and_may_know_nothing(tmp_path):
