@@ -9,11 +9,11 @@ import sys
 from typing import Any
 
 from app.cli.commands import SERVICE_COMMANDS, make_parser
-from app.cli.exits import PASSED, TROUBLE, TroubleError
+from app.cli.exits import PASSED, TROUBLE, TroubleError, print_crash
 
 
 class _Pipe(io.FileIO):
-    """Drops what is written once its reader has gone. A traceback exits 1, which is a verdict."""
+    """Drops what is written once its reader has gone. That must not change the exit status."""
 
     def write(self, data: Any) -> int:
         try:
@@ -69,4 +69,7 @@ def main() -> None:
         from app.reports.terminal import printable
 
         print(f"shaderaudit: {printable(str(error), keep_lines=True)}", file=sys.stderr)
+        sys.exit(TROUBLE)
+    except Exception:
+        print_crash()
         sys.exit(TROUBLE)

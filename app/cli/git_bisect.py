@@ -3,7 +3,7 @@
 from argparse import Namespace
 from functools import wraps
 
-from app.cli.exits import TROUBLE, InterruptError, TroubleError
+from app.cli.exits import TROUBLE, InterruptError, TroubleError, print_crash
 from app.cli.parsing import CommandParser, Run
 from app.client.progress import warn
 from app.spec.document import JobOptions
@@ -42,6 +42,9 @@ def with_git_statuses(run: Run) -> Run:
         except (TroubleError, OSError) as error:
             warn(f"this compiler cannot be tested: {error}")
             return SKIP
+        except Exception:
+            print_crash()
+            return ABORT
         return SKIP if status == TROUBLE else status
 
     return wrapped

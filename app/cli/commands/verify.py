@@ -53,18 +53,23 @@ def verify(given: Namespace) -> int:
 
 
 def _files(paths: Sequence[Path], but: Sequence[Path]) -> Iterator[Path]:
-    """A release may well hold its own attestation and key, which cannot vouch for themselves."""
+    """Lists the files to verify, without the attestation and keys that a release may hold."""
     own = {path.resolve() for path in but}
     for path in paths:
         if not path.is_dir():
             yield path
             continue
-        # A link to a folder is not followed, and fails as a file that cannot be read.
-        inside = (p for p in path.rglob("*") if p.is_symlink() or not p.is_dir())
-        found = sorted(p for p in inside if p.resolve() not in own)
+        found = sorted(p for p in _below(path) if p.resolve() not in own)
         if not found:
             raise TroubleError(f"there is no file to verify in {path}")
         yield from found
+
+
+def _below(folder: Path) -> Iterator[Path]:
+    """Lists a folder's files. Unlike `rglob`, it raises if it cannot read a folder."""
+    for path in folder.iterdir():
+        # A link to a folder is not followed, and fails as a file that cannot be read.
+        yield from _below(path) if path.is_dir() and not path.is_symlink() else [path]
 
 
 def _lines(checks: Sequence[FileCheck]) -> Iterator[Line]:

@@ -1,6 +1,7 @@
 """What is attested, and what `shaderaudit verify` and cosign make of it."""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -31,6 +32,22 @@ def verify(tmp_path, report_of, monkeypatch):
     return lambda *args, key="key.pub": run(
         ["verify", "--attestation", "a.jsonl", "--key", key, *args]
     )
+
+
+def test_a_folder_that_cannot_be_read_is_trouble(verify, monkeypatch):
+    def denying(lister):
+        def list_folder(path):
+            # Permissions cannot show it, since they do not bind root.
+            if str(path).endswith("sea"):
+                raise PermissionError(13, "Permission denied", path)
+            return lister(path)
+
+        return list_folder
+
+    for name in ("listdir", "scandir"):
+        monkeypatch.setattr(os, name, denying(getattr(os, name)))
+    with pytest.raises(TroubleError, match="cannot read out/sea"):
+        verify("out")
 
 
 def flipped(data, bit):
