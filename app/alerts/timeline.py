@@ -10,19 +10,19 @@ from app.alerts.branches import on_branch
 from app.alerts.news import CLEAN_JOBS_TO_CLEAR
 from app.judging.problems import Problem
 from app.judging.report import JobState
+from app.planner.memory import in_chunks
 from app.planner.plan import Stage
 from app.store.tables.jobs import BuildRow, JobRow
 from bitcode.comparison import Impact
 from workers.model.results import Verdict
 
 MAX_REMEMBERED = 1000
-_NAMES_A_QUERY = 500
 _JOBS_SEARCHED = 200
 
 
-def shows(problem: str) -> ColumnElement[bool]:
-    """Gives the condition that a job has a build with this problem, waived or not."""
-    return exists().where(BuildRow.job_id == JobRow.id, BuildRow.problem == problem)
+def shows(*ids: str) -> ColumnElement[bool]:
+    """Gives the condition that a job has a build with one of these problems, waived or not."""
+    return exists().where(BuildRow.job_id == JobRow.id, BuildRow.problem.in_(ids))
 
 
 def ended_after(session: Session, job: JobRow, before: datetime | None = None) -> Sequence[JobRow]:
@@ -62,7 +62,7 @@ def first_showing(session: Session, job: JobRow, problem: Problem) -> JobRow:
 
     Jobs that were cancelled, are still running or had a waiver for it count as well.
     """
-    shown = shows(problem.id)
+    shown = shows(problem.id, *problem.former_ids)
     earlier = select(JobRow.id, JobRow.created_at, shown).where(
         *on_branch(job.project_id, job.branch), JobRow.created_at < job.created_at
     )
@@ -81,7 +81,8 @@ def first_showing(session: Session, job: JobRow, problem: Problem) -> JobRow:
 
 def _cleared(session: Session, job_id: str, problem: Problem, before: datetime) -> bool:
     job = session.get_one(JobRow, job_id)
-    builds = select(BuildRow.name).filter_by(job_id=job_id, problem=problem.id)
+    ids = problem.id, *problem.former_ids
+    builds = select(BuildRow.name).filter_by(job_id=job_id).where(BuildRow.problem.in_(ids))
     names = session.scalars(builds.limit(MAX_REMEMBERED)).all()
     between = ended_after(session, job, before)
     return count_clean(session, job, names, problem.impact, between) == CLEAN_JOBS_TO_CLEAR
@@ -89,13 +90,12 @@ def _cleared(session: Session, job_id: str, problem: Problem, before: datetime) 
 
 def impacts(session: Session, job: JobRow, names: Iterable[str]) -> dict[str, Impact]:
     """How much each of these builds varied, if the job has it; unknown if it did not compile."""
-    wanted = list(set(names))
     found = {}
-    for start in range(0, len(wanted), _NAMES_A_QUERY):
+    for some in in_chunks(set(names)):
         for name, verdict, impact in session.execute(
             select(BuildRow.name, BuildRow.verdict, BuildRow.impact)
             .filter_by(job_id=job.id)
-            .where(BuildRow.name.in_(wanted[start : start + _NAMES_A_QUERY]))
+            .where(BuildRow.name.in_(some))
         ):
             steady = verdict in (Verdict.REPRODUCIBLE, Verdict.SAME, Verdict.DIFFERENT)
             found[name] = Impact.NONE if steady else impact or Impact.UNKNOWN

@@ -29,6 +29,7 @@ def job_ended(session: Session, job: JobRow, public_url: str) -> None:
     if job.rerun_of:
         return
     project = job.project
+    _follow_former_ids(session, job)
     backdate(session, job)
     news = _track(session, job)
     branches.end_acknowledgements(session, project.id)
@@ -47,6 +48,23 @@ def backdate(session: Session, job: JobRow) -> None:
             first = session.get_one(JobRow, row.first_job_id)
             if job.created_at < first.created_at:
                 _set_first(row, timeline.first_showing(session, first, problem))
+
+
+def _follow_former_ids(session: Session, job: JobRow) -> None:
+    """Moves what is open or acknowledged under an earlier release's id to its present one."""
+    current = {problem.id for problem in job.summary.problems}
+    renamed = {old: p for p in job.summary.problems for old in p.former_ids if old not in current}
+    project = job.project_id
+    rows = select(OpenProblem).filter_by(project_id=project).where(OpenProblem.problem.in_(renamed))
+    for row in session.scalars(rows).all():
+        problem, note = renamed[row.problem], session.get(Acknowledgement, (project, row.problem))
+        if note and not session.get(Acknowledgement, (project, problem.id)):
+            note.problem = problem.id
+        if session.get(OpenProblem, (project, row.branch, problem.id)):
+            session.delete(row)
+        else:
+            row.problem, row.impact, row.summary = problem.id, problem.impact, problem.summary
+        session.flush()
 
 
 def _track(session: Session, job: JobRow) -> News:
@@ -178,13 +196,17 @@ def _not_better(row: OpenProblem, held: dict[str, Impact]) -> list[str]:
 
 
 def _unwaived(job: JobRow, problem: str, impact: Impact, names: list[str]) -> list[str]:
+    former = [old for each in job.summary.problems if each.id == problem for old in each.former_ids]
     waivers = [
         waiver
         for waiver in job.options.policy.waivers
-        if waiver.problem in (None, problem) and not waiver.expired(job.created_at.date())
+        if waiver.problem in (None, problem, *former) and not waiver.expired(job.created_at.date())
     ]
     showing = (
-        BuildResult(name=n, verdict=Verdict.NONDETERMINISTIC, problem=problem) for n in names
+        BuildResult(
+            name=n, verdict=Verdict.NONDETERMINISTIC, problem=problem, former_problems=former
+        )
+        for n in names
     )
     return [b.name for b in showing if not any(w.covers(b, impact) for w in waivers)]
 

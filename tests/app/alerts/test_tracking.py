@@ -7,6 +7,7 @@ from tests.support.reports import SERVER, different, differing, failed, reproduc
 from tests.support.slack import words
 
 NAMES = "abcdef"
+OLD_ID = "n1-debug-0123456789"
 WORSE = "dxil-constant-changed"
 WHY = {"reason": "Reported upstream", "link": "https://bugs.example.com/1"}
 
@@ -145,3 +146,25 @@ def test_problems_with_one_cause_are_one_piece_of_news(studio):
     scope = differing("c", "dxil-location-scope", known=[fault])
     assert studio.end_job([differing("a"), scope]) is None
     assert len(studio.open_problems()) == 3
+
+
+def renamed():
+    """Gives a build whose problem had the id `OLD_ID` in an earlier release."""
+    return [differing("a", former_problems=[OLD_ID])]
+
+
+def test_an_open_problem_follows_its_new_id(studio):
+    studio.end_job([differing("a", problem=OLD_ID)], commit="first")
+    assert studio.end_job(renamed()) is None
+    (problem,) = studio.open_problems()
+    assert (problem.problem, problem.first_commit) == (renamed()[0].problem, "first")
+
+    studio.end_job(renamed(), policy={"waivers": [{"problem": OLD_ID, **WHY}]})
+    assert studio.open_problems() == []
+
+
+def test_first_seen_goes_back_to_a_job_that_gave_a_former_id(studio):
+    waived = {"waivers": [{"problem": OLD_ID, **WHY}]}
+    studio.end_job([differing("a", problem=OLD_ID)], commit="first", policy=waived)
+    studio.end_job(renamed())
+    assert [problem.first_commit for problem in studio.open_problems()] == ["first"]
