@@ -15,12 +15,16 @@ from app.inputs.selection import Selection, select
 from app.inputs.shipped import build_root, find_shipped
 from app.inputs.subsets import Subset
 from app.judging.policy import FailOn
+from app.judging.skipped import first_notes
 from app.spec.document import JobOptions, JobSpec
 from app.spec.errors import SpecError
 from app.spec.expand import Adapter, Words, expand
 from app.spec.parse import validate
 from workers.model.conditions import Variation
 from workers.model.request import SOURCE_ROOT, Against, Build
+
+MAX_CAVEATS = 30
+MAX_WARNINGS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,9 +54,14 @@ class Job:
     compilers: dict[str, Path]
     """The toolchains that were named by a path."""
     notes: list[str]
+    """Remarks for stderr. Those that tell of something dropped or rewritten are in `options`."""
     shipped: dict[str, Path] = field(default_factory=dict)
     """The files that the user's own build left, by their outputs' paths from the root."""
     shipped_root: Path | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        return first_notes(self.selection.warnings, MAX_WARNINGS, "warning")
 
 
 class _LocalAdapter(Adapter):
@@ -79,6 +88,10 @@ class _LocalAdapter(Adapter):
 
 
 def make_job(given: InputOptions, overrides: Overrides, *, is_local: bool) -> Job:
+    """Reads an input, lays the command line over it, and chooses its builds and their files.
+
+    Only a job that `is_local` runs on this machine, and so can name a compiler by its path.
+    """
     parsed = read(given)
     placer = parsed.placer
     spec = _overridden(parsed.spec, overrides, placer, given.defines)
@@ -86,7 +99,7 @@ def make_job(given: InputOptions, overrides: Overrides, *, is_local: bool) -> Jo
         placer.written_root = build_root(placer, recorded=parsed.recorded)
     adapter = _LocalAdapter(parsed, overrides.toolchain, is_local=is_local)
     builds = expand(spec, adapter=adapter)
-    notes = [*parsed.notes, *adapter.stand_in.notes()]
+    notes = [*spec.notes, *parsed.caveats, *adapter.stand_in.notes()]
     if adapter.programs.tell_apart():
         builds = expand(spec, adapter=adapter)
     chosen = overrides.subset.choose(builds)
@@ -99,7 +112,11 @@ def make_job(given: InputOptions, overrides: Overrides, *, is_local: bool) -> Jo
     if selection.included_root and spec.root_at == SOURCE_ROOT != selection.included_root:
         notes.append(_show_root_at(selection.included_root, spec))
     job = Job(spec.options(), chosen, selection, adapter.programs.paths(), notes)
-    return _with_shipped(job, placer, overrides) if spec.against_shipped else job
+    if spec.against_shipped:
+        job = _with_shipped(job, placer, overrides)
+    caveats = first_notes(job.notes, MAX_CAVEATS)
+    job.options.notes = [*caveats, *job.warnings]
+    return replace(job, notes=[*parsed.notes, *caveats])
 
 
 def _with_shipped(job: Job, placer: Placer, overrides: Overrides) -> Job:

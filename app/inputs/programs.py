@@ -17,7 +17,10 @@ from workers.compilers.family import Family
 
 
 class Programs:
-    """A word is a toolchain's name. Only where `is_local` is a path the compiler itself."""
+    """Gives each command's first word a toolchain's name, and remembers those that were paths.
+
+    Only in a job that `is_local` is a path the compiler itself. Otherwise its last part is a name.
+    """
 
     def __init__(self, placer: Placer, *, is_local: bool, recorded: bool) -> None:
         """Commands that were `recorded` may name a compiler that only another machine has."""

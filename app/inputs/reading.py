@@ -60,8 +60,11 @@ class ParsedInput:
     """Its builds' directories are from the root."""
     placer: Placer
     notes: list[str] = field(default_factory=list)
+    """Remarks for whoever runs the command."""
     recorded: bool = False
     """A build system wrote it, rather than a person."""
+    caveats: list[str] = field(default_factory=list)
+    """What was dropped or rewritten, which the report must say too."""
 
 
 def read(given: InputOptions) -> ParsedInput:
@@ -173,13 +176,15 @@ def _of_project(text: str, file: Path, given: InputOptions) -> ParsedInput:
     from app.inputs.msbuild.commands import read_project
 
     found = read_project(text, file, given.properties)
-    if not (found.skipped or any(_may_be_build(each.words, given) for each in found.invocations)):
+    builds = [each for each in found.invocations if _may_be_build(each.words, given)]
+    if not (found.skipped or builds):
         raise SpecError("it has no FxCompile items, nor other compiles, in this configuration")
     # A project's outputs, and often its headers, lie above its own folder.
     base = Path.cwd() if file.is_relative_to(Path.cwd()) else file.parent
-    placer = _placer(given, file.parent, root_holding(base, found.invocations, given.catalog))
+    placer = _placer(given, file.parent, root_holding(base, builds, given.catalog))
     parsed = _of_log(found.invocations, given, placer, found.skipped)
-    parsed.notes[:0] = found.notes
+    parsed.caveats.extend(found.notes)
+    parsed.notes.insert(0, f"Reading {file.name} as {found.configuration}.")
     return parsed
 
 

@@ -16,7 +16,6 @@ from bitcode.wording import counted
 from workers.compilers.families import FAMILIES
 from workers.sources.archive import MAX_BYTES, MAX_FILES
 
-MAX_WARNINGS = 10
 MAX_SCANNED_BYTES = 64 << 20
 
 # The files that go with a source, from its folder and the include paths. No output is among them.
@@ -73,7 +72,10 @@ def select(
     exclude: Sequence[str],
     from_root: Callable[[str], str | None],
 ) -> Selection:
-    """The function `from_root` finds an absolute path in the root."""
+    """Chooses the files that builds get to see: what they name, include or have beside them.
+
+    The function `from_root` finds an absolute path in the root.
+    """
     tree = Tree(root, exclude)
     sources = needs.sources - needs.made
     source_folders = {posixpath.dirname(source) or "." for source in sources}
@@ -95,7 +97,7 @@ def select(
         files=sorted(picker.files),
         folders=sorted((include_dirs | needs.directories) - {"."}),
         size=picker.size,
-        warnings=list(picker.warnings)[:MAX_WARNINGS],
+        warnings=list(picker.warnings),
         included_root=picker.included_root,
     )
 

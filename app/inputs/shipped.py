@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from app.inputs.placement import Placer
-from app.inputs.selection import MAX_WARNINGS, Selection
+from app.inputs.selection import Selection
 from app.spec.errors import SpecError
 from workers.commands.paths import is_ignored, under_root
 from workers.commands.step import read_step
@@ -80,7 +80,7 @@ def find_shipped(
         selection,
         files=visible,
         size=sum((root / path).stat().st_size for path in visible),
-        warnings=[*selection.warnings, *warnings][:MAX_WARNINGS],
+        warnings=[*selection.warnings, *warnings],
     )
     return ShippedFiles(files, selection, notes)
 

@@ -40,6 +40,7 @@ class Problem(BaseModel):
     impact: Impact
     summary: str = Field(description="The kind of difference, without any one build's names.")
     shipped: bool = Field(False, description="It is the shipped files that differ.")
+    lacks_a_file: bool = Field(False, description="A shipped file is missing, so no waiver helps.")
     affects_later_steps: bool = Field(
         False, description="Whether, in any of its builds, it can change a later step's output."
     )
@@ -143,30 +144,32 @@ def _divided(problem: Problem) -> list[Problem]:
             groups.append([(example, found)])
     if len(groups) < 2:
         return [problem]
+    # Every part needs an example, so the last cause keeps the other builds if they have none.
+    kept = groups.pop() if problem.count > len(problem.diagnosed) == len(problem.examples) else []
     parts = [_part(problem, group) for group in groups]
-    named = {example.name for example, _ in problem.diagnosed}
+    named = {example.name for part in parts for example in part.examples}
     rest = {
         "count": problem.count - len(named),
+        "waived": problem.waived - sum(part.waived for part in parts),
         "old": problem.old - sum(part.old for part in parts),
         "failing": problem.failing - sum(part.failing for part in parts),
         "failing_builds": [name for name in problem.failing_builds if name not in named],
         "examples": [example for example in problem.examples if example.name not in named],
-        "known": [],
-        "diagnosis": None,
     }
-    return [*parts, problem.model_copy(update=rest)] if rest["count"] else parts
+    return [*parts, _part(problem, kept).model_copy(update=rest)] if rest["count"] else parts
 
 
 def _part(problem: Problem, group: Sequence[tuple[Example, Diagnosis]]) -> Problem:
-    failing = [example.name for example, _ in group if not example.passed]
+    examples = [example for example, _ in group]
+    failing = [example.name for example in examples if not example.passed]
     narrowed = {
         "count": len(group),
-        "waived": 0,
-        "old": sum(example.standing in OLD for example, _ in group),
+        "waived": sum(example.waived for example in examples),
+        "old": sum(e.standing in OLD for e in examples if e.passed and not e.waived),
         "failing": len(failing),
         "failing_builds": failing,
-        "examples": [example for example, _ in group],
+        "examples": examples,
         "known": merged_faults(fault for _, found in group for fault in found.known or ()),
-        "diagnosis": group[0][1],
+        "diagnosis": group[0][1] if group else None,
     }
     return problem.model_copy(update=narrowed)

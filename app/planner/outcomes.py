@@ -32,7 +32,7 @@ def record_results(job: JobView, results: Iterable[tuple[BuildTask, BuildResult]
             report.passed |= (
                 report.standing in OLD and report.comparison is not None and not missing
             )
-        tally.add(summary, report, replaces=earlier)
+        tally.add(summary, report, replaces=earlier, job_notes=job.options.notes)
         summary.confirming -= earlier is not None
         reports.append(report)
     return Plan(Stage.AUDIT, reports=reports)

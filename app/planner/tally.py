@@ -1,7 +1,7 @@
 """Keeps a job's summary up to date as its results come in, in whatever order they do."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import chain
 from typing import TypeVar
@@ -20,6 +20,7 @@ from workers.model.shipped import ShippedMatch
 MAX_EXAMPLES = 10
 MAX_NOTES = 20
 MAX_LINTS = 1000
+MORE_NOTES = "The builds have more notes than these: the JSON report gives each build's own."
 
 T = TypeVar("T")
 
@@ -38,12 +39,21 @@ def start(options: JobOptions, total: int, now: datetime) -> Summary:
         skipped_count=options.skipped_count,
         strict=options.strict,
         left_out=options.left_out,
+        notes=options.notes,
         shipped={} if options.against_shipped else None,
     )
 
 
-def add(summary: Summary, build: BuildReport, replaces: BuildReport | None = None) -> None:
-    """Counts a result. More runs may have overturned a `reproducible` one, which it `replaces`."""
+def add(
+    summary: Summary,
+    build: BuildReport,
+    replaces: BuildReport | None = None,
+    job_notes: Sequence[str] = (),
+) -> None:
+    """Counts a result. More runs may have overturned a `reproducible` one, which it `replaces`.
+
+    The `job_notes` are those that the summary started with, which no build's notes push out.
+    """
     if replaces:
         _count(summary, replaces, -1)
     _count(summary, build, 1)
@@ -52,9 +62,11 @@ def add(summary: Summary, build: BuildReport, replaces: BuildReport | None = Non
     _include(summary.sandboxes, (run.sandbox for run in build.runs))
     _include(summary.conditions, (words for run in build.runs for words in run.conditions))
     # Reports show a build that differs in full, and its notes stay there.
-    _include(summary.notes, () if build.comparison else build.notes)
+    if build.notes and not build.comparison:
+        notes = sorted({*summary.notes, *build.notes} - {*job_notes, MORE_NOTES})
+        is_cut = len(notes) > MAX_NOTES or MORE_NOTES in summary.notes
+        summary.notes = [*job_notes, *notes[:MAX_NOTES], *[MORE_NOTES] * is_cut]
     summary.toolchains.sort(key=lambda toolchain: toolchain.name)
-    summary.notes = sorted(summary.notes)[:MAX_NOTES]
     if build.waiver:
         summary.unused_waivers = [w for w in summary.unused_waivers if w != build.waiver]
     elif build.verdict is Verdict.NONDETERMINISTIC:
@@ -165,11 +177,12 @@ def _add_to_problem(
     problem.examples = _with_example(problem.examples, build)
     if problem.examples[0].number == build.number:
         problem.summary = gist
+        problem.lacks_a_file = shipped is not None and shipped.lacks_a_file
     problem.affects_later_steps |= comparison.affects_later_steps
     problem.former_ids = sorted({*problem.former_ids, *build.former_problems})[:MAX_EXAMPLES]
     problem.count += 1
     problem.waived += build.waiver is not None
-    problem.old += build.waiver is None and build.standing in OLD
+    problem.old += build.passed and build.waiver is None and build.standing in OLD
     if not build.passed:
         problem.failing += 1
         problem.failing_builds = sorted([*problem.failing_builds, build.name])[:MAX_NAMES]

@@ -20,6 +20,7 @@ Env = Annotated[
 ]
 
 MAX_STEPS = 32
+MAX_JOB_NOTES = 50
 
 
 class BuildSpec(BaseModel):
@@ -68,6 +69,9 @@ class JobOptions(AuditOptions):
     )
     skipped_count: int = Field(0, ge=0, description="How many there are, if not all are listed.")
     left_out: int = Field(0, ge=0, description="Builds that the user chose not to audit.")
+    notes: list[Label] = Field(
+        [], max_length=MAX_JOB_NOTES, description="What else the client dropped or rewrote."
+    )
     branch: Label | None = None
     commit: Label | None = None
     ci_url: Annotated[str, Field(max_length=2000, pattern=r"^https?://[^\s\x00]+$")] | None = None

@@ -4,17 +4,19 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from app.inputs.logs import read_command_lines
 from app.inputs.msbuild.elements import Element, parse_project
 from app.inputs.msbuild.expressions import UnevaluableError
 from app.inputs.msbuild.project import Item, MsBuildProject
-from app.inputs.possible_compiles import is_source
+from app.inputs.possible_compiles import compiler_within, is_source, may_compile
 from app.inputs.shell import Invocation
 from app.judging.skipped import SkippedCommand
 from app.spec.errors import SpecError
 from workers.commands.words import split
 from workers.compilers.errors import CommandError
+from workers.compilers.families import family_of, toolchain_name
 
 _STAGES = {
     "vertex": "vs",
@@ -31,21 +33,28 @@ _STAGES = {
     "texture": "tx",
 }
 _LISTINGS = {"assemblycode": "/Fc", "assemblycodeandhex": "/Fx"}
+_EVENTS = ("PreBuildEvent", "CustomBuildStep", "PreLinkEvent", "PostBuildEvent")
 
 
 @dataclass(slots=True)
 class ProjectCommands:
+    configuration: str
+    """The one that was read, such as `Release|x64`."""
     invocations: list[Invocation] = field(default_factory=list)
     skipped: list[SkippedCommand] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    """What else was not read."""
 
 
 def read_project(text: str, file: Path, properties: Mapping[str, str]) -> ProjectCommands:
-    """The `properties` are as on MSBuild's command line, with `Configuration` and `Platform`."""
+    """Gives the commands of a project's shaders, custom builds and build events.
+
+    The `properties` are as on MSBuild's command line, with `Configuration` and `Platform`.
+    """
     top = parse_project(text, file)
     given = {name.lower(): value for name, value in properties.items()}
     chosen = _configuration(top, given.get("configuration"), given.get("platform"))
-    found = ProjectCommands(notes=[f"Reading {file.name} as {'|'.join(chosen.values())}."])
+    found = ProjectCommands("|".join(chosen.values()))
     try:
         project = MsBuildProject(top, given | chosen)
         for item in project.items("FxCompile"):
@@ -54,7 +63,7 @@ def read_project(text: str, file: Path, properties: Mapping[str, str]) -> Projec
                 found.invocations.append(Invocation(words, file.parent.as_posix()))
     except UnevaluableError as error:
         raise SpecError(f"{error.place}: {error}".removeprefix(": ")) from error
-    _add_custom_builds(project, file, found)
+    _add_scripts(project, file, found)
     for target in project.targets_changing("FxCompile"):
         raise SpecError(
             f"{project.place(target)}: the target {target.attributes.get('name', '')} changes "
@@ -135,18 +144,50 @@ def _command(item: Item, place: str) -> list[str]:
     ]
 
 
-def _add_custom_builds(project: MsBuildProject, file: Path, found: ProjectCommands) -> None:
-    """Adds the commands of shaders that have a build step of their own."""
+def _add_scripts(project: MsBuildProject, file: Path, found: ProjectCommands) -> None:
+    """Adds the commands that the project spells out itself, any of which may be a compile."""
     try:
         items = project.items("CustomBuild")
     except UnevaluableError as error:
-        reason = f"{error.place}: {error}"
+        items, reason = [], f"{error.place}: {error}"
         found.skipped.append(SkippedCommand.of([file.name, "CustomBuild"], reason))
-        return
-    for item in (item for item in items if is_source(item.get("Identity"))):
+    for item in (*items, *filter(None, map(project.definition, _EVENTS))):
         try:
             if not item.is_on("ExcludedFromBuild"):
                 found.invocations += read_command_lines(item.get("Command"), file.parent.as_posix())
         except (UnevaluableError, SpecError) as error:
-            reason = f"{project.place(item.element)}: {error}"
-            found.skipped.append(SkippedCommand.of(["CustomBuild", item.get("Identity")], reason))
+            _pass_over(item, f"{project.place(item.element)}: {error}", found)
+    for task in project.tasks("Exec"):
+        place = project.place(task.element)
+        try:
+            if _may_hold_compile(task.get("Command")):
+                reason = f"{place}: only MSBuild knows whether a target runs, so give its log"
+                found.skipped.append(SkippedCommand.of(["Exec", task.get("Command")], reason))
+        except UnevaluableError as error:
+            _pass_over(task, f"{place}: {error}", found)
+
+
+def _pass_over(item: Item, reason: str, found: ProjectCommands) -> None:
+    """Reports a script that cannot be read: as skipped if it may compile, or else in a note."""
+    kind, source = item.element.name, item.get("Identity")
+    script = "\n".join(item.written.get("command", ())).strip()
+    # A list of items may hold sources, and any other reference may be a folder or a program.
+    blanked = re.sub(r"@\([^()]*\)|%\(\w+\.\w+\)", "item.hlsl", unquote(script))
+    if is_source(source) or _may_hold_compile(re.sub(r"[$%]\([^()]*\)", "$/", blanked)):
+        found.skipped.append(SkippedCommand.of([kind, source or script], reason))
+    else:
+        found.notes.append(f"Passed over the command of a {kind}, at {reason}.")
+
+
+def _may_hold_compile(script: str) -> bool:
+    try:
+        commands = [each.words for each in read_command_lines(script)]
+    except SpecError:
+        return True
+    return any(
+        not toolchain_name(words[0])
+        or family_of(words[0])
+        or may_compile(words)
+        or compiler_within(words)
+        for words in commands
+    )

@@ -6,7 +6,7 @@ import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -33,6 +33,8 @@ class Item:
 
     element: Element
     metadata: dict[str, Value]
+    written: dict[str, list[str]] = field(default_factory=dict)
+    """Each text that may have gone into a setting, as the project has it."""
 
     def get(self, name: str) -> str:
         return unquote(known(self.metadata.get(name.lower(), "")).strip())
@@ -87,6 +89,23 @@ class MsBuildProject:
                         self._set_metadata(item, element, None)
                         items.setdefault(path, []).append(item)
         return [item for same_file in items.values() for item in same_file]
+
+    def definition(self, kind: str) -> Item | None:
+        """Gives the settings of a kind that needs no items, such as `PreBuildEvent`."""
+        item = None
+        for group, element in self._entries("itemdefinitiongroup", kind.lower()):
+            item = item or Item(element, {})
+            self._set_metadata(item, element, group)
+        return item
+
+    def tasks(self, kind: str) -> Iterator[Item]:
+        """Gives the tasks of a kind in all targets, whether or not a build would run them."""
+        for _, element in self._entries("target", kind.lower()):
+            self._set_metadata(item := Item(element, {}), element, None)
+            for name, text in element.attributes.items():
+                if "%(" in text:
+                    item.metadata[name] = UnevaluableError("only MSBuild can run it for each item")
+            yield item
 
     def targets_changing(self, kind: str) -> Iterator[Element]:
         """The targets that add or change such items while the build runs."""
@@ -256,11 +275,13 @@ class MsBuildProject:
             outer = (group.element, parent) if group else ()
             try:
                 with self._at(element):
-                    if self._holds(*outer, element, metadata=item.metadata):
-                        text = self._scope(element, item.metadata).expand(element.text.strip())
-                        item.metadata[element.kind] = (group and group.doubt) or text
+                    if not self._holds(*outer, element, metadata=item.metadata):
+                        continue
+                    text = self._scope(element, item.metadata).expand(element.text.strip())
+                    item.metadata[element.kind] = (group and group.doubt) or text
             except UnevaluableError as error:
                 item.metadata[element.kind] = error
+            item.written.setdefault(element.kind, []).append(element.text)
 
 
 def _split(text: str) -> list[str]:

@@ -129,7 +129,7 @@ def test_shared_settings_choices_and_optional_imports(load):
         <FxCompile Include="a.hlsl" ShaderType="Mesh" ShaderModel="$(M)"/></ItemGroup></Project>"""
     job = load({"game/a.vcxproj": project, "Directory.Build.props": shared})
     assert commands(job) == ["dxc /T ms_6_6 a.hlsl"]
-    assert job.notes[1] == "Passed over the optional import $(Sdk)x.props."
+    assert job.options.notes == job.notes[1:] == ["Passed over the optional import $(Sdk)x.props."]
 
 
 def test_wildcards_removals_and_excluded_items(project):
@@ -151,6 +151,37 @@ def test_what_visual_studio_gives_to_another_compiler_is_skipped(project):
     unknown, fxc = job.options.skipped
     assert "$(Tool) is not defined" in unknown.reason
     assert fxc.command.startswith("fxc.exe /nologo /E main /T ps_5_0")
+
+
+RULE = '<CustomBuild Include="b.dxil.rule"><Command>{}</Command></CustomBuild>'
+EVENT = """</ItemGroup><ItemDefinitionGroup>
+    <{0}><Command>{{}}</Command></{0}></ItemDefinitionGroup><ItemGroup>"""
+SCRIPTS = [RULE, EVENT.format("PreBuildEvent"), EVENT.format("PostBuildEvent")]
+EXEC = '</ItemGroup><Target Name="T"><Exec Command="{}"/></Target><ItemGroup>'
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_a_compile_in_any_script_of_the_project_is_audited(project, script, root):
+    lines = "setlocal\nxcopy /y a.txt out\ndxc.exe /T vs_6_0 c.hlsl\nendlocal &amp; goto :done"
+    job = project(BLUR.format("") + script.format(lines))
+    assert commands(job) == [PLAIN, "dxc /T vs_6_0 c.hlsl"]
+    assert (job.options.skipped, job.selection.root) == ([], root)
+
+
+@pytest.mark.parametrize(
+    ("items", "skipped", "notes"),
+    [
+        (EXEC.format("dxc.exe /T vs_6_0 c.hlsl"), 1, 0),
+        (EXEC.format("house %(Shader.FullPath)"), 1, 0),
+        (EXEC.format("copy c.hlsl out"), 0, 0),
+        (RULE.format("$(Sdk)dxc.exe $(Flags)"), 1, 0),
+        (SCRIPTS[1].format("$(CompileShaders)"), 1, 0),
+        (SCRIPTS[2].format("copy c.hlsl $(Deploy)"), 0, 1),
+    ],
+)
+def test_a_script_that_cannot_be_audited_is_in_the_report(project, items, skipped, notes):
+    options = project(BLUR.format("") + items).options
+    assert (len(options.skipped), len(options.notes)) == (skipped, notes)
 
 
 @pytest.mark.parametrize(
