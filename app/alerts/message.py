@@ -8,7 +8,7 @@ import html
 from typing import Any
 
 from app.alerts.news import CLEAN_JOBS_TO_CLEAR, News, Raised
-from app.reports import cause_text, phrases
+from app.reports import build_phrases, cause_text, job_phrases
 from app.reports.comparison_text import headline
 from app.reports.terminal import printable
 from app.store.tables.alerts import OpenProblem
@@ -27,10 +27,10 @@ def job_message(project: str, job: JobRow, news: News, public_url: str) -> Block
     title = f"{_escaped(project, 60)}: {_headline(news)}"
     where = [f"Branch {_code(job.branch)}"] if job.branch else []
     if job.commit:
-        where.append(f"Commit {_code(job.commit[: phrases.SHORT_DIGEST])}")
+        where.append(f"Commit {_code(job.commit[: job_phrases.SHORT_DIGEST])}")
     if job.summary.published:
         where.append("Reported by its client")
-    overview = f"{'  ·  '.join(where)}\n{phrases.outcome_detail(job.summary)}".strip()
+    overview = f"{'  ·  '.join(where)}\n{job_phrases.outcome_detail(job.summary)}".strip()
     blocks = [
         {"type": "header", "text": {"type": "plain_text", "text": title, "emoji": False}},
         _section(overview),
@@ -93,7 +93,7 @@ def _raised(raised: Raised, page: str) -> str:
         lines.append(f"{label.capitalize()} problem {_code(other.id)}, in {builds}")
     if more := len(cause.problems[1:][_MAX_NAMES:]):
         lines.append(f"And {counted(more, 'more problem')}")
-    if found := cause.factors and phrases.cause_sentence(problem.diagnosis):
+    if found := cause.factors and build_phrases.cause_sentence(problem.diagnosis):
         lines.append(f"Cause: {_code(found, 200)}")
     if fault := cause.fault:
         verb = "May be" if fault.tentative else "Resembles"

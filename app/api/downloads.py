@@ -28,7 +28,7 @@ def report_response(report: Report, wanted: Format, *, save: bool = False) -> St
     form = FORMS[wanted]
     name = f"shaderaudit-{report.summary.id}{form.suffix}"
     headers = _attachment(name) if save else _INERT
-    return StreamingResponse(_chunks(form.render(report)), 200, headers, form.media_type)
+    return StreamingResponse(_chunks(wanted.render(report)), 200, headers, form.media_type)
 
 
 def attestation_response(service: Service, project_id: int, job_id: str) -> StreamingResponse:
@@ -46,7 +46,7 @@ def keys_response(service: Service) -> StreamingResponse:
 
 def file_response(service: Service, project_id: int, digest: str, name: str = "") -> Response:
     """Sends a stored file, from the disk or through from its bucket."""
-    found = service.blobs.get(project_id, digest)
+    found = service.blobs.get(project_id, digest) if service.owns(project_id, digest) else None
     if found is None:
         raise NotFoundError("file: only outputs that differ are stored, until retention ends")
     if isinstance(found, Path):

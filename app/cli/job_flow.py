@@ -1,8 +1,6 @@
 """Holds what `check` and `submit` both do before and after the audit itself."""
 
-import json
 import os
-import shlex
 import signal
 import threading
 from argparse import Namespace
@@ -10,20 +8,19 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from app.cli.dry_run import print_job
 from app.cli.exits import DIFFERENT, PASSED, TROUBLE, InterruptError, TroubleError
 from app.cli.job_options import SPEC_KEYS
 from app.client import baselines, proofs
 from app.client.outputs import Fetch, report_file, save_artifacts, write_reports
 from app.client.policies import with_policy
 from app.client.progress import say, warn
+from app.client.spool import ReportSpool
 from app.inputs.catalog import Catalog
 from app.inputs.job import Job, Overrides, make_job
 from app.inputs.reading import MANIFEST, InputOptions
 from app.inputs.subsets import Subset
 from app.judging.report import JobState, Report, Summary
-from app.reports.forms import Format
-from app.reports.terminal import Line, Style, print_lines
-from bitcode.wording import counted
 from workers.commands.words import split
 from workers.model.conditions import Variation
 from workers.model.request import Against
@@ -48,6 +45,13 @@ def workspace(stop: threading.Event) -> Iterator[Path]:
         raise InterruptError("interrupted") from None
 
 
+@contextmanager
+def report_workspace(stop: threading.Event) -> Iterator[tuple[Path, ReportSpool]]:
+    """Makes a `workspace`, and in it a spool for the reports of a job's builds."""
+    with workspace(stop) as scratch, (scratch / "builds").open("w+b") as file:
+        yield scratch, ReportSpool(file)
+
+
 def prepare(
     arguments: Namespace, catalog: Catalog, *, is_local: bool, keys: Mapping[str, object]
 ) -> Job:
@@ -63,10 +67,10 @@ def prepare(
         job = baselines.with_file(job, arguments.baseline)
     for note in job.notes:
         say(note)
-    for warning in job.selection.warnings:
+    for warning in job.warnings:
         warn(warning)
     if arguments.dry_run:
-        _list(job, arguments.format)
+        print_job(job, arguments.format)
         raise SystemExit(TROUBLE if job.options.strict and job.options.skipped_count else PASSED)
     for written in arguments.report:
         report_file(written)
@@ -89,6 +93,7 @@ def conclude(
     fetch_attestation: Callable[[Path], None] | None = None,
 ) -> int:
     """Writes the reports, the saved files and the attestation, and gives the exit status."""
+    report.summary.saved_in = arguments.save
     write_reports(report, arguments.format, [*map(report_file, arguments.report)])
     if arguments.save:
         save_artifacts(report, arguments.save, fetch)
@@ -133,6 +138,7 @@ def _input_options(arguments: Namespace, catalog: Catalog) -> InputOptions:
 
 def _overrides(arguments: Namespace, own_keys: Mapping[str, object]) -> Overrides:
     keys = {key: value for key in SPEC_KEYS if (value := getattr(arguments, key)) is not None}
+    keys |= {key: value for key in ("branch", "commit") if (value := getattr(arguments, key))}
     if vary := variations(arguments.vary):
         keys["vary"] = vary
     if arguments.shipped_root:
@@ -140,14 +146,14 @@ def _overrides(arguments: Namespace, own_keys: Mapping[str, object]) -> Override
     if arguments.save_outputs:
         keys["keep_outputs"] = True
     against = Against(
-        toolchain=_program(arguments.against_toolchain), flags=_words(arguments.against_flags)
+        toolchain=program_here(arguments.against_toolchain), flags=_words(arguments.against_flags)
     )
     return Overrides(
         keys={**keys, **own_keys},
         fail_on=arguments.fail_on,
         flags=_words(arguments.flags),
         include_dirs=arguments.include,
-        toolchain=_program(arguments.toolchain),
+        toolchain=program_here(arguments.toolchain),
         against=against if against.toolchain or against.flags else None,
         upload=arguments.upload,
         exclude=arguments.exclude,
@@ -158,49 +164,10 @@ def _overrides(arguments: Namespace, own_keys: Mapping[str, object]) -> Override
     )
 
 
-def _program(word: str | None) -> str | None:
-    """A path in an option is from here, not from each build's directory."""
+def program_here(word: str | None) -> str | None:
+    """Makes a compiler's path absolute, since an option's is not from each build's directory."""
     return Path(word).absolute().as_posix() if word and "/" in word.replace(os.sep, "/") else word
 
 
 def _words(texts: list[str]) -> tuple[str, ...]:
     return tuple(word for text in texts for word in split(text))
-
-
-def _list(job: Job, form: Format) -> None:
-    if form is Format.JSON:
-        builds = [build.model_dump() for build in job.builds]
-        omitted = job.options.model_dump(include={"skipped", "skipped_count", "left_out"})
-        print(
-            json.dumps(
-                {
-                    "builds": builds,
-                    "files": job.selection.files,
-                    "shipped": [*job.shipped],
-                    **omitted,
-                },
-                indent=2,
-            )
-        )
-        return
-    print_lines(_listing(job))
-
-
-def _listing(job: Job) -> Iterator[Line]:
-    left_out = f", and {job.options.left_out:,} left out" * bool(job.options.left_out)
-    yield Line((counted(len(job.builds), "build") + left_out, Style.BOLD))
-    for build in job.builds:
-        yield Line(build.name, indent=2)
-        enter = f"cd {shlex.quote(build.directory)} && " * (build.directory != ".")
-        enter += "".join(f"{name}={shlex.quote(value)} " for name, value in build.env.items())
-        yield from (Line((enter + shlex.join(s), Style.DIM), indent=4) for s in build.steps)
-    if job.options.skipped_count:
-        yield Line((counted(job.options.skipped_count, "skipped command"), Style.BOLD))
-    for skipped in job.options.skipped:
-        yield Line(skipped.command, indent=2)
-        yield Line((skipped.reason, Style.DIM), indent=4)
-    yield Line((job.selection.describe(), Style.BOLD))
-    yield from (Line(path, indent=2) for path in job.selection.files)
-    if job.options.against_shipped:
-        yield Line((counted(len(job.shipped), "shipped file"), Style.BOLD))
-        yield from (Line(path, indent=2) for path in job.shipped)

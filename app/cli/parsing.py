@@ -38,6 +38,11 @@ class CommandParser(ArgumentParser):
         explained = "The form of the output; text by default."
         self.add_argument("--format", choices=("text", "json"), default="text", help=explained)
 
+    def add_jobs(self) -> None:
+        """Adds `--jobs`, for a command that compiles on this machine."""
+        explained = "How many compiles run at once; by default, one a CPU."
+        self.add_argument("-j", "--jobs", **number(1, 1024), help=explained)
+
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         if self._subparsers:
             return super().parse_known_args(args, namespace)

@@ -18,8 +18,8 @@ def add_publishing(parser: CommandParser) -> None:
     add("--commit", metavar="ID", help="The job's commit there; by default, from CI or git.")
 
 
-def publishing_keys(arguments: Namespace) -> dict[str, str]:
-    """Gives the spec's keys that these options set. Missing settings fail before the audit."""
+def require_service(arguments: Namespace) -> None:
+    """Fails before the audit, rather than after it, if `--publish` lacks its settings."""
     if arguments.publish and not arguments.dry_run:
         from app.client.connection import connect
         from workers.settings import load_settings
@@ -27,8 +27,7 @@ def publishing_keys(arguments: Namespace) -> dict[str, str]:
         try:
             connect(load_settings()).close()
         except TroubleError as error:
-            raise TroubleError(f"--publish: {str(error).partition(', or use')[0]}") from error
-    return {key: value for key in ("branch", "commit") if (value := getattr(arguments, key))}
+            raise TroubleError(f"--publish: {error}") from error
 
 
 def publish(job: Job, report: Report, fetch: Fetch, scratch: Path) -> None:

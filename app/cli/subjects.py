@@ -1,6 +1,5 @@
 """Reads the bundle, or the command after `--`, that `reduce` and `bisect` work on."""
 
-import os
 import threading
 from argparse import Namespace
 from collections.abc import Mapping
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from app.cli.exits import TroubleError
-from app.cli.job_flow import variations
+from app.cli.job_flow import program_here, variations
 from app.cli.job_options import assignment
 from app.cli.parsing import CommandParser, number
 from app.client.progress import say, warn
@@ -30,12 +29,7 @@ _FOR_COMMANDS = (*_SPEC_KEYS, "root", "directory", "env", "upload", "vary")
 
 def add_subject_options(parser: CommandParser) -> None:
     parser.take_command()
-    parser.add_argument(
-        "-j",
-        "--jobs",
-        **number(1, 1024),
-        help="How many compiles run at once; by default, one a CPU.",
-    )
+    parser.add_jobs()
     parser.add_format()
     add = parser.add_argument_group("for a command, as with check").add_argument
     add("--root", type=Path, metavar="FOLDER", help="The folder that holds all that it reads.")
@@ -95,8 +89,6 @@ def _of_command(
     from workers.diagnosis.subject import Subject
 
     keys = {key: value for key in _SPEC_KEYS if (value := getattr(given, key)) is not None}
-    if toolchain and "/" in toolchain.replace(os.sep, "/"):
-        toolchain = Path(toolchain).absolute().as_posix()
     job = make_job(
         InputOptions(
             command=given.command,
@@ -108,7 +100,7 @@ def _of_command(
             keys={**keys, "vary": variations(given.vary or [])},
             env=dict(given.env or ()),
             upload=given.upload or (),
-            toolchain=toolchain,
+            toolchain=program_here(toolchain),
         ),
         is_local=True,
     )

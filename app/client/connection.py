@@ -8,6 +8,7 @@ from typing import TypeVar
 from urllib.parse import quote
 
 import httpx
+from pydantic import BaseModel
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
 from app.client.progress import say
@@ -24,6 +25,7 @@ _BACKOFF = wait_exponential(0.25, max=5)
 _SUSPECTS = {401: "TOKEN", 403: "TOKEN", 404: "URL", 405: "URL"}
 
 T = TypeVar("T")
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class ServerError(TroubleError):
@@ -36,12 +38,13 @@ class ServerError(TroubleError):
         self.status, self.passing, self.pause = status, passing, pause
 
 
-def connect(settings: Settings) -> httpx.Client:
+def connect(settings: Settings, *, advice: str = "") -> httpx.Client:
+    """Makes a client of the service. The `advice` ends the complaint if no address is set."""
     url, token = settings.url, settings.token.get_secret_value()
     if not url.startswith(("http://", "https://")):
         raise TroubleError(
-            "set SHADERAUDIT_URL to the service's address, such as https://audit.example.com, "
-            "or use `shaderaudit check`, which needs no service"
+            "set SHADERAUDIT_URL to the service's address, such as https://audit.example.com"
+            + advice
         )
     if not (token and token.isascii() and token.isprintable()):
         raise TroubleError(
@@ -70,6 +73,13 @@ class Connection:
 
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
+
+    def get(self, route: str, model: type[Model], **params: str | int) -> Model:
+        """Asks for a JSON document, and reads it as `model`."""
+        return self.ask(
+            lambda client: client.build_request("GET", route, params=params),
+            lambda response: model.model_validate_json(response.read()),
+        )
 
     def ask(
         self,
@@ -122,15 +132,16 @@ class Connection:
 
     def _refusal(self, response: httpx.Response) -> ServerError:
         status, after = response.status_code, response.headers.get("Retry-After", "")
+        setting = "URL" if response.is_redirect else _SUSPECTS.get(status)
         try:
             message = str(response.json()["error"]["message"])
+            # The service says what it lacks, unless it has no such route at all.
+            if status == 404 and message != httpx.codes.get_reason_phrase(status):
+                setting = None
         except (ValueError, KeyError, TypeError):
             message = response.reason_phrase
             if moved := response.headers.get("Location"):
                 message += f" to {moved}"
-        setting = "URL" if response.is_redirect else _SUSPECTS.get(status)
-        if message.startswith("this project has no such"):
-            setting = None
         hint = f" (check SHADERAUDIT_{setting})" if setting else ""
         pause = min(float(after), MAX_PAUSE_SECONDS) if after.isdecimal() else 0
         reason = f"{self._name} answered {status}: {message}{hint}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from app.client.progress import say, warn
-from app.judging.kept import kept_files
+from app.judging.kept import DIGEST, kept_files
 from app.judging.report import Report
 from app.reports.forms import FORMS, Format
 from bitcode.wording import counted
@@ -59,7 +59,7 @@ def save_artifacts(report: Report, folder: Path, fetch: Fetch) -> None:
         for label, digest in kept_files(build):
             name = plain_name(label)
             own.mkdir(parents=True, exist_ok=True)
-            if re.fullmatch(r"[0-9a-f]{64}", digest) and fetch(digest, own / name):
+            if re.fullmatch(DIGEST, digest) and fetch(digest, own / name):
                 saved += 1
             else:
                 warn(f"{name} of {build.name} was not kept")
@@ -68,7 +68,7 @@ def save_artifacts(report: Report, folder: Path, fetch: Fetch) -> None:
 
 
 def _encoded(form: Format, report: Report) -> Iterator[bytes]:
-    return (piece.encode(errors="backslashreplace") for piece in FORMS[form].render(report))
+    return (piece.encode(errors="backslashreplace") for piece in form.render(report))
 
 
 def plain_name(name: str) -> str:

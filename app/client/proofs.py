@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from app.client.outputs import Fetch, plain_name
 from app.client.progress import say, warn
 from app.inputs.selection import Selection
+from app.judging.kept import DIGEST
 from app.judging.proved import proved_outputs
 from app.judging.report import JobState, Report
 from bitcode.wording import counted
@@ -96,7 +97,7 @@ def _save(output: Output, folder: Path, path: str, fetch: Fetch) -> bool:
     forms = PurePosixPath(path), PureWindowsPath(path)
     if any(form.anchor or ".." in form.parts for form in forms):
         return False
-    if not re.fullmatch(r"[0-9a-f]{64}", output.digest):
+    if not re.fullmatch(DIGEST, output.digest):
         return False
     target = folder / path
     target.parent.mkdir(parents=True, exist_ok=True)

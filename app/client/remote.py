@@ -21,11 +21,11 @@ from app.client.spool import ReportSpool
 from app.inputs.archive import pack, pack_files
 from app.inputs.catalog import CatalogEntry
 from app.inputs.job import Job
-from app.judging.changes import JobChanges
 from app.judging.kept import kept_files
 from app.judging.report import BuildReport, JobState, Report, Summary
 from app.planner.plan import Stage
 from app.reports.forms import Format
+from app.reports.forms.json import split_report
 from app.spec.document import JobOptions
 from bitcode.wording import counted
 from workers.compilers.families import FAMILIES
@@ -65,10 +65,7 @@ class _Workers(BaseModel):
 
 def toolchains(connection: Connection) -> list[CatalogEntry]:
     """Asks which toolchains the service's workers have."""
-    listed = connection.ask(
-        lambda client: client.build_request("GET", "/workers"),
-        lambda response: _Workers.model_validate_json(response.read()),
-    )
+    listed = connection.get("/workers", _Workers)
     return [
         CatalogEntry(toolchain.name, FAMILIES.get(worker.families.get(toolchain.name, "")))
         for worker in listed.workers
@@ -156,10 +153,7 @@ def wait(
     begun = time.monotonic()
     diagnosis_ends: float | None = None
     while True:
-        summary = connection.ask(
-            lambda client: client.build_request("GET", job.route),
-            lambda response: Summary.model_validate_json(response.read()),
-        )
+        summary = connection.get(job.route, Summary)
         now, left = time.monotonic(), connection.seconds_left()
         if summary.state in (JobState.DONE, JobState.CANCELLED):
             diagnosis_ends = diagnosis_ends or now + diagnosis_seconds + DIAGNOSIS_GRACE_SECONDS
@@ -190,14 +184,14 @@ def _show(summary: Summary, progress: Progress) -> None:
 
 def fetch_report(connection: Connection, job: SubmittedJob, spool: ReportSpool) -> Report:
     def read(response: httpx.Response) -> Summary:
-        # The JSON form has the summary on its first line, then a build on each.
-        lines = response.iter_lines()
-        summary = Summary.model_validate_json(next(lines, "") + "]}")
-        for line in lines:
-            if line == "]}":
-                return summary
-            spool.put(BuildReport.model_validate_json(line.removesuffix(",")))
-        raise httpx.ReadError("the report stops short")
+        documents = split_report(map(str.encode, response.iter_lines()))
+        summary = Summary.model_validate_json(next(documents))
+        try:
+            for document in documents:
+                spool.put(BuildReport.model_validate_json(document))
+        except EOFError:
+            raise httpx.ReadError("the report stops short") from None
+        return summary
 
     summary = connection.ask(
         lambda client: client.build_request("GET", f"{job.route}/report"), read
@@ -208,10 +202,7 @@ def fetch_report(connection: Connection, job: SubmittedJob, spool: ReportSpool) 
 def list_jobs(connection: Connection, **wanted: str | int | None) -> list[Summary]:
     """Lists the project's jobs, newest first, by the API's filters."""
     params = {name: value for name, value in wanted.items() if value is not None}
-    return connection.ask(
-        lambda client: client.build_request("GET", "/jobs", params=params),
-        lambda response: _Jobs.model_validate_json(response.read()).jobs,
-    )
+    return connection.get("/jobs", _Jobs, **params).jobs
 
 
 def finished_jobs(connection: Connection, branch: str) -> list[Summary]:
@@ -229,14 +220,6 @@ def reports_of(connection: Connection, jobs: list[Summary], scratch: Path) -> It
         with (scratch / "earlier").open("w+b") as file:
             submitted = SubmittedJob(id=job.id or "", url=job.url or "")
             yield fetch_report(connection, submitted, ReportSpool(file))
-
-
-def fetch_changes(connection: Connection, job: SubmittedJob, since: SubmittedJob) -> JobChanges:
-    params = {"since": since.id}
-    return connection.ask(
-        lambda client: client.build_request("GET", f"{job.route}/changes", params=params),
-        lambda response: JobChanges.model_validate_json(response.read()),
-    )
 
 
 def fetch_attestation(connection: Connection, job: SubmittedJob, target: Path) -> None:

@@ -35,10 +35,7 @@ def announce(connection: Connection, selection: Selection) -> PartialUpload | No
     contents = archive.copy(selection.root, selection.files, selection.folders, None)
     files = contents.index.files
     try:
-        latest = connection.ask(
-            lambda client: client.build_request("GET", "/trees/latest"),
-            lambda response: _Latest.model_validate_json(response.read()),
-        )
+        latest = connection.get("/trees/latest", _Latest)
         body: dict[str, Any] = {"files": files, "folders": selection.folders}
         changed = {
             path: digest for path, digest in files.items() if latest.files.get(path) != digest

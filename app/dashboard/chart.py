@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from app.judging.report import Summary
-from app.reports.phrases import troubled
+from app.reports.job_phrases import troubled
 from workers.model.results import ToolchainId, Verdict
 
 _FLOORS = (0.998, 0.99, 0.98, 0.9, 0.8, 0.5, 0.0)

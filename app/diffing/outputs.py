@@ -11,7 +11,7 @@ from app.diffing.folders import ComparedFiles
 from app.diffing.pair_text import pair_lines
 from app.judging.files import only_in
 from app.judging.report import Report
-from app.reports import file_text, phrases
+from app.reports import build_phrases, file_text
 from app.reports.forms import Format
 from app.reports.inert import inert
 from app.reports.terminal import Line, Style, print_json, print_lines
@@ -73,6 +73,8 @@ def _every_file(report: Report) -> Iterator[Line]:
     differing.sort(key=lambda each: (bool(only_in(each[0])), -each[1].impact.rank))
     for file, comparison in differing:
         if only_in(file):
-            yield Line(("✗ ", Style.RED), (file.name, Style.BOLD), "   ", phrases.runs_phrase(file))
+            yield Line(
+                ("✗ ", Style.RED), (file.name, Style.BOLD), "   ", build_phrases.runs_phrase(file)
+            )
         else:
             yield from [*pair_lines(file.name, comparison, detail=True), Line()]

@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from app.reports.comparison_text import IMPACT_STYLES, comparison_lines, headline, label_width
+from app.reports.comparison_text import (
+    IMPACT_STYLES,
+    comparison_lines,
+    headline,
+    known_sentence,
+    label_width,
+)
 from app.reports.terminal import Line, Style
 from bitcode.comparison import Comparison
 from workers.compilers.known import resembles
@@ -16,10 +22,8 @@ def pair_lines(title: str, comparison: Comparison, *, detail: bool) -> Iterator[
     yield from comparison_lines(comparison, detail=detail, indent=4)
     width = label_width(comparison)
     for fault in resembles(comparison):
-        verb = "may be" if fault.tentative else "resembles"
-        fixed = f" (fixed in {fault.fixed_in})" if fault.fixed_in else ""
-        yield Line(("known".ljust(width), Style.CYAN), f"{verb} {fault.title}", indent=4)
-        yield Line(fault.url, fixed, indent=4 + width)
+        yield Line(("known".ljust(width), Style.CYAN), known_sentence(fault), indent=4)
+        yield Line(fault.url, indent=4 + width)
         if detail:
             yield Line(fault.remedy, indent=4 + width)
 

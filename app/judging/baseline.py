@@ -68,7 +68,10 @@ class Baseline(BaseModel):
 
 
 def standing_of(result: BuildResult, before: BaselineBuild | None) -> Standing | None:
-    """Gives None if there is nothing to say, as for a changed build that is still reproducible."""
+    """Says how a build's result compares with that of the baseline's build of the same name.
+
+    It gives None if there is nothing to say, as for a changed build that is still reproducible.
+    """
     if result.verdict is Verdict.ERROR:
         return None
     is_clean = result.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME)
@@ -99,7 +102,10 @@ def _standing_of_clean(
 
 
 def _was_there(result: BuildResult, before: BaselineBuild) -> bool:
-    """A problem that has spread, as from a PDB to the shader that ships, is worse than it was."""
+    """Tells whether the baseline's build had the same problem, and no less of it.
+
+    A problem that has spread, as from a PDB to the shader that ships, is worse than it was.
+    """
     ids = result.problem, *result.former_problems
     if result.verdict is not before.verdict or before.problem not in ids:
         return False

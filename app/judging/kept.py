@@ -5,6 +5,14 @@ from collections.abc import Iterator
 
 from app.judging.report import BuildReport
 
+DIGEST = r"^[0-9a-f]{64}$"
+"""The pattern of a SHA-256, under which each file is kept."""
+
+
+def bundle_name(job_id: str, number: int) -> str:
+    """Gives the name under which a build's bundle is downloaded."""
+    return f"bundle-{job_id[:8]}-{number}.zip"
+
 
 def kept_files(build: BuildReport) -> Iterator[tuple[str, str]]:
     """Gives a label and the digest of each compared output, and of the bundle."""

@@ -14,7 +14,8 @@ from workers.audit.problem import impact_of
 from workers.model.results import BuildResult, RunStatus, Verdict
 from workers.model.roles import Role
 
-# A long name's mark tells it, whichever of its details are shown before the cut.
+# The details in a name that was cut short. Which of them are shown depends on the job's other
+# builds, so a waiver matches any there: the hash after `...` is what identifies the build.
 _CUT = re.compile(r" \(.{100,}(?=\.\.\. [0-9a-f]{8}\))")
 
 MAX_NAMES = 100
@@ -92,6 +93,7 @@ class Policy(BaseModel):
     waivers: list[Waiver] = Field([], max_length=1000)
 
     def judge(self, result: BuildResult, today: date) -> Judgement:
+        """Decides whether a build passes, and by which waiver if it needs one."""
         if result.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
             return Judgement(passed=True)
         if result.verdict in (Verdict.FAILED, Verdict.ERROR) or result.comparison is None:

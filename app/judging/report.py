@@ -1,9 +1,10 @@
 """The report of a job: a summary of bounded size, and its builds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from enum import StrEnum
+from pathlib import Path
 
 from pydantic import BaseModel, Field, computed_field
 
@@ -104,6 +105,7 @@ class Summary(BaseModel):
     skipped_count: int = 0
     strict: bool = Field(False, description="A skipped command is trouble.")
     left_out: int = Field(0, description="Builds that --only, --sample or --shard did not choose.")
+    saved_in: Path | None = Field(None, exclude=True, description="The folder of --save, if any.")
 
     @computed_field(description="The problems again, by cause, where one was found.")  # type: ignore[prop-decorator]
     @property
@@ -138,3 +140,5 @@ class Report:
     summary: Summary
     builds: Callable[[], Iterator[BuildReport]]
     """Each call starts again, and gives the finished builds in order."""
+    not_run: Sequence[str] = ()
+    """The names of the first builds that have no result."""

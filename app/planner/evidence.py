@@ -19,7 +19,10 @@ _OUT_OF_TIME = "time ran out"
 
 
 def memory_of(job: JobView) -> Memory | None:
-    """The shipped files are no part of an identity, so a job that compares them has no memory."""
+    """Gives the job's access to the evidence of earlier jobs, if it may use any.
+
+    A job that compares shipped files may not, since those are no part of an identity.
+    """
     return None if job.options.against_shipped else job.memory
 
 

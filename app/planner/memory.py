@@ -104,9 +104,9 @@ def short_digest(first: str, second: str) -> str:
     return hashlib.sha256(f"{first}\0{second}".encode()).hexdigest()[:40]
 
 
-def in_chunks(items: Iterable[T]) -> Iterator[list[T]]:
+def in_chunks(items: Iterable[T], size: int = AT_ONCE) -> Iterator[list[T]]:
     rest = iter(items)
-    while chunk := list(islice(rest, AT_ONCE)):
+    while chunk := list(islice(rest, size)):
         yield chunk
 
 

@@ -39,7 +39,8 @@ def run_logged(command: Sequence[str], observer: Observer) -> int:
 
 
 def _logs(command: Sequence[str]) -> dict[Path, tuple[int, int]]:
-    named = (Path(word.removeprefix("-C")) for word in command[1:] if word[:2] not in ("/", "\\"))
+    # A lone slash would have the whole disk searched.
+    named = (Path(word.removeprefix("-C")) for word in command[1:] if word not in ("/", "\\"))
     places = {Path.cwd(), *(path.resolve() for path in named if exists(path))}
     tops = {place if place.is_dir() else place.parent for place in places}
     found = {}

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import islice, zip_longest
 
 from app.judging.report import BuildReport, Summary
-from app.reports import baseline_text, phrases
-from app.reports.comparison_text import LABEL_WIDTH, comparison_lines, label_width
+from app.reports import baseline_text, build_phrases
+from app.reports.comparison_text import LABEL_WIDTH, comparison_lines, known_sentence, label_width
 from app.reports.terminal import Line, Style
 from bitcode.comparison import Comparison, Kind
 from bitcode.wording import clipped, counted
@@ -40,12 +40,12 @@ class Labels:
 def judged_lines(build: BuildReport, summary: Summary, shared: str) -> Iterator[Line]:
     """A build in full, for the forms that show each by itself. `shared` tells of its cause."""
     labelled = Labels(build)
-    yield Line(f"{build.name}: {phrases.verdict_sentence(build)}")
+    yield Line(f"{build.name}: {build_phrases.verdict_sentence(build)}")
     yield from labelled("status", [baseline_text.build_sentence(build)])
     yield from labelled("shared", [shared])
     yield from build_lines(build, summary)
     if build.waiver:
-        yield from labelled("waived", [phrases.waiver_sentence(build.waiver)])
+        yield from labelled("waived", [build_phrases.waiver_sentence(build.waiver)])
     yield from labelled("id", [build.problem])
 
 
@@ -57,10 +57,12 @@ def build_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
         if build.verdict is Verdict.DIFFERENT and not build.shipped.lacks_a_file:
             yield from labelled("", ["below, A → B is the rebuild → the shipped file"], Style.DIM)
     if build.comparison:
-        yield from labelled("files", [phrases.outputs_phrase(build)])
+        yield from labelled("files", [build_phrases.outputs_phrase(build)])
         yield from comparison_lines(_essence(build.comparison))
-    log = phrases.failure_log(build)
-    yield from labelled("log", _log_excerpt(log, phrases.failure_reason(build)) if log else ())
+    log = build_phrases.failure_log(build)
+    yield from labelled(
+        "log", _log_excerpt(log, build_phrases.failure_reason(build)) if log else ()
+    )
     yield from labelled("why", (line for line in build.message.splitlines() if line not in log))
     yield from _cause_lines(build, labelled)
     if build.verdict is Verdict.NONDETERMINISTIC:
@@ -68,7 +70,7 @@ def build_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
     yield from _command_lines(build, labelled)
     yield from labelled("note", (note for note in build.notes if note not in summary.notes))
     yield from labelled("replay", _replay(build, summary), Style.DIM)
-    yield from labelled("page", [phrases.build_url(summary, build.number)], Style.DIM)
+    yield from labelled("page", [build_phrases.build_url(summary, build.number)], Style.DIM)
 
 
 def _essence(comparison: Comparison) -> Comparison:
@@ -84,28 +86,32 @@ def _essence(comparison: Comparison) -> Comparison:
 
 def _cause_lines(build: BuildReport, labelled: Labels) -> Iterator[Line]:
     if diagnosis := build.diagnosis:
-        cause = phrases.cause_sentence(diagnosis)
+        cause = build_phrases.cause_sentence(diagnosis)
         yield from labelled("cause", [cause], Style.BOLD)
         yield from labelled("", _dump_excerpt(diagnosis.excerpt), Style.DIM)
         yield from labelled("" if cause else "cause", diagnosis.notes)
     for fault in build.known:
-        yield from labelled("known", [phrases.known_sentence(fault), fault.url])
-    yield from labelled("remedy", phrases.remedies(build))
+        yield from labelled("known", [known_sentence(fault), fault.url])
+    yield from labelled("remedy", build_phrases.remedies(build))
 
 
 def _seen_outputs(build: BuildReport) -> Iterator[str]:
-    yield from phrases.variant_rows(build)
+    yield from build_phrases.variant_rows(build)
     if witness := build.witness:
         yield f"another output from the same inputs in job {witness.job}, on {witness.host}"
 
 
 def _command_lines(build: BuildReport, labelled: Labels) -> Iterator[Line]:
     folder = (
-        "" if build.directory == "." else f"{phrases.command_line(['cd', build.directory])} && "
+        ""
+        if build.directory == "."
+        else f"{build_phrases.command_line(['cd', build.directory])} && "
     )
     labels = ("A ran", "B ran") if build.commands_b else ("ran", "")
     for label, steps in zip(labels, (build.commands, build.commands_b), strict=True):
-        yield from labelled(label, (folder + phrases.command_line(s) for s in steps), Style.DIM)
+        yield from labelled(
+            label, (folder + build_phrases.command_line(s) for s in steps), Style.DIM
+        )
     if build.verdict is Verdict.NONDETERMINISTIC and build.comparison:
         for number, run in enumerate(build.runs, 1):
             if run.conditions and number in build.comparison.runs:
@@ -115,11 +121,12 @@ def _command_lines(build: BuildReport, labelled: Labels) -> Iterator[Line]:
 
 
 def _replay(build: BuildReport, summary: Summary) -> Iterator[str]:
-    if url := phrases.bundle_url(summary, build):
+    if url := build_phrases.bundle_url(summary, build):
         yield f'curl -fH "Authorization: Bearer $SHADERAUDIT_TOKEN" -o bundle.zip {url}'
         yield "shaderaudit replay bundle.zip"
     elif build.diagnosis and build.diagnosis.bundle:
-        yield "--save FOLDER keeps a bundle.zip, for `shaderaudit replay` and for a bug report"
+        kept = f"{summary.saved_in} has its" if summary.saved_in else "--save FOLDER keeps a"
+        yield f"{kept} bundle.zip, for `shaderaudit replay` and for a bug report"
 
 
 def _dump_excerpt(diff: list[str]) -> Iterator[str]:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from app.judging.files import noun
 from app.judging.report import BuildReport, Summary
-from app.reports import cause_text, phrases
+from app.reports import build_phrases, cause_text
 from app.reports.build_text import Labels, build_lines
 from app.reports.comparison_text import headline
 from app.reports.outline import DetailedCause, Group, Outline
@@ -44,7 +45,7 @@ def cases(found: Outline, summary: Summary) -> list[Case]:
 def _problem(detailed: DetailedCause, summary: Summary) -> Case:
     cause, problem, example = detailed.cause, detailed.problem, detailed.example
     labelled = Labels(example)
-    runs = phrases.runs_phrase(example) if example else problem.summary
+    runs = build_phrases.runs_phrase(example) if example else problem.summary
     lines: list[Line] = []
     if cause.count > 1:
         seen = "" if problem.verdict is Verdict.DIFFERENT else GAP + runs
@@ -52,11 +53,9 @@ def _problem(detailed: DetailedCause, summary: Summary) -> Case:
     if example:
         lines += build_lines(example, summary)
     lines += labelled("also", _others([each.name for each in problem.examples], problem.count))
-    lines += labelled("waived", phrases.waived_sentences(problem, detailed.waivers))
+    lines += labelled("waived", build_phrases.waived_sentences(problem, detailed.waivers))
     if allowed := problem.allowed:
-        lines += labelled(
-            "policy", [f"fail_on lets {counted(allowed, phrases.noun(problem))} pass"]
-        )
+        lines += labelled("policy", [f"fail_on lets {counted(allowed, noun(problem))} pass"])
     if problem.old:
         lines += labelled("policy", [f"the baseline lets {counted(problem.old, 'build')} pass"])
     lines += labelled("id", [problem.id, cause_text.reach_sentence(problem, summary)])
@@ -68,7 +67,7 @@ def _problem(detailed: DetailedCause, summary: Summary) -> Case:
         count=cause.count,
         fails=problem.failing > 0,
         verdict=runs if cause.count == 1 else "",
-        impact=None if example and not phrases.shows_impact(example) else problem.impact,
+        impact=None if example and not build_phrases.shows_impact(example) else problem.impact,
         example=example,
         lines=lines,
         headline=cause_text.impacts_phrase(cause) or headline(problem),
@@ -82,7 +81,7 @@ def _failure(group: Group, summary: Summary) -> Case:
         title=f"{group.count:,} builds with the same message" if several else example.name,
         count=group.count,
         fails=True,
-        verdict=phrases.runs_phrase(example),
+        verdict=build_phrases.runs_phrase(example),
         impact=None,
         example=example,
         lines=[

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from app.judging.problems import Cause, Problem
 from app.judging.report import BuildReport, Summary
-from app.reports import phrases
+from app.reports import job_phrases
 from bitcode.wording import counted, listed
 
 MAX_LISTED = 20
@@ -13,7 +13,7 @@ MAX_LISTED = 20
 def title(cause: Cause) -> str:
     """Heads a cause, as in `4 builds vary with one cause, and 10 more may share it`."""
     if len(cause.problems) == 1:
-        return phrases.problem_title(cause.problems[0])
+        return job_phrases.problem_title(cause.problems[0])
     unsure = sum(problem.count for problem in cause.problems if problem.id in cause.tentative)
     sure = cause.count - unsure
     if not unsure:
@@ -51,14 +51,14 @@ def problem_sentence(problem: Problem) -> str:
 
 def reach_sentence(problem: Problem, summary: Summary) -> str:
     """Warns where a cause that was found may not hold for every build with the problem's id."""
-    diagnosed = len(problem.diagnosed)
-    if any(whole.id == problem.id and whole.count > problem.count for whole in summary.problems):
-        shared = "Builds with other causes have this problem's id too."
-        return shared if diagnosed else f"No cause is known for these. {shared}"
+    diagnosed, said = len(problem.diagnosed), []
     if 0 < diagnosed < problem.count:
         found = f"The cause was found for {diagnosed:,} of the {problem.count:,} builds"
-        return f"{found}; the others may have another."
-    return ""
+        said.append(f"{found}; the others may have another.")
+    if any(whole.id == problem.id and whole.count > problem.count for whole in summary.problems):
+        said += [] if diagnosed else ["No cause is known for these."]
+        said.append("Builds with other causes have this problem's id too.")
+    return " ".join(said)
 
 
 def shared_sentences(summary: Summary) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Protocol
 from app.reports.terminal import Line, Style, printable
 from bitcode.comparison import Comparison, Finding, Impact, Kind, PartStatus, Row
 from bitcode.wording import listed
+from workers.model.faults import KnownFault
 
 IMPACT_PHRASES = {
     Impact.NONE: "identical",
@@ -53,6 +54,11 @@ def headline(difference: HasImpact) -> str:
     if assurance and difference.affects_later_steps:
         return f"{phrase}, but it can change a later step"
     return f"{phrase}: {assurance}" if assurance else phrase
+
+
+def known_sentence(fault: KnownFault) -> str:
+    fixed = f" (fixed in {fault.fixed_in})" if fault.fixed_in else ""
+    return f"{'may be' if fault.tentative else 'resembles'} {fault.title}{fixed}"
 
 
 def comparison_lines(

@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass, field
 
+from app.judging.files import noun
 from app.judging.policy import Waiver
 from app.judging.problems import Cause, Problem, by_cause
 from app.judging.report import BuildReport, Report
-from app.reports.phrases import failure_reason, noun, runs_phrase
+from app.reports.build_phrases import failure_reason, runs_phrase
 from bitcode.inspection import Lint
 from bitcode.wording import counted
 from workers.model.results import RunStatus, Verdict
@@ -91,9 +92,9 @@ def outline(report: Report) -> Outline:
         other_lints=max(0, len(lints) - MAX_LISTED),
     )
     by_example = {detailed.problem.examples[0].number: detailed for detailed in found.detailed}
-    with_waivers = {
-        detailed.problem.id: detailed for detailed in found.detailed if detailed.problem.waived
-    }
+    # The parts of a divided problem share its id, and only one has builds beyond its examples.
+    by_number = {e.number: each for each in found.detailed for e in each.problem.examples}
+    by_id = {d.problem.id: d for d in found.detailed if d.problem.count > len(d.problem.examples)}
     for build in report.builds():
         if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
             runs = sum(run.status is RunStatus.OK for run in build.runs)
@@ -107,6 +108,8 @@ def outline(report: Report) -> Outline:
                 found.other_failures += 1
         elif build.number in by_example:
             by_example[build.number].example = build
-        if build.waiver and (detailed := with_waivers.get(build.problem or "")):
+        if build.waiver and (
+            detailed := by_number.get(build.number, by_id.get(build.problem or ""))
+        ):
             detailed.waivers[build.waiver] = detailed.waivers.get(build.waiver, 0) + 1
     return found

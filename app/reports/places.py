@@ -3,7 +3,7 @@
 import re
 
 from app.judging.files import FileReport
-from app.reports.phrases import failure_reason
+from app.reports.build_phrases import failure_reason
 from workers.commands.paths import under_root
 from workers.compilers.arguments import Use
 from workers.compilers.families import guess_family

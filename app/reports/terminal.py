@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import TextIO
 
@@ -71,6 +71,13 @@ def print_lines(lines: Iterable[Line], stream: TextIO | None = None) -> None:
             )
         stream.write(text + "\n")
     stream.flush()
+
+
+def print_table(rows: Sequence[Iterable[object]]) -> None:
+    """Prints rows of cells in columns, each as wide as its widest cell."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    print_lines(Line("  ".join(map(str.ljust, row, widths))) for row in cells)
 
 
 def print_json(document: object) -> None:

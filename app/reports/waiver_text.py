@@ -8,7 +8,6 @@ from app.judging.files import FilesSummary
 from app.judging.policy import PolicySource
 from app.judging.problems import Problem, by_cause
 from app.judging.report import Summary
-from workers.model.shipped import LACKS_A_FILE
 
 LIFETIME = timedelta(days=90)
 MAX_SUGGESTED = 10
@@ -35,7 +34,7 @@ def suggested_waivers(summary: Summary) -> list[str]:
     if isinstance(summary, FilesSummary):
         return []
     failing = [p for cause in by_cause(summary.problems) for p in cause.problems if p.failing]
-    failing = [problem for problem in failing if problem.summary != LACKS_A_FILE]
+    failing = [problem for problem in failing if not problem.lacks_a_file]
     return [line for problem in failing[:MAX_SUGGESTED] for line in _waiver(problem, summary)]
 
 

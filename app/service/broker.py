@@ -1,5 +1,6 @@
 """The API's side of the broker: it sends batches' ids, and looks after the workers' queues."""
 
+import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +12,8 @@ _BINDING = "_kombu.binding."
 
 class Broker:
     def __init__(self, url: str) -> None:
+        # The tables of kombu's SQL transport use this, and the first query of them sets it off.
+        warnings.filterwarnings("ignore", "The ``noload`` loader strategy is deprecated")
         self._celery = make_celery(url)
         self._sending = self._celery.connection_for_write()
 

@@ -1,5 +1,6 @@
 """What every part of the service is handed."""
 
+import re
 import shutil
 import threading
 import time
@@ -11,9 +12,11 @@ from tempfile import gettempdir
 from sqlalchemy import URL, select
 from sqlalchemy.orm import Session
 
+from app.judging.kept import DIGEST
 from app.store.blobs import Blobs
 from app.store.database import Database
 from app.store.tables.access import Project
+from app.store.tables.jobs import BlobRow
 from workers.settings import Settings
 
 _MIN_FREE_BYTES = 8 << 20
@@ -40,6 +43,16 @@ class Service:
             session.execute(lock.with_for_update(key_share=True))
             yield session
         self.work_changed.set()
+
+    def owns(self, project_id: int, digest: str) -> bool:
+        """Tells whether a project stored the file that a request names.
+
+        The storage alone cannot tell. A restored database gives out the ids of later projects
+        again, and their files are still there.
+        """
+        with self.database.reading() as session:
+            key = project_id, digest
+            return bool(re.fullmatch(DIGEST, digest) and session.get(BlobRow, key))
 
     def disk_is_full(self) -> bool:
         """Tells whether uploads or the database lack room. PostgreSQL shows it only by failing."""

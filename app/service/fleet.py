@@ -103,8 +103,11 @@ def heartbeat(service: Service, token_id: int, worker_id: str, beat: Heartbeat) 
         worker = session.get(Worker, worker_id) or Worker(id=worker_id, token_id=token_id)
         if worker.token_id != token_id:
             raise RefusalError(403, "forbidden", "this worker signed in with another token")
+        is_starting = worker.is_starting and not (beat.slots or beat.trouble)
         worker.host, worker.sandbox, worker.slots = beat.host, beat.sandbox, beat.slots
         worker.toolchains, worker.trouble, worker.seen_at = beat.toolchains, beat.trouble, now()
+        if is_starting:
+            worker.started_at = worker.seen_at
         session.add(worker)
         its = select(Batch.id).where(
             Batch.id.in_(beat.batches),

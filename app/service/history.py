@@ -1,4 +1,7 @@
-"""A project's memory across jobs: which digests its inputs gave, and which builds are flaky."""
+"""Finds builds that agree within a job but disagree with an earlier job, and marks flaky ones.
+
+It keeps only digests and names. `app.service.evidence` keeps the whole runs that jobs can reuse.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

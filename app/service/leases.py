@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import IO
 
-from sqlalchemy import func, select, update
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from app.judging.report import JobState
@@ -50,11 +50,10 @@ def claim(service: Service, proof: LeaseProof) -> Work:
             batch.state, batch.lease = BatchState.CLAIMED, hashed(proof.secret)
             batch.attempts += 1
         batch.deadline = now() + timedelta(seconds=service.settings.lease_seconds)
-        session.execute(
-            update(JobRow)
-            .where(JobRow.id == batch.job_id, JobRow.state == JobState.QUEUED)
-            .values(state=JobState.RUNNING)
-        )
+        job = session.get(JobRow, batch.job_id) if batch.job_id else None
+        if job and job.state is JobState.QUEUED:
+            job.state = JobState.RUNNING
+            job.summary = job.summary.model_copy(update={"state": job.state})
         return _work(session, batch)
 
 

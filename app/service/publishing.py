@@ -8,6 +8,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -20,8 +21,11 @@ from sqlalchemy.orm import Session
 
 from app.judging.kept import kept_files
 from app.judging.report import SCHEMA_VERSION, BuildReport, JobState, Summary
+from app.judging.skipped import first_notes
 from app.planner import outcomes, tally
+from app.planner.memory import in_chunks
 from app.planner.plan import BuildTask, Stage
+from app.reports.forms.json import split_report
 from app.service import jobs, trees
 from app.service.context import Service
 from app.service.driver import StoredJob
@@ -41,6 +45,7 @@ log = logging.getLogger(__name__)
 NOTE = "This job was reported by its client. No worker ran it, and the service does not sign it."
 MAX_LINE_BYTES = 64 << 20
 MAX_PROBLEMS = 10_000
+_MAX_NOTES = 100
 _BUILDS_AT_ONCE = 200
 _NAME = re.compile(r"[^\x00]{1,500}")
 _PROBLEM = re.compile(r"[a-z]\d-(none|encoding|debug|code|unknown)-[0-9a-f]{1,64}")
@@ -94,19 +99,22 @@ def _parsed(model: type[Model], text: bytes, what: str) -> Model:
         raise _refusal(f"{what} is not JSON as `check --format json` writes it: {error}") from error
 
 
-def _lines(path: Path) -> Iterator[bytes]:
-    """The JSON form has the summary on its first line, then a build on each."""
-    with path.open("rb") as file:
-        for line in iter(partial(file.readline, MAX_LINE_BYTES + 1), b""):
-            if len(line) > MAX_LINE_BYTES:
-                message = f"a line of the report is past {MAX_LINE_BYTES >> 20} MiB"
-                raise RefusalError(413, "too_large", message)
-            if (text := line.strip()) not in (b"", b"]}"):
-                yield text.removesuffix(b",")
+def _documents(path: Path) -> Iterator[bytes]:
+    # A report that stops short is refused by its count of builds.
+    with path.open("rb") as file, suppress(EOFError):
+        yield from split_report(_lines(file))
+
+
+def _lines(file: IO[bytes]) -> Iterator[bytes]:
+    for line in iter(partial(file.readline, MAX_LINE_BYTES + 1), b""):
+        if len(line) > MAX_LINE_BYTES:
+            message = f"a line of the report is past {MAX_LINE_BYTES >> 20} MiB"
+            raise RefusalError(413, "too_large", message)
+        yield line
 
 
 def _summary(service: Service, path: Path) -> Summary:
-    client_summary = _parsed(Summary, next(_lines(path), b"") + b"]}", "the report's first line")
+    client_summary = _parsed(Summary, next(_documents(path)), "the report's first line")
     if client_summary.schema_version != SCHEMA_VERSION:
         raise _refusal("the report is from a newer shaderaudit than this service")
     if client_summary.state is not JobState.DONE:
@@ -117,7 +125,7 @@ def _summary(service: Service, path: Path) -> Summary:
 
 
 def _builds(path: Path) -> Iterator[BuildReport]:
-    for number, line in enumerate(islice(_lines(path), 1, None), 1):
+    for number, line in enumerate(islice(_documents(path), 1, None), 1):
         yield _parsed(BuildReport, line, f"build {number}")
 
 
@@ -179,9 +187,9 @@ def _unpacked(service: Service, packed: Staged, folder: Path, named: set[str]) -
 
 
 def _record(session: Session, row: JobRow, client_summary: Summary, path: Path) -> StoredJob:
-    job, builds = StoredJob(session, row), _builds(path)
+    job = StoredJob(session, row)
     diagnoses: dict[int, Diagnosis] = {}
-    while some := list(islice(builds, _BUILDS_AT_ONCE)):
+    for some in in_chunks(_builds(path), _BUILDS_AT_ONCE):
         job.load([build.number for build in some])
         job.store(outcomes.record_results(job, ((BuildTask(b.number, ()), b) for b in some)))
         diagnoses |= {build.number: build.diagnosis for build in some if build.diagnosis}
@@ -189,7 +197,7 @@ def _record(session: Session, row: JobRow, client_summary: Summary, path: Path) 
         job.store(outcomes.record_diagnosis(job, number, diagnosis))
     summary = job.summary
     summary.published = True
-    summary.notes = [NOTE, *client_summary.notes[: tally.MAX_NOTES + 1]]
+    summary.notes = [NOTE, *first_notes(client_summary.notes, _MAX_NOTES)]
     if summary.baseline and client_summary.baseline:
         summary.baseline.lints = client_summary.baseline.lints[: tally.MAX_LINTS]
     tally.finish(summary, client_summary.lints, now())

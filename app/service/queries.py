@@ -16,6 +16,7 @@ from bitcode.comparison import Impact
 from workers.model.results import Verdict
 
 _REPORT_PAGE = 500
+_NAMED_NOT_RUN = 100
 _SHORT_ID = 8
 
 
@@ -142,6 +143,8 @@ def summary_of(service: Service, session: Session, job: JobRow) -> Summary:
 def report_of(service: Service, project_id: int, job_id: str) -> Report:
     with service.database.reading() as session:
         summary = summary_of(service, session, get_job(session, project_id, job_id))
+        names = select(BuildRow.name).filter_by(job_id=summary.id, verdict=None)
+        not_run = session.scalars(names.order_by(BuildRow.number).limit(_NAMED_NOT_RUN)).all()
 
     def builds() -> Iterator[BuildReport]:
         # A page to a transaction: a slow download must not hold a connection.
@@ -152,4 +155,4 @@ def report_of(service: Service, project_id: int, job_id: str) -> Report:
                 reports = session.scalars(query.order_by(BuildRow.number)).all()
             yield from filter(None, reports)
 
-    return Report(summary, builds)
+    return Report(summary, builds, not_run)

@@ -32,7 +32,7 @@ class ReductionStatus:
 def request(
     service: Service, project_id: int, job_id: str, number: int, *, obfuscate: bool
 ) -> None:
-    """Does nothing if one of this build is under way already."""
+    """Queues the reduction of a build, unless one is under way already."""
     with service.changing(project_id) as session:
         job = queries.get_job(session, project_id, job_id)
         build = queries.get_build(session, job, number)

@@ -45,14 +45,14 @@ def create(
     return secret
 
 
-def install_worker_token(session: Session, secret: str, name: str) -> Token:
+def install_worker_token(session: Session, secret: str, name: str) -> None:
     """Makes `secret` the one worker token of that name. One that was revoked stays revoked."""
     others = (Token.kind == TokenKind.WORKER, Token.name == name, Token.hash != hashed(secret))
     session.execute(
         update(Token).where(*others, Token.revoked_at.is_(None)).values(revoked_at=now())
     )
-    known = session.scalar(select(Token).where(Token.hash == hashed(secret)))
-    return known or add_worker_token(session, secret, name)
+    if not session.scalar(select(Token).where(Token.hash == hashed(secret))):
+        add_worker_token(session, secret, name)
 
 
 def add_worker_token(session: Session, secret: str, name: str) -> Token:

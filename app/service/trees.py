@@ -40,7 +40,7 @@ def load(service: Service, project_id: int, digest: str | None) -> Listing | Non
 
 
 def required(service: Service, project_id: int, digest: str) -> Listing:
-    if listing := load(service, project_id, digest):
+    if service.owns(project_id, digest) and (listing := load(service, project_id, digest)):
         return listing
     raise NotFoundError("tree")
 

@@ -14,12 +14,12 @@ from typing import IO
 
 from sqlalchemy.orm import Session
 
+from app.judging.kept import DIGEST
 from app.store.storage import BucketStorage, Download, FolderStorage, Storage
 from app.store.tables.base import now
 from app.store.tables.jobs import BlobRow
 from workers.errors import TroubleError
 
-DIGEST = r"^[0-9a-f]{64}$"
 _ABANDONED_SECONDS = 6 * 3600
 
 
@@ -31,7 +31,10 @@ class Staged:
 
 
 class Blobs:
-    """They lie in `folder`, unless a bucket is given. Uploads always pass through the folder."""
+    """Stores the projects' archives, artifacts and bundles, and keeps a row for each.
+
+    They lie in `folder`, unless a bucket is given. Uploads always pass through the folder.
+    """
 
     def __init__(self, folder: Path, bucket: str = "") -> None:
         self.incoming = folder / "incoming"
@@ -64,7 +67,10 @@ class Blobs:
             path.unlink(missing_ok=True)
 
     def keep(self, session: Session, project_id: int, staged: Staged) -> None:
-        """Call with the project locked, so that retention cannot remove the file meanwhile."""
+        """Stores a staged file as the project's.
+
+        Call it with the project locked, so that retention cannot remove the file meanwhile.
+        """
         self.storage.put(key_of(project_id, staged.digest), staged.path)
         row = BlobRow(project_id=project_id, digest=staged.digest, size=staged.size, used_at=now())
         session.merge(row)

@@ -10,6 +10,7 @@ from app.api.dependencies import ReadsProject, ServiceDep
 from app.api.downloads import file_response
 from app.api.errors import documented
 from app.api.schemas import BuildEntry, BuildPage, Limit, Text
+from app.judging.kept import bundle_name
 from app.judging.report import BuildReport
 from app.service import queries
 from app.service.errors import NotFoundError, RefusalError
@@ -65,7 +66,7 @@ def get_bundle(service: ServiceDep, project: ReadsProject, job_id: str, number: 
     diagnosis = get_build(service, project, job_id, number).diagnosis
     if diagnosis is None or diagnosis.bundle is None:
         raise NotFoundError("bundle: only a few builds of each problem are diagnosed")
-    return file_response(service, project, diagnosis.bundle, f"bundle-{job_id[:8]}-{number}.zip")
+    return file_response(service, project, diagnosis.bundle, bundle_name(job_id, number))
 
 
 @router.get("/artifacts/{digest}", response_class=FileResponse, responses=_BYTES)

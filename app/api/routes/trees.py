@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 
 from app.api.dependencies import ServiceDep, WritesProject
 from app.api.errors import documented
+from app.judging.kept import DIGEST
 from app.service import trees
-from app.store.blobs import DIGEST
 from workers.sources.archive import MAX_FILES
 from workers.sources.listing import Listing
 

@@ -8,25 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from app.cli.git_bisect import add_git_bisect, fit_for_git, with_git_statuses
-from app.cli.job_flow import conclude, prepare, workspace
+from app.cli.job_flow import conclude, prepare, report_workspace
 from app.cli.job_options import add_job_options
-from app.cli.parsing import CommandParser, number
-from app.cli.publishing import add_publishing, publish, publishing_keys
+from app.cli.parsing import CommandParser
+from app.cli.publishing import add_publishing, publish, require_service
 from app.client.outputs import report_file
 from app.client.progress import Progress
-from app.client.spool import ReportSpool
 from app.inputs.catalog import Catalog, local_toolchains
 from app.reports.forms import Format
 
 
 def configure(parser: CommandParser) -> None:
     add_job_options(parser.runs(with_git_statuses(check)))
-    parser.add_argument(
-        "-j",
-        "--jobs",
-        **number(1, 1024),
-        help="How many compiles run at once; by default, one a CPU.",
-    )
+    parser.add_jobs()
     kept = "Keeps each build's runs, and counts those of earlier jobs toward --runs."
     parser.add_argument("--evidence", type=Path, metavar="FOLDER", help=kept)
     add_git_bisect(parser)
@@ -36,8 +30,9 @@ def configure(parser: CommandParser) -> None:
 def check(arguments: Namespace) -> int:
     """Audit builds here, with no server."""
     stop = threading.Event()
-    with workspace(stop) as scratch, (scratch / "builds").open("w+b") as file:
-        keys = {"reuse": bool(arguments.evidence), **publishing_keys(arguments)}
+    with report_workspace(stop) as (scratch, spool):
+        require_service(arguments)
+        keys = {"reuse": bool(arguments.evidence)}
         job = prepare(arguments, Catalog(local_toolchains), is_local=True, keys=keys)
         fit_for_git(arguments, job.options)
         from app.client.evidence import EvidenceFolder
@@ -47,7 +42,7 @@ def check(arguments: Namespace) -> int:
         context = replace(context, watch=_uses_identities(arguments))
         evidence = arguments.evidence and EvidenceFolder(arguments.evidence, context.artifacts)
         with evidence or nullcontext() as store, Progress() as progress:
-            report = LocalJob(job, context, ReportSpool(file), progress, store).run()
+            report = LocalJob(job, context, spool, progress, store).run()
 
         def fetch(digest: str, target: Path) -> bool:
             kept = context.artifacts / digest

@@ -7,8 +7,8 @@ from app.client import remote
 from app.client.connection import Connection, connect
 from app.client.progress import say
 from app.judging.report import Summary
-from app.reports import phrases
-from app.reports.terminal import Line, print_json, print_lines
+from app.reports import job_phrases
+from app.reports.terminal import print_json, print_table
 from workers.settings import load_settings
 
 
@@ -29,9 +29,7 @@ def list_jobs(given: Namespace) -> None:
         print_json({"jobs": [job.model_dump(mode="json") for job in found]})
     elif found:
         heads = ["JOB", "SUBMITTED (UTC)", "BRANCH", "COMMIT", "OUTCOME", "BUILDS"]
-        table = [heads, *map(_row, found)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        print_lines(Line("  ".join(map(str.ljust, row, widths))) for row in table)
+        print_table([heads, *map(_row, found)])
     else:
         say("There are no such jobs.")
 
@@ -42,7 +40,7 @@ def _row(job: Summary) -> list[str]:
         f"{job.id:.8}",
         f"{job.created_at:%Y-%m-%d %H:%M}",
         job.branch or "-",
-        (job.commit or "-")[: phrases.SHORT_DIGEST],
-        phrases.outcome_word(job) + origin,
-        phrases.counts_phrase(job) or "-",
+        (job.commit or "-")[: job_phrases.SHORT_DIGEST],
+        job_phrases.outcome_word(job) + origin,
+        job_phrases.counts_phrase(job) or "-",
     ]

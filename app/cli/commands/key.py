@@ -6,7 +6,7 @@ from pathlib import Path
 
 from app.attestation.keys import PrivateKey, read_private_key
 from app.cli.parsing import CommandParser, number
-from app.reports.terminal import print_json
+from app.reports.terminal import print_json, print_table
 from app.service import signing
 from app.service.context import open_service
 from workers.settings import load_settings
@@ -34,10 +34,8 @@ def list_keys(given: Namespace) -> None:
     ]
     if given.format == "json":
         print_json({"keys": rows})
-        return
-    print("NUMBER  STATE    CREATED     FINGERPRINT")
-    for row in rows:
-        print("{number:<6}  {state}  {created}  {id}".format_map(row))
+    else:
+        print_table([["NUMBER", "STATE", "CREATED", "FINGERPRINT"], *(r.values() for r in rows)])
 
 
 def export(given: Namespace) -> None:

@@ -12,6 +12,7 @@ from app.cli.job_flow import workspace
 from app.cli.parsing import CommandParser, number
 from app.cli.subjects import add_subject_options, read_subject
 from app.client.progress import Progress
+from app.reports.comparison_text import known_sentence
 from app.reports.terminal import Line, Style, print_json, print_lines
 from bitcode.wording import counted
 from workers.model.reduction import REDUCTION_SECONDS, Reduction
@@ -93,7 +94,7 @@ def _lines(found: Reduction, folder: Path) -> Iterator[Line]:
         ("rate", found.rate_phrase()),
         ("pass", f"first visible after {found.first_pass}" if found.first_pass else ""),
         ("alone", shlex.join(found.pass_command)),
-        *(("known", f"{'may be' if f.tentative else 'resembles'} {f.title}") for f in found.known),
+        *(("known", known_sentence(fault)) for fault in found.known),
         ("kept", ", ".join(found.kept)),
         *(("note", note) for note in found.notes),
     ]

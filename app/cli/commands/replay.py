@@ -10,7 +10,7 @@ from app.cli.git_bisect import add_git_bisect, with_git_statuses
 from app.cli.parsing import CommandParser, number
 from app.cli.subjects import find_toolchain
 from app.reports.comparison_text import comparison_lines, headline
-from app.reports.phrases import toolchain_phrase
+from app.reports.job_phrases import toolchain_phrase
 from app.reports.terminal import Line, Style, print_json, print_lines
 from workers.model.diagnosis import REPLAY_RUNS, Replay
 from workers.toolchains import registry

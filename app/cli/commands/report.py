@@ -6,16 +6,18 @@ from functools import partial
 from pathlib import Path
 
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
-from app.cli.job_flow import exit_status, workspace
+from app.cli.job_flow import exit_status, report_workspace
 from app.cli.parsing import CommandParser, one_of
 from app.client import remote
 from app.client.connection import Connection, connect
 from app.client.outputs import save_artifacts, write_reports
-from app.client.spool import ReportSpool
-from app.judging.changes import BuildChange
+from app.judging.changes import BuildChange, JobChanges
+from app.judging.report import JobState, Summary
 from app.reports.changes_text import change_lines
 from app.reports.forms import Format
+from app.reports.omissions import omissions_phrase
 from app.reports.terminal import print_json, print_lines
+from bitcode.wording import counted
 from workers.settings import load_settings
 
 
@@ -34,15 +36,30 @@ def report(given: Namespace) -> int:
     with connect(load_settings()) as client:
         connection, job = Connection(client, None), remote.SubmittedJob.named(given.job)
         if given.since:
-            found = remote.fetch_changes(connection, job, remote.SubmittedJob.named(given.since))
-            if given.format is Format.JSON:
-                print_json(found.model_dump(mode="json"))
-            else:
-                print_lines(change_lines(found))
-            return DIFFERENT if any(g.change is BuildChange.NEW for g in found.groups) else PASSED
-        with workspace(threading.Event()) as scratch, (scratch / "builds").open("w+b") as file:
-            fetched = remote.fetch_report(connection, job, ReportSpool(file))
+            return _show_changes(connection, job, given)
+        with report_workspace(threading.Event()) as (_, spool):
+            fetched = remote.fetch_report(connection, job, spool)
+            fetched.summary.saved_in = given.save
             write_reports(fetched, given.format, [])
             if given.save:
                 save_artifacts(fetched, given.save, partial(remote.fetch_artifact, connection))
             return exit_status(fetched.summary)
+
+
+def _show_changes(connection: Connection, job: remote.SubmittedJob, given: Namespace) -> int:
+    # The state is asked for first, so that a job which is done by then is compared in full.
+    summary = connection.get(job.route, Summary)
+    since = remote.SubmittedJob.named(given.since)
+    found = connection.get(f"{job.route}/changes", JobChanges, since=since.id)
+    if given.format is Format.JSON:
+        print_json(found.model_dump(mode="json"))
+    else:
+        print_lines(change_lines(found))
+    counts = {group.change: group.count for group in found.groups}
+    if summary.state is not JobState.DONE:
+        raise TroubleError(f"the job is {summary.state}, so not all of its builds were compared")
+    if missed := counts.get(BuildChange.NOT_COMPARED):
+        raise TroubleError(f"{counted(missed, 'build')} could not be compared")
+    if summary.skipped_too_much:
+        raise TroubleError(omissions_phrase(summary))
+    return DIFFERENT if BuildChange.NEW in counts else PASSED

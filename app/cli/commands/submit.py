@@ -5,18 +5,19 @@ from argparse import Namespace
 from functools import partial
 
 from app.cli.exits import PASSED, TroubleError
-from app.cli.job_flow import conclude, prepare, workspace
+from app.cli.job_flow import conclude, prepare, report_workspace
 from app.cli.job_options import add_job_options
 from app.cli.parsing import CommandParser, number
 from app.client import baselines, remote
 from app.client.ci import with_provenance
 from app.client.connection import Connection, connect
 from app.client.progress import Progress, say
-from app.client.spool import ReportSpool
 from app.inputs.catalog import Catalog, CatalogEntry
 from app.reports.forms import Format
 from app.reports.terminal import Line, print_lines
 from workers.settings import load_settings
+
+_ADVICE = ", or use `shaderaudit check`, which needs no service"
 
 
 def configure(parser: CommandParser) -> None:
@@ -34,16 +35,12 @@ def submit(arguments: Namespace) -> int:
     kept = arguments.report or arguments.save or arguments.save_outputs or arguments.attest
     if arguments.no_wait and kept:
         raise TroubleError("with --no-wait there is no report for --report, --save or --attest")
-    with workspace(threading.Event()) as scratch, (scratch / "builds").open("w+b") as file:
-        told = {
-            key: value
-            for key in ("branch", "commit", "reuse")
-            if (value := getattr(arguments, key))
-        }
+    with report_workspace(threading.Event()) as (scratch, spool):
+        keys = {"reuse": True} if arguments.reuse else {}
         catalog = Catalog(partial(_service_toolchains, arguments))
-        job = with_provenance(prepare(arguments, catalog, is_local=False, keys=told))
+        job = with_provenance(prepare(arguments, catalog, is_local=False, keys=keys))
 
-        with connect(load_settings()) as client:
+        with connect(load_settings(), advice=_ADVICE) as client:
             connection = Connection(client, arguments.wait_timeout)
             if arguments.baseline and not job.options.baseline:
                 job = baselines.with_branch(job, arguments.baseline, connection, scratch)
@@ -59,7 +56,7 @@ def submit(arguments: Namespace) -> int:
             except KeyboardInterrupt:
                 remote.cancel(client, accepted)
                 raise
-            report = remote.fetch_report(connection, accepted, ReportSpool(file))
+            report = remote.fetch_report(connection, accepted, spool)
             signed = partial(remote.fetch_attestation, connection, accepted)
             return conclude(arguments, report, partial(remote.fetch_artifact, connection), signed)
 
@@ -68,5 +65,5 @@ def _service_toolchains(arguments: Namespace) -> list[CatalogEntry]:
     settings = load_settings()
     if arguments.dry_run and not settings.url:
         return []
-    with connect(settings) as client:
+    with connect(settings, advice=_ADVICE) as client:
         return remote.toolchains(Connection(client, arguments.wait_timeout))

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser, number
-from app.reports.terminal import print_json, printable
+from app.reports.terminal import print_json, print_table, printable
 from app.service import home, tokens
 from app.service.context import open_service
 from app.store.tables.access import TokenKind
@@ -68,11 +68,8 @@ def list_tokens(given: Namespace) -> None:
         for row, token in zip(rows, found, strict=True):
             row["project"] = ", ".join(token.projects)
             del row["projects"]
-        table = [[key.upper() for key in rows[0]]]
-        table += [[str(value or "-") for value in row.values()] for row in rows]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for line in table:
-            print("  ".join(map(str.ljust, line, widths)).rstrip())
+        cells = ([value or "-" for value in row.values()] for row in rows)
+        print_table([map(str.upper, rows[0]), *cells])
     else:
         print("No tokens yet: make one with `shaderaudit token create`.", file=sys.stderr)
 

@@ -18,7 +18,8 @@ STAGES: dict[Stage, Callable[[JobView, datetime], Plan]] = {
 
 def next_plan(job: JobView, now: datetime) -> Plan | None:
     """Moves a job that has no task left to its next stage. After the last one, it gives None."""
-    left = [*Stage][[None, *Stage].index(job.stage) :]
+    stages = list(Stage)
+    left = stages[stages.index(job.stage) + 1 :] if job.stage else stages
     if not left:
         job.summary.diagnosing = False
         return None

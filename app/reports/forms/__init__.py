@@ -9,6 +9,8 @@ from app.judging.report import Report
 
 
 class Format(StrEnum):
+    """Each value is also the name of the form's module in this package."""
+
     TEXT = "text"
     JSON = "json"
     JUNIT = "junit"
@@ -17,27 +19,26 @@ class Format(StrEnum):
     HTML = "html"
     CHECKSUMS = "checksums"
 
-
-@dataclass(frozen=True, slots=True)
-class ReportForm:
-    """A form's module in this package, its media type, and its file suffix with the dot."""
-
-    module: str
-    media_type: str
-    suffix: str
-
     def render(self, report: Report) -> Iterator[str]:
         """Gives the document in pieces, which are to be written as UTF-8."""
-        pieces: Iterator[str] = import_module(f"{__name__}.{self.module}").render(report)
+        pieces: Iterator[str] = import_module(f"{__name__}.{self}").render(report)
         return pieces
 
 
+@dataclass(frozen=True, slots=True)
+class ReportForm:
+    """A form's media type, and its file suffix with the dot."""
+
+    media_type: str
+    suffix: str
+
+
 FORMS = {
-    Format.TEXT: ReportForm("text", "text/plain; charset=utf-8", ".txt"),
-    Format.JSON: ReportForm("json", "application/json", ".json"),
-    Format.JUNIT: ReportForm("junit", "application/xml", ".xml"),
-    Format.SARIF: ReportForm("sarif", "application/sarif+json", ".sarif"),
-    Format.MARKDOWN: ReportForm("markdown", "text/markdown; charset=utf-8", ".md"),
-    Format.HTML: ReportForm("html", "text/html; charset=utf-8", ".html"),
-    Format.CHECKSUMS: ReportForm("checksums", "text/plain; charset=utf-8", ".sha256"),
+    Format.TEXT: ReportForm("text/plain; charset=utf-8", ".txt"),
+    Format.JSON: ReportForm("application/json", ".json"),
+    Format.JUNIT: ReportForm("application/xml", ".xml"),
+    Format.SARIF: ReportForm("application/sarif+json", ".sarif"),
+    Format.MARKDOWN: ReportForm("text/markdown; charset=utf-8", ".md"),
+    Format.HTML: ReportForm("text/html; charset=utf-8", ".html"),
+    Format.CHECKSUMS: ReportForm("text/plain; charset=utf-8", ".sha256"),
 }

@@ -9,4 +9,6 @@ from app.reports.web.rendering import environment
 
 def render(report: Report) -> Iterator[str]:
     template = environment().get_template("report.html")
-    yield from template.generate(job=report.summary, outline=outline(report))
+    yield from template.generate(
+        job=report.summary, outline=outline(report), not_run=report.not_run
+    )

@@ -14,6 +14,20 @@ def render(report: Report) -> Iterator[str]:
     yield "}\n"
 
 
+def split_report(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Takes the lines that `render` wrote, and gives the JSON of the summary, then of each build.
+
+    It raises EOFError if the report lacks its last line.
+    """
+    rest = filter(None, map(bytes.strip, lines))
+    yield next(rest, b"") + b"]}"
+    for line in rest:
+        if line == b"]}":
+            return
+        yield line.removesuffix(b",")
+    raise EOFError
+
+
 def array(items: Iterable[Any]) -> Iterator[str]:
     """A JSON array with an item on each line."""
     yield "["

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from app.judging.baseline import OLD
 from app.judging.report import BuildReport, JobState, Report, Summary
-from app.reports import baseline_text, cause_text, phrases
+from app.reports import baseline_text, build_phrases, cause_text, job_phrases
 from app.reports.build_text import judged_lines
 from app.reports.inert import defused, inert
 from app.reports.places import source_of
@@ -30,8 +30,8 @@ def render(report: Report) -> Iterator[str]:
     totals = _attributes(
         name="shaderaudit",
         tests=summary.finished + len(summary.lints) + len(summary.skipped) + unfinished,
-        failures=summary.failing - phrases.troubled(summary) + len(summary.lints),
-        errors=phrases.troubled(summary) + forbidden + unfinished,
+        failures=summary.failing - job_phrases.troubled(summary) + len(summary.lints),
+        errors=job_phrases.troubled(summary) + forbidden + unfinished,
         skipped=sum(problem.waived + problem.old for problem in summary.problems)
         + len(summary.skipped)
         - forbidden,
@@ -48,10 +48,10 @@ def render(report: Report) -> Iterator[str]:
         yield _case("skipped", f"{skipped.command} #{number}", reason)
     if unfinished:
         # Part of a job must not look like a job that passed.
-        sentence = phrases.outcome_sentence(summary)
+        sentence = job_phrases.outcome_sentence(summary)
         yield _case("job", "the job is done", _element("error", [], message=sentence))
     said = [*baseline_text.sentences(summary), *cause_text.shared_sentences(summary)]
-    yield _element("system-out", map(Line, [*said, *phrases.closing_sentences(summary)]))
+    yield _element("system-out", map(Line, [*said, *job_phrases.closing_sentences(summary)]))
     yield "\n</testsuite>\n</testsuites>\n"
 
 
@@ -78,14 +78,14 @@ def _build_cases(report: Report) -> Iterator[str]:
 
 
 def _build_case(build: BuildReport, summary: Summary, shared: str, brief: bool) -> str:
-    sentence = phrases.verdict_sentence(build)
+    sentence = build_phrases.verdict_sentence(build)
     if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
         said = filter(None, [sentence, baseline_text.build_sentence(build)])
         body = _element("system-out", map(Line, said))
     elif build.passed:
         body = _element("system-out", judged_lines(build, summary, shared))
         if build.waiver:
-            waived = f"{sentence}; waived: {phrases.waiver_sentence(build.waiver)}"
+            waived = f"{sentence}; waived: {build_phrases.waiver_sentence(build.waiver)}"
             body = _element("skipped", [], message=waived) + body
         elif build.standing in OLD:
             old = f"{sentence}; {baseline_text.build_sentence(build)}"

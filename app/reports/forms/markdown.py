@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 from app.judging.report import JobState, Report, Summary
-from app.reports import baseline_text, phrases, waiver_text
+from app.reports import baseline_text, build_phrases, job_phrases, waiver_text
 from app.reports.cases import Case, cases
 from app.reports.inert import defused, inert
+from app.reports.omissions import skipped_groups
 from app.reports.outline import Outline, outline
 from app.reports.terminal import Line, printable
 from bitcode.wording import clipped
@@ -45,7 +46,12 @@ def _blocks(report: Report) -> Iterator[str]:
         ("Also found", _briefly(found)),
         ("No differences", (f"{_PASSES} {_code(n)}: {words}" for n, words in found.steady_rows())),
         ("Skipped", _skipped(summary)),
-        ("Notes", map(_text, [*phrases.notes(summary), *phrases.unused_waiver_sentences(summary)])),
+        (
+            "Notes",
+            map(
+                _text, [*job_phrases.notes(summary), *job_phrases.unused_waiver_sentences(summary)]
+            ),
+        ),
     ]:
         if bullets := [f"- {item}" for item in items]:
             yield f"### {title}\n\n" + "\n".join(bullets)
@@ -57,15 +63,15 @@ def _blocks(report: Report) -> Iterator[str]:
 def _heading(summary: Summary) -> Iterator[str]:
     going = summary.state in (JobState.QUEUED, JobState.RUNNING)
     mark = "⏳" if going else _PASSES if summary.passed else _FAILS
-    yield f"## {mark} shaderaudit: {phrases.outcome_word(summary).lower()}"
-    yield _text(phrases.outcome_detail(summary))
+    yield f"## {mark} shaderaudit: {job_phrases.outcome_word(summary).lower()}"
+    yield _text(job_phrases.outcome_detail(summary))
     context = [
         summary.branch and f"Branch {_code(summary.branch)}",
         summary.commit and f"Commit {_code(summary.commit)}",
         summary.url and _link("Open the job", summary.url),
     ]
     yield from filter(
-        None, [" · ".join(filter(None, context)), _text(phrases.scope_sentence(summary))]
+        None, [" · ".join(filter(None, context)), _text(job_phrases.scope_sentence(summary))]
     )
 
 
@@ -76,7 +82,7 @@ def _case(case: Case, summary: Summary) -> Iterator[str]:
     yield f"### {_FAILS if case.fails else _ALLOWED} {title}" + f"\n\n**{verdict}**" * bool(verdict)
     yield _fenced(case.lines, "text")
     if example := case.example:
-        page = phrases.build_url(summary, example.number)
+        page = build_phrases.build_url(summary, example.number)
         links = [_link("Open this build", page)] if page else []
         links += (_link(fault.title, fault.url) for fault in example.known)
         if links:
@@ -85,7 +91,7 @@ def _case(case: Case, summary: Summary) -> Iterator[str]:
 
 def _briefly(found: Outline) -> Iterator[str]:
     for problem in found.listed:
-        title = phrases.problem_title(problem)
+        title = job_phrases.problem_title(problem)
         yield (
             f"{_FAILS if problem.failing else _ALLOWED} "
             f"{_code(title) if problem.count == 1 else title} ({problem.impact}): "
@@ -98,7 +104,7 @@ def _briefly(found: Outline) -> Iterator[str]:
 
 
 def _skipped(summary: Summary) -> Iterator[str]:
-    for sentence, commands in phrases.skipped_groups(summary):
+    for sentence, commands in skipped_groups(summary):
         yield "\n  - ".join([_text(sentence), *map(_code, commands)])
 
 

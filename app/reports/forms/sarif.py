@@ -9,9 +9,10 @@ from urllib.parse import quote
 
 from app.judging.files import FileReport
 from app.judging.report import BuildReport, JobState, Report, Summary
-from app.reports import baseline_text, cause_text, phrases
+from app.reports import baseline_text, build_phrases, cause_text, job_phrases
 from app.reports.build_text import judged_lines
 from app.reports.forms.json import array, encoded
+from app.reports.omissions import skipped_groups
 from app.reports.places import line_in, source_of
 from app.reports.terminal import printable
 from bitcode.comparison import Impact
@@ -33,7 +34,7 @@ _VARIES = (
 _RULES = {
     **{
         f"nondeterministic-{impact}": (
-            f"The build is not reproducible ({phrases.impact_phrase(impact)})",
+            f"The build is not reproducible ({build_phrases.impact_phrase(impact)})",
             _VARIES,
         )
         for impact in Impact
@@ -95,7 +96,7 @@ def _results(report: Report, notices: list[Json]) -> Iterator[Json]:
         if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
             continue
         if build.waiver:
-            waived[phrases.waiver_sentence(build.waiver)] += 1
+            waived[build_phrases.waiver_sentence(build.waiver)] += 1
             continue
         source = None if build.verdict is Verdict.ERROR else source_of(build)
         if source and room > 0:
@@ -130,7 +131,7 @@ def _build_result(build: BuildReport, source: str, summary: Summary, shared: str
     if build.new is not None:
         result["baselineState"] = "new" if build.new else "unchanged"
     result["properties"] = {"build": build.name, "problem": build.problem}
-    if page := phrases.build_url(summary, build.number):
+    if page := build_phrases.build_url(summary, build.number):
         result["hostedViewerUri"] = page
     return result
 
@@ -181,14 +182,14 @@ def _invocation(summary: Summary, notices: list[Json]) -> Json:
     said = [*baseline_text.sentences(summary), *cause_text.shared_sentences(summary)]
     notes = [
         {"level": "note", "message": _message([sentence])}
-        for sentence in [*said, *phrases.closing_sentences(summary)]
+        for sentence in [*said, *job_phrases.closing_sentences(summary)]
     ]
     skipped = [
         {
             "level": "error" if summary.strict else "warning",
             "message": _message([f"Skipped {sentence}", *commands]),
         }
-        for sentence, commands in phrases.skipped_groups(summary)
+        for sentence, commands in skipped_groups(summary)
     ]
     complete = summary.state is JobState.DONE and not summary.counts.get(Verdict.ERROR)
     return {

@@ -6,11 +6,12 @@ import textwrap
 from collections.abc import Iterator
 
 from app.judging.report import JobState, Report, Summary
-from app.reports import baseline_text, file_text, phrases, waiver_text
+from app.reports import baseline_text, file_text, job_phrases, waiver_text
 from app.reports.build_text import Labels
 from app.reports.cases import GAP, Case, cases
 from app.reports.comparison_text import IMPACT_STYLES
 from app.reports.inert import inert
+from app.reports.omissions import skipped_groups
 from app.reports.outline import Outline, outline
 from app.reports.terminal import Line, Style, print_lines
 
@@ -84,7 +85,7 @@ def _briefly(found: Outline) -> Iterator[Line]:
     for problem in found.listed:
         yield Line(
             _FAILS if problem.failing else _ALLOWED,
-            (phrases.problem_title(problem), Style.BOLD),
+            (job_phrases.problem_title(problem), Style.BOLD),
             (GAP + problem.impact, IMPACT_STYLES[problem.impact]),
             GAP + problem.summary,
             (GAP + problem.id, Style.DIM),
@@ -105,10 +106,10 @@ def _steady(found: Outline) -> Iterator[Line]:
 
 def _advice(summary: Summary) -> Iterator[Line]:
     labelled = Labels(None)
-    for sentence, commands in phrases.skipped_groups(summary):
+    for sentence, commands in skipped_groups(summary):
         yield from labelled("skip", [sentence])
         yield from labelled("", commands, Style.DIM)
-    for note in [*phrases.notes(summary), *phrases.unused_waiver_sentences(summary)]:
+    for note in [*job_phrases.notes(summary), *job_phrases.unused_waiver_sentences(summary)]:
         yield from labelled("note", [note])
     if template := waiver_text.suggested_waivers(summary):
         yield from labelled("waive", [waiver_text.how_to_waive(summary), *template], Style.DIM)
@@ -116,13 +117,15 @@ def _advice(summary: Summary) -> Iterator[Line]:
 
 def _outcome(summary: Summary) -> Iterator[Line]:
     if summary.toolchains:
-        yield Line((phrases.scope_lead(summary), Style.DIM))
+        yield Line((job_phrases.scope_lead(summary), Style.DIM))
     for toolchain in summary.toolchains:
-        yield Line((phrases.toolchain_phrase(toolchain), Style.DIM), indent=4)
-    if conditions := phrases.conditions_sentence(summary):
+        yield Line((job_phrases.toolchain_phrase(toolchain), Style.DIM), indent=4)
+    if conditions := job_phrases.conditions_sentence(summary):
         yield Line((conditions, Style.DIM))
     if summary.url:
         yield Line((summary.url, Style.DIM))
     done = summary.state is JobState.DONE
     style = (Style.GREEN if summary.passed else Style.RED) if done else Style.YELLOW
-    yield Line((f"{phrases.outcome_word(summary)}. ", style), phrases.outcome_detail(summary))
+    yield Line(
+        (f"{job_phrases.outcome_word(summary)}. ", style), job_phrases.outcome_detail(summary)
+    )

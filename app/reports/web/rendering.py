@@ -9,8 +9,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from rich import filesize
 
+from app.judging.files import noun, only_in
+from app.judging.kept import bundle_name
 from app.judging.problems import by_cause
-from app.reports import baseline_text, cause_text, phrases, waiver_text
+from app.reports import baseline_text, build_phrases, cause_text, job_phrases, waiver_text
+from app.reports.comparison_text import headline
 from app.reports.terminal import printable
 from app.reports.web import findings, permutation, units, words
 from bitcode.wording import clipped, counted, listed
@@ -32,11 +35,16 @@ def environment(*more: Path) -> Environment:
         auto_reload=False,
     )
     made.globals.update(
-        phrases=phrases,
+        build_phrases=build_phrases,
+        job_phrases=job_phrases,
         baseline_text=baseline_text,
         cause_text=cause_text,
         waiver_text=waiver_text,
         by_cause=by_cause,
+        bundle_name=bundle_name,
+        headline=headline,
+        noun=noun,
+        only_in=only_in,
         findings=findings,
         draw_permutation=permutation.draw,
         marked_words=words.marked,
@@ -55,7 +63,7 @@ def environment(*more: Path) -> Environment:
         number="{:,}".format,
         percent=units.percent,
         sentence=lambda text: text[:1].upper() + text[1:],
-        short=lambda digest: digest[: phrases.SHORT_DIGEST],
+        short=lambda digest: digest[: job_phrases.SHORT_DIGEST],
         size=filesize.decimal,
         split_at_code=re.compile("`([^`\n]+)`").split,
     )

@@ -24,7 +24,12 @@ class Worker(Base):
     """What is wrong with its machine, while it stands aside."""
     toolchains: Mapped[list[WorkerToolchain]] = mapped_column(Document(list[WorkerToolchain]))
     started_at: Mapped[datetime] = mapped_column(default=now)
+    """It keeps up with `seen_at` until the worker first offers slots or stands aside."""
     seen_at: Mapped[datetime] = mapped_column(default=now)
+
+    @property
+    def is_starting(self) -> bool:
+        return self.started_at == self.seen_at
 
 
 class BatchKind(StrEnum):

@@ -52,6 +52,7 @@ def test_passing_faults_are_tried_again_after_the_pause_that_the_server_asks(clo
         (httpx.Response(422, json={"error": {"message": "no builds"}}), None, "no builds", 0),
         (httpx.Response(301, headers={"Location": "https://new.test"}), None, "new.test", 0),
         (httpx.Response(404, json={"error": {"message": "Not Found"}}), None, "AUDIT_URL", 0),
+        (httpx.Response(404, json={"error": {"message": "no such job"}}), None, "job$", 0),
         (httpx.Response(200, text="<html>"), None, "check SHADERAUDIT_URL", 0),
     ],
 )

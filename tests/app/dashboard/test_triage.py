@@ -9,9 +9,11 @@ from sqlalchemy import delete, update
 from app.cli import run
 from app.client import remote
 from app.client.connection import Connection, connect
+from app.judging.report import JobState
 from app.reports.forms.html import render
 from app.service import tokens
 from app.store.tables.access import TokenKind
+from app.store.tables.base import now
 from app.store.tables.jobs import ComparisonRow, JobRow
 from app.store.tables.work import Worker
 from tests.support.dashboard import Document, Visit
@@ -25,7 +27,8 @@ from tests.support.reports import (
     reproducible,
 )
 from tests.support.tools import shaderaudit
-from workers.model.results import Witness
+from workers.errors import TroubleError
+from workers.model.results import BuildResult, Witness
 from workers.settings import Settings
 
 WAIVER = {"builds": "old", "reason": "Reported upstream", "link": "https://example.com/1"}
@@ -131,6 +134,16 @@ def test_two_jobs_are_compared_on_a_page_and_in_a_terminal(project, command):
     assert shown.returncode == 1 and "broke" in shown.stdout
 
 
+def test_a_comparison_that_leaves_builds_out_is_trouble(project, command):
+    old = project.store([reproducible("a")])
+    unfinished = project.store([reproducible("a")], state=JobState.CANCELLED, total=2)
+    lost = project.store([BuildResult(name="a", verdict="error")])
+    assert command("report", old[6:], "--since", old[6:])[0] == 0
+    for job, why in [(unfinished, "the job is cancelled"), (lost, "1 build could not be compared")]:
+        with pytest.raises(TroubleError, match=why):
+            command("report", job[6:], "--since", old[6:])
+
+
 def test_a_double_click_makes_one_rerun_which_is_marked_and_is_no_baseline(site, project):
     job, visit = project.submit(), project.visit
     visit.act(f"{job}/cancel")
@@ -212,7 +225,9 @@ def test_the_workers_page_says_what_work_waits_for_and_who_is_not_ready(site, pr
     made = {"token_id": 1, "sandbox": "none", "toolchains": []}
     try:
         with site.database.writing() as session:
-            session.add(Worker(id="1", host="new", slots=0, **made))
+            session.add(
+                Worker(id="1", host="new", slots=0, started_at=(at := now()), seen_at=at, **made)
+            )
             session.add(Worker(id="2", host="sick", slots=0, trouble="its disk is full", **made))
             session.add(Worker(id="3", host="well", slots=1, **made | {"toolchains": [DXC]}))
         html = project.visit.get("/workers").text
@@ -223,7 +238,7 @@ def test_the_workers_page_says_what_work_waits_for_and_who_is_not_ready(site, pr
     text = Document(html).text
     assert "No running worker has clang-16 or clang-19." in text
     assert "shaderaudit toolchain add clang-19 PATH" in text
-    assert "Starting or stopping new" in text and "Standing aside sick" in text
+    assert "Starting new" in text and "Standing aside sick" in text
     assert "its disk is full" in text and "Gone" not in text and "data-live" in html
 
 

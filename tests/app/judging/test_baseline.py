@@ -11,7 +11,7 @@ from app.client import baselines, local
 from app.client.progress import Progress
 from app.client.spool import ReportSpool
 from app.judging.baseline import Baseline, BaselineBuild, standing_of
-from app.reports.forms import FORMS
+from app.reports.forms import FORMS, Format
 from app.spec.document import JobOptions
 from bitcode.inspection import Lint
 from tests.support.reports import different, differing, failed, reproducible
@@ -101,7 +101,7 @@ def test_every_form_leads_with_new_then_fixed_then_already_there(form, monkeypat
     after = [before[0], reproducible("mended.hlsl", 8), differing("fresh.hlsl")]
     report, _ = audited(monkeypatch, before, after)
 
-    text = html.unescape("".join(FORMS[form].render(report)))
+    text = html.unescape("".join(Format(form).render(report)))
 
     order = list(dict.fromkeys(re.findall(r"(fresh|mended|old)\.hlsl", text)))
     if form == "sarif":

@@ -4,22 +4,35 @@ import tomllib
 
 import pytest
 
+from app.judging.baseline import Standing
 from app.judging.policy import Policy
 from app.judging.problems import by_cause
+from app.judging.report import Report, judged
 from app.planner import tally
 from app.planner.stages import diagnose
-from app.reports.forms import FORMS
+from app.reports.forms import FORMS, Format
 from app.reports.inert import inert
+from app.reports.outline import outline
 from app.reports.terminal import Line
 from app.reports.waiver_text import suggested_waivers
 from app.spec.document import JobOptions
-from tests.support.reports import HOSTILE, NOW, differing, one_fault_told_three_ways, report_of
+from tests.support.reports import (
+    HOSTILE,
+    NOW,
+    different,
+    differing,
+    one_fault_told_three_ways,
+    report_of,
+)
 from workers.model.diagnosis import Diagnosis
+from workers.model.shipped import ShippedResult
 
 
-def diagnosed(factors_of):
+def diagnosed(factors_of, **options):
     """A summary of builds with one id, each diagnosed with the given factor and pass, if any."""
-    summary = report_of([differing(name, "clang-build-time") for name in factors_of]).summary
+    summary = report_of(
+        [differing(name, "clang-build-time") for name in factors_of], **options
+    ).summary
     for number, found in enumerate(factors_of.values(), 1):
         if found:
             factor, _, first_pass = found.partition(" ")
@@ -42,6 +55,33 @@ def test_builds_with_one_id_and_different_causes_are_kept_apart():
     assert names_by_cause(diagnosed({"a": "heap sroa", "b": "heap", "c": None})) == ["abc"]
 
 
+def test_the_parts_of_a_divided_problem_keep_their_waived_builds():
+    waiver = {"builds": "b", "impact": "unknown", "reason": "soon", "link": "https://x.example"}
+    summary = diagnosed({"a": "path", "b": "time", "c": None}, policy={"waivers": [waiver]})
+    parts = [problem for cause in by_cause(summary.problems) for problem in cause.problems]
+    assert {p.examples[0].name: (p.waived, p.allowed) for p in parts} == {
+        "a": (0, 0),
+        "b": (1, 0),
+        "c": (0, 0),
+    }
+
+
+def test_a_divided_problem_whose_examples_are_all_diagnosed_still_shows_every_build():
+    summary = diagnosed(dict(zip("abcdefghijkl", ["path", "time"] * 6, strict=True)))
+    assert names_by_cause(summary) == ["acegi", "bdfhj"]
+    assert len(outline(Report(summary, lambda: iter(()))).detailed) == 2
+
+
+def test_a_build_that_lacks_a_shipped_file_is_never_counted_as_passing_or_given_a_waiver():
+    result = different("a", shipped=ShippedResult(match="missing", files=[]))
+    build = judged(result, 1, Policy(), NOW.date())
+    build.standing = Standing.ALREADY_THERE
+    tally.add(summary := tally.start(JobOptions(), 1, NOW), build)
+    [problem] = summary.problems
+    assert (problem.failing, problem.old, problem.allowed) == (1, 0, 0)
+    assert suggested_waivers(summary) == []
+
+
 def test_more_builds_of_a_problem_are_diagnosed_where_several_factors_varied():
     summary = diagnosed(dict.fromkeys("abcde"))
     assert diagnose.chosen(summary, JobOptions()) == [1, 2]
@@ -53,7 +93,7 @@ def test_every_form_tells_one_fault_once_and_says_where_it_is_unsure(form):
     report = one_fault_told_three_ways()
     permuted, scope, order = (build.problem for build in list(report.builds())[1:4])
 
-    text = html.unescape("".join(FORMS[form].render(report)))
+    text = html.unescape("".join(Format(form).render(report)))
 
     if form == "json":
         (cause,) = json.loads(text)["causes"]

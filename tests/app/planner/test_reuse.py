@@ -6,7 +6,8 @@ import socket
 
 import pytest
 
-from app.reports.phrases import outcome_sentence, verdict_sentence
+from app.reports.build_phrases import verdict_sentence
+from app.reports.job_phrases import outcome_sentence
 from tests.support.audits import audit_all, command, make_context, script
 from tests.support.evidence import EvidenceJobs
 from tests.support.projects import TONEMAP

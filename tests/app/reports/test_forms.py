@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from app.judging.report import JobState, Report, ReportDocument
-from app.reports.forms import FORMS, Format
+from app.reports.forms import Format
 from bitcode import Lint
 from tests.support.reports import (
     DIAGNOSIS,
@@ -32,7 +32,7 @@ FRAGMENTS = [*HOSTILE.split(" "), *"`#[]():\\\n\t \x00\x85\u2028", "::", "````",
 
 
 def rendered(form, report):
-    return "".join(FORMS[form].render(report))
+    return "".join(Format(form).render(report))
 
 
 def report_holding(text):
@@ -141,7 +141,7 @@ def test_memory_does_not_grow_with_the_number_of_builds(form):
     rendered(form, small)
     tracemalloc.start()
     try:
-        for _ in FORMS[form].render(Report(small.summary, builds)):
+        for _ in Format(form).render(Report(small.summary, builds)):
             pass
     finally:
         tracemalloc.stop()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.reports.forms import FORMS, Format
+from app.reports.forms import Format
 from tests.support.reports import differing, report_of
 from tests.support.tools import PAIRS, shaderaudit
 
@@ -11,7 +11,7 @@ WITH_HEADLINES = [Format.TEXT, Format.MARKDOWN, Format.HTML, Format.JUNIT, Forma
 
 def rendered(form, *pairs):
     builds = [differing(f"{pair}.c", pair, problem="n1-debug-0123456789") for pair in pairs]
-    return " ".join("".join(FORMS[form].render(report_of(builds))).split())
+    return " ".join("".join(Format(form).render(report_of(builds))).split())
 
 
 @pytest.mark.parametrize("form", WITH_HEADLINES)

@@ -215,3 +215,9 @@ def test_an_unfinished_job_says_how_far_it_got_and_blames_no_waiver():
         output = shown([reproducible("a.hlsl")], state=state, total=3, policy={"waivers": [WHY]})
         assert output.endswith(f"{state.title()}. 1 of 3 builds audited: 1 reproducible.\n")
         assert "waiver" not in output
+
+
+def test_save_is_not_advised_to_one_who_gave_it():
+    assert "--save FOLDER keeps" in shown([differing("a")], diagnosis=DIAGNOSIS)
+    saved = shown([differing("a")], diagnosis=DIAGNOSIS, saved_in="found")
+    assert "--save" not in saved and "found has its bundle.zip" in saved
