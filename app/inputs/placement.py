@@ -15,11 +15,12 @@ from app.inputs.selection import Needs
 from app.inputs.shell import Invocation
 from app.spec.errors import SpecError
 from app.spec.expand import Words
-from workers.commands.paths import SOURCE_ROOT, map_argument
+from workers.commands.paths import map_argument
 from workers.commands.responses import expand_located
 from workers.compilers.arguments import Argument, Use
 from workers.compilers.errors import CommandError
 from workers.compilers.family import Family
+from workers.model.request import SOURCE_ROOT
 
 
 class Move(NamedTuple):

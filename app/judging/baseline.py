@@ -42,6 +42,7 @@ class BaselineBuild(BaseModel):
     verdict: Verdict
     inputs: _Text | None = None
     problem: _Text | None = None
+    other_problems: list[_Text] = Field([], fail_fast=True)
     impacts: dict[_Text, Impact] = Field({}, description="The impact on each output that differs.")
     conditions: list[_Text] = Field([], fail_fast=True, description="What varied, if it differs.")
 
@@ -52,6 +53,7 @@ class BaselineBuild(BaseModel):
             verdict=result.verdict,
             inputs=result.inputs,
             problem=result.problem,
+            other_problems=result.other_problems,
             impacts=_impacts(result),
             conditions=sorted(_conditions(result)) if result.problem else [],
         )
@@ -74,11 +76,10 @@ def standing_of(result: BuildResult, before: BaselineBuild | None) -> Standing |
     """
     if result.verdict is Verdict.ERROR:
         return None
-    is_clean = result.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME)
     if before is None:
-        return None if is_clean else Standing.NEW
+        return None if result.verdict.is_clean else Standing.NEW
     same_identity = result.inputs is not None and result.inputs == before.inputs
-    if is_clean:
+    if result.verdict.is_clean:
         return _standing_of_clean(result, before, same_identity)
     if _was_there(result, before):
         return Standing.ALREADY_THERE
@@ -106,8 +107,8 @@ def _was_there(result: BuildResult, before: BaselineBuild) -> bool:
 
     A problem that has spread, as from a PDB to the shader that ships, is worse than it was.
     """
-    ids = result.problem, *result.former_problems
-    if result.verdict is not before.verdict or before.problem not in ids:
+    ids, had = {result.problem, *result.former_problems}, {before.problem, *before.other_problems}
+    if result.verdict is not before.verdict or not ids & had or {*result.other_problems} - had:
         return False
     return all(
         impact.rank <= before.impacts.get(output, Impact.NONE).rank

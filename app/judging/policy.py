@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from bitcode.comparison import Comparison, Impact
 from workers.audit.problem import impact_of
-from workers.model.results import BuildResult, RunStatus, Verdict
+from workers.model.results import BuildResult, RunStatus
 from workers.model.roles import Role
 
 # The details in a name that was cut short. Which of them are shown depends on the job's other
@@ -94,18 +94,29 @@ class Policy(BaseModel):
 
     def judge(self, result: BuildResult, today: date) -> Judgement:
         """Decides whether a build passes, and by which waiver if it needs one."""
-        if result.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
+        if result.verdict.is_clean:
             return Judgement(passed=True)
-        if result.verdict in (Verdict.FAILED, Verdict.ERROR) or result.comparison is None:
+        if result.verdict.is_trouble or result.comparison is None:
             return Judgement(passed=False)
         if result.shipped and result.shipped.lacks_a_file:
             return Judgement(passed=False)
-        for waiver in self.waivers:
-            if not waiver.expired(today) and waiver.covers(result, result.comparison.impact):
-                return Judgement(passed=True, waiver=waiver)
+        waiver = self._waiver(result, result.comparison.impact, today)
+        if waiver and all(self._accepts(result, other, today) for other in result.other_problems):
+            return Judgement(passed=True, waiver=waiver)
         # `fail_on` is about differences. A run that did not compile is no mere difference.
         always_compiles = all(run.status is not RunStatus.FAILED for run in result.runs)
         return Judgement(passed=always_compiles and not self._fails(result, result.comparison))
+
+    def _waiver(self, result: BuildResult, impact: Impact, today: date) -> Waiver | None:
+        current = (waiver for waiver in self.waivers if not waiver.expired(today))
+        return next((waiver for waiver in current if waiver.covers(result, impact)), None)
+
+    def _accepts(self, result: BuildResult, problem: str, today: date) -> bool:
+        """Tells whether a further problem of a build is waived too, or fails in no output."""
+        impact, levels = impact_of(problem), (self.fail_on, *self.outputs.values())
+        alone = result.model_copy(update={"problem": problem, "former_problems": []})
+        is_waived = self._waiver(alone, impact, today) is not None
+        return is_waived or not any(level.reached_by(impact) for level in levels)
 
     def _fails(self, result: BuildResult, comparison: Comparison) -> bool:
         roles = {output.label: output.role for run in result.runs for output in run.outputs}

@@ -1,7 +1,7 @@
 """Decides which files a job has proved, for its checksums, saved outputs and attestation alike."""
 
 from app.judging.report import BuildReport, JobState, Summary
-from workers.model.results import Output, RunStatus, Verdict
+from workers.model.results import Output, RunStatus
 
 
 def proved_outputs(summary: Summary, build: BuildReport) -> list[Output]:
@@ -12,7 +12,7 @@ def proved_outputs(summary: Summary, build: BuildReport) -> list[Output]:
     """
     if summary.state is not JobState.DONE or build.waiver or not build.passed:
         return []
-    if build.verdict not in (Verdict.REPRODUCIBLE, Verdict.SAME):
+    if not build.verdict.is_clean:
         return []
     runs = (run for run in build.runs if run.side == "a" and run.status is RunStatus.OK)
     outputs = next((run.final_outputs() for run in runs if run.outputs), [])

@@ -6,16 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from app.judging.report import BuildReport
 from app.planner.memory import BuildKeys, EvidenceRecord, Memory, in_chunks, short_digest
 from app.planner.plan import BuildTask, JobView
-from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.diagnosis import TIME_RAN_OUT, Diagnosis, DiagnosisState
 from workers.model.evidence import Evidence
-from workers.model.results import BuildResult, Run, Variant, Verdict, Witness
+from workers.model.results import NOT_LINTED, BuildResult, Run, Variant, Verdict, Witness
 
 MAX_GATHERED_RUNS = 32
 """Beyond this, further jobs that agree add nothing to an identity's runs."""
 
 _JUDGED = (Verdict.REPRODUCIBLE, Verdict.NONDETERMINISTIC, Verdict.SAME, Verdict.DIFFERENT)
-_NOT_LINTED = " could not be linted "
-_OUT_OF_TIME = "time ran out"
 
 
 def memory_of(job: JobView) -> Memory | None:
@@ -69,7 +67,7 @@ def keep(
 def keep_diagnosis(job: JobView, number: int, diagnosis: Diagnosis) -> None:
     """Stores a diagnosis, unless it ran out of time before it had found anything."""
     memory, report = memory_of(job), job.report(number)
-    is_empty = not diagnosis.factors and any(_OUT_OF_TIME in note for note in diagnosis.notes)
+    is_empty = not diagnosis.factors and any(TIME_RAN_OUT in note for note in diagnosis.notes)
     if not (memory and report) or diagnosis.state is not DiagnosisState.DONE or is_empty:
         return
     with memory.store.exclusive():
@@ -111,7 +109,7 @@ def _evidence(
     for run, given in zip(runs, report.runs, strict=True):
         if not given.job:
             run.worker = workers.get(_mark(run), worker)
-    notes = [note for note in report.notes if _NOT_LINTED not in note]
+    notes = [note for note in report.notes if NOT_LINTED not in note]
     linted = job.options.lint and notes == report.notes
     fields = {name: getattr(report, name) for name in BuildResult.model_fields}
     fields |= {"runs": runs, "notes": notes, "reads": report.reads or (old and old.reads)}

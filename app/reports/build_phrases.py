@@ -38,7 +38,7 @@ def impact_phrase(impact: Impact) -> str:
 
 def verdict_sentence(build: BuildResult) -> str:
     """Such as `2 outputs in 8 runs; debug info only: the code is identical`."""
-    if build.verdict in (Verdict.FAILED, Verdict.ERROR):
+    if build.verdict.is_trouble:
         return f"{runs_phrase(build)}: {failure_reason(build)}"
     if build.comparison and not build.comparison.identical and shows_impact(build):
         return f"{runs_phrase(build)}; {headline(build.comparison)}"

@@ -96,10 +96,10 @@ def outline(report: Report) -> Outline:
     by_number = {e.number: each for each in found.detailed for e in each.problem.examples}
     by_id = {d.problem.id: d for d in found.detailed if d.problem.count > len(d.problem.examples)}
     for build in report.builds():
-        if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
+        if build.verdict.is_clean:
             runs = sum(run.status is RunStatus.OK for run in build.runs)
             found.steady.setdefault((build.verdict, runs), Group(build)).add(build)
-        elif build.verdict in (Verdict.FAILED, Verdict.ERROR):
+        elif build.verdict.is_trouble:
             # The same mistake is reported at another place by each source that makes it.
             key = build.verdict, _PLACE.sub("", failure_reason(build))
             if key in found.failures or len(found.failures) < MAX_DETAILED:

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
-from workers.commands.paths import SOURCE_ROOT
 from workers.compilers.families import SOURCE_SUFFIXES, guess_family
-from workers.model.request import Against, Build
+from workers.model.request import SOURCE_ROOT, Against, Build
 
 MAX_PART_CHARACTERS = 160
 MAX_DETAIL_CHARACTERS = 300

@@ -49,8 +49,8 @@ def worst_difference(
     except OSError as error:  # The finding stands without its files.
         notes.append(f"The outputs that differ could not be kept: {error.strerror}.")
     merged = merge((label, found) for label, (_, found) in shown.items())
-    others = _other_problems(merged, (merge(pair.items()) for pair in pairs.values()))
-    return RunDifference(numbered(merged, first, chosen), tuple(notes), others)
+    hidden = _other_problems(merged, (merge(pair.items()) for pair in pairs.values()))
+    return RunDifference(numbered(merged, first, chosen), tuple(notes), hidden)
 
 
 def with_earlier(earlier: BuildResult, found: RunDifference) -> RunDifference:
@@ -62,8 +62,8 @@ def with_earlier(earlier: BuildResult, found: RunDifference) -> RunDifference:
     worse = {output for output, rank in _ranks(milder).items() if rank > before.get(output, 0)}
     chosen = [(graver, False), (milder, True)]
     joined = conclude(
-        (p for each, taken in chosen for p in each.parts if (p.output in worse) == taken),
-        (f for each, taken in chosen for f in each.findings if (f.output in worse) == taken),
+        [p for each, taken in chosen for p in each.parts if (p.output in worse) == taken],
+        [f for each, taken in chosen for f in each.findings if (f.output in worse) == taken],
     )
     notes = [
         f"The findings about {output} are from other runs, where it differs more."

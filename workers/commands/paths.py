@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from workers.compilers.arguments import Argument, Use
 from workers.compilers.family import Family
-from workers.model.request import SOURCE_ROOT as SOURCE_ROOT
+from workers.model.request import SOURCE_ROOT
 
 _DRIVE = re.compile(r"[A-Za-z]:/")
 

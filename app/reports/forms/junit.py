@@ -13,7 +13,6 @@ from app.reports.inert import defused, inert
 from app.reports.places import source_of
 from app.reports.terminal import Line, printable
 from bitcode.wording import counted
-from workers.model.results import Verdict
 
 MAX_BYTES = 26_000_000
 """For the cases of builds. GitLab drops a file of 30 MB, and the rest needs room too."""
@@ -79,7 +78,7 @@ def _build_cases(report: Report) -> Iterator[str]:
 
 def _build_case(build: BuildReport, summary: Summary, shared: str, brief: bool) -> str:
     sentence = build_phrases.verdict_sentence(build)
-    if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
+    if build.verdict.is_clean:
         said = filter(None, [sentence, baseline_text.build_sentence(build)])
         body = _element("system-out", map(Line, said))
     elif build.passed:
@@ -91,7 +90,7 @@ def _build_case(build: BuildReport, summary: Summary, shared: str, brief: bool) 
             old = f"{sentence}; {baseline_text.build_sentence(build)}"
             body = _element("skipped", [], message=old) + body
     else:
-        tag = "error" if build.verdict in (Verdict.FAILED, Verdict.ERROR) else "failure"
+        tag = "error" if build.verdict.is_trouble else "failure"
         lines = [] if brief else judged_lines(build, summary, shared)
         body = _element(tag, lines, type=build.verdict, message=sentence)
     # GitLab drops a case whose name it has seen, and spelling out can make two names alike.

@@ -93,7 +93,7 @@ def _results(report: Report, notices: list[Json]) -> Iterator[Json]:
         for facts in build.lint_facts:
             if facts.path in linted:
                 linted[facts.path] = source_of(build) or facts.path
-        if build.verdict in (Verdict.REPRODUCIBLE, Verdict.SAME):
+        if build.verdict.is_clean:
             continue
         if build.waiver:
             waived[build_phrases.waiver_sentence(build.waiver)] += 1

@@ -41,6 +41,8 @@ def under(result, condition):
         (reproducible("a", inputs="1"), reproducible("a", inputs="1"), "unchanged"),
         (differing("a", inputs="1"), differing("a", inputs="2"), "already_there"),
         (differing("a"), differing("a", "dxil-constant-changed"), "new"),
+        (differing("a"), differing("a", other_problems=["n1-code-0"]), "new"),
+        (differing("a", other_problems=["n1-code-0"]), differing("a"), "already_there"),
         (in_output(differing("a"), "pdb"), differing("a"), "new"),
         (differing("a", inputs="1"), reproducible("a", 8, inputs="2"), "fixed"),
         (differing("a", inputs="1"), reproducible("a", 7, inputs="2"), "not_seen"),

@@ -126,3 +126,18 @@ def test_the_cap_on_extra_runs_is_dealt_out_evenly():
     assert confirm.more_runs(JobOptions(), [2, 2, 8]) == [8, 8, 8]
     assert confirm.more_runs(JobOptions(extra_runs=4), [2, 2, 2]) == [4, 3, 3]
     assert confirm.more_runs(JobOptions(suspect_runs=0), [2, 2]) == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("fail_on", "waived", "passed"),
+    [
+        ("any", ["p1"], False),
+        ("any", ["p1", "s1-debug-0"], True),
+        ("any", ["s1-debug-0"], False),
+        ("code", ["p1"], True),
+    ],
+)
+def test_a_waiver_of_one_problem_leaves_a_builds_other_problems(fail_on, waived, passed):
+    result = differing(object="code").model_copy(update={"other_problems": ["s1-debug-0"]})
+    policy = Policy(fail_on=fail_on, waivers=[{"problem": each, **WHY} for each in waived])
+    assert policy.judge(result, TODAY).passed is passed
