@@ -35,6 +35,7 @@ from workers.model.results import ToolchainId
 DIAGNOSIS_GRACE_SECONDS = 15
 """A diagnosis's budget does not count its wait in the queue."""
 MAX_POLL_SECONDS = 3
+_BASELINE_JOBS = 100
 
 
 class SubmittedJob(BaseModel):
@@ -210,8 +211,17 @@ def finished_jobs(connection: Connection, branch: str) -> list[Summary]:
 
     A rerun is left out, since it may be of any old commit.
     """
-    found = list_jobs(connection, branch=branch, state=JobState.DONE.value, limit=100)
-    return [job for job in found if not (job.rerun_of or job.published)]
+    jobs: list[Summary] = []
+    after = None
+    while len(jobs) < _BASELINE_JOBS:
+        page = list_jobs(
+            connection, branch=branch, state=JobState.DONE.value, after=after, limit=_BASELINE_JOBS
+        )
+        jobs += (job for job in page if not (job.rerun_of or job.published))
+        if len(page) < _BASELINE_JOBS:
+            break
+        after = page[-1].id
+    return jobs
 
 
 def reports_of(connection: Connection, jobs: list[Summary], scratch: Path) -> Iterator[Report]:

@@ -9,10 +9,8 @@ from app.inputs.paths import joined
 from app.inputs.possible_compiles import compiler_beside_source
 from workers.commands.words import split
 from workers.compilers.errors import CommandError
-from workers.compilers.families import toolchain_name
+from workers.compilers.families import CACHES, toolchain_name
 
-CACHES = frozenset(("ccache", "sccache", "buildcache", "distcc", "icecc", "gomacc"))
-"""Programs that stand before a compiler, or in its place, and may answer without running it."""
 SHELLS = frozenset(("sh", "bash", "dash", "zsh"))
 
 # Not one that is escaped, nor the & of a redirection such as 2>&1.

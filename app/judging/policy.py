@@ -100,8 +100,9 @@ class Policy(BaseModel):
             return Judgement(passed=False)
         if result.shipped and result.shipped.lacks_a_file:
             return Judgement(passed=False)
-        waiver = self._waiver(result, result.comparison.impact, today)
-        if waiver and all(self._accepts(result, other, today) for other in result.other_problems):
+        if not all(self._accepts(result, other, today) for other in result.other_problems):
+            return Judgement(passed=False)
+        if waiver := self._waiver(result, result.comparison.impact, today):
             return Judgement(passed=True, waiver=waiver)
         # `fail_on` is about differences. A run that did not compile is no mere difference.
         always_compiles = all(run.status is not RunStatus.FAILED for run in result.runs)

@@ -18,11 +18,11 @@ from app.inputs.catalog import Catalog, compiler_behind
 from app.inputs.chains import CommandFiles
 from app.inputs.paths import joined
 from app.inputs.possible_compiles import may_compile, reads_pipe
-from app.inputs.shell import CACHES, SHELLS, Invocation, is_launcher, unwrapped
+from app.inputs.shell import SHELLS, Invocation, is_launcher, unwrapped
 from app.recording.watcher import Execution
 from workers.commands.responses import expand_located
 from workers.compilers.errors import CommandError
-from workers.compilers.families import family_of, toolchain_name
+from workers.compilers.families import CACHES, family_of, toolchain_name
 
 # What CMake, Meson and autoconf compile to learn about the compiler.
 _PROBE = re.compile(

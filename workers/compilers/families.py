@@ -35,6 +35,8 @@ FAMILIES: dict[str, Family] = {
         Other(),
     )
 }
+CACHES = frozenset(("ccache", "sccache", "buildcache", "distcc", "icecc", "gomacc"))
+"""Programs that stand before a compiler, or in its place, and may answer without running it."""
 _MODES = {family.mode: family for family in FAMILIES.values() if family.mode}
 SOURCE_SUFFIXES = tuple({s: None for family in FAMILIES.values() for s in family.source_suffixes})
 

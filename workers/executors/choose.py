@@ -16,7 +16,7 @@ if sys.platform == "linux":
 
     EXECUTORS.update(bubblewrap=Bubblewrap, podman=Podman, docker=Docker)
 
-_GROUPS = {"auto": ("bubblewrap", "podman", "docker"), "oci": ("podman", "docker")}
+_GROUPS = {"auto": (*EXECUTORS,), "oci": ("podman", "docker")}
 _REMEDY = (
     "Install bubblewrap and allow it user namespaces, or install Podman or Docker "
     "(see docs/isolation.md). If you trust every build, set SHADERAUDIT_SANDBOX=none."

@@ -12,7 +12,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel
 
-from workers.compilers.families import FAMILIES, installed_family, toolchain_name
+from workers.compilers.families import CACHES, FAMILIES, installed_family, toolchain_name
 from workers.compilers.family import Family
 from workers.settings import load_settings
 from workers.toolchains import windows
@@ -25,8 +25,6 @@ _PROGRAMS = [program for family in FAMILIES.values() for program in family.progr
 _PROGRAM = re.compile(rf"({'|'.join(map(re.escape, _PROGRAMS))})(?:-(\d+(?:\.\d+)*))?")
 _ON_WINDOWS = os.name == "nt"
 _LIBRARY = re.compile(r"(?i).*\.dll" if _ON_WINDOWS else r".*\.so(\.\d+)*")
-# These stand in for a compiler by its name, and would answer a second run from the first.
-_CACHES = ("ccache", "sccache", "distcc", "icecc")
 
 
 def _family_name(name: str) -> str:
@@ -70,7 +68,7 @@ def from_path(name: str, path: Path | str, family: Family | None = None) -> Tool
             if _ON_WINDOWS
             else f"{path} is for Windows, and builds run on Linux here: use a Linux build"
         )
-    if toolchain_name(path.resolve().name) in _CACHES:
+    if toolchain_name(path.resolve().name) in CACHES:
         raise ToolchainError(f"{path} is {path.resolve().name}: name the compiler behind it")
     toolchain = _on_host(name, path, family)
     if not toolchain.library and not os.access(path, os.X_OK):
@@ -199,7 +197,7 @@ def _programs(folders: list[str]) -> Iterator[tuple[Path, re.Match[str]]]:
         names = os.listdir(folder) if os.access(f"{folder}/.", os.R_OK) else []  # noqa: PTH208
         for match in filter(None, map(_PROGRAM.fullmatch, names)):
             path = Path(folder, match[0])
-            if path.is_file() and os.access(path, os.X_OK) and path.resolve().name not in _CACHES:
+            if path.is_file() and os.access(path, os.X_OK) and path.resolve().name not in CACHES:
                 yield path, match
 
 

@@ -141,3 +141,8 @@ def test_a_waiver_of_one_problem_leaves_a_builds_other_problems(fail_on, waived,
     result = differing(object="code").model_copy(update={"other_problems": ["s1-debug-0"]})
     policy = Policy(fail_on=fail_on, waivers=[{"problem": each, **WHY} for each in waived])
     assert policy.judge(result, TODAY).passed is passed
+
+
+def test_an_output_that_may_differ_does_not_excuse_another_problem():
+    result = differing(pdb="code").model_copy(update={"other_problems": ["s1-debug-0"]})
+    assert not Policy(outputs={"pdb": "never"}).judge(result, TODAY).passed

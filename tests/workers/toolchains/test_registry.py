@@ -143,3 +143,11 @@ def test_what_cannot_run_is_not_added(tmp_path, name, file, message):
     with pytest.raises(ToolchainError, match=message):
         registry.add(name, tmp_path / file)
     assert name not in registry.load_toolchains()
+
+
+@pytest.mark.parametrize("cache", ["ccache", "buildcache", "gomacc"])
+def test_a_cache_that_poses_as_a_compiler_is_refused(tmp_path, cache):
+    (tmp_path / cache).touch(0o755)
+    (tmp_path / "clang").symlink_to(cache)
+    with pytest.raises(ToolchainError, match="name the compiler behind it"):
+        registry.from_path("clang", tmp_path / "clang")
