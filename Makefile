@@ -9,7 +9,7 @@ LINUX_ONLY := linux|executors/(bubblewrap|oci|unsandboxed)|^workers/tasks/
 LINUX_ONLY := $(LINUX_ONLY)|^app/(alerts|api|dashboard|server|service|store)/
 LINUX_ONLY := $(LINUX_ONLY)|commands/(serve|worker|migrate|strike|backup|restore|storage|token|key|slack)\.py
 
-.PHONY: setup demo lint quick test test-compose test-windows benchmarks
+.PHONY: setup demo quick-lint lint quick test test-compose test-windows benchmarks
 
 # .venv with the development tools, a sandbox and compilers.
 setup:
@@ -20,23 +20,27 @@ demo:
 	@sh scripts/setup.sh demo
 	@$(BIN)/python -P scripts/demo.py
 
-lint:
+# All but the slower check of types for Windows, which `lint` adds.
+quick-lint:
 	@sh scripts/setup.sh lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --follow-imports silent \
-		--exclude '$(LINUX_ONLY)' app bitcode workers
 	$(BIN)/lint-imports
 
+lint: quick-lint
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --follow-imports silent \
+		--exclude '$(LINUX_ONLY)' app bitcode workers
+
 # Leaves out the tests that start a server or a browser, and those marked `slow`.
-quick: lint
+quick: quick-lint
 	@sh scripts/setup.sh test
 	$(BIN)/pytest --quick --numprocesses auto --dist worksteal
 
+# Many tests wait for a server or the clock, so there is one more process than there are cores.
 test: lint
 	@sh scripts/setup.sh test
-	$(BIN)/pytest --numprocesses auto --dist worksteal
+	$(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --dist worksteal
 
 # Builds the images and runs docker-compose.yml under Podman. Needs root.
 test-compose: export PATH := $(PATH):/usr/sbin:/usr/libexec/docker/cli-plugins:$(CURDIR)/.venv/compose/bin

@@ -14,6 +14,7 @@ COMMANDS = frozen("commands.json")
 
 
 @pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.slow
 def test_a_command_keeps_its_options_choices_and_defaults(command):
     today = options_in(help_of(command))
     for option, promised in COMMANDS[command].items():

@@ -1,13 +1,19 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
-from tests.support.tools import PAIRS, llvm_versions, shaderaudit, tool
+from tests.support.tools import PAIRS, llvm_versions, newest, shaderaudit, tool
 
 pytestmark = pytest.mark.slow
 
 COMMAND = ("clang-16", "-c", "-flto=thin", "versions.c")
+
+
+def cured():
+    """Names a clang without the fault. The plain `clang` may be an old one."""
+    return Path(newest("clang")).name
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +39,8 @@ def test_the_end_of_a_real_fault_is_found(project):
 
 
 def test_a_bundle_is_bisected_in_the_order_given(project):
-    done = shaderaudit("bisect", "clang", "opt-16", "clang-16", "bundle.zip", cwd=project)
-    assert "The fault comes between clang and clang-16." in done.stdout
+    done = shaderaudit("bisect", cured(), "opt-16", "clang-16", "bundle.zip", cwd=project)
+    assert f"The fault comes between {cured()} and clang-16." in done.stdout
     assert "passed over" in done.stdout
     assert "runs miss it less than once in 1,000" in done.stdout
 
@@ -53,11 +59,11 @@ def test_a_mistake_is_named(project, args, message):
 
 
 @pytest.mark.parametrize(
-    ("toolchain", "status"), [("clang-16", 1), ("clang", 0), ("opt-16", 125), ("./unbuilt", 125)]
+    ("toolchain", "status"), [("clang-16", 1), (None, 0), ("opt-16", 125), ("./unbuilt", 125)]
 )
 def test_replay_gives_git_its_statuses(project, toolchain, status):
     runs = f"--runs={8 if status == 0 else 64}"
-    args = "--git-bisect", runs, "--toolchain", toolchain, "bundle.zip"
+    args = "--git-bisect", runs, "--toolchain", toolchain or cured(), "bundle.zip"
     assert shaderaudit("replay", *args, cwd=project).returncode == status
 
 

@@ -116,7 +116,7 @@ def test_failures_and_what_may_have_read_anything_are_never_reused(jobs):
 
 @pytest.mark.parametrize("second", [{"runs": 3}, {"reuse": False}], ids=["top-up", "side by side"])
 def test_one_contradiction_holds_until_the_identity_changes(jobs, second, monkeypatch):
-    monkeypatch.setattr("workers.audit.series.CHASE", 2)
+    monkeypatch.setattr("workers.audit.series.MAX_RUNS_TO_CAPTURE", 2)
     # The two runs of a job agree in when its tree was made, and jobs do not.
     builds = [script("cat a.hlsl; stat -c %z b.hlsl")]
     assert jobs.run(FILES, builds)[0].passed

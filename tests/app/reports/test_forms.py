@@ -125,6 +125,7 @@ def test_an_unfinished_job_says_so(form, state):
 
 
 @pytest.mark.parametrize("form", PLAIN_FORMS)
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_builds(form):
     small = report_of([reproducible("a.hlsl"), differing("b.hlsl"), failed("c.hlsl")])
     held = []

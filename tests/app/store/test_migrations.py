@@ -50,6 +50,7 @@ def test_a_newer_database_is_left_alone(url):
     ],
     ids=["unreachable", "no URL", "short token"],
 )
+@pytest.mark.slow
 def test_a_bad_setting_is_named_and_its_secret_is_not(name, value, cause):
     done = shaderaudit("migrate", env={f"SHADERAUDIT_{name}": value})
     assert done.returncode == 2

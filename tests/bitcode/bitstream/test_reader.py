@@ -175,6 +175,7 @@ HOSTILE = {
 
 
 @pytest.mark.parametrize("name", HOSTILE)
+@pytest.mark.slow
 def test_hostile_input_is_refused_with_its_offset_in_little_memory(name):
     build, expected = HOSTILE[name]
     writer = Writer()

@@ -224,6 +224,7 @@ def test_control_characters_in_names_are_escaped():
 
 
 @pytest.mark.parametrize("dialect", ["modern", "dxil"])
+@pytest.mark.slow
 def test_a_flipped_bit_is_a_typed_error_or_no_milder_than_llvm_finds_it(dialect):
     container = (PAIRS / "dxil-value-names" / "a.dxil").read_bytes()
     data = RECORDED if dialect == "modern" else part_of(container, "ILDB")

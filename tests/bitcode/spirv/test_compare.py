@@ -112,6 +112,7 @@ CHANGES = [
 
 @pytest.mark.parametrize("change", CHANGES)
 @given(st.sampled_from(MODULES), seeds)
+@pytest.mark.slow
 def test_one_real_change_is_code_among_shuffled_debug_info(change, command, random):
     changes = change(listing(command), random)
     lines = [changes.get(at, line) for at, line in enumerate(listing(command))]

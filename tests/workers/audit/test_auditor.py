@@ -20,6 +20,8 @@ from workers.model.results import BuildResult, RunStatus, Verdict, Witness
 from workers.stop import StoppedError
 from workers.toolchains.registry import from_path
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "flaky.hlsl": EXAMPLES / "texture_array.hlsl",
     "tonemap.hlsl": EXAMPLES / "tonemap.hlsl",

@@ -15,6 +15,8 @@ from workers.model.conditions import Conditions, Variation
 from workers.model.results import Verdict
 from workers.toolchains.registry import from_path
 
+pytestmark = pytest.mark.slow
+
 LEAKS = {
     Variation.PATH: "pwd",
     Variation.TIME: "(( $(date +%Y) == 2033 )); echo $?",

@@ -26,6 +26,8 @@ from workers.toolchains.errors import ToolchainError
 from workers.toolchains.identity import path_digest
 from workers.toolchains.registry import from_path
 
+pytestmark = pytest.mark.slow
+
 RANDOM = "head -c 9 /dev/urandom"
 PIXEL = "float4 main() : SV_Target { return 1; }\n"
 

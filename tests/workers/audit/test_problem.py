@@ -69,6 +69,7 @@ def test_a_difference_between_configurations_is_never_a_nondeterminism():
     assert fingerprint(comparison) != fingerprint(comparison, against=True)
 
 
+@pytest.mark.slow
 def test_a_flaky_shader_is_the_same_problem_every_time(tmp_path):
     context = make_context(tmp_path, {"t.hlsl": EXAMPLES / "texture_array.hlsl"})
     flags = ["-Qembed_debug", "-Qstrip_debug -Fd t.pdb", "-Qembed_debug -Fd pdb/"]

@@ -54,6 +54,7 @@ def test_neither_a_compiler_cache_nor_the_working_directory_gives_a_compiler(tmp
     assert not {"clang", "opt"} & registry.load_toolchains().keys()
 
 
+@pytest.mark.slow
 def test_clang_keeps_the_meaning_of_its_name_and_shows_its_headers(tmp_path):
     toolchain = registry.from_path("clang++", newest("clang++"))
     (tmp_path / "x.c").write_text("#include <stddef.h>\n#include <stdio.h>\nnamespace cpp {}")
@@ -106,6 +107,7 @@ def test_a_compiler_that_needs_a_newer_glibc_says_so(tmp_path):
     assert "new" not in registry.load_toolchains()
 
 
+@pytest.mark.slow
 def test_the_command_adds_lists_and_removes(tmp_path):
     def listed():
         done = shaderaudit("toolchain", "list", "--format", "json", env={"PATH": str(tmp_path)})
