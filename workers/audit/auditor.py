@@ -18,7 +18,7 @@ from workers.model.results import BuildResult
 from workers.sources.index import SourceIndex
 from workers.stop import Stop, StoppedError
 
-BUILDS_PER_SANDBOX = 100
+BUILDS_PER_SANDBOX = 200
 _FEWEST_TO_EVEN_OUT = 16
 
 _Deliver = Callable[[int, BuildResult], None]

@@ -25,8 +25,10 @@ def test_chosen_calls_are_reported_with_their_arguments_and_then_go_on(tmp_path)
         with seccomp.Caller(call.pid) as caller:
             words = caller.strings(call.arguments[1]) if call.name == "execve" else []
             seen.append((call.name, caller.folder(), caller.string(call.arguments[0]), words))
+        assert not listener.has_ended()
         assert listener.resume(call)
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 7
+    assert listener.has_ended()
     listener.close()
     assert seen == [
         ("chdir", str(tmp_path), b"..", []),

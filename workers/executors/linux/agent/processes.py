@@ -106,8 +106,11 @@ def _watch(
         ready, _, _ = select.select([0, *open_pipes, *calls], [], [], seconds)
         if watcher and calls and calls[0] in ready:
             ready.remove(calls[0])
-            if watcher.serve() and not ready and time.monotonic() < next_look:
-                continue
+            if watcher.serve():
+                if not ready and time.monotonic() < next_look:
+                    continue
+            elif watcher.listener and watcher.listener.has_ended():
+                calls.clear()  # Or we would spin for as long as the kernel frees the process.
         if 0 in ready:  # Nothing is sent during a build: the worker has gone, or given up.
             sys.exit(0)
         for pipe in ready:

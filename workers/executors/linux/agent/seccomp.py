@@ -9,6 +9,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import select
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -89,7 +90,8 @@ _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
 _RECEIVE, _SEND, _SET_FLAGS = 0xC050_2100, 0xC018_2101, 0x4008_2104
 _CONTINUE = _SYNC_WAKE_UP = 1
 _INSTRUCTION = struct.Struct("=HBBI")
-_NOTIFICATION = struct.Struct("=QIIiIQ6Q")
+_NOTIFICATION = struct.Struct("=QI4xiI8x6Q")
+_BLANK = bytes(_NOTIFICATION.size)
 _RESPONSE = struct.Struct("=QqiI")
 _PAGE = 4096
 
@@ -170,16 +172,21 @@ class Listener:
     def close(self) -> None:
         os.close(self._descriptor)
 
+    def has_ended(self) -> bool:
+        """Tells whether no watched process is left. It is then readable for ever."""
+        poll = select.poll()
+        poll.register(self._descriptor, select.POLLHUP)
+        return bool(poll.poll(0))
+
     def receive(self) -> SystemCall | None:
         """The next call, which waits until `resume`. None if its process has gone meanwhile."""
-        buffer = bytearray(_NOTIFICATION.size)
         try:
-            fcntl.ioctl(self._descriptor, _RECEIVE, buffer)
+            fields = _NOTIFICATION.unpack(fcntl.ioctl(self._descriptor, _RECEIVE, _BLANK))
         except (FileNotFoundError, InterruptedError):
             return None
-        key, pid, _, number, architecture, _, *arguments = _NOTIFICATION.unpack(buffer)
+        key, pid, number, architecture = fields[:4]
         name = self._names.get(number, "") if architecture == self._architecture else ""
-        return SystemCall(key, pid, name, tuple(arguments))
+        return SystemCall(key, pid, name, fields[4:])
 
     def resume(self, call: SystemCall) -> bool:
         """Lets the call go on. False if it was interrupted, and what was read of it is void."""
