@@ -49,6 +49,7 @@ if [ ! -e "$random" ]; then
 fi
 
 say "installing our wheel there"
+rm -rf "$top"/wheels/shaderaudit-*.whl "$site"/shaderaudit-*.dist-info
 .venv/bin/python -m pip wheel -qq --disable-pip-version-check --no-deps --wheel-dir "$top/wheels" .
 stamp=$top/python/installed-$(cat pyproject.toml constraints.txt | cksum | tr ' ' -)
 if [ -e "$stamp" ]; then
