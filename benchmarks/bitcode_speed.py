@@ -3,18 +3,16 @@
 Each figure is the processor time of a whole process and its children, the least of a few runs.
 """
 
-import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks.figure import Figure
+from benchmarks.usage import Usage, usage_of
 
 _SHADERAUDIT = Path(sys.executable).parent / "shaderaudit"
-_MEGABYTE = 1 << 20
 _MODULE_BYTES = 4_000_000
 _FLAGS = ("-std=c++17", "-O2", "-g", "-flto=thin", "-c", "-w")
 
@@ -51,11 +49,6 @@ from bitcode.budget import Budget
 gc.disable()
 read_bitstream(open(sys.argv[1], "rb").read(), Budget(600))
 """
-
-
-class _Cost(NamedTuple):
-    seconds: float
-    megabytes: float
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
@@ -135,20 +128,8 @@ def _run(folder: Path, name: str, *args: str | Path) -> None:
     subprocess.run([_llvm(name), *args], cwd=folder, check=True)
 
 
-def _cost(*command: str | Path, status: int = 0, runs: int = 3) -> _Cost:
-    # An installed program has its bytecode cached; the first run sees to that in a checkout.
-    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
-    costs = []
-    for _ in range(runs):
-        process = subprocess.Popen(
-            command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        _, waited, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(waited)
-        if process.returncode != status:
-            raise subprocess.CalledProcessError(process.returncode, command)
-        costs.append(_Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / _MEGABYTE))
-    return min(costs)
+def _cost(*command: str | Path, status: int = 0, runs: int = 3) -> Usage:
+    return min(usage_of(*command, status=status) for _ in range(runs))
 
 
 def _size(path: Path) -> str:

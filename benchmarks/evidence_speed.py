@@ -5,8 +5,6 @@ import random
 import shlex
 import socket
 import socketserver
-import subprocess
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,19 +21,13 @@ from benchmarks.audit_speed import (
     timed,
 )
 from benchmarks.figure import Figure
+from benchmarks.usage import usage_of
 from tests.support.servers import Stack
 from tests.support.tools import EXAMPLES
 from workers.model.request import AuditOptions, Build
 
 SMALL, LARGE = 10_000, 100_000
 TREE_FILES, TREE_BYTES = 10_000, 200_000_000
-# A process starts with its parent's peak of memory, so a small one stands between.
-MEASURED = [
-    sys.executable,
-    "-Sc",
-    "import os, sys; *_, u = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0); "
-    "print(u.ru_utime + u.ru_stime, u.ru_maxrss)",
-]
 
 
 class CountingProxy(socketserver.ThreadingTCPServer):
@@ -105,12 +97,10 @@ def deciding(scratch: Path) -> Iterator[Figure]:
     usages = []
     for size in (LARGE, SMALL):
         folder = with_copied_evidence(scratch / str(size), size)
-        said = subprocess.check_output([*MEASURED, *CHECK], cwd=folder, text=True)
-        assert f"{size:,} builds in 0 runs" in said
-        usages.append([*map(float, said.split()[-2:])])
+        usages.append(usage_of(*CHECK, folder=folder, expected=f"{size:,} builds in 0 runs"))
     work, peer = f"`check --evidence` of {LARGE:,} reused builds", f"{SMALL:,} builds"
     yield Figure(work, peer, *(seconds for seconds, _ in usages), "s", 12)
-    yield Figure("Its memory", peer, *(peak / 1024 for _, peak in usages), "MB", 12)
+    yield Figure("Its memory", peer, *(peak for _, peak in usages), "MB", 12)
 
 
 def figures(scratch: Path) -> Iterator[Figure]:

@@ -23,7 +23,7 @@ SECONDS_TO_FINISH = 600
 
 CLOSING = """
 The service did its job. Builds that came out differently from run to run: {found}.
-To see this job on the dashboard, start the service again:
+The links above ended with it. To see this job on the dashboard, start it again:
 
     {serve}
 
@@ -43,10 +43,10 @@ def main() -> None:
     os.environ["SHADERAUDIT_SANDBOX"] = sandbox.name
 
     token = HOME / "token"
-    if not token.exists():
-        create = [SHADERAUDIT, "token", "create", "--project", "demo"]
-        token.write_bytes(subprocess.run(create, stdout=subprocess.PIPE, check=True).stdout)
     with service() as url:
+        if not token.exists():
+            create = [SHADERAUDIT, "token", "create", "--project", "demo"]
+            token.write_bytes(subprocess.run(create, stdout=subprocess.PIPE, check=True).stdout)
         say(f"The service is at {url} (sandbox: {sandbox.name}). Submitting examples/.")
         report = submit(url, token.read_text().strip())
 
@@ -70,6 +70,7 @@ def say(text: str) -> None:
 @contextmanager
 def service() -> Iterator[str]:
     """`shaderaudit serve` on a free port, and its URL."""
+    HOME.mkdir(mode=0o700, exist_ok=True)
     log = HOME / "serve.log"
     with log.open("w") as file:
         server = subprocess.Popen([SHADERAUDIT, "serve", "--port", "0"], stdout=file, stderr=file)

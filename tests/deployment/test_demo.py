@@ -29,6 +29,7 @@ def test_the_demo_finds_the_fault_even_where_there_is_no_sandbox(tmp_path):
 
     assert done.returncode == 0, done.stderr
     assert "Setting SHADERAUDIT_SANDBOX=none" in done.stderr
+    assert "no `serve` is running" not in done.stderr
     report = json.loads((tmp_path / ".demo" / "report.json").read_bytes())
     assert {build["name"]: build["verdict"] for build in report["builds"]} == {
         "tonemap.hlsl": "reproducible",

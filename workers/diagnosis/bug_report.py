@@ -76,8 +76,8 @@ def _steps(manifest: Manifest) -> Iterator[str]:
     yield f"With shaderaudit, which gives {how}, and can then try a fix on many heaps:"
     yield code_block(
         [
-            "shaderaudit replay BUNDLE.zip",
-            "shaderaudit replay BUNDLE.zip --toolchain FIXED_COMPILER",
+            "shaderaudit replay bundle.zip",
+            "shaderaudit replay bundle.zip --toolchain FIXED_COMPILER",
         ],
         "sh",
     )

@@ -31,7 +31,6 @@ class Reduction(BaseModel):
     first_pass: str | None = None
     pass_command: list[str] = Field([], description="It shows the fault with that pass alone.")
     known: list[KnownFault] = []
-    has_bundle: bool = False
     seconds: float = 0
     notes: list[str] = []
 

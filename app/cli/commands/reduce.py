@@ -26,7 +26,9 @@ def configure(parser: CommandParser) -> None:
     add = parser.runs(reduce).add_argument
     add("bundle", nargs="?", type=Path, metavar="BUNDLE", help="A zip from a diagnosis.")
     add("-o", "--output", required=True, type=Path, metavar="FOLDER", help="A new or empty folder.")
-    seconds = "When to stop searching and write the best so far; %(default)s by default."
+    seconds = (
+        "When to stop searching, then check and write the best so far; %(default)s by default."
+    )
     add("--seconds", **number(0), default=REDUCTION_SECONDS, help=seconds)
     add("--obfuscate", action="store_true", help="Replace your names, and drop your strings.")
     add("--toolchain", metavar="NAME_OR_PATH", help="Used in place of the build's own.")

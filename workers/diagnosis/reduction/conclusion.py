@@ -77,9 +77,7 @@ def conclude(
             found.first_pass, found.known = diagnosis.first_pass, diagnosis.known or []
             single = _single_pass(experiment, pair, oracle, found, folder)
         if diagnosis.bundle:
-            found.has_bundle = bool(
-                shutil.copy(context.artifacts / diagnosis.bundle, folder / BUNDLE)
-            )
+            shutil.copy(context.artifacts / diagnosis.bundle, folder / BUNDLE)
             manifest = read_bundle(folder / BUNDLE, scratch / "bundle")
             report = bug_report(manifest, diagnosis, comparison, reduction_sections(found, single))
         else:

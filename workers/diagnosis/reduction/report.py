@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bitcode.wording import counted
 from workers.diagnosis.bug_report import code_block, code_span
-from workers.diagnosis.reduction.folder import BUNDLE, IR_FILE
+from workers.diagnosis.reduction.folder import IR_FILE
 from workers.diagnosis.reduction.single_pass import SinglePass
 from workers.model.reduction import Reduction
 
@@ -26,11 +26,10 @@ def _input(reduction: Reduction) -> Iterator[str]:
         yield _listing(source.text, source.path.rpartition(".")[2])
     yield code_block(map(shlex.join, reduction.commands), "sh")
     yield (
-        f"It gave {reduction.rate_phrase()}. The problem, {code_span(reduction.problem)}, is that "
-        f"of the original, which had {counted(reduction.original_line_count, 'line')}."
+        f"It gave {reduction.rate_phrase()}. The original, of "
+        f"{counted(reduction.original_line_count, 'line')}, shows the same kind of difference, "
+        f"whose id in shaderaudit is {code_span(reduction.problem)}."
     )
-    if reduction.has_bundle:
-        yield f"The bundle that is meant below is {code_span(BUNDLE)}."
     yield from reduction.notes
 
 
@@ -47,7 +46,7 @@ def _single_pass(single: SinglePass) -> Iterator[str]:
 def _disclosure(reduction: Reduction) -> Iterator[str]:
     yield (
         "Names, strings and comments were replaced or dropped. Keywords, numbers, the compiler's "
-        "name and its flags are as they were."
+        "name and the flags that remain are as they were."
     )
     if reduction.kept:
         yield "Without these, the build failed or the problem did not show:"
