@@ -108,8 +108,13 @@ class _BuildGroup:
             self._advance(index, None)
 
     def must_wait(self) -> bool:
-        now = time.time()
-        return any(request.not_before > now for request in self.requests.values())
+        """Tells whether its next round cannot begin yet.
+
+        Later runs of the round do not count: their second will have come by their turn. To begin
+        another group for their sake would keep that group from a thread that has nothing to do.
+        """
+        first = next(iter(self.requests.values()), None)
+        return first is not None and first.not_before > time.time()
 
     def run_round(self) -> None:
         indexes, requests = list(self.requests), list(self.requests.values())

@@ -1,6 +1,7 @@
 """Verdicts, from real compilers and from scripts that misbehave on cue."""
 
 import hashlib
+import math
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -12,6 +13,7 @@ from bitcode.comparison import Impact, Kind, PartStatus
 from tests.support.audits import audit_all, audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, PAIRS, dxc_library
 from workers.audit import auditor
+from workers.audit.runner import RunRequest
 from workers.audit.series import MAX_RUNS_TO_CAPTURE
 from workers.executors.unsandboxed import Unsandboxed
 from workers.model.conditions import Variation
@@ -374,3 +376,11 @@ def test_an_error_in_the_callback_ends_that_audit_alone(context):
     context.stop.set()
     with pytest.raises(StoppedError):
         audit_one(context, script("true"))
+
+
+def test_a_group_waits_for_the_clock_only_if_its_first_run_must():
+    def group(*times):
+        audits = {n: iter([RunRequest(None, None, not_before=at)]) for n, at in enumerate(times)}
+        return auditor._BuildGroup(audits, runner=None, deliver=None)
+
+    assert (group(0, math.inf).must_wait(), group(math.inf, 0).must_wait()) == (False, True)
