@@ -8,8 +8,8 @@ from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude
 VERSION = 1
 """The version of the rule that turns findings into an id.
 
-Waivers hold these ids, so a finding that is explained better keeps its old outline in
-`Finding.formerly`.
+Waivers hold these ids, so a finding's id must never change as it stands. One that is explained
+better keeps its old outline in `Finding.formerly`.
 """
 
 # Whether moved records also get other ids is chance, and so is which run comes first.
