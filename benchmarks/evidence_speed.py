@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from app.client.evidence import EvidenceFolder
-from app.planner.memory import BuildKeys, EvidenceRecord, in_chunks, short_digest
+from app.history.evidence import BuildKeys, EvidenceRecord, in_chunks, short_digest
 from benchmarks.audit_speed import (
     CHECK,
     SUBMIT,

@@ -12,11 +12,11 @@ from pathlib import Path
 import httpx
 from sqlalchemy import select
 
-from app.judging.report import BuildReport
+from app.model.report import BuildReport
 from app.service import driver
 from app.service.context import Service
-from app.store.blobs import Blobs
-from app.store.tables.work import Batch
+from app.service.store.blobs import Blobs
+from app.service.store.tables import Batch
 from benchmarks.figure import Figure
 from tests.support.jobs import FLAKY, SOURCES, TONEMAP, spec
 from tests.support.servers import Postgres, Stack

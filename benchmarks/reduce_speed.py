@@ -23,9 +23,9 @@ from benchmarks.figure import Figure
 from tests.support.buried import buried_c, buried_shader
 from tests.support.tools import PAIRS, SHADERAUDIT, tool
 from workers.compilers.arguments import Use
-from workers.diagnosis.reduction.languages.c_syntax import laid_out
-from workers.executors.linux.agent import linux
+from workers.reduce.languages.c_syntax import laid_out
 from workers.toolchains.registry import load_toolchains
+from workers.trace import linux
 
 TRIES = 10
 SECONDS = 180

@@ -4,16 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from bitcode.comparison import (
-    MAX_ROWS,
-    Finding,
-    Impact,
-    Kind,
-    Part,
-    PartStatus,
-    Row,
-    part_status,
-)
+from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Part, PartStatus, Row, part_status
 from bitcode.wording import contrasted, counted, listed
 
 MAX_UNFOLDED = 16

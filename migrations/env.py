@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from app.store.tables.base import Base
+from app.service.store.tables import Base
 
 context.configure(
     connection=context.config.attributes["connection"],

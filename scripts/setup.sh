@@ -74,7 +74,8 @@ wanted_packages() {
     test)
         llvm_releases
         have rustc || echo rustc
-        echo glslang-tools glslc libclang-rt-16-dev
+        have cargo || echo cargo
+        echo clang-19 glslang-tools glslc libclang-rt-16-dev lld-16 lld-22 xxd
         echo ccache cmake gcc make ninja-build
         echo bubblewrap chromium faketime libc6-dev netavark openssl podman runc spirv-tools "$SERVERS"
         [ "$(id -u)" = 0 ] || echo uidmap

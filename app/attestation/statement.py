@@ -13,10 +13,9 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from app.attestation.envelope import seal
-from app.attestation.keys import PrivateKey
-from app.judging.proved import proved_outputs
-from app.judging.report import BuildReport, Report, Summary
+from app.attestation.signatures import PrivateKey, seal
+from app.model.outputs import proved_outputs
+from app.model.report import BuildReport, Report, Summary
 from workers.model.results import RunStatus, ToolchainId
 
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"

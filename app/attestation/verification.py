@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from app.attestation.envelope import EnvelopeError, unseal
-from app.attestation.keys import PublicKey
+from app.attestation.signatures import EnvelopeError, PublicKey, unseal
 from app.attestation.statement import PREDICATE_TYPE, STATEMENT_TYPE, Statement
 
 MAX_LINE_BYTES = 16 << 20

@@ -6,7 +6,7 @@ from functools import wraps
 from app.cli.exits import TROUBLE, InterruptError, TroubleError, print_crash
 from app.cli.parsing import CommandParser, Run
 from app.client.progress import warn
-from app.spec.document import JobOptions
+from app.inputs.spec.document import JobOptions
 
 SKIP = 125
 ABORT = 130

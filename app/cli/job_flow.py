@@ -11,7 +11,7 @@ from pathlib import Path
 from app.cli.dry_run import print_job
 from app.cli.exits import DIFFERENT, PASSED, TROUBLE, InterruptError, TroubleError
 from app.cli.job_options import SPEC_KEYS
-from app.client import baselines, proofs
+from app.client import baselines, outputs
 from app.client.outputs import Fetch, report_file, save_artifacts, write_reports
 from app.client.policies import with_policy
 from app.client.progress import say, warn
@@ -20,7 +20,7 @@ from app.inputs.catalog import Catalog
 from app.inputs.job import Job, Overrides, make_job
 from app.inputs.reading import MANIFEST, InputOptions
 from app.inputs.subsets import Subset
-from app.judging.report import JobState, Report, Summary
+from app.model.report import JobState, Report, Summary
 from workers.commands.words import split
 from workers.model.conditions import Variation
 from workers.model.request import Against
@@ -78,11 +78,11 @@ def prepare(
         folder.mkdir(parents=True, exist_ok=True)
     if arguments.save_outputs and arguments.save_outputs.resolve() == job.shipped_root:
         raise TroubleError("--save-outputs would write over the shipped files: choose another")
-    arguments.attestation = proofs.request_attestation(
+    arguments.attestation = outputs.request_attestation(
         arguments.attest, arguments.key, has_service=not is_local
     )
     if arguments.key:
-        proofs.refuse_key_among(job.selection, arguments.key)
+        outputs.refuse_key_among(job.selection, arguments.key)
     return job
 
 
@@ -98,9 +98,9 @@ def conclude(
     if arguments.save:
         save_artifacts(report, arguments.save, fetch)
     if arguments.attestation:
-        proofs.write_attestation(report, arguments.attestation, fetch_attestation)
+        outputs.write_attestation(report, arguments.attestation, fetch_attestation)
     if arguments.save_outputs:
-        proofs.save_outputs(report, arguments.save_outputs, fetch)
+        outputs.save_outputs(report, arguments.save_outputs, fetch)
     return exit_status(report.summary)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from app.cli.parsing import CommandParser, number, one_of
-from app.judging.policy import FailOn
+from app.policy import FailOn
 from app.reports.forms import Format
 from workers.model.conditions import Variation
 from workers.model.request import MAX_RUNS

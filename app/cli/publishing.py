@@ -8,7 +8,7 @@ from app.cli.parsing import CommandParser
 from app.client.outputs import Fetch
 from app.client.progress import say
 from app.inputs.job import Job
-from app.judging.report import Report
+from app.model.report import Report
 
 
 def add_publishing(parser: CommandParser) -> None:

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from app.client.progress import warn
 from app.inputs.job import Job
 from app.inputs.text import read_text
-from app.judging.baseline import Baseline, BaselineBuild
-from app.judging.report import SCHEMA_VERSION, Report, ReportDocument
+from app.model.baseline import Baseline, BaselineBuild
+from app.model.report import SCHEMA_VERSION, Report, ReportDocument
 from bitcode.inspection import Lint
 from bitcode.wording import clipped
 from workers.errors import TroubleError

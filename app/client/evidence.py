@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from app.client.progress import warn
-from app.planner.memory import Candidate, EvidenceRecord, short_digest
+from app.history.evidence import Candidate, EvidenceRecord, short_digest
 from workers.errors import TroubleError
 from workers.model.evidence import Evidence
 

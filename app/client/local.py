@@ -1,4 +1,4 @@
-"""Drives the planner for `check`: audits a job on this machine, with its reports in a file."""
+"""Drives the planner for `check`: audits a job on this machine, with its reports kept on disk."""
 
 import threading
 from collections import Counter
@@ -9,16 +9,16 @@ from uuid import uuid4
 
 from app.client.progress import STAGE_TITLES, Progress, say, warn
 from app.client.spool import ReportSpool
-from app.inputs.archive import pack_files
+from app.history.evidence import EvidenceStore, Memory
 from app.inputs.job import Job
-from app.judging.baseline import BaselineBuild
-from app.judging.report import BuildReport, Report
-from app.planner import evidence, outcomes, tally
-from app.planner.memory import EvidenceStore, Memory
-from app.planner.plan import BuildState, BuildTask, Plan, Stage
-from app.planner.stages import confirm, diagnose, next_plan
+from app.inputs.selection import pack_files
+from app.job import confirm, outcomes, reuse, stages, tally
+from app.job.plan import BuildState, BuildTask, Plan, Stage
+from app.job.stages import next_plan
+from app.model.baseline import BaselineBuild
+from app.model.report import BuildReport, Report
 from workers.audit.auditor import audit
-from workers.audit.context import JobContext
+from workers.audit.recipe import JobContext
 from workers.executors.choose import choose_executor, usable_cpus
 from workers.model.request import Build
 from workers.model.results import BuildResult, Verdict, Witness
@@ -138,14 +138,14 @@ class LocalJob:
         self._progress.show(title, 0, len(plan.tasks))
         for start in range(0, len(plan.tasks), BUILDS_IN_MEMORY):
             tasks = plan.tasks[start : start + BUILDS_IN_MEMORY]
-            held = evidence.for_tasks(self, tasks)
+            held = reuse.for_tasks(self, tasks)
             work = [
                 t.assignment(self._builds[t.number - 1], self.report(t.number), held) for t in tasks
             ]
             results = audit(work, self._context, self.options, advance)
             recorded = outcomes.record_results(self, zip(tasks, results, strict=True))
             self._store(recorded)
-            witnesses = evidence.keep(self, [*recorded.reports])
+            witnesses = reuse.keep(self, [*recorded.reports])
             found += ((task, witnesses[task.number]) for task in tasks if task.number in witnesses)
         if (again := confirm.plan_contradicted(self, found)).tasks:
             self._audit(again)
@@ -156,10 +156,10 @@ class LocalJob:
         for done, task in enumerate(plan.tasks):
             self._progress.show(STAGE_TITLES[plan.stage], done, len(plan.tasks))
             now, waiting = datetime.now(UTC), len(plan.tasks) - done
-            if seconds := diagnose.seconds_for_next(self.summary, self.options, now, waiting):
+            if seconds := stages.seconds_for_next(self.summary, self.options, now, waiting):
                 build, result = self._builds[task.number - 1], self._spool.get(task.number)
                 found = find_cause(build, result, self._context, self.options, seconds)
             else:
-                found = outcomes.lost_diagnosis(diagnose.OUT_OF_TIME)
+                found = outcomes.lost_diagnosis(stages.OUT_OF_TIME)
             self._store(outcomes.record_diagnosis(self, task.number, found))
-            evidence.keep_diagnosis(self, task.number, found)
+            reuse.keep_diagnosis(self, task.number, found)

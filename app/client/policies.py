@@ -4,10 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from app.inputs.job import Job
+from app.inputs.spec.document import SpecError
+from app.inputs.spec.parse import parse_policy, validate_policy
 from app.inputs.text import read_text
-from app.judging.policy import FailOn, PolicySource
-from app.spec.errors import SpecError
-from app.spec.parse import parse_policy, validate_policy
+from app.policy import FailOn, PolicySource
 
 
 def with_policy(job: Job, file: Path | None, fail_on: FailOn | None, *, is_manifest: bool) -> Job:

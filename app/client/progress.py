@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Self
 
-from app.planner.plan import Stage
+from app.job.plan import Stage
 from app.reports.terminal import Line, Style, print_lines, printable
 from workers.model.results import Verdict
 

@@ -1,4 +1,4 @@
-"""Sends a job to the service, follows it, and brings back its report and artifacts."""
+"""Sends a job and its sources to the service, follows it, and brings back its report."""
 
 import json
 import re
@@ -6,31 +6,84 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel
 from rich.filesize import decimal
 
-from app.client import trees
 from app.client.connection import Connection, ServerError
 from app.client.outputs import Fetch, write_files
 from app.client.progress import STAGE_TITLES, Progress, say
 from app.client.spool import ReportSpool
-from app.inputs.archive import pack, pack_files
 from app.inputs.catalog import CatalogEntry
 from app.inputs.job import Job
-from app.judging.kept import kept_files
-from app.judging.report import BuildReport, JobState, Report, Summary
-from app.planner.plan import Stage
+from app.inputs.selection import Selection, pack, pack_files
+from app.inputs.spec.document import JobOptions
+from app.job.plan import Stage
+from app.model.outputs import kept_files
+from app.model.report import BuildReport, JobState, Report, Summary
 from app.reports.forms import Format
 from app.reports.forms.json import split_report
-from app.spec.document import JobOptions
 from bitcode.wording import counted
 from workers.compilers.families import FAMILIES
 from workers.errors import TroubleError
 from workers.model.results import ToolchainId
+from workers.sources import archive
+
+
+class PartialUpload(NamedTuple):
+    tree: str
+    missing: Selection
+    """One file for each content that the service lacks."""
+
+
+class _Latest(BaseModel):
+    id: str | None
+    files: dict[str, str]
+
+
+class _Announced(BaseModel):
+    id: str
+    missing: list[str]
+
+
+def announce(connection: Connection, selection: Selection) -> PartialUpload | None:
+    """Gives None if every file has to be sent, as to a service of the first release."""
+    # JSON carries only UTF-8, and an archive takes a backslash for a slash.
+    names = "".join((*selection.files, *selection.folders))
+    if "\\" in names or names.encode(errors="replace").decode() != names or not selection.files:
+        return None
+    contents = archive.copy(selection.root, selection.files, selection.folders, None)
+    files = contents.index.files
+    try:
+        latest = connection.get("/trees/latest", _Latest)
+        body: dict[str, Any] = {"files": files, "folders": selection.folders}
+        changed = {
+            path: digest for path, digest in files.items() if latest.files.get(path) != digest
+        }
+        removed = [path for path in latest.files if path not in files]
+        if len(changed) + len(removed) < len(files):
+            body |= {"base": latest.id, "files": changed, "removed": removed}
+        answer = connection.ask(
+            lambda client: client.build_request("POST", "/trees", json=body),
+            lambda response: _Announced.model_validate_json(response.read()),
+        )
+    except ServerError as error:
+        if error.status not in (404, 405):
+            raise
+        return None
+    paths = {digest: path for path, digest in files.items()}
+    wanted = [digest for digest in answer.missing if digest in paths]
+    size = sum(contents.sizes[digest] for digest in wanted)
+    missing = replace(
+        selection, files=sorted(map(paths.__getitem__, wanted)), folders=[], size=size
+    )
+    return PartialUpload(answer.id, missing)
+
 
 DIAGNOSIS_GRACE_SECONDS = 15
 """A diagnosis's budget does not count its wait in the queue."""
@@ -80,7 +133,7 @@ class _Jobs(BaseModel):
 
 def send(connection: Connection, job: Job, scratch: Path) -> SubmittedJob:
     """Uploads the files that the service lacks, or all if it cannot take just those."""
-    if partial := trees.announce(connection, job.selection):
+    if partial := announce(connection, job.selection):
         try:
             return _send(connection, job, scratch, partial)
         except ServerError as error:
@@ -91,7 +144,7 @@ def send(connection: Connection, job: Job, scratch: Path) -> SubmittedJob:
 
 
 def _send(
-    connection: Connection, job: Job, scratch: Path, partial: trees.PartialUpload | None
+    connection: Connection, job: Job, scratch: Path, partial: PartialUpload | None
 ) -> SubmittedJob:
     spec, archive = scratch / "spec.json", scratch / "sources.tar.gz"
     with spec.open("w", encoding="ascii") as file:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import IO
 
-from app.judging.report import BuildReport
+from app.model.report import BuildReport
 
 
 class ReportSpool:

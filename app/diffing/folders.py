@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import bitcode
 from app.diffing.artifacts import read_artifact
-from app.inputs.patterns import PathPatterns
+from app.inputs.paths import PathPatterns
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, conclude
 from workers.errors import TroubleError
 

@@ -9,8 +9,8 @@ import bitcode
 from app.client.outputs import report_file, write_files, write_reports
 from app.diffing.folders import ComparedFiles
 from app.diffing.pair_text import pair_lines
-from app.judging.files import only_in
-from app.judging.report import Report
+from app.model.files import only_in
+from app.model.report import Report
 from app.reports import build_phrases, file_text
 from app.reports.forms import Format
 from app.reports.inert import inert

@@ -12,7 +12,7 @@ from app.reports.comparison_text import (
 )
 from app.reports.terminal import Line, Style
 from bitcode.comparison import Comparison
-from workers.compilers.known import resembles
+from workers.compilers.families import resembles
 
 
 def pair_lines(title: str, comparison: Comparison, *, detail: bool) -> Iterator[Line]:

@@ -4,13 +4,13 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from app.diffing.folders import ComparedFiles
-from app.judging.files import FileProblem, FileReport, FilesSummary, OnlyIn
-from app.judging.policy import FailOn, Policy
-from app.judging.report import Report
-from app.planner import tally
+from app.job import tally
+from app.model.files import FileProblem, FileReport, FilesSummary, OnlyIn
+from app.model.report import Report
+from app.policy import FailOn, Policy
 from bitcode.comparison import Comparison, Impact
 from workers.audit.problem import fingerprint
-from workers.compilers.known import resembles
+from workers.compilers.families import resembles
 from workers.model.results import RunComparison, Verdict
 
 

@@ -13,13 +13,12 @@ from app.inputs.programs import Programs, StandIn
 from app.inputs.reading import InputOptions, ParsedInput, read
 from app.inputs.selection import Selection, select
 from app.inputs.shipped import build_root, find_shipped
+from app.inputs.spec.document import JobOptions, JobSpec, SpecError
+from app.inputs.spec.expand import Adapter, Words, expand
+from app.inputs.spec.parse import validate
 from app.inputs.subsets import Subset
-from app.judging.policy import FailOn
-from app.judging.skipped import first_notes
-from app.spec.document import JobOptions, JobSpec
-from app.spec.errors import SpecError
-from app.spec.expand import Adapter, Words, expand
-from app.spec.parse import validate
+from app.model.report import first_notes
+from app.policy import FailOn
 from workers.model.conditions import Variation
 from workers.model.request import SOURCE_ROOT, Against, Build
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from app.inputs.paths import joined
 from app.inputs.shell import Invocation, ShellState, read_line, started_by
-from app.spec.errors import SpecError
-from workers.compilers.errors import CommandError
+from app.inputs.spec.document import SpecError
+from workers.compilers.arguments import CommandError
 from workers.compilers.families import family_of
 
 _COMMENT = re.compile(r"\s*(?:#|//|::|@?rem(?:\s|$)|$)", re.IGNORECASE)

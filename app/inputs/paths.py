@@ -1,8 +1,10 @@
-"""Paths as commands write them, which may be those of another machine or of Windows."""
+"""Paths as commands write them, which may be another machine's, and patterns that match them."""
 
 import os
 import posixpath
 import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
@@ -48,3 +50,19 @@ def former_place(root: Path, path: str) -> str | None:
         if any(parts[:at]) and exists(as_on_disk(root.joinpath(*parts[at:]))):
             return "/".join(parts[:at])
     return None
+
+
+class PathPatterns:
+    """A pattern names a file or a folder above it. One with no slash matches at any depth."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._patterns = [posixpath.normpath(pattern.replace("\\", "/")) for pattern in patterns]
+
+    def match(self, path: str) -> bool:
+        parts = path.split("/")
+        return any(
+            fnmatchcase("/".join(parts[: at + 1]), pattern)
+            or ("/" not in pattern and fnmatchcase(part, pattern))
+            for pattern in self._patterns
+            for at, part in enumerate(parts)
+        )

@@ -13,12 +13,10 @@ from app.inputs.catalog import Catalog
 from app.inputs.paths import ABSOLUTE, as_on_disk, below, exists, former_place, joined
 from app.inputs.selection import Needs
 from app.inputs.shell import Invocation
-from app.spec.errors import SpecError
-from app.spec.expand import Words
-from workers.commands.paths import map_argument
-from workers.commands.responses import expand_located
-from workers.compilers.arguments import Argument, Use
-from workers.compilers.errors import CommandError
+from app.inputs.spec.document import SpecError
+from app.inputs.spec.expand import Words
+from workers.commands.words import expand_located, map_argument
+from workers.compilers.arguments import Argument, CommandError, Use
 from workers.compilers.family import Family
 from workers.model.request import SOURCE_ROOT
 

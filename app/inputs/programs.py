@@ -8,9 +8,9 @@ from pathlib import Path
 from app.inputs.catalog import Catalog
 from app.inputs.paths import exists, joined
 from app.inputs.placement import Placer
-from app.spec.errors import SpecError
-from app.spec.expand import Words
-from app.spec.names import mark
+from app.inputs.spec.document import SpecError
+from app.inputs.spec.expand import Words
+from app.inputs.spec.names import mark
 from workers.compilers.families import CACHES, family_of, toolchain_name
 from workers.compilers.family import Family
 

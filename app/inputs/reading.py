@@ -6,13 +6,11 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from app.inputs.catalog import Catalog
-from app.inputs.chains import chain
-from app.inputs.compiles import pick_compiles, pick_recorded
+from app.inputs.catalog import Catalog, may_compile
+from app.inputs.compiles import chain, pick_compiles, pick_recorded
 from app.inputs.logs import read_command_lines, read_compile_commands
 from app.inputs.paths import below, exists, joined
 from app.inputs.placement import Move, Placer, root_holding
-from app.inputs.possible_compiles import may_compile
 from app.inputs.shadermake import (
     DEFAULT_SHADER_MODEL,
     ShaderMakeOptions,
@@ -20,12 +18,11 @@ from app.inputs.shadermake import (
     shader_model,
 )
 from app.inputs.shell import Invocation, unwrapped
+from app.inputs.spec.document import JobSpec, SpecError
+from app.inputs.spec.expand import has_choices
+from app.inputs.spec.parse import load_json, parse_toml, validate
 from app.inputs.text import STDIN, read_text
-from app.judging.skipped import SkippedCommand
-from app.spec.document import JobSpec
-from app.spec.errors import SpecError
-from app.spec.expand import has_choices
-from app.spec.parse import load_json, parse_toml, validate
+from app.model.report import SkippedCommand
 from bitcode.wording import counted, listed
 from workers.commands.words import split
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 
-from app.spec.document import BuildSpec
-from app.spec.errors import SpecError
-from app.spec.expand import MAX_BUILDS, MAX_JOB_CHARACTERS
-from app.spec.parse import did_you_mean
+from app.inputs.spec.document import BuildSpec, SpecError
+from app.inputs.spec.expand import MAX_BUILDS, MAX_JOB_CHARACTERS
+from app.inputs.spec.parse import did_you_mean
 
 DEFAULT_SHADER_MODEL = "6_5"
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+from app.inputs.catalog import compiler_beside_source
 from app.inputs.paths import joined
-from app.inputs.possible_compiles import compiler_beside_source
 from workers.commands.words import split
-from workers.compilers.errors import CommandError
+from workers.compilers.arguments import CommandError
 from workers.compilers.families import CACHES, toolchain_name
 
 SHELLS = frozenset(("sh", "bash", "dash", "zsh"))

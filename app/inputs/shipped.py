@@ -9,10 +9,10 @@ from pathlib import Path
 
 from app.inputs.placement import Placer
 from app.inputs.selection import Selection
-from app.spec.errors import SpecError
-from workers.commands.paths import is_ignored, under_root
+from app.inputs.spec.document import SpecError
 from workers.commands.step import read_step
-from workers.compilers.errors import CommandError
+from workers.commands.words import is_ignored, under_root
+from workers.compilers.arguments import CommandError
 from workers.model.request import Build
 
 

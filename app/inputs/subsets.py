@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from hashlib import sha256
 
-from app.spec.errors import SpecError
-from app.spec.names import main_source
+from app.inputs.spec.document import SpecError
+from app.inputs.spec.names import main_source
 from bitcode.wording import counted
 from workers.model.request import Build
 

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from app.spec.errors import SpecError
+from app.inputs.spec.document import SpecError
 
 MAX_BYTES = 512 << 20
 STDIN = Path("-")

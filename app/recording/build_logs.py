@@ -12,9 +12,9 @@ from app.inputs.logs import read_compile_commands
 from app.inputs.msbuild import tlog
 from app.inputs.paths import exists, joined
 from app.inputs.shell import Invocation
+from app.inputs.spec.document import SpecError
 from app.inputs.text import read_text
 from app.recording.watcher import Execution, Observer
-from app.spec.errors import SpecError
 from workers.compilers.families import toolchain_name
 from workers.errors import TroubleError
 

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from app.recording.watcher import BuildProcess, Execution, Observer
 from workers.errors import TroubleError
-from workers.executors.linux.agent import linux, seccomp
+from workers.trace import linux, seccomp
 
 # A terminal sends these to the build as well as to us. Others are meant for it, so we pass them on.
 _FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT)

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from app.inputs.catalog import Catalog
-from app.inputs.chains import find_makers
+from app.inputs.catalog import PIPED, Catalog, unknown_compiler
+from app.inputs.compiles import find_makers
 from app.inputs.placement import root_holding
-from app.inputs.possible_compiles import PIPED, unknown_compiler
 from app.inputs.shell import Invocation
-from app.judging.skipped import SkippedCommand
+from app.model.report import SkippedCommand
 from app.recording.recorder import Recorder, SeenCommand, stamp
 
 

@@ -14,14 +14,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from app.inputs.catalog import Catalog, compiler_behind
-from app.inputs.chains import CommandFiles
+from app.inputs.catalog import Catalog, compiler_behind, may_compile, reads_pipe
+from app.inputs.compiles import CommandFiles
 from app.inputs.paths import joined
-from app.inputs.possible_compiles import may_compile, reads_pipe
 from app.inputs.shell import SHELLS, Invocation, is_launcher, unwrapped
 from app.recording.watcher import Execution
-from workers.commands.responses import expand_located
-from workers.compilers.errors import CommandError
+from workers.commands.words import expand_located
+from workers.compilers.arguments import CommandError
 from workers.compilers.families import CACHES, family_of, toolchain_name
 
 # What CMake, Meson and autoconf compile to learn about the compiler.

@@ -4,7 +4,6 @@ A system that cannot watch processes can read its build tools' logs instead: it 
 `Execution` for each command that they list, with an empty `lineage`.
 """
 
-import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,14 +42,3 @@ class Observer(Protocol):
 
     def read_logs(self, logs: Sequence[Path]) -> None:
         """Called if the build was not watched, with the logs that its commands then come from."""
-
-
-def run_watched(command: Sequence[str], observer: Observer) -> int:
-    """Runs the command with our own input and output, and returns its status as a shell would."""
-    if sys.platform == "linux":
-        from app.recording import linux
-
-        return linux.run_watched(command, observer)
-    from app.recording.build_logs import run_logged
-
-    return run_logged(command, observer)

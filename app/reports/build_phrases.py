@@ -4,10 +4,10 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
-from app.judging.files import FileReport, only_in
-from app.judging.policy import Waiver
-from app.judging.problems import Problem
-from app.judging.report import BuildReport, Summary
+from app.model.files import FileReport, only_in
+from app.model.problems import Problem
+from app.model.report import BuildReport, Summary
+from app.policy import Waiver
 from app.reports import file_text
 from app.reports.comparison_text import IMPACT_PHRASES, headline
 from bitcode.comparison import Impact

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, zip_longest
 
-from app.judging.report import BuildReport, Summary
+from app.model.report import BuildReport, Summary
 from app.reports import baseline_text, build_phrases
 from app.reports.comparison_text import LABEL_WIDTH, comparison_lines, known_sentence, label_width
 from app.reports.terminal import Line, Style

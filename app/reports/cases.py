@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from app.judging.files import noun
-from app.judging.report import BuildReport, Summary
+from app.model.files import noun
+from app.model.report import BuildReport, Summary
 from app.reports import build_phrases, cause_text
 from app.reports.build_text import Labels, build_lines
 from app.reports.comparison_text import headline

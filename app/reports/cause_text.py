@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from app.judging.problems import Cause, Problem
-from app.judging.report import BuildReport, Summary
+from app.model.problems import Cause, Problem
+from app.model.report import BuildReport, Summary
 from app.reports import job_phrases
 from bitcode.wording import counted, listed
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from app.judging.files import FileProblem, FileReport, FilesSummary
-from app.judging.report import Summary
+from app.model.files import FileProblem, FileReport, FilesSummary
+from app.model.report import Summary
 from app.reports.terminal import Line, Style
 from bitcode.wording import counted
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from app.judging.baseline import OLD, Standing
-from app.judging.files import FileProblem, FilesSummary
-from app.judging.problems import Problem
-from app.judging.report import JobState, Summary
+from app.model.baseline import OLD, Standing
+from app.model.files import FileProblem, FilesSummary
+from app.model.problems import Problem
+from app.model.report import JobState, Summary
 from app.reports import file_text
 from app.reports.build_phrases import COUNTED_VERDICTS, SHIPPED_VERDICTS
 from app.reports.omissions import omissions_phrase

@@ -1,7 +1,6 @@
 """Words for what a job did not audit: skipped commands, and builds that were left out."""
 
-from app.judging.report import Summary
-from app.judging.skipped import SkippedCommand
+from app.model.report import SkippedCommand, Summary
 from bitcode.wording import counted
 
 MAX_REASONS = 20

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
-from app.judging.files import noun
-from app.judging.policy import Waiver
-from app.judging.problems import Cause, Problem, by_cause
-from app.judging.report import BuildReport, Report
+from app.model.files import noun
+from app.model.problems import Cause, Problem, by_cause
+from app.model.report import BuildReport, Report
+from app.policy import Waiver
 from app.reports.build_phrases import failure_reason, runs_phrase
 from bitcode.inspection import Lint
 from bitcode.wording import counted

@@ -2,9 +2,9 @@
 
 import re
 
-from app.judging.files import FileReport
+from app.model.files import FileReport
 from app.reports.build_phrases import failure_reason
-from workers.commands.paths import under_root
+from workers.commands.words import under_root
 from workers.compilers.arguments import Use
 from workers.compilers.families import guess_family
 from workers.model.results import BuildResult

@@ -4,10 +4,10 @@ import json
 import re
 from datetime import timedelta
 
-from app.judging.files import FilesSummary
-from app.judging.policy import PolicySource
-from app.judging.problems import Problem, by_cause
-from app.judging.report import Summary
+from app.model.files import FilesSummary
+from app.model.problems import Problem, by_cause
+from app.model.report import Summary
+from app.policy import PolicySource
 
 LIFETIME = timedelta(days=90)
 MAX_SUGGESTED = 10

@@ -13,8 +13,8 @@ from sqlalchemy import make_url
 
 from app.service import home
 from app.service.context import database_url, open_blobs
-from app.store.blobs import Blobs, key_of
-from app.store.tables.base import now
+from app.service.store.blobs import Blobs, key_of
+from app.service.store.tables import now
 from workers.errors import TroubleError
 from workers.settings import Settings
 

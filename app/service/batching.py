@@ -5,10 +5,9 @@ from collections import defaultdict
 from sqlalchemy import func, insert, select
 from sqlalchemy.orm import Session
 
-from app.planner.plan import Plan, Stage
-from app.service.errors import RefusalError
-from app.store.tables.jobs import JobRow
-from app.store.tables.work import Batch, BatchKind
+from app.job.plan import Plan, Stage
+from app.service.context import RefusalError
+from app.service.store.tables import Batch, BatchKind, JobRow
 from workers.settings import Settings
 
 MAX_BATCH_BUILDS = 50

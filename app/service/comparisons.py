@@ -4,8 +4,7 @@ from typing import IO
 
 from app.service.batching import check_room
 from app.service.context import Service
-from app.store.tables.jobs import ComparisonRow
-from app.store.tables.work import Batch, BatchKind
+from app.service.store.tables import Batch, BatchKind, ComparisonRow
 
 NamedFile = tuple[str, IO[bytes]]
 """The name is only ever shown."""

@@ -1,4 +1,4 @@
-"""What every part of the service is handed."""
+"""What every part of the service is handed, and the ways in which the service says no."""
 
 import re
 import shutil
@@ -12,12 +12,31 @@ from tempfile import gettempdir
 from sqlalchemy import URL, select
 from sqlalchemy.orm import Session
 
-from app.judging.kept import DIGEST
-from app.store.blobs import Blobs
-from app.store.database import Database
-from app.store.tables.access import Project
-from app.store.tables.jobs import BlobRow
+from app.model.outputs import DIGEST
+from app.service.store.blobs import Blobs
+from app.service.store.database import Database
+from app.service.store.tables import BlobRow, Project
+from workers.errors import TroubleError
 from workers.settings import Settings
+
+
+class RefusalError(TroubleError):
+    def __init__(
+        self, status: int, code: str, message: str, retry_after: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.message = message
+        self.retry_after = retry_after
+
+
+class NotFoundError(RefusalError):
+    """Also the answer for what belongs to another project."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(404, "not_found", f"this project has no such {what}")
+
 
 _MIN_FREE_BYTES = 8 << 20
 

@@ -2,10 +2,14 @@
 
 The broker never holds more than the workers can start, so a job that comes later waits for one
 batch and not for a backlog, and a broker that loses its contents loses next to nothing.
+
+This is weighted fair queueing. A newcomer starts level with whoever was served last, so a small
+job goes ahead of a large one's next batch, and no stream of small jobs starves a large one.
 """
 
 import random
 from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -14,9 +18,7 @@ from sqlalchemy import func, select, update
 from app.service import fleet
 from app.service.broker import Broker
 from app.service.context import Service
-from app.service.turns import Turns
-from app.store.tables.base import now
-from app.store.tables.work import DIAGNOSIS_LANE, Batch, BatchKind, BatchState, Worker
+from app.service.store.tables import DIAGNOSIS_LANE, Batch, BatchKind, BatchState, Worker, now
 
 
 class _Head(NamedTuple):
@@ -123,3 +125,22 @@ class Dispatcher:
 def _width(worker: Worker, head: _Head) -> int:
     """Diagnosis has one lane of its own, so that it never holds up a verdict."""
     return 1 if head.kind in DIAGNOSIS_LANE else worker.slots
+
+
+class Turns:
+    def __init__(self) -> None:
+        self._level = 0
+        self._had: dict[Hashable, int] = {}
+
+    def waiting(self, owners: Iterable[Hashable]) -> None:
+        """Notes who has work waiting. Time spent without any earns no credit."""
+        ahead = {owner: had for owner, had in self._had.items() if had > self._level}
+        self._had = ahead | {owner: self._had.get(owner, self._level) for owner in owners}
+
+    def place(self, owner: Hashable, cost: int) -> int:
+        """Gives the place in line of a batch that costs this much. The lowest goes first."""
+        return self._had[owner] + cost
+
+    def serve(self, owner: Hashable, cost: int) -> None:
+        self._level = max(self._level, self._had[owner])
+        self._had[owner] += cost

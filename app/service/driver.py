@@ -9,24 +9,28 @@ from collections.abc import Collection, Iterator, Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-from app.alerts.tracking import job_ended
-from app.judging.baseline import BaselineBuild
-from app.judging.report import BuildReport, JobState
-from app.planner import evidence, outcomes
-from app.planner.memory import Memory
-from app.planner.plan import BuildState, BuildTask, Plan, Stage
-from app.planner.stages import confirm, next_plan
+from app.history.evidence import Memory
+from app.job import confirm, outcomes, reuse
+from app.job.plan import BuildState, BuildTask, Plan, Stage
+from app.job.stages import next_plan
+from app.model.baseline import BaselineBuild
+from app.model.report import BuildReport, JobState
 from app.service import history, trees
+from app.service.alerts.tracking import job_ended
 from app.service.batching import add_batches
-from app.service.context import Service
-from app.service.errors import RefusalError
+from app.service.context import RefusalError, Service
 from app.service.evidence import ProjectEvidence
-from app.store.tables.base import now
-from app.store.tables.jobs import BuildRow, ComparisonRow, JobRow
-from app.store.tables.reductions import ReductionRow
-from app.store.tables.work import Batch, BatchKind
+from app.service.store.tables import (
+    Batch,
+    BatchKind,
+    BuildRow,
+    ComparisonRow,
+    JobRow,
+    ReductionRow,
+    now,
+)
 from bitcode.comparison import Comparison, Finding, Impact, Kind
-from workers.model.reduction import ReductionOutcome
+from workers.model.diagnosis import ReductionOutcome
 from workers.model.request import Build
 from workers.model.results import BuildResult
 from workers.sources.index import SourceIndex
@@ -137,7 +141,7 @@ def record(service: Service, session: Session, batch: Batch, outcome: Outcome) -
     if batch.kind is BatchKind.DIAGNOSE and outcome.diagnosis:
         job = _job_of(session, batch)
         job.store(outcomes.record_diagnosis(job, batch.builds[0][0], outcome.diagnosis))
-        evidence.keep_diagnosis(job, batch.builds[0][0], outcome.diagnosis)
+        reuse.keep_diagnosis(job, batch.builds[0][0], outcome.diagnosis)
     elif batch.kind in (BatchKind.AUDIT, BatchKind.CONFIRM) and outcome.results:
         job = _job_of(session, batch)
         _record_results(job, batch, outcome.results)
@@ -175,6 +179,6 @@ def _record_results(job: StoredJob, batch: Batch, results: Sequence[BuildResult]
     job.store(plan)
     reports = [*plan.reports]
     witnesses = history.remember(job.session, job.row, reports)
-    witnesses = evidence.keep(job, reports, batch.worker_id, witnesses)
+    witnesses = reuse.keep(job, reports, batch.worker_id, witnesses)
     found = [(task, witnesses[task.number]) for task in tasks if task.number in witnesses]
     job.store(confirm.plan_contradicted(job, found))

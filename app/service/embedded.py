@@ -12,9 +12,7 @@ from sqlalchemy import delete, select, update
 
 from app.service import fleet, tokens
 from app.service.context import Service
-from app.store.tables.access import Token, TokenKind
-from app.store.tables.base import now
-from app.store.tables.work import Batch, BatchState, Worker
+from app.service.store.tables import Batch, BatchState, Token, TokenKind, Worker, now
 from workers.executors.choose import choose_executor
 from workers.tasks.presence import unidentified
 from workers.toolchains.registry import load_toolchains

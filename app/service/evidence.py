@@ -8,12 +8,9 @@ from datetime import timedelta
 from sqlalchemy import delete, exists, insert, select, update
 from sqlalchemy.orm import Session
 
-from app.planner.memory import Candidate, EvidenceRecord, in_chunks, short_digest
+from app.history.evidence import Candidate, EvidenceRecord, in_chunks, short_digest
 from app.service.context import Service
-from app.store.tables.access import Project
-from app.store.tables.base import now
-from app.store.tables.evidence import EvidenceRow, ReadListRow
-from app.store.tables.jobs import BlobRow
+from app.service.store.tables import BlobRow, EvidenceRow, Project, ReadListRow, now
 from workers.model.evidence import Evidence
 
 

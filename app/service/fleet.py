@@ -6,12 +6,9 @@ from datetime import timedelta
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from app.planner.consistency import unpinned
-from app.service.context import Service
-from app.service.errors import RefusalError
-from app.store.tables.base import now
-from app.store.tables.jobs import JobRow
-from app.store.tables.work import Batch, BatchState, Worker
+from app.job.outcomes import unpinned
+from app.service.context import RefusalError, Service
+from app.service.store.tables import Batch, BatchState, JobRow, Worker, now
 from workers.tasks.protocol import Heartbeat, HeartbeatReply
 from workers.toolchains.registry import UnknownToolchainError
 

@@ -10,10 +10,8 @@ from datetime import timedelta
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
-from app.judging.report import BuildReport
-from app.store.tables.base import now
-from app.store.tables.history import FlakyBuild, WitnessRow
-from app.store.tables.jobs import JobRow
+from app.model.report import BuildReport
+from app.service.store.tables import FlakyBuild, JobRow, WitnessRow, now
 from workers.model.results import Verdict, Witness
 
 FLAKY_FOR = timedelta(days=30)

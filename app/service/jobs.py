@@ -9,22 +9,19 @@ from typing import IO, NamedTuple
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
-from app.alerts.tracking import backdate
-from app.judging.report import JobState
-from app.planner import tally
+from app.inputs.spec.document import JobOptions
+from app.inputs.spec.expand import expand
+from app.inputs.spec.parse import parse_json
+from app.job import tally
+from app.model.report import JobState
 from app.service import fleet, trees
+from app.service.alerts.tracking import backdate
 from app.service.batching import check_room
-from app.service.context import Service
+from app.service.context import RefusalError, Service
 from app.service.driver import StoredJob
-from app.service.errors import RefusalError
 from app.service.queries import get_job, reruns_of
-from app.spec.document import JobOptions
-from app.spec.expand import expand
-from app.spec.parse import parse_json
-from app.store.blobs import Staged
-from app.store.tables.base import now
-from app.store.tables.jobs import BuildRow, JobRow
-from app.store.tables.work import Batch
+from app.service.store.blobs import Staged
+from app.service.store.tables import Batch, BuildRow, JobRow, now
 from workers.errors import TroubleError
 from workers.model.request import Build
 from workers.sources import archive

@@ -10,17 +10,21 @@ from typing import IO
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from app.judging.report import JobState
-from app.planner import evidence
-from app.planner.consistency import unpinned
-from app.planner.stages import diagnose
+from app.job import reuse, stages
+from app.job.outcomes import unpinned
+from app.model.report import JobState
 from app.service import driver, fleet, reductions
-from app.service.context import Service
-from app.service.errors import NotFoundError, RefusalError
+from app.service.context import NotFoundError, RefusalError, Service
+from app.service.store.tables import (
+    Batch,
+    BatchKind,
+    BatchState,
+    ComparisonRow,
+    JobRow,
+    Worker,
+    now,
+)
 from app.service.tokens import hashed
-from app.store.tables.base import now
-from app.store.tables.jobs import ComparisonRow, JobRow
-from app.store.tables.work import Batch, BatchKind, BatchState, Worker
 from workers.tasks.protocol import AuditWork, ComparisonWork, DiagnosisWork, Outcome, Work
 
 log = logging.getLogger(__name__)
@@ -158,9 +162,9 @@ def _work(session: Session, batch: Batch) -> Work:
             options=job.options,
             build=first.definition,
             result=first.report,
-            seconds=diagnose.seconds_for_next(job.summary, job.options, now(), waiting),
+            seconds=stages.seconds_for_next(job.summary, job.options, now(), waiting),
         )
-    held = evidence.for_tasks(driver.StoredJob(session, job), (task for task, _ in tasks))
+    held = reuse.for_tasks(driver.StoredJob(session, job), (task for task, _ in tasks))
     assignments = [task.assignment(row.definition, row.report, held) for task, row in tasks]
     return AuditWork(
         job=job.id,

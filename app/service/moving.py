@@ -7,8 +7,8 @@ from pathlib import Path
 from sqlalchemy import select
 
 from app.service.context import Service
-from app.store.blobs import Blobs, key_of
-from app.store.tables.jobs import BlobRow
+from app.service.store.blobs import Blobs, key_of
+from app.service.store.tables import BlobRow
 from workers.errors import TroubleError
 
 _AT_ONCE = 8

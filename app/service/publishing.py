@@ -19,22 +19,19 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 from sqlalchemy.orm import Session
 
-from app.judging.kept import kept_files
-from app.judging.report import SCHEMA_VERSION, BuildReport, JobState, Summary
-from app.judging.skipped import first_notes
-from app.planner import outcomes, tally
-from app.planner.memory import in_chunks
-from app.planner.plan import BuildTask, Stage
+from app.history.evidence import in_chunks
+from app.inputs.spec.document import JobOptions
+from app.inputs.spec.parse import Model, validate_quickly
+from app.job import outcomes, tally
+from app.job.plan import BuildTask, Stage
+from app.model.outputs import kept_files
+from app.model.report import SCHEMA_VERSION, BuildReport, JobState, Summary, first_notes
 from app.reports.forms.json import split_report
 from app.service import jobs, trees
-from app.service.context import Service
+from app.service.context import RefusalError, Service
 from app.service.driver import StoredJob
-from app.service.errors import RefusalError
-from app.spec.document import JobOptions
-from app.spec.validation import Model, validate_quickly
-from app.store.blobs import Staged
-from app.store.tables.base import now
-from app.store.tables.jobs import JobRow
+from app.service.store.blobs import Staged
+from app.service.store.tables import JobRow, now
 from workers.model.diagnosis import Diagnosis
 from workers.model.request import Build
 from workers.model.results import RunStatus, Verdict

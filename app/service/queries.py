@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from sqlalchemy import Select, func, select, tuple_
 from sqlalchemy.orm import Session, undefer
 
-from app.judging.report import BuildReport, JobState, Report, Summary
+from app.model.report import BuildReport, JobState, Report, Summary
 from app.service import fleet
-from app.service.context import Service
-from app.service.errors import NotFoundError
-from app.store.tables.jobs import BuildRow, ComparisonRow, JobRow
-from app.store.tables.work import Batch, Worker
+from app.service.context import NotFoundError, Service
+from app.service.store.tables import Batch, BuildRow, ComparisonRow, JobRow, Worker
 from bitcode.comparison import Impact
 from workers.model.results import Verdict
 

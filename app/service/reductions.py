@@ -7,12 +7,9 @@ from sqlalchemy.orm import Session
 
 from app.service import fleet, jobs, queries
 from app.service.batching import check_room
-from app.service.context import Service
-from app.service.errors import RefusalError
-from app.store.tables.jobs import BuildRow, JobRow
-from app.store.tables.reductions import ReductionRow
-from app.store.tables.work import Batch, BatchKind, BatchState
-from workers.model.reduction import ReductionOutcome
+from app.service.context import RefusalError, Service
+from app.service.store.tables import Batch, BatchKind, BatchState, BuildRow, JobRow, ReductionRow
+from workers.model.diagnosis import ReductionOutcome
 from workers.model.results import Verdict
 from workers.tasks.protocol import ReductionWork
 

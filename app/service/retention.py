@@ -5,14 +5,19 @@ from datetime import timedelta
 
 from sqlalchemy import CompoundSelect, delete, func, select, union
 
-from app.alerts import branches
 from app.service import evidence
+from app.service.alerts import branches
 from app.service.context import Service
-from app.store.tables.access import BrowserSession
-from app.store.tables.alerts import OpenProblem
-from app.store.tables.base import now
-from app.store.tables.jobs import BlobRow, ComparisonRow, JobRow
-from app.store.tables.work import Batch, Worker
+from app.service.store.tables import (
+    Batch,
+    BlobRow,
+    BrowserSession,
+    ComparisonRow,
+    JobRow,
+    OpenProblem,
+    Worker,
+    now,
+)
 
 log = logging.getLogger(__name__)
 

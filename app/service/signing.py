@@ -10,14 +10,12 @@ from sqlalchemy import select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from app.attestation.keys import PrivateKey
+from app.attestation.signatures import PrivateKey
 from app.attestation.statement import attest
-from app.judging.report import JobState
-from app.service.context import Service
-from app.service.errors import RefusalError
+from app.model.report import JobState
+from app.service.context import RefusalError, Service
 from app.service.queries import report_of
-from app.store.tables.base import now
-from app.store.tables.keys import SigningKey
+from app.service.store.tables import SigningKey, now
 from workers.errors import TroubleError
 
 

@@ -6,10 +6,7 @@ from sqlalchemy import delete, select
 
 from app.service import evidence
 from app.service.context import Service
-from app.store.tables.access import Project
-from app.store.tables.history import FlakyBuild, WitnessRow
-from app.store.tables.jobs import BuildRow
-from app.store.tables.work import Worker
+from app.service.store.tables import BuildRow, FlakyBuild, Project, WitnessRow, Worker
 
 
 class Struck(NamedTuple):

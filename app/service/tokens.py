@@ -8,8 +8,7 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from app.store.tables.access import Project, Token, TokenKind
-from app.store.tables.base import now
+from app.service.store.tables import Project, Token, TokenKind, now
 from workers.errors import TroubleError
 
 EMBEDDED = "(embedded worker)"

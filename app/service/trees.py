@@ -12,12 +12,10 @@ from pathlib import Path
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
-from app.planner.memory import in_chunks
-from app.service.context import Service
-from app.service.errors import NotFoundError, RefusalError
-from app.store.blobs import Staged
-from app.store.tables.evidence import SourceFileRow
-from app.store.tables.jobs import BlobRow, JobRow
+from app.history.evidence import in_chunks
+from app.service.context import NotFoundError, RefusalError, Service
+from app.service.store.blobs import Staged
+from app.service.store.tables import BlobRow, JobRow, SourceFileRow
 from workers.sources import archive
 from workers.sources.listing import Listing
 

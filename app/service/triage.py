@@ -3,16 +3,12 @@
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from app.alerts.branches import default_branch, on_branch
-from app.judging.changes import JobChanges, changes
-from app.judging.report import JobState
-from app.service.context import Service
-from app.service.errors import NotFoundError, RefusalError
+from app.history.changes import JobChanges, changes
+from app.model.report import JobState
+from app.service.alerts.branches import default_branch, on_branch
+from app.service.context import NotFoundError, RefusalError, Service
 from app.service.queries import get_job, report_of
-from app.store.tables.access import Project
-from app.store.tables.alerts import Acknowledgement, OpenProblem
-from app.store.tables.base import now
-from app.store.tables.jobs import JobRow
+from app.service.store.tables import Acknowledgement, JobRow, OpenProblem, Project, now
 
 MAX_NOTE = 500
 

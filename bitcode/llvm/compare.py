@@ -8,16 +8,7 @@ from bitcode.alignment import Pair, moved, pair_unique
 from bitcode.bitstream.blocks import Bitstream
 from bitcode.bitstream.reader import MAGIC, read_pair
 from bitcode.budget import Budget
-from bitcode.comparison import (
-    Comparison,
-    Finding,
-    Impact,
-    Kind,
-    Part,
-    PartStatus,
-    Row,
-    worst,
-)
+from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, Row, worst
 from bitcode.former import in_place_of, outline
 from bitcode.llvm.explain.encoding import PADDING, WRAPPER, surroundings
 from bitcode.llvm.explain.groups import Groups, fold

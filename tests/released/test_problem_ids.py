@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 import bitcode
-from app.judging.policy import Policy
+from app.policy import Policy
 from tests.released.surface import check_pairs, frozen
 from tests.support.reports import differing
 from tests.support.tools import PAIRS

@@ -9,13 +9,14 @@ import pytest
 
 from tests.support.tools import dxc_library, lacking, tool
 from workers.audit.auditor import audit
-from workers.audit.context import JobContext
+from workers.audit.recipe import JobContext
 from workers.executors.bubblewrap import Bubblewrap
 from workers.executors.executor import SandboxError
 from workers.executors.linux.layout import Mount
 from workers.executors.oci import Podman
 from workers.executors.unsandboxed import Unsandboxed
-from workers.model.request import Assignment, AuditOptions, Build
+from workers.model.evidence import Assignment
+from workers.model.request import AuditOptions, Build
 from workers.sources.archive import FILE_TIME
 from workers.toolchains.registry import from_path
 

@@ -8,10 +8,9 @@ import httpx
 from playwright.sync_api import sync_playwright
 from sqlalchemy import insert, select
 
-from app.alerts.tracking import job_ended
-from app.spec.document import JobOptions
-from app.store.tables.access import Project
-from app.store.tables.jobs import BuildRow, JobRow
+from app.inputs.spec.document import JobOptions
+from app.service.alerts.tracking import job_ended
+from app.service.store.tables import BuildRow, JobRow, Project
 from tests.support.tools import tool
 from workers.model.request import Build
 

@@ -9,7 +9,7 @@ from app.client.evidence import FILE_NAME, EvidenceFolder
 from app.client.local import LocalJob
 from app.client.progress import Progress
 from app.client.spool import ReportSpool
-from app.spec.document import JobOptions
+from app.inputs.spec.document import JobOptions
 from tests.support.audits import make_context
 from workers.sources.index import SourceIndex
 

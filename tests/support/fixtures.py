@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.servers import Postgres, Redis, Stack
 from tests.support.tools import tool
-from workers.diagnosis import factors, seeds
+from workers.diagnosis import factors
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def few_samples(monkeypatch):
     monkeypatch.setattr(factors, "WITHOUT_FACTOR", 3)
     monkeypatch.setattr(factors, "WITH_FACTOR", 2)
     monkeypatch.setattr(factors, "MAX_HEAPS", 4)
-    monkeypatch.setattr(seeds, "MAX_SEEDS", 3)
+    monkeypatch.setattr(factors, "MAX_SEEDS", 3)
 
 
 @pytest.fixture(scope="session")

@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 from functools import cache
 
 import bitcode
-from app.judging.policy import Policy
-from app.judging.report import JobState, Report, judged
-from app.planner import tally
-from app.spec.document import JobOptions
+from app.inputs.spec.document import JobOptions
+from app.job import tally
+from app.model.report import JobState, Report, judged
+from app.policy import Policy
 from tests.support.tools import PAIRS
 from workers.audit.problem import fingerprint
-from workers.compilers.known import resembles
+from workers.compilers.families import resembles
 from workers.model.conditions import Factor
 from workers.model.diagnosis import Diagnosis
 from workers.model.results import BuildResult, Output, Run, RunComparison, ToolchainId, Variant

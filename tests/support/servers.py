@@ -21,8 +21,8 @@ import redis
 from sqlalchemy import URL
 
 from app.service import tokens
-from app.store.database import Database
-from app.store.tables.access import TokenKind
+from app.service.store.database import Database
+from app.service.store.tables import TokenKind
 from tests.support.tools import SHADERAUDIT, lacking, tool
 
 WORKER_TOKEN = secrets.token_hex(16)

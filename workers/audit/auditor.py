@@ -8,12 +8,13 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import replace
 
-from workers.audit.context import JobContext
 from workers.audit.parser import Parser
+from workers.audit.recipe import JobContext
 from workers.audit.runner import Attempt, Runner, RunRequest
 from workers.audit.verdict import BuildAudit, BuildAuditor
 from workers.executors.spool import FileSpool
-from workers.model.request import Assignment, AuditOptions
+from workers.model.evidence import Assignment
+from workers.model.request import AuditOptions
 from workers.model.results import BuildResult
 from workers.sources.index import SourceIndex
 from workers.stop import Stop, StoppedError

@@ -5,20 +5,70 @@ no way to tell two trees apart. So the reads of earlier runs are enough to say w
 are evidence about this tree, and nothing needs to be compiled to find that out.
 """
 
+import os
+import stat
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 
-from workers.audit.context import JobContext
-from workers.audit.recipe import PLATFORM, Recipe, digest_of
+from workers.audit.recipe import PLATFORM, JobContext, Recipe, digest_of
 from workers.audit.runner import Attempt, RunRequest
 from workers.audit.series import Series
-from workers.audit.system_reads import SystemReads
-from workers.commands.paths import under_root
+from workers.commands.words import under_root
+from workers.digests import file_digest
 from workers.model.conditions import Conditions, Variation
 from workers.model.reads import WHOLE_TREE, ReadKind, Reads, is_of_the_machine
 from workers.model.request import SOURCE_ROOT
 from workers.model.results import BuildResult, RunStatus
 from workers.model.roles import Role
 from workers.sources.index import SourceIndex
+from workers.toolchains.toolchain import Toolchain
+
+
+class SystemReads:
+    """Looks at each path once, so it is for one batch of builds that have these toolchains."""
+
+    def __init__(self, toolchains: Sequence[Toolchain]) -> None:
+        headers = {folder for toolchain in toolchains for folder in toolchain.headers()}
+        self._headers = tuple(f"{os.path.realpath(folder)}/" for folder in headers)
+        self._files = {os.path.realpath(file) for each in toolchains for file in each.files()}
+        self._answers: dict[str, object] = {}
+
+    def uncovered(self, reads: Iterable[str]) -> list[str]:
+        """Leaves out the reads of headers, whose names and contents are in a toolchain's digest."""
+        return sorted(read for read in reads if self._answer(read) is not None)
+
+    def found_by(self, reads: Iterable[str]) -> str:
+        return digest_of([(read, self._answer(read)) for read in reads])
+
+    def _answer(self, read: str) -> object:
+        if read not in self._answers:
+            kind, _, path = read.partition(":")
+            real = os.path.realpath(path)
+            covered = all(f"{p}/".startswith(self._headers) for p in (real, os.path.normpath(path)))
+            self._answers[read] = None if covered else (real, self._look(kind, Path(real)))
+        return self._answers[read]
+
+    def _look(self, kind: str, path: Path) -> object:
+        try:
+            found = path.stat()
+            if kind == ReadKind.LIST:
+                return sorted(entry.name for entry in path.iterdir())
+            if not stat.S_ISREG(found.st_mode):
+                return stat.S_IFMT(found.st_mode)
+            if kind == ReadKind.STAT or str(path) in self._files:
+                return found.st_mode & 0o111, found.st_size
+            return _digest(path, (found.st_ino, found.st_size, found.st_ctime_ns))
+        except OSError as error:
+            return str(error.errno)
+
+
+@lru_cache(maxsize=4096)
+def _digest(path: Path, stamp: tuple[int, ...]) -> str:
+    """Digests a file. The stamp is what tells the cache that it has changed."""
+    return file_digest(path)
+
 
 _UNWATCHED = (
     "What a build read could not be watched, since {}. Its identity takes the whole tree{}."
@@ -135,3 +185,26 @@ def _named(recipe: Recipe) -> Iterator[str]:
         named = (*step.inputs, *(output.path for output in step.outputs))
         paths = (*step.responses, *(under_root(path, recipe.directory) for path in named))
         yield from (f"{ReadKind.OPEN}:{path}" for path in paths if path)
+
+
+def source_digests(recipe: Recipe, context: JobContext) -> dict[str, str]:
+    """Gives the SHA-256 of each of the job's files that the commands name."""
+    digests = {}
+    named = (under_root(path, recipe.directory) for step in recipe.steps for path in step.inputs)
+    for path in filter(None, named):
+        # A step may read what an earlier one made, which is not among the sources.
+        with suppress(OSError):
+            digests[path] = file_digest(context.sources / path)
+    return digests
+
+
+def keep_outputs(series: Series, result: BuildResult, context: JobContext) -> None:
+    """Leaves the outputs of a build that passed among the job's artifacts."""
+    if not result.verdict.is_clean:
+        return
+    try:
+        for attempt in series.with_files.values():
+            for output in attempt.run.final_outputs():
+                attempt.files[output.label].store(context.artifacts)
+    except OSError as error:  # The verdict stands without its files.
+        result.notes.append(f"Some outputs could not be kept: {error.strerror}.")

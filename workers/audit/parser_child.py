@@ -27,7 +27,7 @@ def _limit_itself() -> None:
     import resource
     import signal
 
-    from workers.executors.linux.agent import linux
+    from workers.trace import linux
 
     linux.set_flag(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
     for kind, most in (

@@ -1,27 +1,70 @@
-"""Reads one side of a build into the steps that will run, and digests all that goes into it."""
+"""Reads one side of a build into the steps that will run, with what all of a job's runs share."""
 
 import hashlib
 import json
 import platform
+import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from workers.audit.context import JobContext
-from workers.commands.paths import map_paths, moved, under_root
 from workers.commands.step import Step, read_step
-from workers.compilers.arguments import Use
-from workers.compilers.errors import CommandError
+from workers.commands.words import map_paths, moved, under_root
+from workers.compilers.arguments import CommandError, Use
 from workers.compilers.families import guess_family
 from workers.compilers.family import SYSTEM
-from workers.executors.executor import SandboxError
-from workers.model.request import SOURCE_ROOT, Build
+from workers.executors.executor import Executor, Limits, SandboxError
+from workers.model.request import SOURCE_ROOT, AuditOptions, Build
+from workers.sources.index import SourceIndex
+from workers.stop import StopSignal
 from workers.toolchains.errors import ToolchainError, UnknownToolchainError
 from workers.toolchains.identity import path_digest
-from workers.toolchains.system import system_paths
-from workers.toolchains.toolchain import Toolchain
+from workers.toolchains.toolchain import Toolchain, system_paths
+
+
+@dataclass(frozen=True)
+class JobContext:
+    sources: Path
+    """Regular files and folders that anyone may read. Nothing is written there."""
+    tree: str
+    """The digest of the sources."""
+    toolchains: Mapping[str, Toolchain]
+    executor: Executor
+    artifacts: Path
+    """Where the compared outputs of builds that differ are left, each named by its SHA-256."""
+    parallel: int = 1
+    stop: StopSignal = field(default_factory=threading.Event)
+    """Once it is set, whatever is running raises StoppedError."""
+    limits: Limits = field(default_factory=Limits)
+    root: str = SOURCE_ROOT
+    """Where builds see the sources."""
+    ignore_outputs: tuple[str, ...] = ()
+    shipped: Path | None = None
+    """The files that the user's own build left, laid out as the sources are. No run sees them."""
+    as_written: bool = False
+    """Builds are to repeat the user's own exactly, even in what the compiler only records."""
+    index: SourceIndex | None = None
+    """The digests of the sources' files. An audit that is given none reads them all."""
+    watch: bool = True
+    """Turned off if nobody will see the builds' identities, which then take the whole tree."""
+    root_by_tree: bool = True
+    """Without a sandbox, the root's path follows from `tree`, as bundles rely on.
+
+    An audit turns this off, since the path is part of an identity that other trees are to share.
+    """
+    system_digests: dict[Path, str] = field(default_factory=dict)
+    """Those of this machine's files and folders that commands have named."""
+
+    def with_options(self, options: AuditOptions) -> "JobContext":
+        return replace(
+            self,
+            root=options.root_at,
+            ignore_outputs=options.ignore_outputs,
+            as_written=options.against_shipped,
+        )
+
 
 PLATFORM = f"{platform.system()} {platform.machine()}"
 

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude, merge
 from bitcode.wording import listed
-from workers.audit.context import JobContext
-from workers.audit.difference import numbered
-from workers.audit.excerpts import with_source_lines
+from workers.audit.difference import numbered, with_source_lines
 from workers.audit.parser import Parser
 from workers.audit.reasons import recorded_reasons
+from workers.audit.recipe import JobContext
 from workers.audit.runner import Attempt
 from workers.audit.series import Series
-from workers.commands.paths import under_root
+from workers.commands.words import under_root
 from workers.errors import TroubleError
 from workers.executors.spool import SpooledFile
 from workers.model.results import BuildResult, Output, Verdict

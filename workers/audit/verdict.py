@@ -6,25 +6,27 @@ from functools import partial
 
 from bitcode.comparison import Impact
 from bitcode.inspection import LintFacts
-from workers.audit import omissions
-from workers.audit.context import JobContext
-from workers.audit.difference import RunDifference, numbered, with_earlier, worst_difference
-from workers.audit.excerpts import with_source_lines
-from workers.audit.identity import IdentityCalculator
+from workers.audit.difference import (
+    RunDifference,
+    numbered,
+    with_earlier,
+    with_source_lines,
+    worst_difference,
+)
+from workers.audit.identity import IdentityCalculator, keep_outputs, source_digests
 from workers.audit.parser import Parser, unexplained
 from workers.audit.problem import fingerprint, former_fingerprints
-from workers.audit.provenance import keep_outputs, source_digests
-from workers.audit.recipe import PLATFORM, Recipe, read_recipe
+from workers.audit.recipe import PLATFORM, JobContext, Recipe, read_recipe
 from workers.audit.runner import Attempt, RunRequest
-from workers.audit.series import Series
+from workers.audit.series import MAX_LISTED, Series, not_compared, omissions
 from workers.audit.shipped import RUNS_WHEN_UNEXPLAINED, ShippedCheck
-from workers.commands.hints import explain_failure
-from workers.compilers.errors import CommandError
-from workers.compilers.known import resembles
+from workers.commands.step import explain_failure
+from workers.compilers.arguments import CommandError
+from workers.compilers.families import resembles
 from workers.errors import TroubleError
 from workers.model.conditions import Conditions
-from workers.model.evidence import Evidence, strongest
-from workers.model.request import Assignment, AuditOptions
+from workers.model.evidence import Assignment, Evidence, strongest
+from workers.model.request import AuditOptions
 from workers.model.results import NOT_LINTED, BuildResult, Variant, Verdict, Witness
 from workers.model.roles import Role
 
@@ -165,9 +167,9 @@ class BuildAuditor:
         attempts = [attempt for series in sides for attempt in series.attempts]
         result.runs = [attempt.run for attempt in attempts]
         self._look_inside(sides, result)
-        left_out = dict.fromkeys([*result.not_compared, *omissions.not_compared(sides)])
-        result.not_compared = [*left_out][: omissions.MAX_LISTED]
-        for note in omissions.omissions(sides):
+        left_out = dict.fromkeys([*result.not_compared, *not_compared(sides)])
+        result.not_compared = [*left_out][:MAX_LISTED]
+        for note in omissions(sides):
             _note(result, note)
         decisive = next((s for s in sides if not self._is_reproducible(s)), None)
         counts = Counter(

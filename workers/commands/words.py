@@ -1,8 +1,14 @@
-"""Splits a command line into words, as a POSIX shell or Windows would."""
+"""Splits a command line into words, finds the paths among them, and expands `@file`."""
 
+import posixpath
 import re
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
 
-from workers.compilers.errors import CommandError
+from workers.compilers.arguments import Argument, CommandError, Use
+from workers.compilers.family import Family
+from workers.model.request import SOURCE_ROOT
 
 # A lone backslash before a name separates folders: no POSIX shell would have needed it.
 _WINDOWS = re.compile(r"(?<!\\)\\[\w.]|^\S*\.exe\b", re.IGNORECASE)
@@ -95,3 +101,122 @@ class _Splitter:
         option = self.pieces[0] if self.pieces else ""
         previous = self.done[-1] if self.done else ""
         return after[0] == " " and (option[1:3] == "Fd" or previous[1:] == "Fd")
+
+
+_DRIVE = re.compile(r"[A-Za-z]:/")
+
+
+def map_paths(words: Sequence[str], family: Family, convert: Callable[[str], str]) -> list[str]:
+    """Gives the command with `convert` applied to each path after its first word.
+
+    The paths of depfiles and logs are either dropped or passed on as written, and so stay.
+    """
+    arguments = (map_argument(a, convert) for a in family.read(words[1:]))
+    return [*words[:1], *(word for argument in arguments for word in argument.words)]
+
+
+def map_argument(argument: Argument, convert: Callable[[str], str]) -> Argument:
+    value = argument.value
+    if argument.use in (Use.SETTING, Use.ASIDE) or value in ("", "-", "/dev/null"):
+        return argument
+    if argument.use is Use.PREFIX:
+        old, equals, new = value.partition("=")
+        return argument.with_value(convert(old) + equals + new)
+    if argument.use is Use.SOURCE and value.startswith("@"):
+        return argument.with_value("@" + convert(value[1:]))
+    return argument.with_value(convert(value))
+
+
+def under_root(path: str, directory: str) -> str | None:
+    """A command's path, from the source root instead of `directory`; None if it lies outside."""
+    path = path.replace("\\", "/")
+    if _DRIVE.match(path):
+        return None
+    if path == SOURCE_ROOT or path.startswith(SOURCE_ROOT + "/"):
+        path, directory = path.removeprefix(SOURCE_ROOT).lstrip("/"), "."
+    placed = posixpath.normpath(posixpath.join(directory, path))
+    return None if placed.partition("/")[0] in ("", "..") else placed
+
+
+def moved(path: str, old: str, new: str) -> str:
+    """Gives the path as it is once the folder `old` stands at `new`."""
+    return new + path.removeprefix(old) if f"{path}/".startswith(f"{old}/") else path
+
+
+def is_ignored(path: str, pattern: str) -> bool:
+    """A pattern is for the path from the source root, or for any end of it after a slash."""
+    pattern = pattern.replace("\\", "/").removeprefix("./")
+    return fnmatchcase(path, pattern) or fnmatchcase(path, f"*/{pattern}")
+
+
+MAX_DEPTH = 16
+MAX_FILES = 256
+MAX_BYTES = 2**20
+"""For all the response files of one command. Linux passes a program about twice as much."""
+
+
+def expand_responses(
+    args: Sequence[str], root: Path, directory: str
+) -> tuple[list[str], list[str]]:
+    """The arguments with every `@file` replaced by its words, and those files, from the root.
+
+    As in clang, a file named inside another is sought from the build's directory.
+    """
+    return expand_located(args, lambda path: _locate(path, root, directory))
+
+
+def expand_located(
+    args: Sequence[str], locate: Callable[[str], tuple[str, Path]]
+) -> tuple[list[str], list[str]]:
+    """Does the same, given a function that finds each file's name and its place on this machine."""
+    files: list[str] = []
+    room = MAX_BYTES
+
+    def expand(words: Sequence[str], within: tuple[str, ...]) -> Iterator[str]:
+        nonlocal room
+        for word in words:
+            if not word.startswith("@"):
+                yield word
+                continue
+            name, path = locate(word[1:])
+            if name in within:
+                raise CommandError(f"the response file {name} includes itself")
+            if len(within) == MAX_DEPTH or len(files) == MAX_FILES:
+                raise CommandError(
+                    f"at {word}: a command may have {MAX_FILES} response files, "
+                    f"nested {MAX_DEPTH} deep"
+                )
+            files.append(name)
+            data = _read(path, name, room + 1)
+            room -= len(data)
+            if room < 0:
+                raise CommandError(f"at {word}: response files may hold {MAX_BYTES:,} bytes")
+            yield from expand(_words(data, name), (*within, name))
+
+    return list(expand(args, ())), files
+
+
+def _locate(path: str, root: Path, directory: str) -> tuple[str, Path]:
+    name = under_root(path, directory)
+    if name is None or not (root / name).resolve().is_relative_to(root.resolve()):
+        raise CommandError(
+            f"the response file {path} is outside the source root: "
+            "move it inside, or choose a root that holds it"
+        )
+    return name, root / name
+
+
+def _read(path: Path, name: str, most: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(most)
+    except OSError as error:
+        raise CommandError(f"cannot read the response file {name}: {error.strerror}") from None
+
+
+def _words(data: bytes, name: str) -> list[str]:
+    try:
+        lines = data.decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise CommandError(f"the response file {name} is not UTF-8: save it as UTF-8") from None
+    return [word for line in lines if not line.lstrip().startswith("#") for word in split(line)]

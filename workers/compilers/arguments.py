@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import islice, takewhile
 
+from workers.errors import TroubleError
+
 
 class Use(Enum):
     SETTING = auto()
@@ -87,3 +89,7 @@ class Options:
                 argument = Argument("", word, (word,), Use.SOURCE)
             yield argument
             at += len(argument.words)
+
+
+class CommandError(TroubleError):
+    pass

@@ -1,4 +1,4 @@
-"""clang and clang++, with any target's prefix and any release's suffix."""
+"""clang and clang++, with any target's prefix and any release's suffix, in each of its modes."""
 
 import os
 import re
@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from bitcode.comparison import Kind
-from workers.compilers.arguments import Argument, Options, Use, uses, values
-from workers.compilers.errors import CommandError
-from workers.compilers.family import RELEASE, Family, Folders
+from workers.compilers.arguments import Argument, CommandError, Options, Use, uses, values
+from workers.compilers.dxc import Dxc
+from workers.compilers.family import RELEASE, Family, Folders, output_argument
 from workers.compilers.llvm_tools import Opt
 from workers.compilers.symptoms import Sign, Symptom
 from workers.model.conditions import Factor
@@ -205,3 +205,63 @@ def _path_remedies(words: Sequence[str]) -> Iterator[str]:
         yield "The unit's id is a hash of the source's path: give each source its own -cuid=NAME."
     if has("-frecord-command-line", "-grecord-command-line", "-frecord-gcc-switches"):
         yield "The output records the command line, with its paths: stop recording it."
+
+
+_CL_EITHER = {
+    prefix + name: use
+    for prefix in "/-"
+    for name, use in uses(search="I imsvc external:I", read="FI", setting="D U").items()
+}
+
+
+def _folders(ask: Callable[[Sequence[str]], str]) -> Folders:
+    return Clang().folders(lambda args: ask(["--driver-mode=gcc", *args]))
+
+
+class ClangDxc(Dxc):
+    name = "clang-dxc"
+    programs = ()
+    pattern = rf"clang-dxc{RELEASE}"
+    mode = "--driver-mode=dxc"
+    signature = library = releases = None
+    companions = Clang.companions
+    records_own_path = True
+    dump_flags = ()
+    symptoms = ()
+
+    def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
+        return _folders(ask)
+
+    def listing_flags(self, depfile: str) -> tuple[str, ...]:
+        return ()
+
+
+class ClangCl(Family):
+    name = "clang-cl"
+    pattern = rf"clang-cl{RELEASE}"
+    mode = "--driver-mode=cl"
+    options = Options(
+        _CL_EITHER | uses(output="-o /o", setting="-Xclang -mllvm"),
+        uses(output="/Fo: -Fo: /Fo -Fo") | _CL_EITHER,
+    )
+    variables = ("CL", "_CL_", "INCLUDE", "SOURCE_DATE_EPOCH")
+    dump_flags = Clang.dump_flags
+    first_dumps = Clang.first_dumps
+
+    def read(self, args: Sequence[str]) -> list[Argument]:
+        """Tells an option such as `/O2` from a path, which has a folder or a source's suffix."""
+        arguments = super().read(args)
+        for at, (word, use) in enumerate((a.value, a.use) for a in arguments):
+            is_path = "/" in word[1:] or word.lower().endswith(Clang.source_suffixes)
+            if use is Use.SOURCE and word.startswith("/") and not is_path:
+                arguments[at] = Argument(word, "", (word,), Use.SETTING)
+        return arguments
+
+    def missing_output(self, arguments: Sequence[Argument]) -> list[Argument]:
+        sources = [*map(PurePosixPath, values(arguments, Use.SOURCE))]
+        if values(arguments, Use.OUTPUT):
+            return []
+        return [output_argument("-o", f"{sources[0].stem}.obj", sources)]
+
+    def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
+        return _folders(ask)

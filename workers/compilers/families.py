@@ -1,21 +1,24 @@
-"""Lists the families of compilers, and tells which of them a command belongs to."""
+"""Lists the families of compilers and their known faults, and tells which a command belongs to."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
-from workers.compilers.clang import Clang
-from workers.compilers.clang_modes import ClangCl, ClangDxc
+from bitcode.comparison import Comparison, Impact, Kind
+from workers.compilers.clang import Clang, ClangCl, ClangDxc
 from workers.compilers.dxc import Dxc
 from workers.compilers.family import RELEASE, Family
 from workers.compilers.gcc import Gcc
-from workers.compilers.glslang import Glslang
-from workers.compilers.glslc import Glslc
+from workers.compilers.glslang import Glslang, Glslc
 from workers.compilers.llvm_tools import LlvmLink, Opt
 from workers.compilers.other import Other
 from workers.compilers.rustc import Rustc
 from workers.compilers.slangc import Slangc
 from workers.compilers.spirv_opt import SpirvOpt
+from workers.compilers.symptoms import shows
+from workers.model.conditions import Factor
+from workers.model.faults import KnownFault
 
 FAMILIES: dict[str, Family] = {
     family.name: family
@@ -83,3 +86,28 @@ def guess_family(words: Sequence[str]) -> Family:
     args = " ".join(words[1:])
     signed = (f for f in FAMILIES.values() if f.signature and f.signature.search(args))
     return next(signed, FAMILIES[Clang.name])
+
+
+SYMPTOMS = (*Dxc.symptoms, *Clang.symptoms, *Opt.symptoms)
+"""The symptoms of every family, as a test checks. They are listed so that `diff` imports little."""
+
+
+def resembles(
+    comparison: Comparison, factors: Sequence[Factor] = (), first_pass: str | None = None
+) -> tuple[KnownFault, ...]:
+    """Gives the faults that fit a difference and what a diagnosis, if any, found out about it."""
+    if factors and Factor.HEAP not in factors:
+        return ()
+    causes = [finding for finding in comparison.findings if finding.kind is not Kind.DERIVED]
+    weighty = [finding for finding in causes if finding.impact is not Impact.ENCODING]
+    faults = []
+    for symptom in SYMPTOMS:
+        weak = [shows([finding], *symptom.weak_signs) for finding in weighty or causes]
+        strong = shows(weighty, symptom.sign)
+        if strong and not shows(weighty, *symptom.never):
+            faults.append(symptom.fault)
+        elif factors and first_pass in symptom.passes:
+            faults.append(replace(symptom.fault, tentative=not (strong or any(weak))))
+        elif weak and all(weak) and first_pass is None:
+            faults.append(replace(symptom.fault, tentative=True))
+    return tuple(faults)

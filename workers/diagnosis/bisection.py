@@ -17,8 +17,7 @@ from workers.diagnosis.sampling import (
 )
 from workers.diagnosis.subject import Subject, check_sides
 from workers.errors import TroubleError
-from workers.model.bisection import BisectedToolchain, Bisection
-from workers.model.diagnosis import REPLAY_RUNS
+from workers.model.diagnosis import REPLAY_RUNS, BisectedToolchain, Bisection
 from workers.model.results import Verdict
 from workers.toolchains.toolchain import Toolchain
 

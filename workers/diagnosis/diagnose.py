@@ -5,17 +5,15 @@ from collections.abc import Callable
 from itertools import chain
 
 from bitcode.comparison import Comparison
-from workers.audit.context import JobContext
-from workers.audit.recipe import PLATFORM, read_recipe
-from workers.compilers.known import resembles
+from workers.audit.recipe import PLATFORM, JobContext, read_recipe
+from workers.compilers.families import resembles
 from workers.diagnosis import bundle
 from workers.diagnosis.bug_report import bug_report
 from workers.diagnosis.experiment import Experiment, ExperimentError, TrialPair, open_experiment
-from workers.diagnosis.factors import FactorSearch
+from workers.diagnosis.factors import MAX_SEEDS, FactorSearch, find_seeds, repeats
 from workers.diagnosis.passes import find_pass
 from workers.diagnosis.reads import sources_read
 from workers.diagnosis.remedies import remedies
-from workers.diagnosis.seeds import MAX_SEEDS, find_seeds, repeats
 from workers.errors import TroubleError
 from workers.executors.spool import SpooledFile
 from workers.model.conditions import Conditions, Factor

@@ -1,4 +1,4 @@
-"""Finds which factors a build's output depends on, without blaming one for another's work.
+"""Finds which factors a build's output depends on, and heap seeds that repeat each output.
 
 Whatever is varied also shifts the heap. So the heap is varied first, with all else pinned, and
 another factor is blamed only for a kind of difference that shows in every one of `WITH_FACTOR`
@@ -136,3 +136,22 @@ def _sign(finding: Finding) -> str:
 def _varied(base: Conditions, *factors: Factor) -> Conditions:
     variations = frozenset(Variation(f.value) for f in factors if f is not Factor.PROCESS)
     return replace(base, variations=variations, same_process=Factor.PROCESS in factors)
+
+
+MAX_SEEDS = 64
+REPEATS = 5
+"""How often each seed must repeat its output. Chance alone passes that once in 1,000 times."""
+
+
+def find_seeds(experiment: Experiment, base: Conditions) -> TrialPair | None:
+    first = experiment.run(replace(base, seed=1))
+    others = (experiment.run(replace(base, seed=seed)) for seed in range(2, MAX_SEEDS + 1))
+    return next((TrialPair(first, other) for other in others if other.digest != first.digest), None)
+
+
+def repeats(experiment: Experiment, pair: TrialPair) -> bool:
+    return all(
+        experiment.run(trial.conditions).digest == trial.digest
+        for _ in range(REPEATS)
+        for trial in pair
+    )

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workers.commands.paths import moved, under_root
+from workers.commands.words import moved, under_root
 from workers.compilers.family import DeclaredOutput
 from workers.diagnosis.experiment import Experiment
 from workers.model.conditions import Conditions

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from workers.audit.context import JobContext
+from workers.audit.recipe import JobContext
 from workers.diagnosis.bundle import SOURCES, BundleError, Manifest, read_bundle
 from workers.diagnosis.experiment import Experiment, ExperimentError
 from workers.executors.executor import Executor

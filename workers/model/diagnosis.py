@@ -1,13 +1,14 @@
-"""What a diagnosis found out about a build that differs, and what a replay did."""
+"""What a diagnosis, a replay, a bisection or a reduction found out about a build that differs."""
 
 from enum import StrEnum
 
 from pydantic import BaseModel, Field
 
-from bitcode.comparison import Comparison
+from bitcode.comparison import Comparison, Impact
+from bitcode.wording import counted
 from workers.model.conditions import Factor
 from workers.model.faults import KnownFault
-from workers.model.results import Run, ToolchainId
+from workers.model.results import Run, ToolchainId, Verdict
 
 REPLAY_RUNS = 64
 TIME_RAN_OUT = ": time ran out. Raise `diagnosis_seconds`."
@@ -44,3 +45,70 @@ class Replay(BaseModel):
     runs: list[Run] = Field(description="Two that differ, or else the first two.")
     comparison: Comparison | None
     notes: list[str]
+
+
+class BisectedToolchain(BaseModel):
+    name: str
+    verdict: Verdict | None = Field(description="Null if the search had no need of it.")
+    run_count: int
+    version: str = ""
+    output_count: int = 0
+    problem: str | None = None
+    impact: Impact | None = Field(None, description="How its output differs from the first's.")
+    message: str = Field("", description="Why it was passed over.")
+
+
+class Bisection(BaseModel):
+    name: str
+    toolchains: list[BisectedToolchain]
+    boundary: tuple[str, str] | None = Field(description="The two between which it changes.")
+    rate: float | None = Field(
+        None, description="The lowest share of pairs of runs that differed with a faulty toolchain."
+    )
+    clean_runs: int | None = Field(
+        None, description="The agreeing runs that make a miss less likely than 1 in 1,000."
+    )
+    comparison: Comparison | None = Field(None, description="The difference at the boundary.")
+    notes: list[str] = []
+
+
+REDUCTION_SECONDS = 600
+MAX_SHOWN = 64 << 10
+
+
+class ReducedSource(BaseModel):
+    path: str
+    text: str = Field(description="Its first 64 KiB.")
+
+
+class Reduction(BaseModel):
+    problem: str = Field(description="The id of the problem that both inputs show.")
+    finished: bool = Field(description="False if the search was stopped before its end.")
+    obfuscated: bool
+    kept: list[str] = Field(description="The names that obfuscation could not replace.")
+    original_line_count: int
+    line_count: int
+    candidate_count: int
+    compile_count: int = Field(description="The runs that the search made.")
+    sources: list[ReducedSource] = []
+    commands: list[list[str]] = []
+    run_count: int = Field(0, description="The fresh runs in which the result was measured.")
+    output_count: int = Field(0, description="How many different outputs they gave.")
+    rate: float = Field(0, description="The share of their pairs that differ; 0 if it was lost.")
+    first_pass: str | None = None
+    pass_command: list[str] = Field([], description="It shows the fault with that pass alone.")
+    known: list[KnownFault] = []
+    seconds: float = 0
+    notes: list[str] = []
+
+    def rate_phrase(self) -> str:
+        outputs = f"{counted(self.output_count, 'output')} in {self.run_count} fresh runs"
+        return f"{outputs}: two runs differ {self.rate:.0%} of the time" if self.rate else outputs
+
+
+class ReductionOutcome(BaseModel):
+    """What the service keeps of a reduction: the result and its folder, or why there is none."""
+
+    reduction: Reduction | None = None
+    archive: str | None = Field(None, description="The digest of the folder, as a zip.")
+    error: str = ""

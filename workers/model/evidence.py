@@ -2,15 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from workers.model.diagnosis import Diagnosis
+from workers.model.request import AuditOptions, Build
 from workers.model.results import BuildResult, Run, Verdict, Witness
-
-if TYPE_CHECKING:
-    from workers.model.request import AuditOptions
 
 
 class Evidence(BuildResult):
@@ -25,7 +22,7 @@ class Evidence(BuildResult):
         outputs = {(run.side, run.digest) for run in self.runs}
         return bool(self.witness) or len(outputs) > len(dict(outputs))
 
-    def is_enough(self, name: str, options: "AuditOptions", up_to: int) -> bool:
+    def is_enough(self, name: str, options: AuditOptions, up_to: int) -> bool:
         """Tells whether the build of this name needs no run of its own in a job."""
         if options.keep_outputs or (options.lint and self.linted_as != name):
             return False
@@ -34,7 +31,7 @@ class Evidence(BuildResult):
             return fewest >= options.runs
         return fewest >= max(options.runs, up_to) and not self.is_contradicted
 
-    def as_result(self, name: str, options: "AuditOptions") -> "Evidence":
+    def as_result(self, name: str, options: AuditOptions) -> "Evidence":
         """Gives it as the result of the build of this name."""
         has_facts = options.lint and self.linted_as == name
         return self.model_copy(update={"name": name} | ({} if has_facts else {"lint_facts": []}))
@@ -56,7 +53,7 @@ class Evidence(BuildResult):
             yield self.diagnosis.bundle
 
 
-def strongest(candidates: Iterable[Evidence], options: "AuditOptions") -> Evidence | None:
+def strongest(candidates: Iterable[Evidence], options: AuditOptions) -> Evidence | None:
     """Chooses among evidence that all holds for one build. A difference outweighs any pass."""
     # A run that took longer than this job allows a step might not end in it.
     held = [c for c in candidates if all(run.seconds <= options.timeout for run in c.runs)]
@@ -68,3 +65,17 @@ def strongest(candidates: Iterable[Evidence], options: "AuditOptions") -> Eviden
         witness = witness.model_copy(update={"inputs": best.inputs})
         return best.model_copy(update={"witness": witness})
     return best
+
+
+class Assignment(BaseModel):
+    """A build, and how hard to look at it."""
+
+    build: Build
+    up_to: int = 0
+    """Go on past `AuditOptions.runs` to this many runs in all, stopping at the first difference."""
+    earlier: BuildResult | None = None
+    """This job's result so far, whose runs count if its `inputs` are ours."""
+    witness: Witness | None = None
+    """Another job that gave another digest, which counts if its `inputs` are ours."""
+    evidence: list[Evidence] = []
+    """What earlier jobs found. The strongest that has our `inputs` stands in for `earlier`."""

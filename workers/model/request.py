@@ -6,8 +6,6 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
 from workers.model.conditions import Variation
-from workers.model.evidence import Evidence
-from workers.model.results import BuildResult, Witness
 
 MAX_RUNS = 64
 SOURCE_ROOT = "/src"
@@ -79,17 +77,3 @@ class AuditOptions(BaseModel):
         False, description="Compare each output with the file that the user's own build left."
     )
     keep_outputs: bool = Field(False, description="Store the outputs of builds that pass, too.")
-
-
-class Assignment(BaseModel):
-    """A build, and how hard to look at it."""
-
-    build: Build
-    up_to: int = 0
-    """Go on past `AuditOptions.runs` to this many runs in all, stopping at the first difference."""
-    earlier: BuildResult | None = None
-    """This job's result so far, whose runs count if its `inputs` are ours."""
-    witness: Witness | None = None
-    """Another job that gave another digest, which counts if its `inputs` are ours."""
-    evidence: list[Evidence] = []
-    """What earlier jobs found. The strongest that has our `inputs` stands in for `earlier`."""

@@ -1,6 +1,7 @@
 """Carries out one batch: claims it, does the work, and hands in the outcome."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -8,19 +9,23 @@ from functools import partial
 from pathlib import Path
 
 from workers.audit.auditor import audit
-from workers.audit.context import JobContext
 from workers.audit.parser import explain
-from workers.diagnosis.diagnose import diagnose
+from workers.audit.recipe import JobContext
+from workers.diagnosis.bundle import write_zip
+from workers.diagnosis.diagnose import diagnose, varying_side
+from workers.diagnosis.subject import Subject
 from workers.errors import TroubleError
 from workers.executors.executor import Executor
+from workers.executors.spool import SpooledFile
+from workers.model.diagnosis import ReductionOutcome
 from workers.model.results import Verdict
-from workers.scratch import MachineError
+from workers.reduce.reduce import ReductionOptions, reduce
+from workers.scratch import MachineError, ScratchFolder
 from workers.sources.cache import SourceCache
-from workers.stop import StoppedError
+from workers.stop import Stop, StoppedError
 from workers.tasks.client import ApiClient, ApiError, Lease, LeaseLostError
 from workers.tasks.health import HealthCheck
 from workers.tasks.protocol import AuditWork, ComparisonWork, Outcome, ReductionWork, Work
-from workers.tasks.reducing import run_reduction
 from workers.toolchains.toolchain import Toolchain
 
 log = logging.getLogger(__name__)
@@ -103,3 +108,31 @@ class BatchRunner:
             except ApiError as error:
                 notes.add(f"Some files could not be stored: {error}")
         return sorted(notes)
+
+
+_OVERRUN = 5
+"""A whole reduction may take this many times its search time, since diagnoses wait behind it."""
+_TOO_SLOW = "The build is too slow for the service's limit: run `shaderaudit reduce` on its bundle."
+
+
+def run_reduction(work: ReductionWork, context: JobContext) -> ReductionOutcome:
+    limit = Stop(context.stop, time.monotonic() + _OVERRUN * work.seconds)
+    context = replace(context.with_options(work.options), stop=limit)
+    options = ReductionOptions(work.seconds, work.obfuscate, work.result.problem)
+    with ScratchFolder() as scratch:
+        folder, archive = scratch.path / "reduced", scratch.path / "reduced.zip"
+        try:
+            build = varying_side(work.build, work.result, context)
+            reduction = reduce(Subject(build, context, work.options), folder, options)
+            files = sorted(path for path in folder.rglob("*") if path.is_file())
+            names = (path.relative_to(scratch.path).as_posix() for path in files)
+            write_zip(archive, zip(names, ([path.read_bytes()] for path in files), strict=True))
+        except TroubleError as error:
+            return ReductionOutcome(error=str(error))
+        except StoppedError:
+            if limit.parent.is_set():
+                raise
+            return ReductionOutcome(error=_TOO_SLOW)
+        with archive.open("rb") as file:
+            (packed := SpooledFile.of(file)).store(context.artifacts)
+    return ReductionOutcome(reduction=reduction, archive=packed.digest)

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from bitcode.comparison import Comparison
-from workers.model.diagnosis import Diagnosis
-from workers.model.reduction import ReductionOutcome
-from workers.model.request import Assignment, AuditOptions, Build
+from workers.model.diagnosis import Diagnosis, ReductionOutcome
+from workers.model.evidence import Assignment
+from workers.model.request import AuditOptions, Build
 from workers.model.results import BuildResult, ToolchainId
 
 LEASE_HEADER = "Shaderaudit-Lease"

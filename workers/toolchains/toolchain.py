@@ -1,6 +1,8 @@
 """One compiler that builds may name."""
 
+import os
 import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -98,3 +100,27 @@ class Toolchain:
             repr((self.path, self.family.name, self.extras)),
             lambda: survey(self.path, self.launcher(), self.family, self.library, self.extras),
         )
+
+
+_INSTALLED = "/usr/"
+_TOO_WIDE = ("/usr/lib", "/usr/lib64", "/usr/local", "/usr/local/lib", "/usr/share")
+
+
+def system_paths(named: Iterable[str], toolchains: Sequence[Toolchain]) -> list[Path]:
+    """Picks those of a command's paths that are installed under /usr, and not shown already.
+
+    A link that leads elsewhere is not followed, since a worker runs other people's commands.
+    """
+    found = {os.path.normpath(path) for path in named if path.startswith(_INSTALLED)}
+    if not found or toolchains[0].image:
+        return []
+    if wide := sorted(found.intersection(_TOO_WIDE)):
+        raise ToolchainError(f"{wide[0]} is too large to show to a build: name a folder inside it")
+    identified = [folder for toolchain in toolchains for folder in toolchain.headers()]
+    return [
+        path
+        for path in map(Path, sorted(found))
+        if all(p.startswith(_INSTALLED) for p in (str(path), os.path.realpath(path)))
+        and os.access(path, os.R_OK)
+        and not any(map(path.is_relative_to, identified))
+    ]

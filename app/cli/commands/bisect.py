@@ -15,8 +15,7 @@ from app.reports.comparison_text import IMPACT_PHRASES, comparison_lines
 from app.reports.terminal import Line, Style, print_json, print_lines
 from bitcode.comparison import Impact
 from bitcode.wording import counted
-from workers.model.bisection import BisectedToolchain, Bisection
-from workers.model.diagnosis import REPLAY_RUNS
+from workers.model.diagnosis import REPLAY_RUNS, BisectedToolchain, Bisection
 from workers.model.results import Verdict
 from workers.toolchains.registry import load_toolchains
 

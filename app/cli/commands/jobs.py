@@ -6,7 +6,7 @@ from app.cli.parsing import CommandParser, number
 from app.client import remote
 from app.client.connection import Connection, connect
 from app.client.progress import say
-from app.judging.report import Summary
+from app.model.report import Summary
 from app.reports import job_phrases
 from app.reports.terminal import print_json, print_table
 from workers.settings import load_settings

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from app.attestation.keys import PrivateKey, read_private_key
+from app.attestation.signatures import PrivateKey, read_private_key
 from app.cli.parsing import CommandParser, number
 from app.reports.terminal import print_json, print_table
 from app.service import signing

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import sys
 from argparse import Namespace
 from collections import Counter
 from pathlib import Path
@@ -13,8 +14,12 @@ from app.client.progress import say, warn
 from app.inputs.catalog import Catalog, CatalogEntry, local_toolchains
 from app.recording.manifest import Recording, sum_up
 from app.recording.recorder import Recorder
-from app.recording.watcher import run_watched
 from bitcode.wording import counted, listed
+
+if sys.platform == "linux":
+    from app.recording.linux import run_watched
+else:
+    from app.recording.build_logs import run_logged as run_watched
 
 MAX_REASONS = 5
 

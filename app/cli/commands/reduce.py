@@ -15,7 +15,7 @@ from app.client.progress import Progress
 from app.reports.comparison_text import known_sentence
 from app.reports.terminal import Line, Style, print_json, print_lines
 from bitcode.wording import counted
-from workers.model.reduction import REDUCTION_SECONDS, Reduction
+from workers.model.diagnosis import REDUCTION_SECONDS, Reduction
 from workers.stop import Stop, StoppedError
 
 _MAX_LINES_SHOWN = 40
@@ -44,7 +44,7 @@ def reduce(given: Namespace) -> int:
     stop = threading.Event()
     with workspace(stop) as scratch:
         subject, programs = read_subject(given, given.bundle, given.toolchain, scratch, stop)
-        from workers.diagnosis.reduction.reduce import ReductionOptions, reduce
+        from workers.reduce.reduce import ReductionOptions, reduce
 
         # A folder that cannot be made should cost no search.
         folder.mkdir(parents=True, exist_ok=True)

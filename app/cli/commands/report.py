@@ -11,9 +11,9 @@ from app.cli.parsing import CommandParser, one_of
 from app.client import remote
 from app.client.connection import Connection, connect
 from app.client.outputs import save_artifacts, write_reports
-from app.judging.changes import BuildChange, JobChanges
-from app.judging.report import JobState, Summary
-from app.reports.changes_text import change_lines
+from app.history.changes import BuildChange, JobChanges
+from app.model.report import JobState, Summary
+from app.reports.baseline_text import change_lines
 from app.reports.forms import Format
 from app.reports.omissions import omissions_phrase
 from app.reports.terminal import print_json, print_lines

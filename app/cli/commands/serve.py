@@ -23,7 +23,7 @@ def configure(parser: CommandParser) -> None:
 
 def serve(given: Namespace) -> None:
     """Run the service: API, dashboard and a worker. With no settings it uses SQLite."""
-    from app.server.running import run_server
+    from app.service.server import run_server
 
     settings = load_settings()
     configure_logging()

@@ -10,13 +10,12 @@ from contextlib import contextmanager
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from app.alerts import webhook
-from app.alerts.message import trial_message
 from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser
+from app.service.alerts import webhook
+from app.service.alerts.message import trial_message
 from app.service.context import open_service
-from app.store.tables.access import Project
-from app.store.tables.alerts import DeliveryState, OutboxMessage
+from app.service.store.tables import DeliveryState, OutboxMessage, Project
 from bitcode.wording import listed
 from workers.settings import load_settings
 

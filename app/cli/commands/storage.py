@@ -8,7 +8,7 @@ from app.cli.parsing import CommandParser
 from app.service import home
 from app.service.context import open_service
 from app.service.moving import move_files
-from app.store.blobs import Blobs
+from app.service.store.blobs import Blobs
 from bitcode.wording import counted
 from workers.settings import load_settings
 

@@ -8,7 +8,7 @@ from app.cli.parsing import CommandParser, number
 from app.reports.terminal import print_json, print_table, printable
 from app.service import home, tokens
 from app.service.context import open_service
-from app.store.tables.access import TokenKind
+from app.service.store.tables import TokenKind
 from workers.settings import load_settings
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from app.attestation.envelope import EnvelopeError
-from app.attestation.keys import read_public_keys
+from app.attestation.signatures import EnvelopeError, read_public_keys
 from app.attestation.verification import AttestedFiles, FileCheck
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.cli.parsing import CommandParser

@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+from app.inputs.catalog import compiler_within, is_source, may_compile
 from app.inputs.logs import read_command_lines
-from app.inputs.msbuild.elements import Element, parse_project
 from app.inputs.msbuild.expressions import UnevaluableError
-from app.inputs.msbuild.project import Item, MsBuildProject
-from app.inputs.possible_compiles import compiler_within, is_source, may_compile
+from app.inputs.msbuild.project import Element, Item, MsBuildProject, parse_project
 from app.inputs.shell import Invocation
-from app.judging.skipped import SkippedCommand
-from app.spec.errors import SpecError
+from app.inputs.spec.document import SpecError
+from app.model.report import SkippedCommand
 from workers.commands.words import split
-from workers.compilers.errors import CommandError
+from workers.compilers.arguments import CommandError
 from workers.compilers.families import family_of, toolchain_name
 
 _STAGES = {

@@ -13,9 +13,9 @@ from app.inputs.logs import read_command_lines
 from app.inputs.msbuild.commands import shader_compiler
 from app.inputs.paths import as_on_disk, exists, former_place, joined
 from app.inputs.shell import Invocation
-from app.spec.errors import SpecError
+from app.inputs.spec.document import SpecError
 from workers.commands.words import split
-from workers.compilers.errors import CommandError
+from workers.compilers.arguments import CommandError
 
 _PROFILE = re.compile(r'(?:^|\s)[-/]T\s*"?([a-z]+_\d\w*)', re.IGNORECASE)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from importlib import import_module
 
-from app.judging.report import Report
+from app.model.report import Report
 
 
 class Format(StrEnum):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from app.judging.proved import proved_outputs
-from app.judging.report import Report
+from app.model.outputs import proved_outputs
+from app.model.report import Report
 from bitcode.wording import counted
 
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", "\r": r"\r"})

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from app.judging.report import Report
+from app.model.report import Report
 from app.reports.outline import outline
 from app.reports.web.rendering import environment
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from app.judging.report import Report
+from app.model.report import Report
 from app.reports.inert import defused
 
 

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from app.judging.baseline import OLD
-from app.judging.report import BuildReport, JobState, Report, Summary
+from app.model.baseline import OLD
+from app.model.report import BuildReport, JobState, Report, Summary
 from app.reports import baseline_text, build_phrases, cause_text, job_phrases
 from app.reports.build_text import judged_lines
 from app.reports.inert import defused, inert

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
-from app.judging.report import JobState, Report, Summary
+from app.model.report import JobState, Report, Summary
 from app.reports import baseline_text, build_phrases, job_phrases, waiver_text
 from app.reports.cases import Case, cases
 from app.reports.inert import defused, inert

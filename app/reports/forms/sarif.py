@@ -7,8 +7,8 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
-from app.judging.files import FileReport
-from app.judging.report import BuildReport, JobState, Report, Summary
+from app.model.files import FileReport
+from app.model.report import BuildReport, JobState, Report, Summary
 from app.reports import baseline_text, build_phrases, cause_text, job_phrases
 from app.reports.build_text import judged_lines
 from app.reports.forms.json import array, encoded

@@ -5,7 +5,7 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
-from app.judging.report import JobState, Report, Summary
+from app.model.report import JobState, Report, Summary
 from app.reports import baseline_text, file_text, job_phrases, waiver_text
 from app.reports.build_text import Labels
 from app.reports.cases import GAP, Case, cases

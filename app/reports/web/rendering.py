@@ -1,7 +1,9 @@
 """The templates' environment, in which every value is text: never markup, never a control."""
 
 import hashlib
+import math
 import re
+from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 
@@ -9,13 +11,14 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from rich import filesize
 
-from app.judging.files import noun, only_in
-from app.judging.kept import bundle_name
-from app.judging.problems import by_cause
+from app.model.files import noun, only_in
+from app.model.outputs import bundle_name
+from app.model.problems import by_cause
 from app.reports import baseline_text, build_phrases, cause_text, job_phrases, waiver_text
 from app.reports.comparison_text import headline
 from app.reports.terminal import printable
-from app.reports.web import findings, permutation, units, words
+from app.reports.web import findings, permutation
+from app.reports.web.findings import marked, marked_diff, with_names
 from bitcode.wording import clipped, counted, listed
 
 MAX_TEXT_CHARACTERS = 70_000
@@ -47,21 +50,21 @@ def environment(*more: Path) -> Environment:
         only_in=only_in,
         findings=findings,
         draw_permutation=permutation.draw,
-        marked_words=words.marked,
-        marked_diff=words.marked_diff,
-        marked_names=words.with_names,
+        marked_words=marked,
+        marked_diff=marked_diff,
+        marked_names=with_names,
         static_text=partial(_static_text, folders),
         static_url=partial(_static_url, folders),
     )
     made.filters.update(
-        ago=units.ago,
+        ago=ago,
         clipped=clipped,
         counted=counted,
-        duration=units.duration,
+        duration=duration,
         listed=listed,
-        moment=units.moment,
+        moment=moment,
         number="{:,}".format,
-        percent=units.percent,
+        percent=percent,
         sentence=lambda text: text[:1].upper() + text[1:],
         short=lambda digest: digest[: job_phrases.SHORT_DIGEST],
         size=filesize.decimal,
@@ -88,3 +91,35 @@ def _static_url(folders: tuple[Path, ...], name: str) -> str:
     """The query changes with the file, so an upgrade never meets a browser's stale copy."""
     digest = hashlib.sha256(_static_text(folders, name).encode()).hexdigest()
     return f"/static/{name}?v={digest[:8]}"
+
+
+_SPANS = (("day", 86_400), ("hour", 3600), ("minute", 60))
+_MAX_SECONDS_AGO = 14 * 86_400
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def ago(time: datetime) -> str:
+    seconds = (datetime.now(UTC) - time).total_seconds()
+    if seconds > _MAX_SECONDS_AGO:
+        return f"{time:%Y-%m-%d}"
+    for name, span in _SPANS:
+        if (count := int(seconds // span)) > 0:
+            return f"{count} {name}{'s' * (count > 1)} ago"
+    return "just now"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that one varying build in 100,000 does not read as 100%."""
+    return f"{math.floor(round(share * 10_000, 6)) / 100:g}%"

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from app.judging.report import BuildReport, JobState, Report, Summary
+from app.model.report import BuildReport, JobState, Report, Summary
 from workers.model.results import Output, Run, RunStatus, Verdict
 from workers.model.roles import Role
 

@@ -6,12 +6,17 @@ import subprocess
 
 import pytest
 
-from app.attestation.envelope import EnvelopeError, seal, unseal
-from app.attestation.keys import read_private_key, read_public_keys
+from app.attestation.signatures import (
+    EnvelopeError,
+    read_private_key,
+    read_public_keys,
+    seal,
+    unseal,
+)
 from app.attestation.statement import attest
 from app.cli import run
-from app.client.proofs import save_outputs
-from app.judging.policy import Waiver
+from app.client.outputs import save_outputs
+from app.policy import Waiver
 from app.reports.forms import checksums
 from tests.support.projects import as_windows_saves, write
 from tests.support.signing import ALGORITHMS, cosign_accepts, key_pair, statements

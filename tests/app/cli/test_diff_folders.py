@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from app.cli.commands import diff as command
-from app.judging.policy import FailOn
+from app.policy import FailOn
 from app.reports.forms import Format
 from tests.support.tools import PAIRS, shaderaudit
 

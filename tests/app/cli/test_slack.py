@@ -9,7 +9,7 @@ from app.cli import run
 from app.cli.exits import TroubleError
 from app.service import tokens
 from app.service.context import open_service
-from app.store.tables.access import Project, TokenKind
+from app.service.store.tables import Project, TokenKind
 from tests.support.slack import SECRET, Webhook, words
 from workers.settings import load_settings
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from app.client.evidence import FILE_NAME, MAX_AGE_DAYS, VERSION, EvidenceFolder
-from app.planner.memory import EvidenceRecord
+from app.history.evidence import EvidenceRecord
 from tests.support.reports import reproducible
 from workers.errors import TroubleError
 from workers.model.evidence import Evidence

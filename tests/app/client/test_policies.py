@@ -3,7 +3,7 @@ import pytest
 from app.cli import job_flow
 from app.cli.commands import make_parser
 from app.inputs.catalog import Catalog
-from app.spec.errors import SpecError
+from app.inputs.spec.document import SpecError
 from tests.support.projects import as_windows_saves, write
 
 WAIVER = '[[waivers]]\nreason = "r"\nlink = "https://example.com/1"\n'

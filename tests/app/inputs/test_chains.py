@@ -3,7 +3,7 @@ import json
 import pytest
 
 from app.inputs.job import Overrides
-from app.spec.errors import SpecError
+from app.inputs.spec.document import SpecError
 from tests.support.drivers import Driver
 from tests.support.projects import write
 from tests.support.tools import tool

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from app.spec.errors import SpecError
+from app.inputs.spec.document import SpecError
 from tests.support.projects import as_windows_saves
 
 COMPILE = "clang -c a.c -o a.o"

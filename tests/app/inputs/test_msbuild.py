@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from app.spec.errors import SpecError
+from app.inputs.spec.document import SpecError
 from tests.support.projects import as_windows_saves
 
 PROJECT = r"""<?xml version="1.0" encoding="utf-8"?>

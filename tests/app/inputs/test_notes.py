@@ -4,11 +4,11 @@ import json
 
 from app.client.remote import spec_pieces
 from app.inputs.job import MAX_WARNINGS, Overrides
-from app.judging.policy import Policy
-from app.judging.report import judged
-from app.planner import tally
-from app.spec.document import JobOptions
-from app.spec.parse import parse_json
+from app.inputs.spec.document import JobOptions
+from app.inputs.spec.parse import parse_json
+from app.job import tally
+from app.model.report import judged
+from app.policy import Policy
 from tests.support.projects import write
 from tests.support.reports import NOW, reproducible
 

@@ -6,9 +6,9 @@ import pytest
 
 from app.client.remote import spec_pieces
 from app.inputs.job import Overrides
-from app.spec.errors import SpecError
-from app.spec.expand import expand
-from app.spec.parse import parse_json
+from app.inputs.spec.document import SpecError
+from app.inputs.spec.expand import expand
+from app.inputs.spec.parse import parse_json
 from workers.model.request import Against
 
 

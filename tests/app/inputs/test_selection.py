@@ -2,10 +2,9 @@ import os
 
 import pytest
 
-from app.inputs.archive import pack
 from app.inputs.job import Overrides
-from app.inputs.tree import Tree
-from app.spec.errors import SpecError
+from app.inputs.selection import Tree, pack
+from app.inputs.spec.document import SpecError
 from tests.support.projects import write
 from workers.sources.archive import unpack
 

@@ -1,7 +1,7 @@
 import pytest
 
 from app.inputs.job import Overrides
-from app.spec.errors import SpecError
+from app.inputs.spec.document import SpecError
 
 CONFIG = """
 // Full-screen passes

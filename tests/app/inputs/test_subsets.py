@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from app.inputs.job import Overrides
+from app.inputs.spec.document import SpecError
 from app.inputs.subsets import Subset
-from app.spec.errors import SpecError
 
 LINES = [
     "dxc -T cs_6_0 fx/big.hlsl -DA={0,1} -DB={0,1} -DC={0,1} -DD={0,1}",

@@ -11,7 +11,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from app.judging.report import JobState, Report, ReportDocument
+from app.model.report import JobState, Report, ReportDocument
 from app.reports.forms import Format
 from bitcode import Lint
 from tests.support.reports import (

@@ -2,7 +2,7 @@ from xml.etree import ElementTree
 
 from junitparser import JUnitXml
 
-from app.judging.report import JobState
+from app.model.report import JobState
 from app.reports.forms import junit
 from bitcode import Lint
 from tests.support.reports import differing, failed, report_of, reproducible

@@ -4,8 +4,8 @@ import tomllib
 
 import pytest
 
-from app.judging.policy import Policy
-from app.judging.report import JobState
+from app.model.report import JobState
+from app.policy import Policy
 from app.reports.forms import text
 from bitcode import Lint
 from tests.support.reports import (

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
-from app.store.database import Database
+from app.service.store.database import Database
 from tests.support.jobs import SOURCES, TONEMAP, spec
 from tests.support.middleware import PgBouncer
 from tests.support.servers import Redis, Stack, until

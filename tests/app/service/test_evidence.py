@@ -10,12 +10,17 @@ from sqlalchemy import delete, func, select
 
 from app.service import evidence
 from app.service.context import Service
-from app.store.blobs import Blobs
-from app.store.tables.access import TokenKind
-from app.store.tables.base import now
-from app.store.tables.evidence import EvidenceRow, ReadListRow, SourceFileRow
-from app.store.tables.history import WitnessRow
-from app.store.tables.jobs import BlobRow, JobRow
+from app.service.store.blobs import Blobs
+from app.service.store.tables import (
+    BlobRow,
+    EvidenceRow,
+    JobRow,
+    ReadListRow,
+    SourceFileRow,
+    TokenKind,
+    WitnessRow,
+    now,
+)
 from tests.support.jobs import SOURCES, TONEMAP, spec
 from tests.support.servers import tar_of
 from workers.settings import Settings

@@ -8,8 +8,7 @@ from sqlalchemy import delete, select, update
 from app.service import comparisons, fleet, leases, tokens
 from app.service.context import open_service
 from app.service.dispatch import Dispatcher
-from app.store.tables.access import TokenKind
-from app.store.tables.work import Batch, BatchState
+from app.service.store.tables import Batch, BatchState, TokenKind
 from workers.settings import Settings
 from workers.tasks.protocol import Heartbeat
 

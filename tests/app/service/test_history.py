@@ -1,6 +1,6 @@
 from sqlalchemy import update
 
-from app.store.tables.history import WitnessRow
+from app.service.store.tables import WitnessRow
 from tests.support.jobs import BLEND, FLAKY, SOURCES, TONEMAP, spec
 
 

@@ -6,14 +6,11 @@ from io import BytesIO
 import pytest
 from sqlalchemy import delete, update
 
-from app.api.downloads import file_response
 from app.reports.forms import Format
 from app.service import fleet, jobs, leases, queries, tokens, trees
-from app.service.context import open_service
-from app.service.errors import NotFoundError
-from app.store.tables.access import TokenKind
-from app.store.tables.jobs import BlobRow
-from app.store.tables.work import Batch, BatchState, Worker
+from app.service.api.transfers import file_response
+from app.service.context import NotFoundError, open_service
+from app.service.store.tables import Batch, BatchState, BlobRow, TokenKind, Worker
 from tests.support.servers import tar_of
 from workers.settings import Settings
 from workers.sources.listing import Listing

@@ -7,10 +7,8 @@ from sqlalchemy import select, update
 
 from app.service import retention, tokens
 from app.service.context import Service
-from app.store.blobs import Blobs
-from app.store.tables.access import Project
-from app.store.tables.base import now
-from app.store.tables.jobs import BlobRow
+from app.service.store.blobs import Blobs
+from app.service.store.tables import BlobRow, Project, now
 from tests.support.jobs import FLAKY, SOURCES, TONEMAP, spec
 from tests.support.servers import Stack
 from tests.support.tools import shaderaudit

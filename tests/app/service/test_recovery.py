@@ -7,8 +7,7 @@ import pytest
 from sqlalchemy import select, update
 
 from app.service.leases import MAX_ATTEMPTS
-from app.store.tables.access import TokenKind
-from app.store.tables.work import Batch, BatchState
+from app.service.store.tables import Batch, BatchState, TokenKind
 from tests.support.jobs import SOURCES, TONEMAP, add_script, by_name, many, spec
 from tests.support.servers import Postgres, Redis, Stack, free_port, until
 from workers.tasks.protocol import LEASE_HEADER

@@ -2,7 +2,7 @@ import socket
 
 from sqlalchemy import update
 
-from app.store.tables.history import WitnessRow
+from app.service.store.tables import WitnessRow
 from tests.support.jobs import SOURCES, TONEMAP, spec
 from tests.support.servers import Stack
 from tests.support.tools import shaderaudit

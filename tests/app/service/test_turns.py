@@ -9,8 +9,7 @@ from sqlalchemy import select
 from app.service import fleet, jobs, tokens
 from app.service.context import open_service
 from app.service.dispatch import Dispatcher
-from app.store.tables.access import TokenKind
-from app.store.tables.work import Batch, BatchState
+from app.service.store.tables import Batch, BatchState, TokenKind
 from tests.support.jobs import SOURCES, many
 from tests.support.servers import tar_of
 from workers.settings import Settings

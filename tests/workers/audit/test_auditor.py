@@ -17,7 +17,8 @@ from workers.audit.runner import RunRequest
 from workers.audit.series import MAX_RUNS_TO_CAPTURE
 from workers.executors.unsandboxed import Unsandboxed
 from workers.model.conditions import Variation
-from workers.model.request import Against, Assignment, AuditOptions, Build
+from workers.model.evidence import Assignment
+from workers.model.request import Against, AuditOptions, Build
 from workers.model.results import BuildResult, RunStatus, Verdict, Witness
 from workers.stop import StoppedError
 from workers.toolchains.registry import from_path

@@ -20,7 +20,8 @@ from workers.audit import auditor
 from workers.audit.parser import Parser
 from workers.executors.unsandboxed import Unsandboxed
 from workers.model.conditions import Variation
-from workers.model.request import Assignment, AuditOptions
+from workers.model.evidence import Assignment
+from workers.model.request import AuditOptions
 from workers.model.results import NOT_LINTED, Verdict
 from workers.toolchains.errors import ToolchainError
 from workers.toolchains.identity import path_digest

@@ -9,8 +9,7 @@ import pytest
 import bitcode
 from bitcode.comparison import Finding, Impact, Kind, Location, conclude
 from tests.support.tools import PAIRS
-from workers.audit.difference import numbered
-from workers.audit.excerpts import with_source_lines
+from workers.audit.difference import numbered, with_source_lines
 from workers.audit.parser import Parser, explain
 from workers.executors.spool import SpooledFile
 from workers.stop import StoppedError

@@ -4,8 +4,7 @@ import pytest
 
 from tests.support.compilers import dxc
 from tests.support.tools import newest
-from workers.commands.hints import explain_failure
-from workers.commands.step import read_step
+from workers.commands.step import explain_failure, read_step
 from workers.compilers.families import FAMILIES
 
 SHADER = "float4 main() : SV_Target { return 1; }\n"

@@ -3,10 +3,8 @@ import subprocess
 import pytest
 
 from tests.support.tools import newest
-from workers.commands.paths import map_paths
-from workers.commands.responses import MAX_BYTES, MAX_DEPTH
 from workers.commands.step import CommandError, read_step
-from workers.commands.words import split
+from workers.commands.words import MAX_BYTES, MAX_DEPTH, map_paths, split
 from workers.compilers.families import FAMILIES, family_of, installed_family
 from workers.model.roles import Role
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workers.commands.words import split
-from workers.compilers.errors import CommandError
+from workers.compilers.arguments import CommandError
 from workers.compilers.families import family_of, toolchain_name
 
 

@@ -9,8 +9,7 @@ from bitcode.comparison import conclude
 from tests.support.artifacts import SURFACE, compiled, recorded
 from tests.support.spirv import assemble, disassemble
 from tests.support.tools import PAIRS, newest
-from workers.compilers.families import FAMILIES
-from workers.compilers.known import SYMPTOMS, resembles
+from workers.compilers.families import FAMILIES, SYMPTOMS, resembles
 from workers.model.conditions import Factor
 
 CASES = tomllib.loads((PAIRS / "cases.toml").read_text())

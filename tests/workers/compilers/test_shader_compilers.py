@@ -9,7 +9,7 @@ from tests.support.tools import tool
 from workers.compilers.arguments import Use, values
 from workers.compilers.families import FAMILIES, family_of
 from workers.diagnosis.diagnose import diagnose
-from workers.diagnosis.dumps import Dumps
+from workers.diagnosis.passes import Dumps
 from workers.diagnosis.replay import replay
 from workers.model.conditions import Variation
 from workers.model.request import Against, AuditOptions

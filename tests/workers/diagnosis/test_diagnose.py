@@ -8,7 +8,7 @@ import pytest
 from tests.support.audits import audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, PAIRS, newest
 from workers.diagnosis import diagnose as diagnose_module
-from workers.diagnosis import seeds
+from workers.diagnosis import factors
 from workers.diagnosis.diagnose import diagnose
 from workers.diagnosis.replay import replay
 from workers.model.conditions import Variation
@@ -208,7 +208,7 @@ def test_no_bundle_is_made_that_would_not_work(context, few_samples):
 def test_what_was_found_is_kept_when_time_runs_out(context, monkeypatch):
     def find_seeds_too_late(experiment, base):
         experiment.alarm.deadline = 0
-        return seeds.find_seeds(experiment, base)
+        return factors.find_seeds(experiment, base)
 
     monkeypatch.setattr(diagnose_module, "find_seeds", find_seeds_too_late)
     found = diagnosed(context, script(ADDRESS))

@@ -2,7 +2,7 @@ import os
 import select
 import socket
 
-from workers.executors.linux.agent import seccomp
+from workers.trace import seccomp
 
 
 def test_chosen_calls_are_reported_with_their_arguments_and_then_go_on(tmp_path):

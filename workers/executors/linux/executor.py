@@ -22,9 +22,14 @@ from workers.executors.executor import (
     WrittenFile,
 )
 from workers.executors.linux.conditions import Surroundings, libfaketime, surroundings_for
-from workers.executors.linux.launch import first_words, is_forked, toolchain_mounts
 from workers.executors.linux.layout import SOURCES, Mount, SandboxLayout
-from workers.executors.linux.runtime import interpreter_digest, runtime
+from workers.executors.linux.runtime import (
+    first_words,
+    interpreter_digest,
+    is_forked,
+    runtime,
+    toolchain_mounts,
+)
 from workers.executors.linux.session import AgentStep, AgentTask, Ready, Session, open_session
 from workers.executors.spool import FileSpool
 from workers.model.conditions import Conditions, Variation

@@ -1,4 +1,4 @@
-"""The Python interpreter that runs the agent, at one path in every sandbox on every host."""
+"""The interpreter that runs the agent, and how it and the toolchains are shown to a sandbox."""
 
 import compileall
 import hashlib
@@ -7,17 +7,25 @@ import re
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from workers.executors.executor import SandboxError
 from workers.executors.linux.layout import Mount
+from workers.model.conditions import Conditions
+from workers.toolchains.toolchain import Toolchain
 
 _HOME = "/opt/shaderaudit"
 _AGENT = Path(__file__).with_name("agent")
+_TOP = Path(__file__).parents[3]
+_AGENT_PACKAGES = (_AGENT, _TOP / "workers/trace")
 _UTF8_LOCALE = Path("/usr/lib/locale/C.utf8")
-_START = "import sys; sys.path.append(sys.argv[1]); from agent.main import main; main()"
+_START = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from workers.executors.linux.agent.main import main; main()"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +49,10 @@ class Runtime:
 def runtime(*, isolated: bool) -> Runtime:
     interpreter = _interpreter()
     # The agent cannot write .pyc files for itself, and compiling it is a quarter of its start.
-    compileall.compile_dir(_AGENT, quiet=2)
+    for package in _AGENT_PACKAGES:
+        compileall.compile_dir(package, quiet=2)
     if not isolated:
-        return Runtime((str(interpreter),), str(_AGENT.parent))
+        return Runtime((str(interpreter),), str(_TOP))
     # It brings its own loader and libraries, so that it runs in any image and disturbs none.
     loader, libraries = _libraries(interpreter)
     python, folder = f"{_HOME}/python/bin/python3", f"{_HOME}/python/lib"
@@ -54,7 +63,7 @@ def runtime(*, isolated: bool) -> Runtime:
         Mount(loader, f"{folder}/ld.so"),
         *(Mount(path, f"{folder}/{path.name}") for path in libraries),
         Mount(stdlib, inside),
-        Mount(_AGENT, f"{_HOME}/agent"),
+        *(Mount(each, f"{_HOME}/{each.relative_to(_TOP)}") for each in _AGENT_PACKAGES),
     ]
     if (stdlib / "site-packages").is_dir():  # What the user installed there is not for builds.
         mounts.append(Mount(_AGENT, f"{inside}/site-packages"))
@@ -92,3 +101,72 @@ def _libraries(interpreter: Path) -> tuple[Path, list[Path]]:
     if not loaders:
         raise SandboxError(f"{interpreter} is linked statically: use another build of Python")
     return min(loaders), sorted({path.name: path for path in paths - {*loaders}}.values())
+
+
+_DRIVER_INSIDE = "/opt/shaderaudit/driver/driver.py"
+_EVERYDAY = Conditions(), Conditions(other_allocator=True)
+_TWICE = """import sys
+folder, library, *args = sys.argv[1:]
+sys.path.append(folder)
+import driver
+library = driver.load(library)
+sys.exit(driver.compile_once(library, args) or driver.compile_once(library, args))
+"""
+
+
+def is_forked(toolchain: Toolchain, conditions: Conditions) -> bool:
+    """Under any but the everyday conditions, a library gets a process of its own."""
+    return bool(toolchain.library) and conditions in _EVERYDAY
+
+
+def first_words(toolchain: Toolchain, conditions: Conditions, *, isolated: bool) -> list[str]:
+    """What stands in a step for the toolchain's name."""
+    if not toolchain.library:
+        return [str(toolchain.path)]
+    python = [*runtime(isolated=isolated).python, "-S", "-s", "-P", "-B", "-X", "utf8"]
+    if conditions.seed is not None:
+        # Whether a module is read from a .pyc file changes the heap, so none is.
+        python += ["-X", "pycache_prefix=/nonexistent"]
+    script, library = str(toolchain.library.driver), str(toolchain.path)
+    if isolated:
+        script, library = (
+            _DRIVER_INSIDE,
+            f"{_library_folder(toolchain)}/{toolchain.library.name}.so",
+        )
+    if is_forked(toolchain, conditions):
+        return [script, library]
+    if conditions.same_process:
+        return [*python, "-c", _TWICE, script.rpartition("/")[0], library]
+    return [*python, script, library]
+
+
+def toolchain_mounts(
+    toolchains: Iterable[Toolchain], more: Iterable[Path] = ()
+) -> tuple[Mount, ...]:
+    mounts = {mount.target: mount for toolchain in toolchains for mount in _mounts(toolchain)}
+    mounts |= {str(path): Mount(path, str(path)) for path in more}
+    return tuple(
+        mounts[target]
+        for target in sorted(mounts)
+        if not any(str(parent) in mounts for parent in Path(target).parents)
+    )
+
+
+def _mounts(toolchain: Toolchain) -> list[Mount]:
+    paths = toolchain.mounts()
+    if not toolchain.library:
+        return [Mount(path, str(path)) for path in paths]
+    # A library's path is kept on the heap, so it must not depend on where it is installed.
+    folder = _library_folder(toolchain)
+    others = [path for path in paths if path != toolchain.path]
+    beside = [path for path in others if path.parent == toolchain.path.parent]
+    return [
+        Mount(toolchain.library.driver, _DRIVER_INSIDE),
+        *(Mount(path, str(path)) for path in others),
+        *(Mount(path, f"{folder}/{path.name}") for path in beside),
+        Mount(toolchain.path, f"{folder}/{toolchain.library.name}.so"),
+    ]
+
+
+def _library_folder(toolchain: Toolchain) -> str:
+    return f"/opt/shaderaudit/toolchains/{toolchain.identity().digest[:16]}"

@@ -6,7 +6,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from . import linux
+from workers.trace import linux
 
 _USUAL_STACK = 8 << 20
 

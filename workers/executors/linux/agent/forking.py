@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable
 from functools import cache
 
-from . import linux
-from .processes import detach
-from .watching import Watcher
+from workers.executors.linux.agent.processes import detach
+from workers.executors.linux.agent.watching import Watcher
+from workers.trace import linux
 
 _MAX_SHIFT = 1 << 16
 

@@ -14,13 +14,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import confine, wire
-from .forking import fork_compile
-from .log import Log
-from .processes import run_step, spawn
-from .reads import DetourError, Places
-from .watching import Watcher
-from .workspace import Copy, Overlay, PrivateFolder, Scratch, make_readable, present, remove
+from workers.executors.linux.agent import confine, wire
+from workers.executors.linux.agent.forking import fork_compile
+from workers.executors.linux.agent.log import Log
+from workers.executors.linux.agent.processes import run_step, spawn
+from workers.executors.linux.agent.reads import DetourError, Places
+from workers.executors.linux.agent.watching import Watcher
+from workers.executors.linux.agent.workspace import (
+    Copy,
+    Overlay,
+    PrivateFolder,
+    Scratch,
+    make_readable,
+    present,
+    remove,
+)
 
 Message = dict[str, Any]
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from .watching import Watcher
+from workers.executors.linux.agent.watching import Watcher
 
 _LOOK_EVERY = 0.1
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)

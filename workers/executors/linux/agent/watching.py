@@ -6,8 +6,17 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
-from . import linux, seccomp
-from .reads import CREATE, EXECUTE, LIST, MOVE, OPEN, STAT, WRITE, Accesses
+from workers.executors.linux.agent.reads import (
+    CREATE,
+    EXECUTE,
+    LIST,
+    MOVE,
+    OPEN,
+    STAT,
+    WRITE,
+    Accesses,
+)
+from workers.trace import linux, seccomp
 
 _MAX_ACCESSES = 200_000
 _MAX_OPEN_PROCESSES = 64

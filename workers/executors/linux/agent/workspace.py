@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from . import linux
+from workers.trace import linux
 
 _MAX_FILES = 100_000
 _EVENT = struct.Struct("iIII")

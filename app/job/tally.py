@@ -1,0 +1,190 @@
+"""Keeps a job's summary up to date as its results come in, in whatever order they do."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import chain
+from typing import TypeVar
+
+from app.inputs.spec.document import JobOptions
+from app.model.baseline import OLD, Standing
+from app.model.problems import Example, Problem, merged_faults
+from app.model.report import BaselineSummary, BuildReport, JobState, Summary
+from app.policy import MAX_NAMES
+from bitcode.comparison import Comparison, Kind
+from bitcode.inspection import Lint
+from workers.model.diagnosis import Diagnosis
+from workers.model.results import Verdict
+from workers.model.shipped import ShippedMatch
+
+MAX_EXAMPLES = 10
+MAX_NOTES = 20
+MAX_LINTS = 1000
+MORE_NOTES = "The builds have more notes than these: the JSON report gives each build's own."
+
+T = TypeVar("T")
+
+
+def start(options: JobOptions, total: int, now: datetime) -> Summary:
+    return Summary(
+        branch=options.branch,
+        commit=options.commit,
+        ci_url=options.ci_url,
+        created_at=now,
+        total=total,
+        baseline=options.baseline and BaselineSummary(source=options.baseline.source),
+        policy_source=options.policy_source,
+        unused_waivers=list(options.policy.waivers),
+        skipped=options.skipped,
+        skipped_count=options.skipped_count,
+        strict=options.strict,
+        left_out=options.left_out,
+        notes=options.notes,
+        shipped={} if options.against_shipped else None,
+    )
+
+
+def add(
+    summary: Summary,
+    build: BuildReport,
+    replaces: BuildReport | None = None,
+    job_notes: Sequence[str] = (),
+) -> None:
+    """Counts a result. More runs may have overturned a `reproducible` one, which it `replaces`.
+
+    The `job_notes` are those that the summary started with, which no build's notes push out.
+    """
+    if replaces:
+        _count(summary, replaces, -1)
+    _count(summary, build, 1)
+    _include(summary.toolchains, build.toolchains)
+    _include(summary.platforms, filter(None, [build.platform]))
+    _include(summary.sandboxes, (run.sandbox for run in build.runs))
+    _include(summary.conditions, (words for run in build.runs for words in run.conditions))
+    # Reports show a build that differs in full, and its notes stay there.
+    if build.notes and not build.comparison:
+        notes = sorted({*summary.notes, *build.notes} - {*job_notes, MORE_NOTES})
+        is_cut = len(notes) > MAX_NOTES or MORE_NOTES in summary.notes
+        summary.notes = [*job_notes, *notes[:MAX_NOTES], *[MORE_NOTES] * is_cut]
+    summary.toolchains.sort(key=lambda toolchain: toolchain.name)
+    if build.waiver:
+        summary.unused_waivers = [w for w in summary.unused_waivers if w != build.waiver]
+    elif build.verdict is Verdict.NONDETERMINISTIC:
+        _include(summary.suspects, (toolchain.name for toolchain in build.toolchains))
+        summary.suspects.sort()
+    if build.problem and build.comparison:
+        _add_to_problem(summary, build, build.problem, build.comparison)
+
+
+def finish(summary: Summary, lints: Iterable[Lint], now: datetime) -> None:
+    found = list(lints)
+    if len(found) > MAX_LINTS:
+        summary.notes.append(f"Only the first {MAX_LINTS:,} of {len(found):,} lints are listed.")
+    summary.lints = found[:MAX_LINTS]
+    summary.state = JobState.DONE
+    summary.finished_at = now
+    summary.confirming = 0
+    summary.passed = not (summary.failing or summary.lints or summary.skipped_too_much)
+
+
+def add_diagnosis(summary: Summary, number: int, diagnosis: Diagnosis) -> None:
+    """A diagnosis knows the factor and the pass, so its known faults replace earlier guesses."""
+    brief = diagnosis.model_dump(include={"state", "factors", "first_pass", "first_pass_title"})
+    for problem in summary.problems:
+        if problem.examples[0].number == number:
+            problem.diagnosis = diagnosis
+        for example in problem.examples:
+            if example.number == number and diagnosis.factors:
+                example.diagnosis = Diagnosis(**brief, known=diagnosis.known)
+                found = [d.known for _, d in problem.diagnosed if d.known is not None]
+                problem.known = merged_faults(chain(*found)) if found else problem.known
+
+
+def describe(comparison: Comparison) -> str:
+    """Names the kind of difference briefly, as in `ILDB: DEBUG_LOC, LOCAL_VAR permuted`."""
+    findings = [f for f in comparison.findings if f.kind is not Kind.DERIVED]
+    records: dict[str, dict[Kind, dict[str, None]]] = {}
+    for finding in findings or comparison.findings:
+        records.setdefault(finding.part, {}).setdefault(finding.kind, {})[finding.record] = None
+    parts = [
+        (f"{part}: " if part else "")
+        + "; ".join(f"{_some(list(names))} {kind}".strip() for kind, names in kinds.items())
+        for part, kinds in records.items()
+    ]
+    return _some(parts, ". ") or "The outputs differ"
+
+
+def _some(items: list[str], separator: str = ", ", most: int = 4) -> str:
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return separator.join(items[:most]) + rest
+
+
+def _count(summary: Summary, build: BuildReport, sign: int) -> None:
+    summary.counts[build.verdict] = summary.counts.get(build.verdict, 0) + sign
+    if not summary.counts[build.verdict]:
+        del summary.counts[build.verdict]
+    summary.failing += sign * (not build.passed)
+    reused_runs = sum(run.job is not None for run in build.runs)
+    summary.run_count += sign * (len(build.runs) - reused_runs)
+    summary.reused += sign * build.reused
+    summary.reused_runs += sign * reused_runs
+    summary.with_debug_info += sign * build.debug_info
+    if summary.shipped is not None and build.shipped:
+        counts = Counter(summary.shipped)
+        counts[build.shipped.match] += sign
+        summary.shipped = {match: counts[match] for match in ShippedMatch if counts[match]}
+    if (baseline := summary.baseline) and (standing := build.standing):
+        baseline.counts[standing] = baseline.counts.get(standing, 0) + sign
+        others = [e for e in baseline.examples.get(standing, []) if e.number != build.number]
+        baseline.examples[standing] = _with_example(others, build) if sign > 0 else others
+        seen = [each for each in Standing if baseline.counts.get(each)]
+        baseline.counts = {each: baseline.counts[each] for each in seen}
+        baseline.examples = {each: baseline.examples[each] for each in seen}
+
+
+def _with_example(examples: list[Example], build: BuildReport) -> list[Example]:
+    example = Example(
+        number=build.number,
+        name=build.name,
+        passed=build.passed,
+        waived=build.waiver is not None,
+        standing=build.standing,
+    )
+    return sorted([*examples, example], key=lambda each: each.rank)[:MAX_EXAMPLES]
+
+
+def _include(seen: list[T], items: Iterable[T]) -> None:
+    for item in items:
+        if item not in seen:
+            seen.append(item)
+
+
+def _add_to_problem(
+    summary: Summary, build: BuildReport, fingerprint: str, comparison: Comparison
+) -> None:
+    problem = next((p for p in summary.problems if p.id == fingerprint), None)
+    shipped = build.shipped if build.verdict is Verdict.DIFFERENT else None
+    gist = shipped.headline if shipped else describe(comparison)
+    if problem is None:
+        problem = Problem(
+            id=fingerprint,
+            verdict=build.verdict,
+            impact=comparison.impact,
+            summary=gist,
+            shipped=shipped is not None,
+        )
+        summary.problems.append(problem)
+    problem.examples = _with_example(problem.examples, build)
+    if problem.examples[0].number == build.number:
+        problem.summary = gist
+        problem.lacks_a_file = shipped is not None and shipped.lacks_a_file
+    problem.affects_later_steps |= comparison.affects_later_steps
+    problem.former_ids = sorted({*problem.former_ids, *build.former_problems})[:MAX_EXAMPLES]
+    problem.count += 1
+    problem.waived += build.waiver is not None
+    problem.old += build.passed and build.waiver is None and build.standing in OLD
+    if not build.passed:
+        problem.failing += 1
+        problem.failing_builds = sorted([*problem.failing_builds, build.name])[:MAX_NAMES]
+    problem.known = merged_faults([*problem.known, *build.known])
+    summary.problems.sort(key=lambda each: (each.urgency, -each.count, each.id))

@@ -1,1 +1,0 @@
-"""What is made of results: the policy that passes or fails a build, and the report's model."""

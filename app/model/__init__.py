@@ -1,0 +1,1 @@
+"""A job's report, its builds and its problems, as plain data."""

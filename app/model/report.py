@@ -1,0 +1,181 @@
+"""The report of a job: a summary of bounded size, its builds, and what it did not audit."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, computed_field
+
+from app.model.baseline import Standing
+from app.model.problems import Cause, Example, Problem, by_cause
+from app.policy import Policy, PolicySource, Waiver
+from bitcode.inspection import Lint
+from bitcode.wording import counted
+from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.reads import Reads
+from workers.model.results import BuildResult, ToolchainId, Verdict
+from workers.model.shipped import ShippedMatch
+
+MAX_SKIPPED = 1000
+"""A job lists this many, and counts the rest."""
+MAX_CHARACTERS = 500
+
+_Text = Annotated[
+    str, StringConstraints(min_length=1, max_length=MAX_CHARACTERS, pattern=r"^[^\x00]*$")
+]
+
+
+class SkippedCommand(BaseModel):
+    """A command that may be a compile, and why it could not be audited."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    command: _Text
+    reason: _Text
+
+    @classmethod
+    def of(cls, words: Sequence[str], reason: str) -> Self:
+        return cls(command=_fitted(shlex.join(words)), reason=_fitted(reason))
+
+
+def first_notes(notes: Sequence[str], most: int, noun: str = "note") -> list[str]:
+    """Gives the first of these, fit for a spec, and then a count of the rest."""
+    more = [f"And {counted(len(notes) - most, f'more {noun}')}."] if notes[most:] else []
+    return [*map(_fitted, notes[:most]), *more]
+
+
+def _fitted(text: str) -> str:
+    """Makes text fit for a spec. It cuts the middle, since a command's source is at its end."""
+    text = text.replace("\0", "").encode(errors="replace").decode()
+    half = MAX_CHARACTERS // 2 - 3
+    return text if len(text) <= MAX_CHARACTERS else f"{text[:half]} ... {text[-half:]}"
+
+
+SCHEMA_VERSION = 1
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    CANCELLED = "cancelled"
+
+
+class BuildReport(BuildResult):
+    """A result, with what the policy and the diagnosis made of it."""
+
+    number: int = Field(description="Its place in the job, from 1.")
+    passed: bool
+    waiver: Waiver | None = None
+    reused: bool = Field(False, description="Some of its runs were made by earlier jobs.")
+    new: bool | None = Field(None, description="Whether the baseline lacks its problem, if any.")
+    standing: Standing | None = Field(None, description="How it compares with the baseline.")
+    reads: Reads | None = Field(None, exclude=True)
+    diagnosis: Diagnosis | None = None
+
+
+def judged(result: BuildResult, number: int, policy: Policy, today: date) -> BuildReport:
+    judgement = policy.judge(result, today)
+    fields = {name: getattr(result, name) for name in BuildResult.model_fields}
+    build = BuildReport(**fields, number=number, passed=judgement.passed, waiver=judgement.waiver)
+    build.reused = any(run.job for run in build.runs)
+    if build.verdict is Verdict.NONDETERMINISTIC:
+        build.diagnosis = Diagnosis(state=DiagnosisState.SKIPPED)  # Until it is chosen for one.
+    return build
+
+
+class BaselineSummary(BaseModel):
+    """How the job's builds compare with those of its baseline."""
+
+    source: str
+    counts: dict[Standing, int] = {}
+    examples: dict[Standing, list[Example]] = Field({}, description="A few builds of each.")
+    lints: list[Lint] = Field([], description="The job's lints that the baseline has too.")
+
+
+class Summary(BaseModel):
+    schema_version: int = SCHEMA_VERSION
+    id: str | None = Field(None, description="Null from `check`, as are `project` and `url`.")
+    project: str | None = None
+    url: str | None = Field(None, description="The job's page on the dashboard.")
+    branch: str | None = None
+    commit: str | None = None
+    ci_url: str | None = None
+    published: bool = Field(False, description="Its client ran it, and no worker of the service.")
+    rerun_of: str | None = Field(None, description="The job that it runs again.")
+    created_at: datetime
+    finished_at: datetime | None = None
+    state: JobState = JobState.QUEUED
+    passed: bool | None = Field(None, description="Null until the job is done.")
+    baseline: BaselineSummary | None = None
+    waiting_for: str | None = Field(None, description="Why no worker can take the job now.")
+    total: int
+    counts: dict[Verdict, int] = Field({}, description="The builds finished so far, by verdict.")
+    failing: int = Field(0, description="Builds that fail the policy, or did not compile.")
+    run_count: int = Field(0, description="The runs that this job made.")
+    reused: int = Field(0, description="Builds that count runs of earlier jobs.")
+    reused_runs: int = Field(0, description="How many such runs they count.")
+    with_debug_info: int = Field(0, description="Builds whose outputs held debug info.")
+    confirming: int = Field(0, description="Builds that are getting more runs.")
+    diagnosing: bool = False
+    sources_digest: str | None = Field(None, description="Covers every file that builds could see.")
+    shipped: dict[ShippedMatch, int] | None = Field(
+        None, description="The builds by how what ships compares; null without `against_shipped`."
+    )
+    toolchains: list[ToolchainId] = []
+    platforms: list[str] = []
+    sandboxes: list[str] = []
+    conditions: list[str] = Field([], description="How some runs were made to differ from others.")
+    suspects: list[str] = Field([], description="Toolchains that showed an unwaived problem.")
+    problems: list[Problem] = Field([], description="Worst first.")
+    lints: list[Lint] = []
+    policy_source: PolicySource = PolicySource.MANIFEST
+    unused_waivers: list[Waiver] = Field([], description="Expired ones are among them.")
+    notes: list[str] = []
+    skipped: list[SkippedCommand] = Field(
+        [], description="Commands that may be compiles and were not audited; the first 1,000."
+    )
+    skipped_count: int = 0
+    strict: bool = Field(False, description="A skipped command is trouble.")
+    left_out: int = Field(0, description="Builds that --only, --sample or --shard did not choose.")
+    saved_in: Path | None = Field(None, exclude=True, description="The folder of --save, if any.")
+
+    @computed_field(description="The problems again, by cause, where one was found.")  # type: ignore[prop-decorator]
+    @property
+    def causes(self) -> list[Cause]:
+        return [cause for cause in by_cause(self.problems) if cause.fault or cause.factors]
+
+    @property
+    def finished(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def in_trouble(self) -> bool:
+        """Whether the exit status is 2 rather than 0 or 1."""
+        troubled = self.counts.get(Verdict.FAILED) or self.counts.get(Verdict.ERROR)
+        return bool(troubled) or self.skipped_too_much or self.state is JobState.CANCELLED
+
+    @property
+    def skipped_too_much(self) -> bool:
+        return self.strict and self.skipped_count > 0
+
+
+class ReportDocument(Summary):
+    """A report as JSON has it."""
+
+    builds: list[BuildReport]
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """What every report form renders. A job can be large, so its builds are streamed."""
+
+    summary: Summary
+    builds: Callable[[], Iterator[BuildReport]]
+    """Each call starts again, and gives the finished builds in order."""
+    not_run: Sequence[str] = ()
+    """The names of the first builds that have no result."""

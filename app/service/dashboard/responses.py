@@ -1,0 +1,44 @@
+"""Pages and redirects, with the headers that keep a browser to our own files."""
+
+from pathlib import Path
+from urllib.parse import urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from app.reports.web.rendering import environment
+from app.service.api.errors import as_refusal
+
+_FOLDER = Path(__file__).parent
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "private, no-store",
+}
+
+
+def page(request: Request, template: str, status: int = 200, **values: object) -> HTMLResponse:
+    visitor = getattr(request.state, "visitor", None)
+    text = environment(_FOLDER).get_template(template).render(visitor=visitor, **values)
+    return HTMLResponse(text, status, _HEADERS)
+
+
+def error_page(request: Request, error: Exception) -> HTMLResponse:
+    refusal = as_refusal(error)
+    return page(
+        request, "error.html", refusal.status, refusal=refusal, sign_in_path=sign_in_path(request)
+    )
+
+
+def redirect(path: str) -> RedirectResponse:
+    return RedirectResponse(path, 303, _HEADERS)
+
+
+def sign_in_path(request: Request) -> str:
+    wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+    if request.method != "GET" or wanted == "/":
+        return "/sign-in"
+    return f"/sign-in?{urlencode({'next': wanted}, safe='/')}"

@@ -1,0 +1,170 @@
+"""Who is signed in, and what a request must pass before a page sees it.
+
+These are classes of route rather than dependencies, since FastAPI may read a body before those.
+"""
+
+import secrets
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated, Any, cast
+from urllib.parse import parse_qsl, urlencode
+
+from fastapi import Depends, Request, Response
+from fastapi.routing import APIRoute
+from sqlalchemy import delete, select, update
+from sqlalchemy.orm import Session
+from starlette.concurrency import run_in_threadpool
+
+from app.service import tokens
+from app.service.api import transfers
+from app.service.context import RefusalError
+from app.service.dashboard.responses import error_page, redirect, sign_in_path
+from app.service.store.database import Database
+from app.service.store.tables import BrowserSession, ComparisonRow, JobRow, TokenKind, now
+
+COOKIE = "shaderaudit_session"
+LIFETIME = timedelta(days=30)
+
+
+@dataclass(frozen=True, slots=True)
+class Visitor:
+    project_id: int
+    project: str
+    can_act: bool
+    csrf: str
+    name: str
+    """That of the token, which is all that is known of who this is."""
+    projects: tuple[str, ...]
+
+    def here(self, path: str, **query: str) -> str:
+        """Ties an address to this project, since another tab may switch the session's."""
+        if len(self.projects) > 1:
+            query["project"] = self.project
+        return f"{path}?{urlencode(query)}" if query else path
+
+
+def start(database: Database, token_secret: str) -> str:
+    """Gives the secret for the cookie."""
+    with database.reading() as session:
+        token = tokens.find(session, token_secret)
+    if token is None:
+        raise RefusalError(403, "unauthorized", "this token is unknown or revoked")
+    if token.project_id is None:
+        raise RefusalError(403, "forbidden", "this is a worker's token: use a project's")
+    secret = secrets.token_urlsafe(32)
+    with database.writing() as session:
+        session.add(
+            BrowserSession(
+                hash=tokens.hashed(secret),
+                token_id=token.id,
+                csrf=secrets.token_urlsafe(32),
+                expires_at=now() + LIFETIME,
+            )
+        )
+    return secret
+
+
+def find(database: Database, secret: str, asked: Mapping[str, str]) -> Visitor | None:
+    """Switches to the token's project that `asked` names, or that has the job which it names."""
+    with database.reading() as session:
+        row = session.get(BrowserSession, tokens.hashed(secret))
+        if row is None or row.expires_at < now() or row.token.revoked_at or not row.token.project:
+            return None
+        token, covered = row.token, row.token.projects
+        current = row.project or row.token.project.name
+        name = _owner(session, covered, asked) or asked.get("project") or current
+    if name not in covered:
+        raise RefusalError(404, "not_found", "your token does not cover this project")
+    if name != current:
+        with database.writing() as session:
+            session.execute(update(BrowserSession).filter_by(hash=row.hash).values(project=name))
+    who = token.name or f"token {token.id}"
+    return Visitor(covered[name], name, token.kind is TokenKind.WRITE, row.csrf, who, (*covered,))
+
+
+def _owner(session: Session, covered: Mapping[str, int], asked: Mapping[str, str]) -> str | None:
+    for table, key in ((JobRow, "job_id"), (ComparisonRow, "comparison_id")):
+        if len(covered) > 1 and asked.get(key, "").isalnum():
+            owner = session.scalar(select(table.project_id).where(table.id == asked[key]))
+            return next((name for name, number in covered.items() if number == owner), None)
+    return None
+
+
+def end(database: Database, secret: str) -> None:
+    with database.writing() as session:
+        session.execute(delete(BrowserSession).where(BrowserSession.hash == tokens.hashed(secret)))
+
+
+MAX_FORM_BYTES = 8192
+
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+
+
+class OpenRoute(APIRoute):
+    """Needs no session. Its errors are pages."""
+
+    def get_route_handler(self) -> Handler:
+        handler = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            try:
+                return await self.admit(request, handler)
+            except Exception as error:
+                return error_page(request, error)
+
+        return handle
+
+    async def admit(self, request: Request, handler: Handler) -> Response:
+        return await handler(request)
+
+
+class SignedInRoute(OpenRoute):
+    open_to_readers = False
+    """Whether a read-only token may post to it."""
+
+    async def admit(self, request: Request, handler: Handler) -> Response:
+        database = request.app.state.service.database
+        secret = request.cookies.get(COOKIE, "")
+        asked = {"project": request.query_params.get("project", ""), **request.path_params}
+        visitor = await run_in_threadpool(find, database, secret, asked)
+        if visitor is None:
+            return redirect(sign_in_path(request))
+        request.state.visitor = visitor
+        if request.method == "GET":
+            return await handler(request)
+        if not (visitor.can_act or self.open_to_readers):
+            raise RefusalError(403, "forbidden", "you signed in with a read-only token")
+        if visitor.can_act and request.headers.get("Content-Type", "").startswith("multipart/"):
+            async with transfers.form_of(request) as form:
+                return await _act(request, form, handler)
+        return await _act(request, await small_form(request), handler)
+
+
+class SignOutRoute(SignedInRoute):
+    open_to_readers = True
+
+
+async def small_form(request: Request) -> dict[str, str]:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_FORM_BYTES:
+            raise RefusalError(413, "too_large", f"this form is past {MAX_FORM_BYTES:,} bytes")
+    return dict(parse_qsl(body.decode(errors="replace")))
+
+
+async def _act(request: Request, form: Mapping[str, object], handler: Handler) -> Response:
+    sent = str(form.get("csrf")).encode(errors="replace")
+    if not secrets.compare_digest(sent, request.state.visitor.csrf.encode()):
+        message = "this form is from another sign-in: go back, reload the page and try again"
+        raise RefusalError(403, "forbidden", message)
+    request.state.form = form
+    return await handler(request)
+
+
+async def _visitor(request: Request) -> Visitor:
+    return cast(Visitor, request.state.visitor)
+
+
+VisitorDep = Annotated[Visitor, Depends(_visitor)]

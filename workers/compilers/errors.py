@@ -1,7 +1,0 @@
-"""The error for a command that cannot be run as it is written."""
-
-from workers.errors import TroubleError
-
-
-class CommandError(TroubleError):
-    pass

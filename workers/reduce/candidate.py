@@ -1,0 +1,185 @@
+"""A build with all the files that it reads, held in memory, and written out to be run."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import NamedTuple, Self
+
+from workers.audit.recipe import JobContext
+from workers.commands.words import under_root
+from workers.compilers.arguments import Argument, Use, values
+from workers.compilers.family import Family
+from workers.diagnosis import bundle
+from workers.diagnosis.experiment import Experiment
+from workers.diagnosis.reads import sources_read
+from workers.errors import TroubleError
+from workers.model.request import SOURCE_ROOT, AuditOptions, Build
+from workers.sources.archive import unpack
+
+MAX_BYTES = 64 << 20
+"""The limit on the files that a build to be reduced may read."""
+
+
+class CandidateStep(NamedTuple):
+    family: Family
+    program: str
+    arguments: tuple[Argument, ...]
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.program, *(word for argument in self.arguments for word in argument.words)
+
+
+@dataclass(frozen=True)
+class CandidateBuild:
+    files: Mapping[str, bytes]
+    """From the source root. A name that ends in `/` is a folder."""
+    steps: tuple[CandidateStep, ...]
+    directory: str
+    env: Mapping[str, str]
+    root: str
+    """Where it sees the sources."""
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> Self:
+        recipe, context = experiment.recipe, experiment.context
+        paths = {name: context.sources / name for name in sources_read(experiment)}
+        if sum(path.stat().st_size for path in paths.values()) > MAX_BYTES:
+            raise TroubleError(
+                f"the build reads more than {MAX_BYTES >> 20} MiB, too much to reduce"
+            )
+        files = {name: b"" if path.is_dir() else path.read_bytes() for name, path in paths.items()}
+        steps = tuple(
+            CandidateStep(step.family, step.words[0], tuple(step.family.read(step.words[1:])))
+            for step in recipe.steps
+        )
+        return cls(files, steps, recipe.directory, recipe.env, recipe.root)
+
+    def build(self) -> Build:
+        name = next(iter(self.sources), self.steps[0].program)
+        steps = tuple(step.words for step in self.steps)
+        return Build(name=name, steps=steps, directory=self.directory, env=dict(self.env))
+
+    @cached_property
+    def digest(self) -> str:
+        files = [(name, hashlib.sha256(data).digest()) for name, data in self.files.items()]
+        whole = files, [step.words for step in self.steps], self.directory, self.env, self.root
+        return hashlib.sha256(ascii(whole).encode()).hexdigest()
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        """What the search lowers: tokens, of which a name counts as two, and then bytes."""
+        words = " ".join([*self.files, *self.env, *(w for step in self.steps for w in step.words)])
+        data = b" ".join([*self.files.values(), words.encode(errors="replace")])
+        tokens, names = re.findall(rb"\w+|\S", data), re.findall(rb"\b[A-Za-z_]", data)
+        return len(tokens) + len(names), len(data)
+
+    @property
+    def sources(self) -> list[str]:
+        """The files that its steps compile, other than what an earlier step writes."""
+        return list(self.named(Use.SOURCE))
+
+    def named(self, use: Use) -> Iterator[str]:
+        paths = (path for step in self.steps for path in values(step.arguments, use))
+        names = dict.fromkeys(under_root(path, self.directory) or "" for path in paths)
+        return filter(self.files.__contains__, names)
+
+    @property
+    def texts(self) -> list[str]:
+        """The files that can be edited, sources first."""
+        names = dict.fromkeys([*self.sources, *self.files])
+        return [name for name in names if not name.endswith("/") and b"\0" not in self.files[name]]
+
+    @property
+    def line_count(self) -> int:
+        return sum(len(self.files[name].splitlines()) for name in self.texts)
+
+    def text(self, name: str) -> str:
+        return decoded(self.files[name])
+
+    def with_texts(self, texts: Mapping[str, str]) -> Self:
+        files = {name: text.encode(errors="surrogateescape") for name, text in texts.items()}
+        return replace(self, files={**self.files, **files})
+
+    def with_arguments(self, change: Callable[[Argument], Argument | None]) -> Self:
+        """Changes every argument of every step, and drops those for which it is given None."""
+        steps = tuple(
+            step._replace(arguments=tuple(filter(None, map(change, step.arguments))))
+            for step in self.steps
+        )
+        return replace(self, steps=steps)
+
+
+def decoded(data: bytes) -> str:
+    return data.decode("utf-8-sig", errors="surrogateescape").replace("\r\n", "\n")
+
+
+MANIFEST = "shaderaudit.toml"
+REPORT = "report.md"
+BUNDLE = "bundle.zip"
+IR_FILE = "before-pass.ll"
+
+
+def as_sources(files: Mapping[str, bytes], context: JobContext, scratch: Path) -> JobContext:
+    """Gives a context whose sources are just these files, with the times and modes of any job's."""
+    folder = Path(mkdtemp(dir=scratch))
+    members = {"": b"", **files}.items()
+    bundle.write_zip(
+        folder / "files.zip",
+        ((f"{bundle.SOURCES}/{name}", [data] if data else []) for name, data in members),
+    )
+    tree = unpack(folder / "files.zip", folder / "files")
+    return replace(context, sources=folder / "files" / bundle.SOURCES, tree=tree)
+
+
+def write_input(
+    folder: Path,
+    candidate: CandidateBuild,
+    commands: Sequence[Sequence[str]],
+    options: AuditOptions,
+) -> None:
+    """Writes its files, and a manifest with which `shaderaudit check` shows the problem there."""
+    (folder / candidate.directory).mkdir(parents=True, exist_ok=True)
+    for name, data in candidate.files.items():
+        (folder / name.rpartition("/")[0]).mkdir(parents=True, exist_ok=True)
+        if not name.endswith("/"):
+            (folder / name).write_bytes(data)
+    lines = _manifest(candidate, commands, options)
+    (folder / MANIFEST).write_bytes("".join(f"{line}\n" for line in lines).encode(errors="replace"))
+
+
+def _manifest(
+    candidate: CandidateBuild, commands: Sequence[Sequence[str]], options: AuditOptions
+) -> Iterator[str]:
+    yield "# In this folder, `shaderaudit check` shows the problem."
+    yield from _pairs(
+        runs=options.runs,
+        vary=options.vary,
+        same_process=options.same_process,
+        root_at=options.root_at != SOURCE_ROOT and options.root_at,
+        ignore_outputs=options.ignore_outputs,
+    )
+    yield "\n[[builds]]"
+    yield from _pairs(
+        command=len(commands) == 1 and commands[0],
+        steps=len(commands) > 1 and commands,
+        directory=candidate.directory != "." and candidate.directory,
+        literal=any("{" in word for words in commands for word in words),
+    )
+    if candidate.env:
+        yield "\n[builds.env]"
+        yield from (f"{_toml(name)} = {_toml(value)}" for name, value in candidate.env.items())
+
+
+def _pairs(**keys: object) -> Iterator[str]:
+    return (f"{key} = {_toml(value)}" for key, value in keys.items() if value)
+
+
+def _toml(value: object) -> str:
+    """JSON's strings, numbers, booleans and arrays are TOML's too."""
+    return json.dumps(value, ensure_ascii=False)
