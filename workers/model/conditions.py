@@ -26,6 +26,8 @@ class Factor(StrEnum):
     USER = "user"
     CPUS = "cpus"
     PROCESS = "process"
+    ORDER = "order"
+    RANDOM = "random"
 
     @property
     def label(self) -> str:
@@ -41,6 +43,8 @@ _LABELS = {
     Factor.USER: "user and host name",
     Factor.CPUS: "the number of CPUs",
     Factor.PROCESS: "an earlier compile in the same process",
+    Factor.ORDER: "the order in which a folder is listed",
+    Factor.RANDOM: "random numbers, hash seeds or a race",
 }
 
 
