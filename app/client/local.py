@@ -1,17 +1,19 @@
 """Drives the planner for `check`: audits a job on this machine, with its reports kept on disk."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
 
 from app.client.progress import STAGE_TITLES, Progress, say, warn
 from app.client.spool import ReportSpool
-from app.history.evidence import EvidenceStore, Memory
+from app.history.evidence import EvidenceStore, Memory, in_chunks
 from app.inputs.job import Job
 from app.inputs.selection import pack_files
+from app.inputs.spec.document import JobOptions
 from app.job import confirm, outcomes, reuse, stages, tally
 from app.job.plan import BuildState, BuildTask, Plan, Stage
 from app.job.stages import next_plan
@@ -20,6 +22,7 @@ from app.model.report import BuildReport, Report
 from workers.audit.auditor import audit
 from workers.audit.recipe import JobContext
 from workers.executors.choose import choose_executor, usable_cpus
+from workers.model.diagnosis import Diagnosis
 from workers.model.request import Build
 from workers.model.results import BuildResult, Verdict, Witness
 from workers.sources.archive import copy, unpack
@@ -68,30 +71,40 @@ def _toolchains(job: Job) -> Mapping[str, Toolchain]:
     return known
 
 
-class LocalJob:
+def report_of(
+    results: Sequence[BuildResult],
+    options: JobOptions,
+    diagnose: Callable[[BuildReport, float], Diagnosis],
+    spool: ReportSpool,
+    progress: Progress,
+) -> Report:
+    """Makes the report of builds that were audited elsewhere, as `check` would make it.
+
+    `diagnose` is given a few of the builds that vary, each with the seconds that it may take.
+    """
+    return _FinishedJob(results, options, diagnose, spool, progress).run()
+
+
+class _JobHere(ABC):
     """The planner's `JobView` of a job in this process, which also carries out the plans."""
 
     def __init__(
         self,
-        job: Job,
-        context: JobContext,
+        options: JobOptions,
+        builds: Sequence[tuple[str, tuple[str, ...]]],
         spool: ReportSpool,
         progress: Progress,
-        store: EvidenceStore | None = None,
     ) -> None:
-        self.options = job.options
-        self.summary = tally.start(job.options, len(job.builds), datetime.now(UTC))
-        self.summary.sources_digest = context.tree
+        """`builds` gives each one's name and toolchains."""
+        self.options = options
+        self.summary = tally.start(options, len(builds), datetime.now(UTC))
         self.stage: Stage | None = None
-        self._builds, self._context = job.builds, context
-        self._spool, self._progress = spool, progress
         self.memory: Memory | None = None
-        if store:
-            self.memory = Memory(store, uuid4().hex, self._definitions, lambda: context.index)
-        before = {b.name: b for b in job.options.baseline.builds} if job.options.baseline else {}
+        self._spool, self._progress = spool, progress
+        before = {b.name: b for b in options.baseline.builds} if options.baseline else {}
         self._states = {
-            number: BuildState(number, b.name, b.toolchains, baseline=before.get(b.name))
-            for number, b in enumerate(job.builds, 1)
+            number: BuildState(number, name, toolchains, baseline=before.get(name))
+            for number, (name, toolchains) in enumerate(builds, 1)
         }
 
     def builds(self) -> Collection[BuildState]:
@@ -116,9 +129,6 @@ class LocalJob:
                 (self._diagnose if plan.stage is Stage.DIAGNOSE else self._audit)(plan)
         return Report(self.summary, self.reports)
 
-    def _definitions(self, numbers: Sequence[int]) -> list[Build]:
-        return [self._builds[number - 1] for number in numbers]
-
     def _store(self, plan: Plan) -> None:
         for report in plan.reports:
             self._spool.put(report)
@@ -126,6 +136,45 @@ class LocalJob:
             self._states[report.number] = state._replace(
                 verdict=report.verdict, run_count=len(report.runs), standing=report.standing
             )
+
+    def _diagnose(self, plan: Plan) -> None:
+        for done, task in enumerate(plan.tasks):
+            self._progress.show(STAGE_TITLES[plan.stage], done, len(plan.tasks))
+            now, waiting = datetime.now(UTC), len(plan.tasks) - done
+            if seconds := stages.seconds_for_next(self.summary, self.options, now, waiting):
+                found = self._find_cause(self._spool.get(task.number), seconds)
+            else:
+                found = outcomes.lost_diagnosis(stages.OUT_OF_TIME)
+            self._store(outcomes.record_diagnosis(self, task.number, found))
+            reuse.keep_diagnosis(self, task.number, found)
+
+    @abstractmethod
+    def _audit(self, plan: Plan) -> None:
+        """Gets a result for each of the plan's tasks, and stores its report."""
+
+    @abstractmethod
+    def _find_cause(self, report: BuildReport, seconds: float) -> Diagnosis: ...
+
+
+class LocalJob(_JobHere):
+    """The job of `check`, whose builds run in this machine's sandbox."""
+
+    def __init__(
+        self,
+        job: Job,
+        context: JobContext,
+        spool: ReportSpool,
+        progress: Progress,
+        store: EvidenceStore | None = None,
+    ) -> None:
+        super().__init__(job.options, [(b.name, b.toolchains) for b in job.builds], spool, progress)
+        self.summary.sources_digest = context.tree
+        self._builds, self._context = job.builds, context
+        if store:
+            self.memory = Memory(store, uuid4().hex, self._definitions, lambda: context.index)
+
+    def _definitions(self, numbers: Sequence[int]) -> list[Build]:
+        return [self._builds[number - 1] for number in numbers]
 
     def _audit(self, plan: Plan) -> None:
         title, counts = STAGE_TITLES[plan.stage], Counter[Verdict]()
@@ -150,16 +199,32 @@ class LocalJob:
         if (again := confirm.plan_contradicted(self, found)).tasks:
             self._audit(again)
 
-    def _diagnose(self, plan: Plan) -> None:
-        from workers.diagnosis.diagnose import diagnose as find_cause
+    def _find_cause(self, report: BuildReport, seconds: float) -> Diagnosis:
+        from workers.diagnosis.diagnose import diagnose
 
-        for done, task in enumerate(plan.tasks):
-            self._progress.show(STAGE_TITLES[plan.stage], done, len(plan.tasks))
-            now, waiting = datetime.now(UTC), len(plan.tasks) - done
-            if seconds := stages.seconds_for_next(self.summary, self.options, now, waiting):
-                build, result = self._builds[task.number - 1], self._spool.get(task.number)
-                found = find_cause(build, result, self._context, self.options, seconds)
-            else:
-                found = outcomes.lost_diagnosis(stages.OUT_OF_TIME)
-            self._store(outcomes.record_diagnosis(self, task.number, found))
-            reuse.keep_diagnosis(self, task.number, found)
+        build = self._builds[report.number - 1]
+        return diagnose(build, report, self._context, self.options, seconds)
+
+
+class _FinishedJob(_JobHere):
+    """A job whose results are there before it starts, and that can make no further run."""
+
+    def __init__(
+        self,
+        results: Sequence[BuildResult],
+        options: JobOptions,
+        diagnose: Callable[[BuildReport, float], Diagnosis],
+        spool: ReportSpool,
+        progress: Progress,
+    ) -> None:
+        builds = [(r.name, tuple(sorted({t.name for t in r.toolchains}))) for r in results]
+        super().__init__(options.model_copy(update={"extra_runs": 0}), builds, spool, progress)
+        self._results, self._diagnose_one = results, diagnose
+
+    def _audit(self, plan: Plan) -> None:
+        for tasks in in_chunks(plan.tasks):
+            found = ((task, self._results[task.number - 1]) for task in tasks)
+            self._store(outcomes.record_results(self, found))
+
+    def _find_cause(self, report: BuildReport, seconds: float) -> Diagnosis:
+        return self._diagnose_one(report, seconds)

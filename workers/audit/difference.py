@@ -29,7 +29,7 @@ def numbered(comparison: Comparison, *runs: int) -> RunComparison:
 
 
 def worst_difference(
-    runs: Mapping[int, Attempt], parser: Parser, context: JobContext
+    runs: Mapping[int, Attempt], parser: Parser, artifacts: Path | JobContext
 ) -> RunDifference:
     """Compares the first of `runs`, which are keyed by number, with each of the others."""
     (first, a), *others = runs.items()
@@ -50,7 +50,7 @@ def worst_difference(
     try:
         for number in {first, *(number for number, _ in shown.values())}:
             for blob in runs[number].files.values():
-                blob.store(context.artifacts)
+                blob.store(artifacts if isinstance(artifacts, Path) else artifacts.artifacts)
     except OSError as error:  # The finding stands without its files.
         notes.append(f"The outputs that differ could not be kept: {error.strerror}.")
     merged = merge((label, found) for label, (_, found) in shown.items())

@@ -40,6 +40,22 @@ class Against(BaseModel):
     flags: tuple[str, ...] = Field((), description="Added to the first step.")
 
 
+Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+_FileName = Annotated[str, StringConstraints(pattern=r"^[^\x00]+$", max_length=4096)]
+
+
+class RecordedRun(BaseModel):
+    """What a command did in the user's own build. Paths are from the source root, or absolute."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    reads: dict[_FileName, Sha256] = Field({}, description="The SHA-256 of each file that it read.")
+    writes: dict[_FileName, Sha256] = Field({}, description="The same of each file that it left.")
+    final: tuple[_FileName, ...] = Field((), description="Those of `writes` that are final files.")
+    toolchain: Sha256 | None = Field(None, description="The digest of its toolchain, if known.")
+    host: Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=255)] = ""
+
+
 class Build(BaseModel):
     """One build, fully expanded. The first word of each step is a toolchain's name."""
 
@@ -50,6 +66,7 @@ class Build(BaseModel):
     directory: str = "."
     against: Against | None = None
     env: Variables = Field({}, description="Variables that every step is given.")
+    recorded: RecordedRun | None = Field(None, description="It counts as the first run.")
 
     @property
     def toolchains(self) -> tuple[str, ...]:

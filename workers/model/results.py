@@ -1,14 +1,16 @@
 """What an audit found out about a build."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from bitcode.comparison import Comparison
+from bitcode.comparison import Comparison, Impact
 from bitcode.inspection import LintFacts
 from workers.model.faults import KnownFault
+from workers.model.notes import Note, NotReused
 from workers.model.reads import Reads
 from workers.model.roles import Role
 from workers.model.shipped import ShippedResult
@@ -62,6 +64,7 @@ class Output(BaseModel):
     step: int = 1
     label: str
     """How findings and parts name it: its role, or for `other` its path; `2:object` in step 2."""
+    final: bool = Field(True, description="False for a file that only feeds other commands.")
 
 
 class Run(BaseModel):
@@ -77,6 +80,7 @@ class Run(BaseModel):
     conditions: list[str] = Field([], description="How it was made to differ from the first run.")
     job: str | None = Field(None, description="The earlier job that made it, if it is reused.")
     worker: str | None = Field(None, description="The service's worker that made a reused run.")
+    recorded: bool = Field(False, description="The user's own build made it, and no sandbox.")
 
     def final_outputs(self) -> list[Output]:
         """Gives the files that it left, without any that a later step wrote again."""
@@ -91,6 +95,30 @@ class RunComparison(Comparison):
     """
 
     runs: tuple[int, ...] = ()
+
+
+class Counterpart(StrEnum):
+    """What a build's output differs from. The value begins the id of such a problem."""
+
+    ITSELF = "n"
+    SIDE_B = "d"
+    SHIPPED = "s"
+
+
+class Difference(BaseModel):
+    """One way in which a build's output differs. Each needs a waiver of its own."""
+
+    problem: str = Field(description="The id that builds with this kind of difference share.")
+    comparison: RunComparison | None = Field(None, description="Null if only its id was kept.")
+    known: list[KnownFault] = []
+
+    @property
+    def counterpart(self) -> Counterpart:
+        return Counterpart(self.problem[0])
+
+    @property
+    def impact(self) -> Impact:
+        return self.comparison.impact if self.comparison else Impact(self.problem.split("-")[1])
 
 
 class Variant(BaseModel):
@@ -142,8 +170,37 @@ class BuildResult(BaseModel):
     other_problems: list[str] = Field(
         [], description="The ids of its further differences, which a waiver of `problem` leaves."
     )
+    other_differences: list[Difference] = Field(
+        [], description="Those of `other_problems` whose findings were kept."
+    )
     known: list[KnownFault] = []
+    affects: list[str] = Field([], description="The other files that differ because of this build.")
+    chain: list[str] = Field([], description="One way from the fault to a final file.")
     witness: Witness | None = None
     notes: list[str] = Field([], description="Such as a variation that could not be applied.")
+    note_facts: list[Note] = Field([], description="The same notes, as data.")
+    not_reused: NotReused | None = Field(None, description="Why earlier runs did not spare it.")
     not_compared: list[str] = Field([], description="Files that it wrote; `notes` say why.")
     lint_facts: list[LintFacts] = []
+
+    @property
+    def differences(self) -> list[Difference]:
+        """Gives every way in which its output differs, with the one that has the verdict first."""
+        if not self.problem:
+            return []
+        kept = {difference.problem: difference for difference in self.other_differences}
+        others = (kept.get(name) or Difference(problem=name) for name in self.other_problems)
+        first = Difference(problem=self.problem, comparison=self.comparison, known=self.known)
+        return [first, *others]
+
+    def set_differences(self, differences: Sequence[Difference]) -> None:
+        """Lays one or more differences out in the fields that reports show, with the verdict."""
+        first, *others = differences
+        varies = first.counterpart is Counterpart.ITSELF
+        self.verdict = Verdict.NONDETERMINISTIC if varies else Verdict.DIFFERENT
+        self.problem, self.comparison, self.known = first.problem, first.comparison, first.known
+        self.other_problems = [difference.problem for difference in others]
+        self.other_differences = [difference for difference in others if difference.comparison]
+
+    def add_notes(self, *notes: Note) -> None:
+        self.note_facts = [*dict.fromkeys([*self.note_facts, *notes])]
