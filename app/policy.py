@@ -91,6 +91,9 @@ class Policy(BaseModel):
     fail_on: FailOn = FailOn.ANY
     outputs: dict[Role, FailOn] = Field({}, description="`fail_on` for one kind of output.")
     waivers: list[Waiver] = Field([], max_length=1000)
+    skip: list[Annotated[str, Field(min_length=1, max_length=500)]] = Field(
+        [], max_length=1000, description="Commands not to audit, by their name or their program."
+    )
 
     def judge(self, result: BuildResult, today: date) -> Judgement:
         """Decides whether a build passes, and by which waiver if it needs one."""

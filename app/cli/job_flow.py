@@ -1,4 +1,4 @@
-"""Holds what `check` and `submit` both do before and after the audit itself."""
+"""Holds what `check`, `submit` and `rebuild` all do before and after the audit itself."""
 
 import os
 import signal
@@ -6,6 +6,7 @@ import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from app.cli.dry_run import print_job
@@ -13,12 +14,14 @@ from app.cli.exits import DIFFERENT, PASSED, TROUBLE, InterruptError, TroubleErr
 from app.cli.job_options import SPEC_KEYS
 from app.client import baselines, outputs
 from app.client.outputs import Fetch, report_file, save_artifacts, write_reports
-from app.client.policies import with_policy
+from app.client.policies import GivenPolicy
 from app.client.progress import say, warn
 from app.client.spool import ReportSpool
 from app.inputs.catalog import Catalog
 from app.inputs.job import Job, Overrides, make_job
 from app.inputs.reading import MANIFEST, InputOptions
+from app.inputs.spec.document import JobOptions
+from app.inputs.spec.parse import validate
 from app.inputs.subsets import Subset
 from app.model.report import JobState, Report, Summary
 from workers.commands.words import split
@@ -56,13 +59,14 @@ def prepare(
     arguments: Namespace, catalog: Catalog, *, is_local: bool, keys: Mapping[str, object]
 ) -> Job:
     """Reads the job. With --dry-run, it lists the job and exits."""
+    policy = GivenPolicy.read(arguments.policy, arguments.fail_on, arguments.skip)
     job = make_job(
         _input_options(arguments, catalog), _overrides(arguments, keys), is_local=is_local
     )
     is_manifest = not arguments.command and all(
         path.suffix.lower() == ".toml" or (path / MANIFEST).is_file() for path in arguments.inputs
     )
-    job = with_policy(job, arguments.policy, arguments.fail_on, is_manifest=is_manifest)
+    job = replace(job, options=policy.over(job.options, is_manifest=is_manifest))
     if arguments.baseline and (is_local or baselines.is_file(arguments.baseline)):
         job = baselines.with_file(job, arguments.baseline)
     for note in job.notes:
@@ -72,18 +76,35 @@ def prepare(
     if arguments.dry_run:
         print_job(job, arguments.format)
         raise SystemExit(TROUBLE if job.options.strict and job.options.skipped_count else PASSED)
+    prepare_outputs(arguments, job.shipped_root, is_local=is_local)
+    if arguments.key:
+        outputs.refuse_key_among(job.selection, arguments.key)
+    return job
+
+
+def options_alone(arguments: Namespace) -> JobOptions:
+    """Reads what `add_audit_options` declares, for a job that has no input file."""
+    keys = _spec_keys(arguments) | {"ignore_outputs": arguments.ignore_output}
+    # A spec must have a build, and only a spec's errors are worded for users.
+    options = validate({**keys, "builds": [{"command": arguments.command}]}).options()
+    policy = GivenPolicy.read(arguments.policy, arguments.fail_on, arguments.skip)
+    options = policy.over(options, is_manifest=False)
+    if arguments.baseline:
+        options.baseline = baselines.from_file(arguments.baseline)
+    return options
+
+
+def prepare_outputs(arguments: Namespace, shipped_root: Path | None, *, is_local: bool) -> None:
+    """Fails now, rather than after an hour's audit, if `conclude` could not write its files."""
     for written in arguments.report:
         report_file(written)
     for folder in filter(None, [arguments.save, arguments.save_outputs]):
         folder.mkdir(parents=True, exist_ok=True)
-    if arguments.save_outputs and arguments.save_outputs.resolve() == job.shipped_root:
+    if arguments.save_outputs and arguments.save_outputs.resolve() == shipped_root:
         raise TroubleError("--save-outputs would write over the shipped files: choose another")
     arguments.attestation = outputs.request_attestation(
         arguments.attest, arguments.key, has_service=not is_local
     )
-    if arguments.key:
-        outputs.refuse_key_among(job.selection, arguments.key)
-    return job
 
 
 def conclude(
@@ -136,8 +157,9 @@ def _input_options(arguments: Namespace, catalog: Catalog) -> InputOptions:
     )
 
 
-def _overrides(arguments: Namespace, own_keys: Mapping[str, object]) -> Overrides:
-    keys = {key: value for key in SPEC_KEYS if (value := getattr(arguments, key)) is not None}
+def _spec_keys(arguments: Namespace) -> dict[str, object]:
+    given = vars(arguments)
+    keys = {key: given[key] for key in SPEC_KEYS if given.get(key) is not None}
     keys |= {key: value for key in ("branch", "commit") if (value := getattr(arguments, key))}
     if vary := variations(arguments.vary):
         keys["vary"] = vary
@@ -145,11 +167,15 @@ def _overrides(arguments: Namespace, own_keys: Mapping[str, object]) -> Override
         keys["against_shipped"] = True
     if arguments.save_outputs:
         keys["keep_outputs"] = True
+    return keys
+
+
+def _overrides(arguments: Namespace, own_keys: Mapping[str, object]) -> Overrides:
     against = Against(
         toolchain=program_here(arguments.against_toolchain), flags=_words(arguments.against_flags)
     )
     return Overrides(
-        keys={**keys, **own_keys},
+        keys={**_spec_keys(arguments), **own_keys},
         fail_on=arguments.fail_on,
         flags=_words(arguments.flags),
         include_dirs=arguments.include,

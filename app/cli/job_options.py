@@ -1,7 +1,7 @@
-"""Declares the inputs and options that `check` and `submit` share."""
+"""Declares the options that `check`, `submit` and `rebuild` share."""
 
 import re
-from argparse import ArgumentTypeError
+from argparse import ArgumentTypeError, BooleanOptionalAction
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,7 @@ def _shard(word: str) -> tuple[int, int]:
 
 
 def add_job_options(parser: CommandParser) -> None:
+    """Adds the options of a job that repeats commands one by one: `check` and `submit`."""
     parser.take_command()
     parser.usage = "%(prog)s [OPTION...] [INPUT | -- COMMAND...]"
     parser.add_argument(
@@ -88,29 +89,39 @@ def add_job_options(parser: CommandParser) -> None:
     add("--seed", **number(0), default=0, help="Chooses another sample; 0 by default.")
     add("--shard", type=_shard, metavar="I/N", help="One of N even shares, from 1/N.")
 
-    add = parser.add_argument_group("audit").add_argument
-    add("--strict", **_SWITCH, help="Exit 2 if a command that may be a compile was skipped.")
-    add("--runs", **number(2, MAX_RUNS), help="Runs of each build; 2 by default.")
+    add_audit_options(parser)
+
+    add = parser.add_argument_group("repeating each command").add_argument
+    strict = "Whether a compile that could not be audited exits 2; it does by default."
+    add("--strict", action=BooleanOptionalAction, help=strict)
     add("--root-at", metavar="PATH", help="Where builds see the source root; /src by default.")
-    add("--ignore-output", **_repeated("PATTERN"), help="Written files not to compare. Repeatable.")
-    add("--vary", **_repeated("WHAT"), help=f"Any of {', '.join(Variation)}; or all.")
     add("--same-process", **_SWITCH, help="Also repeat in one process (library DXC).")
     add("--lint", **_SWITCH, help="Lint the job's modules together.")
+    add("--against-toolchain", metavar="NAME", help="Compare with this toolchain's outputs.")
+    add("--against-flags", **_repeated("FLAGS"), help="Compare with the outputs of these flags.")
+    add("--suspect-runs", **number(0), help="Runs once a toolchain shows a problem; 8 by default.")
+    add("--extra-runs", **number(0), help="The most such runs in a job; 0 turns them off.")
+
+
+def add_audit_options(parser: CommandParser) -> None:
+    """Adds the options that every job takes, `rebuild` too."""
+    add = parser.add_argument_group("audit").add_argument
+    add("--runs", **number(2, MAX_RUNS), help="Runs of each build; 2 by default.")
+    add("--skip", **_repeated("PATTERN"), help="Rule commands out by name or program. Repeatable.")
+    add("--ignore-output", **_repeated("PATTERN"), help="Written files not to compare. Repeatable.")
+    add("--vary", **_repeated("WHAT"), help=f"Any of {', '.join(Variation)}; or all.")
     add("--fail-on", **one_of(FailOn), help="The mildest impact that fails; any by default.")
     add("--policy", type=Path, metavar="FILE", help="TOML with waivers and fail_on, for any input.")
     earlier = "A JSON report or, for submit, a branch. Only what it lacks then fails."
     add("--baseline", metavar="FILE_OR_BRANCH", help=earlier)
-    add("--against-toolchain", metavar="NAME", help="Compare with this toolchain's outputs.")
-    add("--against-flags", **_repeated("FLAGS"), help="Compare with the outputs of these flags.")
     add("--against-shipped", **_SWITCH, help="Compare with the files that your own build left.")
     add("--shipped-root", **_FOLDER, help="Compare with the files of this unpacked release.")
     add("--timeout", **number(0), help="Seconds that one step may take; 300 by default.")
-    add("--suspect-runs", **number(0), help="Runs once a toolchain shows a problem; 8 by default.")
-    add("--extra-runs", **number(0), help="The most such runs in a job; 0 turns them off.")
     add("--diagnosis-seconds", **number(0), help="Time to find causes; 120 by default, 0 for none.")
 
     add = parser.add_argument_group("outputs").add_argument
     add("--format", **one_of(Format), default="text", help="The form on stdout; text by default.")
+    add("--verbose", action="store_true", help="Give the details that a short report leaves out.")
     add("--report", **_repeated("[FORM=]FILE"), help="Also write the report here. Repeatable.")
     add("--save", **_FOLDER, help="A folder for the outputs that differ, and bundles.")
     add("--save-outputs", **_FOLDER, help="A folder for the outputs that are reproducible.")

@@ -28,6 +28,10 @@ def is_file(written: str) -> bool:
 
 def with_file(job: Job, written: str) -> Job:
     """Gives the job the baseline that a JSON report holds."""
+    return _with_baseline(job, from_file(written))
+
+
+def from_file(written: str) -> Baseline:
     try:
         document = ReportDocument.model_validate_json(read_text(Path(written)))
     except TroubleError as error:
@@ -42,7 +46,7 @@ def with_file(job: Job, written: str) -> Job:
     if document.schema_version != SCHEMA_VERSION:
         raise TroubleError(f"--baseline {written} is the report of a newer shaderaudit")
     report = Report(document, lambda: iter(document.builds))
-    return _with_reports(job, f"the baseline {Path(written).name}", [report])
+    return _of_reports(f"the baseline {Path(written).name}", [report])
 
 
 def with_branch(job: Job, branch: str, connection: "Connection", scratch: Path) -> Job:
@@ -55,29 +59,31 @@ def with_branch(job: Job, branch: str, connection: "Connection", scratch: Path) 
     jobs = remote.finished_jobs(connection, branch)
     if not jobs:
         warn(f"the branch {branch} has no finished job, so every problem counts as new")
-        return _with_reports(job, f"the branch {branch}, which has no finished job", [])
+        source = f"the branch {branch}, which has no finished job"
+        return _with_baseline(job, _of_reports(source, []))
     commit = jobs[0].commit
     chosen = [each for each in jobs if each.commit == commit] if commit else jobs[:1]
     source = f"the branch {branch} " + (f"at {commit:.12}" if commit else f"in job {jobs[0].id:.8}")
-    return _with_reports(job, source, remote.reports_of(connection, chosen, scratch))
+    return _with_baseline(job, _of_reports(source, remote.reports_of(connection, chosen, scratch)))
 
 
-def _with_reports(job: Job, source: str, reports: Iterable[Report]) -> Job:
-    """Takes each of the job's builds from the first report that has it."""
-    wanted = {build.name for build in job.builds}
+def _of_reports(source: str, reports: Iterable[Report]) -> Baseline:
+    """Takes each build from the first report that has it."""
     builds: dict[str, BaselineBuild] = {}
     lints: list[Lint] = []
     for report in reports:
         summary = report.summary
         lints += [*summary.lints, *(summary.baseline.lints if summary.baseline else ())]
         for build in report.builds():
-            if build.name in wanted and build.name not in builds:
-                builds[build.name] = BaselineBuild.of(build)
-        if len(builds) == len(wanted):
-            break
-    else:
-        if reports and not builds:
-            warn(f"{source} has none of this job's builds, so every problem counts as new")
+            builds.setdefault(build.name, BaselineBuild.of(build))
     source = clipped(source.encode(errors="replace").decode(), 500)
-    baseline = Baseline(source=source, builds=list(builds.values()), lints=lints)
+    return Baseline(source=source, builds=list(builds.values()), lints=lints)
+
+
+def _with_baseline(job: Job, whole: Baseline) -> Job:
+    wanted = {build.name for build in job.builds}
+    builds = [build for build in whole.builds if build.name in wanted]
+    if whole.builds and not builds:
+        warn(f"{whole.source} has none of this job's builds, so every problem counts as new")
+    baseline = whole.model_copy(update={"builds": builds})
     return replace(job, options=job.options.model_copy(update={"baseline": baseline}))

@@ -10,6 +10,7 @@ from app.inputs.spec.document import JobOptions
 from app.model.baseline import OLD, Standing
 from app.model.problems import Example, Problem, merged_faults
 from app.model.report import BaselineSummary, BuildReport, JobState, Summary
+from app.model.scope import Scope
 from app.policy import MAX_NAMES
 from bitcode.comparison import Comparison, Kind
 from bitcode.inspection import Lint
@@ -35,10 +36,7 @@ def start(options: JobOptions, total: int, now: datetime) -> Summary:
         baseline=options.baseline and BaselineSummary(source=options.baseline.source),
         policy_source=options.policy_source,
         unused_waivers=list(options.policy.waivers),
-        skipped=options.skipped,
-        skipped_count=options.skipped_count,
-        strict=options.strict,
-        left_out=options.left_out,
+        **options.model_dump(include=set(Scope.model_fields)),
         notes=options.notes,
         shipped={} if options.against_shipped else None,
     )

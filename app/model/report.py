@@ -1,59 +1,24 @@
 """The report of a job: a summary of bounded size, its builds, and what it did not audit."""
 
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 from app.model.baseline import Standing
 from app.model.problems import Cause, Example, Problem, by_cause
+from app.model.scope import MAX_SKIPPED, Scope, SkippedCommand, first_notes
 from app.policy import Policy, PolicySource, Waiver
 from bitcode.inspection import Lint
-from bitcode.wording import counted
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.reads import Reads
 from workers.model.results import BuildResult, ToolchainId, Verdict
 from workers.model.shipped import ShippedMatch
 
-MAX_SKIPPED = 1000
-"""A job lists this many, and counts the rest."""
-MAX_CHARACTERS = 500
-
-_Text = Annotated[
-    str, StringConstraints(min_length=1, max_length=MAX_CHARACTERS, pattern=r"^[^\x00]*$")
-]
-
-
-class SkippedCommand(BaseModel):
-    """A command that may be a compile, and why it could not be audited."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    command: _Text
-    reason: _Text
-
-    @classmethod
-    def of(cls, words: Sequence[str], reason: str) -> Self:
-        return cls(command=_fitted(shlex.join(words)), reason=_fitted(reason))
-
-
-def first_notes(notes: Sequence[str], most: int, noun: str = "note") -> list[str]:
-    """Gives the first of these, fit for a spec, and then a count of the rest."""
-    more = [f"And {counted(len(notes) - most, f'more {noun}')}."] if notes[most:] else []
-    return [*map(_fitted, notes[:most]), *more]
-
-
-def _fitted(text: str) -> str:
-    """Makes text fit for a spec. It cuts the middle, since a command's source is at its end."""
-    text = text.replace("\0", "").encode(errors="replace").decode()
-    half = MAX_CHARACTERS // 2 - 3
-    return text if len(text) <= MAX_CHARACTERS else f"{text[:half]} ... {text[-half:]}"
-
+__all__ = ["MAX_SKIPPED", "SkippedCommand", "first_notes"]
 
 SCHEMA_VERSION = 1
 
@@ -97,7 +62,7 @@ class BaselineSummary(BaseModel):
     lints: list[Lint] = Field([], description="The job's lints that the baseline has too.")
 
 
-class Summary(BaseModel):
+class Summary(Scope, BaseModel):
     schema_version: int = SCHEMA_VERSION
     id: str | None = Field(None, description="Null from `check`, as are `project` and `url`.")
     project: str | None = None
@@ -136,12 +101,6 @@ class Summary(BaseModel):
     policy_source: PolicySource = PolicySource.MANIFEST
     unused_waivers: list[Waiver] = Field([], description="Expired ones are among them.")
     notes: list[str] = []
-    skipped: list[SkippedCommand] = Field(
-        [], description="Commands that may be compiles and were not audited; the first 1,000."
-    )
-    skipped_count: int = 0
-    strict: bool = Field(False, description="A skipped command is trouble.")
-    left_out: int = Field(0, description="Builds that --only, --sample or --shard did not choose.")
     saved_in: Path | None = Field(None, exclude=True, description="The folder of --save, if any.")
 
     @computed_field(description="The problems again, by cause, where one was found.")  # type: ignore[prop-decorator]
@@ -158,10 +117,6 @@ class Summary(BaseModel):
         """Whether the exit status is 2 rather than 0 or 1."""
         troubled = self.counts.get(Verdict.FAILED) or self.counts.get(Verdict.ERROR)
         return bool(troubled) or self.skipped_too_much or self.state is JobState.CANCELLED
-
-    @property
-    def skipped_too_much(self) -> bool:
-        return self.strict and self.skipped_count > 0
 
 
 class ReportDocument(Summary):

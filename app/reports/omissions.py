@@ -11,8 +11,12 @@ def omissions_phrase(summary: Summary) -> str:
     """Gives the words for the report's last line, which are empty if all was audited."""
     said = []
     if summary.skipped_count:
-        forbidden = ", which --strict forbids" * summary.strict
+        forbidden = ", which takes --skip or --no-strict to pass" * summary.strict
         said.append(f"{counted(summary.skipped_count, 'command')} skipped{forbidden}")
+    if summary.unrepeatable_count:
+        said.append(f"{counted(summary.unrepeatable_count, 'other command')} left to `rebuild`")
+    if summary.ruled_out:
+        said.append(f"{counted(summary.ruled_out, 'command')} ruled out by skip")
     if summary.left_out:
         said.append(f"{counted(summary.left_out, 'other build')} left out")
     return "; ".join(said)
