@@ -21,7 +21,6 @@ from bitcode.dxbc.container import Container, ContainerPart, read_container
 from bitcode.dxbc.entries import compare_entries, keyed
 from bitcode.dxbc.parts.table import decode_part, lone_impact, part_type
 from bitcode.dxbc.pdb import CONTAINER_STREAM, ID_FIELD, INFO_STREAM, MAGIC, Pdb, read_pdb
-from bitcode.former import in_place_of, outline
 from bitcode.llvm.compare import compare_bitcode
 from bitcode.ranges import compare_bytes, compare_unread, explained_or_by_bytes
 
@@ -59,7 +58,7 @@ def compare_pdbs(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
         return comparison
     which = "these are slim PDBs (-Zs)" if len(slim) == 2 else f"{slim[0]} is a slim PDB (-Zs)"
     summary = f"{which}, with no code to compare: compare the shaders to see whether it differs"
-    doubt = Finding(Kind.UNEXPLAINED, Impact.UNKNOWN, "PDB", "NO_CODE", 1, summary, formerly=())
+    doubt = Finding(Kind.UNEXPLAINED, Impact.UNKNOWN, "PDB", "NO_CODE", 1, summary)
     return conclude(comparison.parts, [*comparison.findings, doubt])
 
 
@@ -91,17 +90,8 @@ def _explain_part(
     budget.check(x.offset)
     if x.name == "PRIV" and not in_pdb and x.data.startswith(MAGIC) and y.data.startswith(MAGIC):
         inner = _compare_pdbs(read_pdb(x.data), read_pdb(y.data), budget).findings
-        return [_under_priv(finding) for finding in inner]
-    findings = _compare_decoded(x, y, budget)
-    if part_type(x).former_decode:
-        return in_place_of(findings, map(outline, _compare_decoded(x, y, budget, former=True)))
-    return findings
-
-
-def _under_priv(finding: Finding) -> Finding:
-    former = finding.formerly and tuple(replace(one, part="PRIV") for one in finding.formerly)
-    summary = f"in its {finding.part}: {finding.summary}"
-    return replace(finding, part="PRIV", summary=summary, formerly=former)
+        return [replace(f, part="PRIV", summary=f"in its {f.part}: {f.summary}") for f in inner]
+    return _compare_decoded(x, y, budget)
 
 
 def _lone(x: ContainerPart | None, y: ContainerPart | None, in_pdb: bool) -> Finding:
@@ -122,14 +112,12 @@ def _lone(x: ContainerPart | None, y: ContainerPart | None, in_pdb: bool) -> Fin
     )
 
 
-def _compare_decoded(
-    x: ContainerPart, y: ContainerPart, budget: Budget, *, former: bool = False
-) -> list[Finding]:
+def _compare_decoded(x: ContainerPart, y: ContainerPart, budget: Budget) -> list[Finding]:
     name, kind = x.name, part_type(x)
     if kind.decode is None or kind is not part_type(y):
         reason = f"{kind.holds}, which we do not decode"
         return [compare_bytes(x.data, y.data, part=name, impact=kind.impact, reason=reason)]
-    (old, old_unread), (new, new_unread) = (decode_part(z, former=former) for z in (x, y))
+    (old, old_unread), (new, new_unread) = decode_part(x), decode_part(y)
     findings = compare_entries(old, new, part=name, impact=kind.impact)
     findings += compare_unread(old_unread, new_unread, name, "bytes that no field accounts for")
     left, right = x.bitcode, y.bitcode

@@ -14,7 +14,6 @@ from bitcode.dxbc.container import Container, read_container
 from bitcode.dxbc.digest import UNSIGNED, is_signed
 from bitcode.dxbc.pdb import ID_FIELD, INFO_STREAM, Pdb
 from bitcode.errors import BitcodeError
-from bitcode.former import outline
 
 _OF_CODE, _OF_SOURCE = b"\0\0\0\0", b"\1\0\0\0"
 _WRONG = "signed with a wrong digest"
@@ -69,15 +68,12 @@ def _reconsider_hash(finding: Finding, evidence: DerivationFacts) -> Finding:
     if False not in checks:
         return _follow_hash(finding, evidence, recomputed=all(checks))
     summary = f"{finding.summary}; {'AB'[checks.index(False)]}'s does not match its bitcode"
-    wrong = replace(finding, kind=Kind.UNEXPLAINED, impact=Impact.UNKNOWN, summary=summary)
     if covered != {_OF_SOURCE}:
-        return wrong
+        return replace(finding, kind=Kind.UNEXPLAINED, impact=Impact.UNKNOWN, summary=summary)
     # A -Zss hash covers the root signature, and stripping that leaves no trace of it.
     if True in checks:
-        finding = replace(finding, summary=f"{summary}, as when a root signature is stripped")
-    else:
-        finding = _follow_hash(finding, evidence, recomputed=False)
-    return replace(finding, formerly=(outline(wrong),))
+        return replace(finding, summary=f"{summary}, as when a root signature is stripped")
+    return _follow_hash(finding, evidence, recomputed=False)
 
 
 def _follow_hash(finding: Finding, evidence: DerivationFacts, *, recomputed: bool) -> Finding:

@@ -12,7 +12,6 @@ from bitcode.elf.match import LabelledObject, match
 from bitcode.elf.purpose import BUILD_ID, follows_from_code, is_table, part_of
 from bitcode.elf.reader import ElfObject, ElfSection
 from bitcode.elf.symbols import compare_symbols
-from bitcode.former import WHOLE_FILE
 from bitcode.hashed_names import without_hashes
 from bitcode.pairing import Pairing
 from bitcode.ranges import compare_bytes, compare_unread, explained_or_by_bytes
@@ -33,9 +32,7 @@ def compare_objects(a: bytes, b: bytes, *, budget: Budget, explain: Explain) -> 
     # Offsets and byte ranges say least, so they go last.
     findings.sort(key=lambda f: f.record == "BYTES" or (f.record == "RELOCATION" and not f.names))
     parts = parts_by_size(_part_sizes(left), _part_sizes(right), findings)
-    return conclude(
-        parts, (replace(f, formerly=(WHOLE_FILE,)) for f in folded(findings, "section"))
-    )
+    return conclude(parts, folded(findings, "section"))
 
 
 class _ObjectComparer:

@@ -9,7 +9,6 @@ from bitcode.bitstream.blocks import Bitstream
 from bitcode.bitstream.reader import MAGIC, read_pair
 from bitcode.budget import Budget
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, Row, worst
-from bitcode.former import in_place_of, outline
 from bitcode.llvm.explain.encoding import PADDING, WRAPPER, surroundings
 from bitcode.llvm.explain.groups import Groups, fold
 from bitcode.llvm.explain.module import PART
@@ -20,7 +19,6 @@ from bitcode.llvm.graph import NULL
 from bitcode.llvm.modules import ModulePair
 from bitcode.llvm.resolve.module import SOURCE_FILENAME, ModuleReader
 from bitcode.llvm.roles.blocks import BlockId, block_name
-from bitcode.llvm.rules import Rules
 
 MAX_FINDINGS = 24
 MAX_FINDINGS_IN_A_PART = 12
@@ -37,22 +35,14 @@ def compare_bitcode(a: bytes, b: bytes, *, part: str | None = None, budget: Budg
     file_a, file_b = map(split, read_pair(a, b, budget, defer={BlockId.FUNCTION}))
     modules, unpaired = _modules(file_a, file_b, budget)
     sections = _sections(file_a.stream), _sections(file_b.stream)
-
-    def explained(rules: Rules) -> list[Finding]:
-        findings = unpaired + [finding for pair in modules for finding in pair.findings(rules)]
-        impact = worst(finding.impact for finding in findings)
-        ignored = {name for pair in modules for name in pair.debug_declarations()}
-        if ignored and not rules.use_newer_rule():
-            ignored.clear()
-        findings += compare_symbol_tables(file_a, file_b, impact, ignored)
-        findings = _by_section(findings + surroundings(file_a, file_b), *sections)
-        if part:
-            findings = [replace(finding, part=part) for finding in findings]
-        return fold(findings, MAX_FINDINGS_IN_A_PART if part else MAX_FINDINGS)
-
-    findings = explained(rules := Rules())
-    if rules.used_newer_rule:
-        findings = in_place_of(findings, map(outline, explained(Rules(first_release=True))))
+    findings = unpaired + [finding for pair in modules for finding in pair.findings()]
+    impact = worst(finding.impact for finding in findings)
+    ignored = {name for pair in modules for name in pair.debug_declarations()}
+    findings += compare_symbol_tables(file_a, file_b, impact, ignored)
+    findings = _by_section(findings + surroundings(file_a, file_b), *sections)
+    if part:
+        findings = [replace(finding, part=part) for finding in findings]
+    findings = fold(findings, MAX_FINDINGS_IN_A_PART if part else MAX_FINDINGS)
     parts = _parts(*(({part: a}, {part: b}) if part else sections), findings)
     return Comparison(False, worst(finding.impact for finding in findings), parts, tuple(findings))
 

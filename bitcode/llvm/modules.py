@@ -8,13 +8,12 @@ from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.match.matcher import match, match_the_rest
 from bitcode.llvm.match.reach import reach
 from bitcode.llvm.resolve.module import ModuleReader
-from bitcode.llvm.rules import Rules
 from bitcode.llvm.shortcut import equal_bodies
 from bitcode.llvm.stubs import read_shared_bodies, replace_stubs, stubs_to_read
 
 
 class ModulePair:
-    """Two modules as graphs, which can be compared under more than one set of rules."""
+    """Two modules as graphs."""
 
     def __init__(self, a: ModuleReader, b: ModuleReader, budget: Budget) -> None:
         self._a, self._b = a, b
@@ -22,15 +21,11 @@ class ModulePair:
         if not (skip := equal_bodies(a, b)):
             read_shared_bodies(a, b)
         self._reach = reach(a.finish(skip), whole=not skip), reach(b.finish(skip), whole=not skip)
-        self._mapping: NodeMapping | None = None
 
-    def findings(self, rules: Rules) -> list[Finding]:
-        if self._mapping is None or self._mapping.rules.used_newer_rule:
-            self._mapping = None  # One mapping is let go before the next is made.
-            self._mapping = self._match(Rules(first_release=rules.first_release))
-        rules.used_newer_rule |= self._mapping.rules.used_newer_rule
-        found = explain_mapping(self._mapping, *self._reach, rules)
-        return found + module_encoding(self._a.module, self._b.module, self._mapping, found, rules)
+    def findings(self) -> list[Finding]:
+        mapping = self._match()
+        found = explain_mapping(mapping, *self._reach)
+        return found + module_encoding(self._a.module, self._b.module, mapping, found)
 
     def debug_declarations(self) -> set[str]:
         """The names of the symbols that, on one side or both, only debug info uses."""
@@ -41,9 +36,9 @@ class ModulePair:
             if node in reached.with_declarations and node not in reached.code
         }
 
-    def _match(self, rules: Rules) -> NodeMapping:
+    def _match(self) -> NodeMapping:
         a, b = self._a, self._b
-        mapping = match(a.graph, b.graph, self._reach[0].with_declarations, self._budget, rules)
+        mapping = match(a.graph, b.graph, self._reach[0].with_declarations, self._budget)
         while any(wanted := stubs_to_read(mapping)):
             replace_stubs(a, wanted[0])
             replace_stubs(b, wanted[1])

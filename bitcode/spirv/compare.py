@@ -4,29 +4,18 @@ from collections.abc import Iterator, Sequence
 
 from bitcode.budget import Budget
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, Row, conclude
-from bitcode.former import in_place_of, outline
 from bitcode.spirv.consumed import consumed
 from bitcode.spirv.explain import Explainer
-from bitcode.spirv.grammar import grammar_name
 from bitcode.spirv.match import match
 from bitcode.spirv.module import SECTIONS, SpirvModule, read_module
-from bitcode.spirv.reader import NEWER_DEBUG_INFO, SpirvHeader
+from bitcode.spirv.reader import SpirvHeader
 from bitcode.spirv.verify import Mismatch, differences, id_pairs
 
 
 def compare_spirv(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
     left, right = read_module(a, budget), read_module(b, budget)
     partners, found = _match(left, right, budget)
-    judged = _with_consumers(left, right, found)
-    findings = _findings(left, right, partners, judged)
-    # Released problem ids take no account of who reads names, or of newer debug info.
-    if _has_newer_debug_info(left) or _has_newer_debug_info(right):
-        old, new = (read_module(data, budget, any_version=False) for data in (a, b))
-        findings = in_place_of(
-            findings, map(outline, _findings(old, new, *_match(old, new, budget)))
-        )
-    elif judged != found:
-        findings = in_place_of(findings, map(outline, _findings(left, right, partners, found)))
+    findings = _findings(left, right, partners, _with_consumers(left, right, found))
     return conclude(_parts(_sections(left, a), _sections(right, b), findings), findings)
 
 
@@ -61,14 +50,6 @@ def _findings(
     explainer = Explainer(a, b, partners)
     findings = [*explainer.findings(found), *explainer.renumbered(id_pairs(a, b, partners))]
     return [*findings, *_compare_headers(a.header, b.header, explained=bool(findings))]
-
-
-def _has_newer_debug_info(module: SpirvModule) -> bool:
-    return any(
-        each.record == NEWER_DEBUG_INFO
-        or (each.record == "OpExtInstImport" and [*map(grammar_name, each.strings)] != each.strings)
-        for each in module.instructions
-    )
 
 
 def _touches_code(found: Sequence[Mismatch]) -> bool:

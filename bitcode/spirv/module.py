@@ -102,9 +102,9 @@ class SpirvModule(NamedTuple):
         return True
 
 
-def read_module(data: bytes, budget: Budget, *, any_version: bool = True) -> SpirvModule:
+def read_module(data: bytes, budget: Budget) -> SpirvModule:
     header, words = read_words(data)
-    instructions = list(Decoder(header, words, any_version).instructions(budget))
+    instructions = list(Decoder(header, words).instructions(budget))
     defined = {each.result: position for position, each in enumerate(instructions) if each.result}
     heads = [position for position, each in enumerate(instructions) if each.record == "OpFunction"]
     starts = [_with_leading_lines(instructions, head) for head in heads] + [len(instructions)]

@@ -74,13 +74,9 @@ def read_words(data: bytes) -> tuple[SpirvHeader, "array[int]"]:
 
 
 class Decoder:
-    """Reads instructions in order, as some roles depend on earlier definitions.
+    """Reads instructions in order, as some roles depend on earlier definitions."""
 
-    Without `any_version`, debug info that is newer than the grammar is not recognised as such.
-    """
-
-    def __init__(self, header: SpirvHeader, words: "array[int]", any_version: bool = True) -> None:
-        self._any_version = any_version
+    def __init__(self, header: SpirvHeader, words: "array[int]") -> None:
         self._bound = header.bound
         self._words = words
         self._defined: dict[int, SpirvInstruction] = {}
@@ -167,13 +163,12 @@ class Decoder:
         """The record's name, the role of the number, and the roles that follow it."""
         source = self._defined.get(imported)
         name = "".join(source.strings) if source and source.record == "OpExtInstImport" else ""
-        name = grammar_name(name) if self._any_version else name
+        name = grammar_name(name)
         form = SETS.get(name, {}).get(number)
         # Every operand of a non-semantic instruction is an id, whatever its set.
         any_ids = ["I*"] if name.startswith("NonSemantic.") else []
         if form is None:
-            is_newer = self._any_version and name == SHADER_DEBUG_INFO
-            return NEWER_DEBUG_INFO if is_newer else record, "L", any_ids
+            return NEWER_DEBUG_INFO if name == SHADER_DEBUG_INFO else record, "L", any_ids
         return form.name if name in DEBUG_SETS else record, name, any_ids or [*reversed(form.roles)]
 
 

@@ -54,19 +54,13 @@ _FLAGS = {
 
 
 def decode(view: View) -> Iterator[Entry]:
-    return _RuntimeData(view, by_position=False).entries()
-
-
-def decode_by_position(view: View) -> Iterator[Entry]:
-    """Decodes RDAT with offsets in place of what they lead to, as released problem ids need."""
-    return _RuntimeData(view, by_position=True).entries()
+    return _RuntimeData(view).entries()
 
 
 class _RuntimeData:
     """Tables of rows, and the pools of strings, index arrays and bytes that rows point into."""
 
-    def __init__(self, view: View, *, by_position: bool) -> None:
-        self._by_position = by_position
+    def __init__(self, view: View) -> None:
         self._version, count = view.words(2)
         self._tables: dict[int, View] = {}
         for offset in view.words(count):
@@ -78,7 +72,7 @@ class _RuntimeData:
             self._tables.pop(kind, view.inner(0)) for kind in (_STRINGS, _INDEXES, _RAW)
         )
         self._resources: list[str] = []
-        self._has_unknown_words = by_position
+        self._has_unknown_words = False
 
     def entries(self) -> Iterator[Entry]:
         yield Entry("RDAT_HEADER", "runtime data", {"version": hex(self._version)})
@@ -91,7 +85,7 @@ class _RuntimeData:
                 entries = self._row(kind, number, words)
                 yield (entry := next(entries))
                 yield from entries
-                if kind == _RESOURCES and not self._by_position:
+                if kind == _RESOURCES:
                     name = entry.name.removeprefix("resource ")
                     self._resources.append(f"{name} (row {number})" if seen[name] else name)
                     seen[name] += 1
@@ -101,7 +95,7 @@ class _RuntimeData:
     def _row(self, kind: int, number: int, words: Sequence[int]) -> Iterator[Entry]:
         record, columns = _TABLES.get(kind, ("TABLE_ROW", ""))
         names = enumeration(columns) if columns else []
-        is_union = kind == _SUBOBJECTS and words[0] in _SUBOBJECT_TYPES and not self._by_position
+        is_union = kind == _SUBOBJECTS and words[0] in _SUBOBJECT_TYPES
         if is_union:
             names += enumeration(_SUBOBJECT_TYPES[words[0]][1])
         known = dict(zip(names, words, strict=False))

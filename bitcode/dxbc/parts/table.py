@@ -21,8 +21,6 @@ class PartType(NamedTuple):
     holds: str
     impact: Impact
     decode: Callable[[View], Iterator[Entry]] | None = None
-    former_decode: Callable[[View], Iterator[Entry]] | None = None
-    """The decoder whose findings the released problem ids were made from, if it was another."""
 
 
 _TYPES = {
@@ -38,9 +36,7 @@ _TYPES = {
     "PSG1": PartType("the patch constant signature", Impact.CODE, signatures.with_precision),
     "PSV0": PartType("pipeline validation data", Impact.CODE, pipeline.decode),
     "RTS0": PartType("the root signature", Impact.CODE, root_signature.decode),
-    "RDAT": PartType(
-        "a library's runtime data", Impact.CODE, runtime.decode, runtime.decode_by_position
-    ),
+    "RDAT": PartType("a library's runtime data", Impact.CODE, runtime.decode),
     "SRCI": PartType("sources and arguments", Impact.DEBUG, sources.decode),
     "PDBI": PartType("sources and arguments", Impact.DEBUG),
     "PRIV": PartType("private data", Impact.UNKNOWN),
@@ -77,10 +73,9 @@ def lone_impact(part: ContainerPart, in_pdb: bool) -> Impact:
     return part_type(part).impact
 
 
-def decode_part(part: ContainerPart, *, former: bool = False) -> tuple[list[Entry], list[bytes]]:
+def decode_part(part: ContainerPart) -> tuple[list[Entry], list[bytes]]:
     """The part's entries, and the stretches of it that they do not account for."""
-    view, kind = part.view(), part_type(part)
-    decode = kind.former_decode if former else kind.decode
+    view, decode = part.view(), part_type(part).decode
     if decode and not part.is_program and len(part.data) > MAX_TABLE_BYTES:
         raise LimitError(f"part {part.name} passes the limit of 16 MiB", part.offset)
     entries = list(islice(decode(view), MAX_ENTRIES + 1)) if decode else []

@@ -9,7 +9,6 @@ from bitcode.llvm.explain.printer import slot_name
 from bitcode.llvm.explain.spelling import excerpts
 from bitcode.llvm.graph import NULL, Graph
 from bitcode.llvm.resolve.attributes import FUNCTION_SLOT, Attribute, attributes_of
-from bitcode.llvm.rules import Rules
 
 _MAX_TOPICS = 8
 """This many attributes get a finding each; the rest share one."""
@@ -18,9 +17,8 @@ _Typed = tuple[Attribute, int]
 
 
 class AttributeChanges:
-    def __init__(self, changes: ChangeWriter, rules: Rules) -> None:
+    def __init__(self, changes: ChangeWriter) -> None:
         self.changes = changes
-        self.rules = rules
         self._topics: list[str] = []
 
     def add(self, x: int, y: int, impact: Impact) -> bool:
@@ -51,12 +49,10 @@ class AttributeChanges:
         if not ours or not theirs:
             return row
         (name, old, _), (_, new, _) = ours[0], theirs[0]
-        if isinstance(old, str) and isinstance(new, str) and old != new:
+        hides_the_change = row.a == row.b or "…" in str(row.a)
+        if isinstance(old, str) and isinstance(new, str) and old != new and hides_the_change:
             before, after = _unlike_items(old, new)
-            if (row.a == row.b and self.rules.use_newer_rule()) or (
-                row.a != row.b and "…" in str(row.a)
-            ):
-                return Row(f"{name}={before}", f"{name}={after}")
+            return Row(f"{name}={before}", f"{name}={after}")
         return row
 
     def _note(self, x: int, y: int, slot: int, name: str, row: Row) -> Note:

@@ -12,7 +12,6 @@ from bitcode.llvm.match.verify import Aspect, NodeDifference
 from bitcode.llvm.roles.instructions import CALLS
 from bitcode.llvm.roles.metadata import PROBES
 from bitcode.llvm.roles.words import CONVENTIONS
-from bitcode.llvm.rules import Rules
 
 _KERNELS = ("amdgpu_kernel", "spir_kernel")
 _MAX_INLINING_DEPTH = 256
@@ -25,13 +24,10 @@ _NOT_IN_BTF = {
 class Consumers:
     """Knows what reads a module besides a debugger."""
 
-    def __init__(
-        self, changes: ChangeWriter, code_a: set[int], code_b: set[int], rules: Rules
-    ) -> None:
+    def __init__(self, changes: ChangeWriter, code_a: set[int], code_b: set[int]) -> None:
         self.mapping = changes.mapping
         self.a, self.b = changes.a.index, changes.b.index
         self.code_a, self.code_b = code_a, code_b
-        self.rules = rules
         self._latches: dict[int, set[int]] = {}
 
     def weigh(self, difference: NodeDifference) -> NodeDifference:
@@ -39,7 +35,7 @@ class Consumers:
         if difference.impact is not Impact.DEBUG:
             return difference
         reason = next(filter(None, (rule(self, difference) for rule in _RULES)), "")
-        if not reason or not self.rules.use_newer_rule():
+        if not reason:
             return difference
         return difference._replace(impact=Impact.CODE, reason=reason)
 
@@ -161,7 +157,7 @@ def _described(graph: Graph) -> set[int]:
     return graph.spread(roots, set()) - {NULL}
 
 
-def report_probes(changes: ChangeWriter, rules: Rules) -> None:
+def report_probes(changes: ChangeWriter) -> None:
     """Reports the calls whose pseudo probes differ: their ids are kept in discriminators."""
     a, b = changes.a.index, changes.b.index
     if not a.graph.named_node(PROBES) and not b.graph.named_node(PROBES):
@@ -174,7 +170,7 @@ def report_probes(changes: ChangeWriter, rules: Rules) -> None:
             if y <= NULL or a.graph.shape(x) not in CALLS:
                 continue
             old, new = _probes(a, x), _probes(b, y)
-            if old != new and rules.use_newer_rule():
+            if old != new:
                 before, after = (" inlined at ".join(map(_spelled, side)) for side in (old, new))
                 row = Row(before or "none", after or "none")
                 sentence = f"the probe of `{clip(changes.a.line(x))}`: {row.a} → {row.b}"

@@ -11,7 +11,6 @@ from bitcode.llvm.explain.spelling import joined
 from bitcode.llvm.file import BitcodeFile, ModuleBlocks
 from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.roles.blocks import BlockId
-from bitcode.llvm.rules import Rules
 
 WRAPPER, PADDING = "WRAPPER", "PADDING"
 
@@ -30,7 +29,7 @@ _DERIVED_CODES: dict[int, tuple[int, ...]] = {
 
 
 def module_encoding(
-    a: ModuleBlocks, b: ModuleBlocks, mapping: NodeMapping, found: list[Finding], rules: Rules
+    a: ModuleBlocks, b: ModuleBlocks, mapping: NodeMapping, found: list[Finding]
 ) -> list[Finding]:
     """Reports how two modules are written differently, and what in them we cannot read.
 
@@ -48,7 +47,7 @@ def module_encoding(
         and graph_a.spelling.get(record) != graph_b.spelling.get(record)
     ]
     uses = moved_uses(mapping, PART, beside_debug=impact is Impact.DEBUG) if harmless else None
-    if uses and ("USELIST" in respelled or rules.use_newer_rule()):
+    if uses:
         groups.add_whole(uses)
     for record in respelled:
         if record != "USELIST" or not uses:

@@ -18,7 +18,6 @@ from bitcode.llvm.explain.spelling import clip
 from bitcode.llvm.graph import NULL, Sort
 from bitcode.llvm.resolve.attributes import FUNCTION_SLOT, attributes_of
 from bitcode.llvm.resolve.summary import call_edges
-from bitcode.llvm.rules import Rules
 
 _MIN_SHARE = 0.6
 """How much of a callee must be found. Optimisers rewrite the rest to suit the arguments."""
@@ -47,7 +46,7 @@ class _Caller(NamedTuple):
         return ", ".join(facts)
 
 
-def report_inlining(changes: ChangeWriter, functions: dict[int, Impact], rules: Rules) -> None:
+def report_inlining(changes: ChangeWriter, functions: dict[int, Impact]) -> None:
     """Reports each callee that only one side inlined into one of these functions.
 
     `functions` gives the worst difference in each function of A that has one.
@@ -73,8 +72,7 @@ def report_inlining(changes: ChangeWriter, functions: dict[int, Impact], rules: 
                     else:
                         traced = _traced(callee, more, fewer)
                         found = traced or bodies.was_inlined(callee, x, y, in_a=fewer is ours)
-                    # Released problem ids count a missing call as inlining even without evidence.
-                    if found or not rules.use_newer_rule():
+                    if found:
                         verdicts.setdefault(callee, verdict)
         for callee, verdict in verdicts.items():
             rows = (Row(ours.row(callee), theirs.row(callee)),)

@@ -15,24 +15,19 @@ from bitcode.llvm.graph import Sort
 from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.match.reach import Reach
 from bitcode.llvm.match.verify import Aspect, NodeDifference, Verifier
-from bitcode.llvm.rules import Rules
 from bitcode.text import compare_text
 
 PART = "MODULE"
 
 
-def explain_mapping(
-    mapping: NodeMapping, reach_a: Reach, reach_b: Reach, rules: Rules
-) -> list[Finding]:
+def explain_mapping(mapping: NodeMapping, reach_a: Reach, reach_b: Reach) -> list[Finding]:
     """Checks the mapping, and reports all that it does not account for."""
     a, b = mapping.a.graph, mapping.b.graph
-    code_a, code_b = reach_a.with_declarations, reach_b.with_declarations
-    if len(reach_a.code) + len(reach_b.code) < len(code_a) + len(code_b) and rules.use_newer_rule():
-        code_a, code_b = reach_a.code, reach_b.code
+    code_a, code_b = reach_a.code, reach_b.code
     printers = Printer(a), Printer(b)
     groups = Groups(PART)
     changes = ChangeWriter(mapping, *printers, groups)
-    consumers = Consumers(changes, code_a, code_b, rules)
+    consumers = Consumers(changes, code_a, code_b)
     differences = [*map(consumers.weigh, Verifier(mapping, code_a, code_b).differences())]
     moves = MoveReporter(mapping, *printers, PART).findings(code_a, code_b)
 
@@ -41,10 +36,10 @@ def explain_mapping(
     # A summary is computed from the code, so it is news only where the code is the same.
     impacts = [one.impact for one in own] + [one.impact for one in moves]
     derived = worst(impacts).rank >= Impact.CODE.rank
-    report_inlining(changes, _changed_functions(changes, own), rules)
+    report_inlining(changes, _changed_functions(changes, own))
     if own:
-        report_probes(changes, rules)
-    _report(changes, report_renaming(changes, own if derived else differences, rules), rules)
+        report_probes(changes)
+    _report(changes, report_renaming(changes, own if derived else differences))
     if derived and summaries:
         groups.say(Kind.DERIVED, Impact.ENCODING, "SUMMARY", "the summary follows from the code")
     findings = with_later_steps(groups.findings(), a, b)
@@ -54,8 +49,8 @@ def explain_mapping(
     return findings + moves
 
 
-def _report(changes: ChangeWriter, differences: list[NodeDifference], rules: Rules) -> None:
-    attributes, budget = AttributeChanges(changes, rules), changes.mapping.budget
+def _report(changes: ChangeWriter, differences: list[NodeDifference]) -> None:
+    attributes, budget = AttributeChanges(changes), changes.mapping.budget
     rest = []
     for difference in differences:
         budget.check()

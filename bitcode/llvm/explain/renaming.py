@@ -9,12 +9,11 @@ from bitcode.llvm.graph import STRING, Sort
 from bitcode.llvm.hashes import hashes_in
 from bitcode.llvm.match.verify import Aspect, NodeDifference
 from bitcode.llvm.resolve.module import COMDAT
-from bitcode.llvm.rules import Rules
 from bitcode.wording import counted
 
 
 def report_renaming(
-    changes: ChangeWriter, differences: list[NodeDifference], rules: Rules
+    changes: ChangeWriter, differences: list[NodeDifference]
 ) -> list[NodeDifference]:
     """Gives the differences that a renaming does not account for."""
     a, b = changes.a.graph, changes.b.graph
@@ -34,7 +33,7 @@ def report_renaming(
         for one in (differences if names else ())
         if _is_comdat_of(changes, one, renamed) or (hashed and _differs_in_hash(changes, one))
     ]
-    if not (hashed or echoes) or not rules.use_newer_rule():
+    if not (hashed or echoes):
         return differences
     if hashed:
         impact = worst(one.impact for one in (*hashed, *echoes))

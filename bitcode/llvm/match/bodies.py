@@ -152,7 +152,7 @@ def _with_another_callee(mapping: NodeMapping) -> PairingFunction:
         pairs = align(ours, theirs)
         # Beside other changes, such as inlined code, the two calls may have nothing in common.
         alone = len(pairs) == len(ours) == len(theirs)
-        return pairs if alone and mapping.rules.use_newer_rule() else []
+        return pairs if alone else []
 
     return pairing
 

@@ -2,7 +2,6 @@
 
 from bitcode.budget import Budget
 from bitcode.llvm.graph import NULL, Graph
-from bitcode.llvm.rules import Rules
 
 UNMATCHED = -1
 
@@ -33,11 +32,10 @@ class MatchSide:
 
 
 class NodeMapping:
-    def __init__(self, a: Graph, b: Graph, budget: Budget, rules: Rules) -> None:
+    def __init__(self, a: Graph, b: Graph, budget: Budget) -> None:
         self.a = MatchSide(a)
         self.b = MatchSide(b)
         self.budget = budget
-        self.rules = rules
 
     def pair(self, a: int, b: int) -> bool:
         """Matches two nodes, unless one is matched already."""

@@ -17,15 +17,14 @@ from bitcode.llvm.match.mapping import UNMATCHED, MatchSide, NodeMapping
 from bitcode.llvm.match.renames import hide_hashes, match_renamed_definitions
 from bitcode.llvm.match.use import follow, pair_by
 from bitcode.llvm.roles.values import LOCAL_LINKAGES
-from bitcode.llvm.rules import Rules
 
 
-def match(a: Graph, b: Graph, code_a: set[int], budget: Budget, rules: Rules) -> NodeMapping:
+def match(a: Graph, b: Graph, code_a: set[int], budget: Budget) -> NodeMapping:
     """Pairs each node of A with its counterpart in B, where it has one.
 
     `code_a` holds the nodes of A that the program depends on.
     """
-    mapping = NodeMapping(a, b, budget, rules)
+    mapping = NodeMapping(a, b, budget)
     if (replaced := replaced_texts(a, b)) is None:
         match_the_rest(mapping, code_a)
         return mapping

@@ -22,7 +22,7 @@ def hide_hashes(mapping: NodeMapping) -> None:
             {node: key(side.names[node]) for node in lone} for side, lone in _lone(mapping, str)
         ]
         shared = set(keys[0].values()).intersection(keys[1].values())
-        if not shared or not mapping.rules.use_newer_rule():
+        if not shared:
             continue
         for side, by_node in zip(sides, keys, strict=True):
             renamed = {node: name for node, name in by_node.items() if name in shared}
@@ -47,7 +47,7 @@ def match_renamed_definitions(mapping: NodeMapping) -> None:
     if not free_a or not free_b:
         return
     pairs = pair_unique([_content(a, x) for x in free_a], [_content(b, y) for y in free_b])
-    if not pairs or not mapping.rules.use_newer_rule():
+    if not pairs:
         return
     b.names = b.names | {free_b[j]: a.names[free_a[i]] for i, j in pairs}
     for i, j in pairs:

@@ -121,7 +121,6 @@ def test_a_hash_that_covered_a_stripped_root_signature_is_debug():
     flags = f"{DEBUG} -Zss -DSIGNED -Qstrip_rootsignature"
     comparison = bitcode.compare(compiled(flags), compiled(flags, edit=COMMENT))
     assert (comparison.impact, statuses(comparison)["HASH"]) == ("debug", "derived")
-    assert [old.impact for f in comparison.findings for old in f.formerly or ()] == ["unknown"]
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,6 @@ def test_a_slim_pdb_never_says_that_the_code_is_identical(other):
     comparison = bitcode.compare(debug_file(SLIM), debug_file(other))
     assert comparison.impact == "unknown"
     assert "no code to compare" in comparison.findings[0].summary
-    assert comparison.findings[0].formerly == ()
 
 
 def test_many_sources_that_differ_share_a_finding():

@@ -8,7 +8,6 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 import bitcode
-from bitcode.former import WHOLE_FILE
 from tests.support.artifacts import flipped, patched, statuses, summaries
 from tests.support.objects import AMDGPU, built, bundled
 from tests.support.tools import ROOT
@@ -47,7 +46,6 @@ def test_the_function_whose_code_differs_is_named_and_no_other(flags):
     assert (comparison.impact, finding.part, finding.record) == ("code", ".text", "FUNCTION")
     assert [name.removeprefix("_Z5")[:5] for name in finding.functions] == ["level"]
     assert "idle" not in repr(comparison.findings)
-    assert {each.formerly for each in comparison.findings} == {(WHOLE_FILE,)}
 
 
 @pytest.mark.parametrize("flags", KINDS[:6] + KINDS[7:])

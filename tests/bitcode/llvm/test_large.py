@@ -7,7 +7,6 @@ import pytest
 from bitcode.budget import Budget
 from bitcode.comparison import Impact
 from bitcode.errors import BitcodeError
-from bitcode.former import outline
 from bitcode.llvm import modules, stubs
 from bitcode.llvm.compare import compare_bitcode
 from bitcode.llvm.resolve.module import ModuleReader
@@ -73,7 +72,8 @@ def with_stubs(monkeypatch):
 
 def causes(comparison):
     """How many ids moved depends on which nodes the graph holds."""
-    return {(outline(one), one.count) for one in comparison.findings if one.impact.rank > 1}
+    found = (one for one in comparison.findings if one.impact.rank > 1)
+    return {(one.kind, one.impact, one.record, one.part, one.count) for one in found}
 
 
 @pytest.mark.parametrize("name", PAIRS)

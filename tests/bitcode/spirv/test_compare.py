@@ -215,7 +215,6 @@ def test_a_name_is_code_if_a_host_can_reflect_it(name, impact):
     comparison = edited(f"{PLAIN} -fcgl", f'(Name [^\0]*)"{name}"', r'\1"other"')
     (finding,) = comparison.findings
     assert (finding.kind, finding.impact) == ("renamed", impact)
-    assert [old.impact for old in finding.formerly or [finding]] == ["debug"]
 
 
 KERNEL = """OpCapability Kernel; OpMemoryModel Physical64 OpenCL; OpEntryPoint Kernel %1 "k"
@@ -247,7 +246,6 @@ def test_any_version_of_the_shader_debug_info_is_debug():
     newer = [data.replace(b"DebugInfo.100", b"DebugInfo.101") for data in (a, b)]
     comparison = bitcode.compare(*newer)
     assert comparison.impact == bitcode.compare(a, newer[0]).impact == "debug"
-    assert "code" in {old.impact for f in comparison.findings for old in f.formerly}
 
 
 def test_a_debug_instruction_that_the_grammar_lacks_is_debug():
