@@ -75,7 +75,7 @@ def prepare(
         warn(warning)
     if arguments.dry_run:
         print_job(job, arguments.format)
-        raise SystemExit(TROUBLE if job.options.strict and job.options.skipped_count else PASSED)
+        raise SystemExit(TROUBLE if job.options.skipped_too_much else PASSED)
     prepare_outputs(arguments, job.shipped_root, is_local=is_local)
     if arguments.key:
         outputs.refuse_key_among(job.selection, arguments.key)

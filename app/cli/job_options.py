@@ -50,14 +50,15 @@ def _shard(word: str) -> tuple[int, int]:
 def add_job_options(parser: CommandParser) -> None:
     """Adds the options of a job that repeats commands one by one: `check` and `submit`."""
     parser.take_command()
-    parser.usage = "%(prog)s [OPTION...] [INPUT | -- COMMAND...]"
+    parser.usage = "%(prog)s [OPTION...] [INPUT... | -- COMMAND...]"
     parser.add_argument(
         "inputs",
         nargs="*",
         type=Path,
         metavar="INPUT",
         help="A manifest (shaderaudit.toml by default), a file of commands, - for stdin, "
-        "a compile_commands.json, a .vcxproj, a .tlog or a ShaderMake .cfg.",
+        "a compile_commands.json, a .vcxproj, a .tlog or a ShaderMake .cfg; "
+        "or shaders with embedded source, or a pack or folder that holds them.",
     )
 
     add = parser.add_argument_group("inputs").add_argument

@@ -36,7 +36,7 @@ def start(options: JobOptions, total: int, now: datetime) -> Summary:
         baseline=options.baseline and BaselineSummary(source=options.baseline.source),
         policy_source=options.policy_source,
         unused_waivers=list(options.policy.waivers),
-        **options.model_dump(include=set(Scope.model_fields)),
+        **{name: getattr(options, name) for name in Scope.model_fields},
         notes=options.notes,
         shipped={} if options.against_shipped else None,
     )

@@ -64,7 +64,6 @@ class Scope(BaseModel):
     unrepeatable: list[SkippedCommand] = Field(
         [],
         fail_fast=True,
-        max_length=MAX_SKIPPED,
         description="Commands that cannot be repeated alone, which is no trouble; the first 1,000.",
     )
     unrepeatable_count: int = Field(0, ge=0, description="How many there are in all.")

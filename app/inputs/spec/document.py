@@ -5,10 +5,10 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from app.model.baseline import Baseline
-from app.model.report import MAX_SKIPPED, SkippedCommand
+from app.model.scope import MAX_SKIPPED, Scope
 from app.policy import Policy, PolicySource
 from workers.errors import TroubleError
-from workers.model.request import MAX_RUNS, Against, AuditOptions
+from workers.model.request import MAX_RUNS, Against, AuditOptions, RecordedRun, RootPath
 
 
 class SpecError(TroubleError):
@@ -19,13 +19,13 @@ class SpecError(TroubleError):
 Label = Annotated[str, StringConstraints(min_length=1, max_length=500, pattern=r"^[^\x00]*$")]
 Command = list[str] | str
 
-Variable = Annotated[str, StringConstraints(max_length=200, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Variable = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^=\x00]+$")]
 Env = Annotated[
     dict[Variable, Annotated[str, StringConstraints(max_length=32_768, pattern=r"^[^\x00]*$")]],
     Field(max_length=256),
 ]
 
-MAX_STEPS = 32
+MAX_STEPS = 256
 MAX_JOB_NOTES = 50
 
 
@@ -39,6 +39,15 @@ class BuildSpec(BaseModel):
     env: Env = Field({}, description="Variables for the compiler, over those of the job.")
     against: Against | None = None
     literal: bool = Field(False, description="Braces are the compiler's, and multiply nothing.")
+    recorded: RecordedRun | None = Field(
+        None, description="What it read and wrote in a recorded build."
+    )
+    written_at: RootPath | None = Field(
+        None, description="Where the source root is in its words, which then run as they are."
+    )
+    inherited: list[Variable] = Field(
+        [], max_length=256, description="Client only: variables taken from its environment."
+    )
 
     @model_validator(mode="after")
     def _has_one_recipe(self) -> Self:
@@ -47,7 +56,7 @@ class BuildSpec(BaseModel):
         return self
 
 
-class JobOptions(AuditOptions):
+class JobOptions(AuditOptions, Scope, BaseModel):
     """A spec without its builds."""
 
     model_config = ConfigDict(extra="forbid")
@@ -67,14 +76,6 @@ class JobOptions(AuditOptions):
     diagnosis_seconds: int = Field(
         120, ge=0, le=3600, description="The job's time for finding causes; 0 turns that off."
     )
-    strict: bool = Field(False, description="A skipped command is trouble.")
-    skipped: list[SkippedCommand] = Field(
-        [],
-        fail_fast=True,
-        description="Commands that may be compiles, and are not among the builds.",
-    )
-    skipped_count: int = Field(0, ge=0, description="How many there are, if not all are listed.")
-    left_out: int = Field(0, ge=0, description="Builds that the user chose not to audit.")
     notes: list[Label] = Field(
         [], max_length=MAX_JOB_NOTES, description="What else the client dropped or rewrote."
     )
@@ -96,5 +97,7 @@ class JobSpec(JobOptions):
 
     def options(self) -> JobOptions:
         keys = {name: getattr(self, name) for name in JobOptions.model_fields}
-        count = max(self.skipped_count, len(self.skipped))
-        return JobOptions(**keys | {"skipped": self.skipped[:MAX_SKIPPED], "skipped_count": count})
+        for name in ("skipped", "unrepeatable"):
+            keys[f"{name}_count"] = max(keys[f"{name}_count"], len(keys[name]))
+            keys[name] = keys[name][:MAX_SKIPPED]
+        return JobOptions(**keys)
