@@ -491,14 +491,18 @@ class ReductionRow(Base):
 
 
 class SigningKey(Base):
-    """The key with the highest number signs. Earlier ones keep only their public half."""
+    """A project's newest key signs for it. Earlier ones keep only their public half."""
 
     __tablename__ = "signing_keys"
 
     number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    project_id: Mapped[int | None] = mapped_column(ForeignKey("projects.id"))
+    """Null for a key that once signed for every project. Such a key has only its public half."""
     key_id: Mapped[str] = mapped_column(unique=True)
     public_pem: Mapped[str]
     private_pem: Mapped[str | None]
     """A secret: no page, log or response shows it."""
     created_at: Mapped[datetime] = mapped_column(default=now)
     revoked_at: Mapped[datetime | None]
+
+    project: Mapped[Project | None] = relationship(lazy="joined")
