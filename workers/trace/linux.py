@@ -43,3 +43,20 @@ def mount(kind: str, target: str, options: str) -> None:
 
 def unmount(target: str) -> None:
     call("umount2", target, _MNT_DETACH)
+
+
+def folder_entries(descriptor: int, size: int) -> bytes:
+    """Reads a folder's next entries, as the kernel lays them out."""
+    buffer = ctypes.create_string_buffer(size)
+    return ctypes.string_at(buffer, call("getdents64", descriptor, ctypes.addressof(buffer), size))
+
+
+def process_of(thread: int) -> tuple[int, int]:
+    """Gives the id of a thread's process, and that of its parent."""
+    descriptor = os.open(f"/proc/{thread}/status", os.O_RDONLY)
+    try:
+        status = os.read(descriptor, 512)
+    finally:
+        os.close(descriptor)
+    own, parent = (status.partition(key)[2].split(None, 1)[0] for key in (b"\nTgid:", b"\nPPid:"))
+    return int(own), int(parent)

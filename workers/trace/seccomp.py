@@ -28,6 +28,11 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "seccomp": (317, 277),
     "execve": (59, 221),
     "execveat": (322, 281),
+    "exit": (60, 93),
+    "exit_group": (231, 94),
+    "connect": (42, 203),
+    "getrandom": (318, 278),
+    "pidfd_getfd": (438, 438),
     "open": (2, None),
     "openat": (257, 56),
     "openat2": (437, 437),
@@ -117,7 +122,7 @@ def watch(names: tuple[str, ...], *, other_abis: bool = False) -> int:
     header = ctypes.create_string_buffer(struct.pack("HP", count, ctypes.addressof(code)))
     linux.set_flag(_PR_SET_NO_NEW_PRIVS, 1)
     flags = _NEW_LISTENER | _SPEC_ALLOW
-    install = partial(linux.call, "syscall", _this_machine()[1]["seccomp"], _SET_MODE_FILTER)
+    install = partial(system_call, "seccomp", _SET_MODE_FILTER)
     # This flag, of Linux 5.19, keeps a signal from interrupting a call that we hold.
     with suppress(OSError):
         return install(flags | _WAIT_KILLABLE_RECV, ctypes.addressof(header))
@@ -126,6 +131,11 @@ def watch(names: tuple[str, ...], *, other_abis: bool = False) -> int:
     except OSError as error:
         number = error.errno or 0
         raise OSError(number, f"seccomp: {os.strerror(number)}") from None
+
+
+def system_call(name: str, *arguments: int) -> int:
+    """Makes a call of the table above, for which the C library may have no function."""
+    return linux.call("syscall", _this_machine()[1][name], *arguments)
 
 
 @cache
@@ -195,6 +205,11 @@ class Listener:
         except FileNotFoundError:
             return False
         return True
+
+    def answer(self, call: SystemCall, result: int) -> None:
+        """Ends the call with this result. The kernel does not carry it out."""
+        with suppress(FileNotFoundError):
+            fcntl.ioctl(self._descriptor, _SEND, _RESPONSE.pack(call.id, result, 0, 0))
 
 
 def folder_of(pid: int, descriptor: int) -> str:
