@@ -50,7 +50,7 @@ def string(pid: int, address: int) -> bytes:
 def strings(pid: int, address: int) -> list[bytes]:
     """Reads an array that ends in a null pointer, such as `argv`."""
     pages: dict[int, bytes] = {}
-    found = []
+    found: list[bytes] = []
     while address:
         pointers = memoryview(read(pid, address, (_PAGE - address % _PAGE + 7) // 8 * 8))
         for pointer in pointers.cast("Q"):
