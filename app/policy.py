@@ -1,6 +1,7 @@
 """Which differences fail a job, and which are waived."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
@@ -9,9 +10,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from bitcode.comparison import Comparison, Impact
-from workers.audit.problem import impact_of
-from workers.model.results import BuildResult, RunStatus
+from bitcode.comparison import Impact
+from workers.model.results import BuildResult, Difference, RunStatus
 from workers.model.roles import Role
 
 # The details in a name that was cut short. Which of them are shown depends on the job's other
@@ -64,19 +64,20 @@ class Waiver(BaseModel):
     def expired(self, today: date) -> bool:
         return self.expires is not None and today > self.expires
 
-    def covers(self, result: BuildResult, impact: Impact) -> bool:
+    def accepts(self, name: str, problem: str, impact: Impact) -> bool:
+        """Tells whether it covers one difference of the build that has this name."""
         # A problem's id includes its impact, so naming one never covers a worse difference.
         ceiling = self.impact or (Impact.UNKNOWN if self.problem else Impact.DEBUG)
-        if self.problem in result.former_problems:
-            # It covers what it did in the release that gave the id, whatever the impact is now.
-            impact = impact_of(self.problem)
-        return (
-            self.problem in (None, result.problem, *result.former_problems)
-            and impact.rank <= ceiling.rank
-            and (self.names is None or result.name in self.names)
-            # Names made from commands hold brackets, which must match as they stand.
-            and fnmatchcase(result.name, _CUT.sub(" (*", self.builds).replace("[", "[[]"))
-        )
+        fits = self.problem in (None, problem) and impact.rank <= ceiling.rank
+        return fits and self.names_build(name)
+
+    def covers(self, result: BuildResult, impact: Impact) -> bool:
+        return self.accepts(result.name, result.problem or "", impact)
+
+    def names_build(self, name: str) -> bool:
+        # Names made from commands hold brackets, which must match as they stand.
+        pattern = _CUT.sub(" (*", self.builds).replace("[", "[[]")
+        return (self.names is None or name in self.names) and fnmatchcase(name, pattern)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,33 +97,50 @@ class Policy(BaseModel):
     )
 
     def judge(self, result: BuildResult, today: date) -> Judgement:
-        """Decides whether a build passes, and by which waiver if it needs one."""
+        """Decides whether a build passes, which takes each of its differences to pass."""
         if result.verdict.is_clean:
             return Judgement(passed=True)
-        if result.verdict.is_trouble or result.comparison is None:
+        each = self.judge_differences(result, today)
+        if not (each and all(judgement.passed for judgement in each)):
             return Judgement(passed=False)
-        if result.shipped and result.shipped.lacks_a_file:
-            return Judgement(passed=False)
-        if not all(self._accepts(result, other, today) for other in result.other_problems):
-            return Judgement(passed=False)
-        if waiver := self._waiver(result, result.comparison.impact, today):
-            return Judgement(passed=True, waiver=waiver)
+        return Judgement(passed=True, waiver=next((j.waiver for j in each if j.waiver), None))
+
+    def judge_differences(self, result: BuildResult, today: date) -> list[Judgement]:
+        """Gives a judgement for each of `result.differences`, in their order."""
+        differences = result.differences
+        if result.verdict.is_trouble or result.comparison is None or _lacks_a_file(result):
+            return [Judgement(passed=False)] * len(differences)
         # `fail_on` is about differences. A run that did not compile is no mere difference.
         always_compiles = all(run.status is not RunStatus.FAILED for run in result.runs)
-        return Judgement(passed=always_compiles and not self._fails(result, result.comparison))
+        waivers = self._waivers(result.name, differences, today)
+        return [
+            Judgement(bool(waiver) or (always_compiles and not self._fails(result, each)), waiver)
+            for each, waiver in zip(differences, waivers, strict=True)
+        ]
 
-    def _waiver(self, result: BuildResult, impact: Impact, today: date) -> Waiver | None:
-        current = (waiver for waiver in self.waivers if not waiver.expired(today))
-        return next((waiver for waiver in current if waiver.covers(result, impact)), None)
+    def waiver_for(self, name: str, problem: str, today: date) -> Waiver | None:
+        """Finds the waiver for a build that has this problem and no other."""
+        return self._waivers(name, [Difference(problem=problem)], today)[0]
 
-    def _accepts(self, result: BuildResult, problem: str, today: date) -> bool:
-        """Tells whether a further problem of a build is waived too, or fails in no output."""
-        impact, levels = impact_of(problem), (self.fail_on, *self.outputs.values())
-        alone = result.model_copy(update={"problem": problem, "former_problems": []})
-        is_waived = self._waiver(alone, impact, today) is not None
-        return is_waived or not any(level.reached_by(impact) for level in levels)
+    def _waivers(
+        self, name: str, differences: Sequence[Difference], today: date
+    ) -> list[Waiver | None]:
+        """One that names no problem covers a build's variation, or its stale file, but not both."""
+        current = [waiver for waiver in self.waivers if not waiver.expired(today)]
+        current.sort(key=lambda waiver: waiver.problem is None)
+        spent_on: dict[Waiver, str] = {}
+        found: list[Waiver | None] = []
+        for difference in reversed(differences):
+            counterpart = difference.problem[0]
+            fitting = (w for w in current if w.accepts(name, difference.problem, difference.impact))
+            free = (w for w in fitting if spent_on.setdefault(w, counterpart) == counterpart)
+            found.append(next(free, None))
+        return found[::-1]
 
-    def _fails(self, result: BuildResult, comparison: Comparison) -> bool:
+    def _fails(self, result: BuildResult, difference: Difference) -> bool:
+        if not (comparison := difference.comparison):
+            levels = (self.fail_on, *self.outputs.values())
+            return any(level.reached_by(difference.impact) for level in levels)
         roles = {output.label: output.role for run in result.runs for output in run.outputs}
         seen = [(roles.get(finding.output), finding.impact) for finding in comparison.findings]
         if all(impact != comparison.impact for _, impact in seen):
@@ -131,3 +149,7 @@ class Policy(BaseModel):
             (self.outputs.get(role, self.fail_on) if role else self.fail_on).reached_by(impact)
             for role, impact in seen
         )
+
+
+def _lacks_a_file(result: BuildResult) -> bool:
+    return result.shipped is not None and result.shipped.lacks_a_file

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import ValidationError
 
 from app.client.progress import warn
+from app.history.baseline import entry_of, narrowed
 from app.inputs.job import Job
 from app.inputs.text import read_text
 from app.model.baseline import Baseline, BaselineBuild
@@ -75,15 +76,13 @@ def _of_reports(source: str, reports: Iterable[Report]) -> Baseline:
         summary = report.summary
         lints += [*summary.lints, *(summary.baseline.lints if summary.baseline else ())]
         for build in report.builds():
-            builds.setdefault(build.name, BaselineBuild.of(build))
+            builds.setdefault(build.name, entry_of(build))
     source = clipped(source.encode(errors="replace").decode(), 500)
     return Baseline(source=source, builds=list(builds.values()), lints=lints)
 
 
 def _with_baseline(job: Job, whole: Baseline) -> Job:
-    wanted = {build.name for build in job.builds}
-    builds = [build for build in whole.builds if build.name in wanted]
-    if whole.builds and not builds:
+    baseline = narrowed(whole, (build.name for build in job.builds), getattr(job, "not_chosen", ()))
+    if whole.builds and not baseline.builds:
         warn(f"{whole.source} has none of this job's builds, so every problem counts as new")
-    baseline = whole.model_copy(update={"builds": builds})
     return replace(job, options=job.options.model_copy(update={"baseline": baseline}))

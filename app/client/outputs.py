@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from app.client.progress import say, warn
 from app.inputs.selection import Selection
-from app.model.outputs import DIGEST, kept_files, proved_outputs
+from app.model.outputs import DIGEST, is_proved, kept_files, proved_outputs
 from app.model.report import JobState, Report
 from app.reports.forms import FORMS, Format
 from bitcode.wording import counted
@@ -131,8 +131,8 @@ def write_attestation(
         file.writelines(attest(report, wanted.key) if wanted.key else ())
     if download and not wanted.key and summary.state is JobState.DONE:
         download(wanted.path)
-    proved = sum(bool(proved_outputs(summary, build)) for build in report.builds())
-    total = summary.total + summary.skipped_count + summary.left_out
+    proved = sum(is_proved(summary, build) for build in report.builds())
+    total = summary.total + summary.unaudited
     tell = say if proved == total else warn
     tell(f"Attested {proved:,} of {counted(total, 'build')} in {wanted.path}")
 

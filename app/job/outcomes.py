@@ -1,15 +1,26 @@
 """Takes in the outcomes of tasks: keeps them consistent, applies the policy, and sums them up."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from app.history.baseline import standing_of, standing_of_difference
 from app.job import tally
 from app.job.plan import BuildTask, JobView, Plan, Stage
-from app.model.baseline import OLD, Standing, standing_of
+from app.model.baseline import OLD, BaselineBuild, Standing
 from app.model.report import BuildReport, Summary, judged
+from app.model.scope import Coverage
 from bitcode.comparison import Finding, Impact, Kind
 from workers.audit.problem import fingerprint
 from workers.model.diagnosis import Diagnosis, DiagnosisState
-from workers.model.results import BuildResult, RunComparison, ToolchainId, Verdict, Witness
+from workers.model.notes import Note, NoteKind
+from workers.model.results import (
+    BuildResult,
+    Counterpart,
+    RunComparison,
+    RunStatus,
+    ToolchainId,
+    Verdict,
+    Witness,
+)
 
 
 def unpinned(summary: Summary, toolchains: Iterable[ToolchainId]) -> str | None:
@@ -34,17 +45,17 @@ def contradicted(earlier: BuildReport, witness: Witness, reason: str) -> BuildRe
     summary = f"job {witness.job} on {witness.host} got another output from the same inputs"
     finding = Finding(Kind.UNEXPLAINED, Impact.UNKNOWN, "file", "RUN", 1, summary)
     comparison = RunComparison(False, Impact.UNKNOWN, findings=(finding,))
+    note = Note(kind=NoteKind.CONTRADICTION_NOT_COMPARED, reason=reason)
     changes = {
         "verdict": Verdict.NONDETERMINISTIC,
         "comparison": comparison,
         "problem": fingerprint(comparison),
         "witness": witness,
-        "notes": [*earlier.notes, f"The two outputs could not be compared. {reason}"],
+        "note_facts": [*earlier.note_facts, note],
     }
     return earlier.model_copy(update=changes)
 
 
-_NOT_COMPARED = "Its worker did not compare it with the shipped files: upgrade that worker."
 _ELSEWHERE = "The runs that were to do so could not be made with the same inputs and sandbox."
 
 
@@ -57,20 +68,48 @@ def record_results(job: JobView, results: Iterable[tuple[BuildTask, BuildResult]
             result = lost_result(job, task, result.name, mismatch)
         elif task.witness and not accounts_for(result, task.witness):
             result = lost_result(job, task, result.name, _ELSEWHERE)
-        elif job.options.against_shipped and result.verdict is Verdict.REPRODUCIBLE:
-            result = lost_result(job, task, result.name, _NOT_COMPARED)
         report = judged(result, task.number, job.options.policy, summary.created_at.date())
+        if job.options.coverage:
+            _apply_ships(report, job.options.coverage)
         if job.options.baseline:
-            report.standing = standing_of(result, job.baseline(task.number))
-            report.new = report.standing is Standing.NEW
-            missing = report.shipped is not None and report.shipped.lacks_a_file
-            report.passed |= (
-                report.standing in OLD and report.comparison is not None and not missing
-            )
+            _apply_baseline(report, job.baseline(task.number))
         tally.add(summary, report, replaces=earlier, job_notes=job.options.notes)
         summary.confirming -= earlier is not None
         reports.append(report)
     return Plan(Stage.AUDIT, reports=reports)
+
+
+def _apply_ships(build: BuildReport, coverage: Coverage) -> None:
+    """Lets a build vary if no file that `--ships` names differs because of it."""
+    if not coverage.ships or build.verdict is not Verdict.NONDETERMINISTIC:
+        return
+    written = [{(o.path, o.digest) for o in run.final_outputs()} for run in build.runs]
+    unsteady = set().union(*written) - set.intersection(*written) if written else set()
+    spoiled = {*(path for path, _ in unsteady), *build.affects}
+    always_ran = all(run.status is RunStatus.OK for run in build.runs)
+    if spoiled and always_ran and not any(map(coverage.is_final, spoiled)):
+        build.spares_what_ships = True
+        _excuse(build, [d.problem.startswith(Counterpart.ITSELF) for d in build.differences])
+
+
+def _apply_baseline(build: BuildReport, before: BaselineBuild | None) -> None:
+    build.standing = standing_of(build, before)
+    build.new = build.standing is Standing.NEW
+    standings = [standing_of_difference(build, each, before) for each in build.differences]
+    for ruling, standing in zip(build.rulings, standings, strict=False):
+        ruling.standing = standing
+    _excuse(build, [standing in OLD for standing in standings])
+
+
+def _excuse(build: BuildReport, excused: Sequence[bool]) -> None:
+    """Lets some of a build's differences pass. Nothing excuses a shipped file that is missing."""
+    if not (excused and build.comparison) or (build.shipped and build.shipped.lacks_a_file):
+        return
+    for ruling, is_excused in zip(build.rulings, excused, strict=False):
+        ruling.passed |= is_excused
+    build.passed |= all(ruling.passed for ruling in build.rulings) if build.rulings else excused[0]
+    if build.passed and not build.waiver:
+        build.waiver = next((ruling.waiver for ruling in build.rulings if ruling.waiver), None)
 
 
 def lost_result(job: JobView, task: BuildTask, name: str, reason: str) -> BuildResult:
@@ -80,7 +119,8 @@ def lost_result(job: JobView, task: BuildTask, name: str, reason: str) -> BuildR
         return BuildResult(name=name, verdict=Verdict.ERROR, message=reason)
     if task.witness:
         return contradicted(earlier, task.witness, reason)
-    return earlier.model_copy(update={"notes": [*earlier.notes, f"Extra runs were lost. {reason}"]})
+    note = Note(kind=NoteKind.EXTRA_RUNS_LOST, reason=reason)
+    return earlier.model_copy(update={"note_facts": [*earlier.note_facts, note]})
 
 
 def record_diagnosis(job: JobView, number: int, diagnosis: Diagnosis) -> Plan:

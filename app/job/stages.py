@@ -11,6 +11,7 @@ from app.job.plan import BuildTask, JobView, Plan, Stage
 from app.model.baseline import Standing
 from app.model.report import BuildReport, Summary
 from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.notes import Note, NoteKind
 from workers.model.results import Verdict
 
 
@@ -25,8 +26,20 @@ def plan_finish(job: JobView, now: datetime) -> Plan:
     old = set(job.options.baseline.lints if job.options.baseline else ())
     if job.summary.baseline:
         job.summary.baseline.lints = [lint for lint in lints if lint in old]
+    if job.options.same_process and not job.options.left_out:
+        job.summary.not_applied += _never_in_one_process(job)
     tally.finish(job.summary, (lint for lint in lints if lint not in old), now)
     return Plan(Stage.FINISH)
+
+
+def _never_in_one_process(job: JobView) -> list[Note]:
+    """Gives the note that says why, if `same_process` could be applied to no build at all."""
+    notes: list[Note] = []
+    for report in job.reports():
+        notes = [n for n in report.note_facts if n.kind is NoteKind.SAME_PROCESS_NOT_APPLIED]
+        if not notes:
+            break
+    return notes[:1]
 
 
 DIAGNOSED_PER_PROBLEM = 2
@@ -62,11 +75,10 @@ def chosen(summary: Summary, options: JobOptions) -> list[int]:
         if any(not e.waived and e.standing is not Standing.ALREADY_THERE for e in p.examples)
     ]
     numbers = [each[turn].number for turn in range(turns) for each in candidates if each[turn:]]
-    return numbers[:MAX_DIAGNOSED]
+    return list(dict.fromkeys(numbers))[:MAX_DIAGNOSED]
 
 
 def why_not(build: BuildReport, options: JobOptions) -> str:
-    """Says why `chosen` passed over a build that varies. It is empty for any other build."""
     found = build.diagnosis
     if not found or found.state is not DiagnosisState.SKIPPED or found.notes:
         return ""
@@ -79,9 +91,17 @@ def why_not(build: BuildReport, options: JobOptions) -> str:
     return "It was not looked for, since only a few builds of each problem are diagnosed."
 
 
-def seconds_for_next(summary: Summary, options: JobOptions, now: datetime, waiting: int) -> float:
+def seconds_for_next(
+    summary: Summary,
+    options: JobOptions,
+    now: datetime,
+    waiting: int,
+    started: datetime | None = None,
+) -> float:
     """Shares the time that is left among the waiting builds. The first in line may take more."""
-    left = options.diagnosis_seconds - (now - (summary.finished_at or now)).total_seconds()
+    left = (
+        options.diagnosis_seconds - (now - (started or summary.finished_at or now)).total_seconds()
+    )
     return max(0, min(left, max(left / waiting, USEFUL_SECONDS)))
 
 

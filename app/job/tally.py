@@ -7,7 +7,7 @@ from itertools import chain
 from typing import TypeVar
 
 from app.inputs.spec.document import JobOptions
-from app.model.baseline import OLD, Standing
+from app.model.baseline import OLD, Baseline, Standing
 from app.model.problems import Example, Problem, merged_faults
 from app.model.report import BaselineSummary, BuildReport, JobState, Summary
 from app.model.scope import Scope
@@ -15,13 +15,14 @@ from app.policy import MAX_NAMES
 from bitcode.comparison import Comparison, Kind
 from bitcode.inspection import Lint
 from workers.model.diagnosis import Diagnosis
-from workers.model.results import Verdict
+from workers.model.notes import Note, NoteKind
+from workers.model.results import Difference, Verdict
 from workers.model.shipped import ShippedMatch
 
 MAX_EXAMPLES = 10
 MAX_NOTES = 20
 MAX_LINTS = 1000
-MORE_NOTES = "The builds have more notes than these: the JSON report gives each build's own."
+_NO_FINDINGS = "The outputs differ"
 
 T = TypeVar("T")
 
@@ -33,12 +34,20 @@ def start(options: JobOptions, total: int, now: datetime) -> Summary:
         ci_url=options.ci_url,
         created_at=now,
         total=total,
-        baseline=options.baseline and BaselineSummary(source=options.baseline.source),
+        baseline=options.baseline and _baseline_summary(options.baseline),
+        vary=list(options.vary),
+        diagnosis_seconds=options.diagnosis_seconds,
         policy_source=options.policy_source,
         unused_waivers=list(options.policy.waivers),
         **{name: getattr(options, name) for name in Scope.model_fields},
         notes=options.notes,
         shipped={} if options.against_shipped else None,
+    )
+
+
+def _baseline_summary(baseline: Baseline) -> BaselineSummary:
+    return BaselineSummary(
+        source=baseline.source, absent=baseline.absent, absent_count=baseline.absent_count
     )
 
 
@@ -57,38 +66,53 @@ def add(
     _count(summary, build, 1)
     _include(summary.toolchains, build.toolchains)
     _include(summary.platforms, filter(None, [build.platform]))
-    _include(summary.sandboxes, (run.sandbox for run in build.runs))
+    _include(summary.sandboxes, (run.sandbox for run in build.runs if not run.recorded))
     _include(summary.conditions, (words for run in build.runs for words in run.conditions))
-    # Reports show a build that differs in full, and its notes stay there.
-    if build.notes and not build.comparison:
-        notes = sorted({*summary.notes, *build.notes} - {*job_notes, MORE_NOTES})
-        is_cut = len(notes) > MAX_NOTES or MORE_NOTES in summary.notes
-        summary.notes = [*job_notes, *notes[:MAX_NOTES], *[MORE_NOTES] * is_cut]
+    _add_notes(summary, build, job_notes)
     summary.toolchains.sort(key=lambda toolchain: toolchain.name)
-    if build.waiver:
-        summary.unused_waivers = [w for w in summary.unused_waivers if w != build.waiver]
-    elif build.verdict is Verdict.NONDETERMINISTIC:
-        _include(summary.suspects, (toolchain.name for toolchain in build.toolchains))
-        summary.suspects.sort()
-    if build.problem and build.comparison:
-        _add_to_problem(summary, build, build.problem, build.comparison)
+    for view in build.by_difference():
+        if view.waiver:
+            summary.unused_waivers = [w for w in summary.unused_waivers if w != view.waiver]
+        elif view.verdict is Verdict.NONDETERMINISTIC:
+            _include(summary.suspects, (toolchain.name for toolchain in view.toolchains))
+            summary.suspects.sort()
+        if view.problem and build.comparison:
+            _add_to_problem(summary, view, view.differences[0])
+
+
+def _add_notes(summary: Summary, build: BuildReport, job_notes: Sequence[str]) -> None:
+    missed = (note for note in build.note_facts if note.kind is NoteKind.VARIATION_NOT_APPLIED)
+    # One reason for each variation is enough, and keeps the list short.
+    reasons = sorted([*summary.not_applied, *missed], key=_order, reverse=True)
+    summary.not_applied = sorted({note.subject: note for note in reasons}.values(), key=_order)
+    # Reports show a build that differs in full, and its notes stay there.
+    if build.comparison or not (build.notes or build.note_facts):
+        return
+    notes = sorted({*summary.notes, *build.notes} - {*job_notes})
+    facts = sorted({*summary.note_facts, *build.note_facts}, key=_order)
+    summary.has_more_notes |= max(len(notes), len(facts)) > MAX_NOTES
+    summary.notes, summary.note_facts = [*job_notes, *notes[:MAX_NOTES]], facts[:MAX_NOTES]
+
+
+def _order(note: Note) -> tuple[object, ...]:
+    return list(NoteKind).index(note.kind), note.subject, note.reason, note.numbers
 
 
 def finish(summary: Summary, lints: Iterable[Lint], now: datetime) -> None:
     found = list(lints)
-    if len(found) > MAX_LINTS:
-        summary.notes.append(f"Only the first {MAX_LINTS:,} of {len(found):,} lints are listed.")
-    summary.lints = found[:MAX_LINTS]
+    summary.lints, summary.unlisted_lints = found[:MAX_LINTS], len(found[MAX_LINTS:])
     summary.state = JobState.DONE
     summary.finished_at = now
     summary.confirming = 0
-    summary.passed = not (summary.failing or summary.lints or summary.skipped_too_much)
+    summary.passed = not (summary.failing or summary.lints or summary.falls_short)
 
 
 def add_diagnosis(summary: Summary, number: int, diagnosis: Diagnosis) -> None:
     """A diagnosis knows the factor and the pass, so its known faults replace earlier guesses."""
     brief = diagnosis.model_dump(include={"state", "factors", "first_pass", "first_pass_title"})
     for problem in summary.problems:
+        if problem.verdict is not Verdict.NONDETERMINISTIC:
+            continue
         if problem.examples[0].number == number:
             problem.diagnosis = diagnosis
         for example in problem.examples:
@@ -109,7 +133,7 @@ def describe(comparison: Comparison) -> str:
         + "; ".join(f"{_some(list(names))} {kind}".strip() for kind, names in kinds.items())
         for part, kinds in records.items()
     ]
-    return _some(parts, ". ") or "The outputs differ"
+    return _some(parts, ". ") or _NO_FINDINGS
 
 
 def _some(items: list[str], separator: str = ", ", most: int = 4) -> str:
@@ -123,7 +147,9 @@ def _count(summary: Summary, build: BuildReport, sign: int) -> None:
         del summary.counts[build.verdict]
     summary.failing += sign * (not build.passed)
     reused_runs = sum(run.job is not None for run in build.runs)
-    summary.run_count += sign * (len(build.runs) - reused_runs)
+    recorded = sum(run.recorded and run.job is None for run in build.runs)
+    summary.run_count += sign * (len(build.runs) - reused_runs - recorded)
+    summary.recorded += sign * any(run.recorded for run in build.runs)
     summary.reused += sign * build.reused
     summary.reused_runs += sign * reused_runs
     summary.with_debug_info += sign * build.debug_info
@@ -147,8 +173,15 @@ def _with_example(examples: list[Example], build: BuildReport) -> list[Example]:
         passed=build.passed,
         waived=build.waiver is not None,
         standing=build.standing,
+        unshipped=_is_unshipped(build),
     )
     return sorted([*examples, example], key=lambda each: each.rank)[:MAX_EXAMPLES]
+
+
+def _is_unshipped(build: BuildReport) -> bool:
+    """Tells whether it passes because of `--ships`, and has no waiver or baseline to thank."""
+    excused = build.waiver is not None or build.standing in OLD
+    return build.spares_what_ships and build.passed and not excused
 
 
 def _include(seen: list[T], items: Iterable[T]) -> None:
@@ -157,17 +190,16 @@ def _include(seen: list[T], items: Iterable[T]) -> None:
             seen.append(item)
 
 
-def _add_to_problem(
-    summary: Summary, build: BuildReport, fingerprint: str, comparison: Comparison
-) -> None:
+def _add_to_problem(summary: Summary, build: BuildReport, difference: Difference) -> None:
+    fingerprint, comparison = difference.problem, difference.comparison
     problem = next((p for p in summary.problems if p.id == fingerprint), None)
     shipped = build.shipped if build.verdict is Verdict.DIFFERENT else None
-    gist = shipped.headline if shipped else describe(comparison)
+    gist = shipped.headline if shipped else describe(comparison) if comparison else _NO_FINDINGS
     if problem is None:
         problem = Problem(
             id=fingerprint,
             verdict=build.verdict,
-            impact=comparison.impact,
+            impact=difference.impact,
             summary=gist,
             shipped=shipped is not None,
         )
@@ -176,11 +208,11 @@ def _add_to_problem(
     if problem.examples[0].number == build.number:
         problem.summary = gist
         problem.lacks_a_file = shipped is not None and shipped.lacks_a_file
-    problem.affects_later_steps |= comparison.affects_later_steps
-    problem.former_ids = sorted({*problem.former_ids, *build.former_problems})[:MAX_EXAMPLES]
+    problem.affects_later_steps |= bool(comparison and comparison.affects_later_steps)
     problem.count += 1
     problem.waived += build.waiver is not None
     problem.old += build.passed and build.waiver is None and build.standing in OLD
+    problem.unshipped += _is_unshipped(build)
     if not build.passed:
         problem.failing += 1
         problem.failing_builds = sorted([*problem.failing_builds, build.name])[:MAX_NAMES]

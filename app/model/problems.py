@@ -24,6 +24,7 @@ class Example(BaseModel):
     passed: bool | None = None
     waived: bool = False
     standing: Standing | None = None
+    unshipped: bool = False
     diagnosis: Diagnosis | None = Field(None, description="Only its factors, pass and faults.")
 
     @property
@@ -44,10 +45,11 @@ class Problem(BaseModel):
     affects_later_steps: bool = Field(
         False, description="Whether, in any of its builds, it can change a later step's output."
     )
-    former_ids: list[str] = Field([], description="Ids from earlier releases that still waive.")
+    former_ids: list[str] = Field([], exclude=True)
     count: int = 0
     waived: int = Field(0, description="How many of its builds a waiver covers.")
     old: int = Field(0, description="How many others pass because of the baseline.")
+    unshipped: int = Field(0, description="How many others spare all that --ships names.")
     failing: int = Field(0, description="How many of its builds fail the policy.")
     failing_builds: list[str] = Field([], description="The names of up to 100 of those.")
     examples: list[Example] = Field([], description="A few of its builds, unwaived ones first.")
@@ -57,12 +59,13 @@ class Problem(BaseModel):
     @property
     def allowed(self) -> int:
         """How many of its builds pass because of `fail_on`."""
-        return self.count - self.waived - self.old - self.failing
+        return self.count - self.waived - self.old - self.unshipped - self.failing
 
     @property
     def urgency(self) -> tuple[int, ...]:
         """Sorts the worst problem first, but behind any that is neither waived nor old."""
-        return self.waived == self.count, self.waived + self.old == self.count, -self.impact.rank
+        accepted = self.waived + self.old + self.unshipped
+        return self.waived == self.count, accepted == self.count, -self.impact.rank
 
     @property
     def diagnosed(self) -> list[tuple[Example, Diagnosis]]:
@@ -152,6 +155,7 @@ def _divided(problem: Problem) -> list[Problem]:
         "count": problem.count - len(named),
         "waived": problem.waived - sum(part.waived for part in parts),
         "old": problem.old - sum(part.old for part in parts),
+        "unshipped": problem.unshipped - sum(part.unshipped for part in parts),
         "failing": problem.failing - sum(part.failing for part in parts),
         "failing_builds": [name for name in problem.failing_builds if name not in named],
         "examples": [example for example in problem.examples if example.name not in named],
@@ -166,6 +170,7 @@ def _part(problem: Problem, group: Sequence[tuple[Example, Diagnosis]]) -> Probl
         "count": len(group),
         "waived": sum(example.waived for example in examples),
         "old": sum(e.standing in OLD for e in examples if e.passed and not e.waived),
+        "unshipped": sum(example.unshipped for example in examples),
         "failing": len(failing),
         "failing_builds": failing,
         "examples": examples,

@@ -13,7 +13,9 @@ from app.model.problems import Cause, Example, Problem, by_cause
 from app.model.scope import MAX_SKIPPED, Scope, SkippedCommand, first_notes
 from app.policy import Policy, PolicySource, Waiver
 from bitcode.inspection import Lint
+from workers.model.conditions import Variation
 from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.notes import Note, NoteKind
 from workers.model.reads import Reads
 from workers.model.results import BuildResult, ToolchainId, Verdict
 from workers.model.shipped import ShippedMatch
@@ -30,6 +32,15 @@ class JobState(StrEnum):
     CANCELLED = "cancelled"
 
 
+class Ruling(BaseModel):
+    """What the policy and the baseline made of one of a build's differences."""
+
+    problem: str
+    passed: bool
+    waiver: Waiver | None = None
+    standing: Standing | None = None
+
+
 class BuildReport(BuildResult):
     """A result, with what the policy and the diagnosis made of it."""
 
@@ -39,8 +50,29 @@ class BuildReport(BuildResult):
     reused: bool = Field(False, description="Some of its runs were made by earlier jobs.")
     new: bool | None = Field(None, description="Whether the baseline lacks its problem, if any.")
     standing: Standing | None = Field(None, description="How it compares with the baseline.")
+    rulings: list[Ruling] = Field([], description="One for each difference, if it has several.")
+    spares_what_ships: bool = Field(
+        False, description="It varies, but no file that --ships names does, so it passes."
+    )
     reads: Reads | None = Field(None, exclude=True)
     diagnosis: Diagnosis | None = None
+
+    def by_difference(self) -> list["BuildReport"]:
+        """Gives the build once for each of its differences, as if that were its only one."""
+        rulings = {ruling.problem: ruling for ruling in self.rulings}
+        if not rulings:
+            return [self]
+        views = []
+        for difference in self.differences:
+            ruling, view = rulings[difference.problem], self.model_copy()
+            view.set_differences([difference])
+            view.rulings, view.passed, view.waiver = [], ruling.passed, ruling.waiver
+            view.standing = ruling.standing
+            view.new = None if self.new is None else ruling.standing is Standing.NEW
+            if difference.problem != self.problem:
+                view.diagnosis = None
+            views.append(view)
+        return views
 
 
 def judged(result: BuildResult, number: int, policy: Policy, today: date) -> BuildReport:
@@ -48,6 +80,11 @@ def judged(result: BuildResult, number: int, policy: Policy, today: date) -> Bui
     fields = {name: getattr(result, name) for name in BuildResult.model_fields}
     build = BuildReport(**fields, number=number, passed=judgement.passed, waiver=judgement.waiver)
     build.reused = any(run.job for run in build.runs)
+    if result.other_problems:
+        pairs = zip(result.differences, policy.judge_differences(result, today), strict=True)
+        build.rulings = [
+            Ruling(problem=d.problem, passed=j.passed, waiver=j.waiver) for d, j in pairs
+        ]
     if build.verdict is Verdict.NONDETERMINISTIC:
         build.diagnosis = Diagnosis(state=DiagnosisState.SKIPPED)  # Until it is chosen for one.
     return build
@@ -60,6 +97,8 @@ class BaselineSummary(BaseModel):
     counts: dict[Standing, int] = {}
     examples: dict[Standing, list[Example]] = Field({}, description="A few builds of each.")
     lints: list[Lint] = Field([], description="The job's lints that the baseline has too.")
+    absent: list[str] = Field([], description="Its builds that this job lacks; the first 1,000.")
+    absent_count: int = 0
 
 
 class Summary(Scope, BaseModel):
@@ -84,6 +123,7 @@ class Summary(Scope, BaseModel):
     run_count: int = Field(0, description="The runs that this job made.")
     reused: int = Field(0, description="Builds that count runs of earlier jobs.")
     reused_runs: int = Field(0, description="How many such runs they count.")
+    recorded: int = Field(0, description="Builds whose first run is the user's own, as recorded.")
     with_debug_info: int = Field(0, description="Builds whose outputs held debug info.")
     confirming: int = Field(0, description="Builds that are getting more runs.")
     diagnosing: bool = False
@@ -101,6 +141,12 @@ class Summary(Scope, BaseModel):
     policy_source: PolicySource = PolicySource.MANIFEST
     unused_waivers: list[Waiver] = Field([], description="Expired ones are among them.")
     notes: list[str] = []
+    note_facts: list[Note] = Field([], description="The builds' notes among those, as data.")
+    has_more_notes: bool = Field(False, description="The builds have notes beyond those.")
+    unlisted_lints: int = Field(0, description="How many lints there are beyond those listed.")
+    vary: list[Variation] = Field([], description="The variations that the user named.")
+    not_applied: list[Note] = Field([], description="The variations that could not be applied.")
+    diagnosis_seconds: int | None = Field(None, description="The job's time for finding causes.")
     saved_in: Path | None = Field(None, exclude=True, description="The folder of --save, if any.")
 
     @computed_field(description="The problems again, by cause, where one was found.")  # type: ignore[prop-decorator]
@@ -116,7 +162,21 @@ class Summary(Scope, BaseModel):
     def in_trouble(self) -> bool:
         """Whether the exit status is 2 rather than 0 or 1."""
         troubled = self.counts.get(Verdict.FAILED) or self.counts.get(Verdict.ERROR)
-        return bool(troubled) or self.skipped_too_much or self.state is JobState.CANCELLED
+        return bool(troubled) or self.falls_short or self.state is JobState.CANCELLED
+
+    @property
+    def unmet(self) -> list[Note]:
+        """Gives the variations that the user asked for, and that could not be applied."""
+        return [
+            note
+            for note in self.not_applied
+            if note.subject in self.vary or note.kind is NoteKind.SAME_PROCESS_NOT_APPLIED
+        ]
+
+    @property
+    def falls_short(self) -> bool:
+        """Whether something that was asked for was not done."""
+        return self.skipped_too_much or bool(self.unmet)
 
 
 class ReportDocument(Summary):

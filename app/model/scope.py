@@ -1,7 +1,7 @@
 """What a job covers and what it leaves out. A job's options state it, and its report repeats it."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Self
 
@@ -46,9 +46,6 @@ class Coverage(BaseModel):
         return not self.ships or any(
             fnmatchcase(path, place) for pattern in self.ships for place in _places(pattern)
         )
-
-    def reaches_a_final_file(self, paths: Iterable[str]) -> bool:
-        return not self.ships or any(map(self.is_final, paths))
 
 
 class Scope(BaseModel):

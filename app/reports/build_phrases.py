@@ -4,9 +4,10 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
+from app.model.baseline import Standing
 from app.model.files import FileReport, only_in
 from app.model.problems import Problem
-from app.model.report import BuildReport, Summary
+from app.model.report import BuildReport, JobState, Summary
 from app.policy import Waiver
 from app.reports import file_text
 from app.reports.comparison_text import IMPACT_PHRASES, headline
@@ -28,6 +29,7 @@ SHIPPED_VERDICTS = COUNTED_VERDICTS | {
     Verdict.DIFFERENT: "different from what ships",
     Verdict.SAME: "the same as what ships",
 }
+_MAX_STEPS = 8
 _ERROR_LINE = re.compile(r"\berror\b[^:]{0,20}:", re.IGNORECASE)
 _ONLY_STATUS = re.compile(r"exited with status \d+\.$")
 
@@ -118,6 +120,14 @@ def outputs_phrase(build: BuildResult) -> str:
     return "; ".join(f"{word}: {listed(paths, 8)}" for word, paths in sides.items() if paths)
 
 
+def chain_steps(build: BuildResult) -> list[str]:
+    """Gives the way from the fault to a final file. Of a long one, it keeps both ends."""
+    chain = build.chain
+    if len(chain) <= _MAX_STEPS:
+        return chain
+    return [*chain[:4], f"… {len(chain) - 7:,} more …", *chain[-3:]]
+
+
 def variant_rows(build: BuildResult) -> Iterator[str]:
     """Lists how often each output was seen, with the SHA-256 of its files that vary."""
     outputs = {run.digest: run.outputs for run in build.runs if run.outputs}
@@ -142,6 +152,22 @@ def cause_sentence(diagnosis: Diagnosis | None) -> str:
     if diagnosis.first_pass:
         return f'{factors}; first visible after "{diagnosis.first_pass}"'
     return factors
+
+
+def why_no_cause(build: BuildReport, summary: Summary) -> str:
+    """Says why a build that varies was not diagnosed. It is empty for any other build."""
+    found = build.diagnosis
+    if not found or found.state is not DiagnosisState.SKIPPED or found.notes:
+        return ""
+    if summary.state is not JobState.DONE:
+        return ""
+    if build.waiver:
+        return "It was not looked for, since a waiver covers this build."
+    if summary.diagnosis_seconds == 0:
+        return "It was not looked for, since this job gave no time to diagnosis."
+    if build.standing is Standing.ALREADY_THERE:
+        return "It was not looked for, since the baseline has this problem too."
+    return "It was not looked for, since only a few builds of each problem are diagnosed."
 
 
 def remedies(build: BuildReport) -> list[str]:

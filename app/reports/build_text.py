@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice, zip_longest
 
 from app.model.report import BuildReport, Summary
-from app.reports import baseline_text, build_phrases
+from app.reports import baseline_text, build_phrases, note_text
 from app.reports.comparison_text import LABEL_WIDTH, comparison_lines, known_sentence, label_width
 from app.reports.terminal import Line, Style
 from bitcode.comparison import Comparison, Kind
@@ -68,7 +68,8 @@ def build_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
     if build.verdict is Verdict.NONDETERMINISTIC:
         yield from labelled("seen", _seen_outputs(build), Style.DIM)
     yield from _command_lines(build, labelled)
-    yield from labelled("note", (note for note in build.notes if note not in summary.notes))
+    told = note_text.of_job(summary)
+    yield from labelled("note", (note for note in note_text.of_build(build) if note not in told))
     yield from labelled("replay", _replay(build, summary), Style.DIM)
     yield from labelled("page", [build_phrases.build_url(summary, build.number)], Style.DIM)
 

@@ -6,7 +6,7 @@ from app.model.baseline import OLD, Standing
 from app.model.files import FileProblem, FilesSummary
 from app.model.problems import Problem
 from app.model.report import JobState, Summary
-from app.reports import file_text
+from app.reports import file_text, note_text
 from app.reports.build_phrases import COUNTED_VERDICTS, SHIPPED_VERDICTS
 from app.reports.omissions import omissions_phrase
 from bitcode.wording import counted, listed
@@ -94,9 +94,9 @@ def notes(summary: Summary) -> list[str]:
         return [f"A is {summary.a}, and B is {summary.b}."]
     compiled = summary.finished - troubled(summary)
     if summary.with_debug_info or not compiled or summary.state is not JobState.DONE:
-        return summary.notes
+        return note_text.of_job(summary)
     return [
-        *summary.notes,
+        *note_text.of_job(summary),
         "No debug info was audited, and that is where builds most often vary. "
         "If you ship or cache it, audit with -Zi -Qembed_debug (dxc) or -g (clang).",
     ]

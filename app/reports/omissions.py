@@ -1,7 +1,7 @@
 """Words for what a job did not audit: skipped commands, and builds that were left out."""
 
 from app.model.report import SkippedCommand, Summary
-from bitcode.wording import counted
+from bitcode.wording import counted, listed
 
 MAX_REASONS = 20
 MAX_EXAMPLES = 3
@@ -13,6 +13,11 @@ def omissions_phrase(summary: Summary) -> str:
     if summary.skipped_count:
         forbidden = ", which takes --skip or --no-strict to pass" * summary.strict
         said.append(f"{counted(summary.skipped_count, 'command')} skipped{forbidden}")
+    if unmet := summary.unmet:
+        names = (n.subject if n.subject in summary.vary else "same_process" for n in unmet)
+        said.append(f"could not apply {listed(names)}, which this job asks for")
+    if summary.baseline and summary.baseline.absent_count:
+        said.append(f"{counted(summary.baseline.absent_count, 'build')} of the baseline absent")
     if summary.unrepeatable_count:
         said.append(f"{counted(summary.unrepeatable_count, 'other command')} left to `rebuild`")
     if summary.ruled_out:

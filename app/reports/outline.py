@@ -91,9 +91,9 @@ def outline(report: Report) -> Outline:
         lints=lints[:MAX_LISTED],
         other_lints=max(0, len(lints) - MAX_LISTED),
     )
-    by_example = {detailed.problem.examples[0].number: detailed for detailed in found.detailed}
+    by_example = {(d.problem.id, d.problem.examples[0].number): d for d in found.detailed}
     # The parts of a divided problem share its id, and only one has builds beyond its examples.
-    by_number = {e.number: each for each in found.detailed for e in each.problem.examples}
+    by_number = {(d.problem.id, e.number): d for d in found.detailed for e in d.problem.examples}
     by_id = {d.problem.id: d for d in found.detailed if d.problem.count > len(d.problem.examples)}
     for build in report.builds():
         if build.verdict.is_clean:
@@ -106,10 +106,10 @@ def outline(report: Report) -> Outline:
                 found.failures.setdefault(key, Group(build)).add(build)
             else:
                 found.other_failures += 1
-        elif build.number in by_example:
-            by_example[build.number].example = build
-        if build.waiver and (
-            detailed := by_number.get(build.number, by_id.get(build.problem or ""))
-        ):
-            detailed.waivers[build.waiver] = detailed.waivers.get(build.waiver, 0) + 1
+        for view in build.by_difference():
+            place = view.problem or "", view.number
+            if place in by_example:
+                by_example[place].example = view
+            if view.waiver and (detailed := by_number.get(place, by_id.get(place[0]))):
+                detailed.waivers[view.waiver] = detailed.waivers.get(view.waiver, 0) + 1
     return found

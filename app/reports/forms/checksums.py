@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from app.model.outputs import proved_outputs
+from app.model.outputs import is_proved, proved_outputs
 from app.model.report import Report
 from bitcode.wording import counted
 
@@ -13,11 +13,11 @@ def render(report: Report) -> Iterator[str]:
     summary, listed = report.summary, 0
     for build in report.builds():
         outputs = proved_outputs(summary, build)
-        listed += bool(outputs)
+        listed += is_proved(summary, build)
         for output in outputs:
             # sha256sum marks a line whose name is escaped with a backslash at its start.
             name = output.path.translate(_ESCAPES)
             mark = "\\" if name != output.path else ""
             yield f"{mark}{output.digest}  {name}\n"
-    if others := summary.total - listed + summary.skipped_count + summary.left_out:
+    if others := summary.total - listed + summary.unaudited:
         yield f"# Not listed: {counted(others, 'build')} that did not pass or had no audit.\n"

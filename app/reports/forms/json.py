@@ -6,11 +6,12 @@ from typing import Any
 
 from app.model.report import Report
 from app.reports.inert import defused
+from app.reports.note_text import worded_build, worded_summary
 
 
 def render(report: Report) -> Iterator[str]:
-    yield encoded(report.summary.model_dump(mode="json"))[:-1] + ',"builds":'
-    yield from array(build.model_dump(mode="json") for build in report.builds())
+    yield encoded(worded_summary(report.summary).model_dump(mode="json"))[:-1] + ',"builds":'
+    yield from array(worded_build(build).model_dump(mode="json") for build in report.builds())
     yield "}\n"
 
 

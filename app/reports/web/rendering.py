@@ -14,7 +14,14 @@ from rich import filesize
 from app.model.files import noun, only_in
 from app.model.outputs import bundle_name
 from app.model.problems import by_cause
-from app.reports import baseline_text, build_phrases, cause_text, job_phrases, waiver_text
+from app.reports import (
+    baseline_text,
+    build_phrases,
+    cause_text,
+    job_phrases,
+    note_text,
+    waiver_text,
+)
 from app.reports.comparison_text import headline
 from app.reports.terminal import printable
 from app.reports.web import findings, permutation
@@ -41,6 +48,7 @@ def environment(*more: Path) -> Environment:
         build_phrases=build_phrases,
         job_phrases=job_phrases,
         baseline_text=baseline_text,
+        note_text=note_text,
         cause_text=cause_text,
         waiver_text=waiver_text,
         by_cause=by_cause,

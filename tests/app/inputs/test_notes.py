@@ -9,6 +9,7 @@ from app.inputs.spec.parse import parse_json
 from app.job import tally
 from app.model.report import judged
 from app.policy import Policy
+from app.reports import note_text
 from tests.support.projects import write
 from tests.support.reports import NOW, reproducible
 
@@ -37,5 +38,6 @@ def test_the_builds_notes_never_push_out_the_jobs_and_say_that_there_are_more():
     for number in range(1, 31):
         result = reproducible(f"s{number}", notes=[f"Note {number % 25}."])
         tally.add(summary, judged(result, number, Policy(), NOW.date()), job_notes=options.notes)
-    first, *notes, last = summary.notes
-    assert ([first], len(notes), last) == (options.notes, tally.MAX_NOTES, tally.MORE_NOTES)
+    first, *notes, last = note_text.of_job(summary)
+    assert ([first], len(notes)) == (options.notes, tally.MAX_NOTES)
+    assert last.startswith("The builds have more notes than these")
