@@ -180,6 +180,8 @@ class Needs:
     directories: set[str] = field(default_factory=set)
     made: set[str] = field(default_factory=set)
     """Sources that every build which reads them makes anew."""
+    read: set[str] = field(default_factory=set)
+    """Files that a recorded command read. They are taken as they are, with no others."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -223,6 +225,7 @@ def select(
         files = tree.walk(folder, deep=folder != "." or folder in include_dirs)
         picker.take((path for path in files if path.lower().endswith(_SUFFIXES)), needed=False)
     picker.take(sorted(picker.trusted), needed=False)
+    picker.take((path for name in needs.read for path in tree.files_at(name)), needed=True)
 
     return Selection(
         root=root,

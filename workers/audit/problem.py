@@ -1,15 +1,14 @@
 """Names a kind of difference, so that builds which show the same one are grouped and waived."""
 
 import hashlib
-from dataclasses import replace
 
-from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude
+from bitcode.comparison import Comparison, Finding, Impact, Kind
 
 VERSION = 1
 """The version of the rule that turns findings into an id.
 
-Waivers hold these ids, so a finding's id must never change as it stands. One that is explained
-better keeps its old outline in `Finding.formerly`.
+Waivers hold these ids, so the same findings must always give the same id. Where a difference comes
+to be explained better, its id may change, and the report then prints the waiver that it needs.
 """
 
 # Whether moved records also get other ids is chance, and so is which run comes first.
@@ -32,33 +31,9 @@ def fingerprint(comparison: Comparison, *, against: bool = False) -> str:
     return f"{'d' if against else 'n'}{VERSION}-{comparison.impact}-{digest[:10]}"
 
 
-def former_fingerprints(comparison: Comparison, *, against: bool = False) -> list[str]:
-    """The ids that earlier releases gave the same difference, where they were other ones."""
-    if all(finding.formerly is None for finding in comparison.findings):
-        return []
-    former = conclude((), [old for finding in comparison.findings for old in _formerly(finding)])
-    ids = {fingerprint(former, against=against)} - {fingerprint(comparison, against=against)}
-    return list(ids) if former.findings else []
-
-
 def impact_of(problem: str) -> Impact:
     """The impact that an id of ours states."""
     return Impact(problem.split("-")[1])
-
-
-def _formerly(finding: Finding) -> list[Finding]:
-    if finding.formerly is None:
-        return [finding]
-    return [
-        replace(
-            finding,
-            kind=old.kind,
-            impact=old.impact,
-            record=old.record,
-            part=old.part or finding.part,
-        )
-        for old in finding.formerly
-    ]
 
 
 def _sign(finding: Finding) -> str:

@@ -87,6 +87,10 @@ class Recipe:
     """Where its runs see the sources."""
     root_obstacle: str = ""
     """Why that is not where the job asked for."""
+    shown: tuple[Path, ...] = ()
+    """More files and folders of this machine that its runs see. Their reads there are watched."""
+    intermediates: frozenset[str] = frozenset()
+    """Those of its outputs that only feed other commands, from the source root."""
 
     @property
     def commands(self) -> list[list[str]]:

@@ -15,7 +15,7 @@ from workers.audit.difference import (
 )
 from workers.audit.identity import IdentityCalculator, keep_outputs, source_digests
 from workers.audit.parser import Parser, unexplained
-from workers.audit.problem import fingerprint, former_fingerprints
+from workers.audit.problem import fingerprint
 from workers.audit.recipe import PLATFORM, JobContext, Recipe, read_recipe
 from workers.audit.runner import Attempt, RunRequest
 from workers.audit.series import MAX_LISTED, Series, not_compared, omissions
@@ -266,7 +266,6 @@ class BuildAuditor:
         result.verdict, result.comparison = verdict, found
         against = verdict is Verdict.DIFFERENT
         result.problem = fingerprint(found, against=against)
-        result.former_problems = former_fingerprints(found, against=against)
         result.known = list(resembles(found)) if verdict is Verdict.NONDETERMINISTIC else []
         result.other_problems = [*difference.other_problems]
         for note in difference.notes:

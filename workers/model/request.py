@@ -67,6 +67,9 @@ class Build(BaseModel):
     against: Against | None = None
     env: Variables = Field({}, description="Variables that every step is given.")
     recorded: RecordedRun | None = Field(None, description="It counts as the first run.")
+    written_at: RootPath | None = Field(
+        None, description="Where the source root is in its words, which then run as they are."
+    )
 
     @property
     def toolchains(self) -> tuple[str, ...]:
