@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from bitcode.comparison import (
+    Clue,
     Comparison,
     Finding,
     FindingOutline,
@@ -19,16 +20,18 @@ from bitcode.comparison import (
     merge,
 )
 from bitcode.errors import BitcodeError, LimitError, MalformedError
-from bitcode.formats import compare, has_debug_info, inspect, lint, lint_facts
+from bitcode.formats import compare, has_debug_info, inspect, lint, lint_facts, unpack
 
 if TYPE_CHECKING:
-    from bitcode.inspection import Inspection, Lint, LintFacts, ProbeChecksum, Section
+    from bitcode.inspection import HeldFile, Inspection, Lint, LintFacts, ProbeChecksum, Section
 
 __all__ = [
     "BitcodeError",
+    "Clue",
     "Comparison",
     "Finding",
     "FindingOutline",
+    "HeldFile",
     "Impact",
     "Inspection",
     "Kind",
@@ -48,6 +51,7 @@ __all__ = [
     "lint",
     "lint_facts",
     "merge",
+    "unpack",
 ]
 
 

@@ -2,12 +2,15 @@
 
 import re
 import struct
-from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 from uuid import UUID
 
-from bitcode.wording import contrasted, decoded
+from bitcode.comparison import Clue, Finding
+from bitcode.slices import Bytes
+from bitcode.wording import contrasted, date, decoded
 
 MAX_SCANNED_BYTES = 1 << 20
 
@@ -15,15 +18,18 @@ _MONTH = rb"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _CLOCK = rb"[0-2]\d:[0-5]\d:[0-6]\d(?:\.\d{1,9})?"
 _NAME = rb"[\w.+@~\x80-\xff-]"
 _SHAPES = {
-    "a UUID": rb"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}",
-    "a timestamp": rb"(?:(?:19|20)\d\d[-/][01]\d[-/][0-3]\d|%b [ 0-3]?\d,? (?:19|20)\d\d)"
+    Clue.UUID: rb"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}",
+    Clue.DATE: rb"(?:(?:19|20)\d\d[-/][01]\d[-/][0-3]\d|%b [ 0-3]?\d,? (?:19|20)\d\d)"
     rb"(?:[T ]%b)?|(?:%b [ 0-3]?\d )?%b(?: 20\d\d)?|(?<!\w)(?:1[5-9]|2[01])\d{8}(?:\d{3})?(?!\w)"
     % (_MONTH, _CLOCK, _MONTH, _CLOCK),
-    "a path": rb"(?:[A-Za-z]:|\.\.?)?(?:[/\\]{1,2}%b{1,255}+(?: %b{1,255}+(?=[/\\]))?){2,64}+"
+    Clue.PATH: rb"(?:[A-Za-z]:|\.\.?)?(?:[/\\]{1,2}%b{1,255}+(?: %b{1,255}+(?=[/\\]))?){2,64}+"
     % (_NAME, _NAME),
 }
+_NOUNS = {Clue.UUID: "a UUID", Clue.DATE: "a timestamp", Clue.PATH: "a path"}
 _YEARS = range(1_420_070_400, 2_208_988_800)
 """2015 to 2039, in seconds since 1970."""
+_MAX_SECONDS_APART = 2 * 366 * 86_400
+"""A quarter of all 32-bit numbers lie in those years, but two builds are seldom years apart."""
 # A number's layout, its ticks in a second, and the seconds from its epoch to 1970.
 _CLOCKS = (
     ("Q", 10**7, 11_644_473_600),
@@ -35,48 +41,73 @@ _CLOCKS = (
 _PRINTABLE = re.compile(rb"[\x20-\x7e\t\r\n]+")
 
 
-def in_text(a: bytes, b: bytes) -> Iterator[str]:
+class Hint(NamedTuple):
+    clue: Clue
+    phrase: str
+
+
+def with_hints(finding: Finding, hints: Sequence[Hint]) -> Finding:
+    summary = "; ".join([finding.summary, *(hint.phrase for hint in hints)])
+    clues = dict.fromkeys([*finding.clues, *(hint.clue for hint in hints)])
+    return replace(finding, summary=summary, clues=tuple(clues))
+
+
+def in_text(a: bytes, b: bytes) -> Iterator[Hint]:
     """Such as `a path differs: /one/x → /two/x`, for each kind of text that differs."""
     sides = [data[:MAX_SCANNED_BYTES] for data in (a, b)]
-    for what, shape in _SHAPES.items():
+    for clue, shape in _SHAPES.items():
         old, new = ([found for found in re.findall(shape, x) if _is_text(found)] for x in sides)
         shared = set(old) & set(new)
         gone, come = ([found for found in side if found not in shared] for side in (old, new))
-        if gone and come:
-            yield f"{what} differs: {contrasted(decoded(gone[0]), decoded(come[0]))}"
+        if gone and come and (clue is not Clue.DATE or _are_near(gone[0], come[0])):
+            change = contrasted(decoded(gone[0]), decoded(come[0]))
+            yield Hint(clue, f"{_NOUNS[clue]} differs: {change}")
 
 
-def in_numbers(a: bytes, b: bytes, spans: Iterable[range]) -> Iterator[str]:
+def _are_near(a: bytes, b: bytes) -> bool:
+    """Whether two dates could be those of two builds. A bare number may be any constant."""
+    if not a.isdigit() and not b.isdigit():
+        return True
+    return a.isdigit() and b.isdigit() and abs(int(a[:10]) - int(b[:10])) <= _MAX_SECONDS_APART
+
+
+def in_numbers(a: Bytes, b: Bytes, spans: Iterable[range], origin: int) -> Iterator[Hint]:
     """What each short span may be, in which two files of one size differ."""
-    for span in spans:
-        if len(span) > 4 and all(_is_among_words(x, span.start, span.stop) for x in (a, b)):
+    for span in (span for span in spans if len(span) <= 16):
+        first = max(0, span.start - 32) & ~3
+        old, new = a[first : span.stop + 32], b[first : span.stop + 32]
+        near, base = range(span.start - first, span.stop - first), origin + first
+        if len(span) > 4 and all(_is_among_words(x, near.start, near.stop) for x in (old, new)):
             continue
-        if clue := _timestamp(a, b, span) or _uuid(a, b, span):
-            yield clue
+        if hint := _timestamp(old, new, near, base) or _uuid(old, new, near, base):
+            yield hint
 
 
-def _timestamp(a: bytes, b: bytes, span: range) -> str | None:
+def _timestamp(a: bytes, b: bytes, span: range, base: int) -> Hint | None:
     for (code, ticks, epoch), order in product(_CLOCKS, "<>"):
         size = struct.calcsize(code)
         for at in _places(span, size, len(a)):
-            times = [struct.unpack_from(order + code, x, at)[0] // ticks - epoch for x in (a, b)]
-            # A quarter of all 32-bit numbers lie in those years, so ask more of them.
+            old, new = (struct.unpack_from(order + code, x, at)[0] // ticks - epoch for x in (a, b))
+            # Any clock that has moved has changed its lowest byte, but for one time in 256.
             lowest = at if order == "<" else at + size - 1
             likely = size == 8 or (lowest in span and (len(span) > 1 or at % 4 == 0))
             is_text = all(_is_among_words(x, at, at + size) for x in (a, b))
-            if likely and not is_text and all(time in _YEARS for time in times):
-                old, new = (f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M:%S}" for t in times)
-                return f"{at:#x} may hold a timestamp: {old} → {new} UTC"
+            is_plausible = old in _YEARS and new in _YEARS and abs(old - new) <= _MAX_SECONDS_APART
+            if likely and is_plausible and old != new and not is_text:
+                change = f"{date(old).removesuffix(' UTC')} → {date(new)}"
+                return Hint(Clue.DATE, f"{base + at:#x} may hold a timestamp: {change}")
     return None
 
 
-def _uuid(a: bytes, b: bytes, span: range) -> str | None:
+def _uuid(a: bytes, b: bytes, span: range, base: int) -> Hint | None:
     for at in _places(span, 16, len(a)) if len(span) >= 14 else ():
         raw = a[at : at + 16], b[at : at + 16]
         for old, new in ((UUID(bytes=x) for x in raw), (UUID(bytes_le=x) for x in raw)):
             if old.version == new.version and old.version in range(1, 9):
-                return f"{at:#x} may hold a UUID: {old} → {new}"
-    return f"{span.start:#x} may hold a UUID or a hash" if len(span) == 16 else None
+                return Hint(Clue.UUID, f"{base + at:#x} may hold a UUID: {old} → {new}")
+    if len(span) == 16:
+        return Hint(Clue.UUID, f"{base + span.start:#x} may hold a UUID or a hash")
+    return None
 
 
 def _places(span: range, size: int, length: int) -> list[int]:

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from bitcode.slices import Bytes
 
 MAX_ROWS = 200
 """A finding keeps this many rows; its `count` still counts every record."""
@@ -42,6 +45,19 @@ class Kind(StrEnum):
     ENCODING = "encoding"
     DERIVED = "derived"
     UNEXPLAINED = "unexplained"
+
+
+class Clue(StrEnum):
+    """What a difference is, or looks like. Remedies are chosen by this."""
+
+    DATE = "date"
+    OWNER = "owner"
+    PERMISSIONS = "permissions"
+    ORDER = "order"
+    PATH = "path"
+    UUID = "uuid"
+    COMPRESSION = "compression"
+    BUILD_ID = "build_id"
 
 
 class PartStatus(StrEnum):
@@ -109,9 +125,38 @@ class Finding:
     rows: tuple[Row, ...] = ()
     affects_later_steps: bool = False
     """The code is equal, yet a back end or linker that reads this file may give other output."""
+    member: tuple[str, ...] = ()
+    """The file within a file that this is about, by its names from the outermost in."""
+    also_in: tuple[str, ...] = ()
+    """The other members that differ in the same way, where there are too many to show each."""
+    clues: tuple[Clue, ...] = ()
     formerly: tuple[FindingOutline, ...] | None = None
     """What the first release reported in place of this finding, so that its problem ids still
     waive. None if it reported the same; empty if it reported nothing."""
+
+    @property
+    def summary_in_member(self) -> str:
+        """The summary, for a reader who has been told the member already."""
+        return self.summary.removeprefix(_lead(self.member))
+
+    def inside(self, name: str) -> "Finding":
+        """The same finding, as the file that holds this one under that name reports it."""
+        member = (name, *self.member)
+        return replace(
+            self,
+            member=member,
+            summary=_lead(member) + self.summary_in_member,
+            also_in=tuple(member_name((name, other)) for other in self.also_in),
+        )
+
+
+def member_name(member: Iterable[str]) -> str:
+    """Such as `game.zip > shaders.pak > sky.dxil`."""
+    return " > ".join(member)
+
+
+def _lead(member: tuple[str, ...]) -> str:
+    return f"in {member_name(member)}: " if member else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,8 +185,34 @@ class Comparison:
         return any(finding.affects_later_steps for finding in self.findings)
 
 
-Explain = Callable[[bytes, bytes], Comparison]
-"""Compares two files that lie inside others, in whatever format they are."""
+NameAt = Callable[[int], str]
+"""Gives the name of what lies at an offset, such as a symbol's, or an empty one."""
+
+
+class Embedded(NamedTuple):
+    """How the shaders in two ranges differ, and the ranges with those shaders zeroed."""
+
+    findings: list[Finding]
+    a: bytes
+    b: bytes
+
+
+class Explain(Protocol):
+    """Compares what lies inside two files. A format that holds other files is given one."""
+
+    def __call__(self, a: Bytes, b: Bytes) -> Comparison:
+        """Compares two unequal files in whatever format they are. Raises BitcodeError."""
+
+    def member(self, name: str, a: Bytes, b: Bytes) -> list[Finding]:
+        """The findings about two files, as a member of that name. Unreadable ones are `unknown`."""
+
+    def embedded(
+        self, name: str, a: bytes, b: bytes, names: tuple[NameAt, NameAt] | None = None
+    ) -> Embedded:
+        """Compares the shaders in two ranges, and leaves the other bytes to the caller.
+
+        A shader that `names` has no name for is called after the range.
+        """
 
 
 def conclude(parts: Iterable[Part], findings: Iterable[Finding]) -> Comparison:

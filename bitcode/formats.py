@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from importlib import import_module
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from bitcode.budget import Budget
-from bitcode.comparison import Comparison, Impact, Part, PartStatus, conclude
+from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
+from bitcode.comparison import Comparison, Embedded, Finding, NameAt, conclude
 from bitcode.errors import BitcodeError, LimitError, MalformedError
-from bitcode.ranges import compare_bytes
+from bitcode.ranges import by_bytes, explained_or_by_bytes
+from bitcode.slices import Bytes, chunks, equal, whole
 
 if TYPE_CHECKING:
-    from bitcode.inspection import Inspection, Lint, LintFacts
+    from bitcode.inspection import HeldFile, Inspection, Lint, LintFacts, Section
 
-MAX_NESTING = 4
+MAX_NESTING = 12
+
+_HEAD = 4096
+_SEARCH = "search.shader_members"
 
 
 class FileFormat(NamedTuple):
     """The functions are named, not imported, so that a run loads only the formats it meets."""
 
+    id: str
     name: str
     signature: bytes
     """A regular expression that matches at the start of the file."""
@@ -32,14 +37,32 @@ class FileFormat(NamedTuple):
     lint_facts: str = ""
     has_debug_info: str = ""
     hint: str = ""
-    nests: bool = False
-    """Whether it holds other files. If so, `compare` is given `explain` to compare them with."""
+    members: str = ""
+    """For a format that holds other files, the function that gives each with its name.
+    Its `compare` is then given `explain` to compare them with."""
     payload: str = ""
-    """For a wrapper, the function that gives the one artifact inside, which is inspected."""
+    """For a wrapper, the function that gives the one artifact inside, if there is just one."""
+    confirm: str = ""
+    """A function that must accept the file too, where the signature cannot tell."""
+    in_slices: bool = False
+    """Whether its functions take any `Bytes`. Others are given the whole file in memory."""
+
+
+def _stream(name: str, signature: bytes, confirm: str = "") -> FileFormat:
+    return FileFormat(
+        name,
+        f"compressed with {name}",
+        signature,
+        "compression.compare_streams",
+        members="compression.stream_members",
+        confirm=confirm,
+        in_slices=True,
+    )
 
 
 FORMATS = (
     FileFormat(
+        "dxbc",
         "a DXBC container",
         # What -Fre writes starts with its first part.
         rb"DXBC|STAT.{12}DXIL",
@@ -49,6 +72,7 @@ FORMATS = (
         "dxbc.inspect.container_has_debug_info",
     ),
     FileFormat(
+        "pdb",
         "a PDB",
         rb"Microsoft C/C\+\+ MSF 7\.00\r\n\x1aDS\0\0\0",
         "dxbc.compare.compare_pdbs",
@@ -57,6 +81,7 @@ FORMATS = (
         "dxbc.inspect.pdb_has_debug_info",
     ),
     FileFormat(
+        "bitcode",
         "LLVM bitcode",
         rb"BC\xc0\xde|\xde\xc0\x17\x0b",
         "llvm.compare.compare_bitcode",
@@ -65,6 +90,7 @@ FORMATS = (
         "llvm.inspect.has_debug_info",
     ),
     FileFormat(
+        "spirv",
         "SPIR-V",
         rb"\x03\x02\x23\x07|\x07\x23\x02\x03",
         "spirv.compare.compare_spirv",
@@ -72,89 +98,244 @@ FORMATS = (
         has_debug_info="spirv.inspect.has_debug_info",
     ),
     FileFormat(
+        "elf",
         "an ELF file",
         rb"\x7fELF",
         "elf.compare.compare_objects",
         "elf.inspect.inspect_object",
-        nests=True,
+        members=_SEARCH,
     ),
     FileFormat(
+        "archive",
         "an archive",
         rb"!<arch>\n",
         "archive.compare.compare_archives",
         "archive.inspect.inspect_archive",
-        nests=True,
+        members=_SEARCH,
     ),
     FileFormat(
+        "offload-bundle",
         "an offload bundle",
         rb"__CLANG_OFFLOAD_BUNDLE__",
         "archive.compare.compare_offload_bundles",
-        nests=True,
+        members=_SEARCH,
     ),
-    FileFormat("a thin archive", rb"!<thin>\n(?=.*\0)", hint="compare the files that it names"),
     FileFormat(
+        "thin-archive",
+        "a thin archive",
+        rb"!<thin>\n(?=.*\0)",
+        hint="compare the files that it names",
+    ),
+    FileFormat(
+        "object",
         "a Mach-O or COFF object file",
         # Mach-O, thin and fat; COFF for x86, x64 and ARM64, and with big section numbers.
         rb"[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba\xbe"
         rb"|(?:\x4c\x01|\x64\x86|\x64\xaa).{14}\0\0|\0\0\xff\xff\x02\0",
         hint="compile with -emit-llvm to see which records differ",
     ),
+    _stream("gzip", rb"\x1f\x8b\x08"),
+    _stream("xz", rb"\xfd7zXZ\0"),
+    _stream("bzip2", rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)"),
+    # pzstd starts with a frame that decoders skip.
+    _stream("zstd", rb"(?:\x50\x2a\x4d\x18\x04\0\0\0.{4})?\x28\xb5\x2f\xfd"),
+    _stream("lz4", rb"\x04\x22\x4d\x18"),
+    _stream("zlib", rb"\x78(?:[\x01\x9c\xda]|\x5e(?![\t-~]*\Z))", "compression.is_zlib"),
     FileFormat(
+        "source",
         "a C header",
         # An array that starts with DXBC or SPIR-V's magic number, in hexadecimal or decimal.
-        rb"(?=[^\0]*+\Z).*?\]\s*+=\s*+\{\s*+(?:0x44,\s*+0x58|68,\s*+88|0x03,\s*+0x02|0x07230203),"
-        rb"|(?=[^\0]*+\Z)(?:\s*+//[^\n]*+)*+\s*+\{?+0x07230203,",
+        rb"[^\0]++\Z",
         "header.compare_headers",
-        nests=True,
+        members="header.header_members",
         payload="header.header_payload",
+        confirm="header.is_header",
     ),
-    FileFormat("a shader hash", rb"[\0\1]\0\0\0.{16}\Z", hint="compare the shaders to see why"),
-    FileFormat("empty", rb"\Z"),
-    FileFormat("text", rb"[^\0]*+\Z", "text.compare_text_files"),
-    FileFormat("in no known format", rb""),
+    FileFormat(
+        "shader-hash",
+        "a shader hash",
+        rb"[\0\1]\0\0\0.{16}\Z",
+        hint="compare the shaders to see why",
+    ),
+    FileFormat("empty", "empty", rb"\Z"),
+    FileFormat("text", "text", rb"[^\0]*+\Z", "text.compare_text_files", confirm="formats.is_text"),
+    FileFormat(
+        "unknown",
+        "in no known format",
+        rb"",
+        "packs.compare_packs",
+        members=_SEARCH,
+        in_slices=True,
+    ),
 )
 
 
-def identify(data: bytes) -> FileFormat:
-    return next(found for found in FORMATS if re.match(found.signature, data, re.DOTALL))
+def identify(data: Bytes) -> FileFormat:
+    head = data[:_HEAD]
+    return next(
+        found
+        for found in FORMATS
+        if re.match(found.signature, head, re.DOTALL)
+        and (not found.confirm or _load(found.confirm)(data))
+    )
 
 
-def compare(a: bytes, b: bytes, *, seconds: float = 60) -> Comparison:
+def is_text(data: Bytes) -> bool:
+    return not any(b"\0" in chunk for chunk in chunks(data))
+
+
+def compare(a: Bytes, b: Bytes, *, seconds: float = 60) -> Comparison:
     """How B differs from A. What cannot be explained within `seconds` has impact `unknown`."""
-    if a == b:
+    if equal(a, b):
         return conclude((), ())
     try:
-        return explain(a, b, budget=Budget(seconds))
+        return explain(a, b, budget=Budget(seconds, len(a) + len(b)))
     except BitcodeError as error:
-        return _by_bytes(a, b, str(error))
+        return by_bytes(a, b, str(error))
     except Exception as error:  # The bytes differ: a fault in our reading must not hide that.
-        return _by_bytes(a, b, f"the comparison failed with {error!r}")
+        return by_bytes(a, b, f"the comparison failed with {error!r}")
 
 
-def explain(a: bytes, b: bytes, *, budget: Budget, depth: int = 0) -> Comparison:
+def explain(a: Bytes, b: Bytes, *, budget: Budget, depth: int = 0) -> Comparison:
     """Compares unequal artifacts, and raises BitcodeError where `compare` would fall back."""
+    _check_depth(depth)
+    found, other = identify(a), identify(b)
+    if {found.id, other.id} == {"source", "text"}:
+        found = other = found if found.id == "text" else other
+    if found is not other:
+        return by_bytes(a, b, f"A is {found.name} and B is {other.name}")
+    if not found.compare:
+        return by_bytes(a, b, _undecoded(found))
+    inner = {"explain": _Inside(budget, depth + 1)} if found.members else {}
+    sides = _readable(a, found), _readable(b, found)
+    comparison: Comparison = _load(found.compare)(*sides, budget=budget, **inner)
+    return comparison if comparison.findings else by_bytes(a, b, "no record differs")
+
+
+@dataclass(frozen=True, slots=True)
+class _Inside:
+    """The `Explain` for what lies at one depth."""
+
+    budget: Budget
+    depth: int
+
+    def __call__(self, a: Bytes, b: Bytes) -> Comparison:
+        return explain(a, b, budget=self.budget, depth=self.depth)
+
+    def member(self, name: str, a: Bytes, b: Bytes) -> list[Finding]:
+        if equal(a, b):
+            return []
+        findings = explained_or_by_bytes(lambda: self(a, b).findings, a, b, part="file")
+        return [finding.inside(name) for finding in findings]
+
+    def embedded(
+        self, name: str, a: bytes, b: bytes, names: tuple[NameAt, NameAt] | None = None
+    ) -> Embedded:
+        found: Embedded = _load("packs.compare_embedded")(name, a, b, names, self.budget, self)
+        return found
+
+
+def unpack(data: Bytes, *, seconds: float = 600) -> Iterator[HeldFile]:
+    """The file itself, then every file and shader in it, to any depth.
+
+    It raises LimitError once it has unpacked too much or run out of time.
+    """
+    return _unpack((), data, Budget(seconds, len(data)), 0)
+
+
+def _unpack(member: tuple[str, ...], data: Bytes, budget: Budget, depth: int) -> Iterator[HeldFile]:
+    from bitcode.inspection import HeldFile
+
+    _check_depth(depth)
+    try:
+        found = identify(data)
+    except MalformedError as error:  # A member of a zip is unpacked when it is first read.
+        yield HeldFile(member, "unknown", b"", str(error))
+        return
+    members = _members(data, found, budget)
+    try:
+        first = next(members, None)
+    except MalformedError as error:
+        yield HeldFile(member, found.id, data, str(error))
+        return
+    yield HeldFile(member, found.id, data)
+    for name, inner in chain([first], members) if first else ():
+        yield from _unpack((*member, name) if name else member, inner, budget, depth + 1)
+
+
+def _members(data: Bytes, found: FileFormat, budget: Budget) -> Iterator[tuple[str, Bytes]]:
+    if found.members:
+        yield from _load(found.members)(_readable(data, found), budget)
+
+
+def inspect(data: Bytes, path: str = "", *, records: bool = False) -> Inspection:
+    """What an artifact holds, with every record decoded if `records`. Raises BitcodeError."""
+    return _inspect(data, path, records, Budget(MAX_INSPECTION_SECONDS, len(data)), 0)
+
+
+def _inspect(data: Bytes, path: str, records: bool, budget: Budget, depth: int) -> Inspection:
+    from bitcode.inspection import Inspection, LintFacts
+
+    _check_depth(depth)
+    found = identify(data)
+    if found.payload and (payload := _load(found.payload)(whole(data))):
+        inner = _inspect(payload, path, records, budget, depth + 1)
+        return replace(inner, format=f"{inner.format}-header")
+    members = list(_members(data, found, budget))
+    if [name for name, _ in members] == [""]:
+        with suppress(MalformedError):
+            inner = _inspect(members[0][1], path, records, budget, depth + 1)
+            return replace(inner, format=f"{inner.format}-{found.id}")
+    if found.inspect:
+        own: Inspection = _load(found.inspect)(whole(data), path, records=records)
+    elif members or (found.members and found.id != "unknown"):
+        own = Inspection(
+            path, "pack" if found.id == "unknown" else found.id, 0, (), LintFacts(path)
+        )
+    else:
+        raise MalformedError(_undecoded(found), 0)
+    # An archive lists its members itself, with their symbols.
+    listed = {section.name: number for number, section in enumerate(own.sections)}
+    sections = list(own.sections)
+    members.reverse()
+    while members:  # Each is let go once it has been unpacked and listed.
+        name, inner_data = members.pop()
+        section = _list_member(name or "contents", inner_data, records, budget, depth + 1)
+        if (number := listed.pop(name, None)) is None:
+            sections.append(section)
+        else:
+            sections[number] = replace(
+                sections[number], format=section.format, sections=section.sections
+            )
+    return replace(own, sections=tuple(sections))
+
+
+def _list_member(name: str, data: Bytes, records: bool, budget: Budget, depth: int) -> Section:
+    """A member and the members in it. Only with `records` is it decoded any further."""
+    from bitcode.inspection import Section
+
+    _check_depth(depth)
+    try:
+        found = identify(data)
+        if records and found.inspect:
+            inner = _inspect(data, name, records, budget, depth).sections
+        else:
+            inner = tuple(
+                _list_member(label or "contents", each, records, budget, depth + 1)
+                for label, each in _members(data, found, budget)
+            )
+    except MalformedError as error:
+        return Section(name, len(data), format=f"unreadable: {error}")
+    return Section(name, len(data), sections=inner, format=found.id)
+
+
+def _check_depth(depth: int) -> None:
     if depth > MAX_NESTING:
         raise LimitError(f"files lie more than {MAX_NESTING} deep inside each other", 0)
-    found, other = identify(a), identify(b)
-    if found is not other:
-        return _by_bytes(a, b, f"A is {found.name} and B is {other.name}")
-    if not found.compare:
-        return _by_bytes(a, b, _undecoded(found))
-    inner = {"explain": partial(explain, budget=budget, depth=depth + 1)} if found.nests else {}
-    comparison: Comparison = _load(found.compare)(a, b, budget=budget, **inner)
-    return comparison if comparison.findings else _by_bytes(a, b, "no record differs")
 
 
-def inspect(data: bytes, path: str = "", *, records: bool = False) -> Inspection:
-    """What an artifact holds, with every record decoded if `records`. Raises BitcodeError."""
-    found = identify(data)
-    if found.payload:
-        inner = inspect(_load(found.payload)(data), path, records=records)
-        return replace(inner, format=f"{inner.format}-header")
-    if not found.inspect:
-        raise MalformedError(_undecoded(found), 0)
-    inspection: Inspection = _load(found.inspect)(data, path, records=records)
-    return inspection
+def _readable(data: Bytes, found: FileFormat) -> Bytes:
+    return data if found.in_slices else whole(data)
 
 
 def lint_facts(data: bytes, path: str = "") -> LintFacts:
@@ -192,7 +373,7 @@ def has_debug_info(data: bytes) -> bool:
 
 def _unwrapped(data: bytes) -> bytes:
     function = identify(data).payload
-    return _load(function)(data) if function else data
+    return (function and _load(function)(data)) or data
 
 
 def _load(function: str) -> Any:
@@ -202,8 +383,3 @@ def _load(function: str) -> Any:
 
 def _undecoded(found: FileFormat) -> str:
     return f"the file is {found.name}" + (f": {found.hint}" if found.hint else "")
-
-
-def _by_bytes(a: bytes, b: bytes, reason: str) -> Comparison:
-    finding = compare_bytes(a, b, part="file", impact=Impact.UNKNOWN, reason=reason)
-    return conclude([Part("file", PartStatus.DIFFERENT, len(a), len(b))], [finding])

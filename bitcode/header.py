@@ -17,6 +17,7 @@ from bitcode.comparison import (
     part_status,
 )
 from bitcode.errors import LimitError, MalformedError
+from bitcode.slices import Bytes
 from bitcode.text import compare_text, normalised
 from bitcode.wording import decoded
 
@@ -124,3 +125,15 @@ def _compare_text(left: CHeader, right: CHeader) -> Iterator[Finding]:
 def _is_bare(*headers: CHeader) -> bool:
     """Whether there is no directive, comment or string, in which spacing would matter."""
     return not any(re.search(r"[#/\"'\\]", header.declaration) for header in headers)
+
+
+def is_header(data: Bytes) -> bool:
+    shape = (
+        rb"(?=[^\0]*+\Z).*?\]\s*+=\s*+\{\s*+(?:0x44,\s*+0x58|68,\s*+88|0x03,\s*+0x02|0x07230203),"
+        rb"|(?=[^\0]*+\Z)(?:\s*+//[^\n]*+)*+\s*+\{?+0x07230203,"
+    )
+    return len(data) <= MAX_BYTES and bool(re.match(shape, data[:], re.DOTALL))
+
+
+def header_members(data: bytes, budget: Budget) -> Iterator[tuple[str, bytes]]:
+    yield "", header_payload(data)

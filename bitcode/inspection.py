@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+from bitcode.comparison import member_name
+from bitcode.slices import Bytes, digest, whole
+
 
 @dataclass(frozen=True, slots=True)
 class Section:
-    """A part or a block, with the kinds of record that it holds directly."""
+    """A part, a block or a member, with the kinds of record that it holds directly."""
 
     name: str
     size: int
@@ -13,6 +16,8 @@ class Section:
     sections: tuple["Section", ...] = ()
     records: tuple[str, ...] = ()
     """Each record, decoded. Filled only on request."""
+    format: str = ""
+    """The format of a file within the file. Empty for a part or a block."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,3 +55,32 @@ class Inspection:
     record_count: int
     sections: tuple[Section, ...]
     facts: LintFacts
+
+
+@dataclass(frozen=True, slots=True)
+class HeldFile:
+    """A file or a shader that lies inside another, or the outermost file itself."""
+
+    member: tuple[str, ...]
+    """Its names from the outermost in. They are only ever labels: each may be any path."""
+    format: str
+    contents: Bytes
+    error: str = ""
+    """Why we could not open it further."""
+
+    @property
+    def name(self) -> str:
+        return member_name(self.member)
+
+    @property
+    def data(self) -> bytes:
+        """The contents in memory. Raises LimitError past 1 GiB."""
+        return whole(self.contents)
+
+    @property
+    def sha256(self) -> str:
+        return digest(self.contents).hex()
+
+    @property
+    def is_shader(self) -> bool:
+        return self.format in ("dxbc", "pdb", "spirv", "bitcode")

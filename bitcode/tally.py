@@ -1,13 +1,29 @@
 """Gathers many small differences into a few findings, for files with thousands of pieces."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Part, PartStatus, Row, part_status
+from bitcode.budget import Budget
+from bitcode.comparison import (
+    MAX_ROWS,
+    Clue,
+    Finding,
+    Impact,
+    Kind,
+    Part,
+    PartStatus,
+    Row,
+    member_name,
+    part_status,
+)
+from bitcode.errors import LimitError
 from bitcode.wording import contrasted, counted, listed
 
 MAX_UNFOLDED = 16
+MAX_MEMBERS_NAMED = 10_000
+
+_Pair = TypeVar("_Pair")
 
 
 class _TallyLine(NamedTuple):
@@ -15,6 +31,7 @@ class _TallyLine(NamedTuple):
     row: Row | None
     name: str
     is_function: bool
+    clue: Clue | None
 
 
 class Tally:
@@ -33,13 +50,15 @@ class Tally:
         *,
         name: str = "",
         is_function: bool = False,
+        clue: Clue | None = None,
     ) -> None:
         """Counts one difference.
 
         `key` is the finding's first four fields. Its summary is the lead, then the phrases.
         """
         self.impacts.add(key[1])
-        self._groups.setdefault((*key, lead), []).append(_TallyLine(phrase, row, name, is_function))
+        line = _TallyLine(phrase, row, name, is_function, clue)
+        self._groups.setdefault((*key, lead), []).append(line)
 
     def findings(self) -> list[Finding]:
         return [
@@ -53,6 +72,7 @@ class Tally:
                 names=_first(line.name for line in lines),
                 functions=_first(line.name for line in lines if line.is_function),
                 rows=tuple(line.row for line in lines[:MAX_ROWS] if line.row),
+                clues=tuple(dict.fromkeys(line.clue for line in lines if line.clue)),
             )
             for (kind, impact, part, record, lead), lines in self._groups.items()
         ]
@@ -69,23 +89,64 @@ def changed_fields(old: Mapping[str, object], new: Mapping[str, object]) -> str:
 
 def folded(findings: Sequence[Finding], noun: str) -> list[Finding]:
     """Among many findings, the first of each sort stands for the rest, and counts them."""
-    if len(findings) <= MAX_UNFOLDED:
-        return list(findings)
-    groups: dict[object, list[Finding]] = {}
-    for f in findings:
-        groups.setdefault((f.kind, f.impact, f.part, f.record, f.affects_later_steps), []).append(f)
-    return [
-        replace(
-            first,
-            count=first.count + sum(each.count for each in rest),
-            summary=f"{first.summary}; and likewise in {counted(len(rest), f'more {noun}')}",
-            names=_first(name for each in (first, *rest) for name in each.names),
-            functions=_first(name for each in (first, *rest) for name in each.functions),
-        )
-        if rest
-        else first
-        for first, *rest in groups.values()
-    ]
+    return _folded(findings, noun, 0) if len(findings) > MAX_UNFOLDED else list(findings)
+
+
+def compare_members(
+    pairs: Sequence[_Pair], compare: Callable[[_Pair], list[Finding]], budget: Budget, part: str
+) -> list[Finding]:
+    """The findings of many members: the worst few members whole, and the others folded.
+
+    If the budget runs out, what was found so far stands, and the rest is `unknown`.
+    """
+    members = []
+    for done, pair in enumerate(pairs):
+        try:
+            budget.check()
+            members.append(compare(pair))
+        except LimitError as error:
+            left = len(pairs) - done
+            summary = f"{counted(left, 'member')} could not be compared: {error.message}"
+            members.append(
+                [Finding(Kind.UNEXPLAINED, Impact.UNKNOWN, part, "MEMBER", left, summary)]
+            )
+            break
+    ordered = sorted(filter(None, members), key=lambda each: -max(f.impact.rank for f in each))
+    whole = 0
+    for findings in ordered:
+        if whole >= MAX_UNFOLDED:
+            break
+        whole += len(findings)
+    return _folded([finding for findings in ordered for finding in findings], "member", whole)
+
+
+def _folded(findings: Sequence[Finding], noun: str, kept: int) -> list[Finding]:
+    """After the first `kept` findings, each joins the latest one of its sort."""
+    groups: list[list[Finding]] = []
+    latest: dict[object, list[Finding]] = {}
+    for number, f in enumerate(findings):
+        sort = f.kind, f.impact, f.part, f.record, f.affects_later_steps
+        if number < kept or sort not in latest:
+            latest[sort] = []
+            groups.append(latest[sort])
+        latest[sort].append(f)
+    return [_joined(group, noun) if len(group) > 1 else group[0] for group in groups]
+
+
+def _joined(group: Sequence[Finding], noun: str) -> Finding:
+    first = group[0]
+    members = dict.fromkeys(name for f in group for name in (member_name(f.member), *f.also_in))
+    others = tuple(name for name in members if name and name != member_name(first.member))
+    more = len(others) - len(first.also_in) or len(group) - 1
+    return replace(
+        first,
+        count=sum(each.count for each in group),
+        summary=f"{first.summary}; and likewise in {counted(more, f'more {noun}')}",
+        names=_first(name for each in group for name in each.names),
+        functions=_first(name for each in group for name in each.functions),
+        also_in=others[:MAX_MEMBERS_NAMED],
+        clues=tuple(dict.fromkeys(clue for each in group for clue in each.clues)),
+    )
 
 
 def parts_by_size(

@@ -84,7 +84,7 @@ def compare_text_files(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
 
         first = a.rfind(b"\n", 0, common_prefix(a, b)) + 1
         hints = [*clues.in_text(a[first:], b[first:])]
-        findings = [replace(f, summary="; ".join([f.summary, *hints])) for f in findings]
+        findings = [clues.with_hints(f, hints) for f in findings]
     elif a.startswith(BOM_UTF8) != b.startswith(BOM_UTF8):
         former = (replace(outline(finding), impact=Impact.UNKNOWN) for finding in findings)
         findings = in_place_of(findings, former)

@@ -2,6 +2,7 @@
 
 import math
 import struct
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -57,6 +58,14 @@ def shortest_decimal(data: bytes, layout: str) -> str | None:
             if struct.pack(layout, rounded := float(f"{value:.{digits}g}")) == data:
                 return repr(rounded)
     return None
+
+
+def date(seconds: float) -> str:
+    """A time since 1970. Tools that are told to store no date write 0."""
+    if not 0 < seconds < 1 << 36:
+        return str(seconds)
+    fraction = f"{seconds % 1:.6f}".lstrip("01").rstrip("0.")
+    return time.strftime(f"%Y-%m-%d %H:%M:%S{fraction} UTC", time.gmtime(seconds))
 
 
 def decoded(data: bytes) -> str:

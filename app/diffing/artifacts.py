@@ -1,24 +1,67 @@
-"""Reads an artifact for `diff` and `inspect`."""
+"""Opens files for the `bitcode` library, which reads large ones a slice at a time."""
 
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
+import bitcode
+from bitcode.budget import MAX_FILE_BYTES
+from bitcode.slices import CHUNK, Bytes
 from workers.errors import TroubleError
 
-MAX_BYTES = 1 << 30
-_CHUNK = 1 << 24
+
+class _FileBytes:
+    """A file's bytes, read on demand. A mapping would count against our memory once it was read."""
+
+    def __init__(self, file: BinaryIO, size: int) -> None:
+        self._file, self._size = file, size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, span: slice, /) -> bytes:
+        start, stop, _ = span.indices(self._size)
+        wanted = max(0, stop - start)
+        with _reading(self._file.name):
+            self._file.seek(start)
+            data = self._file.read(wanted)
+        if len(data) < wanted:
+            raise TroubleError(f"{self._file.name} became shorter while it was being read")
+        return data
 
 
-def read_artifact(path: Path) -> bytes:
+@contextmanager
+def open_artifact(path: Path) -> Iterator[Bytes]:
     if path.is_dir():
         raise TroubleError(f"{path} is a folder, where a file is needed")
-    chunks: list[bytes] = []
+    with ExitStack() as stack:
+        with _reading(path):
+            file = stack.enter_context(path.open("rb"))
+            size = os.fstat(file.fileno()).st_size
+            data = _FileBytes(file, size) if size > CHUNK and file.seekable() else _read_all(file)
+        yield data
+
+
+def compare_files(a: Path, b: Path, seconds: float) -> bitcode.Comparison:
+    with open_artifact(a) as left, open_artifact(b) as right:
+        return bitcode.compare(left, right, seconds=seconds)
+
+
+def _read_all(file: BinaryIO) -> bytes:
+    """A pipe, as from `<(git show ...)`, does not know its size beforehand."""
+    data = bytearray()
+    while chunk := file.read(CHUNK):
+        data += chunk
+        if len(data) > MAX_FILE_BYTES:
+            raise TroubleError(f"{file.name} passes the limit of 1 GiB for a pipe: give a file")
+    return bytes(data)
+
+
+@contextmanager
+def _reading(path: object) -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            # A pipe, as from `<(git show ...)`, does not know its size beforehand.
-            while chunk := file.read(_CHUNK):
-                chunks.append(chunk)
-                if sum(map(len, chunks)) > MAX_BYTES:
-                    raise TroubleError(f"{path} is larger than the limit of 1 GiB")
+        yield
     except OSError as error:
         raise TroubleError(f"cannot read {path}: {error.strerror}") from error
-    return b"".join(chunks)

@@ -9,8 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import bitcode
-from app.diffing.artifacts import read_artifact
+from app.diffing.artifacts import compare_files
 from app.inputs.paths import PathPatterns
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, conclude
 from workers.errors import TroubleError
@@ -73,7 +72,7 @@ def _end_quietly_on_signals() -> None:
 
 
 def _compare(a: Path, b: Path, seconds: int, name: str) -> Comparison:
-    return bitcode.compare(read_artifact(a / name), read_artifact(b / name), seconds=seconds)
+    return compare_files(a / name, b / name, seconds)
 
 
 def _lone(kind: Kind, side: str) -> Comparison:

@@ -10,7 +10,7 @@ from pathlib import Path
 import bitcode
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.cli.parsing import CommandParser, number
-from app.diffing.artifacts import read_artifact
+from app.diffing.artifacts import compare_files
 from app.diffing.pair_text import pair_document, pair_lines
 from app.reports.terminal import print_json, print_lines
 
@@ -40,7 +40,7 @@ def diff(given: Namespace) -> int:
         return _report(given, None)
     if given.include or given.exclude:
         raise TroubleError("--include and --exclude choose among the files of two folders")
-    found = bitcode.compare(read_artifact(given.a), read_artifact(given.b), seconds=given.seconds)
+    found = compare_files(given.a, given.b, given.seconds)
     if given.format == "text":
         print_lines(pair_lines(f"{given.a} and {given.b}", found, detail=given.detail))
     if given.report or given.fail_on != "any" or given.format not in ("text", "json"):

@@ -8,7 +8,7 @@ from pathlib import Path
 import bitcode
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.cli.parsing import CommandParser
-from app.diffing.artifacts import read_artifact
+from app.diffing.artifacts import open_artifact
 from app.reports.terminal import Line, Style, print_json, print_lines
 from bitcode.inspection import Inspection, Section
 from bitcode.wording import counted, listed
@@ -26,8 +26,8 @@ def inspect(given: Namespace) -> int:
     troubles: list[str] = []
     for path in given.files:
         try:
-            content = read_artifact(path)
-            inspections.append(bitcode.inspect(content, str(path), records=given.records))
+            with open_artifact(path) as content:
+                inspections.append(bitcode.inspect(content, str(path), records=given.records))
         except bitcode.BitcodeError as error:
             troubles.append(f"cannot inspect {path}: {error}")
         except TroubleError as error:

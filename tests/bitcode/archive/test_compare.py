@@ -108,7 +108,7 @@ def test_a_broken_member_leaves_the_others_explained():
 
 def test_nesting_and_size_are_limited(monkeypatch):
     sides = b"a\n", b"a\r\n"
-    for impact in ["encoding"] * 4 + ["unknown"]:
+    for impact in ["encoding"] * 12 + ["unknown"]:
         sides = [archived({"inner": side}, modifiers="rcDS") for side in sides]
         assert bitcode.compare(*sides).impact == impact
     monkeypatch.setattr(reader, "MAX_MEMBERS", 1)
