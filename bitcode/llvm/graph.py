@@ -176,8 +176,11 @@ class Graph:
 
     def string(self, node: int, most: int | None = _MAX_NAME) -> str:
         """The text of a metadata string, up to `most` bytes; empty for any other node."""
+        return text(self.raw_string(node)[:most])
+
+    def raw_string(self, node: int) -> bytes:
         label = self.labels[node]
-        return text(label[1][:most]) if label[0] is STRING else ""
+        return label[1] if label[0] is STRING else b""
 
     def described_by(self, node: int) -> int:
         """The debug info of a function or a variable, or NULL."""
