@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from workers.compilers.families import (
     family_of,
     guess_family,
     in_mode,
+    installed_family,
     toolchain_name,
 )
 from workers.compilers.family import Family
@@ -83,9 +85,11 @@ def _only_handles_files(words: Sequence[str]) -> bool:
     return name in _UTILITIES and name not in ("for", "if", "find")
 
 
-def unknown_compiler(program: str) -> str:
+def unknown_compiler(program: str, *, is_local: bool = True) -> str:
     """Gives the reason why a command of this program was skipped."""
-    return f"{toolchain_name(program)[:60]} is neither a known compiler nor a registered toolchain"
+    if not is_local:
+        return f"{toolchain_name(program)[:60]} is not a toolchain of any worker"
+    return f"{toolchain_name(program)[:60]} is neither on this machine nor a registered toolchain"
 
 
 def reads_pipe(words: Sequence[str]) -> bool:
@@ -105,6 +109,8 @@ class CatalogEntry:
     family: Family | None = None
     path: Path | None = None
     """Known only for a toolchain of this machine."""
+    version: str = ""
+    """Known only for a toolchain of the service's workers."""
 
 
 def local_toolchains() -> list[CatalogEntry]:
@@ -114,13 +120,16 @@ def local_toolchains() -> list[CatalogEntry]:
 
 
 class Catalog:
+    """The registered toolchains: this machine's, or those of a service's workers."""
+
     def __init__(self, load: Callable[[], Iterable[CatalogEntry]] = tuple) -> None:
         """The toolchains are loaded only when a name does not tell, as that may take a request."""
         self._load = load
         self._found: dict[str, CatalogEntry | None] = {}
+        self._families: dict[str, Family | None] = {}
 
     @cached_property
-    def _entries(self) -> list[CatalogEntry]:
+    def entries(self) -> list[CatalogEntry]:
         return list(self._load())
 
     def is_compiler(self, program: str) -> bool:
@@ -130,10 +139,10 @@ class Catalog:
         """Finds the toolchain that a command's first word means, by its file or by its name."""
         if program not in self._found:
             name = toolchain_name(program)
-            local = [(entry, entry.path) for entry in self._entries if entry.path]
+            local = [(entry, entry.path) for entry in self.entries if entry.path]
             matches = [
                 *(entry for entry, path in local if _is_same_program(program, path)),
-                *(entry for entry in self._entries if entry.name == name),
+                *(entry for entry in self.entries if entry.name == name),
                 *(entry for entry, path in local if path.name == name),
             ]
             self._found[program] = next(iter(matches), None)
@@ -152,8 +161,11 @@ class Catalog:
         """Gives the family that a program's name or its registration tells, if either does."""
         if family := family_of(program):
             return family
-        entry = self.registered(program)
-        return entry.family if entry and entry.family and not entry.family.opaque else None
+        if program not in self._families:
+            entry = self.registered(program)
+            family = entry.family if entry else installed_family(_as_installed(program))
+            self._families[program] = family if family and not family.opaque else None
+        return self._families[program]
 
     def family(self, words: Sequence[str]) -> Family:
         """Gives the best way to read a command."""
@@ -179,10 +191,19 @@ def compiler_behind(program: str) -> str:
     """
     path = Path(program)
     for _ in range(MAX_LINKS):
-        if family_of(path.name) or not path.is_symlink():
+        if not installed_family(path.name).opaque:
+            return program if _is_mode(program, path) else path.as_posix()
+        if not os.path.islink(path):  # noqa: PTH114 (it never raises for a name that is too long)
             break
         path = Path(joined(str(path.parent.resolve()), str(path.readlink())))
-    return str(path) if family_of(path.name) and not _is_mode(program, path) else program
+    return program
+
+
+def _as_installed(program: str) -> str:
+    """Gives the name that tells a program's family. That of `cc` is in the link's target."""
+    if program in ("cc", "c++"):
+        program = shutil.which(program) or program
+    return compiler_behind(program) if program.startswith("/") else program
 
 
 def _is_same_program(program: str, path: Path | None) -> bool:
@@ -197,4 +218,4 @@ def _is_same_program(program: str, path: Path | None) -> bool:
 def _is_mode(link: str, target: Path) -> bool:
     """A link such as `clang-cl` makes its target another compiler, with other options."""
     family = family_of(target.name)
-    return bool(family and family.name in Path(link).name and not family_of(link))
+    return bool(family and family.name in Path(link).name and installed_family(link).opaque)

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from app.inputs.catalog import PIPED, compiler_within, may_compile, reads_pipe, unknown_compiler
 from app.inputs.paths import exists, joined
 from app.inputs.placement import Placer
+from app.inputs.programs import Programs
 from app.inputs.shell import Invocation
 from app.inputs.spec.document import MAX_STEPS, BuildSpec, SpecError
 from app.inputs.spec.expand import Words
-from app.model.report import SkippedCommand
+from app.model.scope import SkippedCommand
 from workers.commands.words import map_argument
 from workers.compilers.arguments import Argument, CommandError, Use, values
 from workers.compilers.families import toolchain_name
@@ -126,7 +127,8 @@ def _moved(words: Words, old: str, new: str, placer: Placer) -> list[str]:
         return joined(joined(placer.root.as_posix(), old), path) + "/" * path.endswith(("/", "\\"))
 
     family, arguments = placer.arguments(words, old)
-    arguments += family.missing_output(arguments)
+    if placer.catalog.family_of(words[0]):
+        arguments += family.missing_output(arguments)
     program = absolute(words[0]) if "/" in words[0] else words[0]
     return [program, *(word for a in arguments for word in map_argument(a, absolute).words)]
 
@@ -146,13 +148,8 @@ class PickedCompiles:
     ) -> None:
         """Adds a build of one command, or the builds that can be audited in its place."""
         words = list(build.command or ())
-        compiling = family.without_link(arguments)
-        if compiling:
-            reason = (
-                "it also links, which cannot be repeated here, so only its compiles are audited"
-            )
-            self.skipped.append(SkippedCommand.of(words, reason))
-        for part in _for_each_output(compiling or arguments, family):
+        is_known = placer.catalog.family_of(words[0])
+        for part in _for_each_output(arguments, family) if is_known else [arguments]:
             command = [words[0], *(word for argument in part for word in argument.words)]
             is_whole = part is arguments
             self.builds.append(build if is_whole else build.model_copy(update={"command": command}))
@@ -160,10 +157,14 @@ class PickedCompiles:
 
 
 def pick_recorded(builds: Iterable[BuildSpec], placer: Placer) -> PickedCompiles:
-    """Takes the builds of a recording, where any that a person has added stay as they are."""
+    """Takes the compiles that a recording lists without their reads and writes.
+
+    Those that a person has added, and those that were watched, stay as they are.
+    """
     picked = PickedCompiles()
     for build in builds:
-        if isinstance(build.command, list) and build.command and not build.name:
+        is_observed = build.recorded or build.written_at
+        if isinstance(build.command, list) and build.command and not (build.name or is_observed):
             picked.add(build, *placer.arguments(tuple(build.command), build.directory), placer)
         else:
             picked.builds.append(build)
@@ -171,13 +172,17 @@ def pick_recorded(builds: Iterable[BuildSpec], placer: Placer) -> PickedCompiles
     return picked
 
 
-def pick_compiles(invocations: Iterable[Invocation], placer: Placer) -> PickedCompiles:
+def pick_compiles(
+    invocations: Iterable[Invocation], placer: Placer, programs: Programs
+) -> PickedCompiles:
     picked, catalog = PickedCompiles(), placer.catalog
     for invocation in invocations:
         words = tuple(invocation.words)
-        if invocation.is_garbled or not catalog.is_compiler(words[0]):
+        if invocation.is_garbled or not (
+            catalog.is_compiler(words[0]) or _runs_here(invocation, placer, programs)
+        ):
             picked.others[toolchain_name(words[0])] += 1
-            if reason := _why_skipped(invocation, placer):
+            if reason := _why_skipped(invocation, placer, programs):
                 picked.skipped.append(SkippedCommand.of(words, reason))
             continue
         directory = placer.directory(invocation.directory)
@@ -193,14 +198,27 @@ def pick_compiles(invocations: Iterable[Invocation], placer: Placer) -> PickedCo
     return picked
 
 
-def _why_skipped(invocation: Invocation, placer: Placer) -> str | None:
+def _runs_here(invocation: Invocation, placer: Placer, programs: Programs) -> bool:
+    """Tells whether a program that is not registered compiles something, and can be run as is."""
+    words = placer.with_responses(tuple(invocation.words), invocation.directory)
+    if not placer.catalog.family_of(words[0]) and (
+        invocation.is_redirected or compiler_within(words) or not may_compile(words)
+    ):
+        return False
+    return programs.can_run(words[0], joined(placer.start.as_posix(), invocation.directory))
+
+
+def _why_skipped(invocation: Invocation, placer: Placer, programs: Programs) -> str | None:
     """Gives a reason if this command, which is no build, may still be a compile."""
     words = placer.with_responses(tuple(invocation.words), invocation.directory)
     compiler = compiler_within(words)
     if invocation.is_garbled and (compiler or may_compile(words)):
         return "a quotation mark is never closed"
     if may_compile(words):
-        return unknown_compiler(words[0])
+        if not programs.can_run(words[0], joined(placer.start.as_posix(), invocation.directory)):
+            return unknown_compiler(words[0], is_local=programs.is_local)
+        if not compiler:
+            return "a shell redirects or pipes its data: record the build to repeat that"
     if compiler:
         return f"{compiler} is not the first word: record the build to see what it runs"
     return None

@@ -1,26 +1,32 @@
 """Makes a job of an input and the command line's options: its builds, and the files they see."""
 
 import os
+import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from app.inputs.paths import joined
+from app.inputs.paths import below, joined
 from app.inputs.placement import Placer
-from app.inputs.programs import Programs, StandIn
+from app.inputs.programs import Programs, StandIn, local_toolchain_set
 from app.inputs.reading import InputOptions, ParsedInput, read
+from app.inputs.recorded import RecordedActions
 from app.inputs.selection import Selection, select
 from app.inputs.shipped import build_root, find_shipped
 from app.inputs.spec.document import JobOptions, JobSpec, SpecError
 from app.inputs.spec.expand import Adapter, Words, expand
+from app.inputs.spec.names import STARTER, main_source
 from app.inputs.spec.parse import validate
-from app.inputs.subsets import Subset
-from app.model.report import first_notes
+from app.inputs.subsets import SkipPatterns, Subset
+from app.model.scope import first_notes
 from app.policy import FailOn
+from workers.compilers.family import Family
 from workers.model.conditions import Variation
 from workers.model.request import SOURCE_ROOT, Against, Build
+from workers.toolchains.toolchain import Toolchain
 
 MAX_CAVEATS = 30
 MAX_WARNINGS = 10
@@ -43,6 +49,8 @@ class Overrides:
     ignore_outputs: Sequence[str] = ()
     subset: Subset = field(default_factory=Subset)
     shipped_root: Path | None = None
+    skip: Sequence[str] = ()
+    """Patterns for the commands to rule out, beside those of the input's own policy."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +65,18 @@ class Job:
     shipped: dict[str, Path] = field(default_factory=dict)
     """The files that the user's own build left, by their outputs' paths from the root."""
     shipped_root: Path | None = None
+    not_chosen: frozenset[str] = frozenset()
+    """The names of the builds that the user left out or ruled out."""
+    machine_files: Mapping[str, set[Path]] = field(default_factory=dict)
+    """By toolchain, the files outside the root that its commands are known to read."""
+    needs_sandbox: bool = False
+    """Its commands were taken out of a file, so they are not to be trusted."""
+
+    @property
+    def toolchains(self) -> Mapping[str, Toolchain]:
+        """Finds the programs of a job that runs on this machine, registered or not."""
+        names = {name for build in self.builds for name in build.toolchains}
+        return local_toolchain_set(names, self.compilers, self.machine_files)
 
     @property
     def warnings(self) -> list[str]:
@@ -72,9 +92,15 @@ class _LocalAdapter(Adapter):
         self.programs = Programs(placer, is_local=is_local, recorded=parsed.recorded)
         self.stand_in = StandIn(toolchain, placer.catalog)
 
-    def command(self, words: Words, directory: str) -> Words:
-        program = self.toolchain(self.stand_in.program(words), directory)
-        return (program, *self._placer.place(words, directory))
+    def command(self, words: Words, directory: str, env: Mapping[str, str]) -> Words:
+        placer, program = self._placer, self.stand_in.program(words)
+        command = self.programs.command((program, *placer.place(words, directory)), directory, env)
+        if command[:2] == (STARTER, program):
+            return (STARTER, *placer.place((STARTER, program), directory), *command[2:])
+        return command
+
+    def exact_command(self, words: Words, directory: str, env: Mapping[str, str]) -> Words:
+        return self.programs.command(words, directory, env)
 
     def flags(self, words: Words, flags: Words, directory: str) -> Words:
         return self._placer.place((words[0], *flags), directory)
@@ -91,31 +117,87 @@ def make_job(given: InputOptions, overrides: Overrides, *, is_local: bool) -> Jo
 
     Only a job that `is_local` runs on this machine, and so can name a compiler by its path.
     """
-    parsed = read(given)
+    parsed = read(replace(given, is_local=is_local))
     placer = parsed.placer
     spec = _overridden(parsed.spec, overrides, placer, given.defines)
     if spec.against_shipped:
         placer.written_root = build_root(placer, recorded=parsed.recorded)
     adapter = _LocalAdapter(parsed, overrides.toolchain, is_local=is_local)
+    actions = RecordedActions(placer, adapter.programs, adapter.stand_in)
+    actions.prepare(spec)
     builds = expand(spec, adapter=adapter)
     notes = [*spec.notes, *parsed.caveats, *adapter.stand_in.notes()]
     if adapter.programs.tell_apart():
         builds = expand(spec, adapter=adapter)
-    chosen = overrides.subset.choose(builds)
+    chosen = _choose(builds, spec, overrides)
     if len(chosen) < len(builds):
-        spec.left_out += len(builds) - len(chosen)
         _need_only(chosen, placer)
     placer.refuse_outsiders()
+    exact = [build for build in chosen if build.written_at]
+    for build in exact:
+        actions.need(build)
+    if exact and spec.root_at == SOURCE_ROOT and "root_at" not in overrides.keys:
+        spec.root_at = validate({**dict(spec), "root_at": exact[0].written_at}).root_at
     selection = select(placer.root, placer.needs, spec.upload, spec.exclude, placer.from_root)
+    chosen = _with_named_variables(chosen, selection, placer)
     notes += adapter.programs.notes
     if selection.included_root and spec.root_at == SOURCE_ROOT != selection.included_root:
         notes.append(_show_root_at(selection.included_root, spec))
-    job = Job(spec.options(), chosen, selection, adapter.programs.paths(), notes)
+    machine_files = actions.machine_files(exact)
+    for build in chosen if placer.machine_files else ():
+        named = placer.machine_files.intersection(build.env.values())
+        machine_files.setdefault(build.steps[0][0], set()).update(map(Path, named))
+    job = Job(
+        spec.options(),
+        chosen,
+        selection,
+        adapter.programs.paths(),
+        notes,
+        not_chosen=frozenset({b.name for b in builds} - {b.name for b in chosen}),
+        machine_files=machine_files,
+    )
     if spec.against_shipped:
         job = _with_shipped(job, placer, overrides)
     caveats = first_notes(job.notes, MAX_CAVEATS)
     job.options.notes = [*caveats, *job.warnings]
     return replace(job, notes=[*parsed.notes, *caveats])
+
+
+def _choose(builds: list[Build], spec: JobSpec, overrides: Overrides) -> list[Build]:
+    """Gives the builds to audit, and counts the others in the spec."""
+    skip = SkipPatterns([*spec.policy.skip, *overrides.skip])
+    allowed = skip.without(builds)
+    if not allowed:
+        raise SpecError("--skip, or the policy's `skip`, rules out every build")
+    spec.ruled_out += len(builds) - len(allowed)
+    for commands in (spec.skipped, spec.unrepeatable):
+        spec.ruled_out += len(commands)
+        commands[:] = (command for command in commands if not skip.covers(command))
+        spec.ruled_out -= len(commands)
+    chosen = overrides.subset.choose(allowed)
+    spec.left_out += len(allowed) - len(chosen)
+    return chosen
+
+
+def _with_named_variables(builds: list[Build], selection: Selection, placer: Placer) -> list[Build]:
+    """Passes on those of our own variables that a build's sources name, as with Rust's `env!`."""
+
+    @cache
+    def named(family: Family, folder: str) -> dict[str, str]:
+        files = (path for path in selection.files if below(folder, path) or folder == "")
+        sources = (path for path in files if path.endswith(family.source_suffixes))
+        read = ((path, (selection.root / path).read_bytes()) for path in sources)
+        names = (name for path, data in read for name in family.variables_named(path, data))
+        return {name: os.environ[name] for name in names if name in os.environ}
+
+    def with_variables(build: Build) -> Build:
+        family = placer.catalog.family_of(build.steps[0][0].partition("@")[0])
+        if build.written_at or not (family and family.sources_name_variables):
+            return build
+        env = named(family, posixpath.dirname(main_source(build)))
+        return build.model_copy(update={"env": {**env, **build.env}})
+
+    return [*map(with_variables, builds)]
 
 
 def _with_shipped(job: Job, placer: Placer, overrides: Overrides) -> Job:
@@ -153,7 +235,7 @@ def _show_root_at(path: str, spec: JobSpec) -> str:
 
 def _need_only(builds: list[Build], placer: Placer) -> None:
     placer.start_again(build.directory for build in builds)
-    for build in builds:
+    for build in (build for build in builds if not build.written_at):
         side_b = [(build.steps[0][0], *build.against.flags)] if build.against else []
         for words in (*build.steps, *side_b):
             placer.place(words, build.directory)

@@ -15,6 +15,7 @@ from app.inputs.selection import Needs
 from app.inputs.shell import Invocation
 from app.inputs.spec.document import SpecError
 from app.inputs.spec.expand import Words
+from workers.commands.step import is_search_path
 from workers.commands.words import expand_located, map_argument
 from workers.compilers.arguments import Argument, CommandError, Use
 from workers.compilers.family import Family
@@ -38,6 +39,8 @@ class Placer:
         self.catalog = catalog
         self.move = move and Move(joined(".", move.old), move.new)
         self.needs = Needs()
+        self.machine_files: set[str] = set()
+        """What variables name outside the root, such as a library for the compiler to load."""
         self.written_root: str | None = None
         """If set, paths below it keep their `.` and `..`, which compilers record as they are."""
         self._top = root.as_posix()
@@ -71,7 +74,8 @@ class Placer:
         """Puts in the words of response files. If one cannot be read, its build alone fails."""
         if "\0@" in (line := "\0".join(words)) and line.count("\0") < len(words):
             with suppress(CommandError):
-                return (words[0], *expand_located(words[1:], partial(self._locate, directory))[0])
+                locate, family = partial(self._locate, directory), self.catalog.family_of(words[0])
+                return (words[0], *expand_located(words[1:], locate, family)[0])
         return words
 
     def arguments(self, words: Words, directory: str) -> tuple[Family, list[Argument]]:
@@ -85,6 +89,15 @@ class Placer:
         # Windows would have found these files in any letter case.
         any_case = words[0].lower().endswith(".exe")
         family, arguments = self.arguments(words, directory)
+        placed = self._place_all(arguments, family, directory, any_case)
+        if any(word[:1] == "@" for word in words) and not self.catalog.family_of(words[0]):
+            # Only the program knows what it makes of a response file, so it gets the file.
+            return self._place_all(family.read(words[1:]), family, directory, any_case)
+        return placed
+
+    def _place_all(
+        self, arguments: list[Argument], family: Family, directory: str, any_case: bool
+    ) -> Words:
         placed: list[str] = []
         for argument in arguments:
             key = (argument.words, directory, any_case)
@@ -97,13 +110,15 @@ class Placer:
 
     def place_env(self, env: Mapping[str, str], words: Words, directory: str) -> dict[str, str]:
         """Treats the paths in a command's variables as those in its arguments."""
-        placed = dict(env)
+        placed, family = dict(env), self.catalog.family(words)
         for name, value in env.items():
-            if _is_search_path(name, self.catalog.family(words)):
+            if is_search_path(name, family):
                 folders = (f and self._path(f, directory, Use.SEARCH) for f in _folders(value))
                 placed[name] = ":".join(folders)
             elif ABSOLUTE.match(value) and self.from_root(value):
                 placed[name] = self._path(value, directory, Use.READ)
+            elif value.startswith("/") and family.reads_variable(name) and exists(value):
+                self.machine_files.add(value)
         return placed
 
     def start_again(self, directories: Iterable[str]) -> None:
@@ -222,7 +237,7 @@ def root_holding(base: Path, invocations: Iterable[Invocation], catalog: Catalog
     for words, directory, env in ((i.words, i.directory, i.env) for i in invocations):
         family = catalog.family(words)
         named = [(a.value, a.use) for a in family.read(words[1:]) if a.use in _FILE_USES]
-        searched = (value for name, value in env.items() if _is_search_path(name, family))
+        searched = (value for name, value in env.items() if is_search_path(name, family))
         named += [(folder, Use.SEARCH) for value in searched for folder in _folders(value)]
         paths.add(directory)
         paths.update(joined(directory, path) for path, use in named if not _is_system(path, use))
@@ -237,12 +252,8 @@ _FILE_USES = (Use.SOURCE, Use.READ, Use.SEARCH, Use.OUTPUT, Use.SIDE_OUTPUT)
 
 
 def _is_system(path: str, use: Use) -> bool:
-    """The sandbox has the toolchain's own headers where they are on this machine."""
-    return path.startswith("/usr/") and use in (Use.SEARCH, Use.READ)
-
-
-def _is_search_path(variable: str, family: Family) -> bool:
-    return variable.endswith(("PATH", "INCLUDE")) and variable in family.variables
+    """The sandbox has the system's headers and libraries where they are on this machine."""
+    return path.startswith("/usr/") and use in (Use.SEARCH, Use.READ, Use.SOURCE)
 
 
 def _folders(search_path: str) -> list[str]:

@@ -11,6 +11,7 @@ from app.inputs.compiles import chain, pick_compiles, pick_recorded
 from app.inputs.logs import read_command_lines, read_compile_commands
 from app.inputs.paths import below, exists, joined
 from app.inputs.placement import Move, Placer, root_holding
+from app.inputs.programs import Programs
 from app.inputs.shadermake import (
     DEFAULT_SHADER_MODEL,
     ShaderMakeOptions,
@@ -22,7 +23,7 @@ from app.inputs.spec.document import JobSpec, SpecError
 from app.inputs.spec.expand import has_choices
 from app.inputs.spec.parse import load_json, parse_toml, validate
 from app.inputs.text import STDIN, read_text
-from app.model.report import SkippedCommand
+from app.model.scope import SkippedCommand
 from bitcode.wording import counted, listed
 from workers.commands.words import split
 
@@ -49,6 +50,10 @@ class InputOptions:
     multiply: bool = False
     """Braces multiply even in commands that a build system wrote."""
     catalog: Catalog = field(default_factory=Catalog)
+    files: Sequence[Path] = ()
+    """One input of any form in place of `file`, or several that hold shaders."""
+    is_local: bool = False
+    """The job will run on this machine, and so may use any of its programs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,14 +71,19 @@ class ParsedInput:
 
 def read(given: InputOptions) -> ParsedInput:
     if given.command:
+        if given.file or given.files:
+            raise SpecError("give an input file or a command after `--`, but not both")
         _refuse_misplaced(given, "a command", has_profiles=True)
         words = split(given.command[0]) if len(given.command) == 1 else given.command
         words, state = unwrapped(words)
         build = {"command": list(words), "directory": state.directory, "env": state.env}
         return _of_spec(validate({"builds": [build]}), given, None)
-    file = given.file or Path()
+    files = [given.file] if given.file else list(given.files)
+    if len(files) > 1:
+        raise SpecError("give one input file, or one command after `--`")
+    file = files[0] if files else Path()
     file = file / MANIFEST if file.is_dir() and file.suffix.lower() != ".tlog" else file
-    if given.file is None and not file.exists():
+    if not files and not file.exists():
         raise SpecError(
             f"there is no {MANIFEST} here: name a manifest, a file of commands, a "
             "compile_commands.json, a .vcxproj or a ShaderMake config, put one command after "
@@ -124,7 +134,7 @@ def _of_file(file: Path, given: InputOptions) -> ParsedInput:
         return _of_spec(JobSpec(builds=builds), given, folder)
     placer = _placer(given, folder)
     lines = read_command_lines(text, is_here=lambda folder: bool(placer.from_root(folder)))
-    return _of_log(lines, given, placer)
+    return _of_log(lines, given, placer, is_partial=True)
 
 
 def _placer(
@@ -152,7 +162,8 @@ def _of_spec(
         move = Move(spec.recorded_root, own_root.resolve())
     placer = _placer(given, folder, own_root if is_manifest else None, move)
     for build in spec.builds:
-        build.directory = placer.directory(build.directory)
+        if not (build.recorded or build.written_at):
+            build.directory = placer.directory(build.directory)
     if spec.recorded_root:
         picked = pick_recorded(spec.builds, placer)
         chain(picked.builds, picked.files, placer)
@@ -165,6 +176,7 @@ def _recorded_place(spec: JobSpec, folders: list[Path]) -> Path:
     top = joined(".", spec.recorded_root or "")
     named = (joined(b.directory, word) for b in spec.builds[:10] for word in b.command or ())
     paths = [path for path in (below(top, path) for path in named) if path]
+    paths += (p for b in spec.builds[:10] if b.recorded for p in b.recorded.reads if p[0] != "/")
     holding = (f for f in folders if any(exists(f / p) and (f / p).is_file() for p in paths))
     return next(holding, folders[0])
 
@@ -205,7 +217,7 @@ def _of_tlogs(path: Path, given: InputOptions) -> ParsedInput:
     roots = [given.root.resolve()] if given.root else [Path.cwd(), *path.resolve().parents]
     root, former, project = tlog.locate(records, roots)
     placer = _placer(given, project, root, Move(former, root) if former else None)
-    parsed = _of_log(invocations, given, placer)
+    parsed = _of_log(invocations, given, placer, is_partial=True)
     if former and not given.recorded_root:
         parsed.notes.insert(0, f"Taking {root} for the log's {former}.")
     return parsed
@@ -216,8 +228,11 @@ def _of_log(
     given: InputOptions,
     placer: Placer,
     skipped: Sequence[SkippedCommand] = (),
+    *,
+    is_partial: bool = False,
 ) -> ParsedInput:
-    picked = pick_compiles(invocations, placer)
+    programs = Programs(placer, is_local=given.is_local, recorded=True)
+    picked = pick_compiles(invocations, placer, programs)
     builds, skipped = picked.builds, [*skipped, *picked.skipped]
     others = listed(f"{count:,} {name[:40]}" for name, count in picked.others.most_common())
     if not builds:
@@ -233,7 +248,8 @@ def _of_log(
         notes.append(
             "Braces are passed on as they stand. Add --multiply if {0,1} means two builds."
         )
-    return ParsedInput(JobSpec(builds=builds, skipped=skipped), placer, notes, recorded=True)
+    spec = JobSpec(builds=builds, skipped=skipped)
+    return ParsedInput(spec, placer, notes, recorded=True)
 
 
 def _why_empty(others: str, skipped: Sequence[SkippedCommand]) -> str:

@@ -31,6 +31,7 @@ _TASK_MARK = re.compile(r" \(TaskId:\d+\)$")
 # cmd drops the outermost quotes and keeps the inner ones, which no splitter would.
 _CMD = re.compile(r'"?(?:[^"\s]*[\\/])?cmd(?:\.exe)?"?(?:\s+/[a-bd-z]\S*)*\s+/c\s+(.*)', re.I)
 _REDIRECTION = re.compile(r"[012&]?(?:>>?|<)(.*)", re.DOTALL)
+_MOVES_DATA = re.compile(r"\s(?:<|1?>(?!&|\s*(?:/dev/null|nul\b))|\|(?!\|))", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL | re.ASCII)
 
 
@@ -42,6 +43,8 @@ class Invocation:
     env: Mapping[str, str] = field(default_factory=dict)
     is_garbled: bool = False
     """Its line has an open quote, so these words are only a guess."""
+    is_redirected: bool = False
+    """Its line also has a redirection or a pipe, which these words lack."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +88,8 @@ def read_line(line: str, state: ShellState) -> tuple[list[Invocation], ShellStat
                 pass
             case _:
                 found += started_by(command, state)
+    if _MOVES_DATA.search(line):
+        found = [replace(each, is_redirected=True) for each in found]
     return found, state
 
 

@@ -1,15 +1,21 @@
 """Chooses some of a big job's builds, the same ones on every machine and in any input order."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from hashlib import sha256
 
+from app.inputs.catalog import is_source
 from app.inputs.spec.document import SpecError
-from app.inputs.spec.names import main_source
+from app.inputs.spec.names import main_source, without_starter
+from app.model.scope import SkippedCommand
 from bitcode.wording import counted
+from workers.compilers.families import toolchain_name
 from workers.model.request import Build
+
+_SHELL_WORD = re.compile(r"'([^']*)'|(\S+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,20 +44,62 @@ class Subset:
         return [build for build in builds if build.name in names]
 
 
-def _matching(builds: list[Build], patterns: Sequence[str]) -> list[Build]:
-    sources = [main_source(build) for build in builds]
-    found: set[int] = set()
-    for written in patterns:
-        # Names made from commands hold brackets, which must match as they stand.
-        pattern = written.replace("[", "[[]")
-        path = pattern.replace("\\", "/").removeprefix("./").rstrip("/")
-        places = (path, f"{path}/*", f"*/{path}")
-        files = {s for s in set(sources) if any(fnmatchcase(s, place) for place in places)}
-        matches = {
-            at
+class SkipPatterns:
+    """What the user has ruled out, by a build's name, its source or its program."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._patterns = patterns
+        self._programs = [toolchain_name(pattern) for pattern in patterns]
+
+    def without(self, builds: list[Build]) -> list[Build]:
+        if not self._patterns:
+            return builds
+        named = {at for found in _matches(builds, self._patterns) for at in found}
+        return [
+            build
             for at, build in enumerate(builds)
-            if sources[at] in files or fnmatchcase(build.name, pattern)
+            if at not in named and not any(self._runs(without_starter(s)[0]) for s in build.steps)
+        ]
+
+    def covers(self, skipped: SkippedCommand) -> bool:
+        """Such a command has no name, so a pattern may match its whole line or any word of it."""
+        words = [quoted or plain for quoted, plain in _SHELL_WORD.findall(skipped.command)]
+        return any(map(self._runs, words[:1])) or any(
+            fnmatchcase(skipped.command, pattern.replace("[", "[[]"))
+            or any(_is_at(word.replace("\\", "/"), pattern) for word in words if is_source(word))
+            for pattern in self._patterns
+        )
+
+    def _runs(self, program: str) -> bool:
+        # Two programs of one name are told apart as `clang@1f2e3d4c`.
+        name = toolchain_name(program).partition("@")[0]
+        pairs = zip(self._patterns, self._programs, strict=True)
+        # `tools/*` is for sources: its last part would match every program.
+        return any(
+            fnmatchcase(name, last) for whole, last in pairs if last == whole or "*" not in last
+        )
+
+
+def _is_at(source: str, pattern: str) -> bool:
+    path = pattern.replace("[", "[[]").replace("\\", "/").removeprefix("./").rstrip("/")
+    return any(fnmatchcase(source, place) for place in (path, f"{path}/*", f"*/{path}"))
+
+
+def _matches(builds: list[Build], patterns: Sequence[str]) -> Iterator[set[int]]:
+    """Yields for each pattern the places of the builds whose name or source it matches."""
+    sources = [main_source(build) for build in builds]
+    for pattern in patterns:
+        files = {source for source in set(sources) if _is_at(source, pattern)}
+        # Names made from commands hold brackets, which must match as they stand.
+        name = pattern.replace("[", "[[]")
+        yield {
+            at for at, b in enumerate(builds) if sources[at] in files or fnmatchcase(b.name, name)
         }
+
+
+def _matching(builds: list[Build], patterns: Sequence[str]) -> list[Build]:
+    found: set[int] = set()
+    for written, matches in zip(patterns, _matches(builds, patterns), strict=True):
         if not matches:
             raise SpecError(
                 f'--only "{written}" matches no build\'s name or source. A name is like '

@@ -5,16 +5,25 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from workers.commands.words import expand_responses, map_argument, moved, under_root
+from workers.commands.words import (
+    expand_responses,
+    is_ignored,
+    map_argument,
+    map_paths,
+    moved,
+    moved_within,
+    under_root,
+)
 from workers.compilers.arguments import Argument, CommandError, Use, values
 from workers.compilers.families import in_mode
 from workers.compilers.family import DeclaredOutput, Family
-from workers.model.request import SOURCE_ROOT
+from workers.model.request import SOURCE_ROOT, Build
 from workers.model.roles import Role
 
 _SHELL_OPERATORS = frozenset(("&&", "||", "|", ";", "&", ">", ">>", "<", "2>", "2>&1"))
@@ -38,6 +47,113 @@ class Step:
     """The options that were taken out, since they only ask for a depfile or a log."""
     asides: tuple[str, ...] = ()
     """Patterns, from the source root, for the depfiles and logs of such options that were kept."""
+    written_at: str | None = None
+    """Where the source root is in `words`, if they are exactly those of a recorded build."""
+
+    def at(self, root: str) -> list[str]:
+        """Gives the words for a run that sees the source root at this path."""
+        if self.written_at:
+            return [moved_within(word, self.written_at, root) for word in self.words]
+        if root == SOURCE_ROOT:
+            return list(self.words)
+        return map_paths(self.words, self.family, lambda path: moved(path, SOURCE_ROOT, root))
+
+    def variables_at(self, env: Mapping[str, str], root: str) -> dict[str, str]:
+        """Does the same for its build's variables. A job writes search paths with colons."""
+        if self.written_at:
+            return {name: moved_within(value, self.written_at, root) for name, value in env.items()}
+        return {
+            name: (os.pathsep if is_search_path(name, self.family) else ":").join(
+                moved(part, SOURCE_ROOT, root) for part in value.split(":")
+            )
+            for name, value in env.items()
+        }
+
+
+def is_search_path(variable: str, family: Family) -> bool:
+    is_list = variable.endswith(("PATH", "INCLUDE")) and variable not in family.file_variables
+    return is_list and variable in family.variables
+
+
+def read_steps(
+    build: Build,
+    commands: Sequence[Sequence[str]],
+    families: Sequence[Family],
+    *,
+    root: Path,
+    directory: str,
+    written_at: str | None = None,
+) -> tuple[Step, ...]:
+    """Reads a build's commands, to which the caller may have added flags."""
+    pairs = list(zip(commands, families, strict=True))
+    if build.written_at:
+        return tuple(
+            _recorded_step(words, family, build, root, is_last=number == len(pairs))
+            for number, (words, family) in enumerate(pairs, 1)
+        )
+    return tuple(
+        read_step(words, family, root=root, directory=directory, written_at=written_at)
+        for words, family in pairs
+    )
+
+
+def _recorded_step(
+    words: Sequence[str], family: Family, build: Build, root: Path, *, is_last: bool
+) -> Step:
+    """Keeps the words as they are. The family only says what the files are for."""
+    assert build.written_at
+    top, directory, args, responses = build.written_at, build.directory, words[1:], list[str]()
+    if not family.opaque:
+        with suppress(CommandError):  # The program will say so itself, if it matters.
+            args, responses = expand_responses(args, root, directory, family, top)
+        family = in_mode(family, args)
+    arguments = [map_argument(a, lambda p: moved(p, top, SOURCE_ROOT)) for a in family.read(args)]
+    named = (*values(arguments, Use.SOURCE), *values(arguments, Use.READ))
+    outputs = [o for o in family.outputs(arguments) if _is_inside(o.path, directory)]
+    logs = {*filter(None, _asides(arguments, directory, top).values())}
+    logs -= {under_root(output.path, directory) for output in outputs}
+    asides = () if family.opaque else ("*.d", *map(glob.escape, sorted(logs)))
+    outputs = [output._replace(optional=True) for output in outputs]
+    if run := build.recorded:
+        # A file that it names and did not read, such as a new archive, must not be there.
+        named = tuple(path for path in named if under_root(path, directory) in run.reads)
+        rewritten = (f"{SOURCE_ROOT}/{path}" for path in run.writes if path in run.reads)
+        named += tuple(path for path in rewritten if "//" not in path)
+        left = [path for path in run.writes if not path.startswith("/")]
+        made = [path for path in left if not any(is_ignored(path, each) for each in asides)]
+        if is_last:
+            roles = {under_root(output.path, directory): output.role for output in outputs}
+            outputs = [
+                DeclaredOutput(_role(path, roles), f"{SOURCE_ROOT}/{path}", optional=True)
+                for path in made or left
+            ]
+            outputs.sort(key=lambda output: [*Role].index(output.role))
+            asides = asides if made else ()
+    # Declaring them has their folders made.
+    outputs += (
+        DeclaredOutput(Role.OTHER, f"{SOURCE_ROOT}/{path}", optional=True)
+        for path in sorted(logs if asides else ())
+    )
+    return Step(
+        family,
+        tuple(words),
+        tuple(outputs),
+        named,
+        tuple(values(arguments, Use.SEARCH)),
+        tuple(dict.fromkeys(responses)),
+        tuple(moved(path, top, SOURCE_ROOT) for path in family.measurements(arguments)),
+        asides=asides,
+        written_at=top,
+    )
+
+
+def _role(path: str, roles: Mapping[str | None, Role]) -> Role:
+    in_pdb_folder = path.endswith(".pdb") and roles.get(posixpath.dirname(path) or ".") is Role.PDB
+    return Role.PDB if in_pdb_folder else roles.get(path, Role.OTHER)
+
+
+def _is_inside(path: str, directory: str) -> bool:
+    return bool(path) and path not in _NOWHERE and under_root(path, directory) is not None
 
 
 def read_step(
@@ -56,13 +172,13 @@ def read_step(
     _check_words(words)
     args, responses = list(words[1:]), list[str]()
     if not family.opaque:
-        args, responses = expand_responses(args, root, directory)
+        args, responses = expand_responses(args, root, directory, family)
         _check_words([words[0], *args])
-    family = in_mode(family, args)
+        family = in_mode(family, args)
     written = family.read(args)
     verbatim = written_at is not None and family.records_arguments(written)
     kept = _asides(written, directory, written_at) if written_at and verbatim else {}
-    spelt = list(_kept(written, family, kept))
+    spelt = written if family.opaque else list(_kept(written, family, kept))
     arguments = [_normalised(argument, family, respell=not verbatim) for argument in spelt]
     # Only on Windows can a compiler be given the very backslashes that it is to record.
     passed = spelt if verbatim and os.name == "nt" else arguments.copy()
@@ -70,6 +186,8 @@ def read_step(
         raise CommandError("the command names no source file")
     added = family.missing_output(arguments)
     outputs = family.outputs([*arguments, *added])
+    if family.opaque:
+        outputs = tuple(output for output in outputs if _is_inside(output.path, directory))
     if not (verbatim and family.writes_default_output):
         arguments += added
         passed += added

@@ -1,12 +1,14 @@
 """Splits a command line into words, finds the paths among them, and expands `@file`."""
 
+import codecs
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from workers.compilers.arguments import Argument, CommandError, Use
+from workers.compilers.arguments import Argument, CommandError, Quoting, Use
+from workers.compilers.families import in_mode
 from workers.compilers.family import Family
 from workers.model.request import SOURCE_ROOT
 
@@ -143,6 +145,14 @@ def moved(path: str, old: str, new: str) -> str:
     return new + path.removeprefix(old) if f"{path}/".startswith(f"{old}/") else path
 
 
+def moved_within(text: str, old: str, new: str) -> str:
+    """Does the same wherever the folder is named in a word, as in `-Wl,-rpath,OLD/lib`."""
+    if old == new or old not in text:
+        return text
+    named = rf"((?<!\S)-[A-Za-z]+|(?<![\w./+-])){re.escape(old)}(?![\w.+-])"
+    return re.sub(named, lambda found: found[1] + new, text)
+
+
 def is_ignored(path: str, pattern: str) -> bool:
     """A pattern is for the path from the source root, or for any end of it after a slash."""
     pattern = pattern.replace("\\", "/").removeprefix("./")
@@ -156,21 +166,26 @@ MAX_BYTES = 2**20
 
 
 def expand_responses(
-    args: Sequence[str], root: Path, directory: str
+    args: Sequence[str], root: Path, directory: str, family: Family, written_at: str = SOURCE_ROOT
 ) -> tuple[list[str], list[str]]:
     """The arguments with every `@file` replaced by its words, and those files, from the root.
 
     As in clang, a file named inside another is sought from the build's directory.
     """
-    return expand_located(args, lambda path: _locate(path, root, directory))
+
+    def locate(path: str) -> tuple[str, Path]:
+        return _locate(moved(path, written_at, SOURCE_ROOT), root, directory)
+
+    return expand_located(args, locate, family)
 
 
 def expand_located(
-    args: Sequence[str], locate: Callable[[str], tuple[str, Path]]
+    args: Sequence[str], locate: Callable[[str], tuple[str, Path]], family: Family | None = None
 ) -> tuple[list[str], list[str]]:
     """Does the same, given a function that finds each file's name and its place on this machine."""
     files: list[str] = []
     room = MAX_BYTES
+    quoting = in_mode(family, args).quoting(args) if family else Quoting.LENIENT
 
     def expand(words: Sequence[str], within: tuple[str, ...]) -> Iterator[str]:
         nonlocal room
@@ -191,7 +206,7 @@ def expand_located(
             room -= len(data)
             if room < 0:
                 raise CommandError(f"at {word}: response files may hold {MAX_BYTES:,} bytes")
-            yield from expand(_words(data, name), (*within, name))
+            yield from expand(_words(data, name, quoting), (*within, name))
 
     return list(expand(args, ())), files
 
@@ -214,9 +229,50 @@ def _read(path: Path, name: str, most: int) -> bytes:
         raise CommandError(f"cannot read the response file {name}: {error.strerror}") from None
 
 
-def _words(data: bytes, name: str) -> list[str]:
+def _words(data: bytes, name: str, quoting: Quoting) -> list[str]:
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        lines = data.decode("utf-8-sig").splitlines()
+        text = data.decode("utf-16" if is_wide else "utf-8-sig")
     except UnicodeDecodeError:
         raise CommandError(f"the response file {name} is not UTF-8: save it as UTF-8") from None
+    match quoting:
+        case Quoting.LINES:
+            return text.splitlines()
+        case Quoting.GNU:
+            return [*filter(None, map(_gnu_word, _GNU_WORD.findall(text)))]
+        case Quoting.WINDOWS:
+            return [*map(_windows_word, _WINDOWS_WORD.findall(text))]
+    lines = text.splitlines()
     return [word for line in lines if not line.lstrip().startswith("#") for word in split(line)]
+
+
+# A quotation that is never closed lasts to the end of the file.
+_GNU_QUOTED = r""""(?:\\.|[^"])*+"?|'(?:\\.|[^'])*+'?"""
+_GNU_WORD = re.compile(rf"(?:\\.|{_GNU_QUOTED}|[^ \t\r\n])++", re.DOTALL)
+_WINDOWS_WORD = re.compile(r'(?:\\[\\"]|"(?:\\[\\"]|[^"])*+"?|[^ \t\r\n\0])++')
+
+
+def _gnu_word(written: str) -> str:
+    letters, quote = [], ""
+    for piece in re.findall(r"""(?s)\\.|[^\\"']+|.""", written):
+        if piece == quote or (not quote and piece in "\"'"):
+            quote = "" if quote else piece
+        else:
+            letters.append(piece[-1] if piece[0] == "\\" else piece)
+    return "".join(letters)
+
+
+def _windows_word(written: str) -> str:
+    letters, is_quoted, closed_at = [], False, -1
+    for found in re.finditer(r'(\\*+)"|\\+|[^\\"]+', written):
+        if found[1] is None:
+            letters.append(found[0])
+            continue
+        pairs, is_escaped = divmod(len(found[1]), 2)
+        # Inside a quotation, two quotes in a row stand for one.
+        is_doubled = not found[1] and found.start() == closed_at
+        letters.append("\\" * pairs + '"' * (is_escaped or is_doubled))
+        if not is_escaped:
+            is_quoted = not is_quoted
+            closed_at = -1 if is_quoted else found.end()
+    return "".join(letters)

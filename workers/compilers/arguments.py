@@ -25,6 +25,19 @@ class Use(Enum):
     """Asks for a depfile or a log. It is dropped, and the report says so."""
 
 
+class Quoting(Enum):
+    """How a program splits the text of a response file into words."""
+
+    LENIENT = auto()
+    """As a typed command is split, with `#` comments. For compilers that have no rules for it."""
+    GNU = auto()
+    """A backslash escapes any character, inside both kinds of quotes too."""
+    WINDOWS = auto()
+    """Only double quotes count, and a backslash is special only before one."""
+    LINES = auto()
+    """Each line is one word."""
+
+
 @dataclass(frozen=True, slots=True)
 class Argument:
     option: str

@@ -3,12 +3,20 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from bitcode.comparison import Kind
-from workers.compilers.arguments import Argument, CommandError, Options, Use, uses, values
+from workers.compilers.arguments import (
+    Argument,
+    CommandError,
+    Options,
+    Quoting,
+    Use,
+    uses,
+    values,
+)
 from workers.compilers.dxc import Dxc
-from workers.compilers.family import RELEASE, Family, Folders, output_argument
+from workers.compilers.family import RELEASE, SYSTEM, Family, Folders, output_argument
 from workers.compilers.llvm_tools import Opt
 from workers.compilers.symptoms import Sign, Symptom
 from workers.model.conditions import Factor
@@ -43,10 +51,6 @@ _JOINED = uses(
     prefix="-ffile-prefix-map= -fdebug-prefix-map= -fmacro-prefix-map= -fcoverage-prefix-map=",
     aside="-Wp,-MD, -Wp,-MMD,",
 )
-_NEEDS_NO_SYSTEM_LINKER = (
-    r"-[cSE]|-cc1|-emit-.+|.+-header|--precompile|--analyze|-fuse-ld=lld|--\w+-device-only"
-    r"|(--target=)?(amdgcn|nvptx|spir|dxil|wasm).*"
-)
 _DEBUG_LEVEL = r"-g(gdb|dwarf-?|lldb|full|mlt|line-tables-only)?\d?"
 _SEARCH_LIST = r"(?ms)^#include <...> search starts here:\n(.*?)^End of search"
 _GCC = r"(?m)^Selected GCC installation: (/.*)$"
@@ -74,11 +78,6 @@ class Clang(Family):
         *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "OBJC_INCLUDE_PATH", "SDKROOT"),
         *("SOURCE_DATE_EPOCH", "CCC_OVERRIDE_OPTIONS", "MACOSX_DEPLOYMENT_TARGET"),
     )
-    hints: Mapping[str, str] = {
-        'Executable "[^"\n]*" doesn\'t exist|posix_spawn failed': (
-            "The sandbox holds the compiler but no linker or assembler: audit with -c."
-        )
-    }
     dump_flags = tuple(word for flag in Opt.dump_flags for word in ("-mllvm", flag))
     first_dumps = Opt.first_dumps
     module_dump_flags: tuple[str, ...] = ("-mllvm", *Opt.module_dump_flags)
@@ -97,6 +96,9 @@ class Clang(Family):
         ),
     )
 
+    def quoting(self, args: Sequence[str]) -> Quoting:
+        return Quoting.WINDOWS if "--rsp-quoting=windows" in args else Quoting.GNU
+
     def records_arguments(self, arguments: Sequence[Argument]) -> bool:
         return any(argument.option.startswith(("-frecord-", "-grecord-")) for argument in arguments)
 
@@ -113,20 +115,6 @@ class Clang(Family):
         stops_early = any(argument.option in ("-c", "-S", "-E", "-x") for argument in arguments)
         has_source = any(s.lower().endswith(suffixes) for s in values(arguments, Use.SOURCE))
         return super().compiles(arguments) and (stops_early or has_source)
-
-    def without_link(self, arguments: Sequence[Argument]) -> list[Argument] | None:
-        """It brings lld along, which it uses when asked to and for GPU targets."""
-        words = [word for argument in arguments for word in argument.words]
-        if any(re.fullmatch(_NEEDS_NO_SYSTEM_LINKER, word) for word in words):
-            return None
-        kept = [
-            argument
-            for argument in arguments
-            if argument.use is not Use.OUTPUT
-            and (argument.use is not Use.SOURCE or argument.value.endswith(self.source_suffixes))
-        ]
-        added = [Argument(word, "", (word,), Use.SETTING) for word in ("-c", "-Qunused-arguments")]
-        return [*kept, *added] if values(kept, Use.SOURCE) else None
 
     def implied_inputs(self, argument: Argument) -> Sequence[str]:
         """A profile has a name of its own if only its folder is given, or nothing is."""
@@ -162,10 +150,12 @@ class Clang(Family):
     def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
         """It finds the C++ library by way of a folder of GCC's, and ignore lists in `share`."""
         said = ask(["-E", "-v", "-x", "c++", "/dev/null"])
-        searched = "".join(re.findall(_SEARCH_LIST, said)).splitlines()
-        headers = [os.path.normpath(line.strip()) for line in searched if line.strip()[:1] == "/"]
-        headers += (f"{folder}/share" for folder in re.findall(r" -resource-dir (/\S+)", said))
-        return Folders(headers, [*map(os.path.normpath, re.findall(_GCC, said))])
+        resources = re.findall(r' -resource-dir "?(/(?:(?<="/)[^"]+|\S+))', said)
+        own = [f"{folder}/{name}" for folder in resources for name in ("include", "share")]
+        places = re.findall(r"(?m)^(?:InstalledDir|\w+ configuration file directory): (/.*)$", said)
+        configs, named = _configuration(places)
+        others = [*searched_folders(said), *re.findall(_GCC, said), *resources, *places[1:], *named]
+        return Folders(own, [*SYSTEM, *map(os.path.normpath, others)], configs)
 
     def listing_flags(self, depfile: str) -> tuple[str, ...]:
         return "-M", "-MF", depfile, "-o", "/dev/null", "-w", "-Qunused-arguments"
@@ -188,6 +178,33 @@ class Clang(Family):
                 f"__TIMESTAMP__{finder}."
             )
         return None
+
+
+def searched_folders(said: str) -> list[str]:
+    """Reads the folders in which a compiler looks for system headers from what `-v` prints."""
+    lines = map(str.strip, "".join(re.findall(_SEARCH_LIST, said)).splitlines())
+    return [os.path.normpath(line) for line in lines if line.startswith("/")]
+
+
+def _configuration(folders: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Finds the `.cfg` files in these folders with all that they include, and what they name.
+
+    Which of them clang loads depends on each command's target and mode, so all are taken.
+    """
+    files = [str(file) for folder in folders for file in sorted(Path(folder).glob("*.cfg"))]
+    named: list[str] = []
+    for file in filter(os.path.isfile, files):
+        folder = str(Path(file).parent)
+        text = re.sub(r"(?m)^\s*#.*", "", Path(file).read_text("utf-8", "replace"))
+        for word in re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", text):
+            word = re.sub("[\"']", "", word).replace("<CFGDIR>", folder)
+            if word.startswith(("@", "--config=")):
+                name = word.removeprefix("@").removeprefix("--config=")
+                included = os.path.normpath(Path(folder, name))
+                files += [included] * (included not in files)
+            elif path := re.fullmatch(r"(?:-[\w-]+[=,]?)?(/[^/]+/.+)", word):
+                named.append(path[1])
+    return files, named
 
 
 def _path_remedies(words: Sequence[str]) -> Iterator[str]:
@@ -232,6 +249,9 @@ class ClangDxc(Dxc):
     def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
         return _folders(ask)
 
+    def quoting(self, args: Sequence[str]) -> Quoting:
+        return Clang().quoting(args)
+
     def listing_flags(self, depfile: str) -> tuple[str, ...]:
         return ()
 
@@ -247,6 +267,9 @@ class ClangCl(Family):
     variables = ("CL", "_CL_", "INCLUDE", "SOURCE_DATE_EPOCH")
     dump_flags = Clang.dump_flags
     first_dumps = Clang.first_dumps
+
+    def quoting(self, args: Sequence[str]) -> Quoting:
+        return Quoting.GNU if "--rsp-quoting=posix" in args else Quoting.WINDOWS
 
     def read(self, args: Sequence[str]) -> list[Argument]:
         """Tells an option such as `/O2` from a path, which has a folder or a source's suffix."""

@@ -170,6 +170,8 @@ class Dxc(Family):
         *dxc_driver.SOURCE_SUFFIXES,
         *(f".{stage}{end}" for stage in "vpcghd" for end in ("s", "sh")),
     )
+    variables: tuple[str, ...] = ("DXC_DXIL_DLL_PATH",)
+    file_variables = ("DXC_DXIL_DLL_PATH",)
     telling_options = ("-T", "-E", "-spirv")
     dump_flags: tuple[str, ...] = ("-print-after-all",)
     # It first shows each function after its verifier, and then the rest of the module after a

@@ -6,19 +6,27 @@ To add a family, write a subclass of `Family` in a module beside this one, and l
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from bitcode.comparison import Comparison
-from workers.compilers.arguments import Argument, Options, Use, uses, values
+from workers.compilers.arguments import Argument, Options, Quoting, Use, uses, values
 from workers.compilers.symptoms import Symptom
 from workers.model.conditions import Factor
 from workers.model.roles import Role
 
 RELEASE = r"([-_.]?v?\d[\w.+-]*)?"
 """What may follow a program's name, as in `clang-16`."""
-SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/alternatives")
-"""What is shown to a compiler that may call any program of the system."""
+SYSTEM = (
+    *(f"/usr/{name}" for name in ("bin", "sbin", "lib", "lib32", "lib64", "libexec")),
+    *("/usr/include", "/usr/share", "/usr/local", "/bin", "/sbin", "/lib", "/lib64"),
+    "/etc/alternatives",
+)
+"""What is shown to a compiler that may use any program or header of the system.
+
+`/usr/src` is left out, since containers often have the checkout there.
+"""
 
 
 class DeclaredOutput(NamedTuple):
@@ -35,11 +43,21 @@ class Folders(NamedTuple):
     """What an installed compiler needs beside its executable and the libraries linked to it."""
 
     headers: Sequence[str] = ()
-    """Folders whose contents count toward its identity."""
+    """The folders of headers that came with it, whose contents count toward its identity."""
     runtime: Sequence[str] = ()
-    """Folders that it must see in order to run."""
-    programs: Sequence[str] = ()
-    """Other executables that it starts, which count toward its identity."""
+    """Other folders that it must see. Only what a build reads there counts, for that build."""
+    files: Sequence[str] = ()
+    """The helpers that it starts and its configuration files, which count toward its identity."""
+
+
+class LauncherChoice(NamedTuple):
+    """What makes a launcher such as rustup start another compiler than its default one."""
+
+    release: str
+    """The release that is asked for, as the launcher names it. It is empty if that is not known."""
+    directory: Path
+    word_count: int = 0
+    """How many of the command's first arguments are the launcher's own."""
 
 
 class WindowsLibrary(NamedTuple):
@@ -90,7 +108,7 @@ class Family:
     programs: tuple[str, ...] = ()
     """The names that are sought on PATH, each also with a release, as in `clang-16`.
 
-    A family that has none is audited only once a toolchain of it is registered.
+    A worker has a toolchain of a family with none only once that is registered.
     """
     pattern: str = ""
     """Matches the name of any program of the family, if `programs` and RELEASE do not."""
@@ -125,7 +143,12 @@ class Family:
     telling_options: tuple[str, ...] = ()
     """The options that, beside its definitions, tell a build from others of the same source."""
     variables: tuple[str, ...] = ()
-    """The environment variables that it reads."""
+    """The environment variables that it reads. One that ends in `*` stands for all so begun."""
+    file_variables: tuple[str, ...] = ()
+    """Those of `variables` that name one file, although their names end in PATH."""
+
+    sources_name_variables = False
+    """Its language can read the compiler's environment: see `variables_named`."""
 
     # How to diagnose its builds.
     hints: Mapping[str, str] = {}
@@ -148,6 +171,17 @@ class Family:
         """Groups the words after a command's first into arguments."""
         return list(self.options.read(args))
 
+    def quoting(self, args: Sequence[str]) -> Quoting:
+        """Gives the rules by which it reads the response files of a command."""
+        return Quoting.LENIENT
+
+    def reads_variable(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.variables)
+
+    def variables_named(self, path: str, source: bytes) -> Sequence[str]:
+        """Gives the environment variables that a source of its language makes it read."""
+        return ()
+
     def respell(self, argument: Argument) -> Argument:
         """Gives the one spelling in which an argument is passed on."""
         return argument
@@ -160,10 +194,6 @@ class Family:
         """Tells a compile from a link, a dependency scan, a disassembly or `--version`."""
         idle = any(argument.option in self.writes_nothing for argument in arguments)
         return bool(values(arguments, Use.SOURCE)) and not idle
-
-    def without_link(self, arguments: Sequence[Argument]) -> list[Argument] | None:
-        """Gives the arguments that only compile, if these also need a linker that runs lack."""
-        return None
 
     def implied_inputs(self, argument: Argument) -> Sequence[str]:
         """Gives the files that an argument may make it read, without naming them."""
@@ -211,9 +241,15 @@ class Family:
         """Says whether a command asks for debug info, for outputs that cannot be looked into."""
         return False
 
-    def executable(self, path: Path) -> Path:
+    def executable(self, path: Path, choice: LauncherChoice | None = None) -> Path:
         """Gives the compiler itself, where `path` may be a launcher that chooses among several."""
         return path
+
+    def launcher_choice(
+        self, args: Sequence[str], directory: Path, env: Mapping[str, str]
+    ) -> LauncherChoice | None:
+        """Says what would steer such a launcher for this command, if anything would."""
+        return None
 
     def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
         """Finds what it needs, given a function that runs it and returns what it printed."""

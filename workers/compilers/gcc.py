@@ -1,10 +1,9 @@
-"""GCC, whose options clang took over. It is audited once it is registered."""
+"""GCC, whose options clang took over."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-from workers.compilers.arguments import Argument
-from workers.compilers.clang import Clang
+from workers.compilers.clang import Clang, searched_folders
 from workers.compilers.family import RELEASE, SYSTEM, Folders
 
 _HELPERS = ("cc1", "cc1plus", "lto1", "collect2", "lto-wrapper", "as", "ld")
@@ -16,19 +15,17 @@ class Gcc(Clang):
     pattern = rf"([\w.]+-)*(gcc|g\+\+){RELEASE}"
     companions = ()
     variables = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "SOURCE_DATE_EPOCH")
-    hints: Mapping[str, str] = {}
     dump_flags = ()
     symptoms = ()
-
-    def without_link(self, arguments: Sequence[Argument]) -> None:
-        """Never takes the link out of a command, since the sandbox is shown its linker."""
 
     def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
         """It names a helper by its path, or by its bare name if that is to be found on PATH."""
         named = (ask([f"-print-prog-name={helper}"]).strip() for helper in _HELPERS)
         helpers = filter(None, (shutil.which(name, path="/usr/bin:/bin") for name in named))
         own = ask(["-print-search-dirs"]).partition("\n")[0].removeprefix("install: ").rstrip("/")
-        return Folders(super().folders(ask).headers, (*SYSTEM, own), [*helpers])
+        searched = searched_folders(ask(["-E", "-v", "-x", "c++", "/dev/null"]))
+        # Other packages put headers such as omp.h into its own folder, so none of them count.
+        return Folders((), (*SYSTEM, own, *searched), [*helpers, f"{own}/specs"])
 
     def listing_flags(self, depfile: str) -> tuple[str, ...]:
         return "-MD", "-MF", depfile

@@ -90,7 +90,8 @@ class Glslc(Family):
 
     def default_output(self, sources: Sequence[PurePosixPath], options: set[str]) -> str:
         source = sources[0]
-        name = source.name if source.suffix in STAGES else source.stem
+        # It keeps only the suffixes of the six stages that OpenGL has.
+        name = source.name if source.suffix in STAGES[:6] else source.stem
         suffixes = {"-E": ".i", "-S": ".spvasm", "-c": ".spv"}
         return next((name + end for flag, end in suffixes.items() if flag in options), "a.spv")
 
@@ -98,9 +99,10 @@ class Glslc(Family):
         options = {argument.option: argument.value for argument in arguments}
         sources = [*map(PurePosixPath, values(arguments, Use.SOURCE))]
         role = Role.OBJECT if options.get("-mfmt=", "bin") == "bin" else Role.HEADER
-        return (
-            DeclaredOutput(role, options.get("-o") or self.default_output(sources, {*options})),
-        )
+        if options.get("-o"):
+            return (DeclaredOutput(role, options["-o"]),)
+        names = dict.fromkeys(self.default_output([source], {*options}) for source in sources)
+        return tuple(map(DeclaredOutput, [role, *[Role.OTHER] * len(names)], names))
 
     def preprocessing_flags(self, output: str) -> tuple[str, ...]:
         return "-E", "-o", output

@@ -1,11 +1,12 @@
 """LLVM's tools that take modules: `llvm-link` and `opt`."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from bitcode.comparison import Kind
-from workers.compilers.arguments import Options, uses
+from workers.compilers.arguments import Options, Quoting, uses
 from workers.compilers.family import Family
 from workers.compilers.symptoms import REAL_CHANGES, Sign, Symptom, reorders_operands
 from workers.model.faults import KnownFault
@@ -50,6 +51,9 @@ class _LlvmTool(Family):
     source_suffixes = (".ll", ".bc")
     takes_modules = True
     infix: str
+
+    def quoting(self, args: Sequence[str]) -> Quoting:
+        return Quoting.WINDOWS if os.name == "nt" else Quoting.GNU
 
     def default_output(self, sources: Sequence[PurePosixPath], options: set[str]) -> str:
         return f"{sources[0].stem}.{self.infix}.{'ll' if '-S' in options else 'bc'}"

@@ -1,12 +1,16 @@
-"""The Rust compiler. It is audited once it is registered."""
+"""The Rust compiler, which is usually started through rustup."""
 
-import subprocess
-from collections.abc import Callable, Sequence
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from workers.compilers.arguments import Argument, Options, uses
-from workers.compilers.family import RELEASE, SYSTEM, Family, Folders
+from workers.compilers.arguments import Argument, CommandError, Options, Quoting, uses
+from workers.compilers.family import RELEASE, SYSTEM, Family, Folders, LauncherChoice
+
+_ENV_MACRO = re.compile(rb'env!\s*[(\[{]\s*r?#*"([^"=\0\n]{1,200})"')
+_TOOLCHAIN_FILES = ("rust-toolchain", "rust-toolchain.toml")
 
 
 class Rustc(Family):
@@ -22,22 +26,63 @@ class Rustc(Family):
     )
     writes_nothing = (*Family.writes_nothing, "-V", "-vV", "--print")
     source_suffixes = (".rs",)
-    variables = ("RUSTC_BOOTSTRAP",)
+    variables = ("RUSTC_BOOTSTRAP", "RUSTUP_TOOLCHAIN")
+    sources_name_variables = True
+
+    def quoting(self, args: Sequence[str]) -> Quoting:
+        return Quoting.LINES
+
+    def variables_named(self, path: str, source: bytes) -> Sequence[str]:
+        """Finds the names in `env!("NAME")` and `option_env!("NAME")`."""
+        names = _ENV_MACRO.findall(source) if path.endswith(".rs") else ()
+        return [name.decode(errors="replace") for name in names]
 
     def missing_output(self, arguments: Sequence[Argument]) -> list[Argument]:
         """It names its outputs after the crate, and all that it writes is compared."""
         return []
 
-    def executable(self, path: Path) -> Path:
+    def launcher_choice(
+        self, args: Sequence[str], directory: Path, env: Mapping[str, str]
+    ) -> LauncherChoice:
+        """Looks where rustup does: at `+NAME`, at its variable, and for a toolchain file."""
+        if args and args[0].startswith("+"):
+            return LauncherChoice(args[0][1:], directory, 1)
+        release = env.get("RUSTUP_TOOLCHAIN") or os.environ.get("RUSTUP_TOOLCHAIN")
+        return LauncherChoice(release or _pinned_channel(directory), directory)
+
+    def executable(self, path: Path, choice: LauncherChoice | None = None) -> Path:
         """rustup's proxy looks in the user's home for a toolchain, which a sandbox lacks."""
         rustup = path.with_name("rustup")
-        with suppress(OSError, subprocess.SubprocessError):
-            if rustup.samefile(path):
-                found = subprocess.check_output([rustup, "which", "rustc"], cwd="/", timeout=60)
-                return Path(found.decode().strip())
-        return path
+        if not (rustup.exists() and path.exists() and rustup.samefile(path)):
+            return path
+        import subprocess  # `diff` loads the families, and must start quickly.
+
+        env = {**os.environ, "RUSTUP_AUTO_INSTALL": "0"}
+        # Where only a file asks, rustup decides, since `rustup override` outranks the file.
+        if choice and choice.release != _pinned_channel(choice.directory):
+            env["RUSTUP_TOOLCHAIN"] = choice.release
+        directory = choice.directory if choice and choice.directory.is_dir() else "/"
+        said = subprocess.run(
+            [rustup, "which", "rustc"], cwd=directory, env=env, capture_output=True, text=True
+        )
+        if said.returncode and choice:
+            raise CommandError(f"rustup has no rustc for {directory}: {said.stderr.strip()[:300]}")
+        return path if said.returncode else Path(said.stdout.strip())
 
     def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
-        """It links with the system's `cc`."""
+        """It links with the system's `cc`. Its standard library is watched like any other file."""
         root = ask(["--print", "sysroot"]).strip()
-        return Folders([f"{root}/lib/rustlib"], SYSTEM)
+        return Folders(runtime=(*SYSTEM, f"{root}/lib/rustlib"))
+
+
+def _pinned_channel(directory: Path) -> str:
+    """Reads the nearest toolchain file, which holds TOML or only the channel's name."""
+    files = (f / name for f in (directory, *directory.parents) for name in _TOOLCHAIN_FILES)
+    if file := next(filter(os.path.isfile, files), None):
+        import tomllib
+
+        text = file.read_text("utf-8-sig", "replace")
+        with suppress(ValueError, AttributeError):
+            return str(tomllib.loads(text).get("toolchain", {}).get("channel", ""))
+        return text.strip()[:100]
+    return ""

@@ -50,6 +50,7 @@ class Slangc(Family):
     writes_nothing = (*Family.writes_nothing, "-h", "-v", "-version", "-no-codegen", "-E")
     source_suffixes = (".slang", ".slang-module")
     telling_options = ("-target", "-stage", "-entry")
+    variables = ("SLANG_*",)
     dump_flags = ("-dump-ir",)
     dump_heading = rb"(?m)^### (?:AFTER )?([^\n]{1,400}):$"
     first_dumps = ("LOWER-TO-IR",)

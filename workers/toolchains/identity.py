@@ -37,7 +37,7 @@ def identify(name: str, survey: Callable[[], Survey]) -> Identified:
     Reading a clang takes a second or more; checking that it is unchanged, a twentieth.
     """
     key = hashlib.sha256(os.fsencode(name)).hexdigest()
-    memory = user_cache_path("shaderaudit") / "toolchains-2" / f"{key}.json"
+    memory = user_cache_path("shaderaudit") / "toolchains-3" / f"{key}.json"
     with suppress(OSError, ValueError):
         known = _KNOWN.get(memory) or _Remembered.model_validate_json(memory.read_bytes())
         if known.stamp == _stamp(known.survey):

@@ -76,6 +76,13 @@ def from_path(name: str, path: Path | str, family: Family | None = None) -> Tool
     return toolchain
 
 
+def on_path(name: str) -> Path | None:
+    """Finds a program as a shell would, but passes over compiler caches and relative folders."""
+    folders = filter(os.path.isabs, os.get_exec_path())
+    found = filter(None, (shutil.which(name, path=folder) for folder in folders))
+    return next((Path(path) for path in found if Path(path).resolve().name not in CACHES), None)
+
+
 def add(
     name: str,
     path: Path | str,
@@ -156,6 +163,8 @@ def _on_host(name: str, path: Path, family: Family | None) -> Toolchain:
         family = next(each for each in (family, *FAMILIES.values()) if each and each.library)
         return Toolchain(name, family, real, family.library)
     family = family or installed_family(path.name, name, real.name)
+    if family.opaque:  # It may act on the very path by which it is called, as Python does.
+        return Toolchain(name, family, Path(os.path.normpath(path)))
     path = family.executable(path)
     return Toolchain(name, family, _by_its_name(path, path.resolve()))
 

@@ -35,6 +35,7 @@ class Survey(BaseModel, frozen=True):
     """Folders of headers, none inside another."""
     runtime: tuple[str, ...] = ()
     """Needed in order to run, but no part of the toolchain's identity."""
+    is_script: bool = False
     image_id: str | None = None
     """Names the image that was surveyed, since its tag may move to another."""
 
@@ -45,6 +46,8 @@ def survey(
     family: Family,
     library: SharedLibrary | None,
     extras: Sequence[Path],
+    *,
+    is_registered: bool,
 ) -> Survey:
     if sys.platform == "win32":
         return _survey_on_windows(path, launcher, family, library, extras)
@@ -56,8 +59,12 @@ def survey(
         log = _run(probe, _ENVIRONMENT | LOADER_LOG).stdout if family.version_flags else ""
         programs += wrapped_files(path, log, _ENVIRONMENT["PATH"])
         runtime = [*runtime, *SYSTEM, *(f for p in programs[1:] for f in _installation(p))]
-    elif family.opaque:
+    elif family.opaque and is_registered:
         headers = [*headers, *_installation(path)]
+    if family.opaque:
+        runtime = [*runtime, *_installation(path), *_installation(path.resolve())]
+    if SYSTEM[0] in runtime:  # Cross compilers have folders such as /usr/aarch64-linux-gnu.
+        runtime = [*runtime, *map(str, sorted(Path("/usr").glob("*-*")))]
     patterns = (library or family).companions
     nearby = (found for p in programs for each in patterns for found in sorted(p.parent.glob(each)))
     named = (path, *nearby, *programs, *map(Path, helpers), *extras)
@@ -67,7 +74,8 @@ def survey(
         version=_version(launcher, family, path),
         files=tuple(dict.fromkeys(files)),
         headers=_outermost(filter(os.path.isdir, [*headers, *map(str, extras)])),
-        runtime=tuple(dict.fromkeys(filter(os.path.exists, runtime))),
+        runtime=_outermost(filter(os.path.exists, runtime)),
+        is_script=is_script(path),
     )
 
 
@@ -94,7 +102,9 @@ def _installation(program: Path) -> list[str]:
     prefix = program.parent.parent
     if program.parent.name != "bin" or str(prefix) in ("/", "/usr", "/usr/local"):
         return []
-    return [str(prefix / name) for name in ("bin", "libexec", "lib", "lib64", "include")]
+    # A Python environment is known by its pyvenv.cfg.
+    names = ("bin", "libexec", "lib", "lib64", "include", "pyvenv.cfg")
+    return [str(prefix / name) for name in names]
 
 
 def survey_image(image: str, path: Path, family: Family) -> tuple[Survey, str]:

@@ -32,6 +32,10 @@ class Toolchain:
     """The container image in which `path` is found; None for a compiler on this machine."""
     extras: tuple[Path, ...] = ()
     """More files and folders that its owner says are part of it."""
+    is_registered: bool = True
+    """False for a program that a local job found. What is installed beside it is only watched."""
+    shown: tuple[Path, ...] = ()
+    """More files and folders of this machine that a local job's commands are known to read."""
 
     def identity(self) -> ToolchainId:
         """Worked out once for this object. Raises ToolchainError if the compiler cannot run."""
@@ -51,7 +55,7 @@ class Toolchain:
         if self.image:
             return ()
         found = self._identified.survey
-        paths = (*found.files, *found.headers, *found.runtime)
+        paths = (*found.files, *found.headers, *self.runtime())
         return (*map(Path, paths), *filter(Path.exists, [_LOADER_CACHE]))
 
     def image_id(self) -> str | None:
@@ -68,7 +72,11 @@ class Toolchain:
 
     def runtime(self) -> tuple[str, ...]:
         """Gives the folders that it is shown, though their contents are no part of its identity."""
-        return self._identified.survey.runtime
+        return (*self._identified.survey.runtime, *map(str, self.shown))
+
+    def may_run_anything(self) -> bool:
+        """Tells whether it is a script or an unknown program, whose reads may vary by run."""
+        return self.family.opaque or self._identified.survey.is_script
 
     def digest_and_location(self) -> tuple[str, str]:
         """Gives its digest, and what else of its installation may decide an output.
@@ -97,8 +105,15 @@ class Toolchain:
         if self.image:
             return Identified(*survey_image(self.image, self.path, self.family))
         return identify(
-            repr((self.path, self.family.name, self.extras)),
-            lambda: survey(self.path, self.launcher(), self.family, self.library, self.extras),
+            repr((self.path, self.family.name, self.extras, self.is_registered)),
+            lambda: survey(
+                self.path,
+                self.launcher(),
+                self.family,
+                self.library,
+                self.extras,
+                is_registered=self.is_registered,
+            ),
         )
 
 
@@ -114,13 +129,13 @@ def system_paths(named: Iterable[str], toolchains: Sequence[Toolchain]) -> list[
     found = {os.path.normpath(path) for path in named if path.startswith(_INSTALLED)}
     if not found or toolchains[0].image:
         return []
+    shown = tuple(f"{path}/" for each in toolchains for path in (*each.headers(), *each.runtime()))
+    found = {path for path in found if not f"{path}/".startswith(shown)}
     if wide := sorted(found.intersection(_TOO_WIDE)):
         raise ToolchainError(f"{wide[0]} is too large to show to a build: name a folder inside it")
-    identified = [folder for toolchain in toolchains for folder in toolchain.headers()]
     return [
         path
         for path in map(Path, sorted(found))
         if all(p.startswith(_INSTALLED) for p in (str(path), os.path.realpath(path)))
         and os.access(path, os.R_OK)
-        and not any(map(path.is_relative_to, identified))
     ]

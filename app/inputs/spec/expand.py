@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import product, takewhile
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -38,7 +39,11 @@ class Adapter:
     recorded = False
     """A build system wrote the commands, so a build's earlier steps only prepare its last."""
 
-    def command(self, words: Words, directory: str) -> Words:
+    def command(self, words: Words, directory: str, env: Mapping[str, str]) -> Words:
+        return (self.toolchain(words[0], directory), *words[1:])
+
+    def exact_command(self, words: Words, directory: str, env: Mapping[str, str]) -> Words:
+        """Only names the toolchain, and leaves every other word as it is."""
         return (self.toolchain(words[0], directory), *words[1:])
 
     def flags(self, words: Words, flags: Words, directory: str) -> Words:
@@ -61,6 +66,9 @@ def expand(spec: JobSpec, *, most: int = MAX_BUILDS, adapter: Adapter | None = N
     for index, (entry, recipe) in enumerate(zip(spec.builds, recipes, strict=True)):
         where = f"builds[{index}]"
         directory = _directory(entry.directory, f"{where}.directory")
+        if entry.written_at:
+            builds.append(expansion.exact_build(entry, recipe, directory))
+            continue
         for permuted, chosen in [(recipe, [])] if entry.literal else _permutations(recipe):
             if not all(permuted):
                 raise SpecError(f"{where}: one of its permutations is an empty command")
@@ -98,7 +106,7 @@ class _Expansion:
         chosen: list[str],
     ) -> Build:
         adapter, against = self._adapter, entry.against
-        steps = tuple(adapter.command(step, directory) for step in written)
+        steps = tuple(adapter.command(step, directory, env) for step in written)
         program = written[0][:1]
         if against:
             against = Against(
@@ -110,15 +118,19 @@ class _Expansion:
         if self._job_flags:
             flags = self._flags(program, self._job_flags, directory)
             steps = tuple(
-                _with_flags(step, flags) if at == 0 or self._alike(step, steps[0]) else step
+                with_flags(step, flags) if at == 0 or self._alike(step, steps[0]) else step
                 for at, step in enumerate(steps)
             )
         env = env and adapter.env(env, written[0], directory)
-        try:
-            return Build(name=name, steps=steps, directory=directory, env=env, against=against)
-        except ValidationError as error:
-            cause = error.errors()[0]["msg"]
-            raise SpecError(f"the variables of {name} cannot be set: {cause}") from error
+        return _build(name=name, steps=steps, directory=directory, env=env, against=against)
+
+    def exact_build(self, entry: BuildSpec, written: Steps, directory: str) -> Build:
+        """Gives a build whose words are those of a recording, to which the job adds nothing."""
+        steps = tuple(self._adapter.exact_command(step, directory, entry.env) for step in written)
+        name = self._name(entry, steps, directory, entry.against, [])
+        self._count += 1
+        kept = {key: getattr(entry, key) for key in ("env", "against", "recorded", "written_at")}
+        return _build(name=name, steps=steps, directory=directory, **kept)
 
     def _alike(self, step: Words, first: Words) -> bool:
         return self._adapter.recorded and guess_family(step) is guess_family(first)
@@ -144,6 +156,14 @@ class _Expansion:
         return _unique(parts.text, (steps, directory), self._given, self._taken)
 
 
+def _build(**keys: Any) -> Build:
+    try:
+        return Build(**keys)
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"]
+        raise SpecError(f"the variables of {keys['name']} cannot be set: {cause}") from error
+
+
 def _without_assignments(steps: Steps, where: str) -> tuple[Steps, dict[str, str]]:
     """Takes `NAME=value` and `env` off the start of each step. A build has one environment."""
     if not any("=" in step[0] or _toolchain_name(step[0]) == "env" for step in steps):
@@ -161,7 +181,7 @@ def _without_assignments(steps: Steps, where: str) -> tuple[Steps, dict[str, str
     return tuple(commands), envs[0]
 
 
-def _steps_of(entry: BuildSpec) -> Steps:
+def steps_of(entry: BuildSpec) -> Steps:
     commands: list[Command] = entry.steps or [entry.command or []]
     return tuple(tuple(split(step) if isinstance(step, str) else step) for step in commands)
 
@@ -169,7 +189,7 @@ def _steps_of(entry: BuildSpec) -> Steps:
 def _checked_steps(entry: BuildSpec, index: int) -> Steps:
     where = f"builds[{index}].{'steps' if entry.steps else 'command'}"
     try:
-        steps = _steps_of(entry)
+        steps = steps_of(entry)
     except TroubleError as error:
         raise SpecError(f"{where}: {error}") from error
     for step in steps:
@@ -201,7 +221,7 @@ def _refuse_excess(spec: JobSpec, recipes: list[Steps], most: int) -> None:
                 f"builds[{index}] is longer than the limit of {MAX_BUILD_CHARACTERS:,} characters"
             )
         count = 1
-        for word in [] if entry.literal else words:
+        for word in [] if entry.literal or entry.written_at else words:
             for choice in _CHOICE.findall(word) if "{" in word else ():
                 count = min(count * (choice.count(",") + 1), 10**15)
         if count > most:
@@ -279,7 +299,7 @@ def _alternatives(word: str) -> list[str]:
     return ["".join(chosen) for chosen in product(*pieces)]
 
 
-def _with_flags(step: Words, flags: Words) -> Words:
+def with_flags(step: Words, flags: Words) -> Words:
     # After `--`, clang takes every word as a file.
     end = step.index("--", 1) if "--" in step[1:] else len(step)
     return (*step[:end], *flags, *step[end:])

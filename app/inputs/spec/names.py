@@ -6,9 +6,12 @@ from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
-from workers.compilers.families import SOURCE_SUFFIXES, guess_family
+from workers.commands.words import moved_within
+from workers.compilers.families import SOURCE_SUFFIXES, guess_family, toolchain_name
 from workers.model.request import SOURCE_ROOT, Against, Build
 
+STARTER = "env"
+"""Starts a program that is among the sources, which the sandbox's copy of them then supplies."""
 MAX_PART_CHARACTERS = 160
 MAX_DETAIL_CHARACTERS = 300
 """With the source and the marks, this keeps a name within the 500 characters of a spec."""
@@ -35,6 +38,7 @@ def default_name(
     steps: Sequence[Sequence[str]], directory: str, against: Against | None
 ) -> NameParts:
     """Such as `passes/blit.hlsl (ps_6_0 blit_ps ARRAY=1)`. An entry named `main` goes unsaid."""
+    steps = [without_starter(step) for step in steps]
     first = steps[0]
     source, definitions = _source_and_definitions(first)
     details = [*guess_family(first).details(first[1:]), *definitions]
@@ -47,10 +51,22 @@ def default_name(
     return NameParts(_from_root(source, directory) if source else first[0], details)
 
 
+def without_starter(words: Sequence[str]) -> Sequence[str]:
+    return words[1:] if words[0] == STARTER and len(words) > 1 else words
+
+
+def name_by_outputs(program: str, outputs: Sequence[str]) -> NameParts:
+    """Such as `build/libfx.a (ar)`, for a command that compiles no source."""
+    return NameParts(min(outputs), [toolchain_name(program)])
+
+
 def main_source(build: Build) -> str:
     """Gives the file that a build is about: not its precompiled header, nor a module it makes."""
     steps = [step for step in build.steps if not guess_family(step).takes_modules] or build.steps
-    source = _source_and_definitions(steps[-1])[0]
+    words = without_starter(steps[-1])
+    if build.written_at:
+        words = [moved_within(word, build.written_at, SOURCE_ROOT) for word in words]
+    source = _source_and_definitions(words)[0]
     return _from_root(source, build.directory) if source else build.name
 
 

@@ -77,12 +77,10 @@ def test_side_b_compiles_both_a_header_and_its_user_with_the_other_flags(request
     assert build["verdict"] == "different"
 
 
-def test_of_a_command_that_also_links_the_compiles_are_audited_and_the_link_is_skipped(load):
+def test_a_command_that_also_links_is_audited_whole(load):
     line = "clang a.c b.c x.o -lm -o app"
     recording = {"recorded_root": "/ci", "builds": [{"command": line.split()}]}
     for job in (load({"commands.txt": line}), load({"b.json": json.dumps(recording)})):
-        assert [*map(steps, job.builds)] == [
-            [f"clang {n}.c -lm -c -Qunused-arguments"] for n in "ab"
-        ]
-        assert [skipped.command for skipped in job.options.skipped] == [line]
+        assert [*map(steps, job.builds)] == [[line]]
+        assert not job.options.skipped
     assert not load({"commands.txt": "clang --target=amdgcn-amd-amdhsa k.cl"}).options.skipped

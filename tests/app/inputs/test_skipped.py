@@ -5,7 +5,7 @@ import pytest
 from app.inputs.catalog import Catalog, CatalogEntry
 from app.inputs.job import Overrides
 from app.inputs.spec.document import SpecError
-from app.model.report import MAX_SKIPPED
+from app.model.scope import MAX_SKIPPED
 from workers.compilers.families import FAMILIES
 
 COMPILE = "clang -c a.c"

@@ -75,7 +75,6 @@ def test_every_output_of_dxc_has_a_role_and_the_last_of_a_repeated_flag_counts(r
         ("clang -c -emit-llvm x.bc", "clang -c -emit-llvm x.bc -o x.out.bc"),
         ("llvm-link a.bc b.bc", "llvm-link a.bc b.bc -o a.linked.bc"),
         ("opt -passes sroa -S a.bc", "opt -passes sroa -S a.bc -o a.opt.ll"),
-        (r"tool.sh a\b @c", r"tool.sh a\b @c -o a.out"),
     ],
 )
 def test_a_build_is_judged_on_its_code_whatever_else_it_asks_for(read, line, runs):
@@ -85,9 +84,17 @@ def test_a_build_is_judged_on_its_code_whatever_else_it_asks_for(read, line, run
     assert step.outputs[0].path in runs.split()
 
 
-@pytest.mark.parametrize("line", ["clang -c x.c -oy", "opt x --o=y", "llvm-link x -o=y", "t -o y"])
+@pytest.mark.parametrize("line", ["clang -c x.c -oy", "opt x --o=y", "llvm-link x -o=y"])
 def test_each_spelling_of_the_output_is_found(read, line):
     assert read(line).outputs == (("object", "y", False, False),)
+
+
+@pytest.mark.parametrize(
+    "line", [r"tool.sh a\b @c", "gzip -k a", "grep -o /x a", "t -o -", "t --driver-mode=cl a.c"]
+)
+def test_a_program_of_no_known_family_gets_its_own_words_and_no_more(read, line):
+    step = read(line)
+    assert (" ".join(step.words), step.outputs) == (line, ())
 
 
 @pytest.mark.parametrize("flags", ["-c", "-S", "-c -emit-llvm", "-S -emit-llvm", "-c -flto=thin"])
@@ -137,7 +144,7 @@ def test_response_files_are_read_as_windows_saves_them(read, tmp_path):
         (lambda n: b"@%d" % (n + 1), "nested 16 deep"),
         (lambda n: b"@%d " % (n + 1) * 9 if n < 9 else b"", "256 response files"),
         (lambda n: b" " * (MAX_BYTES + 1) * (n == 0), "may hold"),
-        (lambda n: "-Zi".encode("utf-16"), "save it as UTF-8"),
+        (lambda n: "-Dé".encode("latin-1"), "save it as UTF-8"),
     ],
 )
 def test_bad_response_files_are_refused(read, tmp_path, content, message):

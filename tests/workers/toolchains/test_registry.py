@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.projects import write
 from tests.support.tools import dxc_library, newest, shaderaudit, tool
 from workers.toolchains import registry
 from workers.toolchains.errors import ToolchainError
@@ -64,7 +65,7 @@ def test_clang_keeps_the_meaning_of_its_name_and_shows_its_headers(tmp_path):
     mounts = toolchain.mounts()
     assert len(headers) > 2
     assert all(any(map(Path(header).is_relative_to, mounts)) for header in headers)
-    assert not {Path("/usr"), Path("/usr/bin")} & set(mounts)
+    assert not any(Path("/usr/include/stdio.h").is_relative_to(f) for f in toolchain.headers())
     assert "clang version" in toolchain.identity().version
 
 
@@ -87,15 +88,28 @@ def test_identity_follows_the_library_and_not_the_version_or_the_place(tmp_path)
     assert len({before, patched, digest(dxc)}) == 3
 
 
-def test_identity_follows_the_headers(tmp_path):
-    (tmp_path / "include" / "sub").mkdir(parents=True)
-    search = f"#include <...> search starts here:\n {tmp_path}/include\nEnd of search list."
-    clang = script(tmp_path / "bin" / "clang", f"echo '{search}'")
-    digests = {digest(clang)}
-    for text in ("int a;", "int ab;"):
-        (tmp_path / "include" / "sub" / "x.h").write_text(text)
-        digests.add(digest(clang))
-    assert len(digests) == 3
+def test_identity_follows_its_own_headers_and_configuration_but_not_the_systems(tmp_path):
+    said = (
+        f"InstalledDir: {tmp_path}/bin\n clang -resource-dir {tmp_path}/own -x c\n"
+        f"#include <...> search starts here:\n {tmp_path}/system\nEnd of search list."
+    )
+    clang = script(tmp_path / "bin" / "clang", f"echo '{said}'")
+    write(tmp_path, {"own/include/a.h": "", "system/a.h": ""})
+    digests = [digest(clang)]
+    write(tmp_path, {"system/unrelated.h": "int a;"})
+    assert digest(clang) == digests[0]
+    for name, text in [
+        ("own/include/sub/x.h", "int a;"),
+        ("own/include/sub/x.h", "int ab;"),
+        ("etc/more.cfg", "-O1"),
+        ("bin/clang.cfg", "# Ours\n@../etc/more.cfg"),
+        ("etc/more.cfg", "-O2"),
+    ]:
+        write(tmp_path, {name: text})
+        digests.append(digest(clang))
+    assert len(set(digests)) == 5
+    assert digests[2] == digests[3], "nothing includes that file yet"
+    assert tmp_path / "system" in registry.from_path("clang", clang).mounts()
 
 
 def test_a_compiler_that_needs_a_newer_glibc_says_so(tmp_path):
