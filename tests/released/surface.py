@@ -4,18 +4,26 @@ import dataclasses
 import enum
 import inspect
 import json
+import lzma
 import re
+import tarfile
+
+import httpx
 
 import bitcode
+from tests.released.removals import unintended
 from tests.support.projects import write
 from tests.support.tools import PAIRS, ROOT, shaderaudit
 
 FROZEN = ROOT / "tests" / "data" / "released"
+RELEASES = sorted(path.name for path in FROZEN.iterdir() if path.is_dir())
 PUBLIC_URL = "https://audit.example.com"
 LIBRARY = "/opt/dxc/libdxcompiler.so"
 """Stands for the demo's DXC in the frozen registry."""
 HOME = "/var/lib/shaderaudit"
 """Stands for SHADERAUDIT_HOME there."""
+ROOT_OF_RECORDING = "/srv/game"
+"""Stands for the folder in which the frozen recording was made."""
 
 # A compiler that writes one recorded file in a plain run, and the other under `--vary path` or -B.
 _PLAYBACK = """\
@@ -25,7 +33,29 @@ if [ "$PWD" = /src ] && [ "$5" != -B ]; then cp "$1" "$4"; else cp "$2" "$4"; fi
 
 
 def frozen(name):
-    return json.loads((FROZEN / name).read_text("utf-8"))
+    """The value of a JSON file, such as `0.2.0/openapi.json`, which may be stored compressed."""
+    plain, packed = FROZEN / name, FROZEN / f"{name}.xz"
+    return json.loads(
+        plain.read_bytes() if plain.exists() else lzma.decompress(packed.read_bytes())
+    )
+
+
+def unpack(name, folder):
+    with tarfile.open(FROZEN / name) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder)
+    return folder
+
+
+def signed_in(url, token):
+    """A browser. It is handed its cookie, which is for HTTPS only since PUBLIC_URL is."""
+    cookie = httpx.post(f"{url}/sign-in", data={"token": token}).headers["Set-Cookie"]
+
+    def add_cookie(request):
+        request.headers["Cookie"] = cookie.partition(";")[0]
+
+    hooks = {"request": [add_cookie]}
+    return httpx.Client(base_url=url, event_hooks=hooks, follow_redirects=True, timeout=120)
 
 
 def help_of(command):
@@ -68,27 +98,36 @@ def _described(thing):
     }
 
 
-def fields_in(document, path=""):
+def missing_fields(old, new):
+    """The fields of `old` that `new` lacks or gives another type, whatever their values."""
+    return unintended(f"{field} is gone" for field in sorted(_fields_in(old) - _fields_in(new)))
+
+
+def _fields_in(document, path=""):
     """Such as `.builds[].name: str`, for each value that is not null."""
     if isinstance(document, dict):
-        inner = (fields_in(value, f"{path}.{key}") for key, value in document.items())
+        inner = (_fields_in(value, f"{path}.{key}") for key, value in document.items())
         return {f"{path}.{key}" for key in document}.union(*inner)
     if isinstance(document, list):
-        return set().union(*(fields_in(value, f"{path}[]") for value in document))
+        return set().union(*(_fields_in(value, f"{path}[]") for value in document))
     return set() if document is None else {f"{path}: {type(document).__name__}"}
 
 
 def lost(old, new, path=""):
     """Says what `old` holds and `new` lacks or has changed. `new` may have more keys."""
+    return unintended(_lost(old, new, path))
+
+
+def _lost(old, new, path):
     if isinstance(old, dict) and isinstance(new, dict):
         for key, value in old.items():
             if key in new:
-                yield from lost(value, new[key], f"{path}.{key}")
+                yield from _lost(value, new[key], f"{path}.{key}")
             else:
                 yield f"{path}.{key} is gone"
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
-            yield from lost(*pair, f"{path}[{index}]")
+            yield from _lost(*pair, f"{path}[{index}]")
     elif old != new:
         yield f"{path} was {old!r:.200} and is {new!r:.200}"
 

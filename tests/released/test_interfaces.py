@@ -5,19 +5,21 @@ import re
 import pytest
 
 from tests.released.openapi import broken_promises
-from tests.released.surface import frozen, help_of, library, lost, options_in
+from tests.released.removals import unintended
+from tests.released.surface import RELEASES, frozen, help_of, library, lost, options_in
 from tests.support.jobs import SOURCES, TONEMAP, spec
 from tests.support.servers import Stack
 from tests.support.tools import shaderaudit
 
-COMMANDS = frozen("commands.json")
+COMMANDS = {release: frozen(f"{release}/commands.json") for release in RELEASES}
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS[RELEASES[-1]])
 @pytest.mark.slow
 def test_a_command_keeps_its_options_choices_and_defaults(command):
     today = options_in(help_of(command))
-    for option, promised in COMMANDS[command].items():
+    promises = [each for old in COMMANDS.values() for each in old.get(command, {}).items()]
+    for option, promised in promises:
         assert option in today
         for word in filter(None, [*promised["choices"], promised["default"]]):
             assert re.search(rf"(?<![\w-]){re.escape(word)}\b", today[option]), (option, word)
@@ -30,9 +32,10 @@ def test_each_setting_is_still_read():
     assert [name for name in names if f"SHADERAUDIT_{name}" not in done.stderr] == []
 
 
-def test_the_library_keeps_its_names_members_and_parameters():
-    old, new = frozen("library.json"), library()
-    assert not list(lost(old, new))
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_library_keeps_its_names_members_and_parameters(release):
+    old, new = frozen(f"{release}/library.json"), library()
+    assert not lost(old, new)
     for name, described in old.items():
         for parameter, added in new[name].get("parameters", {}).items():
             assert parameter in described["parameters"] or added["default"], (name, parameter)
@@ -44,15 +47,17 @@ def stack(tmp_path_factory):
         yield running
 
 
-def test_the_api_keeps_its_routes_schemas_fields_and_defaults(stack):
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_api_keeps_its_routes_schemas_fields_and_defaults(release, stack):
     today = stack.client().get("/api/v1/openapi.json").json()
-    assert not list(broken_promises(frozen("openapi.json"), today))
+    assert not unintended(broken_promises(frozen(f"{release}/openapi.json"), today))
 
 
 def test_the_metrics_keep_their_names_and_types(stack):
     stack.submit(spec(TONEMAP), SOURCES)
     text = stack.client().get("/metrics").text
-    assert [each for each in frozen("metrics.json") if f"# TYPE {each}\n" not in text] == []
+    promised = {each for release in RELEASES for each in frozen(f"{release}/metrics.json")}
+    assert [each for each in promised if f"# TYPE {each}\n" not in text] == []
 
 
 def schema(document, name):
@@ -78,6 +83,6 @@ def schema(document, name):
     ],
 )
 def test_only_additions_pass_for_the_same_api(change, breaks):
-    changed = frozen("openapi.json")
+    changed = frozen("0.1.0/openapi.json")
     change(changed)
-    assert any(broken_promises(frozen("openapi.json"), changed)) == breaks
+    assert any(broken_promises(frozen("0.1.0/openapi.json"), changed)) == breaks

@@ -1,48 +1,35 @@
-"""A difference that we now explain better is still waived by the id that the release gave it."""
+"""A problem keeps the id that the last release gave it, since waivers and history name it."""
 
 import tomllib
-from datetime import date
 
 import pytest
 
 import bitcode
-from app.policy import Policy
 from tests.released.surface import check_pairs, frozen
-from tests.support.reports import differing
 from tests.support.tools import PAIRS
-from workers.audit.problem import fingerprint, former_fingerprints
+from workers.audit.problem import fingerprint
 
 FAULTS = PAIRS.with_name("faults")
 CASES = tomllib.loads((FAULTS / "cases.toml").read_text())
+IDS = {PAIRS: frozen("0.2.0/problems.json"), FAULTS: frozen("0.2.0/faults.json")}
 WHY = {"reason": "Known", "link": "https://bugs.example.com/1"}
 
 
-@pytest.mark.parametrize("name", CASES)
+def names_in(ids):
+    """Each pair was also audited as a build with a side B, whose name has a comma."""
+    return [name for name in ids if "," not in name]
+
+
+@pytest.mark.parametrize("name", names_in(IDS[FAULTS]))
 def test_a_pair_has_its_right_impact_and_keeps_its_released_id(name):
     found = bitcode.compare(*(path.read_bytes() for path in sorted((FAULTS / name).iterdir())))
     assert found.impact == CASES[name]["impact"]
-    assert [fingerprint(found), *former_fingerprints(found)][-1] == frozen("faults.json")[name]
+    assert fingerprint(found) == IDS[FAULTS][name]
 
 
-@pytest.mark.slow
-def test_each_former_id_waives_its_build(tmp_path):
-    ids = frozen("faults.json")
+@pytest.mark.parametrize("pairs", IDS, ids=lambda folder: folder.name)
+def test_each_released_id_still_waives_its_difference(pairs, tmp_path):
+    ids = IDS[pairs]
     waivers = [{"builds": name, "problem": problem, **WHY} for name, problem in ids.items()]
-    builds = check_pairs(tmp_path, CASES, waivers, pairs=FAULTS)
+    builds = check_pairs(tmp_path, names_in(ids), waivers, pairs=pairs)
     assert {b["name"]: b["waiver"] and b["waiver"]["problem"] for b in builds} == ids
-
-
-@pytest.mark.parametrize(
-    ("waiver", "passed"),
-    [
-        ({"problem": "n1-debug-7532cbe946"}, True),
-        ({"problem": "n1-debug-7532cbe946", "impact": "debug"}, True),
-        ({"problem": "n1-debug-7532cbe946", "impact": "encoding"}, False),
-        ({"problem": "n1-debug-0000000000"}, False),
-        ({"impact": "debug"}, False),
-    ],
-)
-def test_a_former_id_covers_what_it_did_and_no_more(waiver, passed):
-    result = differing("k.hip", "dxil-constant-changed", former_problems=["n1-debug-7532cbe946"])
-    policy = Policy.model_validate({"waivers": [waiver | WHY]})
-    assert policy.judge(result, date(2027, 1, 1)).passed is passed
