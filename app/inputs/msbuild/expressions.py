@@ -3,12 +3,16 @@
 import operator
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from app.inputs.paths import as_on_disk, joined
+from app.inputs.spec.document import SpecError
 
 MAX_VALUE_CHARACTERS = 1_000_000
+MAX_LONG_CHARACTERS = 64_000_000
+"""For all of a project's long values together, since a few bytes of it can ask for another."""
+_LONG = 2000
 
 # Parentheses may nest three deep, as in $([MSBuild]::Function('$(Property)')).
 _INSIDE = r"(?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+"
@@ -24,7 +28,7 @@ _METHODS: dict[str, Callable[..., object]] = {
     "contains": lambda text, part: part in text,
     "startswith": lambda text, part: text.startswith(part),
     "endswith": lambda text, part: text.endswith(part),
-    "replace": lambda text, old, new: text.replace(old, new),
+    "replace": lambda text, old, new: _replaced(text, old, new),
     "trim": lambda text: text.strip(),
     "tolower": str.lower,
     "tolowerinvariant": str.lower,
@@ -54,6 +58,29 @@ def folder_holding(start: Path, name: str) -> Path | None:
     return next((f for f in (start, *start.parents) if as_on_disk(f / name).is_file()), None)
 
 
+def _check_length(length: int) -> None:
+    if length > MAX_VALUE_CHARACTERS:
+        raise UnevaluableError(f"a value is over {MAX_VALUE_CHARACTERS:,} characters long")
+
+
+def _replaced(text: str, old: str, new: str) -> str:
+    _check_length(len(text) + text.count(old) * (len(new) - len(old)))
+    return text.replace(old, new)
+
+
+@dataclass(slots=True)
+class Expansions:
+    """Counts the characters of the long values that one project has expanded to."""
+
+    characters: int = 0
+
+    def add(self, value: str) -> str:
+        self.characters += len(value) if len(value) > _LONG else 0
+        if self.characters > MAX_LONG_CHARACTERS:
+            raise SpecError(f"it expands past the limit of {MAX_LONG_CHARACTERS:,} characters")
+        return value
+
+
 @dataclass(frozen=True, slots=True)
 class Scope:
     """The names that an expression can use, in lower case."""
@@ -61,7 +88,8 @@ class Scope:
     properties: Mapping[str, Value]
     folder: Path
     """Where its relative paths start."""
-    metadata: Mapping[str, Value] = field(default_factory=dict)
+    metadata: Mapping[str, Value]
+    expansions: Expansions
 
     def expand(self, text: str) -> str:
         size = len(text)
@@ -69,12 +97,10 @@ class Scope:
         def replace(reference: re.Match[str]) -> str:
             nonlocal size
             value = self._value(reference[1], reference[2].strip())
-            size += len(value)
-            if size > MAX_VALUE_CHARACTERS:
-                raise UnevaluableError(f"a value is over {MAX_VALUE_CHARACTERS:,} characters long")
+            _check_length(size := size + len(value))
             return value
 
-        return _REFERENCE.sub(replace, text) if "(" in text else text
+        return self.expansions.add(_REFERENCE.sub(replace, text)) if "(" in text else text
 
     def path(self, written: str) -> Path:
         return as_on_disk(Path(joined(self.folder.as_posix(), written.strip())))

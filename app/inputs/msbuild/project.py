@@ -7,16 +7,39 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 from xml.parsers import expat
 
-from app.inputs.msbuild.expressions import Scope, UnevaluableError, Value, folder_holding, known
+from app.inputs.msbuild.expressions import (
+    Expansions,
+    Scope,
+    UnevaluableError,
+    Value,
+    folder_holding,
+    known,
+)
 from app.inputs.paths import as_on_disk, joined
 from app.inputs.spec.document import SpecError
 from app.inputs.text import read_text
 
 MAX_DEPTH = 64
+MAX_ITEMS = 250_000
+MAX_IMPORTS = 256
+
+_DEFAULTS = Path(__file__).with_name("defaults.props")
+# Files of the Visual Studio installation, which say nothing of one project's shaders.
+_INSTALLED = re.compile(
+    r"\$\((VCTargetsPath|UserRootDir|VSInstall|VCInstallDir|MSBuild(Extensions|Tools|Bin)Path)",
+    re.I,
+)
+_ITEM_ATTRIBUTES = frozenset(("include", "exclude", "remove", "update", "condition", "label"))
+# Each of these files reads the sheets that ForceImportBefore<NAME> and ForceImportAfter<NAME> name.
+_FORCING = {
+    "microsoft.cpp.default.props": "CppDefaultProps",
+    "microsoft.cpp.props": "CppProps",
+    "microsoft.cpp.targets": "CppTargets",
+}
 
 
 @dataclass(slots=True)
@@ -74,17 +97,6 @@ def parse_project(text: str, file: Path) -> Element:
     return project
 
 
-MAX_IMPORTS = 256
-
-_DEFAULTS = Path(__file__).with_name("defaults.props")
-# Files of the Visual Studio installation, which say nothing of one project's shaders.
-_INSTALLED = re.compile(
-    r"\$\((VCTargetsPath|UserRootDir|VSInstall|VCInstallDir|MSBuild(Extensions|Tools|Bin)Path)",
-    re.I,
-)
-_ITEM_ATTRIBUTES = frozenset(("include", "exclude", "remove", "update", "condition", "label"))
-
-
 @dataclass(frozen=True, slots=True)
 class Item:
     """A file of the project, with the settings that apply to it, by their names in lower case."""
@@ -121,6 +133,7 @@ class MsBuildProject:
         self._properties: dict[str, Value] = {k.lower(): v for k, v in os.environ.items()}
         self._properties |= _reserved(top.file)
         self._imported = {top.file}
+        self._expansions = Expansions()
         self._groups: list[_ElementGroup] = []
         self._read(top, None)
 
@@ -129,6 +142,7 @@ class MsBuildProject:
         kind = kind.lower()
         definitions = list(self._entries("itemdefinitiongroup", kind))
         items: dict[Path, list[Item]] = {}
+        count = 0
         for group, element in self._entries("itemgroup", kind):
             with self._at(element):
                 if not self._applies(group, element):
@@ -139,7 +153,10 @@ class MsBuildProject:
                     for item in items.get(path, ()):
                         self._set_metadata(item, element, None)
                 excluded = self._files(element, "exclude")
-                for path, written in self._files(element, "include").items():
+                included = self._files(element, "include")
+                if (count := count + len(included)) > MAX_ITEMS:
+                    raise SpecError(f"it has more than the limit of {MAX_ITEMS:,} items of a kind")
+                for path, written in included.items():
                     if path not in excluded:
                         item = Item(element, _well_known(path, written))
                         for outer, definition in definitions:
@@ -194,7 +211,7 @@ class MsBuildProject:
         }
         properties = ChainMap(own, self._given, self._properties)
         folder = (element.file if element.kind.startswith("import") else self._file).parent
-        return Scope(properties, folder, metadata or {})
+        return Scope(properties, folder, metadata or {}, self._expansions)
 
     def _holds(self, *elements: Element, metadata: Mapping[str, Value] | None = None) -> bool:
         """Whether all their conditions hold. One that is false outweighs one that is unknown."""
@@ -263,7 +280,7 @@ class MsBuildProject:
     def _import(self, element: Element, *groups: Element) -> None:
         written = element.attributes.get("project", "")
         if _INSTALLED.search(written):
-            self._stand_in(re.split(r"[/\\)]", written.lower())[-1])
+            self._stand_in(element, re.split(r"[/\\)]", written.lower())[-1])
             return
         try:
             with self._at(element):
@@ -283,14 +300,29 @@ class MsBuildProject:
                 raise SpecError(f"{self.place(element)}: it imports {file}, which is missing")
             self._load(file)
 
-    def _stand_in(self, name: str) -> None:
+    def _stand_in(self, element: Element, name: str) -> None:
         """Does what one of Visual Studio's own files would."""
+        if name not in _FORCING:
+            return
+        self._force(element, f"ForceImportBefore{_FORCING[name]}")
+        shared = f"Directory.Build.{name.rpartition('.')[2]}"
         if name == "microsoft.cpp.props":
             self._load(_DEFAULTS)
-        elif name in ("microsoft.cpp.default.props", "microsoft.cpp.targets"):
-            shared = f"Directory.Build.{name.rpartition('.')[2]}"
-            if folder := folder_holding(self._file.parent, shared):
-                self._load(as_on_disk(folder / shared))
+        elif folder := folder_holding(self._file.parent, shared):
+            self._load(as_on_disk(folder / shared))
+        self._force(element, f"ForceImportAfter{_FORCING[name]}")
+
+    def _force(self, element: Element, name: str) -> None:
+        """Reads the sheet that a property names. As in MSBuild, one that is absent is no error."""
+        scope = self._scope(element)
+        with self._at(element):
+            written = unquote(known(scope.properties.get(name.lower(), "")).strip())
+            sheet = as_on_disk(Path(joined(self._file.parent.as_posix(), written)))
+            if sheet.is_file():
+                self._load(sheet)
+            elif PureWindowsPath(written).drive and not sheet.drive:
+                advice = f"pass --property {name}=FILE"
+                raise UnevaluableError(f"{name} is {written:.200}, on another machine: {advice}")
 
     def _load(self, file: Path) -> None:
         if file in self._imported:

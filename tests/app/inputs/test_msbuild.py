@@ -1,4 +1,6 @@
 import shlex
+import tracemalloc
+from itertools import pairwise
 
 import pytest
 
@@ -271,3 +273,75 @@ def test_a_build_log_has_its_compiler_unquoted_and_its_commands_in_their_project
     job = load({"msbuild.log": log.encode("utf-16")} | TREE, recorded_root=r"C:\My Work")
     assert commands(job) == ["dxc /Zi /T ps_6_0 Shaders/Blur.hlsl"]
     assert (job.builds[0].directory, job.options.skipped) == ("Game", [])
+
+
+WHOLE = r"""<Project>
+  <ItemGroup><ProjectConfiguration Include="Release|x64" /></ItemGroup>
+  <Import Project="$(VCTargetsPath)\Microsoft.Cpp.Default.props" />
+  <Import Project="$(VCTargetsPath)\Microsoft.Cpp.props" />
+  {}
+  <ItemGroup>
+    <FxCompile Include="a.hlsl" ShaderType="Pixel" ShaderModel="6.0" />
+  </ItemGroup>
+  <Import Project="$(VCTargetsPath)\Microsoft.Cpp.targets" />
+</Project>"""
+
+
+def defining(macro):
+    value = f"<PreprocessorDefinitions>%(PreprocessorDefinitions);{macro}</PreprocessorDefinitions>"
+    return f"<ItemDefinitionGroup><FxCompile>{value}</FxCompile></ItemDefinitionGroup>"
+
+
+def setting(**properties):
+    values = "".join(f"<{name}>{value}</{name}>" for name, value in properties.items())
+    return f"<PropertyGroup>{values}</PropertyGroup>"
+
+
+def test_forced_sheets_are_read_before_and_after_each_of_visual_studios_files(load):
+    steps = ("DefaultProps", "Props", "Targets")
+    hooks = [f"{when}Cpp{step}" for step in steps for when in ("Before", "After")]
+    forced = {
+        f"ForceImport{hook}": f"$(MSBuildThisFileDirectory){hook}.props" for hook in hooks[1:]
+    }
+    files = {
+        "p.vcxproj": WHOLE.format(defining("Own")),
+        "Directory.Build.props": f"<Project>{setting(**forced)}{defining('Shared')}</Project>",
+        "a.hlsl": "",
+    } | {f"{hook}.props": f"<Project>{defining(hook)}</Project>" for hook in hooks}
+    job = load(files, properties={f"ForceImport{hooks[0]}": f"{hooks[0]}.props"})
+    (words,) = (build.steps[0] for build in job.builds)
+    macros = [word for flag, word in pairwise(words) if flag == "/D"]
+    assert macros == [hooks[0], "Shared", *hooks[1:4], "Own", *hooks[4:]]
+
+
+@pytest.mark.parametrize("sheet", [r"$(EngineDir)\s.props", r"D:\engine\s.props"])
+def test_a_forced_sheet_that_only_the_real_build_can_find_is_refused(load, sheet):
+    files = {"p.vcxproj": WHOLE.format(setting(ForceImportAfterCppTargets=sheet)), "a.hlsl": ""}
+    with pytest.raises(SpecError, match="--property"):
+        load(files)
+    for absent in ("", "absent.props"):
+        assert load(files, properties={"ForceImportAfterCppTargets": absent}).builds
+
+
+@pytest.mark.parametrize(
+    "growth",
+    [
+        setting(B="$(A.Replace('x', '$(A)'))"),
+        setting(B="$(A.Replace('', '$(A)'))"),
+        setting(**{f"B{n}": "$(A)y" for n in range(1000)}, B="y"),
+    ],
+    ids=["replaced", "inserted", "copied"],
+)
+def test_a_small_project_that_expands_without_end_is_refused_in_little_memory(
+    load, growth, monkeypatch
+):
+    # A read reserves that much without touching it, which tracemalloc would count.
+    monkeypatch.setattr("app.inputs.text.MAX_BYTES", 1 << 20)
+    doubled = setting(A="x") + setting(A="$(A)$(A)") * 18
+    tracemalloc.start()
+    try:
+        with pytest.raises(SpecError, match="characters"):
+            load({"p.vcxproj": WHOLE.format(doubled + growth + defining("$(B)")), "a.hlsl": ""})
+        assert tracemalloc.get_traced_memory()[1] < 80 << 20
+    finally:
+        tracemalloc.stop()
