@@ -1,5 +1,6 @@
 """Signs statements into DSSE envelopes with ECDSA P-256 or Ed25519 keys, and opens them again."""
 
+import json
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
@@ -17,8 +18,15 @@ from pydantic import BaseModel, Field
 from workers.errors import TroubleError
 
 MAX_KEY_BYTES = 1 << 20
+MAX_SIGNATURES = 16
+PAYLOAD_TYPE = "application/vnd.in-toto+json"
 
-_PUBLIC_BLOCK = re.compile(rb"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
+# PEM allows text before a block, which other programs pass over.
+_LABEL = "shaderaudit project: "
+_PUBLIC_BLOCK = re.compile(
+    rf"(?:{_LABEL}(.{{1,200}})\s+)?(-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----)"
+)
+_FROM_URL_SAFE = str.maketrans("-_", "+/")
 _MAKE_PRIVATE = "make one with `openssl genpkey -algorithm ed25519 -out key.pem`"
 _MAKE_PUBLIC = "`openssl pkey -in key.pem -pubout` gives the public half of a private key"
 
@@ -26,6 +34,8 @@ _MAKE_PUBLIC = "`openssl pkey -in key.pem -pubout` gives the public half of a pr
 @dataclass(frozen=True)
 class PublicKey:
     key: ec.EllipticCurvePublicKey | ed25519.Ed25519PublicKey
+    project: str | None = None
+    """The only project that it vouches for, if its file says so."""
 
     @cached_property
     def id(self) -> str:
@@ -91,15 +101,24 @@ def read_private_key(path: Path) -> PrivateKey:
     return PrivateKey.from_pem(_read(path), path)
 
 
+def limited_to(project: str, pem: str) -> str:
+    """Labels a public key, so that `verify` trusts it only for statements about that project."""
+    return f"{_LABEL}{project}\n{pem}"
+
+
 def read_public_keys(path: Path) -> list[PublicKey]:
     """Reads every public key in a file, such as all those that a service has signed with."""
-    blocks = _PUBLIC_BLOCK.findall(_read(path))
+    data = _read(path)
+    # Windows PowerShell saves a command's output as UTF-16.
+    blocks = _PUBLIC_BLOCK.findall(data.decode(json.detect_encoding(data), "replace"))
     if not blocks:
         raise TroubleError(f"{path} holds no public key in PEM form: {_MAKE_PUBLIC}")
-    return [_public_key(block, path) for block in blocks]
+    return [
+        _public_key(pem.encode(), project.rstrip("\r") or None, path) for project, pem in blocks
+    ]
 
 
-def _public_key(pem: bytes, path: Path) -> PublicKey:
+def _public_key(pem: bytes, project: str | None, path: Path) -> PublicKey:
     try:
         key = serialization.load_pem_public_key(pem)
     except (ValueError, UnsupportedAlgorithm):
@@ -107,7 +126,7 @@ def _public_key(pem: bytes, path: Path) -> PublicKey:
     if isinstance(key, ed25519.Ed25519PublicKey) or (
         isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, ec.SECP256R1)
     ):
-        return PublicKey(key)
+        return PublicKey(key, project)
     raise TroubleError(f"{path} holds a key that is neither ECDSA P-256 nor Ed25519")
 
 
@@ -121,25 +140,21 @@ def _read(path: Path) -> bytes:
         raise TroubleError(f"cannot read the key file {name}: {error.strerror}") from None
 
 
-PAYLOAD_TYPE = "application/vnd.in-toto+json"
-MAX_SIGNATURES = 16
-
-_FROM_URL_SAFE = str.maketrans("-_", "+/")
-
-
 class EnvelopeError(Exception):
     """An envelope proves nothing. The message completes a sentence that starts with "it"."""
 
 
-class _Signature(BaseModel, extra="forbid"):
-    keyid: str = ""
+class _Signature(BaseModel):
+    keyid: str | None = None
     sig: str
 
 
-class _Envelope(BaseModel, extra="forbid"):
+class _Envelope(BaseModel):
+    """DSSE tells readers to ignore the fields that they do not know."""
+
     payload_type: str = Field(alias="payloadType")
     payload: str
-    signatures: list[_Signature] = Field(max_length=MAX_SIGNATURES)
+    signatures: list[_Signature] = Field(max_length=MAX_SIGNATURES, fail_fast=True)
 
 
 def seal(payload: bytes, key: PrivateKey) -> str:
@@ -151,8 +166,8 @@ def seal(payload: bytes, key: PrivateKey) -> str:
     return envelope.model_dump_json(by_alias=True) + "\n"
 
 
-def unseal(line: bytes, keys: Sequence[PublicKey]) -> bytes:
-    """Gives the payload. Even what is not signed must be exact, so that any damage shows."""
+def unseal(line: bytes, keys: Sequence[PublicKey]) -> tuple[bytes, list[PublicKey]]:
+    """Gives the payload, and those of the keys that signed it."""
     try:
         envelope = _Envelope.model_validate_json(line)
         payload = _decoded(envelope.payload)
@@ -161,12 +176,13 @@ def unseal(line: bytes, keys: Sequence[PublicKey]) -> bytes:
         raise EnvelopeError("is not a whole DSSE envelope on one line") from None
     if envelope.payload_type != PAYLOAD_TYPE:
         raise EnvelopeError("does not hold an in-toto statement")
-    tries = [(key, sig) for keyid, sig in signatures for key in keys if keyid in ("", key.id)]
+    tries = [(key, sig) for keyid, sig in signatures for key in keys if keyid in (None, "", key.id)]
     if not tries:
         raise EnvelopeError("is not signed by a key that was given")
-    if not any(key.signed(_signed(payload), signature) for key, signature in tries):
+    signers = [key for key, signature in tries if key.signed(_signed(payload), signature)]
+    if not signers:
         raise EnvelopeError("does not match its signature")
-    return payload
+    return payload, signers
 
 
 def _signed(payload: bytes) -> bytes:

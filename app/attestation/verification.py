@@ -48,7 +48,7 @@ class AttestedFiles:
             for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES), b""), 1):
                 if text := line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n"):
                     try:
-                        self._add(_statement(unseal(text, keys), project), number)
+                        self._add(_statement(*unseal(text, keys), project), number)
                     except EnvelopeError as error:
                         raise EnvelopeError(f"line {number} of {file} {error}") from None
         if not self._by_digest:
@@ -82,13 +82,15 @@ class AttestedFiles:
                 self._by_ending[parts[at:]].setdefault(subject.sha256, subject)
 
 
-def _statement(payload: bytes, project: str | None) -> Statement:
+def _statement(payload: bytes, signers: Sequence[PublicKey], project: str | None) -> Statement:
     try:
         statement = Statement.model_validate_json(payload)
         if (statement.type, statement.predicate_type) != (STATEMENT_TYPE, PREDICATE_TYPE):
             raise ValueError
     except ValueError:
         raise EnvelopeError("is signed, but does not say that a build is reproducible") from None
-    if project is not None and statement.predicate.job.project != project:
-        raise EnvelopeError(f"is not about the project {project}")
+    about = statement.predicate.job.project
+    for wanted in ([project], [key.project for key in signers]):
+        if None not in wanted and about not in wanted:
+            raise EnvelopeError(f"is not about the project {wanted[0]}")
     return statement

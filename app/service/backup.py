@@ -1,103 +1,244 @@
-"""Writes a service on SQLite to one tar file, and puts such a file back."""
+"""Writes a service on SQLite to one tar file, and puts such a file back.
 
+The file holds the database first, then each stored file under a name that ends in its SHA-256.
+"""
+
+import hashlib
 import os
 import re
 import shutil
 import sqlite3
 import tarfile
+from collections.abc import Iterable
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from io import BufferedIOBase, BufferedReader
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from sqlalchemy import make_url
+from sqlalchemy import URL, select
+from sqlalchemy.orm import Session
 
-from app.service import home
-from app.service.context import database_url, open_blobs
+from app.service import home, signing, tokens
+from app.service.context import database_file, open_blobs, open_service, require_service
 from app.service.store.blobs import Blobs, key_of
-from app.service.store.tables import now
+from app.service.store.database import Database
+from app.service.store.tables import BlobRow, Project, SigningKey, Token, now
 from workers.errors import TroubleError
 from workers.settings import Settings
 
-_DATABASE = "shaderaudit.sqlite"
 _STORED_FILE = re.compile(r"blobs/(\d+/[0-9a-f]{2}/[0-9a-f]{64})")
+_CHECKSUM = "comment"
+"""The tar header that holds the database's SHA-256. Other programs pass over it."""
 
 
-def back_up(settings: Settings, target: Path) -> int:
-    """Gives the number of stored files in the backup. The service may be running."""
-    database = _database_file(settings)
-    if not database.is_file():
-        raise TroubleError(f"there is no database at {database}: check SHADERAUDIT_HOME")
-    count = 0
+@dataclass(frozen=True)
+class Backup:
+    file: Path
+    sound: int
+    """How many stored files it holds."""
+    lost: list[str]
+    """The keys of those that it lacks, since they are absent or damaged."""
+
+
+@dataclass
+class Restoration:
+    aside: Path | None = None
+    """The database that was there before, which is not deleted."""
+    lost: list[str] = field(default_factory=list)
+    """The keys of the stored files that neither the backup nor the storage has whole."""
+    withdrawn: list[str] = field(default_factory=list)
+    """The tokens and keys that were revoked or retired after the backup, and stay so."""
+    unchecked: list[str] = field(default_factory=list)
+    """Those that work again, though nothing here says whether they were revoked since."""
+
+
+def back_up(settings: Settings, target: Path) -> Backup:
+    """The service may be running. A backup that lacks files never replaces an earlier one."""
+    database = _sqlite_file(settings)
+    require_service(settings)
     with TemporaryDirectory(prefix=".backup-", dir=target.parent) as folder:
-        copy, draft = Path(folder, _DATABASE), Path(folder, "draft")
+        copy, draft = Path(folder, home.DATABASE), Path(folder, "draft")
         try:
             with (
-                closing(sqlite3.connect(database)) as live,
+                closing(sqlite3.connect(database, timeout=60)) as live,
                 closing(sqlite3.connect(copy)) as still,
             ):
                 live.backup(still)
-                stored = still.execute("SELECT project_id, digest FROM blobs").fetchall()
+                _check(still)
+                stored = set() if settings.storage_url else _stored_keys(still)
+                unsound = stored - _write(draft, copy, settings.home / "blobs", sorted(stored))
+                # Retention deletes a file before it commits, so wait for that to end.
+                live.execute("BEGIN IMMEDIATE")
+                lost = sorted(unsound and unsound & _stored_keys(live))
         except sqlite3.Error as error:
             raise TroubleError(f"cannot copy {database}: {error}") from error
-        draft.touch(0o600)
-        with draft.open("wb") as file:
-            with tarfile.open(fileobj=file, mode="w") as archive:
-                archive.add(copy, _DATABASE)
-                for name in (f"blobs/{key_of(*row)}" for row in stored):
-                    # It may be in a bucket, or have expired since the copy was made.
-                    with suppress(FileNotFoundError):
-                        archive.add(settings.home / name, name)
-                        count += 1
-            file.flush()
-            os.fsync(file.fileno())
+        if lost and target.exists():
+            target = target.with_name(f"{target.name}.incomplete")
         draft.replace(target)
-    return count
+    return Backup(target, len(stored) - len(unsound), lost)
 
 
-def restore(settings: Settings, backup: Path) -> Path | None:
-    """Gives the place of the database that was there before, which is set aside and not deleted."""
-    database = _database_file(settings)
+def _write(target: Path, database: Path, folder: Path, keys: Iterable[str]) -> set[str]:
+    """Gives the keys of the files that it wrote, which are those that match their digests."""
+
+    def add(name: str, content: BufferedReader, headers: dict[str, str]) -> None:
+        member = tarfile.TarInfo(name)
+        member.size, member.mode, member.pax_headers = content.tell(), 0o600, headers
+        member.mtime = int(os.fstat(content.fileno()).st_mtime)
+        content.seek(0)
+        archive.addfile(member, content)
+
+    written = set()
+    target.touch(0o600)
+    with target.open("wb") as file:
+        with tarfile.TarFile(fileobj=file, mode="w", copybufsize=1 << 20) as archive:
+            with database.open("rb") as content:
+                add(home.DATABASE, content, {_CHECKSUM: _digest(content)})
+            for key in keys:
+                with suppress(FileNotFoundError), (folder / key).open("rb") as content:
+                    if key.endswith(_digest(content)):
+                        add(f"blobs/{key}", content, {})
+                        written.add(key)
+        file.flush()
+        os.fsync(file.fileno())
+    return written
+
+
+def restore(settings: Settings, backup: Path) -> Restoration:
+    """Restores the database and every sound file. Without a sound database, nothing changes."""
+    database, done = _sqlite_file(settings), Restoration()
     with home.unserved(settings.home), TemporaryDirectory(dir=database.parent) as folder:
-        copy = Path(folder, _DATABASE)
+        copy, blobs = Path(folder, home.DATABASE), open_blobs(settings)
+        blobs.storage.check()
         try:
-            _unpack(backup, copy, open_blobs(settings))
-        except (tarfile.TarError, EOFError, sqlite3.Error) as error:
+            restored = _unpack(backup, copy, blobs)
+        except (tarfile.TarError, sqlite3.Error) as error:
             cause = str(error).splitlines()[0].rstrip(":")
             raise TroubleError(f"{backup} is not a whole backup: {cause}") from error
+        opened = Database(URL.create("sqlite", database=str(copy)))
+        opened.migrate()
+        with opened.writing() as session:
+            _keep_tokens_revoked(session, database, done)
+            _keep_keys_retired(session, database, done)
+            keys = {
+                key_of(*row) for row in session.execute(select(BlobRow.project_id, BlobRow.digest))
+            }
+        opened.engine.dispose()
+        # A bucket's files were never in the backup, and reading them all back could take hours.
+        is_there = blobs.storage.has if settings.storage_url else blobs.is_sound
+        done.lost = sorted(key for key in keys - restored if not is_there(key))
+
         aside = database.with_name(f"{database.name}.before-{now():%Y%m%dT%H%M%S.%f}")
         # A log that was left beside the new file would be played into it, and corrupt it.
         for suffix in ("", "-wal", "-shm"):
             with suppress(FileNotFoundError):
                 Path(f"{database}{suffix}").rename(f"{aside}{suffix}")
         copy.rename(database)
-    return aside if aside.exists() else None
+        done.aside = aside if aside.exists() else None
+        open_service(settings)
+    return done
 
 
-def _unpack(backup: Path, database: Path, blobs: Blobs) -> None:
-    with tarfile.open(backup, "r:") as archive:
-        for member in archive:
-            content = archive.extractfile(member) if member.isfile() else None
-            if content and member.name == _DATABASE:
-                with database.open("wb") as file:
-                    shutil.copyfileobj(content, file)
-                    file.flush()
-                    os.fsync(file.fileno())
-            elif content and (stored := _STORED_FILE.fullmatch(member.name)):
-                blobs.add_copy(stored[1], content)
-        # tarfile takes a file that was cut between two members for a whole one.
-        if backup.stat().st_size < archive.offset + tarfile.BLOCKSIZE:
-            raise EOFError("it was cut short")
-    if not database.exists():
-        raise tarfile.ReadError(f"it lacks {_DATABASE}")
-    with closing(sqlite3.connect(database)) as connection:
-        if (found := connection.execute("PRAGMA integrity_check").fetchone()[0]) != "ok":
-            raise sqlite3.DatabaseError(found)
-        connection.execute("SELECT version_num FROM alembic_version")
+def _unpack(backup: Path, database: Path, blobs: Blobs) -> set[str]:
+    """Gives the keys of the files that it stored."""
+    restored = set()
+    # With `ignore_zeros`, tarfile looks for the next header after a damaged one.
+    with tarfile.open(backup, "r:", ignore_zeros=True) as archive:
+        first = archive.next()
+        content = archive.extractfile(first) if first and first.isfile() else None
+        if not (first and content and first.name == home.DATABASE):
+            raise tarfile.ReadError(f"it does not start with {home.DATABASE}")
+        with database.open("w+b") as file:
+            shutil.copyfileobj(content, file)
+            file.seek(0)
+            os.fsync(file.fileno())
+            if first.pax_headers.get(_CHECKSUM, digest := _digest(file)) != digest:
+                raise tarfile.ReadError("its database is damaged")
+        with closing(sqlite3.connect(database)) as connection:
+            _check(connection)
+        # If the file was cut short, the database shows what is missing.
+        with suppress(tarfile.ReadError):
+            for member in archive:
+                stored = _STORED_FILE.fullmatch(member.name) if member.isfile() else None
+                content = archive.extractfile(member) if stored else None
+                if stored and content and blobs.add_copy(stored[1], content):
+                    restored.add(stored[1])
+    return restored
 
 
-def _database_file(settings: Settings) -> Path:
-    if not str(url := database_url(settings)).startswith("sqlite"):
-        raise TroubleError(
-            "this is for SQLite: with PostgreSQL, see docs/operations.md for pg_dump"
-        )
-    return Path(make_url(url).database or "")
+def _keep_tokens_revoked(session: Session, present: Path, done: Restoration) -> None:
+    later = {row["hash"]: row["revoked_at"] for row in _rows(present, "SELECT * FROM tokens")}
+    for token in session.scalars(select(Token).filter_by(revoked_at=None).order_by(Token.id)):
+        if token.name == tokens.EMBEDDED:
+            continue
+        if token.hash not in later:
+            done.unchecked.append(f"token {token.id}")
+        elif revoked_at := _time(later[token.hash]):
+            token.revoked_at = revoked_at
+            done.withdrawn.append(f"token {token.id}")
+
+
+def _keep_keys_retired(session: Session, present: Path, done: Restoration) -> None:
+    """It also keeps the keys that were made since, so that what they signed still verifies."""
+    query = "SELECT * FROM signing_keys ORDER BY number"
+    later = {row["key_id"]: row for row in _rows(present, query)}
+    for key in session.scalars(select(SigningKey).order_by(SigningKey.number)):
+        row = later.pop(key.key_id, None)
+        if key.revoked_at:
+            continue
+        if row is None:
+            done.unchecked.append(f"key {key.number}")
+        elif row["revoked_at"] or (key.private_pem and not row["private_pem"]):
+            key.private_pem, key.revoked_at = None, _time(row["revoked_at"])
+            done.withdrawn.append(f"key {key.number}")
+    # Another service's project may have the same name, but not the same moment of creation.
+    ours: dict[object, Project] = {
+        (each.name, each.created_at): each for each in tokens.projects(session).values()
+    }
+    projects = {
+        row["id"]: ours.get((row["name"], _time(row["created_at"])))
+        for row in _rows(present, "SELECT * FROM projects")
+    }
+    for row in later.values():
+        if project := projects.get(row.get("project_id")):
+            kept = {name: row[name] for name in ("key_id", "public_pem", "private_pem")}
+            kept |= {name: _time(row[name]) for name in ("created_at", "revoked_at")}
+            session.add(SigningKey(number=signing.next_number(session), project=project, **kept))
+
+
+def _rows(database: Path, query: str) -> list[dict[str, Any]]:
+    """Reads the database that is being replaced, which may be absent, damaged or of any release."""
+    with (
+        suppress(sqlite3.Error),
+        closing(sqlite3.connect(f"{database.absolute().as_uri()}?mode=ro", uri=True)) as connection,
+    ):
+        connection.row_factory = sqlite3.Row
+        return [dict(row) for row in connection.execute(query)]
+    return []
+
+
+def _time(stored: str | None) -> datetime | None:
+    return datetime.fromisoformat(stored).replace(tzinfo=UTC) if stored else None
+
+
+def _digest(content: BufferedIOBase) -> str:
+    return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def _check(connection: sqlite3.Connection) -> None:
+    if (found := connection.execute("PRAGMA integrity_check").fetchone()[0]) != "ok":
+        raise sqlite3.DatabaseError(found)
+    connection.execute("SELECT version_num FROM alembic_version")
+
+
+def _stored_keys(connection: sqlite3.Connection) -> set[str]:
+    return {key_of(*row) for row in connection.execute("SELECT project_id, digest FROM blobs")}
+
+
+def _sqlite_file(settings: Settings) -> Path:
+    if file := database_file(settings):
+        return file
+    raise TroubleError("this is for SQLite: with PostgreSQL, see docs/operations.md for pg_dump")

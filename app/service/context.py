@@ -7,17 +7,25 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from tempfile import gettempdir
 
-from sqlalchemy import URL, select
+from sqlalchemy import URL, make_url, select
 from sqlalchemy.orm import Session
 
 from app.model.outputs import DIGEST
+from app.service import home
 from app.service.store.blobs import Blobs
 from app.service.store.database import Database
 from app.service.store.tables import BlobRow, Project
 from workers.errors import TroubleError
 from workers.settings import Settings
+
+_MIN_FREE_BYTES = 8 << 20
+_AS_THE_SERVER = (
+    "set SHADERAUDIT_HOME and SHADERAUDIT_DATABASE_URL as the server has them, "
+    "or start a new service with `shaderaudit serve`"
+)
 
 
 class RefusalError(TroubleError):
@@ -36,9 +44,6 @@ class NotFoundError(RefusalError):
 
     def __init__(self, what: str) -> None:
         super().__init__(404, "not_found", f"this project has no such {what}")
-
-
-_MIN_FREE_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -82,18 +87,57 @@ class Service:
 
 
 def open_service(settings: Settings) -> Service:
-    """Opens the store, and brings the database up to date."""
+    """Opens the service's data, which it sets up or brings up to date."""
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    database = Database(database_url(settings))
+    database = Database(_database_url(settings))
+    database.migrate()
+    is_own = database_file(settings) == settings.home / home.DATABASE
+    address = database.engine.url.set(query={}).render_as_string(hide_password=True)
+    home.claim(settings.home, home.DATABASE if is_own else address)
+    return Service(settings, database, open_blobs(settings))
+
+
+def existing_service(settings: Settings) -> Service:
+    """Opens a service for an operator's command, which must never succeed on the wrong one."""
+    require_service(settings)
+    database = Database(_database_url(settings))
+    if database.revision() is None:
+        raise TroubleError(f"no service has used this database: {_AS_THE_SERVER}")
     database.migrate()
     return Service(settings, database, open_blobs(settings))
 
 
-def database_url(settings: Settings) -> str | URL:
+def require_service(settings: Settings) -> None:
+    """Raises unless the settings lead to a service that the operator can be taken to mean."""
+    file, where = database_file(settings), settings.home
+    claimed = home.claimed_for(where)
+    if not settings.database_url and claimed not in (None, home.DATABASE):
+        raise TroubleError(f"the service in {where} uses {claimed}: set SHADERAUDIT_DATABASE_URL")
+    if file and not file.is_file():
+        raise TroubleError(f"there is no database at {file}: {_AS_THE_SERVER}")
     if settings.database_url:
-        return settings.database_url.get_secret_value()
-    return URL.create("sqlite", database=str(settings.home / "shaderaudit.sqlite"))
+        return
+    if not claimed:
+        raise TroubleError(f"no service has run in {where}: {_AS_THE_SERVER}")
+    # The default home may be left from a first try, while the real service has one of its own.
+    if "home" not in settings.model_fields_set and not home.is_served(where):
+        raise TroubleError(
+            f"no service is running in {where}: set SHADERAUDIT_HOME as the server has it. "
+            "If you do mean the stopped service there, set it to that folder"
+        )
+
+
+def database_file(settings: Settings) -> Path | None:
+    """Gives SQLite's file, or None with PostgreSQL."""
+    url = _database_url(settings)
+    return Path(make_url(url).database or "") if str(url).startswith("sqlite:///") else None
 
 
 def open_blobs(settings: Settings) -> Blobs:
     return Blobs(settings.home / "blobs", settings.storage_url)
+
+
+def _database_url(settings: Settings) -> str | URL:
+    if settings.database_url:
+        return settings.database_url.get_secret_value()
+    return URL.create("sqlite", database=str(settings.home / home.DATABASE))

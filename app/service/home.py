@@ -1,4 +1,4 @@
-"""Locks in SHADERAUDIT_HOME, by which commands know whether a `serve` is using that folder."""
+"""What SHADERAUDIT_HOME says of its service: whether one is running, and on which database."""
 
 import os
 import sys
@@ -8,6 +8,23 @@ from pathlib import Path
 from typing import IO
 
 from workers.errors import TroubleError
+
+DATABASE = "shaderaudit.sqlite"
+_CLAIM = "database.txt"
+
+
+def claim(home: Path, database: str) -> None:
+    """Notes that a service lives here, and the address of its database without the password."""
+    (home / _CLAIM).write_text(database, "utf-8")
+
+
+def claimed_for(home: Path) -> str | None:
+    """Gives the address of this home's database, or None if no service ever lived here."""
+    if (home / _CLAIM).exists():
+        return (home / _CLAIM).read_text("utf-8")
+    # A server of release 0.2.0 left no note, but it left its queue or its worker's lock.
+    was_served = any((home / name).exists() for name in ("queue.sqlite", "worker.lock"))
+    return DATABASE if was_served else None
 
 
 @contextmanager
@@ -28,6 +45,8 @@ def unserved(home: Path) -> Iterator[None]:
 
 
 def is_served(home: Path) -> bool:
+    if not home.is_dir():
+        return False
     with _open(home, "serve.lock") as file:
         return not _lock(file)
 

@@ -45,7 +45,7 @@ MAX_PROBLEMS = 10_000
 _MAX_NOTES = 100
 _BUILDS_AT_ONCE = 200
 _NAME = re.compile(r"[^\x00]{1,500}")
-_PROBLEM = re.compile(r"[a-z]\d-(none|encoding|debug|code|unknown)-[0-9a-f]{1,64}")
+_PROBLEM = re.compile(r"[nds]\d-(none|encoding|debug|code|unknown)-[0-9a-f]{1,64}")
 
 
 def accept(
@@ -154,7 +154,7 @@ def _fault(build: BuildReport) -> str | None:
     comparison = build.comparison
     if not all(map(_NAME.fullmatch, [build.name, *("".join(s[:1]) for s in build.commands)])):
         return "a name is empty, too long or holds a NUL"
-    if not all(map(_PROBLEM.fullmatch, filter(None, [build.problem, *build.former_problems]))):
+    if not all(map(_PROBLEM.fullmatch, filter(None, [build.problem, *build.other_problems]))):
         return "its problem's id is not one"
     if comparison and not all(1 <= run <= len(build.runs) for run in comparison.runs):
         return "it compares runs that it does not have"

@@ -1,14 +1,16 @@
-"""Creates, finds and revokes tokens. Only their hashes are stored."""
+"""Creates, finds and revokes tokens, and the projects that they name. Only hashes are stored."""
 
 import hashlib
 import re
 import secrets
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from app.service.store.tables import Project, Token, TokenKind, now
+from bitcode.wording import listed
 from workers.errors import TroubleError
 
 EMBEDDED = "(embedded worker)"
@@ -38,7 +40,8 @@ def create(
         raise TroubleError(f"the name {EMBEDDED} is taken")
     secret = f"sa_{secrets.token_hex(24)}"
     owner = None if project is None else _project(session, project)
-    others = [_project(session, each) for each in dict.fromkeys(further) if each != project]
+    named = dict.fromkeys(_project(session, each) for each in further)
+    others = [each for each in named if each is not owner]
     identity = {"kind": kind, "name": name, "prefix": secret[:10], "hash": hashed(secret)}
     session.add(Token(project=owner, further_projects=others, **identity))
     return secret
@@ -63,17 +66,48 @@ def add_worker_token(session: Session, secret: str, name: str) -> Token:
 
 def list_all(session: Session, project: str | None) -> Sequence[Token]:
     query = select(Token).where(Token.name != EMBEDDED).order_by(Token.id)
-    return [each for each in session.scalars(query) if project in (None, *each.projects)]
+    name = project and project_called(session, project).name
+    return [each for each in session.scalars(query) if name in (None, *each.projects)]
 
 
-def revoke(session: Session, token_id: int) -> None:
+def revoke(session: Session, token_id: int) -> Token:
     token = session.get(Token, token_id)
     if token is None or token.name == EMBEDDED:
         raise TroubleError(f"there is no token {token_id}: see `shaderaudit token list`")
     token.revoked_at = token.revoked_at or now()
+    return token
 
 
-def _project(session: Session, name: str) -> Project:
-    if not re.fullmatch(r"\w[\w .-]{0,99}", name):
+def projects(session: Session) -> dict[str, Project]:
+    return {each.name: each for each in session.scalars(select(Project).order_by(Project.name))}
+
+
+def project_called(session: Session, typed: str) -> Project:
+    known = projects(session)
+    if (name := name_among(known, typed)) is None:
+        others = f"there are {listed(known, 20)}" if known else "there is none yet"
+        raise TroubleError(
+            f"no project is called {typed} ({others}): `shaderaudit token create` makes one"
+        )
+    return known[name]
+
+
+def name_among(names: Collection[str], typed: str) -> str | None:
+    """Finds the project that a user means, whatever case and spacing they type."""
+    if typed in names:
+        return typed
+    return next((name for name in names if _tidy(name).casefold() == _tidy(typed).casefold()), None)
+
+
+def _tidy(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def _project(session: Session, typed: str) -> Project:
+    known = projects(session)
+    if name := name_among(known, typed):
+        return known[name]
+    if not re.fullmatch(r"\w[\w .-]{0,99}", name := _tidy(typed)):
         raise TroubleError("a project's name is up to 100 letters, digits, spaces, `_`, `.` or `-`")
-    return session.scalar(select(Project).where(Project.name == name)) or Project(name=name)
+    session.add(project := Project(name=name))
+    return project

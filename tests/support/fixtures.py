@@ -4,6 +4,7 @@ from uuid import uuid4
 
 import pytest
 
+from tests.support.middleware import Minio
 from tests.support.servers import Postgres, Redis, Stack
 from tests.support.tools import tool
 from workers.diagnosis import factors
@@ -33,6 +34,12 @@ def postgres():
 @pytest.fixture(scope="session")
 def redis_server(tmp_path_factory):
     with Redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
         yield server
 
 

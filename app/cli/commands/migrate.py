@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 
 from app.cli.parsing import CommandParser
-from app.service.context import open_service
+from app.service.context import database_file, open_service
 from workers.settings import load_settings
 
 
@@ -13,6 +13,10 @@ def configure(parser: CommandParser) -> None:
 
 
 def migrate(given: Namespace) -> None:
-    """Bring the database up to date. `serve` also does so when it starts."""
-    open_service(load_settings())
-    print("The database is up to date.", file=sys.stderr)
+    """Set the database up, or bring it up to date. `serve` also does so when it starts."""
+    settings = load_settings()
+    file = database_file(settings)
+    is_new = file and not file.exists()
+    open_service(settings)
+    said = f"Made a new, empty database at {file}." if is_new else "The database is up to date."
+    print(said, file=sys.stderr)

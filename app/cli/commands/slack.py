@@ -7,16 +7,16 @@ from argparse import SUPPRESS, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
 from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser
+from app.service import tokens
 from app.service.alerts import webhook
 from app.service.alerts.message import trial_message
-from app.service.context import open_service
+from app.service.context import existing_service
 from app.service.store.tables import DeliveryState, OutboxMessage, Project
-from bitcode.wording import listed
 from workers.settings import load_settings
 
 
@@ -35,6 +35,8 @@ def set_webhook(given: Namespace) -> None:
             "give the URL at the prompt or on stdin: "
             "an argument stays in the shell's history, and other users can see it"
         )
+    with _changing(given.project):
+        pass  # Nobody should type a secret for a project that is not there.
     if sys.stdin.isatty():
         typed = getpass.getpass("The webhook's URL (not shown): ")
     else:
@@ -67,11 +69,5 @@ def test(given: Namespace) -> None:
 
 @contextmanager
 def _changing(name: str) -> Iterator[tuple[Session, Project]]:
-    with open_service(load_settings()).database.writing() as session:
-        projects = {project.name: project for project in session.scalars(select(Project))}
-        if name not in projects:
-            known = f"there are {listed(sorted(projects), 20)}" if projects else "there is none yet"
-            raise TroubleError(
-                f"no project is called {name} ({known}): `shaderaudit token create` makes one"
-            )
-        yield session, projects[name]
+    with existing_service(load_settings()).database.writing() as session:
+        yield session, tokens.project_called(session, name)

@@ -1,15 +1,15 @@
 """`shaderaudit storage`: moves the service's sources, artifacts and bundles."""
 
-import sys
 from argparse import Namespace
 from contextlib import nullcontext
 
+from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser
 from app.service import home
-from app.service.context import open_service
+from app.service.context import existing_service
 from app.service.moving import move_files
 from app.service.store.blobs import Blobs
-from bitcode.wording import counted
+from bitcode.wording import counted, listed
 from workers.settings import load_settings
 
 
@@ -24,10 +24,16 @@ def move(given: Namespace) -> None:
     """Move the stored files from where the settings have them now. Stop every server first."""
     settings = load_settings()
     bucket = "" if given.target == "disk" else given.target
+    service = existing_service(settings)
+    if not home.claimed_for(settings.home):
+        raise TroubleError(f"no service has run in {settings.home}: set SHADERAUDIT_HOME")
     with nullcontext() if given.keep else home.unserved(settings.home):
         target = Blobs(settings.home / "blobs", bucket)
-        copied, lost = move_files(open_service(settings), target, keep=given.keep)
+        copied, lost = move_files(service, target, keep=given.keep)
     step = f"set SHADERAUDIT_STORAGE_URL={bucket}" if bucket else "unset SHADERAUDIT_STORAGE_URL"
     print(f"{target.storage.name} has {counted(copied, 'file')}. To use them, {step}")
     if lost:
-        print(f"The database also names {counted(lost, 'file')} that was lost.", file=sys.stderr)
+        raise TroubleError(
+            f"{counted(len(lost), 'file')} could not be moved, being absent or damaged in "
+            f"{service.blobs.storage.name}: {listed(lost)}"
+        )

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser
-from app.service.context import open_service
+from app.service.context import existing_service
 from app.service.striking import strike_out
 from bitcode.wording import counted
 from workers.settings import load_settings
@@ -17,7 +17,7 @@ def configure(parser: CommandParser) -> None:
 
 def strike(given: Namespace) -> None:
     """Forget one worker's runs in every project, so that no later job reuses or is held to them."""
-    struck = strike_out(open_service(load_settings()), given.maker)
+    struck = strike_out(existing_service(load_settings()), given.maker)
     if not any(struck):
         raise TroubleError(f"nothing is remembered of {given.maker}: see the Workers page")
     print(

@@ -6,8 +6,8 @@ from argparse import Namespace
 from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser, number
 from app.reports.terminal import print_json, print_table, printable
-from app.service import home, tokens
-from app.service.context import open_service
+from app.service import tokens
+from app.service.context import existing_service
 from app.service.store.tables import TokenKind
 from workers.settings import load_settings
 
@@ -32,22 +32,14 @@ def create(given: Namespace) -> None:
     if worker == (project is not None) or (worker and read_only):
         raise TroubleError("give either --project NAME, perhaps with --read-only, or --worker")
     kind = TokenKind.WORKER if worker else TokenKind.READ if read_only else TokenKind.WRITE
-    settings = load_settings()
-    with open_service(settings).database.writing() as session:
+    with existing_service(load_settings()).database.writing() as session:
         secret = tokens.create(session, kind, project, printable(given.name), further)
     print(secret)
-    if not settings.database_url and not home.is_served(settings.home):
-        print(
-            f"This token is in the database in {printable(str(settings.home))}, where no `serve` "
-            "is running. For a service that runs elsewhere, set SHADERAUDIT_HOME or "
-            "SHADERAUDIT_DATABASE_URL as it has them, and make another.",
-            file=sys.stderr,
-        )
 
 
 def list_tokens(given: Namespace) -> None:
     """List tokens by their id and first characters."""
-    with open_service(load_settings()).database.reading() as session:
+    with existing_service(load_settings()).database.reading() as session:
         found = tokens.list_all(session, given.project)
         rows = [
             {
@@ -76,6 +68,7 @@ def list_tokens(given: Namespace) -> None:
 
 def revoke(given: Namespace) -> None:
     """End a token, and the dashboard sessions that it opened."""
-    with open_service(load_settings()).database.writing() as session:
-        tokens.revoke(session, given.token_id)
-    print(f"Token {given.token_id} is revoked.", file=sys.stderr)
+    with existing_service(load_settings()).database.writing() as session:
+        token = tokens.revoke(session, given.token_id)
+        about = filter(None, [token.prefix, token.name, ", ".join(token.projects) or "workers"])
+    print(f"Token {token.id} is revoked ({'; '.join(about)}).", file=sys.stderr)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from app.attestation.signatures import EnvelopeError, read_public_keys
+from app.attestation.signatures import EnvelopeError, PublicKey, read_public_keys
 from app.attestation.verification import AttestedFiles, FileCheck
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.cli.parsing import CommandParser
@@ -32,7 +32,7 @@ def configure(parser: CommandParser) -> None:
 
 def verify(given: Namespace) -> int:
     """Check that a trusted key signed an attestation, and that it vouches for each file."""
-    keys = [key for path in given.key for key in read_public_keys(path)]
+    keys = [key for path in given.key for key in _keys(path, given.project)]
     checks, fault = list[FileCheck](), None
     try:
         attested = AttestedFiles(given.attestation, keys, given.project)
@@ -49,6 +49,14 @@ def verify(given: Namespace) -> int:
     else:
         print_lines(map(inert, _lines(checks)))
     return PASSED if passed else DIFFERENT
+
+
+def _keys(path: Path, project: str | None) -> list[PublicKey]:
+    keys = read_public_keys(path)
+    projects = sorted({key.project for key in keys if key.project})
+    if len(projects) > 1 and project is None:
+        raise TroubleError(f"{path} has the keys of {listed(projects)}: name one with --project")
+    return keys
 
 
 def _files(paths: Sequence[Path], but: Sequence[Path]) -> Iterator[Path]:

@@ -35,8 +35,9 @@ AnyToken = Annotated[Token, Depends(any_token)]
 async def _reader(request: Request, token: AnyToken) -> int:
     if token.project_id is None:
         raise RefusalError(403, "forbidden", "this is a worker's token: use a project's")
-    covered, named = token.projects, unquote(request.headers.get("Shaderaudit-Project", ""))
-    if named and named not in covered:
+    covered, typed = token.projects, unquote(request.headers.get("Shaderaudit-Project", ""))
+    named = tokens.name_among(covered, typed) if typed else ""
+    if named is None:
         message = f"this token is for {listed(covered, 20)}, and not for the project asked for"
         raise RefusalError(403, "forbidden", message)
     if not named and len(covered) > 1:

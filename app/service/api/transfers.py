@@ -84,11 +84,9 @@ def attestation_response(service: Service, project_id: int, job_id: str) -> Stre
     return StreamingResponse(_chunks(lines), 200, headers, MEDIA_TYPE)
 
 
-def keys_response(service: Service) -> StreamingResponse:
-    """The key that signs now comes first, since cosign reads only one."""
-    pems = [key.public_pem for key in signing.trusted_keys(service)]
-    headers = _attachment("shaderaudit-keys.pem")
-    return StreamingResponse(_chunks(pems), 200, headers, "application/x-pem-file")
+def keys_response(service: Service, project_id: int | None = None) -> Response:
+    pems = signing.key_file(service, [project_id] if project_id else [])
+    return Response(pems, 200, _attachment("shaderaudit-keys.pem"), "application/x-pem-file")
 
 
 def file_response(service: Service, project_id: int, digest: str, name: str = "") -> Response:

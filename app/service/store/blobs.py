@@ -17,7 +17,6 @@ from sqlalchemy.orm import Session
 from app.model.outputs import DIGEST
 from app.service.store.storage import BucketStorage, Download, FolderStorage, Storage
 from app.service.store.tables import BlobRow, now
-from workers.errors import TroubleError
 
 _ABANDONED_SECONDS = 6 * 3600
 
@@ -88,12 +87,32 @@ class Blobs:
             if path.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                 path.unlink(missing_ok=True)
 
-    def add_copy(self, key: str, content: IO[bytes] | Iterable[bytes]) -> None:
-        """Stores a file from another store or a backup, once its digest has been checked."""
+    def read(self, key: str) -> Iterable[bytes] | None:
+        found = self.storage.get(key)
+        if isinstance(found, Path):
+            return _chunks_of(found)
+        return found.chunks if found else None
+
+    def is_sound(self, key: str) -> bool:
+        """Tells whether the file is there, with the contents that its key names."""
+        if (content := self.read(key)) is None:
+            return False
+        digest = hashlib.sha256()
+        for chunk in content:
+            digest.update(chunk)
+        return key.endswith(digest.hexdigest())
+
+    def add_copy(self, key: str, content: IO[bytes] | Iterable[bytes]) -> bool:
+        """Stores a file from another store or a backup. It gives False if that one is damaged."""
         with self.stage(content) as staged:
-            if not key.endswith(f"/{staged.digest}"):
-                raise TroubleError(f"the stored file {key} is damaged")
-            self.storage.put(key, staged.path)
+            if is_whole := key.endswith(staged.digest):
+                self.storage.put(key, staged.path)
+        return is_whole
+
+
+def _chunks_of(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(partial(file.read, 1 << 20), b"")
 
 
 def key_of(project_id: int, digest: str) -> str:

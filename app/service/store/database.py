@@ -6,11 +6,11 @@ import sqlite3
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.resources import files
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
@@ -48,7 +48,21 @@ class Database:
                 self.full_at = time.monotonic()
             raise
 
+    def revision(self) -> str | None:
+        """Gives the last migration that it has had, or None if it was never set up."""
+        try:
+            with self.engine.connect() as connection:
+                if not inspect(connection).has_table("alembic_version"):
+                    return None
+                found: str | None = connection.scalar(text("SELECT * FROM alembic_version"))
+        except DBAPIError as error:
+            raise _unusable(error) from error
+        return found
+
     def migrate(self) -> None:
+        # Alembic takes longer to import than most commands take to run.
+        if self.revision() == _newest_revision():
+            return
         from alembic import command, config, util
 
         settings = config.Config()
@@ -61,14 +75,39 @@ class Database:
                 settings.attributes["connection"] = connection
                 command.upgrade(settings, "head")
         except DBAPIError as error:
-            if getattr(error.orig, "sqlstate", None) in _CANNOT_CREATE:
-                raise TroubleError(
-                    f"cannot set up the database: {str(error.orig).splitlines()[0]}. Its user must "
-                    "own the tables and may create more: GRANT ALL ON SCHEMA public TO that user"
-                ) from error
-            raise TroubleError(f"cannot open the database: {error.orig}") from error
+            raise _unusable(error) from error
         except util.CommandError as error:
             raise TroubleError(f"the database belongs to a newer shaderaudit: {error}") from error
+        self.erase_old_pages()
+
+    def erase_old_pages(self) -> None:
+        """Empties SQLite's log, which still holds any secret that was just overwritten."""
+        if self.engine.dialect.name != "sqlite":
+            return
+        with closing(self.engine.raw_connection()) as connection:
+            cursor = connection.cursor()
+            cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            (was_busy, *_), *_ = cursor.fetchall()
+        if was_busy:
+            raise TroubleError(
+                "the change is made, but SQLite's log still holds what was there before, since "
+                "another program is reading the database: end it, and restart the service"
+            )
+
+
+def _newest_revision() -> str:
+    """Each migration's file starts with its revision, which is a number of four digits."""
+    names = (file.name for file in files("migrations").joinpath("versions").iterdir())
+    return max(name[:4] for name in names if name.endswith(".py"))
+
+
+def _unusable(error: DBAPIError) -> TroubleError:
+    if getattr(error.orig, "sqlstate", None) in _CANNOT_CREATE:
+        return TroubleError(
+            f"cannot set up the database: {str(error.orig).splitlines()[0]}. Its user must "
+            "own the tables and may create more: GRANT ALL ON SCHEMA public TO that user"
+        )
+    return TroubleError(f"cannot open the database: {error.orig}")
 
 
 def is_disk_full(error: Exception) -> bool:
@@ -118,6 +157,8 @@ def _engine(address: str | URL) -> Engine:
         connection.isolation_level = None
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA foreign_keys = ON")
+        # A key or a webhook that is overwritten must not stay in the file's free space.
+        connection.execute("PRAGMA secure_delete = ON")
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:

@@ -3,6 +3,8 @@
 Both hold whole files under keys such as `1/ab/ab12...`, so one can be copied to the other.
 """
 
+import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +13,18 @@ from pathlib import Path
 from typing import Protocol
 
 from workers.errors import TroubleError
+
+_ADDRESS = (
+    r"https?://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?(/[A-Za-z0-9_./~%-]*)?",
+    "must be an address such as https://s3.example.com or http://127.0.0.1:9000",
+)
+_WORD = (r"[!-~]*", "may hold only printable ASCII, with no spaces")
+_VARIABLES = {
+    **dict.fromkeys(["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"], _ADDRESS),
+    **dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN"], _WORD),
+    **dict.fromkeys(["AWS_REGION", "AWS_DEFAULT_REGION"], (r"[A-Za-z0-9_.-]*", "is not a region")),
+    "AWS_SECRET_ACCESS_KEY": (r"(?s).*", ""),
+}
 
 
 class StorageError(OSError):
@@ -69,9 +83,10 @@ class BucketStorage:
     def __init__(self, url: str) -> None:
         from obstore.store import S3Store
 
-        self.name = url.rstrip("/")
+        self.name = url
         if not url.startswith("s3://"):
             raise TroubleError("a bucket is given as s3://BUCKET or s3://BUCKET/PREFIX")
+        _check_variables()
         with self._reaching():
             self._store = S3Store.from_url(
                 url,
@@ -80,6 +95,8 @@ class BucketStorage:
                 # Our own clients try again on 503, so a request need not wait here for long.
                 retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
             )
+        # One place has one name, however its address was spelt.
+        self.name = f"s3://{self._store.config['bucket']}/{self._store.prefix or ''}".rstrip("/")
 
     def check(self) -> None:
         with self._reaching():
@@ -101,9 +118,8 @@ class BucketStorage:
         return Download(found.meta["size"], self._read(found.stream(1 << 20)))
 
     def put(self, key: str, file: Path) -> None:
-        if not self.has(key):
-            with self._reaching():
-                self._store.put(key, file)
+        with self._reaching():
+            self._store.put(key, file)
 
     def delete(self, key: str) -> None:
         with self._reaching():
@@ -123,3 +139,13 @@ class BucketStorage:
             # After its first paragraph comes a dump of Rust's own error.
             cause = str(error).partition("\n\nDebug source")[0]
             raise StorageError(f"cannot use {self.name}: {cause}") from None
+
+
+def _check_variables() -> None:
+    """obstore reads these itself, and panics on one that it cannot put in a request."""
+    for name, (pattern, rule) in _VARIABLES.items():
+        if name in os.environ:
+            # A value that was read from a file tends to bring its line ending.
+            os.environ[name] = os.environ[name].strip()
+            if not re.fullmatch(pattern, os.environ[name]):
+                raise TroubleError(f"{name} {rule}")

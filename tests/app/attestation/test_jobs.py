@@ -130,15 +130,22 @@ def test_the_service_signs_and_changes_keys_without_orphans(tmp_path, monkeypatc
 
         with pytest.raises(TroubleError, match="still signs"):
             run(["key", "revoke", "1"])
-        run(["key", "rotate"])
+        run(["key", "rotate", "--project", "game"])
         new.write_text(api.get(route).text)
         keys.write_text(api.get("/api/v1/keys.pem").text)
         assert verify(old, keys, kept) == verify(new, keys, "--project", "game", kept) == 0
         assert cosign_accepts(new, keys, kept / "tonemap.dxil")
+        keys.write_text(stack.client(stack.token("other")).get("/api/v1/keys.pem").text)
+        assert verify(old, keys, kept) == verify(new, keys, kept) == 1
+        capsys.readouterr()
+        run(["key", "export"])
+        keys.write_text(capsys.readouterr().out)
+        assert verify(old, keys, "--project", "game", kept) == 0
+        assert cosign_accepts(new, keys, kept / "tonemap.dxil")
 
         run(["key", "revoke", "1"])
         capsys.readouterr()
-        run(["key", "export"])
+        run(["key", "export", "--project", "game"])
         keys.write_text(capsys.readouterr().out)
         assert [key["pem"] for key in api.get("/api/v1/keys").json()["keys"]] == [keys.read_text()]
         assert (verify(old, keys, kept), verify(new, keys, kept)) == (1, 0)

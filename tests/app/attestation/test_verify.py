@@ -8,6 +8,7 @@ import pytest
 
 from app.attestation.signatures import (
     EnvelopeError,
+    limited_to,
     read_private_key,
     read_public_keys,
     seal,
@@ -63,8 +64,10 @@ def flipped(data, bit):
 def test_every_flipped_bit_of_an_envelope_is_refused(algorithm, tmp_path):
     private, public = key_pair(tmp_path, ALGORITHMS[algorithm])
     line, keys = seal(b"{ }?", read_private_key(private)).encode(), read_public_keys(public)
-    assert unseal(line, keys) == b"{ }?"
-    for bit in range(8 * len(line)):
+    assert unseal(line, keys) == (b"{ }?", keys)
+    # Under another name, the key's id is an unknown field. It is only a hint, and is not signed.
+    hint = range(8 * line.index(b"keyid"), 8 * (line.index(b"keyid") + 5))
+    for bit in (bit for bit in range(8 * len(line)) if bit not in hint):
         with pytest.raises(EnvelopeError):
             unseal(flipped(line, bit), keys)
 
@@ -77,6 +80,27 @@ def test_cosign_accepts_an_attestation_for_its_file_alone(algorithm, tmp_path, r
     write(tmp_path, {"a.json": line, "x.spv": b"code", "y.spv": b"cote"})
     assert cosign_accepts(tmp_path / "a.json", public, tmp_path / "x.spv")
     assert not cosign_accepts(tmp_path / "a.json", public, tmp_path / "y.spv")
+
+
+@pytest.mark.slow
+def test_an_envelope_may_have_fields_that_we_do_not_know(verify, tmp_path):
+    envelope = json.loads((tmp_path / "a.jsonl").read_text().splitlines()[0])
+    envelope["signatures"][0] |= {"cert": "", "keyid": None}
+    write(tmp_path, {"a.jsonl": json.dumps(envelope | {"comment": {"by": "a relay"}})})
+    assert cosign_accepts(tmp_path / "a.jsonl", tmp_path / "key.pub", tmp_path / "out/sky/main.spv")
+    assert verify("out/sky/main.spv") == 0
+
+
+def test_a_key_that_is_labelled_with_a_project_vouches_for_no_other(verify, tmp_path):
+    pem = (tmp_path / "key.pub").read_text()
+    game, tools = (limited_to(project, pem) for project in ("game", "tools"))
+    write(
+        tmp_path, {"game.pub": game, "tools.pub": as_windows_saves(tools), "all.pub": tools + game}
+    )
+    assert [verify("out", key=key) for key in ("game.pub", "tools.pub")] == [0, 1]
+    assert [verify("out", "--project", name, key="all.pub") for name in ("game", "tools")] == [0, 1]
+    with pytest.raises(TroubleError, match="name one with --project"):
+        verify("out", key="all.pub")
 
 
 def test_attested_files_and_folders_verify(verify, capsys):

@@ -1,11 +1,16 @@
 import hashlib
 import sqlite3
+import tarfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+from app.cli import run
+from tests.support.homes import Home
 from tests.support.servers import Stack
 from tests.support.tools import shaderaudit
+from workers.errors import TroubleError
 
 
 def compare(stack, content):
@@ -37,16 +42,74 @@ def test_a_backup_of_a_running_service_is_restored_over_a_stale_log(tmp_path):
         assert aside.execute("SELECT count(*) FROM comparisons").fetchone() == (2,)
 
 
-@pytest.mark.slow
-def test_a_damaged_backup_changes_nothing(tmp_path):
-    env, file = {"SHADERAUDIT_HOME": str(tmp_path / "home")}, tmp_path / "backup.tar"
-    assert "there is no database" in shaderaudit("backup", file, env=env).stderr
-    shaderaudit("migrate", env=env, check=True)
-    shaderaudit("backup", file, env=env, check=True)
-    whole, database = file.read_bytes(), tmp_path / "home" / "shaderaudit.sqlite"
-    before = database.stat().st_ino
-    for damaged in (b"text", whole[:9000], whole[:9000] + bytes([7] * 9000) + whole[18000:]):
-        file.write_bytes(damaged)
-        done = shaderaudit("restore", file, env=env)
-        assert (done.returncode, "not a whole backup" in done.stderr) == (2, True), done.stderr
-    assert database.stat().st_ino == before
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A stopped service with three stored files. Its backup goes in the current folder."""
+    monkeypatch.chdir(tmp_path)
+    return Home(tmp_path / "home", monkeypatch)
+
+
+def test_a_backup_with_a_damaged_database_changes_nothing(home):
+    run(["backup", "b.tar"])
+    whole, before = Path("b.tar").read_bytes(), home.database.stat().st_ino
+    scribbled = whole[:9000] + bytes([7] * 9000) + whole[18000:]
+    # SQLite's own check does not notice the last of these.
+    for damaged in (b"text", whole[:9000], scribbled, whole.replace(b"nightly", b"knightl")):
+        Path("b.tar").write_bytes(damaged)
+        with pytest.raises(TroubleError, match="not a whole backup"):
+            run(["restore", "b.tar"])
+    assert home.database.stat().st_ino == before
+
+
+def test_a_backup_that_lacks_files_fails_and_spares_the_last_whole_one(home):
+    run(["backup", "b.tar"])
+    whole = Path("b.tar").read_bytes()
+    damaged, absent, sound = home.files
+    damaged.write_bytes(b"rot")
+    absent.unlink()
+    with pytest.raises(TroubleError, match=f"lacks 2 files.*{damaged.name}"):
+        run(["backup", "b.tar"])
+    assert Path("b.tar").read_bytes() == whole
+
+    home.erase()
+    with pytest.raises(TroubleError, match="2 stored files could not be restored"):
+        run(["restore", "b.tar.incomplete"])
+    assert home.sound_files() == [sound]
+    run(["restore", "b.tar"])
+    assert home.sound_files() == home.files
+
+
+@pytest.mark.parametrize("damage", ["contents", "header", "end"])
+def test_all_that_is_sound_in_a_damaged_backup_is_restored(home, damage):
+    run(["backup", "b.tar"])
+    lost = home.files[-1 if damage == "end" else 0]
+    with tarfile.open("b.tar") as archive:
+        member = archive.getmember(lost.relative_to(home.folder).as_posix())
+    with Path("b.tar").open("r+b") as file:
+        file.seek(member.offset if damage == "header" else member.offset_data)
+        file.write(b"rot")
+        if damage == "end":
+            file.truncate()
+    home.erase()
+    with pytest.raises(TroubleError, match=f"1 stored file could not be restored.*{lost.name}"):
+        run(["restore", "b.tar"])
+    assert home.sound_files() == [file for file in home.files if file != lost]
+    assert home.listed("token")
+
+
+def test_what_was_revoked_after_a_backup_stays_revoked(home, capsys):
+    def states():
+        return [t["revoked"] for t in home.listed("token")], home.listed("key")
+
+    home.listed("key")
+    run(["backup", "b.tar"])
+    for words in ("token revoke 1", "key rotate", "key revoke 1"):
+        run(words.split())
+    before = states()
+    run(["restore", "b.tar"])
+    assert "still so: token 1, key 1." in capsys.readouterr().out
+    assert states() == before
+
+    home.erase()
+    run(["restore", "b.tar"])
+    assert "revoked after the backup was made: token 1, key 1." in capsys.readouterr().out

@@ -8,21 +8,12 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from urllib.parse import urlsplit
 
-import pytest
-
 from tests.support.jobs import FLAKY, SOURCES, TONEMAP, many, spec
-from tests.support.middleware import Minio
 from tests.support.servers import Redis, Stack, until
 from tests.support.slack import Webhook
 from tests.support.tools import shaderaudit
 
 BUILDS = 8
-
-
-@pytest.fixture(scope="module")
-def minio(tmp_path_factory):
-    with Minio(tmp_path_factory.mktemp("minio")) as server:
-        yield server
 
 
 def with_keys(stack, minio):
@@ -142,9 +133,3 @@ def test_a_second_serve_leaves_the_worker_of_the_first_alone(tmp_path):
         shared = {"database_url": f"sqlite:///{first.home}/shaderaudit.sqlite"}
         with Stack(tmp_path / "second", **shared):
             until(lambda: "shaderaudit_workers 2" in first.client().get("/metrics").text, "both")
-
-        here = shaderaudit("token", "create", "--project=game", env=first.env)
-        assert here.stderr == ""
-        elsewhere = first.env | {"SHADERAUDIT_HOME": str(tmp_path / "typo")}
-        astray = shaderaudit("token", "create", "--project=game", env=elsewhere)
-        assert f"{tmp_path / 'typo'}, where no `serve` is running" in astray.stderr

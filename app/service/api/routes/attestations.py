@@ -35,9 +35,9 @@ def get_attestation(service: ServiceDep, project: ReadsProject, job_id: str) -> 
 
 
 @router.get("/keys")
-def list_keys(service: ServiceDep, _: ReadsProject) -> KeyList:
-    """The key that signs now, then those that once did and are not revoked."""
-    keys = signing.trusted_keys(service)
+def list_keys(service: ServiceDep, project: ReadsProject) -> KeyList:
+    """The key that signs for this project now, then those that once did and are not revoked."""
+    keys = signing.trusted_keys(service, project)
     return KeyList(
         keys=[KeyEntry(id=k.key_id, pem=k.public_pem, created_at=k.created_at) for k in keys]
     )
@@ -48,6 +48,6 @@ def list_keys(service: ServiceDep, _: ReadsProject) -> KeyList:
     response_class=Response,
     responses={200: {"content": {"application/x-pem-file": {}}}},
 )
-def get_keys_file(service: ServiceDep, _: ReadsProject) -> Response:
+def get_keys_file(service: ServiceDep, project: ReadsProject) -> Response:
     """The same keys as one file, for `shaderaudit verify --key`."""
-    return keys_response(service)
+    return keys_response(service, project)

@@ -7,6 +7,7 @@ from fastapi.responses import FileResponse
 
 from app.model.outputs import bundle_name
 from app.model.report import BuildReport
+from app.reports.note_text import worded_build
 from app.service import queries
 from app.service.api import transfers
 from app.service.api.access import ReadsProject, ServiceDep
@@ -53,7 +54,7 @@ def get_build(service: ServiceDep, project: ReadsProject, job_id: str, number: i
         row = queries.get_build(session, queries.get_job(session, project, job_id), number)
     if row.report is None:
         raise RefusalError(409, "no_result", "this build has no result yet")
-    return row.report
+    return worded_build(row.report)
 
 
 @router.get(
