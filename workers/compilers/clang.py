@@ -78,6 +78,7 @@ class Clang(Family):
         *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "OBJC_INCLUDE_PATH", "SDKROOT"),
         *("SOURCE_DATE_EPOCH", "CCC_OVERRIDE_OPTIONS", "MACOSX_DEPLOYMENT_TARGET"),
     )
+    debug_flags = "-g"
     dump_flags = tuple(word for flag in Opt.dump_flags for word in ("-mllvm", flag))
     first_dumps = Opt.first_dumps
     module_dump_flags: tuple[str, ...] = ("-mllvm", *Opt.module_dump_flags)
@@ -265,6 +266,7 @@ class ClangCl(Family):
         uses(output="/Fo: -Fo: /Fo -Fo") | _CL_EITHER,
     )
     variables = ("CL", "_CL_", "INCLUDE", "SOURCE_DATE_EPOCH")
+    debug_flags = "/Z7"
     dump_flags = Clang.dump_flags
     first_dumps = Clang.first_dumps
 

@@ -172,6 +172,7 @@ class Dxc(Family):
     )
     variables: tuple[str, ...] = ("DXC_DXIL_DLL_PATH",)
     file_variables = ("DXC_DXIL_DLL_PATH",)
+    debug_flags = "-Zi -Qembed_debug"
     telling_options = ("-T", "-E", "-spirv")
     dump_flags: tuple[str, ...] = ("-print-after-all",)
     # It first shows each function after its verifier, and then the rest of the module after a

@@ -153,6 +153,8 @@ class Family:
     # How to diagnose its builds.
     hints: Mapping[str, str] = {}
     """Advice for a failed compile, by a pattern that its log contains."""
+    debug_flags = ""
+    """What a user adds to get debug info. It is empty if the program makes none."""
     dump_flags: tuple[str, ...] = ()
     """These make it print its intermediate code after each pass, to stderr."""
     dump_heading = rb"(?:[;#] )?\*\*\* IR Dump (?:After |(?=At Start))([^\n]{1,4000}?) \*\*\*"

@@ -32,6 +32,7 @@ class Glslang(Family):
     )
     writes_nothing = (*Family.writes_nothing, "-E", "-h", "-v", "-c", "--stdin")
     source_suffixes = (*STAGES, ".glsl")
+    debug_flags = "-g"
     telling_options = ("-S", "-e")
 
     def compiles(self, arguments: Sequence[Argument]) -> bool:
@@ -81,6 +82,7 @@ class Glslc(Family):
     )
     writes_nothing = (*Family.writes_nothing, "-M", "-MM", "-h", "--show-limits")
     source_suffixes = (*Glslang.source_suffixes, ".spvasm")
+    debug_flags = "-g"
     telling_options = ("-fshader-stage=", "-fentry-point=")
 
     def missing_output(self, arguments: Sequence[Argument]) -> list[Argument]:

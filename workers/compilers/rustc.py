@@ -28,6 +28,7 @@ class Rustc(Family):
     source_suffixes = (".rs",)
     variables = ("RUSTC_BOOTSTRAP", "RUSTUP_TOOLCHAIN")
     sources_name_variables = True
+    debug_flags = "-g"
 
     def quoting(self, args: Sequence[str]) -> Quoting:
         return Quoting.LINES

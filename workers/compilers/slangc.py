@@ -51,6 +51,7 @@ class Slangc(Family):
     source_suffixes = (".slang", ".slang-module")
     telling_options = ("-target", "-stage", "-entry")
     variables = ("SLANG_*",)
+    debug_flags = "-g"
     dump_flags = ("-dump-ir",)
     dump_heading = rb"(?m)^### (?:AFTER )?([^\n]{1,400}):$"
     first_dumps = ("LOWER-TO-IR",)
