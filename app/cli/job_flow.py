@@ -61,7 +61,9 @@ def prepare(
     """Reads the job. With --dry-run, it lists the job and exits."""
     policy = GivenPolicy.read(arguments.policy, arguments.fail_on, arguments.skip)
     job = make_job(
-        _input_options(arguments, catalog), _overrides(arguments, keys), is_local=is_local
+        _input_options(arguments, catalog),
+        _overrides(arguments, keys, policy.policy.skip),
+        is_local=is_local,
     )
     is_manifest = not arguments.command and all(
         path.suffix.lower() == ".toml" or (path / MANIFEST).is_file() for path in arguments.inputs
@@ -115,7 +117,8 @@ def conclude(
 ) -> int:
     """Writes the reports, the saved files and the attestation, and gives the exit status."""
     report.summary.saved_in = arguments.save
-    write_reports(report, arguments.format, [*map(report_file, arguments.report)])
+    files = [*map(report_file, arguments.report)]
+    write_reports(report, arguments.format, files, verbose=arguments.verbose)
     if arguments.save:
         save_artifacts(report, arguments.save, fetch)
     if arguments.attestation:
@@ -139,11 +142,11 @@ def variations(given: list[str]) -> list[str]:
 
 def _input_options(arguments: Namespace, catalog: Catalog) -> InputOptions:
     inputs: list[Path] = arguments.inputs
-    if len(inputs) + bool(arguments.command) > 1:
+    if inputs and arguments.command:
         raise TroubleError("give one input file, or one command after `--`")
     chosen = {"Configuration": arguments.configuration, "Platform": arguments.platform}
     return InputOptions(
-        file=inputs[0] if inputs else None,
+        files=inputs,
         command=arguments.command,
         root=arguments.root,
         directory=arguments.directory,
@@ -170,7 +173,7 @@ def _spec_keys(arguments: Namespace) -> dict[str, object]:
     return keys
 
 
-def _overrides(arguments: Namespace, own_keys: Mapping[str, object]) -> Overrides:
+def _overrides(arguments: Namespace, own_keys: Mapping[str, object], skip: list[str]) -> Overrides:
     against = Against(
         toolchain=program_here(arguments.against_toolchain), flags=_words(arguments.against_flags)
     )
@@ -185,6 +188,7 @@ def _overrides(arguments: Namespace, own_keys: Mapping[str, object]) -> Override
         exclude=arguments.exclude,
         ignore_outputs=arguments.ignore_output,
         shipped_root=arguments.shipped_root,
+        skip=skip,
         env=dict(arguments.env),
         subset=Subset(arguments.only, arguments.sample, arguments.seed, arguments.shard),
     )

@@ -82,7 +82,7 @@ def _of_reports(source: str, reports: Iterable[Report]) -> Baseline:
 
 
 def _with_baseline(job: Job, whole: Baseline) -> Job:
-    baseline = narrowed(whole, (build.name for build in job.builds), getattr(job, "not_chosen", ()))
+    baseline = narrowed(whole, (build.name for build in job.builds), job.not_chosen)
     if whole.builds and not baseline.builds:
         warn(f"{whole.source} has none of this job's builds, so every problem counts as new")
     return replace(job, options=job.options.model_copy(update={"baseline": baseline}))

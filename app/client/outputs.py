@@ -14,6 +14,7 @@ from app.inputs.selection import Selection
 from app.model.outputs import DIGEST, is_proved, kept_files, proved_outputs
 from app.model.report import JobState, Report
 from app.reports.forms import FORMS, Format
+from app.reports.omissions import noun
 from bitcode.wording import counted
 from workers.errors import TroubleError
 from workers.model.results import Output
@@ -46,13 +47,15 @@ def write_files(report: Report, files: Sequence[tuple[Format, Path]]) -> None:
             stream.writelines(_encoded(form, report))
 
 
-def write_reports(report: Report, shown: Format, files: Sequence[tuple[Format, Path]]) -> None:
+def write_reports(
+    report: Report, shown: Format, files: Sequence[tuple[Format, Path]], *, verbose: bool = True
+) -> None:
     # Files come first, since whoever reads stdout may stop early.
     write_files(report, files)
     if shown is Format.TEXT:
         from app.reports.forms.text import print_report
 
-        print_report(report)
+        print_report(report, verbose=verbose)
     else:
         sys.stdout.buffer.writelines(_encoded(shown, report))
         sys.stdout.buffer.flush()
@@ -134,7 +137,7 @@ def write_attestation(
     proved = sum(is_proved(summary, build) for build in report.builds())
     total = summary.total + summary.unaudited
     tell = say if proved == total else warn
-    tell(f"Attested {proved:,} of {counted(total, 'build')} in {wanted.path}")
+    tell(f"Attested {proved:,} of {counted(total, noun(summary))} in {wanted.path}")
 
 
 def save_outputs(report: Report, folder: Path, fetch: Fetch) -> None:

@@ -7,6 +7,7 @@ from app.history.changes import BuildChange, JobChanges
 from app.model.baseline import RUNS_TO_BE_FIXED, Standing
 from app.model.problems import Example
 from app.model.report import BuildReport, Report, Summary
+from app.reports.omissions import noun
 from app.reports.terminal import Line, Style
 from bitcode.wording import counted
 
@@ -18,6 +19,7 @@ MEANINGS = {
     Standing.NOT_SEEN: "not showing the baseline's problem; to count as fixed takes a change "
     f"and {RUNS_TO_BE_FIXED} runs under the same conditions",
 }
+MAX_ABSENT_NAMED = 50
 _ALWAYS_TOLD = (Standing.NEW, Standing.FIXED, Standing.ALREADY_THERE)
 
 
@@ -30,10 +32,13 @@ class StandingRow:
     examples: list[Example]
     more: int = 0
 
-    def __str__(self) -> str:
+    @property
+    def names(self) -> str:
         names = ", ".join(example.name for example in self.examples)
-        more = f" and {self.more:,} more" * bool(self.more)
-        return f"{self.sentence}: {names}{more}" if names else self.sentence
+        return names + f" and {self.more:,} more" * bool(self.more)
+
+    def __str__(self) -> str:
+        return f"{self.sentence}: {self.names}" if self.examples else self.sentence
 
 
 def label(standing: Standing) -> str:
@@ -51,12 +56,21 @@ def rows(summary: Summary) -> Iterator[StandingRow]:
     lints = {Standing.NEW: summary.lints, Standing.ALREADY_THERE: baseline.lints}
     for standing, meaning in MEANINGS.items():
         count, examples = baseline.counts.get(standing, 0), baseline.examples.get(standing, [])[:5]
-        said = [f"{counted(count, 'build')} {meaning}"] if count else []
+        said = [f"{counted(count, noun(summary))} {meaning}"] if count else []
         if found := lints.get(standing):
             said.insert(0, counted(len(found), "lint"))
         if said or standing in _ALWAYS_TOLD:
             sentence = ", and ".join(said) or "nothing"
             yield StandingRow(label(standing), sentence, examples, count - len(examples))
+    yield from absent(summary, MAX_ABSENT_NAMED)
+
+
+def absent(summary: Summary, most: int) -> Iterator[StandingRow]:
+    """Gives the row of the baseline's builds that the job lacks, if any. They have no number."""
+    if (baseline := summary.baseline) and (count := baseline.absent_count):
+        sentence = f"{counted(count, noun(summary))} of the baseline that this job did not audit"
+        named = [Example(number=0, name=name) for name in baseline.absent[:most]]
+        yield StandingRow("absent", sentence, named, count - len(named))
 
 
 def sentences(summary: Summary) -> list[str]:

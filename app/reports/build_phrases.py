@@ -13,7 +13,7 @@ from app.reports import file_text
 from app.reports.comparison_text import IMPACT_PHRASES, headline
 from bitcode.comparison import Impact
 from bitcode.wording import clipped, counted, listed
-from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.diagnosis import Diagnosis, DiagnosisState, Reduction
 from workers.model.results import BuildResult, RunStatus, Verdict
 
 MAX_VARIANTS = 3
@@ -67,6 +67,8 @@ def _what_runs_showed(build: BuildResult) -> str:
         case Verdict.NONDETERMINISTIC if compiles_sometimes(build):
             compiled = sum(run.status is RunStatus.OK for run in runs)
             return f"compiled in only {compiled} of {counted(len(runs), 'run')}"
+        case Verdict.NONDETERMINISTIC if repeats := _agreeing_repeats(build):
+            return f"identical in {counted(repeats, 'repeat')}, but unlike the recorded run"
         case Verdict.NONDETERMINISTIC:
             sides = {side: [run.digest for run in runs if run.side == side] for side in "ab"}
             side, digests = max(sides.items(), key=lambda item: len(set(item[1])))
@@ -76,6 +78,13 @@ def _what_runs_showed(build: BuildResult) -> str:
             where = f" of side {side.upper()}" if build.commands_b else ""
             return f"{counted(seen, 'output')} in {total}{where}"
     return (SHIPPED_VERDICTS if build.shipped else COUNTED_VERDICTS)[build.verdict]
+
+
+def _agreeing_repeats(build: BuildResult) -> int:
+    """Counts our own runs, if there are several, and only the recorded run is unlike them."""
+    ours = [r.digest for r in build.runs if not r.recorded and r.status is not RunStatus.STOPPED]
+    recorded = {run.digest for run in build.runs if run.recorded}
+    return len(ours) if len(ours) > 1 and len({*ours}) == 1 and recorded - {*ours} else 0
 
 
 def shows_impact(build: BuildResult) -> bool:
@@ -128,6 +137,11 @@ def chain_steps(build: BuildResult) -> list[str]:
     return [*chain[:4], f"… {len(chain) - 7:,} more …", *chain[-3:]]
 
 
+def affects_phrase(build: BuildResult, most: int) -> str:
+    """Lists the other files that differ because of a build, unless its chain has shown them all."""
+    return "" if {*build.affects} <= {*chain_steps(build)} else listed(build.affects, most)
+
+
 def variant_rows(build: BuildResult) -> Iterator[str]:
     """Lists how often each output was seen, with the SHA-256 of its files that vary."""
     outputs = {run.digest: run.outputs for run in build.runs if run.outputs}
@@ -174,6 +188,13 @@ def remedies(build: BuildReport) -> list[str]:
     """The diagnosis's advice, or without any, that of the faults which the build resembles."""
     found = build.diagnosis.remedies if build.diagnosis else []
     return list(dict.fromkeys(found or (fault.remedy for fault in build.known)))
+
+
+def reduction_phrase(found: Reduction) -> str:
+    """A result has a statement on each line, so it can have more lines than a terse input."""
+    if found.line_count < found.original_line_count:
+        return f"{counted(found.original_line_count, 'line')} down to {found.line_count:,}"
+    return f"{counted(found.line_count, 'line')}, from an input of {found.original_line_count:,}"
 
 
 def waiver_sentence(waiver: Waiver) -> str:

@@ -17,6 +17,8 @@ _MAX_EXCERPT_PAIRS = 2
 _MAX_EXCERPT_LINE_CHARACTERS = 88
 _MAX_LOG_LINE_CHARACTERS = 300
 _MAX_ENTRY_CHARACTERS = 4000
+_MAX_BRIEF_COMMAND_CHARACTERS = 400
+_MAX_BRIEF_STEPS = 4
 
 
 class Labels:
@@ -24,7 +26,7 @@ class Labels:
 
     def __init__(self, build: BuildReport | None) -> None:
         found = build.comparison if build else None
-        self.width = label_width(_essence(found)) if found else LABEL_WIDTH
+        self.width = label_width(essence(found)) if found else LABEL_WIDTH
 
     def __call__(
         self, label: str, texts: Iterable[str | None], style: Style = Style.PLAIN
@@ -38,7 +40,13 @@ class Labels:
 
 
 def judged_lines(build: BuildReport, summary: Summary, shared: str) -> Iterator[Line]:
-    """A build in full, for the forms that show each by itself. `shared` tells of its cause."""
+    """Gives a build in full, for the forms that show each by itself, a difference at a time."""
+    for view in build.by_difference():
+        yield from _judged_lines(view, summary, shared if view.problem == build.problem else "")
+
+
+def _judged_lines(build: BuildReport, summary: Summary, shared: str) -> Iterator[Line]:
+    """`shared` tells of the cause that it has in common with other builds."""
     labelled = Labels(build)
     yield Line(f"{build.name}: {build_phrases.verdict_sentence(build)}")
     yield from labelled("status", [baseline_text.build_sentence(build)])
@@ -46,35 +54,51 @@ def judged_lines(build: BuildReport, summary: Summary, shared: str) -> Iterator[
     yield from build_lines(build, summary)
     if build.waiver:
         yield from labelled("waived", [build_phrases.waiver_sentence(build.waiver)])
+    if build.spares_what_ships:
+        yield from labelled("policy", ["no file that --ships names differs because of it"])
     yield from labelled("id", [build.problem])
 
 
-def build_lines(build: BuildReport, summary: Summary) -> Iterator[Line]:
-    """All but the build's name, verdict, problem and waiver."""
+def build_lines(build: BuildReport, summary: Summary, *, brief: bool = False) -> Iterator[Line]:
+    """Gives the command, what differs, the cause and the remedy, in that order.
+
+    Unless it is `brief`, the digests, the conditions and every note follow.
+    """
     labelled = Labels(build)
+    yield from _command_lines(build, labelled, brief)
     if build.shipped:
         yield from labelled("ships", [build.shipped.explanation], Style.BOLD)
         if build.verdict is Verdict.DIFFERENT and not build.shipped.lacks_a_file:
             yield from labelled("", ["below, A → B is the rebuild → the shipped file"], Style.DIM)
     if build.comparison:
         yield from labelled("files", [build_phrases.outputs_phrase(build)])
-        yield from comparison_lines(_essence(build.comparison))
+        yield from comparison_lines(essence(build.comparison))
+    if len(build.chain) > 1:
+        yield from labelled("chain", [" → ".join(build_phrases.chain_steps(build))])
+    yield from labelled("spoils", [build_phrases.affects_phrase(build, 5 if brief else 50)])
     log = build_phrases.failure_log(build)
     yield from labelled(
         "log", _log_excerpt(log, build_phrases.failure_reason(build)) if log else ()
     )
     yield from labelled("why", (line for line in build.message.splitlines() if line not in log))
-    yield from _cause_lines(build, labelled)
-    if build.verdict is Verdict.NONDETERMINISTIC:
+    yield from _cause_lines(build, labelled, brief)
+    if build.verdict is Verdict.NONDETERMINISTIC and not brief:
         yield from labelled("seen", _seen_outputs(build), Style.DIM)
-    yield from _command_lines(build, labelled)
-    told = note_text.of_job(summary)
-    yield from labelled("note", (note for note in note_text.of_build(build) if note not in told))
-    yield from labelled("replay", _replay(build, summary), Style.DIM)
+        yield from _condition_lines(build, labelled)
+    told = () if brief else note_text.of_job(summary)
+    notes = note_text.of_build(build, brief=brief)
+    yield from labelled("note", (note for note in notes if note not in told))
+    if not (brief and summary.url):
+        yield from labelled("replay", _replay(build, summary), Style.DIM)
     yield from labelled("page", [build_phrases.build_url(summary, build.number)], Style.DIM)
 
 
-def _essence(comparison: Comparison) -> Comparison:
+def shortened(command: str, most: int) -> str:
+    """Cuts the middle of a command, since its program and its source are at the two ends."""
+    return command if len(command) <= most else f"{command[: most // 2]} … {command[-most // 2 :]}"
+
+
+def essence(comparison: Comparison) -> Comparison:
     """Without the container's own digest, which differs whenever anything else in it does."""
     explained = {f.output for f in comparison.findings if f.kind is not Kind.DERIVED}
     kept = (
@@ -85,11 +109,11 @@ def _essence(comparison: Comparison) -> Comparison:
     return replace(comparison, findings=tuple(kept))
 
 
-def _cause_lines(build: BuildReport, labelled: Labels) -> Iterator[Line]:
+def _cause_lines(build: BuildReport, labelled: Labels, brief: bool) -> Iterator[Line]:
     if diagnosis := build.diagnosis:
         cause = build_phrases.cause_sentence(diagnosis)
         yield from labelled("cause", [cause], Style.BOLD)
-        yield from labelled("", _dump_excerpt(diagnosis.excerpt), Style.DIM)
+        yield from labelled("", () if brief else _dump_excerpt(diagnosis.excerpt), Style.DIM)
         yield from labelled("" if cause else "cause", diagnosis.notes)
     for fault in build.known:
         yield from labelled("known", [known_sentence(fault), fault.url])
@@ -102,23 +126,23 @@ def _seen_outputs(build: BuildReport) -> Iterator[str]:
         yield f"another output from the same inputs in job {witness.job}, on {witness.host}"
 
 
-def _command_lines(build: BuildReport, labelled: Labels) -> Iterator[Line]:
-    folder = (
-        ""
-        if build.directory == "."
-        else f"{build_phrases.command_line(['cd', build.directory])} && "
-    )
+def _command_lines(build: BuildReport, labelled: Labels, brief: bool) -> Iterator[Line]:
+    enter = f"{build_phrases.command_line(['cd', build.directory])} && " * (build.directory != ".")
+    most = _MAX_BRIEF_COMMAND_CHARACTERS if brief else _MAX_ENTRY_CHARACTERS - 3
     labels = ("A ran", "B ran") if build.commands_b else ("ran", "")
     for label, steps in zip(labels, (build.commands, build.commands_b), strict=True):
-        yield from labelled(
-            label, (folder + build_phrases.command_line(s) for s in steps), Style.DIM
-        )
-    if build.verdict is Verdict.NONDETERMINISTIC and build.comparison:
-        for number, run in enumerate(build.runs, 1):
-            if run.conditions and number in build.comparison.runs:
-                yield from labelled(
-                    f"run {number}", [f"had {', '.join(run.conditions)}"], Style.DIM
-                )
+        commands = [shortened(enter + build_phrases.command_line(step), most) for step in steps]
+        if brief and commands[_MAX_BRIEF_STEPS + 1 :]:
+            commands[_MAX_BRIEF_STEPS - 1 : -1] = ["…"]
+        yield from labelled(label, commands, Style.DIM)
+
+
+def _condition_lines(build: BuildReport, labelled: Labels) -> Iterator[Line]:
+    for number, run in enumerate(build.runs, 1):
+        if build.comparison and number in build.comparison.runs:
+            had = run.conditions and f"had {', '.join(run.conditions)}"
+            said = "is that of your own build, as recorded" if run.recorded else had or None
+            yield from labelled(f"run {number}", [said], Style.DIM)
 
 
 def _replay(build: BuildReport, summary: Summary) -> Iterator[str]:

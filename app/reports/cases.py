@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from app.model.files import noun
+from app.model import files
 from app.model.report import BuildReport, Summary
 from app.reports import build_phrases, cause_text
 from app.reports.build_text import Labels, build_lines
 from app.reports.comparison_text import headline
+from app.reports.omissions import noun
 from app.reports.outline import DetailedCause, Group, Outline
 from app.reports.terminal import Line, Style
 from bitcode.comparison import Impact
@@ -33,16 +34,16 @@ class Case:
     """What the impact means for this case."""
 
 
-def cases(found: Outline, summary: Summary) -> list[Case]:
+def cases(found: Outline, summary: Summary, *, brief: bool = False) -> list[Case]:
     """Those that fail the job come first."""
     written = [
-        *(_problem(detailed, summary) for detailed in found.detailed),
-        *(_failure(group, summary) for group in found.failures.values()),
+        *(_problem(detailed, summary, brief) for detailed in found.detailed),
+        *(_failure(group, summary, brief) for group in found.failures.values()),
     ]
     return sorted(written, key=lambda case: not case.fails)
 
 
-def _problem(detailed: DetailedCause, summary: Summary) -> Case:
+def _problem(detailed: DetailedCause, summary: Summary, brief: bool) -> Case:
     cause, problem, example = detailed.cause, detailed.problem, detailed.example
     labelled = Labels(example)
     runs = build_phrases.runs_phrase(example) if example else problem.summary
@@ -51,19 +52,24 @@ def _problem(detailed: DetailedCause, summary: Summary) -> Case:
         seen = "" if problem.verdict is Verdict.DIFFERENT else GAP + runs
         lines += labelled("e.g.", [problem.examples[0].name + seen], Style.BOLD)
     if example:
-        lines += build_lines(example, summary)
+        lines += build_lines(example, summary, brief=brief)
     lines += labelled("also", _others([each.name for each in problem.examples], problem.count))
     lines += labelled("waived", build_phrases.waived_sentences(problem, detailed.waivers))
     if allowed := problem.allowed:
-        lines += labelled("policy", [f"fail_on lets {counted(allowed, noun(problem))} pass"])
+        lines += labelled("policy", [f"fail_on lets {counted(allowed, files.noun(problem))} pass"])
     if problem.old:
-        lines += labelled("policy", [f"the baseline lets {counted(problem.old, 'build')} pass"])
+        lines += labelled(
+            "policy", [f"the baseline lets {counted(problem.old, noun(summary))} pass"]
+        )
+    if problem.unshipped:
+        spare = counted(problem.unshipped, "command")
+        lines += labelled("policy", [f"--ships lets {spare} pass: no file that it names differs"])
     lines += labelled("id", [problem.id, cause_text.reach_sentence(problem, summary)])
     for label, other in cause_text.other_problems(cause):
         lines += labelled(label, [cause_text.problem_sentence(other), f"id {other.id}"])
     lines += labelled("note", [cause_text.left_out_sentence(cause)])
     return Case(
-        title=cause_text.title(cause),
+        title=cause_text.title(cause, noun(summary)),
         count=cause.count,
         fails=problem.failing > 0,
         verdict=runs if cause.count == 1 else "",
@@ -74,11 +80,13 @@ def _problem(detailed: DetailedCause, summary: Summary) -> Case:
     )
 
 
-def _failure(group: Group, summary: Summary) -> Case:
+def _failure(group: Group, summary: Summary, brief: bool) -> Case:
     example, several = group.example, group.count > 1
     labelled = Labels(example)
     return Case(
-        title=f"{group.count:,} builds with the same message" if several else example.name,
+        title=f"{group.count:,} {noun(summary)}s with the same message"
+        if several
+        else example.name,
         count=group.count,
         fails=True,
         verdict=build_phrases.runs_phrase(example),
@@ -86,7 +94,7 @@ def _failure(group: Group, summary: Summary) -> Case:
         example=example,
         lines=[
             *labelled("e.g.", [example.name] if several else [], Style.BOLD),
-            *build_lines(example, summary),
+            *build_lines(example, summary, brief=brief),
             *labelled("also", _others(group.names, group.count)),
         ],
     )

@@ -5,22 +5,23 @@ from collections.abc import Callable, Iterator
 from app.model.problems import Cause, Problem
 from app.model.report import BuildReport, Summary
 from app.reports import job_phrases
+from app.reports.omissions import noun
 from bitcode.wording import counted, listed
 
 MAX_LISTED = 20
 
 
-def title(cause: Cause) -> str:
+def title(cause: Cause, noun: str = "build") -> str:
     """Heads a cause, as in `4 builds vary with one cause, and 10 more may share it`."""
     if len(cause.problems) == 1:
-        return job_phrases.problem_title(cause.problems[0])
+        return job_phrases.problem_title(cause.problems[0], noun)
     unsure = sum(problem.count for problem in cause.problems if problem.id in cause.tentative)
     sure = cause.count - unsure
     if not unsure:
-        return f"{sure:,} builds vary with one cause"
+        return f"{sure:,} {noun}s vary with one cause"
     if sure < 2:
-        return f"{cause.count:,} builds vary, and it may be with one cause"
-    return f"{sure:,} builds vary with one cause, and {unsure:,} more may share it"
+        return f"{cause.count:,} {noun}s vary, and it may be with one cause"
+    return f"{sure:,} {noun}s vary with one cause, and {unsure:,} more may share it"
 
 
 def impacts_phrase(cause: Cause) -> str:
@@ -53,7 +54,7 @@ def reach_sentence(problem: Problem, summary: Summary) -> str:
     """Warns where a cause that was found may not hold for every build with the problem's id."""
     diagnosed, said = len(problem.diagnosed), []
     if 0 < diagnosed < problem.count:
-        found = f"The cause was found for {diagnosed:,} of the {problem.count:,} builds"
+        found = f"The cause was found for {diagnosed:,} of the {problem.count:,} {noun(summary)}s"
         said.append(f"{found}; the others may have another.")
     if any(whole.id == problem.id and whole.count > problem.count for whole in summary.problems):
         said += [] if diagnosed else ["No cause is known for these."]
@@ -66,7 +67,7 @@ def shared_sentences(summary: Summary) -> Iterator[str]:
     for cause in summary.causes:
         if len(cause.problems) > 1:
             ids = (p.id + " (may be)" * (p.id in cause.tentative) for p in cause.problems)
-            yield f"{title(cause)}: {name(cause)}. Problems: {listed(ids, 20)}."
+            yield f"{title(cause, noun(summary))}: {name(cause)}. Problems: {listed(ids, 20)}."
 
 
 def sharing(summary: Summary) -> Callable[[BuildReport], str]:
@@ -74,7 +75,7 @@ def sharing(summary: Summary) -> Callable[[BuildReport], str]:
     counts = {problem.id: problem.count for problem in summary.problems}
     said: dict[str | int | None, str] = {}
     for cause in summary.causes:
-        others = counted(cause.count - 1, "other build")
+        others = counted(cause.count - 1, f"other {noun(summary)}")
         for problem in cause.problems if len(cause.problems) > 1 else ():
             verb = "may be" if problem.id in cause.tentative else "is"
             is_whole = problem.count == counts[problem.id]

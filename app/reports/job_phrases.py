@@ -1,6 +1,6 @@
 """The plain-text sentences about a whole job, which the reports, the dashboard and Slack share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from app.model.baseline import OLD, Standing
 from app.model.files import FileProblem, FilesSummary
@@ -8,8 +8,9 @@ from app.model.problems import Problem
 from app.model.report import JobState, Summary
 from app.reports import file_text, note_text
 from app.reports.build_phrases import COUNTED_VERDICTS, SHIPPED_VERDICTS
-from app.reports.omissions import omissions_phrase
+from app.reports.omissions import coverage_sentence, noun, omissions_phrase
 from bitcode.wording import counted, listed
+from workers.compilers.families import installed_family
 from workers.model.results import WINDOWS_SANDBOX, ToolchainId, Verdict
 from workers.model.shipped import ShippedMatch
 
@@ -46,15 +47,15 @@ def unused_waiver_sentences(summary: Summary) -> Iterator[str]:
         yield f"The waiver for {' in '.join(scope)} {fate}: {waiver.reason} ({waiver.link})"
 
 
-def problem_title(problem: Problem) -> str:
+def problem_title(problem: Problem, noun: str = "build") -> str:
     if problem.count == 1:
         return problem.examples[0].name
     if isinstance(problem, FileProblem):
         return file_text.problem_title(problem)
     if problem.shipped:
-        return f"{problem.count:,} builds differ from what ships: {problem.summary}"
+        return f"{problem.count:,} {noun}s differ from what ships: {problem.summary}"
     how = "differ between configurations" if problem.verdict is Verdict.DIFFERENT else "vary"
-    return f"{problem.count:,} builds {how} in the same way"
+    return f"{problem.count:,} {noun}s {how} in the same way"
 
 
 def toolchain_phrase(toolchain: ToolchainId) -> str:
@@ -92,14 +93,23 @@ def notes(summary: Summary) -> list[str]:
     """The job's notes, and a caution if it compiled no debug info."""
     if isinstance(summary, FilesSummary):
         return [f"A is {summary.a}, and B is {summary.b}."]
-    compiled = summary.finished - troubled(summary)
-    if summary.with_debug_info or not compiled or summary.state is not JobState.DONE:
-        return note_text.of_job(summary)
-    return [
-        *note_text.of_job(summary),
-        "No debug info was audited, and that is where builds most often vary. "
-        "If you ship or cache it, audit with -Zi -Qembed_debug (dxc) or -g (clang).",
-    ]
+    return [*note_text.of_job(summary), *_debug_info_advice(summary)]
+
+
+def _debug_info_advice(summary: Summary) -> Iterator[str]:
+    """Names the flags of the job's own compilers. Other programs make no debug info."""
+    compiled = summary.state is JobState.DONE and summary.finished > troubled(summary)
+    if summary.with_debug_info or summary.coverage or not compiled:
+        return
+    users: dict[str, list[str]] = {}
+    for toolchain in summary.toolchains:
+        if flags := installed_family(toolchain.name).debug_flags:
+            users.setdefault(flags, []).append(toolchain.name)
+    if advice := " or ".join(f"{flags} ({listed(names)})" for flags, names in users.items()):
+        yield (
+            "No debug info was audited, and that is where builds most often vary. "
+            f"If you ship or cache it, audit with {advice}."
+        )
 
 
 def counts_phrase(summary: Summary) -> str:
@@ -112,6 +122,17 @@ def counts_phrase(summary: Summary) -> str:
     )
 
 
+def excuses(problems: Sequence[Problem]) -> list[str]:
+    """Names each reason for which some builds with these problems pass."""
+    reasons = {
+        "waived": any(problem.waived for problem in problems),
+        "already there": any(problem.old for problem in problems),
+        "no effect on what ships": any(problem.unshipped for problem in problems),
+        "allowed by fail_on": any(problem.allowed for problem in problems),
+    }
+    return [reason for reason, holds in reasons.items() if holds]
+
+
 def outcome_word(summary: Summary) -> str:
     if summary.state is JobState.DONE:
         return "Passed" if summary.passed else "Failed"
@@ -122,11 +143,14 @@ def outcome_detail(summary: Summary) -> str:
     """What follows `outcome_word`: how far the job got, and what it found."""
     if isinstance(summary, FilesSummary):
         return file_text.outcome_detail(summary)
-    builds = counted(summary.total, "build")
+    builds = counted(summary.total, noun(summary))
     if summary.state is JobState.QUEUED:
         text = f"{builds} waiting for a worker"
+    elif summary.coverage:
+        text = f"{builds} in {counted(summary.coverage.runs, 'run')} of the whole build"
     elif summary.state is JobState.DONE:
         text = f"{builds} in {counted(summary.run_count, 'run')}"
+        text += " after the recorded build" * bool(summary.recorded)
     else:
         text = f"{summary.finished:,} of {builds} audited"
     found = [counts_phrase(summary)] if summary.counts else []
@@ -138,6 +162,8 @@ def outcome_detail(summary: Summary) -> str:
         found.append(f"{waived:,} waived")
     if allowed := sum(problem.allowed for problem in summary.problems):
         found.append(f"{allowed:,} allowed by fail_on")
+    if unshipped := sum(problem.unshipped for problem in summary.problems):
+        found.append(f"{unshipped:,} with no effect on what ships")
     if summary.reused:
         found.append(
             f"{summary.reused:,} reused, with {counted(summary.reused_runs, 'earlier run')}"
@@ -158,5 +184,5 @@ def outcome_sentence(summary: Summary) -> str:
 def closing_sentences(summary: Summary) -> list[str]:
     """All that is said of the job as a whole."""
     said = [*notes(summary), *unused_waiver_sentences(summary), scope_sentence(summary)]
-    said.append(conditions_sentence(summary))
+    said += [coverage_sentence(summary), conditions_sentence(summary)]
     return [*filter(None, said), outcome_sentence(summary)]

@@ -55,6 +55,12 @@ _SENTENCES = {
     ),
     NoteKind.LIST_CUT: "Only the first {numbers} of the files that were not compared are listed.",
 }
+_TELLING = (
+    NoteKind.ROOT_MOVED,
+    NoteKind.RECORDED_RUN_DIFFERS,
+    NoteKind.CONTRADICTION_NOT_COMPARED,
+    NoteKind.ONLY_PDB_DIFFERS,
+)
 _OBSTACLES = {
     ReuseObstacle.NEW: "no earlier job ran this command with these options",
     ReuseObstacle.SOURCE_CHANGED: "{path} has changed",
@@ -77,8 +83,10 @@ def sentence(note: Note) -> str:
     )
 
 
-def of_build(build: BuildResult) -> list[str]:
-    return _joined(build.notes, build.note_facts)
+def of_build(build: BuildResult, *, brief: bool = False) -> list[str]:
+    """If it is `brief`, it keeps only the notes that help to understand a difference."""
+    minor = {sentence(note) for note in build.note_facts if brief and note.kind not in _TELLING}
+    return [each for each in _joined(build.notes, build.note_facts) if each not in minor]
 
 
 def of_job(summary: Summary) -> list[str]:
@@ -86,7 +94,9 @@ def of_job(summary: Summary) -> list[str]:
     if summary.unlisted_lints:
         listed, found = len(summary.lints), len(summary.lints) + summary.unlisted_lints
         cut.append(f"Only the first {listed:,} of {found:,} lints are listed.")
-    return [*dict.fromkeys([*_joined(summary.notes, summary.note_facts), *cut])]
+    return [
+        *dict.fromkeys([*_joined(summary.notes, [*summary.not_applied, *summary.note_facts]), *cut])
+    ]
 
 
 def worded_build(build: BuildReport) -> BuildReport:

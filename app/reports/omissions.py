@@ -1,10 +1,38 @@
-"""Words for what a job did not audit: skipped commands, and builds that were left out."""
+"""Words for what a job covers, and for what it did not audit."""
 
-from app.model.report import SkippedCommand, Summary
+from collections.abc import Sequence
+
+from app.model.report import Summary
+from app.model.scope import Coverage, SkippedCommand
 from bitcode.wording import counted, listed
 
 MAX_REASONS = 20
 MAX_EXAMPLES = 3
+
+
+def noun(summary: Summary) -> str:
+    """What a report calls the things that it counts. In a `rebuild`, the build is all of them."""
+    return "command" if summary.coverage else "build"
+
+
+def coverage_sentence(summary: Summary) -> str:
+    """Says what the verdict is about, which differs with the kind of job."""
+    if summary.coverage:
+        return _of_rebuild(summary.coverage)
+    if not summary.finished:
+        return ""
+    said = "Each build was repeated alone"
+    if summary.recorded:
+        share = "" if summary.recorded == summary.finished else f" of {summary.recorded:,}"
+        said += f", and your recorded run counts as the first{share}"
+    return f"{said}."
+
+
+def _of_rebuild(coverage: Coverage) -> str:
+    said = f"Compared {counted(coverage.files, 'file')} that the whole build left"
+    if coverage.records:
+        said += f", and not {counted(coverage.records, 'record')} of the build system's own"
+    return said + f". Only {listed(coverage.ships)} can fail" * bool(coverage.ships) + "."
 
 
 def omissions_phrase(summary: Summary) -> str:
@@ -15,7 +43,7 @@ def omissions_phrase(summary: Summary) -> str:
         said.append(f"{counted(summary.skipped_count, 'command')} skipped{forbidden}")
     if unmet := summary.unmet:
         names = (n.subject if n.subject in summary.vary else "same_process" for n in unmet)
-        said.append(f"could not apply {listed(names)}, which this job asks for")
+        said.append(f"could not apply {listed(names, 10)}, which this job asks for")
     if summary.baseline and summary.baseline.absent_count:
         said.append(f"{counted(summary.baseline.absent_count, 'build')} of the baseline absent")
     if summary.unrepeatable_count:
@@ -29,17 +57,23 @@ def omissions_phrase(summary: Summary) -> str:
 
 def skipped_groups(summary: Summary) -> list[tuple[str, list[str]]]:
     """Gives a sentence for each reason, the commonest first, with a few of its commands."""
-    groups: dict[str, list[SkippedCommand]] = {}
-    for skipped in summary.skipped:
-        groups.setdefault(skipped.reason, []).append(skipped)
+    return _groups(summary.skipped, summary.skipped_count)
+
+
+def unrepeatable_groups(summary: Summary) -> list[tuple[str, list[str]]]:
+    """Does the same for the commands that only `rebuild` can cover."""
+    return _groups(summary.unrepeatable, summary.unrepeatable_count)
+
+
+def _groups(listed_commands: Sequence[SkippedCommand], count: int) -> list[tuple[str, list[str]]]:
+    groups: dict[str, list[str]] = {}
+    for skipped in listed_commands:
+        groups.setdefault(skipped.reason, []).append(skipped.command)
     ordered = sorted(groups.items(), key=lambda group: -len(group[1]))[:MAX_REASONS]
     found = [
-        (
-            f"{counted(len(commands), 'command')}: {reason}.",
-            [skipped.command for skipped in commands[:MAX_EXAMPLES]],
-        )
+        (f"{counted(len(commands), 'command')}: {reason}.", commands[:MAX_EXAMPLES])
         for reason, commands in ordered
     ]
-    if rest := summary.skipped_count - sum(len(commands) for _, commands in ordered):
+    if rest := count - sum(len(commands) for _, commands in ordered):
         found.append((f"{counted(rest, 'more command')}.", []))
     return found

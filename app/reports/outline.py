@@ -8,9 +8,10 @@ from app.model.problems import Cause, Problem, by_cause
 from app.model.report import BuildReport, Report
 from app.policy import Waiver
 from app.reports.build_phrases import failure_reason, runs_phrase
+from app.reports.note_text import why_not_reused
 from bitcode.inspection import Lint
 from bitcode.wording import counted
-from workers.model.results import RunStatus, Verdict
+from workers.model.results import Verdict
 
 MAX_DETAILED = 20
 """How many problems, and how many kinds of failure, are shown with an example."""
@@ -33,6 +34,10 @@ class Group:
         self.count += 1
         if len(self.names) < MAX_NAMED:
             self.names.append(build.name)
+
+    def __str__(self) -> str:
+        more = self.count - len(self.names)
+        return ", ".join(self.names) + f" and {more:,} more" * bool(more)
 
 
 @dataclass(slots=True)
@@ -58,16 +63,21 @@ class Outline:
     other_lints: int
     failures: dict[tuple[Verdict, str], Group] = field(default_factory=dict)
     other_failures: int = 0
-    steady: dict[tuple[Verdict, int], Group] = field(default_factory=dict)
-    """Builds with no difference, by verdict and number of runs."""
+    steady: dict[str, Group] = field(default_factory=dict)
+    """Builds with no difference, by what their runs showed. A `rebuild` lists none."""
+    not_reused: dict[str, Group] = field(default_factory=dict)
+    """The builds that earlier runs did not spare, by the first few reasons."""
+
+    def steady_groups(self) -> list[tuple[str, Group]]:
+        """Gives those with the most runs first."""
+        return sorted(self.steady.items(), key=lambda item: (-len(item[1].example.runs), item[0]))
 
     def steady_rows(self) -> list[tuple[str, str]]:
-        """A name, or a count if there are many, beside each verdict."""
-        groups = [self.steady[key] for key in sorted(self.steady, reverse=True)]
-        few = sum(group.count for group in groups) <= MAX_NAMED
+        """Gives a name, or a count if there are many, beside each verdict."""
+        few = sum(group.count for group in self.steady.values()) <= MAX_NAMED
         return [
-            (name, runs_phrase(group.example))
-            for group in groups
+            (name, verdict)
+            for verdict, group in self.steady_groups()
             for name in (group.names if few else [counted(group.count, noun(group.example))])
         ]
 
@@ -96,9 +106,12 @@ def outline(report: Report) -> Outline:
     by_number = {(d.problem.id, e.number): d for d in found.detailed for e in d.problem.examples}
     by_id = {d.problem.id: d for d in found.detailed if d.problem.count > len(d.problem.examples)}
     for build in report.builds():
-        if build.verdict.is_clean:
-            runs = sum(run.status is RunStatus.OK for run in build.runs)
-            found.steady.setdefault((build.verdict, runs), Group(build)).add(build)
+        if build.not_reused:
+            why = why_not_reused(build.not_reused)
+            if why in found.not_reused or len(found.not_reused) < MAX_DETAILED:
+                found.not_reused.setdefault(why, Group(build)).add(build)
+        if build.verdict.is_clean and not report.summary.coverage:
+            found.steady.setdefault(runs_phrase(build), Group(build)).add(build)
         elif build.verdict.is_trouble:
             # The same mistake is reported at another place by each source that makes it.
             key = build.verdict, _PLACE.sub("", failure_reason(build))

@@ -20,7 +20,8 @@ def source_of(build: BuildResult) -> str | None:
         for argument in guess_family(words).read(words[1:]):
             if argument.use is Use.SOURCE:
                 return under_root(argument.value, build.directory)
-    return None
+    # A generator's chain starts at its script.
+    return next((path for path in build.chain[:1] if path in build.source_files), None)
 
 
 def line_in(source: str, build: BuildResult) -> int:

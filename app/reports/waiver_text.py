@@ -7,7 +7,7 @@ from datetime import timedelta
 from app.model.files import FilesSummary
 from app.model.problems import Problem, by_cause
 from app.model.report import Summary
-from app.policy import PolicySource
+from app.policy import PolicySource, Waiver
 
 LIFETIME = timedelta(days=90)
 MAX_SUGGESTED = 10
@@ -26,7 +26,7 @@ def how_to_waive(summary: Summary) -> str:
     return f"To accept these builds for now, {advice}, with any blanks filled in:"
 
 
-def suggested_waivers(summary: Summary) -> list[str]:
+def suggested_waivers(summary: Summary, *, only_replacements: bool = False) -> list[str]:
     """Gives the lines of a waiver for each failing problem, limited to the builds that showed it.
 
     Unrelated faults can share a problem's id, so an id alone would accept too much.
@@ -34,11 +34,24 @@ def suggested_waivers(summary: Summary) -> list[str]:
     if isinstance(summary, FilesSummary):
         return []
     failing = [p for cause in by_cause(summary.problems) for p in cause.problems if p.failing]
-    failing = [problem for problem in failing if not problem.lacks_a_file]
-    return [line for problem in failing[:MAX_SUGGESTED] for line in _waiver(problem, summary)]
+    pairs = [(p, _outdated(p, summary)) for p in failing if not p.lacks_a_file]
+    pairs = [(problem, old) for problem, old in pairs if old or not only_replacements]
+    return [line for pair in pairs[:MAX_SUGGESTED] for line in _waiver(*pair, summary)]
 
 
-def _waiver(problem: Problem, summary: Summary) -> list[str]:
+def _outdated(problem: Problem, summary: Summary) -> Waiver | None:
+    """Finds a waiver for these builds whose id nothing has any more, as after an upgrade."""
+    today, current = summary.created_at.date(), {each.id for each in summary.problems}
+    for waiver in summary.unused_waivers:
+        if not waiver.problem or waiver.problem in current or waiver.expired(today):
+            continue
+        same_counterpart = waiver.problem[:1] == problem.id[:1]
+        if same_counterpart and any(map(waiver.names_build, problem.failing_builds)):
+            return waiver
+    return None
+
+
+def _waiver(problem: Problem, old: Waiver | None, summary: Summary) -> list[str]:
     # A report of the first release has only the examples.
     names = problem.failing_builds or [each.name for each in problem.examples[: problem.failing]]
     if len(names) == 1 and not re.search("[*?]", names[0]):
@@ -50,14 +63,20 @@ def _waiver(problem: Problem, summary: Summary) -> list[str]:
     reason = link = ""
     for fault in problem.known[:1]:
         reason, link = "May be " * fault.tentative + fault.title, fault.url
+    expires, heading = summary.created_at.date() + LIFETIME, []
+    if old:
+        reason, link, expires = old.reason, old.link, old.expires or expires
+        replaced = _quoted(old.problem or "")
+        heading = [f"# If this is the same fault, it takes the place of the waiver for {replaced}."]
     in_manifest = summary.policy_source is PolicySource.MANIFEST
     return [
+        *heading,
         "[[policy.waivers]]" if in_manifest else "[[waivers]]",
         *builds,
         f"problem = {_quoted(problem.id)}",
         f"reason = {_quoted(reason)}",
         f"link = {_quoted(link)}",
-        f"expires = {summary.created_at.date() + LIFETIME}",
+        f"expires = {expires}",
     ]
 
 

@@ -12,6 +12,7 @@ from app.cli.job_flow import workspace
 from app.cli.parsing import CommandParser, number
 from app.cli.subjects import add_subject_options, read_subject
 from app.client.progress import Progress
+from app.reports.build_phrases import reduction_phrase
 from app.reports.comparison_text import known_sentence
 from app.reports.terminal import Line, Style, print_json, print_lines
 from bitcode.wording import counted
@@ -83,7 +84,7 @@ def _on_first_signal(stop: threading.Event) -> Stop:
 
 
 def _lines(found: Reduction, folder: Path) -> Iterator[Line]:
-    sizes = f"{counted(found.original_line_count, 'line')} down to {found.line_count:,}"
+    sizes = reduction_phrase(found)
     effort = f"   {counted(found.candidate_count, 'candidate')} in {found.seconds:.0f} s"
     yield Line((sizes, Style.BOLD), (effort, Style.DIM))
     for source in found.sources if found.line_count <= _MAX_LINES_SHOWN else ():

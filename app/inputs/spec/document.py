@@ -76,6 +76,9 @@ class JobOptions(AuditOptions, Scope, BaseModel):
     diagnosis_seconds: int = Field(
         120, ge=0, le=3600, description="The job's time for finding causes; 0 turns that off."
     )
+    partial: bool = Field(
+        False, description="The project may have more builds: this is one command, or a recording."
+    )
     notes: list[Label] = Field(
         [], max_length=MAX_JOB_NOTES, description="What else the client dropped or rewrote."
     )

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 
 from app.model.outputs import is_proved, proved_outputs
 from app.model.report import Report
+from app.reports.baseline_text import MAX_ABSENT_NAMED, absent
+from app.reports.omissions import noun
+from app.reports.terminal import printable
 from bitcode.wording import counted
 
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", "\r": r"\r"})
@@ -20,4 +23,6 @@ def render(report: Report) -> Iterator[str]:
             mark = "\\" if name != output.path else ""
             yield f"{mark}{output.digest}  {name}\n"
     if others := summary.total - listed + summary.unaudited:
-        yield f"# Not listed: {counted(others, 'build')} that did not pass or had no audit.\n"
+        yield f"# Not listed: {counted(others, noun(summary))} that did not pass or had no audit.\n"
+    for row in absent(summary, MAX_ABSENT_NAMED):
+        yield f"# {printable(str(row))}.\n"

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 
 from app.model.baseline import OLD
 from app.model.report import BuildReport, JobState, Report, Summary
-from app.reports import baseline_text, build_phrases, cause_text, job_phrases
+from app.reports import baseline_text, build_phrases, cause_text, job_phrases, note_text
 from app.reports.build_text import judged_lines
 from app.reports.inert import defused, inert
+from app.reports.omissions import coverage_sentence
 from app.reports.places import source_of
 from app.reports.terminal import Line, printable
 from bitcode.wording import counted
@@ -26,14 +27,16 @@ def render(report: Report) -> Iterator[str]:
     summary = report.summary
     unfinished = summary.state is not JobState.DONE
     forbidden = len(summary.skipped) * summary.strict
+    lints, troubled = len(summary.lints), job_phrases.troubled(summary)
+    # A `rebuild` has a case for each command at fault, and one for all the others.
+    steady = sum(count for verdict, count in summary.counts.items() if verdict.is_clean)
+    builds = summary.finished - (steady - 1 if summary.coverage and steady else 0)
     totals = _attributes(
         name="shaderaudit",
-        tests=summary.finished + len(summary.lints) + len(summary.skipped) + unfinished,
-        failures=summary.failing - job_phrases.troubled(summary) + len(summary.lints),
-        errors=job_phrases.troubled(summary) + forbidden + unfinished,
-        skipped=sum(problem.waived + problem.old for problem in summary.problems)
-        + len(summary.skipped)
-        - forbidden,
+        tests=builds + lints + len(summary.skipped) + len(summary.unmet) + unfinished,
+        failures=summary.failing - troubled + lints,
+        errors=troubled + forbidden + len(summary.unmet) + unfinished,
+        skipped=_excused(report) + len(summary.skipped) - forbidden,
     )
     started = _attributes(timestamp=f"{summary.created_at:%Y-%m-%dT%H:%M:%S}")
     yield '<?xml version="1.0" encoding="UTF-8"?>\n'
@@ -45,6 +48,12 @@ def render(report: Report) -> Iterator[str]:
     for number, skipped in enumerate(summary.skipped, 1):
         reason = _element("error" if summary.strict else "skipped", [], message=skipped.reason)
         yield _case("skipped", f"{skipped.command} #{number}", reason)
+    for note in summary.unmet:
+        error = _element("error", [], message=note_text.sentence(note))
+        yield _case("job", f"{note.kind}: {note.subject}", error)
+    if summary.coverage and steady:
+        covered = _element("system-out", [Line(coverage_sentence(summary))])
+        yield _case("job", "the commands that are not at fault", covered)
     if unfinished:
         # Part of a job must not look like a job that passed.
         sentence = job_phrases.outcome_sentence(summary)
@@ -52,6 +61,13 @@ def render(report: Report) -> Iterator[str]:
     said = [*baseline_text.sentences(summary), *cause_text.shared_sentences(summary)]
     yield _element("system-out", map(Line, [*said, *job_phrases.closing_sentences(summary)]))
     yield "\n</testsuite>\n</testsuites>\n"
+
+
+def _excused(report: Report) -> int:
+    """Counts the builds that a waiver or the baseline lets pass. One may have several problems."""
+    if not any(problem.waived or problem.old for problem in report.summary.problems):
+        return 0
+    return sum(b.passed and bool(b.waiver or b.standing in OLD) for b in report.builds())
 
 
 def _build_cases(report: Report) -> Iterator[str]:
@@ -62,6 +78,8 @@ def _build_cases(report: Report) -> Iterator[str]:
     left_out: Counter[bool] = Counter()
     written = 0
     for build in baseline_text.in_reading_order(report):
+        if summary.coverage and build.verdict.is_clean:
+            continue
         # Once half of their room is spent, builds that fail get a line each.
         brief = room[False] < half // 2
         fits = room[build.passed] > 0 and written < MAX_BYTES

@@ -8,7 +8,7 @@ from app.model.report import JobState, Report, Summary
 from app.reports import baseline_text, build_phrases, job_phrases, waiver_text
 from app.reports.cases import Case, cases
 from app.reports.inert import defused, inert
-from app.reports.omissions import skipped_groups
+from app.reports.omissions import coverage_sentence, noun, skipped_groups, unrepeatable_groups
 from app.reports.outline import Outline, outline
 from app.reports.terminal import Line, printable
 from bitcode.wording import clipped
@@ -43,9 +43,11 @@ def _blocks(report: Report) -> Iterator[str]:
     for case in cases(found, summary):
         yield from _case(case, summary)
     for title, items in [
-        ("Also found", _briefly(found)),
+        ("Also found", _briefly(found, summary)),
         ("No differences", (f"{_PASSES} {_code(n)}: {words}" for n, words in found.steady_rows())),
-        ("Skipped", _skipped(summary)),
+        ("Skipped", _commands(skipped_groups(summary))),
+        ("Left to `rebuild`", _commands(unrepeatable_groups(summary))),
+        ("Not reused", (_text(f"{group}: {why}") for why, group in found.not_reused.items())),
         (
             "Notes",
             map(
@@ -70,9 +72,8 @@ def _heading(summary: Summary) -> Iterator[str]:
         summary.commit and f"Commit {_code(summary.commit)}",
         summary.url and _link("Open the job", summary.url),
     ]
-    yield from filter(
-        None, [" · ".join(filter(None, context)), _text(job_phrases.scope_sentence(summary))]
-    )
+    scope = f"{coverage_sentence(summary)} {job_phrases.scope_sentence(summary)}"
+    yield from filter(None, [" · ".join(filter(None, context)), _text(scope)])
 
 
 def _case(case: Case, summary: Summary) -> Iterator[str]:
@@ -89,9 +90,9 @@ def _case(case: Case, summary: Summary) -> Iterator[str]:
             yield " · ".join(links)
 
 
-def _briefly(found: Outline) -> Iterator[str]:
+def _briefly(found: Outline, summary: Summary) -> Iterator[str]:
     for problem in found.listed:
-        title = job_phrases.problem_title(problem)
+        title = job_phrases.problem_title(problem, noun(summary))
         yield (
             f"{_FAILS if problem.failing else _ALLOWED} "
             f"{_code(title) if problem.count == 1 else title} ({problem.impact}): "
@@ -103,8 +104,8 @@ def _briefly(found: Outline) -> Iterator[str]:
     yield from filter(None, [found.left_out()])
 
 
-def _skipped(summary: Summary) -> Iterator[str]:
-    for sentence, commands in skipped_groups(summary):
+def _commands(groups: Iterable[tuple[str, list[str]]]) -> Iterator[str]:
+    for sentence, commands in groups:
         yield "\n  - ".join([_text(sentence), *map(_code, commands)])
 
 

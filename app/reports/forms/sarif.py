@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from app.model.files import FileReport
 from app.model.report import BuildReport, JobState, Report, Summary
-from app.reports import baseline_text, build_phrases, cause_text, job_phrases
+from app.reports import baseline_text, build_phrases, cause_text, job_phrases, note_text
 from app.reports.build_text import judged_lines
 from app.reports.forms.json import array, encoded
 from app.reports.omissions import skipped_groups
@@ -89,7 +89,8 @@ def _results(report: Report, notices: list[Json]) -> Iterator[Json]:
     linted = {path: path for lint in summary.lints for path in lint.paths[:1]}
     left_out, shared = 0, cause_text.sharing(summary)
     waived: Counter[str] = Counter()
-    for build in baseline_text.in_reading_order(report):
+    builds = baseline_text.in_reading_order(report)
+    for build in (view for whole in builds for view in whole.by_difference()):
         for facts in build.lint_facts:
             if facts.path in linted:
                 linted[facts.path] = source_of(build) or facts.path
@@ -120,7 +121,7 @@ def _results(report: Report, notices: list[Json]) -> Iterator[Json]:
 
 
 def _build_result(build: BuildReport, source: str, summary: Summary, shared: str) -> Json:
-    impact = build.comparison.impact if build.comparison else Impact.UNKNOWN
+    impact = build.differences[0].impact if build.problem else Impact.UNKNOWN
     rule = {Verdict.FAILED: "compile-failed", Verdict.DIFFERENT: "configurations-differ"}.get(
         build.verdict, f"nondeterministic-{impact}"
     )
@@ -131,6 +132,8 @@ def _build_result(build: BuildReport, source: str, summary: Summary, shared: str
     if build.new is not None:
         result["baselineState"] = "new" if build.new else "unchanged"
     result["properties"] = {"build": build.name, "problem": build.problem}
+    if build.affects:
+        result["properties"] |= {"affects": build.affects[:100], "chain": build.chain}
     if page := build_phrases.build_url(summary, build.number):
         result["hostedViewerUri"] = page
     return result
@@ -191,8 +194,11 @@ def _invocation(summary: Summary, notices: list[Json]) -> Json:
         }
         for sentence, commands in skipped_groups(summary)
     ]
+    unmet = [
+        {"level": "error", "message": _message([note_text.sentence(n)])} for n in summary.unmet
+    ]
     complete = summary.state is JobState.DONE and not summary.counts.get(Verdict.ERROR)
     return {
-        "executionSuccessful": complete and not summary.skipped_too_much,
-        "toolExecutionNotifications": [*notices, *skipped, *notes],
+        "executionSuccessful": complete and not summary.falls_short,
+        "toolExecutionNotifications": [*notices, *skipped, *unmet, *notes],
     }

@@ -20,6 +20,7 @@ from app.reports import (
     cause_text,
     job_phrases,
     note_text,
+    omissions,
     waiver_text,
 )
 from app.reports.comparison_text import headline
@@ -48,6 +49,7 @@ def environment(*more: Path) -> Environment:
         build_phrases=build_phrases,
         job_phrases=job_phrases,
         baseline_text=baseline_text,
+        omissions=omissions,
         note_text=note_text,
         cause_text=cause_text,
         waiver_text=waiver_text,

@@ -34,7 +34,7 @@ def test_a_problem_is_explained_from_its_records_to_its_bundle():
     output = shown([reproducible("tonemap.hlsl"), build], diagnosis=DIAGNOSIS, served=True)
 
     assert output.startswith(
-        "✗ static_globals.hlsl 2 outputs in 2 runs debug info only: the code is identical\n ILDB "
+        "✗ static_globals.hlsl 2 outputs in 2 runs debug info only: the code is identical\n ran "
     )
     for expected in [
         "global.kFloor",
@@ -58,7 +58,7 @@ def test_a_terminal_gets_sentences_wrapped_and_commands_whole(capsys, monkeypatc
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     monkeypatch.setenv("COLUMNS", "60")
 
-    text.print_report(report)
+    text.print_report(report, verbose=True)
 
     output = re.sub("\x1b.[0-9]*m", "", capsys.readouterr().out)
     lead, margin = re.search("(.*)-Qstrip_debug with -Fd .*\n( *).*its PDB", output).groups()
