@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
@@ -19,31 +19,34 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 from sqlalchemy.orm import Session
 
-from app.history.evidence import in_chunks
-from app.inputs.spec.document import JobOptions
-from app.inputs.spec.parse import Model, validate_quickly
+from app.inputs.spec.document import JobOptions, SpecError
+from app.inputs.spec.parse import MAX_TABLES, MAX_VALUES, Model, check_json_size, validate_quickly
 from app.job import outcomes, tally
 from app.job.plan import BuildTask, Stage
 from app.model.outputs import kept_files
-from app.model.report import SCHEMA_VERSION, BuildReport, JobState, Summary, first_notes
+from app.model.report import SCHEMA_VERSION, BuildReport, JobState, Summary
+from app.model.scope import MAX_SKIPPED, Scope, first_notes
 from app.reports.forms.json import split_report
 from app.service import jobs, trees
 from app.service.context import RefusalError, Service
 from app.service.driver import StoredJob
 from app.service.store.blobs import Staged
 from app.service.store.tables import JobRow, now
-from workers.model.diagnosis import Diagnosis
 from workers.model.request import Build
 from workers.model.results import RunStatus, Verdict
+from workers.model.shipped import ShippedMatch
 from workers.sources import archive
 
 log = logging.getLogger(__name__)
 
 NOTE = "This job was reported by its client. No worker ran it, and the service does not sign it."
 MAX_LINE_BYTES = 64 << 20
+MAX_LINE_TABLES = 300_000
+MAX_LINE_VALUES = 3_000_000
 MAX_PROBLEMS = 10_000
 _MAX_NOTES = 100
 _BUILDS_AT_ONCE = 200
+_BYTES_AT_ONCE = 4 << 20
 _NAME = re.compile(r"[^\x00]{1,500}")
 _PROBLEM = re.compile(r"[nds]\d-(none|encoding|debug|code|unknown)-[0-9a-f]{1,64}")
 
@@ -57,13 +60,14 @@ def accept(
     key: str | None = None,
 ) -> str:
     """Gives the id of the new job, or of the one that the same request made before."""
-    options = _parsed(JobOptions, spec, "`spec`")
+    options = _parsed(JobOptions, spec, "`spec`", MAX_TABLES, MAX_VALUES)
     with (
         service.blobs.stage(report) as document,
         service.blobs.stage(files) as packed,
         TemporaryDirectory() as scratch,
     ):
         client_summary = _summary(service, document.path)
+        options = options.model_copy(update=_scope(client_summary))
         builds, named = _checked(document.path, client_summary)
         unpacked = _unpacked(service, packed, Path(scratch, "files"), named)
         digests = document.digest + "".join(sorted(path.name for path in unpacked))
@@ -86,9 +90,19 @@ def _refusal(message: str) -> RefusalError:
     return RefusalError(422, "bad_report", message)
 
 
-def _parsed(model: type[Model], text: bytes, what: str) -> Model:
+def _parsed(
+    model: type[Model],
+    text: bytes,
+    what: str,
+    tables: int = MAX_LINE_TABLES,
+    values: int = MAX_LINE_VALUES,
+) -> Model:
     try:
+        if len(text) > tables:
+            check_json_size(text, tables, values)
         return validate_quickly(model, from_json(text, allow_inf_nan=False))
+    except SpecError as error:
+        raise _refusal(f"{what}: {error}") from error
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         raise _refusal(f"{what}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
@@ -121,17 +135,31 @@ def _summary(service: Service, path: Path) -> Summary:
     return client_summary
 
 
-def _builds(path: Path) -> Iterator[BuildReport]:
+def _scope(client_summary: Summary) -> dict[str, object]:
+    """Gives what the report says was left out, which no `spec` can take back."""
+    scope = {name: getattr(client_summary, name) for name in Scope.model_fields}
+    return scope | {name: scope[name][:MAX_SKIPPED] for name in ("skipped", "unrepeatable")}
+
+
+def _builds(path: Path) -> Iterator[list[BuildReport]]:
+    """Gives the builds in order, in groups that are small enough to hold."""
+    group, size = [], 0
     for number, line in enumerate(islice(_documents(path), 1, None), 1):
-        yield _parsed(BuildReport, line, f"build {number}")
+        group.append(_parsed(BuildReport, line, f"build {number}"))
+        size += len(line)
+        if len(group) == _BUILDS_AT_ONCE or size > _BYTES_AT_ONCE:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
 def _checked(path: Path, client_summary: Summary) -> tuple[list[Build], set[str]]:
     """Reads the report before anything is locked. It gives the builds, and their files' digests."""
     builds: dict[str, Build] = {}
     named: set[str] = set()
-    problems: set[str | None] = set()
-    for number, build in enumerate(_builds(path), 1):
+    problems: set[str] = set()
+    for number, build in enumerate(chain.from_iterable(_builds(path)), 1):
         if build.number != number or number > client_summary.total or build.name in builds:
             raise _refusal(f"build {number} is out of order, repeated or past the report's total")
         if fault := _fault(build):
@@ -139,7 +167,7 @@ def _checked(path: Path, client_summary: Summary) -> tuple[list[Build], set[str]
         steps = tuple(map(tuple, build.commands))
         builds[build.name] = Build(name=build.name, steps=steps, directory=build.directory)
         named.update(digest for _, digest in kept_files(build))
-        problems.add(build.problem)
+        problems.update(difference.problem for difference in build.differences)
         if len(problems) > MAX_PROBLEMS:
             raise _refusal(f"the report has more than {MAX_PROBLEMS:,} problems")
     if len(builds) != client_summary.total:
@@ -151,19 +179,44 @@ def _checked(path: Path, client_summary: Summary) -> tuple[list[Build], set[str]
 
 def _fault(build: BuildReport) -> str | None:
     """Names what no audit could have given, and what the database could not hold."""
-    comparison = build.comparison
     if not all(map(_NAME.fullmatch, [build.name, *("".join(s[:1]) for s in build.commands)])):
         return "a name is empty, too long or holds a NUL"
-    if not all(map(_PROBLEM.fullmatch, filter(None, [build.problem, *build.other_problems]))):
+    problems = [*filter(None, [build.problem]), *build.other_problems]
+    if not all(map(_PROBLEM.fullmatch, problems)):
         return "its problem's id is not one"
-    if comparison and not all(1 <= run <= len(build.runs) for run in comparison.runs):
+    if len(set(problems)) < len(problems) or (build.other_problems and not build.problem):
+        return "its problems are repeated, or lack a first"
+    others = (difference.comparison for difference in build.other_differences)
+    comparisons = list(filter(None, [build.comparison, *others]))
+    if not all(1 <= run <= len(build.runs) for each in comparisons for run in each.runs):
         return "it compares runs that it does not have"
-    gists = (comparison and tally.describe(comparison), build.shipped and build.shipped.headline)
-    if any("\0" in gist for gist in gists if gist):
+    gists = (*map(tally.describe, comparisons), build.shipped.headline if build.shipped else "")
+    if any("\0" in gist for gist in gists):
         return "a finding holds a NUL"
-    digests = [run.digest for run in build.runs if run.status is RunStatus.OK]
-    if build.verdict is Verdict.REPRODUCIBLE and (len(digests) < 2 or len(set(digests)) > 1):
-        return "it is called reproducible without two runs that agree, or with one that does not"
+    if build.verdict.is_clean and (doubt := _doubt(build)):
+        return f"it is called {build.verdict}, but {doubt}"
+    return None
+
+
+def _doubt(build: BuildReport) -> str | None:
+    """Says why a build's own runs do not bear out a verdict of `reproducible` or `same`."""
+    if build.problem or any(run.status is RunStatus.FAILED for run in build.runs):
+        return "it has a problem or a run that failed"
+    runs = [run for run in build.runs if run.status is RunStatus.OK]
+    sides = {side: [run.digest for run in runs if run.side == side] for side in "ab"}
+    if len(sides["a"]) < 2:
+        return "it lacks two runs"
+    # A run that was reused, or that only repeats another, may leave its outputs unlisted.
+    outputs = {frozenset((o.label, o.digest) for o in run.outputs) for run in runs if run.outputs}
+    if len(outputs) > 1 or any(len(set(digests)) > 1 for digests in sides.values()):
+        return "its runs differ"
+    if (shipped := build.shipped) and (
+        shipped.match is not ShippedMatch.IDENTICAL
+        or any(file.digest != file.rebuilt for file in shipped.files)
+    ):
+        return "what ships differs"
+    if build.verdict is Verdict.SAME and not (sides["b"] or shipped):
+        return "it was compared with nothing else"
     return None
 
 
@@ -185,13 +238,12 @@ def _unpacked(service: Service, packed: Staged, folder: Path, named: set[str]) -
 
 def _record(session: Session, row: JobRow, client_summary: Summary, path: Path) -> StoredJob:
     job = StoredJob(session, row)
-    diagnoses: dict[int, Diagnosis] = {}
-    for some in in_chunks(_builds(path), _BUILDS_AT_ONCE):
-        job.load([build.number for build in some])
-        job.store(outcomes.record_results(job, ((BuildTask(b.number, ()), b) for b in some)))
-        diagnoses |= {build.number: build.diagnosis for build in some if build.diagnosis}
-    for number, diagnosis in diagnoses.items():
-        job.store(outcomes.record_diagnosis(job, number, diagnosis))
+    for group in _builds(path):
+        job.load([build.number for build in group])
+        job.store(outcomes.record_results(job, ((BuildTask(b.number, ()), b) for b in group)))
+        for build in group:
+            if build.diagnosis:
+                job.store(outcomes.record_diagnosis(job, build.number, build.diagnosis))
     summary = job.summary
     summary.published = True
     summary.notes = [NOTE, *first_notes(client_summary.notes, _MAX_NOTES)]

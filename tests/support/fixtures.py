@@ -56,6 +56,13 @@ def _postgres_stack(tmp_path_factory, postgres, redis_server):
         yield stack
 
 
+@pytest.fixture
+def sqlite_service(_sqlite_stack):
+    """For what does not depend on the database."""
+    _sqlite_stack.use_project(uuid4().hex)
+    return _sqlite_stack
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def service(request):
     """`serve` as it is with no settings, and again on PostgreSQL and Redis."""

@@ -1,13 +1,14 @@
 """Reads a spec from JSON or TOML, and says where it is wrong and what was probably meant.
 
-Pydantic makes an error for every wrong item and every unknown key, each many times the size of
-what it is about. These validators stop at the first wrong item of each list or table.
+A bad document must not cost more memory than a good one. So JSON is measured before it is parsed,
+and validation stops at the first wrong item, where Pydantic would make an error for each.
 """
 
+import codecs
 import json
 import re
 import tomllib
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from difflib import get_close_matches
 from functools import cache
 from itertools import islice
@@ -22,55 +23,13 @@ from workers.model.request import Against
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict")
-_MAX_UNKNOWN_KEYS = 10
-
-
-def validate_quickly(model: type[Model], document: object) -> Model:
-    """Does what `model.model_validate` does, but raises only the first few errors."""
-    return cast(Model, _validator(model).validate_python(document))
-
-
-@cache
-def _validator(model: type[BaseModel]) -> SchemaValidator:
-    # Without the flag, the validators that the classes already have would be used instead.
-    return SchemaValidator(_fail_fast(model.__pydantic_core_schema__), _use_prebuilt=False)
-
-
-def _fail_fast(schema: Any) -> Any:
-    if type(schema) in (list, tuple):
-        return type(schema)(map(_fail_fast, schema))
-    if not isinstance(schema, dict):
-        return schema
-    copy = {key: value if key == "default" else _fail_fast(value) for key, value in schema.items()}
-    if copy.get("type") in _COLLECTIONS:
-        copy["fail_fast"] = True
-    if copy.get("type") == "model-fields":
-        return core_schema.no_info_before_validator_function(_trimmer(copy["fields"]), copy)
-    return copy
-
-
-def _trimmer(fields: Container[str]) -> Callable[[Any], Any]:
-    def trim(table: Any) -> Any:
-        if not isinstance(table, dict) or len(table) <= _MAX_UNKNOWN_KEYS:
-            return table
-        unknown = islice((key for key in table if key not in fields), _MAX_UNKNOWN_KEYS)
-        return {key: table[key] for key in (*(key for key in table if key in fields), *unknown)}
-
-    return trim
-
-
-__all__ = [
-    "SpecError",
-    "load_json",
-    "parse_json",
-    "parse_policy",
-    "parse_toml",
-    "validate",
-    "validate_policy",
-]
-
+MAX_TABLES = 3_000_000
+MAX_VALUES = 12_000_000
+"""With MAX_TABLES, for a spec that the service is sent: room for 250,000 long commands."""
 MAX_COMPLAINTS = 5
+_MAX_UNKNOWN_KEYS = 10
+_COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict")
+_CHUNK = 1 << 20
 
 Location = tuple[int | str, ...]
 LineFinder = Callable[[Location], int | None]
@@ -113,7 +72,31 @@ _TOML_HINTS = {
 
 
 def parse_json(data: bytes) -> JobSpec:
+    check_json_size(data, MAX_TABLES, MAX_VALUES)
     return validate(load_json(data))
+
+
+def check_json_size(data: bytes, most_tables: int, most_values: int) -> None:
+    """Refuses JSON that is too much to parse, as when each `{},` in it would take 70 bytes."""
+    tables = values = 0
+    for piece in _outside_strings(data):
+        tables += piece.count("{") + piece.count("[")
+        values += piece.count(",") + piece.count(":")
+        if tables > most_tables:
+            raise SpecError(f"it has more than the limit of {most_tables:,} objects and lists")
+        if values > most_values:
+            raise SpecError(f"it has more than the limit of {most_values:,} keys and values")
+
+
+def _outside_strings(data: bytes) -> Iterator[str]:
+    chunks = (data[at : at + _CHUNK] for at in range(0, len(data), _CHUNK))
+    is_inside, escape = False, ""
+    for chunk in codecs.iterdecode(chunks, json.detect_encoding(data), "replace"):
+        text = (escape + chunk).replace("\\\\", "").replace('\\"', "")
+        escape = "\\" * text.endswith("\\")
+        parts = text.split('"')
+        yield "".join(parts[is_inside::2])
+        is_inside ^= len(parts) % 2 == 0
 
 
 def load_json(data: bytes | str) -> Any:
@@ -154,6 +137,40 @@ def validate_policy(keys: object, line_of: LineFinder = lambda _: None) -> Polic
         return validate_quickly(Policy, keys)
     except ValidationError as failure:
         raise _explained(failure, line_of, within=("policy",)) from failure
+
+
+def validate_quickly(model: type[Model], document: object) -> Model:
+    """Does what `model.model_validate` does, but raises only the first few errors."""
+    return cast(Model, _validator(model).validate_python(document))
+
+
+@cache
+def _validator(model: type[BaseModel]) -> SchemaValidator:
+    # Without the flag, the validators that the classes already have would be used instead.
+    return SchemaValidator(_fail_fast(model.__pydantic_core_schema__), _use_prebuilt=False)
+
+
+def _fail_fast(schema: Any) -> Any:
+    if type(schema) in (list, tuple):
+        return type(schema)(map(_fail_fast, schema))
+    if not isinstance(schema, dict):
+        return schema
+    copy = {key: value if key == "default" else _fail_fast(value) for key, value in schema.items()}
+    if copy.get("type") in _COLLECTIONS:
+        copy["fail_fast"] = True
+    if copy.get("type") == "model-fields":
+        return core_schema.no_info_before_validator_function(_trimmer(copy["fields"]), copy)
+    return copy
+
+
+def _trimmer(fields: Container[str]) -> Callable[[Any], Any]:
+    def trim(table: Any) -> Any:
+        if not isinstance(table, dict) or len(table) <= _MAX_UNKNOWN_KEYS:
+            return table
+        unknown = islice((key for key in table if key not in fields), _MAX_UNKNOWN_KEYS)
+        return {key: table[key] for key in (*(key for key in table if key in fields), *unknown)}
+
+    return trim
 
 
 def _load_toml(text: str) -> dict[str, Any]:

@@ -77,5 +77,10 @@ class WorkerList(BaseModel):
     workers: list[WorkerEntry]
 
 
+class Access(BaseModel):
+    project: str
+    can_write: bool = Field(description="False for a read-only token.")
+
+
 class Health(BaseModel):
     status: str = "ok"

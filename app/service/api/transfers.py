@@ -1,6 +1,6 @@
 """Uploads and downloads, for the API and the dashboard alike."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -8,18 +8,65 @@ from urllib.parse import quote
 
 from fastapi import Request
 from fastapi.responses import FileResponse, Response, StreamingResponse
+from fastapi.routing import APIRoute
 from python_multipart.exceptions import FormParserError
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
+from starlette.types import Message
 
 from app.attestation.statement import MEDIA_TYPE
+from app.inputs.spec.document import SpecError
+from app.inputs.spec.parse import check_json_size
 from app.model.report import Report
 from app.reports.forms import FORMS, Format
 from app.service import signing
 from app.service.context import NotFoundError, RefusalError, Service
+from workers.sources.archive import MAX_FILES
 
 MAX_SPEC_BYTES = 128 << 20
 
 FILE = {"type": "string", "format": "binary"}
+
+_MAX_JSON_TABLES = 1000
+_MAX_JSON_VALUES = 5 * MAX_FILES
+_CHUNK = 1 << 16
+_BYTES = "application/octet-stream"
+# Whatever a download holds, it runs no script in the dashboard's origin.
+_INERT = {
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "sandbox allow-popups; default-src 'none'; "
+    "style-src 'unsafe-inline'; img-src data:",
+    "Cache-Control": "private, no-store",
+}
+
+
+class MeasuredRoute(APIRoute):
+    """A route whose JSON body, a tree's listing at most, is measured before FastAPI parses it."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def measure_and_handle(request: Request) -> Response:
+            body = bytearray()
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_SPEC_BYTES:
+                    raise RefusalError(
+                        413, "too_large", f"the body is past {MAX_SPEC_BYTES >> 20} MiB"
+                    )
+            message = {"type": "http.request", "body": (whole := bytes(body))}
+            body.clear()
+            try:
+                await run_in_threadpool(check_json_size, whole, _MAX_JSON_TABLES, _MAX_JSON_VALUES)
+            except SpecError as error:
+                raise RefusalError(413, "too_large", f"the body: {error}") from error
+
+            async def receive() -> Message:
+                return message
+
+            return await handle(Request(request.scope, receive))
+
+        return measure_and_handle
 
 
 def multipart_body(
@@ -58,17 +105,6 @@ async def spec_part(form: FormData) -> bytes:
     if len(spec) > MAX_SPEC_BYTES:
         raise RefusalError(413, "too_large", f"the spec is past {MAX_SPEC_BYTES >> 20} MiB")
     return spec
-
-
-_CHUNK = 1 << 16
-_BYTES = "application/octet-stream"
-# Whatever a download holds, it runs no script in the dashboard's origin.
-_INERT = {
-    "X-Content-Type-Options": "nosniff",
-    "Content-Security-Policy": "sandbox allow-popups; default-src 'none'; "
-    "style-src 'unsafe-inline'; img-src data:",
-    "Cache-Control": "private, no-store",
-}
 
 
 def report_response(report: Report, wanted: Format, *, save: bool = False) -> StreamingResponse:

@@ -1,14 +1,15 @@
-"""Health, readiness and metrics."""
+"""Health, readiness, metrics, and what a token allows."""
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
 
-from app.service.api.access import AnyToken, ServiceDep
+from app.service.api.access import AnyToken, ReadsProject, ServiceDep
 from app.service.api.errors import documented
-from app.service.api.schemas import Health
+from app.service.api.schemas import Access, Health
 from app.service.background import OUTAGES
 from app.service.context import RefusalError
+from app.service.store.tables import TokenKind
 
 router = APIRouter(tags=["operation"])
 
@@ -44,3 +45,10 @@ def readiness(request: Request, service: ServiceDep) -> Health:
 def metrics(request: Request, _: AnyToken) -> Response:
     """For Prometheus, with a token of any kind."""
     return Response(generate_latest(request.app.state.metrics), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/api/v1/token", responses=documented(401, 403, 422, 503))
+async def get_access(token: AnyToken, project: ReadsProject) -> Access:
+    """The project that this request is about, and whether its token may change it."""
+    name = next(name for name, each in token.projects.items() if each == project)
+    return Access(project=name, can_write=token.kind is TokenKind.WRITE)

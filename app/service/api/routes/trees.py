@@ -9,10 +9,11 @@ from app.model.outputs import DIGEST
 from app.service import trees
 from app.service.api.access import ServiceDep, WritesProject
 from app.service.api.errors import documented
+from app.service.api.transfers import MeasuredRoute
 from workers.sources.archive import MAX_FILES
 from workers.sources.listing import Listing
 
-router = APIRouter(prefix="/trees", tags=["trees"])
+router = APIRouter(prefix="/trees", tags=["trees"], route_class=MeasuredRoute)
 
 _Digest = Annotated[str, Field(pattern=DIGEST)]
 

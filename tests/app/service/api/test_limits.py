@@ -1,8 +1,18 @@
+import json
 import os
+import re
+from pathlib import Path
+from unittest import mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from app.inputs.spec.document import SpecError
+from app.inputs.spec.parse import check_json_size
+from app.reports.forms.json import render
 from tests.support.jobs import SOURCES, TONEMAP, many, spec
+from tests.support.reports import report_of, reproducible
 from tests.support.servers import Stack
 from tests.support.tools import tool
 
@@ -70,3 +80,35 @@ def test_a_full_disk_gives_a_clear_error_and_no_half_written_file(tmp_path):
         assert stack.client().get("/api/v1/jobs").json()["jobs"] == []
         # This fits only if the first attempt left nothing behind.
         stack.submit(spec(TONEMAP), SOURCES | {"big": os.urandom(200 << 10)})
+
+
+@pytest.mark.parametrize("item", [b"{},", b"[],", b"0,", b'{"":0},'])
+def test_json_that_is_too_much_to_parse_is_refused_in_little_memory(sqlite_service, item):
+    def peak():
+        status = Path(f"/proc/{sqlite_service.api.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
+
+    bomb = b'{"builds":[' + item * ((30 << 20) // len(item)) + b"0]}"
+    first_line = next(iter(render(report_of([reproducible("a")])))).encode()
+    client, before = sqlite_service.client(), peak()
+    for route, parts in [
+        ("jobs", {"spec": bomb, "sources": b""}),
+        ("jobs/published", {"spec": bomb, "report": b"", "files": b""}),
+        ("jobs/published", {"spec": b"{}", "report": bomb, "files": b""}),
+        ("jobs/published", {"spec": b"{}", "report": first_line + b"[\n" + bomb, "files": b""}),
+    ]:
+        assert "than the limit" in client.post(f"/api/v1/{route}", files=parts).text
+    as_json = {"Content-Type": "application/json"}
+    assert client.post("/api/v1/trees", content=bomb, headers=as_json).status_code == 413
+    assert peak() - before < 200 << 20
+
+
+@given(st.lists(st.text(alphabet='"\\{[,:é', max_size=6), max_size=6), st.integers(1, 5))
+def test_only_what_lies_outside_strings_counts_toward_those_limits(words, chunk):
+    with mock.patch("app.inputs.spec.parse._CHUNK", chunk):
+        for encoding in ("utf-8", "utf-16"):
+            data = json.dumps([words, {}, 0], ensure_ascii=False).encode(encoding)
+            check_json_size(data, 3, values := 2 + len(words[1:]))
+            for limits in ((2, values), (3, values - 1)):
+                with pytest.raises(SpecError):
+                    check_json_size(data, *limits)
