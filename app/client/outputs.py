@@ -4,7 +4,7 @@ import hashlib
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import TYPE_CHECKING
@@ -44,7 +44,7 @@ def report_file(written: str) -> tuple[Format, Path]:
 def write_files(report: Report, files: Sequence[tuple[Format, Path]]) -> None:
     for form, path in files:
         with path.open("wb") as stream:
-            stream.writelines(_encoded(form, report))
+            stream.writelines(encoded(form.render(report)))
 
 
 def write_reports(
@@ -57,7 +57,7 @@ def write_reports(
 
         print_report(report, verbose=verbose)
     else:
-        sys.stdout.buffer.writelines(_encoded(shown, report))
+        sys.stdout.buffer.writelines(encoded(shown.render(report)))
         sys.stdout.buffer.flush()
 
 
@@ -76,8 +76,8 @@ def save_artifacts(report: Report, folder: Path, fetch: Fetch) -> None:
         say(f"Saved {counted(saved, 'file')} in {folder}")
 
 
-def _encoded(form: Format, report: Report) -> Iterator[bytes]:
-    return (piece.encode(errors="backslashreplace") for piece in form.render(report))
+def encoded(pieces: Iterable[str]) -> Iterator[bytes]:
+    return (piece.encode(errors="backslashreplace") for piece in pieces)
 
 
 def plain_name(name: str) -> str:

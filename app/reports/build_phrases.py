@@ -5,11 +5,9 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from app.model.baseline import Standing
-from app.model.files import FileReport, only_in
 from app.model.problems import Problem
 from app.model.report import BuildReport, JobState, Summary
 from app.policy import Waiver
-from app.reports import file_text
 from app.reports.comparison_text import IMPACT_PHRASES, headline
 from bitcode.comparison import Impact
 from bitcode.wording import clipped, counted, listed
@@ -49,8 +47,6 @@ def verdict_sentence(build: BuildResult) -> str:
 
 def runs_phrase(build: BuildResult) -> str:
     """What the runs showed, without the impact, and where they are from if any is reused."""
-    if isinstance(build, FileReport):
-        return file_text.verdict(build)
     if not (reused := sum(run.job is not None for run in build.runs)):
         return _what_runs_showed(build)
     jobs = counted(len({run.job for run in build.runs}), "job")
@@ -89,7 +85,7 @@ def _agreeing_repeats(build: BuildResult) -> int:
 
 def shows_impact(build: BuildResult) -> bool:
     """Whether there were two outputs to compare, so that the impact says something."""
-    return not compiles_sometimes(build) and not only_in(build)
+    return not compiles_sometimes(build)
 
 
 def compiles_sometimes(build: BuildResult) -> bool:

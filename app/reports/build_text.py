@@ -24,8 +24,7 @@ _MAX_BRIEF_STEPS = 4
 class Labels:
     """Sets text beside a column of labels, in line with a build's comparison."""
 
-    def __init__(self, build: BuildReport | None) -> None:
-        found = build.comparison if build else None
+    def __init__(self, found: Comparison | None) -> None:
         self.width = label_width(essence(found)) if found else LABEL_WIDTH
 
     def __call__(
@@ -47,7 +46,7 @@ def judged_lines(build: BuildReport, summary: Summary, shared: str) -> Iterator[
 
 def _judged_lines(build: BuildReport, summary: Summary, shared: str) -> Iterator[Line]:
     """`shared` tells of the cause that it has in common with other builds."""
-    labelled = Labels(build)
+    labelled = Labels(build.comparison)
     yield Line(f"{build.name}: {build_phrases.verdict_sentence(build)}")
     yield from labelled("status", [baseline_text.build_sentence(build)])
     yield from labelled("shared", [shared])
@@ -64,7 +63,7 @@ def build_lines(build: BuildReport, summary: Summary, *, brief: bool = False) ->
 
     Unless it is `brief`, the digests, the conditions and every note follow.
     """
-    labelled = Labels(build)
+    labelled = Labels(build.comparison)
     yield from _command_lines(build, labelled, brief)
     if build.shipped:
         yield from labelled("ships", [build.shipped.explanation], Style.BOLD)

@@ -1,9 +1,8 @@
 """Writes up each cause, and each kind of failure, once: a title and one worked example."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from app.model import files
 from app.model.report import BuildReport, Summary
 from app.reports import build_phrases, cause_text
 from app.reports.build_text import Labels, build_lines
@@ -28,10 +27,11 @@ class Case:
     fails: bool
     verdict: str
     impact: Impact | None
-    example: BuildReport | None
     lines: list[Line]
     headline: str = ""
     """What the impact means for this case."""
+    links: Sequence[tuple[str, str]] = ()
+    """The label and the address of each page that says more."""
 
 
 def cases(found: Outline, summary: Summary, *, brief: bool = False) -> list[Case]:
@@ -45,7 +45,7 @@ def cases(found: Outline, summary: Summary, *, brief: bool = False) -> list[Case
 
 def _problem(detailed: DetailedCause, summary: Summary, brief: bool) -> Case:
     cause, problem, example = detailed.cause, detailed.problem, detailed.example
-    labelled = Labels(example)
+    labelled = Labels(example.comparison if example else None)
     runs = build_phrases.runs_phrase(example) if example else problem.summary
     lines: list[Line] = []
     if cause.count > 1:
@@ -53,10 +53,10 @@ def _problem(detailed: DetailedCause, summary: Summary, brief: bool) -> Case:
         lines += labelled("e.g.", [problem.examples[0].name + seen], Style.BOLD)
     if example:
         lines += build_lines(example, summary, brief=brief)
-    lines += labelled("also", _others([each.name for each in problem.examples], problem.count))
+    lines += labelled("also", others([each.name for each in problem.examples], problem.count))
     lines += labelled("waived", build_phrases.waived_sentences(problem, detailed.waivers))
     if allowed := problem.allowed:
-        lines += labelled("policy", [f"fail_on lets {counted(allowed, files.noun(problem))} pass"])
+        lines += labelled("policy", [f"fail_on lets {counted(allowed, noun(summary))} pass"])
     if problem.old:
         lines += labelled(
             "policy", [f"the baseline lets {counted(problem.old, noun(summary))} pass"]
@@ -74,7 +74,7 @@ def _problem(detailed: DetailedCause, summary: Summary, brief: bool) -> Case:
         fails=problem.failing > 0,
         verdict=runs if cause.count == 1 else "",
         impact=None if example and not build_phrases.shows_impact(example) else problem.impact,
-        example=example,
+        links=_links(example, summary),
         lines=lines,
         headline=cause_text.impacts_phrase(cause) or headline(problem),
     )
@@ -82,7 +82,7 @@ def _problem(detailed: DetailedCause, summary: Summary, brief: bool) -> Case:
 
 def _failure(group: Group, summary: Summary, brief: bool) -> Case:
     example, several = group.example, group.count > 1
-    labelled = Labels(example)
+    labelled = Labels(example.comparison)
     return Case(
         title=f"{group.count:,} {noun(summary)}s with the same message"
         if several
@@ -91,16 +91,24 @@ def _failure(group: Group, summary: Summary, brief: bool) -> Case:
         fails=True,
         verdict=build_phrases.runs_phrase(example),
         impact=None,
-        example=example,
+        links=_links(example, summary),
         lines=[
             *labelled("e.g.", [example.name] if several else [], Style.BOLD),
             *build_lines(example, summary, brief=brief),
-            *labelled("also", _others(group.names, group.count)),
+            *labelled("also", others(group.names, group.count)),
         ],
     )
 
 
-def _others(names: list[str], count: int) -> Iterator[str]:
+def _links(example: BuildReport | None, summary: Summary) -> list[tuple[str, str]]:
+    if not example:
+        return []
+    page = build_phrases.build_url(summary, example.number)
+    known = [(fault.title, fault.url) for fault in example.known]
+    return [("Open this build", page), *known] if page else known
+
+
+def others(names: list[str], count: int) -> Iterator[str]:
     """The names after the first, which is the example's."""
     shown = names[1:] if count - 1 <= _MAX_OTHERS else names[1:_MAX_OTHERS]
     yield from shown

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from app.model.baseline import OLD, Standing
-from app.model.files import FileProblem, FilesSummary
 from app.model.problems import Problem
 from app.model.report import JobState, Summary
-from app.reports import file_text, note_text
+from app.reports import note_text
 from app.reports.build_phrases import COUNTED_VERDICTS, SHIPPED_VERDICTS
 from app.reports.omissions import coverage_sentence, noun, omissions_phrase
 from bitcode.wording import counted, listed
@@ -50,8 +49,6 @@ def unused_waiver_sentences(summary: Summary) -> Iterator[str]:
 def problem_title(problem: Problem, noun: str = "build") -> str:
     if problem.count == 1:
         return problem.examples[0].name
-    if isinstance(problem, FileProblem):
-        return file_text.problem_title(problem)
     if problem.shipped:
         return f"{problem.count:,} {noun}s differ from what ships: {problem.summary}"
     how = "differ between configurations" if problem.verdict is Verdict.DIFFERENT else "vary"
@@ -91,8 +88,6 @@ def troubled(summary: Summary) -> int:
 
 def notes(summary: Summary) -> list[str]:
     """The job's notes, and a caution if it compiled no debug info."""
-    if isinstance(summary, FilesSummary):
-        return [f"A is {summary.a}, and B is {summary.b}."]
     return [*note_text.of_job(summary), *_debug_info_advice(summary)]
 
 
@@ -141,8 +136,6 @@ def outcome_word(summary: Summary) -> str:
 
 def outcome_detail(summary: Summary) -> str:
     """What follows `outcome_word`: how far the job got, and what it found."""
-    if isinstance(summary, FilesSummary):
-        return file_text.outcome_detail(summary)
     builds = counted(summary.total, noun(summary))
     if summary.state is JobState.QUEUED:
         text = f"{builds} waiting for a worker"

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, field
 
-from app.model.files import noun
 from app.model.problems import Cause, Problem, by_cause
 from app.model.report import BuildReport, Report
 from app.policy import Waiver
@@ -78,7 +77,7 @@ class Outline:
         return [
             (name, verdict)
             for verdict, group in self.steady_groups()
-            for name in (group.names if few else [counted(group.count, noun(group.example))])
+            for name in (group.names if few else [counted(group.count, "build")])
         ]
 
     def left_out(self) -> str:

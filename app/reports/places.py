@@ -2,7 +2,6 @@
 
 import re
 
-from app.model.files import FileReport
 from app.reports.build_phrases import failure_reason
 from workers.commands.words import under_root
 from workers.compilers.arguments import Use
@@ -13,15 +12,14 @@ _COMPILER_PLACE = re.compile(r"(.{1,300}?):([0-9]{1,9}):")
 
 
 def source_of(build: BuildResult) -> str | None:
-    """The first step's first source, from the source root. A compared file is its own."""
-    if isinstance(build, FileReport):
-        return build.name
+    """Gives the first step's first source, from the source root."""
     for words in build.commands[:1]:
         for argument in guess_family(words).read(words[1:]):
             if argument.use is Use.SOURCE:
                 return under_root(argument.value, build.directory)
-    # A generator's chain starts at its script.
-    return next((path for path in build.chain[:1] if path in build.source_files), None)
+    # A program that is no compiler has no source, so it gets the file nearest to the fault.
+    written = [output.path for run in build.runs[:1] for output in run.outputs]
+    return next(iter([*(p for p in build.chain[:1] if p in build.source_files), *written]), None)
 
 
 def line_in(source: str, build: BuildResult) -> int:

@@ -4,7 +4,6 @@ import json
 import re
 from datetime import timedelta
 
-from app.model.files import FilesSummary
 from app.model.problems import Problem, by_cause
 from app.model.report import Summary
 from app.policy import PolicySource, Waiver
@@ -31,8 +30,6 @@ def suggested_waivers(summary: Summary, *, only_replacements: bool = False) -> l
 
     Unrelated faults can share a problem's id, so an id alone would accept too much.
     """
-    if isinstance(summary, FilesSummary):
-        return []
     failing = [p for cause in by_cause(summary.problems) for p in cause.problems if p.failing]
     pairs = [(p, _outdated(p, summary)) for p in failing if not p.lacks_a_file]
     pairs = [(problem, old) for problem, old in pairs if old or not only_replacements]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 from app.model.report import JobState, Report, Summary
-from app.reports import baseline_text, build_phrases, job_phrases, waiver_text
+from app.reports import baseline_text, job_phrases, waiver_text
 from app.reports.cases import Case, cases
 from app.reports.inert import defused, inert
 from app.reports.omissions import coverage_sentence, noun, skipped_groups, unrepeatable_groups
@@ -24,8 +24,12 @@ _LIST_NUMBER = re.compile(r"^[0-9]+(?=[.)])")
 
 
 def render(report: Report) -> Iterator[str]:
+    return document(_blocks(report))
+
+
+def document(blocks: Iterable[str]) -> Iterator[str]:
     left = MAX_BYTES
-    for block in map(defused, _blocks(report)):
+    for block in map(defused, blocks):
         left -= len(block.encode()) + 2
         if left < 0:
             yield "The rest does not fit in a job summary: see the JSON or HTML report.\n"
@@ -37,79 +41,79 @@ def _blocks(report: Report) -> Iterator[str]:
     summary, found = report.summary, outline(report)
     yield from _heading(summary)
     if summary.baseline:
-        yield f"### {_text(baseline_text.heading(summary))}"
+        yield f"### {plain(baseline_text.heading(summary))}"
         rows = baseline_text.rows(summary)
-        yield "\n".join(f"- **{row.label.capitalize()}:** {_text(str(row))}" for row in rows)
+        yield "\n".join(f"- **{row.label.capitalize()}:** {plain(str(row))}" for row in rows)
     for case in cases(found, summary):
-        yield from _case(case, summary)
-    for title, items in [
+        yield from case_blocks(case)
+    for heading, items in [
         ("Also found", _briefly(found, summary)),
         ("No differences", (f"{_PASSES} {_code(n)}: {words}" for n, words in found.steady_rows())),
         ("Skipped", _commands(skipped_groups(summary))),
         ("Left to `rebuild`", _commands(unrepeatable_groups(summary))),
-        ("Not reused", (_text(f"{group}: {why}") for why, group in found.not_reused.items())),
+        ("Not reused", (plain(f"{group}: {why}") for why, group in found.not_reused.items())),
         (
             "Notes",
             map(
-                _text, [*job_phrases.notes(summary), *job_phrases.unused_waiver_sentences(summary)]
+                plain, [*job_phrases.notes(summary), *job_phrases.unused_waiver_sentences(summary)]
             ),
         ),
     ]:
         if bullets := [f"- {item}" for item in items]:
-            yield f"### {title}\n\n" + "\n".join(bullets)
+            yield f"### {heading}\n\n" + "\n".join(bullets)
     if template := waiver_text.suggested_waivers(summary):
-        yield _text(waiver_text.how_to_waive(summary))
+        yield plain(waiver_text.how_to_waive(summary))
         yield _fenced(map(Line, template), "toml", whole=True)
+
+
+def title(outcome: str, *, passed: bool | None) -> str:
+    mark = "⏳" if passed is None else _PASSES if passed else _FAILS
+    return f"## {mark} shaderaudit: {outcome.lower()}"
 
 
 def _heading(summary: Summary) -> Iterator[str]:
     going = summary.state in (JobState.QUEUED, JobState.RUNNING)
-    mark = "⏳" if going else _PASSES if summary.passed else _FAILS
-    yield f"## {mark} shaderaudit: {job_phrases.outcome_word(summary).lower()}"
-    yield _text(job_phrases.outcome_detail(summary))
+    yield title(job_phrases.outcome_word(summary), passed=None if going else bool(summary.passed))
+    yield plain(job_phrases.outcome_detail(summary))
     context = [
         summary.branch and f"Branch {_code(summary.branch)}",
         summary.commit and f"Commit {_code(summary.commit)}",
         summary.url and _link("Open the job", summary.url),
     ]
     scope = f"{coverage_sentence(summary)} {job_phrases.scope_sentence(summary)}"
-    yield from filter(None, [" · ".join(filter(None, context)), _text(scope)])
+    yield from filter(None, [" · ".join(filter(None, context)), plain(scope)])
 
 
-def _case(case: Case, summary: Summary) -> Iterator[str]:
-    title = _code(case.title) if case.count == 1 else case.title
+def case_blocks(case: Case) -> Iterator[str]:
+    name = _code(case.title) if case.count == 1 else case.title
     impact = case.impact and case.headline
-    verdict = _text("; ".join(filter(None, [case.verdict, impact])))
-    yield f"### {_FAILS if case.fails else _ALLOWED} {title}" + f"\n\n**{verdict}**" * bool(verdict)
+    verdict = plain("; ".join(filter(None, [case.verdict, impact])))
+    yield f"### {_FAILS if case.fails else _ALLOWED} {name}" + f"\n\n**{verdict}**" * bool(verdict)
     yield _fenced(case.lines, "text")
-    if example := case.example:
-        page = build_phrases.build_url(summary, example.number)
-        links = [_link("Open this build", page)] if page else []
-        links += (_link(fault.title, fault.url) for fault in example.known)
-        if links:
-            yield " · ".join(links)
+    if case.links:
+        yield " · ".join(_link(label, url) for label, url in case.links)
 
 
 def _briefly(found: Outline, summary: Summary) -> Iterator[str]:
     for problem in found.listed:
-        title = job_phrases.problem_title(problem, noun(summary))
+        name = job_phrases.problem_title(problem, noun(summary))
         yield (
             f"{_FAILS if problem.failing else _ALLOWED} "
-            f"{_code(title) if problem.count == 1 else title} ({problem.impact}): "
-            f"{_text(problem.summary)}, problem {_code(problem.id)}"
+            f"{_code(name) if problem.count == 1 else name} ({problem.impact}): "
+            f"{plain(problem.summary)}, problem {_code(problem.id)}"
             + (f", {problem.waived:,} waived" if problem.waived else "")
         )
     for lint in found.lints:
-        yield f"{_FAILS} Lint {_code(lint.rule)}: {_text(lint.summary)}"
+        yield f"{_FAILS} Lint {_code(lint.rule)}: {plain(lint.summary)}"
     yield from filter(None, [found.left_out()])
 
 
 def _commands(groups: Iterable[tuple[str, list[str]]]) -> Iterator[str]:
     for sentence, commands in groups:
-        yield "\n  - ".join([_text(sentence), *map(_code, commands)])
+        yield "\n  - ".join([plain(sentence), *map(_code, commands)])
 
 
-def _text(text: str) -> str:
+def plain(text: str) -> str:
     """Reads as it stands. A bare URL is a link to just what it shows."""
 
     def escaped(found: re.Match[str]) -> str:
@@ -145,4 +149,4 @@ def _backticks(text: str, least: int) -> str:
 
 
 def _link(label: str, url: str) -> str:
-    return f"[{_text(label)}]({quote(url, safe=':/?#=&%')})"
+    return f"[{plain(label)}]({quote(url, safe=':/?#=&%')})"

@@ -2,12 +2,11 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
-from app.model.files import FileReport
 from app.model.report import BuildReport, JobState, Report, Summary
 from app.reports import baseline_text, build_phrases, cause_text, job_phrases, note_text
 from app.reports.build_text import judged_lines
@@ -48,10 +47,6 @@ _RULES = {
         "A shipped file is not what the sources give",
         "The file that the build left differs from a rebuild of it, or is missing.",
     ),
-    "files-differ": (
-        "A file is not the same on both sides",
-        "`shaderaudit diff` found that the file differs, or that only one side has it.",
-    ),
     "compile-failed": (
         "The build does not compile",
         "Every run failed, or left out a declared output, so there was nothing to compare.",
@@ -67,6 +62,14 @@ def render(report: Report) -> Iterator[str]:
         f"lint-{lint.rule}": (f"Lint: {lint.rule}", "A fault in the job's modules, read together.")
         for lint in summary.lints
     }
+    notices: list[Json] = []
+    return document(rules, _results(report, notices), lambda: _invocation(summary, notices))
+
+
+def document(
+    rules: Mapping[str, tuple[str, str]], results: Iterable[Json], ending: Callable[[], Json]
+) -> Iterator[str]:
+    """`ending` gives the invocation, once all results have been written."""
     driver = {
         "name": "shaderaudit",
         "version": version("shaderaudit"),
@@ -74,9 +77,8 @@ def render(report: Report) -> Iterator[str]:
     }
     yield f'{{"$schema":"{SCHEMA}","version":"2.1.0","runs":[{{'
     yield f'"tool":{encoded({"driver": driver})},"results":'
-    notices: list[Json] = []
-    yield from array(_results(report, notices))
-    yield f',"invocations":[{encoded(_invocation(summary, notices))}]}}]}}\n'
+    yield from array(results)
+    yield f',"invocations":[{encoded(ending())}]}}]}}\n'
 
 
 def _results(report: Report, notices: list[Json]) -> Iterator[Json]:
@@ -109,15 +111,15 @@ def _results(report: Report, notices: list[Json]) -> Iterator[Json]:
             left_out += 1
     for lint in summary.lints:
         source = linted[lint.paths[0]] if lint.paths else "shaderaudit.toml"
-        result = _result(f"lint-{lint.rule}", source, 1, [*lint.paths, lint.summary])
-        result |= {"baselineState": "new"} if summary.baseline else {}
-        yield result | {"level": "error", "message": _message([lint.summary])}
+        found = result(f"lint-{lint.rule}", source, 1, [*lint.paths, lint.summary])
+        found |= {"baselineState": "new"} if summary.baseline else {}
+        yield found | {"level": "error", "message": message([lint.summary])}
     for waiver, count in waived.items():
         words = f"Waived for {counted(count, 'build')}: {waiver}"
-        notices.append({"level": "note", "message": _message([words])})
+        notices.append(notice("note", words))
     if left_out:
         words = f"Left out of this file: {counted(left_out, 'build')}. See the JSON report."
-        notices.append({"level": "warning", "message": _message([words])})
+        notices.append(notice("warning", words))
 
 
 def _build_result(build: BuildReport, source: str, summary: Summary, shared: str) -> Json:
@@ -126,20 +128,19 @@ def _build_result(build: BuildReport, source: str, summary: Summary, shared: str
         build.verdict, f"nondeterministic-{impact}"
     )
     rule = "shipped-differs" if build.shipped and build.verdict is Verdict.DIFFERENT else rule
-    rule = "files-differ" if isinstance(build, FileReport) else rule
-    result = _result(rule, source, line_in(source, build), [build.name, build.problem or ""])
-    result |= {"level": _level(build), "message": _account(build, summary, shared)}
+    found = result(rule, source, line_in(source, build), [build.name, build.problem or ""])
+    found |= {"level": _level(build), "message": _account(build, summary, shared)}
     if build.new is not None:
-        result["baselineState"] = "new" if build.new else "unchanged"
-    result["properties"] = {"build": build.name, "problem": build.problem}
+        found["baselineState"] = "new" if build.new else "unchanged"
+    found["properties"] = {"build": build.name, "problem": build.problem}
     if build.affects:
-        result["properties"] |= {"affects": build.affects[:100], "chain": build.chain}
+        found["properties"] |= {"affects": build.affects[:100], "chain": build.chain}
     if page := build_phrases.build_url(summary, build.number):
-        result["hostedViewerUri"] = page
-    return result
+        found["hostedViewerUri"] = page
+    return found
 
 
-def _result(rule: str, source: str, line: int, identity: list[str]) -> Json:
+def result(rule: str, source: str, line: int, identity: list[str]) -> Json:
     place = {
         "artifactLocation": {"uri": quote(source), "uriBaseId": "%SRCROOT%"},
         "region": {"startLine": line},
@@ -163,10 +164,10 @@ def _level(build: BuildReport) -> str:
 
 
 def _account(build: BuildReport, summary: Summary, shared: str) -> Json:
-    return _message(map(str, judged_lines(build, summary, shared)))
+    return message(map(str, judged_lines(build, summary, shared)))
 
 
-def _message(lines: Iterable[str]) -> Json:
+def message(lines: Iterable[str]) -> Json:
     """Even plain text has markup in SARIF: `{0}` is a placeholder, and `[a](b)` a link."""
     text = clipped("\n".join(map(printable, lines)), _MAX_MESSAGE_CHARACTERS)
     return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}
@@ -181,24 +182,22 @@ def _rule(name: str, short: str, full: str) -> Json:
     }
 
 
+def notice(level: str, *lines: str) -> Json:
+    return {"level": level, "message": message(lines)}
+
+
+def invocation(notices: list[Json], *, successful: bool) -> Json:
+    return {"executionSuccessful": successful, "toolExecutionNotifications": notices}
+
+
 def _invocation(summary: Summary, notices: list[Json]) -> Json:
     said = [*baseline_text.sentences(summary), *cause_text.shared_sentences(summary)]
-    notes = [
-        {"level": "note", "message": _message([sentence])}
-        for sentence in [*said, *job_phrases.closing_sentences(summary)]
-    ]
-    skipped = [
-        {
-            "level": "error" if summary.strict else "warning",
-            "message": _message([f"Skipped {sentence}", *commands]),
-        }
-        for sentence, commands in skipped_groups(summary)
-    ]
-    unmet = [
-        {"level": "error", "message": _message([note_text.sentence(n)])} for n in summary.unmet
+    level = "error" if summary.strict else "warning"
+    every = [
+        *notices,
+        *(notice(level, f"Skipped {why}", *commands) for why, commands in skipped_groups(summary)),
+        *(notice("error", note_text.sentence(note)) for note in summary.unmet),
+        *(notice("note", each) for each in [*said, *job_phrases.closing_sentences(summary)]),
     ]
     complete = summary.state is JobState.DONE and not summary.counts.get(Verdict.ERROR)
-    return {
-        "executionSuccessful": complete and not summary.falls_short,
-        "toolExecutionNotifications": [*notices, *skipped, *unmet, *notes],
-    }
+    return invocation(every, successful=complete and not summary.falls_short)

@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from app.model.report import JobState, Report, Summary
-from app.reports import baseline_text, file_text, job_phrases, note_text, omissions, waiver_text
+from app.reports import baseline_text, job_phrases, note_text, omissions, waiver_text
 from app.reports.build_text import Labels, shortened
 from app.reports.cases import GAP, Case, cases
 from app.reports.comparison_text import IMPACT_STYLES, headline
@@ -81,7 +81,6 @@ def _wrapped(line: Line, width: int) -> Iterator[Line]:
 def _full(report: Report) -> Iterator[Line]:
     summary, found = report.summary, outline(report)
     yield from paragraphs(
-        file_text.heading(summary),
         _baseline(summary),
         *map(case_lines, cases(found, summary)),
         _briefly(found, summary),

@@ -11,7 +11,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from rich import filesize
 
-from app.model.files import noun, only_in
 from app.model.outputs import bundle_name
 from app.model.problems import by_cause
 from app.reports import (
@@ -56,8 +55,6 @@ def environment(*more: Path) -> Environment:
         by_cause=by_cause,
         bundle_name=bundle_name,
         headline=headline,
-        noun=noun,
-        only_in=only_in,
         findings=findings,
         draw_permutation=permutation.draw,
         marked_words=marked,
