@@ -8,7 +8,7 @@ with FileSpool() as spool:
 
 import errno
 import math
-import os
+import re
 import signal
 import socket
 import time
@@ -17,11 +17,10 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import partial
 from typing import NamedTuple
 
 from workers.audit.recipe import JobContext, Recipe, digest_of
-from workers.commands.words import is_ignored, map_paths, moved, under_root
+from workers.commands.words import is_ignored, under_root
 from workers.executors.executor import (
     Command,
     Ending,
@@ -33,39 +32,36 @@ from workers.executors.executor import (
     WrittenFile,
 )
 from workers.executors.spool import FileSpool, SpooledFile
-from workers.model.conditions import Conditions
-from workers.model.request import SOURCE_ROOT
+from workers.model.conditions import Conditions, Variation
+from workers.model.notes import Note, NoteKind
+from workers.model.reads import ReadKind
 from workers.model.results import Output, Run, RunStatus
 from workers.model.roles import Role
-
-_MEASUREMENT = "Files in which a run measures itself, as with -ftime-trace, were not compared."
-_ASIDE = "Depfiles and logs were not compared."
-_TEMPORARY = "Files left in the folder for temporary files were not compared."
 
 
 class RunOutputs(NamedTuple):
     compared: list[Output]
     contents: dict[str, SpooledFile]
     """By each output's label."""
-    left_out: dict[str, str]
-    """The other files' paths, each with a sentence that says why."""
+    left_out: dict[str, Note]
+    """The other files' paths, each with the reason."""
 
 
 def sort_outputs(
     recipe: Recipe, ending: Ending, files: Sequence[WrittenFile], ignored: Sequence[str]
 ) -> RunOutputs:
-    found = RunOutputs([], {}, {f"/tmp/{name}": _TEMPORARY for name in ending.left_behind})
+    temporary = Note(kind=NoteKind.TEMPORARY_FILES_NOT_COMPARED)
+    found = RunOutputs([], {}, {f"/tmp/{name}": temporary for name in ending.left_behind})
     for file in files:
         step = recipe.steps[file.step]
         role = Role.OTHER if file.output is None else step.outputs[file.output].role
         measurements = (under_root(path, recipe.directory) or path for path in step.measurements)
         if pattern := next((p for p in ignored if is_ignored(file.path, p)), None):
-            why = f"Files that match `{pattern}` in `ignore_outputs` were not compared."
-            found.left_out[file.path] = why
+            found.left_out[file.path] = Note(kind=NoteKind.OUTPUTS_IGNORED, subject=pattern)
         elif role is Role.OTHER and any(fnmatchcase(file.path, p) for p in measurements):
-            found.left_out[file.path] = _MEASUREMENT
+            found.left_out[file.path] = Note(kind=NoteKind.MEASUREMENTS_NOT_COMPARED)
         elif role is Role.OTHER and any(is_ignored(file.path, p) for p in step.asides):
-            found.left_out[file.path] = _ASIDE
+            found.left_out[file.path] = Note(kind=NoteKind.DEPFILES_NOT_COMPARED)
         else:
             number, content = file.step + 1, file.content
             name = _other_name(file.path) if role is Role.OTHER else role.value
@@ -93,6 +89,16 @@ def _other_name(path: str) -> str:
 
 _CLOCK_MARGIN = 0.02
 """The clock that `time()` reads lags by up to a tick."""
+_PLAIN = Conditions()
+_SENT_FROM_OUTSIDE = {1: "SIGHUP", 2: "SIGINT", 9: "SIGKILL", 15: "SIGTERM"}
+"""The signals that a person, a service manager or the kernel sends, and no fault raises."""
+_WINDOWS_CTRL_C = 0xC000_013A
+_HELPER_KILLED = re.compile(
+    r"^\S+: (?:fatal )?error: (?:unable to execute command: )?(?:Killed|Terminated)\b"
+    r"|^\S+: (?:fatal )?error: ld terminated with signal (?:9|15)\b",
+    re.MULTILINE,
+)
+"""How the drivers of gcc and clang say that a program they started was sent such a signal."""
 
 
 class RunRequest(NamedTuple):
@@ -109,6 +115,8 @@ class RunRequest(NamedTuple):
     """Asks for `Attempt.reads`."""
     files: Mapping[str, bytes] = {}
     """As in `Task`: files that this run alone finds beside the sources."""
+    uses: Sequence[str] | None = None
+    """As in `Task`: the sources that it is known to use, or None if it may use any."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,13 +130,26 @@ class Attempt:
     """Why its status is not `ok`."""
     step: int = 1
     """The last step that ran."""
-    left_out: dict[str, str] = field(default_factory=dict)
-    """The files that it wrote and that are not compared, each with a sentence that says why."""
+    left_out: dict[str, Note] = field(default_factory=dict)
+    """The files that it wrote and that are not compared, each with the reason."""
     next_second: float = 0
     """From this time on, no clock reads a second in which it ran."""
     reads: list[str] | None = None
     unwatched: str = ""
     """What a watched run read, or else why that is not known."""
+    absent: Sequence[str] = ()
+    """What a watched run looked up in vain, as in `Ending`."""
+    conditions: Conditions = _PLAIN
+    not_varied: Mapping[Variation, str] = field(default_factory=dict)
+    """The variations that were asked for and are not among `conditions`, each with the reason."""
+
+    @property
+    def sources_used(self) -> list[str] | None:
+        """Gives the names in the root that a watched run read or looked up."""
+        if self.reads is None:
+            return None
+        parts = (read.partition(":") for read in self.reads)
+        return [path for kind, _, path in parts if kind != ReadKind.LIKE and path[0] != "/"]
 
 
 class Runner:
@@ -154,10 +175,9 @@ class Runner:
         """Yields each request's index and attempt. Requests share sandboxes where they can."""
         groups: dict[object, deque[tuple[int, RunRequest]]] = {}
         for index, request in enumerate(requests):
-            names = frozenset(toolchain.name for toolchain in request.recipe.toolchains)
-            groups.setdefault(
-                (names, request.conditions, *request.recipe.system_paths), deque()
-            ).append((index, request))
+            names = frozenset((each.name, each.shown) for each in request.recipe.toolchains)
+            key = names, request.conditions, request.recipe.root, *request.recipe.system_paths
+            groups.setdefault(key, deque()).append((index, request))
         for waiting in groups.values():
             while waiting:
                 try:
@@ -186,8 +206,8 @@ class Runner:
 
     def run_in(self, sandbox: Sandbox, request: RunRequest) -> Attempt:
         """Raises SandboxError if the sandbox breaks."""
-        time.sleep(min(max(request.not_before - time.time(), 0), 1 + _CLOCK_MARGIN))
-        task = replace(self._task(request), files=request.files)
+        time.sleep(min(max(request.not_before - time.time(), 0), 2 + _CLOCK_MARGIN))
+        task = self._task(request)
         return self._attempt(request, *sandbox.run(task, self._spool, request.on_stderr))
 
     def _fill_sandbox(
@@ -201,13 +221,11 @@ class Runner:
     def _task(self, request: RunRequest) -> Task:
         recipe = request.recipe
         root = self._context.executor.root(request.conditions, recipe.key, recipe.root)
-        move = partial(moved, old=SOURCE_ROOT, new=root)
-
         commands = []
         for number, (toolchain, step) in enumerate(
             zip(recipe.toolchains, recipe.steps, strict=True), 1
         ):
-            words = step.words if root == SOURCE_ROOT else map_paths(step.words, step.family, move)
+            words = step.at(root)
             inputs = filter(None, (under_root(path, recipe.directory) for path in step.inputs))
             outputs = [
                 f"{under_root(o.path, recipe.directory)}{'/' * o.is_folder}" for o in step.outputs
@@ -215,14 +233,17 @@ class Runner:
             stream = request.on_stderr is not None and number == request.streamed_step
             optional = [at for at, output in enumerate(step.outputs) if output.optional]
             commands.append(Command(toolchain, [*words[1:]], outputs, [*inputs], stream, optional))
-        # A job writes its search paths with colons, on any system.
-        read = (name for step in recipe.steps for name in step.family.variables)
-        separators = {name: os.pathsep for name in read if name.endswith(("PATH", "INCLUDE"))}
-        env = {
-            name: separators.get(name, ":").join(map(move, value.split(":")))
-            for name, value in recipe.env.items()
-        }
-        return Task(commands, self._seconds, recipe.directory, recipe.key, env, watch=request.watch)
+        env = recipe.steps[0].variables_at(recipe.env, root)
+        return Task(
+            commands,
+            self._seconds,
+            recipe.directory,
+            recipe.key,
+            env,
+            request.files,
+            request.watch,
+            request.uses,
+        )
 
     def _attempt(self, request: RunRequest, ending: Ending, files: list[WrittenFile]) -> Attempt:
         recipe = request.recipe
@@ -233,6 +254,8 @@ class Runner:
         )
         if status is RunStatus.OK and not outputs:
             status, reason = RunStatus.FAILED, "It left no output to compare."
+        applied = request.conditions.variations.difference(ending.not_varied)
+        conditions = replace(request.conditions, variations=applied)
         run = Run(
             status=status,
             digest=digest_of([(o.label, o.path, o.digest) for o in outputs]) if outputs else None,
@@ -243,9 +266,11 @@ class Runner:
             sandbox=self._context.executor.name,
             host=self._host,
             toolchain_digest=recipe.toolchain_digest,
-            conditions=request.conditions.describe(),
+            conditions=conditions.describe(),
         )
-        next_second = math.floor(time.time()) + 1 + _CLOCK_MARGIN
+        # A script may zip a file that it has just written, and a zip has only even seconds.
+        tick = 2 if any(toolchain.may_run_anything() for toolchain in recipe.toolchains) else 1
+        next_second = (math.floor(time.time() / tick) + 1) * tick + _CLOCK_MARGIN
         return Attempt(
             run,
             contents,
@@ -255,6 +280,9 @@ class Runner:
             next_second,
             ending.reads,
             ending.unwatched,
+            ending.absent,
+            conditions,
+            ending.not_varied,
         )
 
 
@@ -272,8 +300,11 @@ def _status(
             "processes": f"started more than {limits.processes} processes and threads",
             "output": f"wrote more than {limits.output >> 20:,} MiB",
             "killed": "was killed because the machine ran out of memory",
+            "deadlock": "waited for a lock that it held itself",
         }
         return RunStatus.STOPPED, f"{who} {excess[limit]}."
+    if cause := _outside_cause(ending):
+        return RunStatus.STOPPED, f"{who} was ended from outside, by {cause}."
     if ending.code < 0:
         with suppress(ValueError):
             return RunStatus.FAILED, f"{who} crashed with {signal.Signals(-ending.code).name}."
@@ -285,3 +316,14 @@ def _status(
         path = step.outputs[ending.missing].path
         return RunStatus.FAILED, f"{who} succeeded, but did not write {path} as a regular file."
     return RunStatus.OK, ""
+
+
+def _outside_cause(ending: Ending) -> str | None:
+    """Names what ended a run, if it did not end by itself."""
+    if ending.code == _WINDOWS_CTRL_C:
+        return "Ctrl-C"
+    # A shell whose command got a signal exits with 128 more than its number.
+    if name := _SENT_FROM_OUTSIDE.get(-ending.code if ending.code < 0 else ending.code - 128):
+        return name
+    killed = ending.code and _HELPER_KILLED.search(ending.log)
+    return "a signal to a program that it had started" if killed else None

@@ -2,8 +2,11 @@
 
 import os
 import shutil
+from contextlib import suppress
+from pathlib import Path
 
 from workers.executors.executor import SandboxError
+from workers.executors.linux.agent.wire import NOBODY
 from workers.executors.linux.executor import LinuxExecutor
 from workers.executors.linux.layout import SandboxLayout
 
@@ -18,6 +21,14 @@ class Bubblewrap(LinuxExecutor):
         self._program = program
         self._is_root = os.getuid() == 0
 
+    def lend(self, sources: Path) -> None:
+        if self._is_root:
+            with suppress(OSError):  # The agent then copies the sources instead.
+                for folder, folders, files in os.walk(sources):
+                    for path in (folder, *(f"{folder}/{name}" for name in (*folders, *files))):
+                        if os.lstat(path).st_uid != NOBODY:
+                            os.lchown(path, NOBODY, NOBODY)
+
     def prefix(self, layout: SandboxLayout) -> list[str]:
         words = [self._program, "--as-pid-1", "--new-session", "--die-with-parent"]
         words += ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-cgroup-try"]
@@ -29,12 +40,16 @@ class Bubblewrap(LinuxExecutor):
             words += ["--unshare-user", "--uid", str(layout.user), "--gid", str(layout.user)]
         words += ["--proc", "/proc", "--dev", "/dev"]
         made: set[str] = set()
-        for folder in ("/tmp", layout.root):
-            words += _parents(folder, made)
-            words += ["--perms", "0777", "--size", str(2 * layout.limits.output), "--tmpfs", folder]
-            made.add(folder)
-        for mount in layout.mounts:
-            words += [*_parents(mount.target, made), "--ro-bind", str(mount.source), mount.target]
+        size = str(2 * layout.limits.output)
+        writable = [
+            (folder, ["--perms", "0777", "--size", size, "--tmpfs"])
+            for folder in ("/tmp", layout.root)
+        ]
+        shown = [(mount.target, ["--ro-bind", str(mount.source)]) for mount in layout.mounts]
+        # A folder comes before all that is mounted inside it.
+        for target, options in sorted((*writable, *shown), key=lambda row: row[0].count("/")):
+            words += [*_parents(target, made), *options, target]
+            made.add(target)
         # Both are memory with no limit of size.
         return [*words, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", "--"]
 

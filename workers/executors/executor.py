@@ -10,14 +10,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Annotated, Literal, NamedTuple, Protocol
 
 from pydantic import BaseModel, Field
 
 from workers.errors import TroubleError
 from workers.executors.spool import FileSpool, SpooledFile
+from workers.executors.workspace import FileDates
 from workers.model.conditions import Conditions, Variation
 from workers.model.request import SOURCE_ROOT
+from workers.sources.archive import FILE_TIME
 from workers.stop import StopSignal
 from workers.toolchains.toolchain import Toolchain
 
@@ -48,7 +50,7 @@ class SandboxSpec:
     root: str = SOURCE_ROOT
     """Where the job asks for the sources to be seen."""
     system_paths: tuple[Path, ...] = ()
-    """Files and folders of this machine that commands name, to be shown at the same paths."""
+    """More files and folders of this machine, to be shown read-only at the same paths."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +86,12 @@ class Task:
     They are named from the source root, and a name that ends in `/` is a folder.
     """
     watch: bool = False
-    """Asks for `Ending.reads`."""
+    """Asks for `Ending.reads` and `Ending.absent`."""
+    uses: Sequence[str] | None = None
+    """The sources that it is known to use, or None if it may use any.
+
+    Only these get other dates and inode numbers, since each takes a copy.
+    """
 
 
 class Ending(BaseModel):
@@ -93,7 +100,7 @@ class Ending(BaseModel):
     step: int = Field(0, ge=0)
     code: int = 0
     """The exit status, or minus the signal that ended it."""
-    limit: Literal["time", "memory", "processes", "output", "killed"] | None = None
+    limit: Literal["time", "memory", "processes", "output", "killed", "deadlock"] | None = None
     missing: int | None = Field(None, ge=0)
     """Which of its outputs it did not write."""
     trouble: str | None = None
@@ -108,7 +115,35 @@ class Ending(BaseModel):
     `workers.model.reads` gives the form. An executor that may have missed one must give None.
     """
     unwatched: str = Field("", max_length=1000)
-    """Why there are no `reads`, as a clause such as `it makes a symbolic link`."""
+    """Why there are no `reads`, as a clause such as `it mounts folders`."""
+    absent: list[str] = []
+    """The paths that a watched run looked up in vain, in the root or anywhere on the machine.
+
+    They have the form of reads, and are given even if the run failed or has no `reads`.
+    """
+    not_varied: dict[Variation, Annotated[str, Field(max_length=1000)]] = {}
+    """The variations among its conditions that could not be applied, each with the reason."""
+
+
+SECONDS_AHEAD = ((400 * 24 + 7) * 60 + 11) * 60 + 13
+"""How much later the second run is. Each field of a date and a time is then another."""
+PINNED_TIMES = {False: "2020-01-01 00:00:00", True: "2033-08-19 17:43:29"}
+"""Where a pinned clock stands, without and with the variation `time`. Bundles rely on both."""
+NEXT_DAY = "UTC-24"
+"""A time zone that moves the local date on by a day, where the clock itself cannot be moved."""
+_OTHER_PINNED_DATE = 2_008_086_209
+
+
+def file_dates(conditions: Conditions, task: Task) -> FileDates:
+    """Says which dates a run's files get."""
+    variations, written = conditions.variations, None
+    if conditions.pinned_files:
+        written = _OTHER_PINNED_DATE if Variation.TIME in variations else FILE_TIME
+    if Variation.FILE_DATES in variations:
+        ahead = _OTHER_PINNED_DATE - FILE_TIME if conditions.pinned_clock else SECONDS_AHEAD
+        return FileDates(task.uses, ahead, written)
+    needs_copies = conditions.pinned_files or Variation.INODE in variations
+    return FileDates(task.uses if needs_copies else (), 0, written)
 
 
 class WrittenFile(NamedTuple):
@@ -158,13 +193,16 @@ class Executor(ABC):
     def obstacle(self, variation: Variation) -> str | None:
         """Says why a variation cannot be applied. What stops `time` also stops a pinned clock."""
 
+    def obstacles(self, variations: Iterable[Variation]) -> dict[Variation, str]:
+        return {v: reason for v in sorted(variations) if (reason := self.obstacle(v))}
+
     @abstractmethod
     def seeds_repeat(self) -> bool:
         """Says whether a heap seed gives the same heap each time."""
 
     @abstractmethod
     def surroundings(self) -> object:
-        """Gives, as JSON data, all that a plain run sees of the executor and that may matter."""
+        """Gives, as JSON data, all that the two runs of a build see of the executor."""
 
     @abstractmethod
     def heap_context(self, toolchains: Iterable[Toolchain]) -> str:

@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from workers.executors.linux.layout import Mount
+from workers.executors.executor import NEXT_DAY, PINNED_TIMES, SECONDS_AHEAD
 from workers.model.conditions import Conditions, Variation
 from workers.model.request import SOURCE_ROOT
 
 _OTHER_ALLOCATOR = {"perturb": 165, "tcache_count": 0, "mxfast": 0}
-_PINNED_CLOCK = "2020-01-01 00:00:00"
 _OTHER_ROOT = "/another/checkout"
 _JOINED = ("LD_PRELOAD", "GLIBC_TUNABLES")
-_FAKETIME = "/opt/shaderaudit/libfaketime.so.1"
+FAKETIME = "/opt/shaderaudit/libfaketime.so.1"
 
 
 def _environment() -> dict[str, str]:
@@ -38,8 +37,9 @@ class Surroundings:
     user: int = 65534
     hostname: str = "sandbox"
     one_cpu: bool = False
-    clock: str | None = None
-    mounts: tuple[Mount, ...] = ()
+    other_inodes: bool = False
+    other_pid: bool = False
+    reverse_listings: bool = False
 
     def with_variables(self, own: Mapping[str, str]) -> dict[str, str]:
         """Lays a build's own variables over ours, but keeps the lists that vary its conditions."""
@@ -52,10 +52,6 @@ class Surroundings:
 
 def _vary_path(surroundings: Surroundings) -> None:
     surroundings.root = _OTHER_ROOT + "/2" * (surroundings.root == _OTHER_ROOT)
-
-
-def _vary_time(surroundings: Surroundings) -> None:
-    surroundings.clock = "2033-08-19 17:43:29"
 
 
 def _vary_locale(surroundings: Surroundings) -> None:
@@ -78,30 +74,55 @@ def _vary_cpus(surroundings: Surroundings) -> None:
     surroundings.one_cpu = True
 
 
-VARIATIONS: dict[Variation, Callable[[Surroundings], None]] = {
+def _vary_order(surroundings: Surroundings) -> None:
+    surroundings.reverse_listings = True
+
+
+def _vary_inode(surroundings: Surroundings) -> None:
+    surroundings.other_inodes = True
+
+
+def _vary_pid(surroundings: Surroundings) -> None:
+    surroundings.other_pid = True
+
+
+_VARIATIONS: dict[Variation, Callable[[Surroundings], None]] = {
     Variation.PATH: _vary_path,
-    Variation.TIME: _vary_time,
     Variation.LOCALE: _vary_locale,
     Variation.ENVIRONMENT: _vary_environment,
     Variation.USER: _vary_user,
     Variation.CPUS: _vary_cpus,
+    Variation.ORDER: _vary_order,
+    Variation.INODE: _vary_inode,
+    Variation.PID: _vary_pid,
 }
+"""All but `time`, which `_set_clock` applies, and `file-dates`, which the workspace does."""
 
 
-def surroundings_for(conditions: Conditions, root: str, *, isolated: bool) -> Surroundings:
-    surroundings = Surroundings(root=root, clock=_PINNED_CLOCK if conditions.pinned_clock else None)
-    for variation, apply in VARIATIONS.items():
-        if variation in conditions.variations:
-            apply(surroundings)
-    if surroundings.clock and (library := libfaketime()):
-        surroundings.mounts = (Mount(library, _FAKETIME),)
+def _set_clock(surroundings: Surroundings, conditions: Conditions, faketime: str | None) -> None:
+    is_later = Variation.TIME in conditions.variations
+    if faketime and (is_later or conditions.pinned_clock):
         surroundings.environment.update(
-            LD_PRELOAD=_FAKETIME if isolated else str(library),
-            FAKETIME=surroundings.clock,
-            # A pinned clock leaves the dates of files alone, and a wait for a timeout still ends.
-            **({"NO_FAKE_STAT": "1"} if surroundings.clock == _PINNED_CLOCK else {}),
+            LD_PRELOAD=faketime,
+            FAKETIME=PINNED_TIMES[is_later] if conditions.pinned_clock else f"+{SECONDS_AHEAD}",
+            # It would fake the dates of files for some programs only, so they get real ones.
+            NO_FAKE_STAT="1",
+            # A wait for a timeout must still end.
             DONT_FAKE_MONOTONIC="1",
         )
+    elif is_later and Variation.LOCALE in conditions.variations:
+        surroundings.environment["TZ"] = "NPT-24:45"
+    elif is_later:
+        surroundings.environment["TZ"] = NEXT_DAY
+
+
+def surroundings_for(conditions: Conditions, root: str, faketime: str | None) -> Surroundings:
+    """`faketime` is where the run finds libfaketime, if it can use that."""
+    surroundings = Surroundings(root=root)
+    for variation, apply in _VARIATIONS.items():
+        if variation in conditions.variations:
+            apply(surroundings)
+    _set_clock(surroundings, conditions, faketime)
     if conditions.seed is not None or conditions.other_allocator:
         allocator = _OTHER_ALLOCATOR if conditions.seed is None else _seeded(conditions.seed)
         surroundings.environment["GLIBC_TUNABLES"] = ":".join(

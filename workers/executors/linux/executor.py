@@ -2,13 +2,14 @@
 
 import hashlib
 import os
+import re
 import secrets
 import tempfile
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -20,24 +21,29 @@ from workers.executors.executor import (
     SandboxSpec,
     Task,
     WrittenFile,
+    file_dates,
 )
-from workers.executors.linux.conditions import Surroundings, libfaketime, surroundings_for
+from workers.executors.linux.conditions import FAKETIME, Surroundings, libfaketime, surroundings_for
 from workers.executors.linux.layout import SOURCES, Mount, SandboxLayout
 from workers.executors.linux.runtime import (
     first_words,
     interpreter_digest,
     is_forked,
+    is_static,
+    libraries_of,
     runtime,
     toolchain_mounts,
 )
 from workers.executors.linux.session import AgentStep, AgentTask, Ready, Session, open_session
 from workers.executors.spool import FileSpool
-from workers.model.conditions import Conditions, Variation
+from workers.model.conditions import DEFAULT_VARIATIONS, Conditions, Variation, second_run
 from workers.model.request import SOURCE_ROOT
 from workers.stop import StopSignal
 from workers.toolchains.toolchain import Toolchain
 
 _RESERVED = ("/opt/shaderaudit", "/proc", "/dev")
+_REFUSAL = re.compile(r"libfaketime|ASan runtime does not come first")
+"""What the loader or a sanitizer says as it refuses to start a program with libfaketime."""
 
 
 class LinuxExecutor(Executor):
@@ -46,7 +52,7 @@ class LinuxExecutor(Executor):
         """Gives the words before the agent's command, which must then run as process 1 and find:
 
         - no network, and `layout.hostname`;
-        - `layout.mounts`, in their order, and nothing else of the host;
+        - `layout.mounts`, each folder before what is inside it, and nothing else of the host;
         - /proc, /dev/null, and two empty folders it can write and run programs in: `layout.root`
           and /tmp, each limited to twice `layout.limits.output`. All else is read-only;
         - itself running as `layout.user`, or as root with the right to become that user.
@@ -61,21 +67,39 @@ class LinuxExecutor(Executor):
     def check(self) -> None:
         self._abilities  # noqa: B018
 
+    def lend(self, sources: Path) -> None:
+        """Gives our copy of the sources to the agent's user, if it can.
+
+        Through an overlay only their owner can change them, and anyone else needs a whole copy.
+        """
+
     @contextmanager
     def open(self, spec: SandboxSpec, stop: StopSignal) -> Iterator[Sandbox]:
-        seen = self._surroundings(spec.conditions, spec.root)
+        seen = self.surroundings_for(spec.conditions, spec.root)
+        image, shown = spec.toolchains[0].image_id(), [*spec.system_paths]
+        clock: list[Mount] = []
+        if "FAKETIME" in seen.environment and (library := libfaketime()):
+            clock.append(Mount(library, FAKETIME))
+            shown += () if image else libraries_of(library)
+        mounts = toolchain_mounts(
+            spec.toolchains, (p for p in shown if _may_be_shown(p, seen.root))
+        )
+        inside = f"{spec.root}/"  # What lies there must be among the sources.
         layout = SandboxLayout(
             spec.sources,
-            mounts=(*seen.mounts, *toolchain_mounts(spec.toolchains, spec.system_paths)),
+            mounts=(*clock, *(m for m in mounts if not f"{m.target}/".startswith(inside))),
             root=seen.root,
             user=seen.user,
             hostname=seen.hostname,
-            image=spec.toolchains[0].image_id(),
+            image=image,
+            writes_anywhere=any(toolchain.may_run_anything() for toolchain in spec.toolchains),
             limits=spec.limits,
         )
+        if layout.writes_anywhere:
+            self.lend(spec.sources)
         forks = any(is_forked(toolchain, spec.conditions) for toolchain in spec.toolchains)
         with self.start_agent(layout, stop, seen.environment if forks else None) as session:
-            yield _AgentSandbox(self, session, spec.conditions, seen)
+            yield _AgentSandbox(self, session, spec)
 
     def start_agent(
         self,
@@ -91,6 +115,7 @@ class LinuxExecutor(Executor):
             "home": self.folder(secrets.token_hex(8)),
             "root": layout.root,
             "user": layout.user,
+            "writes_anywhere": layout.writes_anywhere,
             "limits": asdict(layout.limits),
         }
         command = [*self.prefix(layout), *python.agent(environment)]
@@ -104,18 +129,25 @@ class LinuxExecutor(Executor):
         return f"{Path(tempfile.gettempdir()).resolve()}/shaderaudit-{os.getuid()}-{key}"
 
     def root(self, conditions: Conditions, key: str, asked: str) -> str:
-        return self.folder(key) + self._surroundings(conditions, asked).root
+        return self.folder(key) + self.surroundings_for(conditions, asked).root
 
     def check_root(self, asked: str, toolchains: Iterable[Toolchain]) -> None:
         if not self.isolated:
             raise SandboxError(f"The sources cannot be shown at {asked} without a sandbox.")
         taken = dict.fromkeys(_RESERVED, "the sandbox")
         taken |= {m.target: "the sandbox" for m in runtime(isolated=True).mounts}
-        taken |= {m.target: t.name for t in toolchains for m in toolchain_mounts([t])}
-        for path, user in ({"/tmp": "the sandbox"} if asked == "/tmp" else taken).items():
-            if PurePosixPath(path).is_relative_to(asked) or asked.startswith(f"{path}/"):
+        for toolchain in toolchains:
+            # A program inside the root is among the sources. A folder round it can be mounted on.
+            paths = (Path(mount.target) for mount in toolchain_mounts([toolchain]))
+            for path in paths:
+                if path.is_relative_to(asked) and toolchain.path.is_relative_to(asked):
+                    continue
+                if path not in Path(asked).parents or not Path(asked).is_dir():
+                    taken[str(path)] = toolchain.name
+        for needed, user in ({"/tmp": "the sandbox"} if asked == "/tmp" else taken).items():
+            if PurePosixPath(needed).is_relative_to(asked) or asked.startswith(f"{needed}/"):
                 raise SandboxError(
-                    f"The sources cannot be shown at {asked}, since {user} needs {path}."
+                    f"The sources cannot be shown at {asked}, since {user} needs {needed}."
                 )
 
     def obstacle(self, variation: Variation) -> str | None:
@@ -132,7 +164,8 @@ class LinuxExecutor(Executor):
         return self._abilities.fixed_layout
 
     def surroundings(self) -> object:
-        return asdict(self._surroundings(Conditions(), SOURCE_ROOT))
+        runs = (self.surroundings_for(each, SOURCE_ROOT) for each in (Conditions(), second_run()))
+        return [*map(asdict, runs), self.obstacles(DEFAULT_VARIATIONS)]
 
     def heap_context(self, toolchains: Iterable[Toolchain]) -> str:
         parts = [self.name]
@@ -140,11 +173,15 @@ class LinuxExecutor(Executor):
             parts += [library.driver_digest(), interpreter_digest()]
         return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
-    def _surroundings(self, conditions: Conditions, root: str) -> Surroundings:
-        possible = frozenset(v for v in conditions.variations if not self.obstacle(v))
-        return surroundings_for(
-            replace(conditions, variations=possible), root, isolated=self.isolated
-        )
+    def surroundings_for(
+        self, conditions: Conditions, root: str, *, fake_time: bool = True
+    ) -> Surroundings:
+        # Without libfaketime, `time` still moves the local date.
+        obstacles = self.obstacles(conditions.variations - {Variation.TIME})
+        possible = replace(conditions, variations=conditions.variations.difference(obstacles))
+        if not (fake_time and (library := libfaketime())):
+            return surroundings_for(possible, root, None)
+        return surroundings_for(possible, root, FAKETIME if self.isolated else str(library))
 
     @cached_property
     def _abilities(self) -> Ready:
@@ -156,21 +193,63 @@ class LinuxExecutor(Executor):
                 return session.abilities
 
 
-@dataclass(frozen=True, slots=True)
+def _may_be_shown(path: Path, root: str) -> bool:
+    """Keeps a path of the machine from covering, or reaching into, what the sandbox needs."""
+    own = [*map(Path, _RESERVED)]
+    covers = any(each.is_relative_to(path) for each in (*own, Path("/tmp")))
+    return not covers and not any(map(path.is_relative_to, (*own, Path(root))))
+
+
 class _AgentSandbox:
-    executor: LinuxExecutor
-    session: Session
-    conditions: Conditions
-    seen: Surroundings
+    def __init__(self, executor: LinuxExecutor, session: Session, spec: SandboxSpec) -> None:
+        self._executor, self._session, self._spec = executor, session, spec
+        self.conditions = spec.conditions
+        self._obstacles = executor.obstacles(spec.conditions.variations)
+        self._seen = executor.surroundings_for(spec.conditions, spec.root)
+        self._clock_obstacles = {
+            toolchain.name: f"{toolchain.name} is linked statically, so libfaketime cannot reach it"
+            for toolchain in spec.toolchains
+            if not (toolchain.library or toolchain.image) and is_static(toolchain.path)
+        }
 
     def run(
         self, task: Task, spool: FileSpool, on_stderr: Callable[[bytes], None] | None
     ) -> tuple[Ending, list[WrittenFile]]:
-        folder, conditions = self.executor.folder(task.key), self.conditions
-        environment = {**self.seen.with_variables(task.env), "TMPDIR": f"{folder}/tmp"}
+        known = (self._clock_obstacles.get(command.toolchain.name) for command in task.commands)
+        obstacle = next(filter(None, known), None) if "FAKETIME" in self._seen.environment else None
+        if not obstacle:
+            ending, files = self._session.run(self._task(task, self._seen), spool, on_stderr)
+            obstacle = self._trouble_with_clock(task, ending)
+        if obstacle:
+            seen = self._executor.surroundings_for(
+                self.conditions, self._spec.root, fake_time=False
+            )
+            ending, files = self._session.run(self._task(task, seen), spool, on_stderr)
+            if Variation.TIME in self.conditions.variations:
+                ending.not_varied[Variation.TIME] = obstacle
+        ending.not_varied |= self._obstacles
+        return ending, files
+
+    def _trouble_with_clock(self, task: Task, ending: Ending) -> str | None:
+        """Says so if it was libfaketime that kept a run from ending well."""
+        toolchain = task.commands[ending.step].toolchain
+        if ending.limit == "deadlock":
+            # An allocator such as jemalloc reads the clock as it starts, and libfaketime allocates.
+            obstacle = f"{toolchain.name} hangs under libfaketime"
+            if not toolchain.may_run_anything():
+                self._clock_obstacles[toolchain.name] = obstacle
+            return obstacle
+        if ending.code and "FAKETIME" in self._seen.environment and _REFUSAL.search(ending.log):
+            return f"{toolchain.name} does not start with libfaketime"
+        return None
+
+    def _task(self, task: Task, seen: Surroundings) -> AgentTask:
+        executor, conditions = self._executor, self.conditions
+        folder = executor.folder(task.key)
+        environment = {**seen.with_variables(task.env), "TMPDIR": f"{folder}/tmp"}
         steps = [
             AgentStep(
-                [*first_words(c.toolchain, conditions, isolated=self.executor.isolated), *c.args],
+                [*self._first_words(c.toolchain, seen.root), *c.args],
                 # The driver's interpreter would otherwise stir the heap with a random number.
                 {**environment, "PYTHONHASHSEED": "0"} if c.toolchain.library else environment,
                 c.outputs,
@@ -181,10 +260,28 @@ class _AgentSandbox:
             )
             for c in task.commands
         ]
-        seeded, one_cpu = conditions.seed is not None, self.seen.one_cpu
-        files = {name: content.decode("latin-1") for name, content in task.files.items()}
-        run = AgentTask(steps, task.seconds, task.directory, folder, seeded, one_cpu, files)
-        if task.watch:
-            shown = [folder for c in task.commands for folder in c.toolchain.runtime()]
-            run = replace(run, watch=True, system=shown if self.executor.isolated else ["/"])
-        return self.session.run(run, spool, on_stderr)
+        shown = [folder for command in task.commands for folder in command.toolchain.runtime()]
+        shown += map(str, self._spec.system_paths)
+        return AgentTask(
+            steps,
+            task.seconds,
+            task.directory,
+            folder,
+            fixed_layout=conditions.seed is not None,
+            one_cpu=seen.one_cpu,
+            files={name: content.decode("latin-1") for name, content in task.files.items()},
+            watch=task.watch,
+            system=(shown if executor.isolated else ["/"]) if task.watch else (),
+            dates=file_dates(conditions, task),
+            other_inodes=seen.other_inodes,
+            other_pid=seen.other_pid,
+            reverse_listings=seen.reverse_listings,
+            pinned_random=conditions.pinned_random,
+            fakes_time="FAKETIME" in seen.environment,
+        )
+
+    def _first_words(self, toolchain: Toolchain, root: str) -> list[str]:
+        isolated, asked = self._executor.isolated, self._spec.root
+        if isolated and not toolchain.library and toolchain.path.is_relative_to(asked):
+            return [f"{root}/{toolchain.path.relative_to(asked)}"]
+        return first_words(toolchain, self.conditions, isolated=isolated)

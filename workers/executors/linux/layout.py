@@ -27,4 +27,6 @@ class SandboxLayout:
     user: int = 65534
     hostname: str = "sandbox"
     image: str | None = None
+    writes_anywhere: bool = False
+    """Its builds may change any of the sources, and not only write beside their own files."""
     limits: Limits = field(default_factory=Limits)

@@ -4,23 +4,26 @@ import compileall
 import hashlib
 import importlib.util
 import re
+import struct
 import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from workers.executors.executor import SandboxError
 from workers.executors.linux.layout import Mount
-from workers.model.conditions import Conditions
+from workers.model.conditions import Conditions, second_run
 from workers.toolchains.toolchain import Toolchain
 
 _HOME = "/opt/shaderaudit"
 _AGENT = Path(__file__).with_name("agent")
 _TOP = Path(__file__).parents[3]
-_AGENT_PACKAGES = (_AGENT, _TOP / "workers/trace")
+_AGENT_PACKAGES = (_TOP / "workers/executors", _TOP / "workers/trace")
+_ACCOUNTS = tuple(Mount(_AGENT.with_name("etc") / n, f"/etc/{n}") for n in ("passwd", "group"))
 _UTF8_LOCALE = Path("/usr/lib/locale/C.utf8")
 _START = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -67,6 +70,7 @@ def runtime(*, isolated: bool) -> Runtime:
     ]
     if (stdlib / "site-packages").is_dir():  # What the user installed there is not for builds.
         mounts.append(Mount(_AGENT, f"{inside}/site-packages"))
+    mounts += _ACCOUNTS
     if _UTF8_LOCALE.is_dir():
         mounts.append(Mount(_UTF8_LOCALE, str(_UTF8_LOCALE)))
     return Runtime((f"{folder}/ld.so", "--library-path", folder, python), _HOME, tuple(mounts))
@@ -92,19 +96,41 @@ def _libraries(interpreter: Path) -> tuple[Path, list[Path]]:
     files = [str(interpreter)]
     if ctypes and ctypes.has_location and ctypes.origin:
         files.append(ctypes.origin)
-    try:
-        listing = subprocess.run(["ldd", *files], capture_output=True, text=True).stdout
-    except OSError as error:
-        raise SandboxError(f"ldd, which finds Python's libraries, did not run: {error}") from error
-    paths = {Path(path) for path in re.findall(r"^\t(?:.* => )?(/.*) \(0x", listing, re.MULTILINE)}
+    paths = _linked(*files)
     loaders = [path for path in paths if path.name.startswith(("ld-", "ld64."))]
     if not loaders:
         raise SandboxError(f"{interpreter} is linked statically: use another build of Python")
     return min(loaders), sorted({path.name: path for path in paths - {*loaders}}.values())
 
 
+def _linked(*files: str) -> set[Path]:
+    try:
+        listing = subprocess.run(["ldd", *files], capture_output=True, text=True).stdout
+    except OSError as error:
+        raise SandboxError(f"ldd, which finds Python's libraries, did not run: {error}") from error
+    return {Path(path) for path in re.findall(r"^\t(?:.* => )?(/.*) \(0x", listing, re.MULTILINE)}
+
+
+@cache
+def libraries_of(library: Path) -> set[Path]:
+    return _linked(str(library))
+
+
+@cache
+def is_static(program: Path) -> bool:
+    """Tells whether it is an ELF program that names no loader, and so preloads nothing."""
+    with suppress(OSError, struct.error), program.open("rb") as file:
+        header = file.read(64)
+        if header.startswith(b"\x7fELF\x02\x01"):
+            start, size, count = struct.unpack_from("<Q14xHH", header, 32)
+            file.seek(start)
+            table = file.read(size * count)
+            return all(table[at : at + 4] != b"\3\0\0\0" for at in range(0, len(table), size or 1))
+    return False
+
+
 _DRIVER_INSIDE = "/opt/shaderaudit/driver/driver.py"
-_EVERYDAY = Conditions(), Conditions(other_allocator=True)
+_EVERYDAY = Conditions(), Conditions(other_allocator=True), second_run()
 _TWICE = """import sys
 folder, library, *args = sys.argv[1:]
 sys.path.append(folder)

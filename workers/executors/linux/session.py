@@ -17,12 +17,14 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from workers.executors.executor import Ending, Limits, SandboxError, WrittenFile
 from workers.executors.linux.agent import wire
 from workers.executors.spool import FileSpool
+from workers.executors.workspace import FileDates
 from workers.stop import StoppedError, StopSignal
 
 MAX_FILES = 1000
 _SECONDS_TO_START = 300
 _SECONDS_OF_GRACE = 60
 _SECONDS_TO_END = 10
+_OWN_DATES = FileDates()
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +57,13 @@ class AgentTask:
     watch: bool = False
     system: Sequence[str] = ()
     """The machine's folders in which a watched run's reads are of interest too."""
+    dates: FileDates = _OWN_DATES
+    other_inodes: bool = False
+    other_pid: bool = False
+    reverse_listings: bool = False
+    pinned_random: bool = False
+    fakes_time: bool = False
+    """Has it end with the limit `deadlock` if libfaketime makes one of its programs hang."""
 
 
 class Ready(BaseModel):
@@ -135,13 +144,15 @@ class Session:
         files: list[WrittenFile] = []
         file: FileStart | None = None
         room = self._limits.output
-        reads: bytearray | None = None
+        lists: dict[bytes, bytearray] = {}
         while True:
             kind, payload = self._frame()
             if kind == wire.STDERR and on_stderr:
                 on_stderr(payload)
-            elif kind == wire.READS and task.watch and len(reads or "") <= wire.MAX_READ_BYTES:
-                reads = (reads or bytearray()) + payload
+            elif kind in (wire.READS, wire.ABSENT) and task.watch:
+                lists.setdefault(kind, bytearray()).extend(payload)
+                if len(lists[kind]) > wire.MAX_READ_BYTES:
+                    raise self._broken("its answer made no sense")
             elif kind == wire.DATA and file and len(payload) <= room:
                 room -= len(payload)
                 spool.write(payload)
@@ -152,8 +163,10 @@ class Session:
                 if isinstance(event, Ending) and _declared(task, event.step, event.missing):
                     if _left_out(task, event, {(f.step, f.output) for f in files}):
                         raise self._broken("it left out an output without saying so")
-                    if reads is not None:
-                        event.reads = reads.decode(errors="replace").split("\0")[:-1]
+                    said = {
+                        k: v.decode(errors="replace").split("\0")[:-1] for k, v in lists.items()
+                    }
+                    event.reads, event.absent = said.get(wire.READS), said.get(wire.ABSENT, [])
                     return event, files
                 if not isinstance(event, FileStart) or not _declared(
                     task, event.step, event.output

@@ -10,11 +10,11 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path, PureWindowsPath
 from tempfile import mkdtemp
 
 from workers.executors.executor import (
+    NEXT_DAY,
     Command,
     Ending,
     Executor,
@@ -23,10 +23,12 @@ from workers.executors.executor import (
     SandboxSpec,
     Task,
     WrittenFile,
+    file_dates,
 )
-from workers.executors.linux.agent.log import Log
-from workers.executors.spool import FileSpool, SpooledFile
+from workers.executors.log import Log
+from workers.executors.spool import FileSpool
 from workers.executors.windows.reads import reads_of
+from workers.executors.workspace import MissingOutputError, NoRoomError, StepFiles, Workspace
 from workers.model.conditions import Conditions, Variation
 from workers.model.request import SOURCE_ROOT
 from workers.model.results import WINDOWS_SANDBOX
@@ -48,6 +50,7 @@ _OBSTACLES = {
     Variation.TIME: "Windows cannot give one process another clock",
     Variation.LOCALE: "Windows cannot give one process another locale",
     Variation.USER: "Windows cannot give one process another user and host name",
+    Variation.ORDER: "Windows always lists a folder in the order of its names",
 }
 
 
@@ -128,10 +131,21 @@ class _WindowsSandbox:
     ) -> tuple[Ending, list[WrittenFile]]:
         folder = workspace.run_folder(task.key)
         root = Path(self.executor.root(self.spec.conditions, task.key, self.spec.root))
-        run = _WindowsRun(self, task, folder, spool, on_stderr)
+        plan = Workspace(
+            self.spec.sources,
+            root,
+            task.directory,
+            [StepFiles(c.inputs, c.outputs, c.optional) for c in task.commands],
+            task.files,
+            file_dates(self.spec.conditions, task),
+            self.spec.limits.output,
+        )
+        run = _WindowsRun(self, task, plan, spool, on_stderr)
         try:
-            with workspace.occupy(folder, self.stop), self.copy.at(root):
-                return run.complete(root), run.files
+            with workspace.occupy(folder, self.stop), self.copy.fresh(plan):
+                ending = run.complete(root)
+            ending.not_varied = self.executor.obstacles(self.spec.conditions.variations)
+            return ending, run.files
         except OSError as error:
             raise SandboxError(f"Its copy of the sources could not be used: {error}") from error
 
@@ -143,25 +157,25 @@ class _WindowsRun:
         self,
         sandbox: _WindowsSandbox,
         task: Task,
-        folder: Path,
+        plan: Workspace,
         spool: FileSpool,
         on_stderr: Callable[[bytes], None] | None,
     ) -> None:
         self.files: list[WrittenFile] = []
         self._spec, self._copy, self._stop = sandbox.spec, sandbox.copy, sandbox.stop
-        self._task, self._folder, self._spool, self._on_stderr = task, folder, spool, on_stderr
+        self._task, self._plan, self._spool, self._on_stderr = task, plan, spool, on_stderr
+        self._folder = workspace.run_folder(task.key)
         self._ending, self._log = Ending(), Log(self._spec.limits.log)
-        self._room = self._spec.limits.output
 
     def complete(self, root: Path) -> Ending:
         ending, started = self._ending, time.monotonic()
         (temporary := self._folder / "tmp").mkdir()
         try:
-            self._prepare()
+            self._copy.prepare(self._plan)
             for ending.step, command in enumerate(self._task.commands):
                 self._run(command)
                 if not (ending.code or ending.limit):
-                    self._collect(command)
+                    self._collect(root)
                 if ending.code or ending.limit or ending.missing is not None:
                     break
             if self._task.watch:
@@ -172,26 +186,6 @@ class _WindowsRun:
         ending.log = self._log.text().replace("\r\n", "\n")
         ending.seconds = time.monotonic() - started
         return ending
-
-    def _prepare(self) -> None:
-        """Makes the outputs' folders, and hides older outputs that no step reads first."""
-        task, copy = self._task, self._copy
-        outputs = [name for command in task.commands for name in command.outputs]
-        folders = (name.rpartition("/")[0] for name in (*outputs, *task.files))
-        copy.prepare([task.directory, *folders], task.files)
-        read_first, written = set[str](), set[str]()
-        for command in task.commands:
-            read_first |= {*map(str.upper, command.inputs)} - written
-            written |= {*map(str.upper, command.outputs)}
-        old = (name for output in outputs for name in self._expand(output))
-        copy.hide([name for name in old if name.upper() not in read_first])
-
-    def _expand(self, name: str) -> list[str]:
-        """Gives the files that an output stands for. In a folder, the compiler names its PDB."""
-        path = self._copy.path(name)
-        if name.endswith("/"):
-            return sorted(name.removeprefix("./") + pdb.name for pdb in path.glob("*.pdb"))
-        return [name] if path.is_file() and not workspace.is_link(path) else []
 
     def _run(self, command: Command) -> None:
         toolchain, limits, log = command.toolchain, self._spec.limits, self._log.add
@@ -205,7 +199,7 @@ class _WindowsRun:
                 job,
                 argv,
                 environment,
-                self._copy.path(self._task.directory),
+                self._plan.path(self._task.directory),
                 self._task.seconds,
                 (log, self._on_stderr if command.stream and self._on_stderr else log),
                 self._stop,
@@ -215,6 +209,8 @@ class _WindowsRun:
         ours = bare_environment()
         if Variation.ENVIRONMENT in self._spec.conditions.variations:
             ours.update(PATH=f"{ours['PATH']};C:\\nonexistent", SHADERAUDIT_VARIED="1")
+        if Variation.TIME in self._spec.conditions.variations:
+            ours["TZ"] = NEXT_DAY
         own = {name.upper(): value for name, value in self._task.env.items()}
         return ours | own | dict.fromkeys(("TEMP", "TMP"), str(self._folder / "tmp"))
 
@@ -230,35 +226,18 @@ class _WindowsRun:
             "SHADERAUDIT_READS": str(self._folder / f"{_READS}{self._ending.step}"),
         }
 
-    def _collect(self, command: Command) -> None:
-        """Keeps every file that a step wrote, the declared ones first."""
-        written = self._copy.written()
-        others = {name.upper(): name for name in written}
-        files: dict[str, int | None] = {}
-        for index, declared in enumerate(command.outputs):
-            names = [n for n in self._expand(declared) if n == declared or n.upper() in others]
-            if not names and index not in command.optional:
-                self._ending.missing = index
-                return
-            files |= dict.fromkeys(names, index)
-        for name in files:
-            others.pop(name.upper(), None)
-        for name, output in (files | dict.fromkeys(sorted(others.values()))).items():
-            path = self._copy.path(name)
-            self._room -= path.lstat().st_size
-            if self._room < 0:
-                self._ending.limit = "output"
-                return
-            self.files.append(WrittenFile(self._ending.step, output, name, self._keep(path)))
-        self._copy.settle(written)
-
-    def _keep(self, path: Path) -> SpooledFile:
-        self._spool.begin()
-        is_link = workspace.is_link(path)
-        with BytesIO(bytes(path.readlink())) if is_link else path.open("rb") as file:
-            while data := file.read(1 << 20):
-                self._spool.write(data)
-        return self._spool.finish()
+    def _collect(self, root: Path) -> None:
+        ending, spool = self._ending, self._spool
+        try:
+            for name, output in self._plan.collect(ending.step, self._copy.touched(root)):
+                spool.begin()
+                for data in self._plan.pieces(name):
+                    spool.write(data)
+                self.files.append(WrittenFile(ending.step, output, name, spool.finish()))
+        except MissingOutputError as missing:
+            ending.missing = missing.args[0]
+        except NoRoomError:
+            ending.limit = "output"
 
     def _note_reads(self, root: Path) -> None:
         ending = self._ending

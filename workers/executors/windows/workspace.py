@@ -1,4 +1,4 @@
-"""Gives each run a pristine copy of the sources at its build's path, and finds what it wrote.
+"""Gives each run a pristine copy of the sources at its build's path.
 
 Windows cannot show a folder at another path to one process alone. So a private copy is moved to
 the build's path for the length of a run, and afterwards moved back and mended.
@@ -9,7 +9,7 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import gettempdir
@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_exponential
 
+from workers.executors.workspace import Workspace, is_link
 from workers.stop import StoppedError, StopSignal
 
 assert sys.platform == "win32"
@@ -84,60 +85,43 @@ class SourceCopy:
         self.is_pristine = True
         shutil.copytree(sources, home, dirs_exist_ok=True)
         self._pristine = _scan(home)
-        self._time = sources.stat().st_mtime_ns
-        self._root = home
-        self._known: dict[str, FileMark] = {}
-        self._settled: set[str] = set()
 
     @contextmanager
-    def at(self, root: Path) -> Iterator[None]:
+    def fresh(self, plan: Workspace) -> Iterator[None]:
+        """Puts the sources at the root, as a run's plan wants them."""
+        root = Path(plan.root)
         root.parent.mkdir(parents=True, exist_ok=True)
         self.is_pristine = False
         _move(self.home, root)
-        self._root, self._known, self._settled = root, dict(self._pristine), set()
         try:
             yield
         finally:
             _move(root, self.home)
-        self._restore()
+        self._restore(plan)
         self.is_pristine = True
 
-    def path(self, name: str) -> Path:
-        # With `/`, a name such as `D:x` would lead to another drive.
-        return Path(f"{self._root}/{name}")
+    def prepare(self, plan: Workspace) -> None:
+        for folder in plan.folders:
+            plan.path(folder).mkdir(exist_ok=True)
+        for name in plan.stale:
+            remove(plan.path(name))
+        plan.add_files()
+        plan.set_dates()
 
-    def prepare(self, folders: Iterable[str], files: Mapping[str, bytes]) -> None:
-        """Makes the folders, and adds files that do not count as written."""
-        for folder in folders:
-            self.path(folder).mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            if not name.endswith("/"):
-                self.path(name).write_bytes(content)
-        if files:
-            self.settle(self.written())
+    def touched(self, root: Path) -> list[str]:
+        """Gives the files that are no longer as in the sources."""
+        found = _scan(root).items()
+        return [name for name, mark in found if mark not in (_FOLDER, self._pristine.get(name))]
 
-    def hide(self, names: Iterable[str]) -> None:
-        for path in map(self.path, names):
-            if path.is_file():
-                remove(path)
-
-    def written(self) -> dict[str, FileMark]:
-        """Gives the files that have been made or changed since they were last settled."""
-        found = _scan(self._root).items()
-        return {n: mark for n, mark in found if mark not in (_FOLDER, self._known.get(n))}
-
-    def settle(self, names: Iterable[str]) -> None:
-        """Gives files the sources' time, which a later step may record."""
-        for name in names:
-            if not is_link(path := self.path(name)):
-                _patiently(os.utime)(path, ns=(self._time, self._time))
-            self._known[name] = _mark(path.lstat())
-            self._settled.add(name)
-
-    def _restore(self) -> None:
+    def _restore(self, plan: Workspace) -> None:
         found = _scan(self.home)
-        # A settled file has the time of the one that it replaced, and may have its size too.
-        intact = {n for n, mark in found.items() if mark == self._pristine.get(n)} - self._settled
+        # A file whose date was pinned has that of the one that it replaced, and maybe its size.
+        rewritten = {name.upper() for name in plan.sent}
+        intact = {
+            name
+            for name, mark in found.items()
+            if mark == self._pristine.get(name) and name.upper() not in rewritten
+        }
         for name in sorted(found.keys() - intact, reverse=True):
             remove(self.home / name)
         for name in sorted(self._pristine.keys() - intact):
@@ -146,11 +130,6 @@ class SourceCopy:
             else:
                 shutil.copy2(self.sources / name, self.home / name)
                 self._pristine[name] = _mark((self.home / name).lstat())
-
-
-def is_link(path: Path) -> bool:
-    """Counts junctions too, which `Path.is_symlink` does not."""
-    return bool(path.lstat().st_file_attributes & stat.FILE_ATTRIBUTE_REPARSE_POINT)
 
 
 def _mark(found: os.stat_result) -> FileMark:
@@ -186,7 +165,7 @@ def remove(path: Path) -> None:
 
 def _remove(path: Path) -> None:
     with suppress(FileNotFoundError):
-        if is_link(path):
+        if is_link(path.lstat()):
             return path.unlink()
         path.chmod(stat.S_IWRITE)
         if not path.is_dir():

@@ -6,6 +6,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+from workers.executors.linux.agent.wire import NOBODY
 from workers.trace import linux
 
 _USUAL_STACK = 8 << 20
@@ -20,13 +21,18 @@ def become(user: int) -> None:
         linux.set_flag(linux.PR_SET_DUMPABLE, 1)
 
 
-def enter_own_namespaces() -> None:
-    """Lets the agent mount. A build loses that right as it starts, and cannot get it back."""
+def enter_own_namespaces(seen_as: int) -> None:
+    """Lets the agent mount. A build loses that right as it starts, and cannot get it back.
+
+    Builds see the user `seen_as`, but to the kernel those of all sandboxes are one user, who can
+    thus own the sources.
+    """
+    become(NOBODY)
     user, group = os.getuid(), os.getgid()
     linux.call("unshare", linux.CLONE_NEWUSER | linux.CLONE_NEWNS)
     Path("/proc/self/setgroups").write_text("deny")
-    Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
-    Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    Path("/proc/self/uid_map").write_text(f"{seen_as} {user} 1")
+    Path("/proc/self/gid_map").write_text(f"{seen_as} {group} 1")
     with suppress(OSError):  # Container engines mount /proc/sys read-only.
         Path("/proc/sys/user/max_user_namespaces").write_text("0")
 

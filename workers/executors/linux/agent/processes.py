@@ -1,20 +1,27 @@
-"""Runs one step under the limits, and leaves no process of it alive."""
+"""Starts one step, runs it under the limits, and leaves no process of it alive."""
 
+import importlib
 import os
+import re
 import select
 import signal
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
-from workers.executors.linux.agent.watching import Watcher
+from workers.trace import linux
+from workers.trace.watcher import Watcher
 
 _LOOK_EVERY = 0.1
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_MAX_SHIFT = 1 << 16
+_WAITS_FOR_A_LOCK = re.compile(rb"(202|98) 0x\w+ 0x80 0x2 0x0 ")
+"""How /proc shows a wait, with no timeout, for a mutex that only this process can release."""
 
 
 def spawn(
@@ -36,7 +43,7 @@ def spawn(
     )
 
 
-def detach(stdout: int, stderr: int) -> None:
+def _detach(stdout: int, stderr: int) -> None:
     """Gives a fork of the agent a process group and standard files of its own."""
     os.setpgid(0, 0)
     for number, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), stdout, stderr)):
@@ -48,7 +55,7 @@ def _execute(
 ) -> NoReturn:
     """Does in a watched fork what `posix_spawn` does."""
     try:
-        detach(stdout, stderr)
+        _detach(stdout, stderr)
         for number in _IGNORED_BY_PYTHON:
             signal.signal(number, signal.SIG_DFL)
         os.execve(argv[0], argv, environment)
@@ -58,6 +65,50 @@ def _execute(
         os._exit(127)
 
 
+def fork_compile(
+    argv: list[str], environment: dict[str, str], watcher: Watcher | None, stdout: int, stderr: int
+) -> int:
+    """Does what `python DRIVER LIBRARY ARGUMENT...` would, but spares each build Python's start."""
+    compile_once = _compiler(*argv[:2])
+    child = watcher.fork() if watcher else os.fork()
+    if child:
+        return child
+    code = 1
+    try:
+        _detach(stdout, stderr)
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        linux.drop_capabilities()
+        os.environ.update(environment)
+        time.tzset()
+        # Forks share their parent's layout, so that like builds would all be caught or all missed.
+        # ASLR moves the start of a new process's heap, and this moves the end of ours.
+        linux.call("malloc", int.from_bytes(os.urandom(4), "little") % _MAX_SHIFT)
+        code = compile_once(argv[2:])
+    except BaseException as error:
+        os.write(2, f"{error!r}\n".encode())
+    finally:
+        os._exit(code)
+
+
+@cache
+def _compiler(script: str, path: str) -> Callable[[list[str]], int]:
+    folder, _, name = script.rpartition("/")
+    sys.path.append(folder)
+    driver = importlib.import_module(name.removesuffix(".py"))
+    library = driver.load(path)
+    return lambda arguments: int(driver.compile_once(library, arguments))
+
+
+def choose_next_pid(*, odd: bool) -> None:
+    """Makes the next process id odd or even, so that two runs cannot get the same by chance.
+
+    Every sandbox counts its processes from 1, and an id can only be skipped by using it up.
+    """
+    with suppress(OSError), open("/proc/loadavg", "rb", 0) as load:  # noqa: PTH123
+        if int(load.read(100).split()[-1]) % 2 == odd:
+            os.posix_spawn("/", ["/"], {})
+
+
 def run_step(
     start: Callable[[int, int], int],
     seconds: float,
@@ -65,8 +116,10 @@ def run_step(
     on_stdout: Callable[[bytes], None],
     on_stderr: Callable[[bytes], None],
     watcher: Watcher | None,
+    *,
+    may_deadlock: bool,
 ) -> tuple[int, str | None]:
-    """The exit status (minus the signal, if one ended it), and the limit that it ran into."""
+    """Gives the exit status (minus the signal, if one ended it), and the limit that it ran into."""
     (out, out_end), (err, err_end) = os.pipe(), os.pipe()
     readers = {out: on_stdout, err: on_stderr}
     try:
@@ -75,7 +128,8 @@ def run_step(
         finally:
             os.close(out_end)
             os.close(err_end)
-        code, limit = _watch(child, readers, time.monotonic() + seconds, limits, watcher)
+        deadline = time.monotonic() + seconds
+        code, limit = _watch(child, readers, deadline, limits, watcher, may_deadlock)
         _end_all()
         for pipe, reader in readers.items():
             while data := os.read(pipe, 1 << 16):
@@ -95,6 +149,7 @@ def _watch(
     deadline: float,
     limits: dict[str, int],
     watcher: Watcher | None,
+    may_deadlock: bool,
 ) -> tuple[int, str | None]:
     open_pipes = list(readers)
     calls = [watcher.listener.fileno()] if watcher and watcher.listener else []
@@ -128,6 +183,18 @@ def _watch(
             next_look = now + _LOOK_EVERY
             if limit := "time" if now >= deadline else _exceeded(limits):
                 return -signal.SIGKILL, limit
+            if may_deadlock and _has_deadlock():
+                return -signal.SIGKILL, "deadlock"
+
+
+def _has_deadlock() -> bool:
+    """Looks for a process whose only thread waits for a lock that it holds itself."""
+    for process, (threads, _) in _descendants().items():
+        with suppress(OSError):
+            call = Path(f"/proc/{process}/syscall").read_bytes() if threads == 1 else b""
+            if _WAITS_FOR_A_LOCK.match(call) and _descendants().get(process, (0,))[0] == 1:
+                return True
+    return False
 
 
 def _limit_reached(code: int, peak: int, limits: dict[str, int]) -> str | None:

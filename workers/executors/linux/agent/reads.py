@@ -7,74 +7,150 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-OPEN, STAT, LIST = "open", "stat", "list"
-EXECUTE, WRITE = "execute", "write"
-CREATE = "create"
-"""The call fails if the name is taken, as it must for a temporary file."""
-MOVE = "move"
-"""The name is renamed, linked or removed, and with it all that is beneath."""
-
-Accesses = set[tuple[str, bytes]]
-"""Each has its kind and an absolute path, as the run spelt it."""
+from workers.trace.watcher import CREATE, EXECUTE, LINK, LIST, MOVE, OPEN, STAT, WRITE, Accesses
 
 _DETOUR = re.compile(r"/(proc|dev)/(.*/)?(cwd|root|fd/\d+)/.")
-_NO_FILES = ("/proc/", "/dev/", "/sys/", "/etc/ld.so.cache/")
+_NO_FILES = ("/proc/", "/dev/", "/sys/", "/opt/shaderaudit/", "/etc/ld.so.cache/")
 """The loader's cache only leads to libraries, which are then opened."""
+_WRITES = (WRITE, CREATE, MOVE, LINK)
+_MAX_LINKS = 40
+"""The kernel follows no more on the way to one file."""
 
-
-class DetourError(Exception):
-    """The run may have reached the sources by another path than their root."""
+_ELSEWHERE = ""
+"""Stands for a place that is reached by a detour, and may be any."""
 
 
 class Places:
-    """Tells which paths lie in the sources, and which others are of interest."""
+    """Tells which of one run's paths lie in the sources, and which others are of interest."""
 
     def __init__(self, sources: Path, prefix: str, root: str, system: Iterable[str]) -> None:
         """`prefix` is the agent's private folder, and `system` lists folders of the machine."""
-        self._sources, self._root = sources, prefix + root
-        self._layout = (
-            str(sources),
-            prefix,
-            self._root,
-            tuple(f"{f.rstrip('/')}/" for f in system),
-        )
+        self.detour = ""
+        """Why the run may have read files that its paths do not tell."""
+        self._sources, self._prefix, self._root = str(sources), prefix, prefix + root
+        self._system = tuple(f"{folder.rstrip('/')}/" for folder in system)
+        self._writable = (f"{self._root}/", f"{prefix}/tmp/")
+        self._links: dict[str, str] = {}
 
-    def reads(self, accesses: Accesses, made: Iterable[str]) -> list[str]:
-        """Is called while the run's files are still there. The folders `made` were made for it."""
-        found = {
-            (kind if is_end else STAT, place)
-            for kind, path in (*accesses, *_interpreters(accesses))
-            for place, is_end in _places(path, self._layout)
-        }
-        written = {place for kind, place in found if kind in (WRITE, CREATE, MOVE)}
+    def reads(self, accesses: Accesses, made: Iterable[str]) -> tuple[list[str], list[str]]:
+        """Gives the reads, and the lookups that failed.
+
+        It is called while the run's files are still there. The folders `made` were made for it.
+        """
+        found = self._uses((*accesses, *_interpreters(accesses)))
+        written = {place for kind, place in found if kind in _WRITES}
         temporary = {p for kind, p in found if kind is CREATE and self._was_temporary(p)}
-        given, reads = {*made, ""}, set()
+        given, reads, absent = {*made, ""}, set(), set()
         for kind, place in found:
             if place.startswith("/"):
-                # Only without a sandbox can it write there, and such a file is its own.
-                if place not in written:
-                    reads.add(f"{OPEN if kind is EXECUTE else kind}:{place}")
+                if place in written:  # It is a temporary file, or there is no sandbox.
+                    continue
+                read = f"{OPEN if kind is EXECUTE else kind}:{place}"
+                if _is_shown(place, self._prefix, self._system):
+                    reads.add(read)
+                if self._machine_lacks(place) and not (written and _is_under(place, written)):
+                    absent.add(read.replace(self._prefix, "", 1))
                 continue
             outermost = next((p for p in _way(place) if p in temporary), "") if temporary else ""
             folder, slash, name = (outermost or place).rpartition("/")
             if outermost:  # Its name is random, and would give each run another identity.
                 reads.add(f"like:{folder}{slash}{name[0]}{'?' * (len(name) - 1)}")
-            elif kind is MOVE and (self._sources / place).is_dir():
-                raise DetourError("it moves or removes a folder of the sources")
+            elif kind is MOVE and (Path(self._sources, place)).is_dir():
+                self.detour = "it moves or removes a folder of the sources"
             else:
                 reads.add(f"{LIST if kind is LIST else OPEN}:{place}")
             if place in written and folder not in given:
                 reads.add(f"{OPEN}:{folder}")
-        return sorted(reads)
+                place = folder
+            if not _is_under(place, written) and self._was_temporary(place):
+                absent.add(f"{OPEN}:{place}")
+        return sorted(reads), sorted(absent)
+
+    def _uses(self, accesses: Iterable[tuple[str, bytes]]) -> set[tuple[str, str]]:
+        """Gives each place that a path leads to or through, with what was done there."""
+        found = set()
+        for kind, raw in accesses:
+            path = os.fsdecode(raw)
+            links, path = self._follow(path, kind) if self._may_hold_links(path) else ((), path)
+            for use, each in (*((OPEN, link) for link in links), (kind, path)):
+                for place, is_end in _places(each, self._sources, self._prefix, self._root):
+                    found.add((use if is_end else STAT, place))
+        for kind, place in found:
+            if place is _ELSEWHERE:
+                self.detour = "it reaches files by a detour, such as /proc/self/cwd"
+            elif self._is_lost_link(kind, place, found):
+                self.detour = "it removes or replaces a symbolic link"
+        return {use for use in found if use[1] is not _ELSEWHERE}
+
+    def _is_lost_link(self, kind: str, place: str, found: set[tuple[str, str]]) -> bool:
+        """Tells whether a link stood here whose target can no longer be read."""
+        if kind is LINK:
+            path = place if place.startswith("/") else f"{self._root}/{place}"
+            return (MOVE, place) in found or not self._target(path)
+        return kind is MOVE and place[0] != "/" and Path(self._sources, place).is_symlink()
+
+    def _may_hold_links(self, path: str) -> bool:
+        """The links of the machine are left to whoever digests what the reads found."""
+        return path.startswith(self._writable)
+
+    def _follow(self, path: str, kind: str) -> tuple[list[str], str]:
+        """Gives the links on a path's way, and the path spelt without them."""
+        links, parts, at, here = list[str](), path.split("/"), 0, ""
+        end_is_followed = kind not in (CREATE, MOVE, LINK)
+        while at < len(parts) and len(links) < _MAX_LINKS:
+            part, at = parts[at], at + 1
+            if part == "..":
+                here = here.rpartition("/")[0]
+            elif part not in ("", "."):
+                folder, here = here, f"{here}/{part}"
+                is_followed = self._may_hold_links(here) and (at < len(parts) or end_is_followed)
+                if is_followed and (target := self._target(here)):
+                    links.append("/".join(parts[:at]))
+                    start = target if target.startswith("/") else f"{folder}/{target}"
+                    parts, at, here = [*start.split("/"), *parts[at:]], 0, ""
+        return links, "/".join(parts)
+
+    def _target(self, path: str) -> str:
+        if path not in self._links:
+            try:
+                self._links[path] = os.readlink(path)  # noqa: PTH115
+            except OSError:
+                self._links[path] = ""
+        return self._links[path]
 
     def _was_temporary(self, place: str) -> bool:
-        tops = (self._root, self._sources)
+        """Tells whether a name in the root was there neither before the run nor after it."""
+        tops = (self._sources, self._root)
         return place[0] != "/" and not any(os.path.lexists(f"{top}/{place}") for top in tops)
+
+    def _machine_lacks(self, path: str) -> bool:
+        if self._prefix:  # With no sandbox, only what lies beside the root is hidden.
+            return path.startswith(f"{self._prefix}/") and not os.path.lexists(path)
+        return not os.path.lexists(path) if path.startswith("/tmp/") else _is_absent_for_good(path)
+
+
+@lru_cache(maxsize=8192)
+def _is_absent_for_good(path: str) -> bool:
+    """Looks at a path in the part of the sandbox that is read-only."""
+    return not os.path.lexists(path)
+
+
+@lru_cache(maxsize=8192)
+def _is_shown(path: str, prefix: str, system: tuple[str, ...]) -> bool:
+    spellings = (f"{path}/", f"{os.path.normpath(path)}/")
+    is_ours = bool(prefix) and spellings[0].startswith(f"{prefix}/")
+    return not is_ours and any(spelling.startswith(system) for spelling in spellings)
 
 
 def _way(place: str) -> Iterator[str]:
     parts = place.split("/")
     return ("/".join(parts[:count]) for count in range(1, len(parts) + 1))
+
+
+def _is_under(place: str, tops: set[str]) -> bool:
+    while place and place not in tops:
+        place = place.rpartition("/")[0]
+    return bool(place)
 
 
 def _interpreters(accesses: Accesses) -> Iterator[tuple[str, bytes]]:
@@ -92,15 +168,12 @@ def _interpreters(accesses: Accesses) -> Iterator[tuple[str, bytes]]:
 
 
 @lru_cache(maxsize=8192)
-def _places(
-    raw: bytes, layout: tuple[str, str, str, tuple[str, ...]]
-) -> tuple[tuple[str, bool], ...]:
+def _places(path: str, sources: str, prefix: str, root: str) -> tuple[tuple[str, bool], ...]:
     """Gives the places that a path leads through, each with whether it is the path's end.
 
     One in the sources is from their root. `a/../b` leads through `a`, since it needs that folder.
     """
-    sources, prefix, root, system = layout
-    path, parts, steps = os.fsdecode(raw), list[str](), []
+    parts, steps = list[str](), []
     for part in path.split("/"):
         if part == "..":
             steps.append(("/" + "/".join(parts), False))
@@ -111,13 +184,12 @@ def _places(
     found = []
     for step, is_end in (*steps, (end, True)):
         if _DETOUR.match(step) or _DETOUR.match(path) or f"{step}/".startswith(f"{sources}/"):
-            raise DetourError("it reaches files by a detour, such as /proc/self/cwd")
+            return ((_ELSEWHERE, True),)
         if f"{step}/".startswith(f"{root}/"):
             found.append((step[len(root) + 1 :] or ".", is_end))
     ours = tuple(f"{top}/" for top in (root, prefix) if top)
     # The machine's folders may be links, so that only the machine knows where `..` leads.
     outside = end if f"{path}/".startswith(ours) or not steps else path
-    is_shown = any(f"{each}/".startswith(system) for each in (outside, end))
-    if is_shown and not f"{outside}/".startswith((*ours, *_NO_FILES)):
+    if not f"{outside}/".startswith((f"{root}/", *_NO_FILES)):
         found.append((outside, True))
     return tuple(found)

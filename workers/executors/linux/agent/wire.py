@@ -4,6 +4,9 @@ import json
 import struct
 import sys
 
+NOBODY = 65534
+"""The user as whom an agent runs if it is started as root."""
+
 HEADER = struct.Struct("<cI")
 """A frame's kind, and the length of what follows."""
 MAX_BYTES = 1 << 20
@@ -14,6 +17,8 @@ DATA = b"D"
 STDERR = b"E"
 READS = b"R"
 """A piece of the list of a watched run's reads, each of which ends in NUL."""
+ABSENT = b"A"
+"""The same for the lookups that failed."""
 MAX_READ_BYTES = 32 << 20
 
 

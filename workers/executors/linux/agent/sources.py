@@ -6,10 +6,11 @@ import os
 import stat
 import struct
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from workers.executors.workspace import Workspace, make_readable
 from workers.trace import linux
 
 _MAX_FILES = 100_000
@@ -19,27 +20,30 @@ _CHANGES = 0x3CE
 
 
 class Overlay:
-    """Mounts a new, empty layer over the sources for each build. Nothing is copied."""
+    """Mounts a new, empty layer over the sources for each build."""
 
     def __init__(self, sources: Path, root: Path, size: int) -> None:
         self._sources, self._root, self._size = sources, root, size
         self._upper = -1
-        self._kept: list[str] = []
 
     @contextmanager
-    def fresh(self, folders: list[str], stale: list[str], kept: list[str]) -> Iterator[None]:
-        """The sources without the files `stale`, and with `folders` and `kept` writable."""
+    def fresh(self, plan: Workspace, *, other_inodes: bool = False) -> Iterator[None]:
+        """Puts the sources at the root, as a run's plan wants them."""
         root = str(self._root)
         linux.mount("tmpfs", root, f"size={self._size},nr_inodes={_MAX_FILES}")
         try:
-            self._prime(self._root / "upper", folders, stale, kept)
+            if other_inodes:
+                _use_up_inodes(self._root)
+            self._prime(self._root / "upper", plan)
             (self._root / "work").mkdir()
             # By relative names, since the root's path may hold a comma or a colon.
             os.chdir(root)
-            self._upper, self._kept = os.open("upper", os.O_RDONLY), kept
+            self._upper = os.open("upper", os.O_RDONLY)
             layers = f"lowerdir={self._sources},upperdir=upper,workdir=work"
             linux.mount("overlay", root, f"{layers},userxattr")
             try:
+                plan.add_files()
+                plan.set_dates()
                 yield
             finally:
                 os.close(self._upper)
@@ -47,24 +51,21 @@ class Overlay:
         finally:
             linux.unmount(root)
 
-    def written(self, root: Path) -> Iterator[str]:
-        """Yields the names that the build has written to so far, and perhaps some that are gone."""
-        for name in _files_in(".", self._upper):
-            if name not in self._kept or _differs(self._sources / name, root / name):
-                yield name
+    def touched(self, root: Path) -> Iterator[str]:
+        """Yields at least the names that the build has written to so far."""
+        return _files_in(".", self._upper)
 
-    def _prime(self, upper: Path, folders: list[str], stale: list[str], kept: list[str]) -> None:
-        # The kernel will not copy up what another user owns, as the sources are under root.
-        made = {step for folder in folders for step in (Path(folder), *Path(folder).parents)}
-        for folder in sorted(made):
+    def _prime(self, upper: Path, plan: Workspace) -> None:
+        # The kernel will not copy up what another user owns, as the sources may be under root.
+        for folder in ("", *(folder for folder in plan.folders if folder != ".")):
             if (self._sources / folder).is_file():
                 raise NotADirectoryError(f"{folder} is a file, so no output can go inside it")
             (upper / folder).mkdir()
-        for name in stale:
+        for name in plan.stale:
             os.mknod(upper / name, stat.S_IFCHR)  # Device 0:0 hides the file beneath.
-        for name in kept:
-            _copy_file(self._sources / name, upper / name)
-        for folder in made:
+        for name in plan.copied:
+            _copy_file(f"{self._sources}/{name}", f"{upper}/{name}")
+        for folder in plan.folders:
             with suppress(FileNotFoundError):
                 _copy_times(self._sources / folder, upper / folder)
 
@@ -76,47 +77,56 @@ class Copy:
         self._sources, self._root = sources, root
         self._watched: dict[int, Path] = {}
         self._changes: int | None = None
-        self._seen: set[Path] | None = set()
-        self._copy_all()
+        self._seen: set[Path] | None = None
+        """The names that are no longer as in the sources, or None if any may be."""
 
     @contextmanager
-    def fresh(self, folders: list[str], stale: list[str], kept: list[str]) -> Iterator[None]:
+    def fresh(self, plan: Workspace, *, other_inodes: bool = False) -> Iterator[None]:
+        """Puts the sources at the root, as a run's plan wants them."""
+        if self._seen is None:
+            if other_inodes:
+                _use_up_inodes(self._root)
+            self._copy_all()
         try:
-            for folder in folders:
-                (self._root / folder).mkdir(parents=True, exist_ok=True)
-            for name in stale:
+            for folder in map(self._root.joinpath, plan.folders):
+                if folder.is_symlink():  # It leaves the root, where nothing may be written.
+                    folder.unlink()
+                folder.mkdir(exist_ok=True)
+            for name in plan.stale:
                 (self._root / name).unlink()
+            plan.add_files()
+            self._touched_so_far()
+            plan.set_dates()
+            self._touched()  # A new copy would change the order of its folder, and is not needed.
             yield
         finally:
-            self._restore()
+            self._restore(plan)
 
-    def written(self, root: Path) -> Iterator[str]:
-        """Yields the names that the build has written to so far, and perhaps some that are gone."""
+    def touched(self, root: Path) -> Iterator[str]:
+        """Yields at least the names that the build has written to so far."""
         touched = self._touched_so_far()
         for top in [Path()] if touched is None else sorted(touched):
             is_folder = (root / top).is_dir() and not (root / top).is_symlink()
             inside = _files_in(str(root / top)) if is_folder else [str(root / top)]
-            for name in (str(Path(path).relative_to(root)) for path in inside):
-                if _differs(self._sources / name, root / name):
-                    yield name
+            yield from (str(Path(path).relative_to(root)) for path in inside)
 
     def _touched_so_far(self) -> set[Path] | None:
         touched = self._touched()
         self._seen = None if touched is None or self._seen is None else self._seen | touched
         return self._seen
 
-    def _restore(self) -> None:
-        touched, self._seen = self._touched_so_far(), set()
-        if touched is None:
-            return self._copy_all()
+    def _restore(self, plan: Workspace) -> None:
+        if (touched := self._touched_so_far()) is None:
+            return
         # In this order a folder is back in place before anything inside it is looked at.
         for name in sorted(touched):
             remove(self._root / name)
             self._copy(name)
-            with suppress(FileNotFoundError):
-                _copy_times(self._sources / name.parent, self._root / name.parent)
+        for name in {*(n.parent for n in touched), *map(Path, (*plan.copied, *plan.folders))}:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                _copy_times(self._sources / name, self._root / name)
         self._touched()
-        return None
+        self._seen = set()
 
     def _touched(self) -> set[Path] | None:
         """The names changed since the last call, or None if that is not known."""
@@ -144,19 +154,18 @@ class Copy:
             self._changes = linux.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
         self._copy(Path())
         self._touched()
+        self._seen = set()
 
     def _copy(self, name: Path) -> None:
         source, target = self._sources / name, self._root / name
-        if source.is_file():
+        if source.is_symlink() or source.is_file():
             _copy_file(source, target)
-        for top, _, files in os.walk(source):
-            folder = Path(top).relative_to(self._sources)
-            (self._root / folder).mkdir(exist_ok=True)
-            for file in files:
-                _copy_file(f"{top}/{file}", f"{self._root}/{folder}/{file}")
-            for changed in (folder, folder.parent):
-                _copy_times(self._sources / changed, self._root / changed)
-            self._watch(folder)
+        elif source.is_dir():
+            target.mkdir(exist_ok=True)
+            for entry in source.iterdir():
+                self._copy(name / entry.name)
+            _copy_times(source, target)
+            self._watch(name)
 
     def _watch(self, folder: Path) -> None:
         if self._changes is not None:
@@ -265,36 +274,27 @@ def _files_in(top: str, folder: int | None = None) -> Iterator[str]:
         yield from (os.path.normpath(f"{parent}/{name}") for name in (*files, *links))
 
 
-def make_readable(name: Path | str, folder: int | None = None) -> int:
-    """Gives the owner the right to read a file or to list a folder, and returns its mode."""
-    mode = os.lstat(name, dir_fd=folder).st_mode
-    needed = 0o500 if stat.S_ISDIR(mode) else 0o400
-    if mode & needed != needed:
-        os.chmod(name, mode | needed, dir_fd=folder)
-    return mode
-
-
-def _differs(source: Path, copy: Path) -> bool:
-    try:
-        old, new = source.lstat(), copy.lstat()
-    except OSError:
-        return True
-    return (old.st_size, old.st_mtime_ns) != (new.st_size, new.st_mtime_ns)
-
-
-def present(sources: Path, names: Iterable[str]) -> list[str]:
-    return [name for name in dict.fromkeys(names) if (sources / name).is_file()]
+def _use_up_inodes(folder: Path) -> None:
+    """Moves the numbers of all files that follow, which tmpfs gives out in turn."""
+    for _ in range(3):
+        (spare := folder / "shaderaudit-spare").mkdir()
+        spare.rmdir()
 
 
 def _copy_file(source: Path | str, target: Path | str) -> None:
-    # Not shutil.copyfile: importing that, with its compressors, would slow every sandbox.
-    with open(source, "rb", 0) as old, open(target, "wb", 0) as new:  # noqa: PTH123
-        while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
-            pass
+    mode = os.lstat(source).st_mode
+    if stat.S_ISLNK(mode):
+        Path(target).symlink_to(os.readlink(source))  # noqa: PTH115 (it keeps the spelling)
+    else:
+        # Not shutil.copyfile: importing that, with its compressors, would slow every sandbox.
+        with open(source, "rb", 0) as old, open(target, "wb", 0) as new:  # noqa: PTH123
+            while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
+                pass
+            os.fchmod(new.fileno(), stat.S_IMODE(mode))
     _copy_times(source, target)
 
 
 def _copy_times(source: Path | str, target: Path | str) -> None:
-    found = os.lstat(source)
+    date = os.lstat(source).st_mtime_ns
     with suppress(PermissionError):
-        os.utime(target, ns=(found.st_mtime_ns, found.st_mtime_ns))
+        os.utime(target, ns=(date, date), follow_symlinks=False)
