@@ -1,8 +1,10 @@
-"""Reads the bundle, or the command after `--`, that `reduce` and `bisect` work on."""
+"""Reads the bundle, the shader or the command after `--` that `reduce` and `bisect` work on."""
 
 import threading
+import zipfile
 from argparse import Namespace
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,25 +15,33 @@ from app.cli.job_options import assignment
 from app.cli.parsing import CommandParser, number
 from app.client.progress import say, warn
 from app.inputs.catalog import Catalog, local_toolchains
-from app.inputs.job import Overrides, make_job
+from app.inputs.job import Job, Overrides, make_job
 from app.inputs.reading import InputOptions
+from app.inputs.subsets import Subset
+from bitcode.wording import counted
 from workers.model.conditions import Variation
+from workers.model.evidence import Assignment
+from workers.model.request import Build
+from workers.model.results import Verdict
 from workers.toolchains import registry
 from workers.toolchains.errors import UnknownToolchainError
 from workers.toolchains.toolchain import Toolchain
 
 if TYPE_CHECKING:
+    from workers.audit.recipe import JobContext
     from workers.diagnosis.subject import Subject
 
+_SHADERS_AT_ONCE = 64
 _SPEC_KEYS = ("same_process", "timeout", "root_at")
-_FOR_COMMANDS = (*_SPEC_KEYS, "root", "directory", "env", "upload", "vary")
+_FOR_COMMANDS = (*_SPEC_KEYS, "root", "directory", "env", "upload", "vary", "only")
 
 
 def add_subject_options(parser: CommandParser) -> None:
     parser.take_command()
     parser.add_jobs()
     parser.add_format()
-    add = parser.add_argument_group("for a command, as with check").add_argument
+    add = parser.add_argument_group("for a command or a shader, as with check").add_argument
+    add("--only", action="append", metavar="PATTERN", help="Chooses among the shaders of a pack.")
     add("--root", type=Path, metavar="FOLDER", help="The folder that holds all that it reads.")
     add("-C", "--directory", type=Path, metavar="FOLDER", help="Where it runs.")
     add("--root-at", metavar="PATH", help="Where it sees the root; /src by default.")
@@ -60,9 +70,9 @@ def read_subject(
 ) -> tuple["Subject", dict[str, str]]:
     """Gives it with the paths, by name, of those compilers that were named by a path."""
     if bool(bundle) == bool(given.command):
-        raise TroubleError("give one bundle, or one command after `--`")
-    if bundle is None:
-        return _of_command(given, toolchain, scratch, stop)
+        raise TroubleError("give one bundle or shader, or one command after `--`")
+    if bundle is None or _holds_shaders(bundle):
+        return _of_input(given, bundle, toolchain, scratch, stop)
     if stray := next((name for name in _FOR_COMMANDS if getattr(given, name)), None):
         raise TroubleError(f"--{stray.replace('_', '-')} is for a command: a bundle has its own")
     # These are slow to load, and `completion` has no use for them.
@@ -82,8 +92,23 @@ def read_subject(
     return subject, {manifest.steps[manifest.step - 1][0]: program}
 
 
-def _of_command(
-    given: Namespace, toolchain: str | None, scratch: Path, stop: threading.Event
+def _holds_shaders(path: Path) -> bool:
+    """Tells a shader, a pack or a folder from a bundle, which may hold shaders too."""
+    from app.inputs.shaders import holds_shaders
+    from workers.diagnosis.bundle import MANIFEST
+
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if MANIFEST in archive.namelist():
+            return False
+    return path.exists() and holds_shaders(path)
+
+
+def _of_input(
+    given: Namespace,
+    shaders: Path | None,
+    toolchain: str | None,
+    scratch: Path,
+    stop: threading.Event,
 ) -> tuple["Subject", dict[str, str]]:
     from app.client.local import set_up
     from workers.diagnosis.subject import Subject
@@ -91,6 +116,7 @@ def _of_command(
     keys = {key: value for key in _SPEC_KEYS if (value := getattr(given, key)) is not None}
     job = make_job(
         InputOptions(
+            file=shaders,
             command=given.command,
             root=given.root,
             directory=given.directory,
@@ -101,13 +127,32 @@ def _of_command(
             env=dict(given.env or ()),
             upload=given.upload or (),
             toolchain=program_here(toolchain),
+            subset=Subset(given.only or ()),
         ),
         is_local=True,
     )
-    if len(job.builds) != 1:
+    if len(job.builds) != 1 and not shaders:
         raise TroubleError(f"the command stands for {len(job.builds)} builds: give one of them")
     for note in job.notes:
         say(note)
     context = set_up(job, scratch, given.jobs, stop).with_options(job.options)
     programs = {name: str(path) for name, path in job.compilers.items()}
-    return Subject(job.builds[0], context, job.options), programs
+    build = _one_that_varies(job, context) if job.builds[1:] else job.builds[0]
+    return Subject(build, context, job.options), programs
+
+
+def _one_that_varies(job: Job, context: "JobContext") -> Build:
+    from workers.audit.auditor import audit
+
+    say(f"Looking among {counted(len(job.builds), 'shader')} for one whose outputs vary")
+    work = [Assignment(build=build, up_to=job.options.suspect_runs) for build in job.builds]
+    for start in range(0, len(work), _SHADERS_AT_ONCE):
+        some = work[start : start + _SHADERS_AT_ONCE]
+        results = audit(some, replace(context, watch=False), job.options)
+        for each, result in zip(some, results, strict=True):
+            if result.verdict is Verdict.NONDETERMINISTIC:
+                say(f"Taking {result.name}. Choose another with --only.")
+                return each.build
+    raise TroubleError(
+        f'no shader varied: choose one with --only, such as --only "{job.builds[0].name}"'
+    )

@@ -120,6 +120,8 @@ def make_job(given: InputOptions, overrides: Overrides, *, is_local: bool) -> Jo
     parsed = read(replace(given, is_local=is_local))
     placer = parsed.placer
     spec = _overridden(parsed.spec, overrides, placer, given.defines)
+    if spec.against_shipped and parsed.producers:
+        raise SpecError("--against-shipped needs the build's own commands, and not its shaders")
     if spec.against_shipped:
         placer.written_root = build_root(placer, recorded=parsed.recorded)
     adapter = _LocalAdapter(parsed, overrides.toolchain, is_local=is_local)
@@ -131,7 +133,11 @@ def make_job(given: InputOptions, overrides: Overrides, *, is_local: bool) -> Jo
         builds = expand(spec, adapter=adapter)
     chosen = _choose(builds, spec, overrides)
     if len(chosen) < len(builds):
+        embedded = placer.needs.read
         _need_only(chosen, placer)
+        if parsed.producers:  # Each shader's sources are in a folder of their own.
+            folders = {build.directory.partition("/")[0] for build in chosen}
+            placer.needs.read = {path for path in embedded if path.partition("/")[0] in folders}
     placer.refuse_outsiders()
     exact = [build for build in chosen if build.written_at]
     for build in exact:
@@ -155,7 +161,10 @@ def make_job(given: InputOptions, overrides: Overrides, *, is_local: bool) -> Jo
         notes,
         not_chosen=frozenset({b.name for b in builds} - {b.name for b in chosen}),
         machine_files=machine_files,
+        needs_sandbox=bool(parsed.producers),
     )
+    if parsed.producers:
+        notes += _other_compilers(job, parsed, is_local=is_local)
     if spec.against_shipped:
         job = _with_shipped(job, placer, overrides)
     caveats = first_notes(job.notes, MAX_CAVEATS)
@@ -198,6 +207,19 @@ def _with_named_variables(builds: list[Build], selection: Selection, placer: Pla
         return build.model_copy(update={"env": {**env, **build.env}})
 
     return [*map(with_variables, builds)]
+
+
+def _other_compilers(job: Job, parsed: ParsedInput, *, is_local: bool) -> list[str]:
+    from app.inputs.shaders import other_compiler
+
+    made = {(parsed.producers[build.name], build.steps[0][0]) for build in job.builds}
+    if is_local:
+        toolchains = job.toolchains
+        versions = {name: toolchains[name].identity().version for _, name in made}
+    else:
+        versions = {entry.name: entry.version for entry in parsed.placer.catalog.entries}
+    notes = (other_compiler(producer, name, versions.get(name, "")) for producer, name in made)
+    return sorted(filter(None, notes))
 
 
 def _with_shipped(job: Job, placer: Placer, overrides: Overrides) -> Job:

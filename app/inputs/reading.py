@@ -1,9 +1,11 @@
 """Tells the forms of input apart, and reads each into a spec."""
 
+import atexit
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from app.inputs.catalog import Catalog, may_compile
@@ -12,6 +14,7 @@ from app.inputs.logs import read_command_lines, read_compile_commands
 from app.inputs.paths import below, exists, joined
 from app.inputs.placement import Move, Placer, root_holding
 from app.inputs.programs import Programs
+from app.inputs.recorded import with_machine_reads
 from app.inputs.shadermake import (
     DEFAULT_SHADER_MODEL,
     ShaderMakeOptions,
@@ -26,9 +29,11 @@ from app.inputs.text import STDIN, read_text
 from app.model.scope import SkippedCommand
 from bitcode.wording import counted, listed
 from workers.commands.words import split
+from workers.scratch import ScratchFolder
 
 MANIFEST = "shaderaudit.toml"
 
+_TEXT_INPUTS = (".toml", ".json", ".cfg", ".vcxproj", ".sln", ".slnx", ".tlog", ".txt", ".log")
 _JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*[{\]])')
 _PROJECT = re.compile(r"\s*<(?:\?xml|Project\b)")
 
@@ -67,6 +72,8 @@ class ParsedInput:
     """A build system wrote it, rather than a person."""
     caveats: list[str] = field(default_factory=list)
     """What was dropped or rewritten, which the report must say too."""
+    producers: Mapping[str, str] = field(default_factory=dict)
+    """For builds that were taken out of shaders: by name, the compiler that made each."""
 
 
 def read(given: InputOptions) -> ParsedInput:
@@ -77,12 +84,19 @@ def read(given: InputOptions) -> ParsedInput:
         words = split(given.command[0]) if len(given.command) == 1 else given.command
         words, state = unwrapped(words)
         build = {"command": list(words), "directory": state.directory, "env": state.env}
-        return _of_spec(validate({"builds": [build]}), given, None)
+        return _of_spec(validate({"builds": [build], "partial": True}), given, None)
     files = [given.file] if given.file else list(given.files)
+    if files and all(map(_may_hold_shaders, files)) and (parsed := _of_shaders(files, given)):
+        return parsed
     if len(files) > 1:
-        raise SpecError("give one input file, or one command after `--`")
+        raise SpecError(
+            "give one input file, or one command after `--`: only files that hold shaders can be "
+            "given several at a time"
+        )
     file = files[0] if files else Path()
     file = file / MANIFEST if file.is_dir() and file.suffix.lower() != ".tlog" else file
+    if files and files[0].is_dir() and not file.exists():
+        raise SpecError(f"{files[0]} holds neither a {MANIFEST} nor any compiled shader")
     if not files and not file.exists():
         raise SpecError(
             f"there is no {MANIFEST} here: name a manifest, a file of commands, a "
@@ -91,6 +105,12 @@ def read(given: InputOptions) -> ParsedInput:
         )
     with _naming(file):
         return _of_tlogs(file, given) if file.suffix.lower() == ".tlog" else _of_file(file, given)
+
+
+def read_recording(file: Path) -> JobSpec:
+    """Gives a recording as it was written, without looking for its sources."""
+    with _naming(file):
+        return validate(with_machine_reads(load_json(read_text(file))))
 
 
 @contextmanager
@@ -109,6 +129,39 @@ def _refuse_misplaced(given: InputOptions, form: str, *, has_profiles: bool) -> 
         raise SpecError("--configuration, --platform and --property are for a .vcxproj")
 
 
+def _may_hold_shaders(path: Path) -> bool:
+    """A pipe is never searched, since it can be read only once."""
+    if path.suffix.lower() in _TEXT_INPUTS:
+        return False
+    return not (path / MANIFEST).exists() if path.is_dir() else path.is_file()
+
+
+def _of_shaders(files: Sequence[Path], given: InputOptions) -> ParsedInput | None:
+    """Gives None if the files hold no shader."""
+    from app.inputs.shaders import read_shaders
+
+    @cache
+    def root() -> Path:
+        stack = ExitStack()
+        atexit.register(stack.close)
+        return stack.enter_context(ScratchFolder()).path.resolve() / "embedded"
+
+    found = read_shaders(files, root)
+    if not found.builds:
+        if found.skipped:
+            raise SpecError(f"{found.skipped[0].command}: {found.skipped[0].reason}")
+        return None
+    _refuse_misplaced(given, "each shader", has_profiles=True)
+    if given.root or given.directory or given.recorded_root:
+        raise SpecError("shaders bring their own sources, so they take no --root or --directory")
+    placer = Placer(root(), root(), given.catalog)
+    placer.needs.read |= found.files
+    for build in found.builds:
+        placer.directory(build.directory)
+    spec = JobSpec(builds=found.builds, skipped=found.skipped, partial=True)
+    return ParsedInput(spec, placer, caveats=[*found.notes], producers=found.producers)
+
+
 def _of_file(file: Path, given: InputOptions) -> ParsedInput:
     text = read_text(file)
     # A pipe, as from `<(ninja -t commands)`, is in no folder of the project.
@@ -125,7 +178,7 @@ def _of_file(file: Path, given: InputOptions) -> ParsedInput:
         document = load_json(text)
         if isinstance(document, list):
             return _of_log(read_compile_commands(document), given, _placer(given, folder))
-        return _of_spec(validate(document), given, folder, is_manifest=True)
+        return _of_spec(validate(with_machine_reads(document)), given, folder, is_manifest=True)
     if suffix == ".cfg" or given.shader_model:
         model = shader_model(given.shader_model or DEFAULT_SHADER_MODEL)
         builds = read_shadermake(text, ShaderMakeOptions(model, given.defines, given.spirv))
@@ -165,6 +218,7 @@ def _of_spec(
         if not (build.recorded or build.written_at):
             build.directory = placer.directory(build.directory)
     if spec.recorded_root:
+        spec.partial = True
         picked = pick_recorded(spec.builds, placer)
         chain(picked.builds, picked.files, placer)
         spec.builds, spec.skipped = picked.builds, [*spec.skipped, *picked.skipped]
@@ -248,7 +302,7 @@ def _of_log(
         notes.append(
             "Braces are passed on as they stand. Add --multiply if {0,1} means two builds."
         )
-    spec = JobSpec(builds=builds, skipped=skipped)
+    spec = JobSpec(builds=builds, skipped=skipped, partial=is_partial)
     return ParsedInput(spec, placer, notes, recorded=True)
 
 

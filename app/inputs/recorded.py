@@ -30,6 +30,27 @@ _FILES_FOR_A_FOLDER = 16
 """From so many files of one folder on, the folder is shown, since each mount takes time."""
 
 
+def with_machine_reads(document: object) -> object:
+    """Gives each action its reads outside the root, which a recording lists once for many."""
+    if not (isinstance(document, dict) and isinstance(document.get("builds"), list)):
+        return document
+    shared = document.pop("machine_reads", [])
+    for number, entry in enumerate(document["builds"]):
+        match entry:
+            case {"recorded": {"machine_reads": index} as run}:
+                is_index = isinstance(shared, list) and type(index) is int
+                if not (is_index and 0 <= index < len(shared) and isinstance(shared[index], dict)):
+                    raise SpecError(
+                        f"`builds[{number}].recorded.machine_reads` is not the place of a table in "
+                        "`machine_reads`: record the build again"
+                    )
+                reads = run.get("reads", {})
+                entry["recorded"] = {key: run[key] for key in run if key != "machine_reads"}
+                if isinstance(reads, dict):
+                    entry["recorded"]["reads"] = {**reads, **shared[index]}
+    return document
+
+
 class RecordedActions:
     """Turns a spec's watched builds into ones that a server would take, and keeps what they read.
 
@@ -48,6 +69,8 @@ class RecordedActions:
         builds: list[BuildSpec] = []
         unnamed: list[tuple[BuildSpec, NameParts, RecordedRun]] = []
         for entry in spec.builds:
+            inherited = {name: os.environ[name] for name in entry.inherited if name in os.environ}
+            entry.env = {**inherited, **entry.env}
             if not (entry.recorded or entry.written_at):
                 builds.append(entry)
                 continue
@@ -154,8 +177,7 @@ class RecordedActions:
                 changed[at] = with_flags(changed[at], tuple(real))
         if entry.against and not self._compiles(steps[0], entry.directory):
             entry.against = None
-        inherited = {name: os.environ[name] for name in entry.inherited if name in os.environ}
-        own = {**self._search_path_of(entry), **inherited, **entry.env}
+        own = {**self._search_path_of(entry), **entry.env}
         entry.env = {**own, **spec.env}
         if changed != steps or entry.env != own or entry.against:
             entry.recorded = None

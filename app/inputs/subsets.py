@@ -62,11 +62,12 @@ class SkipPatterns:
         ]
 
     def covers(self, skipped: SkippedCommand) -> bool:
-        """Such a command has no name, so a pattern may match its whole line or any word of it."""
+        """Such a command has no name, so a pattern may match its whole line or a file in it."""
         words = [quoted or plain for quoted, plain in _SHELL_WORD.findall(skipped.command)]
+        files = [word for word in words if is_source(word) or len(words) == 1]
         return any(map(self._runs, words[:1])) or any(
             fnmatchcase(skipped.command, pattern.replace("[", "[[]"))
-            or any(_is_at(word.replace("\\", "/"), pattern) for word in words if is_source(word))
+            or any(_is_at(word.replace("\\", "/"), pattern) for word in files)
             for pattern in self._patterns
         )
 

@@ -109,6 +109,8 @@ def _recorded_step(
         family = in_mode(family, args)
     arguments = [map_argument(a, lambda p: moved(p, top, SOURCE_ROOT)) for a in family.read(args)]
     named = (*values(arguments, Use.SOURCE), *values(arguments, Use.READ))
+    with suppress(CommandError, IndexError):  # It may be no compile, and name no source.
+        arguments += family.missing_output(arguments)
     outputs = [o for o in family.outputs(arguments) if _is_inside(o.path, directory)]
     logs = {*filter(None, _asides(arguments, directory, top).values())}
     logs -= {under_root(output.path, directory) for output in outputs}

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from bitcode.comparison import Comparison, Impact, Kind, Row
 from workers.compilers import dxc_driver
 from workers.compilers.arguments import Argument, Use, uses, values
 from workers.compilers.family import (
     DeclaredOutput,
+    EmbeddedArguments,
     Family,
     Releases,
     SharedLibrary,
@@ -19,6 +21,11 @@ from workers.compilers.symptoms import REAL_CHANGES, Sign, Symptom, reorders_ope
 from workers.model.faults import KnownFault
 from workers.model.roles import Role
 
+if TYPE_CHECKING:
+    from bitcode.embedded_source import EmbeddedCompile
+
+_PROFILES = {"vert": "vs", "tesc": "hs", "tese": "ds", "geom": "gs", "frag": "ps", "comp": "cs"}
+_PROFILES |= {"task": "as", "mesh": "ms"}
 _USES = uses(
     search="-I",
     read="-setrootsignature -verifyrootsignature -setprivate -import-binding-table",
@@ -201,6 +208,21 @@ class Dxc(Family):
 
     def records_arguments(self, arguments: Sequence[Argument]) -> bool:
         return any(a.option.startswith(("-Zi", "-Zs", "-fspv-debug")) for a in arguments)
+
+    def embedded_arguments(self, shader: "EmbeddedCompile") -> EmbeddedArguments | None:
+        arguments = [a for a in self.read(shader.arguments) if a.use not in (Use.SOURCE, Use.ASIDE)]
+        given = {argument.option for argument in arguments}
+        if "-T" not in given:
+            profile = f"{_PROFILES.get(shader.stage, 'lib')}_6_6"
+            words = ["-T", profile, "-E", shader.entry, "-spirv", "-Zi"]
+            return EmbeddedArguments(words, "its arguments") if shader.spirv else None
+        words = [word for argument in arguments for word in argument.words]
+        # A program that calls the library may pass macros and the entry point apart.
+        defined = {a.value.partition("=")[0] for a in arguments if a.option == "-D"}
+        words += (f"-D{each}" for each in shader.defines if each.partition("=")[0] not in defined)
+        if shader.entry and "-E" not in given:
+            words += ("-E", shader.entry)
+        return EmbeddedArguments(words)
 
     def compiles(self, arguments: Sequence[Argument]) -> bool:
         lists = any(argument.option in ("-M", "-dumpbin") for argument in arguments)

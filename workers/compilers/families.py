@@ -1,9 +1,12 @@
 """Lists the families of compilers and their known faults, and tells which a command belongs to."""
 
+import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 
 from bitcode.comparison import Comparison, Impact, Kind
 from workers.compilers.clang import Clang, ClangCl, ClangDxc
@@ -69,6 +72,17 @@ def family_of(program: str) -> Family | None:
 def installed_family(*names: str) -> Family:
     """Gives the family of an installed compiler, by the first of its names that tells."""
     return next(filter(None, map(_named, names)), FAMILIES[Other.name])
+
+
+@lru_cache(maxsize=1024)
+def runs_a_compiler(program: str) -> bool:
+    """Tells whether a path is a compiler of a known family itself, and no script or cache."""
+    real = Path(os.path.realpath(program))
+    if installed_family(program, real.name).opaque or real.name in CACHES:
+        return False
+    with suppress(OSError), real.open("rb") as file:
+        return file.read(2) != b"#!"
+    return False
 
 
 def in_mode(family: Family, words: Sequence[str]) -> Family:

@@ -8,13 +8,16 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bitcode.comparison import Comparison
 from workers.compilers.arguments import Argument, Options, Quoting, Use, uses, values
 from workers.compilers.symptoms import Symptom
 from workers.model.conditions import Factor
 from workers.model.roles import Role
+
+if TYPE_CHECKING:
+    from bitcode.embedded_source import EmbeddedCompile
 
 RELEASE = r"([-_.]?v?\d[\w.+-]*)?"
 """What may follow a program's name, as in `clang-16`."""
@@ -58,6 +61,14 @@ class LauncherChoice(NamedTuple):
     directory: Path
     word_count: int = 0
     """How many of the command's first arguments are the launcher's own."""
+
+
+class EmbeddedArguments(NamedTuple):
+    """The arguments of a compile, as far as the shader that it made tells them."""
+
+    words: list[str]
+    unknown: str = ""
+    """What the compiler does not embed, such as `its macros`."""
 
 
 class WindowsLibrary(NamedTuple):
@@ -204,6 +215,10 @@ class Family:
     def imports(self, path: str, source: bytes) -> Sequence[str]:
         """Gives the files that a source of its language may bring in other than by `#include`."""
         return ()
+
+    def embedded_arguments(self, shader: "EmbeddedCompile") -> EmbeddedArguments | None:
+        """Gives the arguments, but for the source, that made one of its shaders."""
+        return None
 
     def details(self, args: Sequence[str]) -> list[str]:
         """Gives the words of a build's default name that come from `telling_options`."""

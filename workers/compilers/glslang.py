@@ -1,17 +1,35 @@
 """The compilers for GLSL: Khronos's `glslangValidator` or `glslang`, and shaderc's `glslc`."""
 
+import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 
 from workers.compilers.arguments import Argument, CommandError, Options, Use, uses, values
-from workers.compilers.family import DeclaredOutput, Family
+from workers.compilers.family import DeclaredOutput, EmbeddedArguments, Family
 from workers.model.roles import Role
+
+if TYPE_CHECKING:
+    from bitcode.embedded_source import EmbeddedCompile
 
 STAGES = (
     *(".vert", ".tesc", ".tese", ".geom", ".frag", ".comp", ".mesh", ".task"),
     *(".rgen", ".rint", ".rahit", ".rchit", ".rmiss", ".rcall"),
 )
 _MAKES_SPIRV = ("-V", "-G", "-H", "--client", "--target-env")
+# What a module says that was done to it, where glslang has an option of the same name.
+_PROCESSES = re.compile(
+    r"(client|target-env|entry-point|source-entrypoint|shift-\w+-binding|resource-set-binding"
+    r"|auto-map-\w+|flatten-uniform-arrays|no-storage-format|hlsl-(offsets|iomap)|keep-uncalled"
+    r"|invert-y)( [\w. ]+)?"
+)
+_GLSLC_OPTIONS = {
+    "auto-map-bindings": "-fauto-bind-uniforms",
+    "auto-map-locations": "-fauto-map-locations",
+    "hlsl-offsets": "-fhlsl-offsets",
+    "hlsl-iomap": "-fhlsl-iomap",
+    "invert-y": "-finvert-y",
+}
 
 
 class Glslang(Family):
@@ -35,6 +53,16 @@ class Glslang(Family):
     debug_flags = "-g"
     telling_options = ("-S", "-e")
 
+    def embedded_arguments(self, shader: "EmbeddedCompile") -> EmbeddedArguments:
+        words = [*["-D"] * _is_hlsl(shader), "-g", "-S", shader.stage]
+        for process in dict.fromkeys(shader.arguments):
+            name, _, value = process.partition(" ")
+            if name in ("define-macro", "undef-macro"):
+                words.append(f"-{name[0].upper()}{value}")
+            elif _PROCESSES.fullmatch(process) and process != "entry-point main":
+                words += (f"--{name}", *value.split())
+        return EmbeddedArguments(words if "--client" in words else ["-V", *words])
+
     def compiles(self, arguments: Sequence[Argument]) -> bool:
         return super().compiles(arguments) and _makes_spirv(arguments)
 
@@ -56,6 +84,11 @@ class Glslang(Family):
 
     def listing_flags(self, depfile: str) -> tuple[str, ...]:
         return "--depfile", depfile
+
+
+def _is_hlsl(shader: "EmbeddedCompile") -> bool:
+    has_version = re.search(rb"#[ \t]*version", shader.sources[shader.main_file])
+    return "hlsl-offsets" in shader.arguments and not has_version
 
 
 def _makes_spirv(arguments: Sequence[Argument]) -> bool:
@@ -84,6 +117,24 @@ class Glslc(Family):
     source_suffixes = (*Glslang.source_suffixes, ".spvasm")
     debug_flags = "-g"
     telling_options = ("-fshader-stage=", "-fentry-point=")
+
+    def embedded_arguments(self, shader: "EmbeddedCompile") -> EmbeddedArguments:
+        language = "hlsl" if _is_hlsl(shader) else "glsl"
+        words = ["-c", "-g", "-x", language, f"-fshader-stage={shader.stage}"]
+        for name, _, value in (each.partition(" ") for each in dict.fromkeys(shader.arguments)):
+            if name == "target-env" and value.startswith("spirv"):
+                words.append(f"--target-spv={value.replace('spirv', 'spv')}")
+            elif name == "target-env":
+                words.append(f"--target-env={value}")
+            elif name == "entry-point" and language == "hlsl":
+                words.append(f"-fentry-point={value}")
+            elif name in _GLSLC_OPTIONS:
+                words.append(_GLSLC_OPTIONS[name])
+            elif shift := re.fullmatch(r"shift-(\w+)-binding", name):
+                words += (f"-f{shift[1].lower()}-binding-base", *value.split()[:1])
+        # It sets the SPIR-V version that goes with the environment, unless a later option does.
+        words.sort(key=lambda word: word.startswith("--target-spv"))
+        return EmbeddedArguments(words, "its macros or its level of optimisation")
 
     def missing_output(self, arguments: Sequence[Argument]) -> list[Argument]:
         """It refuses `-o` for several sources, and then names each output itself."""

@@ -3,10 +3,14 @@
 import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 
 from workers.compilers.arguments import Argument, Options, Use, uses, values
-from workers.compilers.family import DeclaredOutput, Family
+from workers.compilers.family import DeclaredOutput, EmbeddedArguments, Family
 from workers.model.roles import Role
+
+if TYPE_CHECKING:
+    from bitcode.embedded_source import EmbeddedCompile
 
 _EITHER = uses(search="-I", setting="-D")
 _IMPORT = re.compile(
@@ -67,6 +71,9 @@ class Slangc(Family):
             spellings = dict.fromkeys((stem, stem.replace("_", "-")))
             names += [name, *(s + end for s in spellings for end in self.source_suffixes)]
         return names
+
+    def embedded_arguments(self, shader: "EmbeddedCompile") -> EmbeddedArguments:
+        return EmbeddedArguments(["-target", "spirv", "-g"], "its arguments")
 
     def default_output(self, sources: Sequence[PurePosixPath], options: set[str]) -> str:
         return f"{sources[0].stem}.out"

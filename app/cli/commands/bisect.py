@@ -34,10 +34,10 @@ _EVENTS: dict[Verdict | None, str] = {
 
 
 def configure(parser: CommandParser) -> None:
-    parser.usage = "%(prog)s [OPTION...] TOOLCHAIN... (BUNDLE | -- COMMAND...)"
+    parser.usage = "%(prog)s [OPTION...] TOOLCHAIN... (BUNDLE | SHADER | -- COMMAND...)"
     parser.takes_compilers = True
     add = parser.runs(bisect).add_argument
-    add("words", nargs="+", metavar="TOOLCHAIN", help="Names or paths, in order; then any bundle.")
+    add("words", nargs="+", metavar="TOOLCHAIN", help="Names or paths, in order; then any file.")
     runs = "The most runs in which to look for a fault at each end; %(default)s by default."
     add("--runs", **number(2, 10_000), default=REPLAY_RUNS, help=runs)
     add_subject_options(parser)
@@ -48,7 +48,9 @@ def bisect(given: Namespace) -> int:
     names, known = list(given.words), load_toolchains()
     bundle = None if given.command or names[-1] in known else Path(names.pop())
     if len(names) < 2:
-        raise TroubleError("give two toolchains or more, and then a bundle or `-- COMMAND...`")
+        raise TroubleError(
+            "give two toolchains or more, and then a bundle, a shader or `-- COMMAND...`"
+        )
     # Builds of one compiler share a file name, so each is called as it was written.
     toolchains = [replace(find_toolchain(name, known), name=name) for name in names]
     stop = threading.Event()
