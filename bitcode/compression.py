@@ -20,7 +20,7 @@ from bitcode.comparison import (
 )
 from bitcode.errors import LimitError, MalformedError
 from bitcode.ranges import compare_unread
-from bitcode.slices import Bytes, Window, whole
+from bitcode.slices import CHUNK, Bytes, Window, whole
 from bitcode.wording import contrasted, date, escaped
 
 MAX_DICTIONARY_BYTES = 256 << 20
@@ -37,6 +37,8 @@ class Codec(NamedTuple):
     """Gives a new decompressor, with `decompress`, `eof` and `unused_data`, and its error."""
     step: int
     """How much to feed it at a time, so that a bomb is noticed before it fills the memory."""
+    takes_limit: bool = False
+    """Whether it can be told how much to unpack at a time, and has `needs_input`."""
 
 
 def _zlib(bits: int) -> Callable[[], tuple[Any, type[Exception]]]:
@@ -70,8 +72,9 @@ def _lz4() -> tuple[Any, type[Exception]]:
 
 DEFLATE = Codec("deflate", b"", _zlib(-15), 1 << 15)
 GZIP = Codec("gzip", b"\x1f\x8b\x08", _zlib(31), 1 << 15)
-XZ = Codec("xz", b"\xfd7zXZ\0", _xz, 1 << 12)
-BZIP2 = Codec("bzip2", b"BZh", _bzip2, 1 << 6)
+XZ = Codec("xz", b"\xfd7zXZ\0", _xz, 1 << 15, takes_limit=True)
+LZMA = XZ._replace(name="lzma")
+BZIP2 = Codec("bzip2", b"BZh", _bzip2, 1 << 15, takes_limit=True)
 ZSTD = Codec("zstd", b"\x28\xb5\x2f\xfd", _zstd, 1 << 11)
 LZ4 = Codec("lz4", b"\x04\x22\x4d\x18", _lz4, 1 << 15)
 ZLIB = Codec("zlib", b"\x78", _zlib(15), 1 << 15)
@@ -83,20 +86,21 @@ def codec_of(data: Bytes) -> Codec:
 
 
 def unpack_stream(
-    codec: Codec, data: Bytes, budget: Budget, into: BytesIO, *, enough: int | None = None
+    codec: Codec, data: Bytes, budget: Budget, into: BytesIO, most: int = MAX_FILE_BYTES
 ) -> int:
     """Unpacks the stream that `data` starts with, and gives its packed length.
 
-    With `enough`, it stops once it has that many bytes.
+    It stops early once it has more than `most` bytes.
     """
     decompressor, error_type = codec.start()
-    step = codec.step if enough is None else min(codec.step, 512)
+    limit = (CHUNK,) if codec.takes_limit else ()
     at = 0
-    while not decompressor.eof and (enough is None or into.tell() < enough):
-        if not (packed := data[at : at + step]):
+    while not decompressor.eof and into.tell() <= most:
+        packed = b""
+        if (not limit or decompressor.needs_input) and not (packed := data[at : at + codec.step]):
             raise MalformedError(f"the {codec.name} stream is cut short", at)
         try:
-            piece = decompressor.decompress(packed)
+            piece = decompressor.decompress(packed, *limit)
         except error_type as error:
             raise MalformedError(f"the {codec.name} stream is damaged", at) from error
         budget.count_unpacked(len(piece), at)
@@ -111,7 +115,7 @@ def first_bytes(codec: Codec, data: Bytes, budget: Budget) -> bytes:
     """The start of what a stream holds. Empty if it is no such stream."""
     contents = BytesIO()
     try:
-        unpack_stream(codec, data, budget, contents, enough=8)
+        unpack_stream(codec._replace(step=512), data, budget, contents, most=4)
     except MalformedError:
         return b""
     return contents.getvalue()

@@ -14,7 +14,7 @@ from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.comparison import Comparison, Embedded, Finding, NameAt, conclude
 from bitcode.errors import BitcodeError, LimitError, MalformedError
 from bitcode.ranges import by_bytes, explained_or_by_bytes
-from bitcode.slices import Bytes, chunks, equal, whole
+from bitcode.slices import Bytes, equal, whole
 
 if TYPE_CHECKING:
     from bitcode.inspection import HeldFile, Inspection, Lint, LintFacts, Section
@@ -60,7 +60,14 @@ def _stream(name: str, signature: bytes, confirm: str = "") -> FileFormat:
     )
 
 
+def _archive(id: str, name: str, signature: bytes) -> FileFormat:
+    compare, members = "archive.compare.compare_archives", "archive.compare.archive_members"
+    return FileFormat(id, name, signature, compare, members=members, in_slices=True)
+
+
 FORMATS = (
+    # It starts with its first member's name, which may look like any other signature.
+    _archive("tar", "a tar file", rb".{257}ustar(?:\x0000|  \0)"),
     FileFormat(
         "dxbc",
         "a DXBC container",
@@ -105,21 +112,9 @@ FORMATS = (
         "elf.inspect.inspect_object",
         members=_SEARCH,
     ),
-    FileFormat(
-        "archive",
-        "an archive",
-        rb"!<arch>\n",
-        "archive.compare.compare_archives",
-        "archive.inspect.inspect_archive",
-        members=_SEARCH,
-    ),
-    FileFormat(
-        "offload-bundle",
-        "an offload bundle",
-        rb"__CLANG_OFFLOAD_BUNDLE__",
-        "archive.compare.compare_offload_bundles",
-        members=_SEARCH,
-    ),
+    _archive("archive", "an archive", rb"!<arch>\n")._replace(inspect="archive.ar.inspect_ar"),
+    _archive("offload-bundle", "an offload bundle", rb"__CLANG_OFFLOAD_BUNDLE__"),
+    _archive("zip", "a zip", rb"PK\3\4|PK\5\6"),
     FileFormat(
         "thin-archive",
         "a thin archive",
@@ -143,13 +138,12 @@ FORMATS = (
     _stream("zlib", rb"\x78(?:[\x01\x9c\xda]|\x5e(?![\t-~]*\Z))", "compression.is_zlib"),
     FileFormat(
         "source",
-        "a C header",
-        # An array that starts with DXBC or SPIR-V's magic number, in hexadecimal or decimal.
+        "a source with arrays",
         rb"[^\0]++\Z",
-        "header.compare_headers",
-        members="header.header_members",
-        payload="header.header_payload",
-        confirm="header.is_header",
+        "arrays.compare_sources",
+        members="arrays.source_members",
+        payload="arrays.only_shader",
+        confirm="arrays.is_source",
     ),
     FileFormat(
         "shader-hash",
@@ -158,7 +152,14 @@ FORMATS = (
         hint="compare the shaders to see why",
     ),
     FileFormat("empty", "empty", rb"\Z"),
-    FileFormat("text", "text", rb"[^\0]*+\Z", "text.compare_text_files", confirm="formats.is_text"),
+    FileFormat(
+        "text",
+        "text",
+        rb"[^\0]*+\Z",
+        "text.compare_text_files",
+        confirm="text.is_text",
+        in_slices=True,
+    ),
     FileFormat(
         "unknown",
         "in no known format",
@@ -178,10 +179,6 @@ def identify(data: Bytes) -> FileFormat:
         if re.match(found.signature, head, re.DOTALL)
         and (not found.confirm or _load(found.confirm)(data))
     )
-
-
-def is_text(data: Bytes) -> bool:
-    return not any(b"\0" in chunk for chunk in chunks(data))
 
 
 def compare(a: Bytes, b: Bytes, *, seconds: float = 60) -> Comparison:

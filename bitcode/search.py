@@ -16,7 +16,7 @@ from bitcode.wording import decoded
 
 _DXBC, _BITCODE, _BITCODE_WRAPPER = b"DXBC", b"BC\xc0\xde", b"\xde\xc0\x17\x0b"
 _SPIRV, _SPIRV_BIG_ENDIAN = b"\x03\x02\x23\x07", b"\x07\x23\x02\x03"
-_SHADERS = (_DXBC, _BITCODE, _BITCODE_WRAPPER, _SPIRV, _SPIRV_BIG_ENDIAN)
+SHADER_MAGICS = (_DXBC, _BITCODE, _BITCODE_WRAPPER, _SPIRV, _SPIRV_BIG_ENDIAN)
 
 _OP_CAPABILITY, _OP_FUNCTION, _OP_FUNCTION_END = 0x2_0011, 0x5_0036, 0x1_0038
 _OP_LINE, _OP_NO_LINE, _OP_EXT_INST = 0x4_0008, 0x1_013D, 12
@@ -131,7 +131,7 @@ def _spirv_size(data: Bytes, budget: Budget) -> int:
 def _stream_size(data: Bytes, budget: Budget) -> int:
     """A compressed stream counts if a shader is what it starts with."""
     codec = compression.codec_of(data)
-    if not compression.first_bytes(codec, data, budget).startswith(_SHADERS):
+    if not compression.first_bytes(codec, data, budget).startswith(SHADER_MAGICS):
         return 0
     try:
         return compression.unpack_stream(codec, data, budget, BytesIO())

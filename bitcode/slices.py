@@ -1,5 +1,6 @@
 """Works on files a slice at a time, so that a large pack is never in memory whole."""
 
+import io
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -32,6 +33,27 @@ class Window:
     def __getitem__(self, span: slice, /) -> bytes:
         start, stop, _ = span.indices(self._size)
         return self._data[self._start + start : self._start + stop]
+
+
+class Reader(io.BufferedIOBase):
+    """Bytes as a file, for the libraries that want one. They may read `most` bytes at a time."""
+
+    def __init__(self, data: Bytes, most: int, what: str) -> None:
+        self._data, self._most, self._what, self._at = data, most, what, 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        end = len(self._data) if size is None or size < 0 else min(self._at + size, len(self._data))
+        if end - self._at > self._most:
+            raise LimitError(f"{self._what} passes the limit of {self._most:,} bytes", self._at)
+        data = self._data[self._at : end] if self._at < end else b""
+        self._at += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        if (at := offset + (0, self._at, len(self._data))[whence]) < 0:
+            raise OSError("a position lies before the start of the file")
+        self._at = at
+        return at
 
 
 def whole(data: Bytes) -> bytes:

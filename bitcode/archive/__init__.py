@@ -1,1 +1,1 @@
-"""Archives as `ar` writes them: `.a`, `.rlib` and `.lib`."""
+"""Files that hold named files: zip, tar, `ar` and clang's offload bundles."""

@@ -1,16 +1,17 @@
 """Compares two archives: each member's contents, and apart from those, how they were packed."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
+from itertools import zip_longest
 from pathlib import PureWindowsPath
 
-from bitcode.alignment import moved
-from bitcode.archive.offload import read_offload_bundle
-from bitcode.archive.reader import Archive, ArchiveMember, read_archive
+from bitcode.alignment import Pair, moved
+from bitcode.archive.members import Archive, ArchiveMember, HeaderField
 from bitcode.budget import Budget
 from bitcode.comparison import (
+    Clue,
     Comparison,
     Explain,
     Finding,
@@ -21,111 +22,179 @@ from bitcode.comparison import (
     conclude,
     part_status,
 )
-from bitcode.former import WHOLE_FILE
+from bitcode.errors import BitcodeError
 from bitcode.hashed_names import without_hashes
 from bitcode.pairing import Pairing, pair_pieces
-from bitcode.ranges import compare_unread, explained_or_by_bytes
-from bitcode.tally import Tally, folded
-from bitcode.wording import contrasted
+from bitcode.ranges import compare_bytes, compare_unread
+from bitcode.slices import Bytes, digest, equal
+from bitcode.tally import Tally, compare_members
+from bitcode.wording import clipped, contrasted
 
-_PACKING, _INDEX = "archive", "index"
-
-_KEYS: list[Callable[[ArchiveMember], Hashable]] = [
-    lambda member: (member.name, member.data),
-    lambda member: member.name,
-    lambda member: member.data,
-    lambda member: without_hashes(member.name),
-    lambda member: without_hashes(_base_name(member)),
-]
+_LINKED = "archive"
+"""The part for the packing of what a linker reads. Those of other archives are `zip` and `tar`."""
+_INDEX = "index"
 
 
-def compare_archives(a: bytes, b: bytes, *, budget: Budget, explain: Explain) -> Comparison:
-    return _compare(read_archive(a, budget), read_archive(b, budget), explain)
+def _read(data: Bytes, budget: Budget) -> tuple[Archive, str]:
+    """The archive, and the name of its kind. A reader is imported only if it is needed."""
+    if data[257:265] in (b"ustar\x0000", b"ustar  \0"):
+        from bitcode.archive.tar import read_tar
+
+        return read_tar(data, budget), "tar"
+    if data[:2] == b"PK":
+        from bitcode.archive.zip import read_zip
+
+        return read_zip(data, budget), "zip"
+    from bitcode.archive.ar import read_ar
+    from bitcode.archive.offload import read_offload_bundle
+
+    return (read_ar if data[:1] == b"!" else read_offload_bundle)(data, budget), _LINKED
 
 
-def compare_offload_bundles(a: bytes, b: bytes, *, budget: Budget, explain: Explain) -> Comparison:
-    return _compare(read_offload_bundle(a), read_offload_bundle(b), explain)
+def archive_members(data: Bytes, budget: Budget) -> Iterator[tuple[str, Bytes]]:
+    for member in _read(data, budget)[0].members:
+        if "folder" not in member.fields.get(HeaderField.FILE_TYPE, ()):
+            yield member.name or "a member with no name", member.open()
 
 
-def _compare(left: Archive, right: Archive, explain: Explain) -> Comparison:
+def compare_archives(a: Bytes, b: Bytes, *, budget: Budget, explain: Explain) -> Comparison:
     """Pairs the members, and compares their contents, their headers and the symbol index.
 
     A finding about a member keeps the part that it has there, and names the member.
     """
-    pairing = pair_pieces(left.members, right.members, lambda member: member.name, _KEYS)
-    pairs = [(left.members[i], right.members[j]) for i, j in pairing.pairs]
-    contents = [found for x, y in pairs for found in _compare_contents(x, y, explain)]
-
+    (left, part), (right, _) = _read(a, budget), _read(b, budget)
+    pairing = _pair(left, right)
     tally = Tally()
-    _compare_lists(left, right, pairing, tally)
+
+    def compare(pair: Pair) -> list[Finding]:
+        return _compare_contents(left.members[pair[0]], right.members[pair[1]], explain, tally)
+
+    differing = [(i, j) for i, j in pairing.pairs if not _same(left.members[i], right.members[j])]
+    contents = compare_members(differing, compare, budget, part)
+    _compare_lists(left, right, pairing, part, tally)
+    pairs = [(left.members[i], right.members[j]) for i, j in pairing.pairs]
     for x, y in [*pairs, *_table_pairs(left, right)]:
-        _compare_headers(x, y, tally)
+        _compare_headers(x, y, part, tally)
+    if left.comment != right.comment:
+        key, change = (Kind.CHANGED, Impact.DEBUG, part, "COMMENT"), (left.comment, right.comment)
+        tally.add(key, "the archive's comment differs", contrasted(*change), Row(*change))
     is_explained = Impact.CODE in tally.impacts or any(
         finding.impact.rank >= Impact.CODE.rank for finding in contents
     )
     _compare_indexes(left, right, pairing, is_explained, tally)
     packing = tally.findings()
-    packing += compare_unread(left.unread, right.unread, _PACKING, "bytes that belong to no member")
+    packing += compare_unread(left.unread, right.unread, part, "bytes that belong to no member")
     if not contents and not packing:
-        summary = "the same members, with other padding or another layout of names"
-        packing = [Finding(Kind.ENCODING, Impact.ENCODING, _PACKING, "LAYOUT", 1, summary)]
+        summary = "the same members, with other padding or another layout of headers"
+        packing = [Finding(Kind.ENCODING, Impact.ENCODING, part, "LAYOUT", 1, summary)]
 
-    sizes = (sum(len(member.data) for member in side.members) for side in (left, right))
+    sizes = (sum(member.size for member in side.members) for side in (left, right))
     lone = [finding for finding in packing if finding.kind in (Kind.ADDED, Kind.REMOVED)]
     parts = [Part("members", part_status(contents + lone), next(sizes), next(sizes))]
-    for name in (_PACKING, _INDEX) if left.indexes or right.indexes else (_PACKING,):
+    for name in (part, _INDEX) if left.indexes or right.indexes else (part,):
         parts.append(Part(name, part_status(f for f in packing if f.part == name)))
-    findings = [*folded(contents, "member"), *packing]
-    return conclude(parts, (replace(finding, formerly=(WHOLE_FILE,)) for finding in findings))
+    return conclude(parts, [*contents, *packing])
 
 
-def _compare_contents(x: ArchiveMember, y: ArchiveMember, explain: Explain) -> Iterator[Finding]:
-    if x.data == y.data:
-        return
-    inner = explained_or_by_bytes(
-        lambda: explain(x.data, y.data).findings, x.data, y.data, part="file"
-    )
-    for finding in inner:
-        yield replace(
-            finding, summary=f"in {x.name}: {finding.summary}", names=(*finding.names, x.name)
+def _pair(a: Archive, b: Archive) -> Pairing:
+    counts = Counter(m.name for m in a.members) | Counter(m.name for m in b.members)
+
+    def contents(member: ArchiveMember) -> Hashable:
+        return (member.size, member.packing.checksum) if member.packing else digest(member.stored)
+
+    keys: list[Callable[[ArchiveMember], Hashable]] = [
+        lambda member: (member.name, counts[member.name] > 1 and contents(member)),
+        lambda member: member.name,
+        contents,
+        lambda member: without_hashes(member.name),
+        lambda member: without_hashes(_base_name(member)),
+    ]
+    return pair_pieces(a.members, b.members, lambda member: member.name, keys)
+
+
+def _same(x: ArchiveMember, y: ArchiveMember) -> bool:
+    return x.packing == y.packing and equal(x.stored, y.stored)
+
+
+def _compare_contents(
+    x: ArchiveMember, y: ArchiveMember, explain: Explain, tally: Tally
+) -> list[Finding]:
+    old, new = x.open(), y.open()
+    try:
+        old[:1], new[:1]  # Only now is a packed member unpacked and checked.
+    except BitcodeError as error:
+        reason = f"cannot be unpacked: {error.message}"
+        if equal(x.stored, y.stored):
+            finding = Finding(Kind.UNEXPLAINED, Impact.UNKNOWN, "file", "BYTES", 1, reason)
+        else:
+            finding = compare_bytes(
+                x.stored, y.stored, part="file", impact=Impact.UNKNOWN, reason=reason
+            )
+        return [finding.inside(x.name)]
+    findings = explain.member(x.name, old, new)
+    if x.packing and y.packing and (not findings or x.packing.method != y.packing.method):
+        before, after = (
+            f"{m.packing.method}, {len(m.stored):,} bytes" for m in (x, y) if m.packing
         )
+        tally.add(
+            (Kind.ENCODING, Impact.ENCODING, "zip", "COMPRESSION"),
+            "members that are compressed differently",
+            f"{x.name} {before} → {after}",
+            Row(f"{x.name}: {before}", f"{x.name}: {after}"),
+            name=x.name,
+            clue=Clue.COMPRESSION,
+        )
+    return [replace(finding, names=(*finding.names, x.name)) for finding in findings]
 
 
-def _compare_lists(a: Archive, b: Archive, pairing: Pairing, tally: Tally) -> None:
+def _compare_lists(a: Archive, b: Archive, pairing: Pairing, part: str, tally: Tally) -> None:
     for name in (a.members[i].name for i in pairing.only_a):
-        key = Kind.REMOVED, Impact.CODE, _PACKING, "MEMBER"
+        key = Kind.REMOVED, Impact.CODE, part, "MEMBER"
         tally.add(key, "members only in A", name, Row(name, None), name=name)
     for name in (b.members[j].name for j in pairing.only_b):
-        key = Kind.ADDED, Impact.CODE, _PACKING, "MEMBER"
+        key = Kind.ADDED, Impact.CODE, part, "MEMBER"
         tally.add(key, "members only in B", name, Row(None, name), name=name)
-    for i, j in moved(pairing.pairs):
-        name, key = a.members[i].name, (Kind.PERMUTED, Impact.CODE, _PACKING, "MEMBER")
-        lead = "members in another order, which a linker follows"
-        tally.add(key, lead, name, Row(name, b.members[j].name, i, j), name=name)
+    if not (moves := moved(pairing.pairs)):
+        return
+    lead, impact = "members in another order", Impact.ENCODING
+    if part == _LINKED:
+        lead, impact = f"{lead}, which a linker follows", Impact.CODE
+    elif _has_rival_names(a) or _has_rival_names(b):
+        lead, impact = f"{lead}, which decides between those of one name", Impact.CODE
+    for i, j in moves:
+        name, key = a.members[i].name, (Kind.PERMUTED, impact, part, "MEMBER")
+        tally.add(key, lead, name, Row(name, b.members[j].name, i, j), name=name, clue=Clue.ORDER)
 
 
-def _compare_headers(x: ArchiveMember, y: ArchiveMember, tally: Tally) -> None:
-    if x.name != y.name:
-        # Linker scripts and import libraries go by a member's name, but not by its folder.
-        impact = Impact.DEBUG if _base_name(x) == _base_name(y) else Impact.CODE
-        lead, phrase = "members renamed", contrasted(x.name, y.name)
-        if without_hashes(x.name) == without_hashes(y.name):
-            lead, phrase = "members renamed, in a hash alone", without_hashes(x.name)
-        key = Kind.RENAMED, impact, _PACKING, "MEMBER"
-        tally.add(key, lead, phrase, Row(x.name, y.name), name=x.name)
+def _has_rival_names(archive: Archive) -> bool:
+    """Whether two members would be unpacked to the same file on some system."""
+    names = (member.name.replace("\\", "/").casefold() for member in archive.members)
+    return len({posixpath.normpath(name).lstrip("/") for name in names}) < len(archive.members)
+
+
+def _compare_headers(x: ArchiveMember, y: ArchiveMember, part: str, tally: Tally) -> None:
     name = x.name
-    for record, what, old, new in (
-        ("DATE", "timestamps", _date(x.date), _date(y.date)),
-        ("OWNER", "owners", x.owner, y.owner),
-        ("MODE", "permissions", x.mode, y.mode),
-    ):
-        if old != new:
+    if name != y.name:
+        # Linker scripts and import libraries go by a member's name, but not by its folder.
+        is_harmless = part == _LINKED and _base_name(x) == _base_name(y)
+        lead, phrase = "members renamed", contrasted(name, y.name)
+        if without_hashes(name) == without_hashes(y.name):
+            lead, phrase = "members renamed, in a hash alone", without_hashes(name)
+        key = Kind.RENAMED, Impact.DEBUG if is_harmless else Impact.CODE, part, "MEMBER"
+        tally.add(key, lead, phrase, Row(name, y.name), name=name)
+    for field in HeaderField if x.fields != y.fields else ():
+        values = zip_longest(x.fields.get(field, ()), y.fields.get(field, ()), fillvalue="")
+        if change := next(((old, new) for old, new in values if old != new), None):
+            old, new = (value or "none" for value in change)
+            kind = Kind.UNEXPLAINED if field.impact is Impact.UNKNOWN else Kind.CHANGED
+            remedy = " (`ar D` leaves them out)" if part == _LINKED else ""
             tally.add(
-                (Kind.CHANGED, Impact.DEBUG, _PACKING, record),
-                f"the members' {what} differ (`ar D` leaves them out)",
-                f"{name} {old} → {new}",
-                Row(f"{name}: {old}", f"{name}: {new}"),
+                (kind, field.impact, part, field.name),
+                f"the members' {field.noun} differ{remedy}",
+                f"{name} {contrasted(old, new)}",
+                Row(f"{name}: {clipped(old, 400)}", f"{name}: {clipped(new, 400)}"),
                 name=name,
+                clue=field.clue,
             )
 
 
@@ -165,9 +234,3 @@ def _table_pairs(a: Archive, b: Archive) -> Iterator[tuple[ArchiveMember, Archiv
 
 def _base_name(member: ArchiveMember) -> str:
     return PureWindowsPath(member.name).name
-
-
-def _date(field: str) -> str:
-    if not (field.isascii() and field.isdigit() and 0 < int(field) < 1 << 36):
-        return field or "none"
-    return f"{datetime.fromtimestamp(int(field), UTC):%Y-%m-%d %H:%M:%S} UTC"

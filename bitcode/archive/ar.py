@@ -1,17 +1,17 @@
-"""Reads the members and the symbol index of an archive, in the GNU, BSD and Windows layouts."""
+"""Reads what `ar` writes (`.a`, `.rlib` and `.lib`), in the GNU, BSD and Windows layouts."""
 
 import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from bitcode.budget import Budget
+from bitcode.archive.members import Archive, ArchiveMember, HeaderField, SymbolIndex
+from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.errors import LimitError, MalformedError
+from bitcode.inspection import Inspection, LintFacts, Section
+from bitcode.slices import Bytes, Window, whole
 from bitcode.view import View
-from bitcode.wording import escaped
+from bitcode.wording import date, escaped
 
-MAX_BYTES = 512 << 20
-MAX_MEMBERS = 100_000
 MAX_SYMBOLS = 4_000_000
 
 _HEADER = struct.Struct("16s12s6s6s8s10s2s")
@@ -19,37 +19,7 @@ _FIRST = len(b"!<arch>\n")
 _NAME_END = re.compile(rb"/\n|\0")
 
 
-@dataclass(frozen=True, slots=True)
-class ArchiveMember:
-    name: str
-    """Only ever a label: it may be any path."""
-    offset: int
-    date: str
-    owner: str
-    mode: str
-    data: bytes
-
-
-@dataclass(frozen=True, slots=True)
-class SymbolIndex:
-    """The table in which a linker looks up the member that defines a symbol."""
-
-    member: ArchiveMember
-    symbols: list[tuple[str, int]]
-    """Each name, with the position of its member in `Archive.members`."""
-
-
-@dataclass(frozen=True, slots=True)
-class Archive:
-    members: list[ArchiveMember]
-    indexes: list[SymbolIndex]
-    name_tables: list[ArchiveMember]
-    unread: list[bytes]
-
-
-def read_archive(data: bytes, budget: Budget) -> Archive:
-    if len(data) > MAX_BYTES:
-        raise LimitError("the archive passes the limit of 512 MiB", MAX_BYTES)
+def read_ar(data: Bytes, budget: Budget) -> Archive:
     members: list[ArchiveMember] = []
     tables: list[ArchiveMember] = []
     name_tables: list[ArchiveMember] = []
@@ -57,16 +27,14 @@ def read_archive(data: bytes, budget: Budget) -> Archive:
     names = View(b"", "the archive's table of names")
     at = _FIRST
     while len(data) - at >= _HEADER.size:
-        budget.check(at)
-        if len(members) + len(tables) > MAX_MEMBERS:
-            raise LimitError(f"the archive has more than {MAX_MEMBERS:,} members", at)
+        budget.count_members(1, at)
         member, at = _read_member(data, at, names)
         if at % 2:
             unread.append(data[at : at + 1].strip(b"\n"))
             at += 1
         if member.name == "//" and not name_tables:
             name_tables.append(member)
-            names = View(member.data, names.what, member.offset)
+            names = View(whole(member.stored), names.what, member.offset)
         elif member.name in ("/", "/SYM64/") or (
             member.offset == _FIRST and member.name.startswith("__.SYMDEF")
         ):
@@ -79,20 +47,20 @@ def read_archive(data: bytes, budget: Budget) -> Archive:
     indexes = []
     for number, table in enumerate(tables):
         budget.check(table.offset)
-        view = View(table.data, "the archive's symbol index", table.offset)
+        view = View(whole(table.stored), "the archive's symbol index", table.offset)
         read = _read_bsd_index if table.name[0] == "_" else _read_index
         symbols = list(_read_windows_index(view) if number else read(view, "64" in table.name))
         if any(offset not in positions for _, offset in symbols):
             raise view.malformed("points to no member", 0)
         indexes.append(SymbolIndex(table, [(name, positions[offset]) for name, offset in symbols]))
         unread += view.unread()
-    return Archive(members, indexes, name_tables, unread)
+    return Archive(members, unread, indexes, name_tables)
 
 
-def _read_member(data: bytes, at: int, names: View) -> tuple[ArchiveMember, int]:
+def _read_member(data: Bytes, at: int, names: View) -> tuple[ArchiveMember, int]:
     """The member whose header is at that offset, and where it ends."""
-    name, date, user, group, mode, size, mark = (
-        field.rstrip(b" ") for field in _HEADER.unpack_from(data, at)
+    name, seconds, user, group, mode, size, mark = (
+        field.rstrip(b" ") for field in _HEADER.unpack(data[at : at + _HEADER.size])
     )
     if mark != b"`\n" or not size.isdigit():
         raise MalformedError("the archive has a broken member header", at)
@@ -110,9 +78,12 @@ def _read_member(data: bytes, at: int, names: View) -> tuple[ArchiveMember, int]
         name = names.take(stop.end() - first, first)[: stop.start() - first]
     elif not name.startswith(b"/"):
         name = name.removesuffix(b"/")
-    owner = f"{escaped(user)}:{escaped(group)}"
-    member = ArchiveMember(escaped(name), at, escaped(date), owner, escaped(mode), data[start:end])
-    return member, end
+    fields = {
+        HeaderField.DATE: [date(int(seconds)) if seconds.isdigit() else escaped(seconds)],
+        HeaderField.OWNER: [f"{escaped(user)}:{escaped(group)}"],
+        HeaderField.MODE: [escaped(mode)],
+    }
+    return ArchiveMember(escaped(name), at, Window(data, start, end), fields), end
 
 
 def _numbers(view: View, layout: str, count: int) -> list[int]:
@@ -147,3 +118,21 @@ def _read_bsd_index(view: View, is_wide: bool) -> Iterator[tuple[str, int]]:
     names = view.inner(*_numbers(view, layout, 1))
     for name, offset in zip(numbers[::2], numbers[1::2], strict=True):
         yield escaped(names.terminated(name)), offset
+
+
+def inspect_ar(data: bytes, path: str, *, records: bool = False) -> Inspection:
+    """Each member is a section, whose records are the symbols that the index finds in it."""
+    archive = read_ar(data, Budget(MAX_INSPECTION_SECONDS))
+    symbols: list[list[str]] = [[] for _ in archive.members]
+    for name, position in archive.indexes[0].symbols if archive.indexes else ():
+        symbols[position].append(name)
+    sections = tuple(
+        Section(
+            member.name,
+            member.size,
+            (("SYMBOL", len(names)),) if names else (),
+            records=tuple(names) if records else (),
+        )
+        for member, names in zip(archive.members, symbols, strict=True)
+    )
+    return Inspection(path, "archive", sum(map(len, symbols)), sections, LintFacts(path))

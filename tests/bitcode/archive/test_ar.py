@@ -3,9 +3,9 @@ from random import Random
 import pytest
 
 import bitcode
-from bitcode.archive import reader
+from bitcode import budget
+from bitcode.archive.ar import read_ar
 from bitcode.budget import Budget
-from bitcode.former import WHOLE_FILE
 from tests.support.artifacts import flipped, patched, recorded, statuses, summaries
 from tests.support.objects import archived, built
 
@@ -22,7 +22,7 @@ def outlines(comparison):
 
 
 def header_of(data, name):
-    return next(m.offset for m in reader.read_archive(data, Budget(60)).members if m.name == name)
+    return next(m.offset for m in read_ar(data, Budget(60)).members if m.name == name)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -30,7 +30,7 @@ def test_a_difference_is_explained_inside_its_member(layout):
     a, b = archived(members(), layout), archived(members(("77", "91")), layout)
     (finding,) = bitcode.compare(a, b).findings
     assert finding.summary.startswith(f"in {LONG}: functions whose code differs: level")
-    assert (finding.part, finding.formerly) == (".text", (WHOLE_FILE,))
+    assert (finding.part, finding.member) == (".text", (LONG,))
 
 
 def test_a_member_of_bitcode_keeps_its_impact():
@@ -111,8 +111,8 @@ def test_nesting_and_size_are_limited(monkeypatch):
     for impact in ["encoding"] * 12 + ["unknown"]:
         sides = [archived({"inner": side}, modifiers="rcDS") for side in sides]
         assert bitcode.compare(*sides).impact == impact
-    monkeypatch.setattr(reader, "MAX_MEMBERS", 1)
-    with pytest.raises(bitcode.LimitError, match="more than 1 members"):
+    monkeypatch.setattr(budget, "MAX_MEMBERS", 1)
+    with pytest.raises(bitcode.LimitError, match="more than 1 files"):
         bitcode.inspect(archived(members()))
 
 

@@ -1,0 +1,78 @@
+"""What every kind of archive is read into."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+from bitcode.comparison import Clue, Impact
+from bitcode.slices import Bytes
+
+
+class HeaderField(Enum):
+    """What an archive records of a member beside its name and contents, and how much it matters."""
+
+    DATE = "dates", Impact.DEBUG, Clue.DATE
+    OWNER = "owners", Impact.DEBUG, Clue.OWNER
+    MODE = "permissions", Impact.DEBUG, Clue.PERMISSIONS
+    COMMENT = "comments", Impact.DEBUG, None
+    ARCHIVER = "notes on the archiver and its system", Impact.DEBUG, None
+    FILE_TYPE = "types", Impact.CODE, None
+    OTHER = "other header fields", Impact.UNKNOWN, None
+
+    def __init__(self, noun: str, impact: Impact, clue: Clue | None) -> None:
+        self.noun, self.impact, self.clue = noun, impact, clue
+
+
+@dataclass(frozen=True, slots=True)
+class ArchiveMember:
+    name: str
+    """Only ever a label: it may be any path."""
+    offset: int
+    stored: Bytes
+    """The bytes as they lie in the archive."""
+    fields: Mapping[HeaderField, Sequence[str]] = field(default_factory=dict)
+    """Each field may be recorded several times, as the date is in a zip."""
+    packing: "MemberPacking | None" = None
+
+    @property
+    def size(self) -> int:
+        return self.packing.size if self.packing else len(self.stored)
+
+    def open(self) -> Bytes:
+        """The contents. Reading them may raise BitcodeError."""
+        return self.packing.unpack() if self.packing else self.stored
+
+
+@dataclass(frozen=True, slots=True)
+class MemberPacking:
+    """How a member is compressed, and what it is said to unpack to."""
+
+    method: str
+    size: int
+    checksum: Hashable
+    unpack: Callable[[], Bytes] = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class SymbolIndex:
+    """The table in which a linker looks up the member that defines a symbol."""
+
+    member: ArchiveMember
+    symbols: list[tuple[str, int]]
+    """Each name, with the position of its member in `Archive.members`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Archive:
+    members: list[ArchiveMember]
+    unread: list[bytes]
+    """The bytes that no field accounts for."""
+    indexes: Sequence[SymbolIndex] = ()
+    name_tables: Sequence[ArchiveMember] = ()
+    comment: str = ""
+
+
+def file_type(kind: str, mode: int) -> str:
+    """What changes how an unpacked file behaves. The other permissions follow the umask."""
+    traits = {0o100: "executable", 0o4000: "setuid", 0o2000: "setgid"} if kind == "file" else {}
+    return " ".join([*(trait for bit, trait in traits.items() if mode & bit), kind])
