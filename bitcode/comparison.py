@@ -58,6 +58,9 @@ class Clue(StrEnum):
     UUID = "uuid"
     COMPRESSION = "compression"
     BUILD_ID = "build_id"
+    INODE = "inode"
+    SEED = "seed"
+    UNIT_ID = "unit_id"
 
 
 class PartStatus(StrEnum):

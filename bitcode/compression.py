@@ -181,7 +181,10 @@ def _gzip_header(data: bytes) -> _GzipHeader:
 
 
 def stream_members(data: Bytes, budget: Budget) -> Iterator[tuple[str, Bytes]]:
-    yield "", _unpack(data, budget).contents
+    unpacked = _unpack(data, budget)
+    yield "", unpacked.contents
+    if any(stretch.strip(b"\0") for stretch in unpacked.unread):
+        raise MalformedError("some bytes lie outside the compressed stream", 0)
 
 
 def compare_streams(a: Bytes, b: Bytes, *, budget: Budget, explain: Explain) -> Comparison:

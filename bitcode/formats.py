@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
-from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
@@ -65,6 +65,18 @@ def _archive(id: str, name: str, signature: bytes) -> FileFormat:
     return FileFormat(id, name, signature, compare, members=members, in_slices=True)
 
 
+def _object(id_: str, name: str, signature: bytes, confirm: str = "") -> FileFormat:
+    return FileFormat(
+        id_,
+        name,
+        signature,
+        "objects.compare.compare_objects",
+        "objects.inspect.inspect_object",
+        members="objects.inspect.object_members",
+        confirm=confirm,
+    )
+
+
 FORMATS = (
     # It starts with its first member's name, which may look like any other signature.
     _archive("tar", "a tar file", rb".{257}ustar(?:\x0000|  \0)"),
@@ -104,30 +116,28 @@ FORMATS = (
         "spirv.inspect.inspect_spirv",
         has_debug_info="spirv.inspect.has_debug_info",
     ),
-    FileFormat(
-        "elf",
-        "an ELF file",
-        rb"\x7fELF",
-        "elf.compare.compare_objects",
-        "elf.inspect.inspect_object",
-        members=_SEARCH,
+    _object("elf", "an ELF file", rb"\x7fELF"),
+    _object("pe", "a Windows program or DLL", rb"MZ", confirm="objects.inspect.is_pe"),
+    _object(
+        "coff",
+        "a COFF object file",
+        # x86, x64, ARM and three kinds of ARM64; then /bigobj, and a member of an import library.
+        rb"(?:\x4c\x01|\x64\x86|\xc4\x01|\x64\xaa|[\x41\x4e]\xa6).{14}\0\0"
+        rb"|\0\0\xff\xff(?:\x02\0.{6}\xc7\xa1\xba\xd1|\0\0.{8}\0\0.{4}[^\0]+\0[^\0]+\0)",
     ),
+    _object("mach-o", "a Mach-O file", rb"[\xce\xcf]\xfa\xed\xfe"),
+    # A Java class starts alike, and has a version of 45 or more where this has its count.
+    _object(
+        "universal", "a universal Mach-O file", rb"\xca\xfe\xba[\xbe\xbf]\0\0\0[\x01-\x1f]"
+    )._replace(members="objects.inspect.universal_members"),
     _archive("archive", "an archive", rb"!<arch>\n")._replace(inspect="archive.ar.inspect_ar"),
     _archive("offload-bundle", "an offload bundle", rb"__CLANG_OFFLOAD_BUNDLE__"),
-    _archive("zip", "a zip", rb"PK\3\4|PK\5\6"),
+    _archive("zip", "a zip", rb"PK\x03\x04|PK\x05\x06"),
     FileFormat(
         "thin-archive",
         "a thin archive",
         rb"!<thin>\n(?=.*\0)",
         hint="compare the files that it names",
-    ),
-    FileFormat(
-        "object",
-        "a Mach-O or COFF object file",
-        # Mach-O, thin and fat; COFF for x86, x64 and ARM64, and with big section numbers.
-        rb"[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba\xbe"
-        rb"|(?:\x4c\x01|\x64\x86|\x64\xaa).{14}\0\0|\0\0\xff\xff\x02\0",
-        hint="compile with -emit-llvm to see which records differ",
     ),
     _stream("gzip", rb"\x1f\x8b\x08"),
     _stream("xz", rb"\xfd7zXZ\0"),
@@ -247,22 +257,30 @@ def _unpack(member: tuple[str, ...], data: Bytes, budget: Budget, depth: int) ->
     try:
         found = identify(data)
     except MalformedError as error:  # A member of a zip is unpacked when it is first read.
-        yield HeldFile(member, "unknown", b"", str(error))
+        yield HeldFile(member, depth, "unknown", b"", str(error))
         return
-    members = _members(data, found, budget)
-    try:
-        first = next(members, None)
-    except MalformedError as error:
-        yield HeldFile(member, found.id, data, str(error))
-        return
-    yield HeldFile(member, found.id, data)
-    for name, inner in chain([first], members) if first else ():
+    members, fault = _members(data, found, budget)
+    yield HeldFile(member, depth, found.id, data, str(fault or ""))
+    for name, inner in _drained(members):
         yield from _unpack((*member, name) if name else member, inner, budget, depth + 1)
 
 
-def _members(data: Bytes, found: FileFormat, budget: Budget) -> Iterator[tuple[str, Bytes]]:
-    if found.members:
-        yield from _load(found.members)(_readable(data, found), budget)
+def _members(
+    data: Bytes, found: FileFormat, budget: Budget
+) -> tuple[deque[tuple[str, Bytes]], MalformedError | None]:
+    """The members that could be found, and what is wrong with the file that holds them."""
+    members: deque[tuple[str, Bytes]] = deque()
+    try:
+        members += _load(found.members)(_readable(data, found), budget) if found.members else ()
+    except MalformedError as error:
+        return members, error
+    return members, None
+
+
+def _drained(members: deque[tuple[str, Bytes]]) -> Iterator[tuple[str, Bytes]]:
+    """Lets go of each member in turn, since it keeps its contents once it is unpacked."""
+    while members:
+        yield members.popleft()
 
 
 def inspect(data: Bytes, path: str = "", *, records: bool = False) -> Inspection:
@@ -278,7 +296,9 @@ def _inspect(data: Bytes, path: str, records: bool, budget: Budget, depth: int) 
     if found.payload and (payload := _load(found.payload)(whole(data))):
         inner = _inspect(payload, path, records, budget, depth + 1)
         return replace(inner, format=f"{inner.format}-header")
-    members = list(_members(data, found, budget))
+    members, fault = _members(data, found, budget)
+    if fault and not members:
+        raise fault
     if [name for name, _ in members] == [""]:
         with suppress(MalformedError):
             inner = _inspect(members[0][1], path, records, budget, depth + 1)
@@ -294,9 +314,7 @@ def _inspect(data: Bytes, path: str, records: bool, budget: Budget, depth: int) 
     # An archive lists its members itself, with their symbols.
     listed = {section.name: number for number, section in enumerate(own.sections)}
     sections = list(own.sections)
-    members.reverse()
-    while members:  # Each is let go once it has been unpacked and listed.
-        name, inner_data = members.pop()
+    for name, inner_data in _drained(members):
         section = _list_member(name or "contents", inner_data, records, budget, depth + 1)
         if (number := listed.pop(name, None)) is None:
             sections.append(section)
@@ -316,14 +334,15 @@ def _list_member(name: str, data: Bytes, records: bool, budget: Budget, depth: i
         found = identify(data)
         if records and found.inspect:
             inner = _inspect(data, name, records, budget, depth).sections
-        else:
-            inner = tuple(
-                _list_member(label or "contents", each, records, budget, depth + 1)
-                for label, each in _members(data, found, budget)
-            )
+            return Section(name, len(data), sections=inner, format=found.id)
     except MalformedError as error:
-        return Section(name, len(data), format=f"unreadable: {error}")
-    return Section(name, len(data), sections=inner, format=found.id)
+        return Section(name, len(data), format="unknown", error=str(error))
+    members, fault = _members(data, found, budget)
+    inner = tuple(
+        _list_member(label or "contents", each, records, budget, depth + 1)
+        for label, each in _drained(members)
+    )
+    return Section(name, len(data), sections=inner, format=found.id, error=str(fault or ""))
 
 
 def _check_depth(depth: int) -> None:

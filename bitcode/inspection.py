@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from bitcode.comparison import member_name
 from bitcode.slices import Bytes, digest, whole
 
+STREAM_FORMATS = ("gzip", "xz", "bzip2", "zstd", "lz4", "zlib")
+
 
 @dataclass(frozen=True, slots=True)
 class Section:
@@ -18,6 +20,8 @@ class Section:
     """Each record, decoded. Filled only on request."""
     format: str = ""
     """The format of a file within the file. Empty for a part or a block."""
+    error: str = ""
+    """Why such a file could not be read whole."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,10 +67,12 @@ class HeldFile:
 
     member: tuple[str, ...]
     """Its names from the outermost in. They are only ever labels: each may be any path."""
+    depth: int
+    """0 for the outermost file. What a compressed stream holds is deeper, but has no other name."""
     format: str
     contents: Bytes
     error: str = ""
-    """Why we could not open it further."""
+    """Why we could not account for all that it holds."""
 
     @property
     def name(self) -> str:
@@ -84,3 +90,8 @@ class HeldFile:
     @property
     def is_shader(self) -> bool:
         return self.format in ("dxbc", "pdb", "spirv", "bitcode")
+
+    @property
+    def is_archive(self) -> bool:
+        """Whether its members are all that it carries, as is not so of a program or a pack."""
+        return self.format in ("zip", "tar", "archive", *STREAM_FORMATS)

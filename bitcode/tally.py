@@ -89,13 +89,13 @@ def changed_fields(old: Mapping[str, object], new: Mapping[str, object]) -> str:
 
 def folded(findings: Sequence[Finding], noun: str) -> list[Finding]:
     """Among many findings, the first of each sort stands for the rest, and counts them."""
-    return _folded(findings, noun, 0) if len(findings) > MAX_UNFOLDED else list(findings)
+    return _folded([findings], noun, 0)
 
 
 def compare_members(
     pairs: Sequence[_Pair], compare: Callable[[_Pair], list[Finding]], budget: Budget, part: str
 ) -> list[Finding]:
-    """The findings of many members: the worst few members whole, and the others folded.
+    """The findings of many members: the worst few whole, and the others folded.
 
     If the budget runs out, what was found so far stands, and the rest is `unknown`.
     """
@@ -112,25 +112,25 @@ def compare_members(
             )
             break
     ordered = sorted(filter(None, members), key=lambda each: -max(f.impact.rank for f in each))
-    whole = 0
-    for findings in ordered:
-        if whole >= MAX_UNFOLDED:
-            break
-        whole += len(findings)
-    return _folded([finding for findings in ordered for finding in findings], "member", whole)
+    return _folded(ordered, "member", MAX_UNFOLDED)
 
 
-def _folded(findings: Sequence[Finding], noun: str, kept: int) -> list[Finding]:
-    """After the first `kept` findings, each joins the latest one of its sort."""
-    groups: list[list[Finding]] = []
-    latest: dict[object, list[Finding]] = {}
-    for number, f in enumerate(findings):
-        sort = f.kind, f.impact, f.part, f.record, f.affects_later_steps
-        if number < kept or sort not in latest:
-            latest[sort] = []
-            groups.append(latest[sort])
-        latest[sort].append(f)
-    return [_joined(group, noun) if len(group) > 1 else group[0] for group in groups]
+def _folded(batches: Sequence[Sequence[Finding]], noun: str, room: int) -> list[Finding]:
+    """Each finding joins one that says the same, or once the room is full, one of its sort."""
+    if sum(map(len, batches)) <= MAX_UNFOLDED:
+        return [finding for batch in batches for finding in batch]
+    groups: dict[object, list[Finding]] = {}
+    latest: dict[object, object] = {}
+    for batch in batches:
+        has_room = len(groups) < room
+        for f in batch:
+            sort = f.kind, f.impact, f.part, f.record, f.affects_later_steps
+            key: object = sort, f.summary_in_member
+            if key not in groups and not has_room:
+                key = latest.get(sort, key)
+            groups.setdefault(key, []).append(f)
+            latest[sort] = key
+    return [_joined(group, noun) if len(group) > 1 else group[0] for group in groups.values()]
 
 
 def _joined(group: Sequence[Finding], noun: str) -> Finding:

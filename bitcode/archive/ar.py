@@ -79,7 +79,9 @@ def _read_member(data: Bytes, at: int, names: View) -> tuple[ArchiveMember, int]
     elif not name.startswith(b"/"):
         name = name.removesuffix(b"/")
     fields = {
-        HeaderField.DATE: [date(int(seconds)) if seconds.isdigit() else escaped(seconds)],
+        HeaderField.DATE: [
+            date(int(seconds)) if re.fullmatch(rb"[1-9]\d*", seconds) else escaped(seconds)
+        ],
         HeaderField.OWNER: [f"{escaped(user)}:{escaped(group)}"],
         HeaderField.MODE: [escaped(mode)],
     }

@@ -22,7 +22,7 @@ from bitcode.comparison import (
     conclude,
     part_status,
 )
-from bitcode.errors import BitcodeError
+from bitcode.errors import BitcodeError, MalformedError
 from bitcode.hashed_names import without_hashes
 from bitcode.pairing import Pairing, pair_pieces
 from bitcode.ranges import compare_bytes, compare_unread
@@ -52,9 +52,12 @@ def _read(data: Bytes, budget: Budget) -> tuple[Archive, str]:
 
 
 def archive_members(data: Bytes, budget: Budget) -> Iterator[tuple[str, Bytes]]:
-    for member in _read(data, budget)[0].members:
-        if "folder" not in member.fields.get(HeaderField.FILE_TYPE, ()):
-            yield member.name or "a member with no name", member.open()
+    archive, _ = _read(data, budget)
+    for member in archive.members:
+        if member.size or "folder" not in member.fields.get(HeaderField.FILE_TYPE, ()):
+            yield member.name or "a member with no name", member.link_target or member.open()
+    if any(stretch.strip(b"\0") for stretch in archive.unread):
+        raise MalformedError("some bytes of the archive belong to no member", 0)
 
 
 def compare_archives(a: Bytes, b: Bytes, *, budget: Budget, explain: Explain) -> Comparison:

@@ -33,6 +33,8 @@ class ArchiveMember:
     fields: Mapping[HeaderField, Sequence[str]] = field(default_factory=dict)
     """Each field may be recorded several times, as the date is in a zip."""
     packing: "MemberPacking | None" = None
+    link_target: bytes = b""
+    """Where a link in a tar file points. A zip stores that as the contents."""
 
     @property
     def size(self) -> int:

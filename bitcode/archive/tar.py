@@ -47,7 +47,9 @@ def read_tar(data: Bytes, budget: Budget) -> Archive:
                 unread += _unread_in_headers(data[at : entry.offset_data])
                 end = min(entry.offset_data + max(0, entry.size), file.offset)
                 stored = Window(data, entry.offset_data, end)
-                members.append(ArchiveMember(_text(entry.name), at, stored, _fields(entry)))
+                link = b"" if stored else entry.linkname.encode("utf-8", "surrogateescape")
+                name, fields = _text(entry.name), _fields(entry)
+                members.append(ArchiveMember(name, at, stored, fields, link_target=link))
                 unread.append(data[end : file.offset])
                 at = file.offset
     except _DAMAGE as error:

@@ -1,5 +1,4 @@
 import json
-import subprocess
 import tomllib
 from dataclasses import asdict
 
@@ -7,8 +6,8 @@ import pytest
 
 import bitcode
 from bitcode import formats
-from tests.support.artifacts import flipped, parts_of, recorded, statuses, summaries
-from tests.support.tools import EXAMPLES, PAIRS, newest
+from tests.support.artifacts import parts_of, recorded, statuses, summaries
+from tests.support.tools import PAIRS
 
 CASES = tomllib.loads((PAIRS / "cases.toml").read_text())
 
@@ -46,16 +45,6 @@ def test_every_function_that_the_table_of_formats_names_exists():
             None, (row.compare, row.inspect, row.lint_facts, row.has_debug_info)
         ):
             assert callable(formats._load(function))
-
-
-@pytest.mark.parametrize("target", ["x86_64-windows-msvc", "arm64-apple-macos"])
-def test_an_object_file_that_is_not_elf_gets_byte_ranges_and_a_hint(target):
-    command = [newest("clang"), f"--target={target}", "-c", EXAMPLES / "blend.c", "-o", "-"]
-    a = subprocess.run(command, capture_output=True, check=True).stdout
-    comparison = bitcode.compare(a, flipped(a, 0x90))
-    assert comparison.impact == "unknown"
-    assert "-emit-llvm" in summaries(comparison)
-    assert summaries(comparison).count("bytes differ at 0x90")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,9 @@ output, which needs the tools that the tests need. Or fill it yourself, with fil
 import sys
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from pkgutil import walk_packages
 
 import atheris
 
@@ -18,15 +20,8 @@ sys.path.insert(0, str(ROOT))
 
 with atheris.instrument_imports(include=["bitcode"]):
     # These are loaded by name on first use, which would be too late to instrument them.
-    import bitcode.archive.compare
-    import bitcode.archive.inspect
-    import bitcode.dxbc.compare
-    import bitcode.dxbc.inspect
-    import bitcode.elf.compare
-    import bitcode.elf.inspect
-    import bitcode.header
-    import bitcode.spirv.compare
-    import bitcode.spirv.inspect  # noqa: F401
+    for module in walk_packages([str(ROOT / "bitcode")], "bitcode."):
+        import_module(module.name)
     from bitcode.budget import Budget
     from bitcode.errors import BitcodeError
     from bitcode.formats import explain, inspect

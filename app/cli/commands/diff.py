@@ -66,4 +66,4 @@ def _report(given: Namespace, pair: bitcode.Comparison | None) -> int:
     document = partial(pair_document, pair) if pair else partial(folders_document, report, compared)
     shown = None if pair and given.format == "text" else given.format
     write_outputs(report, document, shown, files, detail=given.detail)
-    return PASSED if report.summary.passed else DIFFERENT
+    return PASSED if report.passed else DIFFERENT
