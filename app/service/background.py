@@ -5,12 +5,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import partial
 
 from kombu.exceptions import OperationalError as BrokerError
 from redis import RedisError
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
 
 from app.job import stages
 from app.service import driver, fleet, leases, retention
@@ -22,6 +24,8 @@ from app.service.store.tables import Batch, BatchKind, BatchState, JobRow, now
 log = logging.getLogger(__name__)
 
 OUTAGES = (OperationalError, BrokerError, RedisError, OSError)
+WAIT_FOR_DIAGNOSIS = timedelta(minutes=15)
+"""How long a job waits behind other diagnoses and reductions before its own time runs."""
 
 
 @contextmanager
@@ -96,11 +100,7 @@ class Sweeper:
         with self._service.database.reading() as session:
             out = Batch.state.in_([BatchState.SENT, BatchState.CLAIMED])
             overdue = session.scalars(select(Batch).where(out, Batch.deadline < now())).all()
-            diagnoses = session.execute(
-                select(Batch, JobRow)
-                .join(JobRow)
-                .where(Batch.state == BatchState.WAITING, Batch.kind == BatchKind.DIAGNOSE)
-            ).all()
+            out_of_time = self._diagnoses_out_of_time(session)
         # No worker could renew its leases while we or the database were away.
         if time.monotonic() - self._last_sweep > lease / 2:
             self._steady_since = time.monotonic()
@@ -108,15 +108,26 @@ class Sweeper:
         steady = self._last_sweep - self._steady_since > lease / 2
 
         lost = [batch for batch in overdue if steady or batch.state is BatchState.SENT]
-        for batch, job in diagnoses:
-            if stages.seconds_for_next(job.summary, job.options, now(), waiting=1) < 1:
-                lost.append(batch)
-        for batch in lost:
+        for batch in lost + out_of_time:
             try:
                 self._take_back(batch)
             except Exception:
                 # One batch that cannot be ended must not keep the others from their turn.
                 log.exception("cannot take back a batch", extra={"job": batch.job_id})
+
+    def _diagnoses_out_of_time(self, session: Session) -> list[Batch]:
+        """Waiting for a busy worker costs a job none of its time, but waiting for none does."""
+        waiting = (Batch.state == BatchState.WAITING, Batch.kind == BatchKind.DIAGNOSE)
+        diagnoses = session.execute(select(Batch, JobRow).join(JobRow).where(*waiting)).all()
+        workers = fleet.live_workers(self._service, session) if diagnoses else []
+        late = []
+        for batch, job in diagnoses:
+            started = job.diagnosis_started_at
+            if not started and any(fleet.can_take(worker, batch.needs) for worker in workers):
+                started = min(now(), (job.finished_at or now()) + WAIT_FOR_DIAGNOSIS)
+            if stages.seconds_for_next(job.summary, job.options, now(), 1, started) < 1:
+                late.append(batch)
+        return late
 
     def _take_back(self, seen: Batch) -> None:
         with self._service.changing(seen.project_id) as session:

@@ -18,7 +18,15 @@ from sqlalchemy import func, select, update
 from app.service import fleet
 from app.service.broker import Broker
 from app.service.context import Service
-from app.service.store.tables import DIAGNOSIS_LANE, Batch, BatchKind, BatchState, Worker, now
+from app.service.store.tables import (
+    DIAGNOSIS_LANE,
+    Batch,
+    BatchKind,
+    BatchState,
+    JobRow,
+    Worker,
+    now,
+)
 
 
 class _Head(NamedTuple):
@@ -62,6 +70,11 @@ class Dispatcher:
                 for head in (heads if fleet.are_uneven(workers) else ())
                 if head.job_id
             }
+            begun = select(JobRow.id).where(JobRow.diagnosis_started_at.is_not(None))
+            diagnosed = [head.job_id for head in heads if head.kind is BatchKind.DIAGNOSE]
+            hurried = set(
+                session.scalars(begun.where(JobRow.id.in_(diagnosed))) if diagnosed else ()
+            )
         busy = Counter((row.worker_id, row.kind in DIAGNOSIS_LANE) for row in out)
         # If no worker has the job's digests, any other ends the builds with the reason.
         able = {
@@ -69,7 +82,9 @@ class Dispatcher:
             for head in heads
         }
         costs = {head: sizes[head.id] for head in heads if able[head] and head.id in sizes}
-        for head in self._in_turn(costs, Counter(row.project_id for row in out)):
+        in_turn = self._in_turn(costs, Counter(row.project_id for row in out))
+        # Once a job's time for diagnosis runs, no other work may get between its diagnoses.
+        for head in sorted(in_turn, key=lambda head: head.job_id not in hurried):
             # A broken worker always has room. It must not use up a batch's attempts while the
             # sound ones are busy, nor be preferred for that room.
             fit = [worker for worker in able[head] if worker.id != last_worker[head.id]]

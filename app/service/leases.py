@@ -58,6 +58,8 @@ def claim(service: Service, proof: LeaseProof) -> Work:
         if job and job.state is JobState.QUEUED:
             job.state = JobState.RUNNING
             job.summary = job.summary.model_copy(update={"state": job.state})
+        if job and batch.kind is BatchKind.DIAGNOSE:
+            job.diagnosis_started_at = job.diagnosis_started_at or now()
         return _work(session, batch)
 
 
@@ -162,7 +164,9 @@ def _work(session: Session, batch: Batch) -> Work:
             options=job.options,
             build=first.definition,
             result=first.report,
-            seconds=stages.seconds_for_next(job.summary, job.options, now(), waiting),
+            seconds=stages.seconds_for_next(
+                job.summary, job.options, now(), waiting, job.diagnosis_started_at
+            ),
         )
     held = reuse.for_tasks(driver.StoredJob(session, job), (task for task, _ in tasks))
     assignments = [task.assignment(row.definition, row.report, held) for task, row in tasks]

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Select, func, select, tuple_
+from sqlalchemy import ColumnElement, Select, and_, func, select, tuple_, union_all
 from sqlalchemy.orm import Session, undefer
 
 from app.model.report import BuildReport, JobState, Report, Summary
+from app.reports.note_text import worded_summary
 from app.service import fleet
 from app.service.context import NotFoundError, Service
 from app.service.store.tables import Batch, BuildRow, ComparisonRow, JobRow, Worker
@@ -24,7 +25,6 @@ class JobFilter:
     passed: bool | None = None
     branch: str | None = None
     commit: str | None = None
-    reruns: bool = True
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,6 @@ def list_jobs(
 ) -> Sequence[JobRow]:
     """Newest first, starting behind the job `after`."""
     equal = {name: value for name, value in vars(wanted).items() if value is not None}
-    if not equal.pop("reruns"):
-        equal["rerun_of"] = None
     query = select(JobRow).filter_by(project_id=project_id, **equal)
     if after:
         last = get_job(session, project_id, after)
@@ -105,13 +103,26 @@ def count_builds(session: Session, job: JobRow, wanted: BuildFilter) -> int:
 
 def _build_numbers(session: Session, job: JobRow, wanted: BuildFilter) -> Select[int]:
     equal = {name: value for name, value in vars(wanted).items() if value is not None}
-    search = equal.pop("search", "")
+    search, problem = equal.pop("search", ""), equal.pop("problem", "")
     numbers = select(BuildRow.number).filter_by(job_id=job.id, **equal)
+    if problem:
+        # Two searches of an index each. An OR of the two would read every build.
+        own = select(BuildRow.number).filter_by(job_id=job.id).correlate(None)
+        numbers = numbers.where(
+            BuildRow.number.in_(union_all(*map(own.where, has_problem(problem))))
+        )
     if search:
         # On PostgreSQL, LIKE takes twice as long as this, and ILIKE eight times.
         find = func.instr if session.get_bind().dialect.name == "sqlite" else func.strpos
         numbers = numbers.where(find(BuildRow.folded, search.casefold()) > 0)
     return numbers
+
+
+def has_problem(problem: str) -> list[ColumnElement[bool]]:
+    """Gives the two ways in which a build can have a problem: as its first, or as a further one."""
+    others = BuildRow.other_problems
+    further = and_(others.is_not(None), others.contains(f" {problem} ", autoescape=True))
+    return [BuildRow.problem == problem, further]
 
 
 def list_workers(session: Session) -> Sequence[Worker]:
@@ -127,7 +138,7 @@ def summary_of(service: Service, session: Session, job: JobRow) -> Summary:
     if job.state in (JobState.QUEUED, JobState.RUNNING):
         needs = session.scalars(select(Batch.needs).where(Batch.job_id == job.id).distinct())
         waiting_for = fleet.why_waiting(service, session, needs.all())
-    return job.summary.model_copy(
+    return worded_summary(job.summary).model_copy(
         update={
             "id": job.id,
             "project": job.project.name,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
 from app.service import fleet, jobs, queries
@@ -61,6 +61,23 @@ def status(service: Service, session: Session, build: BuildRow) -> ReductionStat
     state = session.scalar(select(Batch.state).where(Batch.id == row.batch_id))
     running = state is not BatchState.WAITING
     return ReductionStatus(None, running, fleet.why_waiting(service, session, [build.needs]))
+
+
+def latest_for_problem(session: Session, project_id: int, problem: str) -> BuildRow | None:
+    """Finds the build with this problem whose reduction was last asked for, in whichever job."""
+    row = ReductionRow
+    builds = select(BuildRow).join(
+        row, (row.job_id == BuildRow.job_id) & (row.number == BuildRow.number)
+    )
+    ours = builds.join(JobRow, JobRow.id == row.job_id).where(JobRow.project_id == project_id)
+    shown = ours.where(or_(*queries.has_problem(problem)))
+    return session.scalar(shown.order_by(row.batch_id.desc()).limit(1))
+
+
+def can_reduce(service: Service, job: JobRow) -> bool:
+    """Tells whether the service has a job's sources."""
+    stored = (service.blobs.has(job.project_id, digest) for digest in job.stored_files)
+    return not job.summary.published and all(stored)
 
 
 def job_of(session: Session, batch: Batch) -> JobRow:

@@ -6,15 +6,15 @@ from datetime import timedelta
 from sqlalchemy import CompoundSelect, delete, func, select, union
 
 from app.service import evidence
-from app.service.alerts import branches
+from app.service.alerts import tracking
 from app.service.context import Service
 from app.service.store.tables import (
     Batch,
     BlobRow,
     BrowserSession,
+    BuildProblemRow,
     ComparisonRow,
     JobRow,
-    OpenProblem,
     Worker,
     now,
 )
@@ -65,10 +65,10 @@ def _renew_packs_in_use(service: Service) -> None:
 
 def lapse_idle_branches(service: Service) -> None:
     with service.database.reading() as session:
-        projects = session.scalars(select(OpenProblem.project_id).distinct()).all()
+        projects = session.scalars(select(BuildProblemRow.project_id).distinct()).all()
     for project_id in projects:
         with service.changing(project_id) as session:
-            branches.lapse_idle(session, project_id)
+            tracking.lapse_idle(session, project_id)
 
 
 def remove_expired_sessions_and_workers(service: Service) -> None:

@@ -1,54 +1,36 @@
-"""Compares two jobs, and stores what people decide about a project's problems and branches."""
+"""Stores what people decide about a project's problems and branches."""
 
 from sqlalchemy import delete, select
-from sqlalchemy.orm import Session
 
-from app.history.changes import JobChanges, changes
-from app.model.report import JobState
-from app.service.alerts.branches import default_branch, on_branch
+from app.service.alerts.tracking import follow_default
+from app.service.changes import job_changes as job_changes
 from app.service.context import NotFoundError, RefusalError, Service
-from app.service.queries import get_job, report_of
-from app.service.store.tables import Acknowledgement, JobRow, OpenProblem, Project, now
+from app.service.store.tables import Acknowledgement, BuildProblemRow, JobRow, Project
 
 MAX_NOTE = 500
-
-
-def job_changes(service: Service, project_id: int, job_id: str, since: str | None) -> JobChanges:
-    """Compares a job with `since`, or else with the job before it."""
-    with service.database.reading() as session:
-        job = get_job(session, project_id, job_id)
-        since = since or _predecessor(session, job)
-    other = report_of(service, project_id, since) if since else None
-    return changes(report_of(service, project_id, job.id), other)
-
-
-def _predecessor(session: Session, job: JobRow) -> str | None:
-    """A rerun follows its original, and a branch's first job follows the default branch."""
-    if job.rerun_of:
-        return job.rerun_of
-    earlier = select(JobRow.id).filter_by(state=JobState.DONE).order_by(JobRow.created_at.desc())
-    earlier = earlier.where(JobRow.created_at < job.created_at).limit(1)
-    for branch in (job.branch, default_branch(session, job.project_id)):
-        if found := session.scalar(earlier.where(*on_branch(job.project_id, branch))):
-            return found
-    return None
+MAX_NOTES = 100
 
 
 def acknowledge(service: Service, project_id: int, problem: str, note: str, author: str) -> None:
-    """Quiets Slack about an open problem until it closes. No verdict changes."""
+    """Adds a note, which quiets Slack about an open problem until it closes."""
     note = note.strip()
     if not 0 < len(note) <= MAX_NOTE or "\0" in note:
         raise RefusalError(422, "bad_request", f"write a note of up to {MAX_NOTE} characters")
     with service.changing(project_id) as session:
         key = {"project_id": project_id, "problem": problem}
-        if not session.scalar(select(OpenProblem.problem).filter_by(**key).limit(1)):
+        if not session.scalar(select(BuildProblemRow.id).filter_by(**key, is_open=True).limit(1)):
             raise NotFoundError("open problem")
-        session.merge(Acknowledgement(**key, note=note, author=author, created_at=now()))
+        notes = session.scalars(select(Acknowledgement).filter_by(**key)).all()
+        if any((each.note, each.author) == (note, author) for each in notes):
+            return  # A double click.
+        if len(notes) >= MAX_NOTES:
+            raise RefusalError(409, "too_many", f"a problem has at most {MAX_NOTES} notes")
+        session.add(Acknowledgement(**key, note=note, author=author))
 
 
-def withdraw(service: Service, project_id: int, problem: str) -> None:
+def withdraw(service: Service, project_id: int, note_id: int) -> None:
     with service.changing(project_id) as session:
-        session.execute(delete(Acknowledgement).filter_by(project_id=project_id, problem=problem))
+        session.execute(delete(Acknowledgement).filter_by(project_id=project_id, id=note_id))
 
 
 def set_default_branch(service: Service, project_id: int, branch: str) -> None:
@@ -57,3 +39,4 @@ def set_default_branch(service: Service, project_id: int, branch: str) -> None:
         if "\0" in branch or not session.scalar(jobs.limit(1)):
             raise NotFoundError("branch")
         session.get_one(Project, project_id).default_branch = branch
+        follow_default(session, project_id, branch)

@@ -9,10 +9,14 @@ from playwright.sync_api import sync_playwright
 from sqlalchemy import insert, select
 
 from app.inputs.spec.document import JobOptions
-from app.service.alerts.tracking import job_ended
+from app.model.report import JobState
+from app.service.alerts import tracking
 from app.service.store.tables import BuildRow, JobRow, Project
+from tests.support.reports import SERVER
 from tests.support.tools import tool
 from workers.model.request import Build
+
+SOURCES = "0" * 64
 
 # Without these, Chromium keeps trying to reach its maker's servers.
 _QUIET = [
@@ -31,43 +35,60 @@ def chromium():
         yield playwright.chromium.launch(executable_path=tool("chromium"), args=_QUIET)
 
 
-def store_job(database, project, report):
-    """Stores a report from tests.support.reports as a finished job, and gives the job's id."""
+def store_job(database, project, report, policy=None, partial=False, **columns):
+    """Stores a report from tests.support.reports as an ended job, and gives the job's id."""
     summary = report.summary
+    repeated = summary.model_dump(include={"state", "passed", "branch", "commit", "created_at"})
     with database.writing() as session:
         job = JobRow(
             project=session.scalar(select(Project).filter_by(name=project)),
-            options=JobOptions(branch=summary.branch, commit=summary.commit),
+            options=JobOptions(policy=policy or {}, partial=partial),
             summary=summary,
-            sources="0" * 64,
-            **summary.model_dump(include={"state", "passed", "branch", "commit", "created_at"}),
+            sources="" if summary.published else SOURCES,
+            **repeated | columns,
         )
         session.add(job)
         session.flush()
         session.connection().execute(insert(BuildRow), [_row(job, b) for b in report.builds()])
-        job_ended(session, job, "https://audit.example.com")
+        if job.state is JobState.DONE:
+            tracking.job_ended(session, job, SERVER)
+        else:
+            tracking.backdate(session, job)
     return job.id
 
 
 def _row(job, build):
-    return build.model_dump(include={"number", "name", "verdict", "problem", "passed"}) | {
+    return BuildRow.columns_of(build) | {
         "job_id": job.id,
+        "number": build.number,
+        "name": build.name,
         "needs": "dxc",
-        "impact": build.comparison and build.comparison.impact,
-        "waived": build.waiver is not None,
-        "run_count": len(build.runs),
         "definition": Build(name=build.name, steps=build.commands),
         "report": build,
     }
 
 
 class Visit(httpx.Client):
-    """A browser's part, without the browser: it keeps the cookie and the CSRF secret."""
+    """A browser's part, without the browser: it keeps the cookie and the CSRF secret.
+
+    Paths such as /jobs, which it is given or gives, are those of the token's first project.
+    """
 
     def __init__(self, url, token):
-        super().__init__(base_url=url, timeout=60)
+        super().__init__(base_url=url, timeout=60, event_hooks={"response": [self._shorten]})
+        self.home = ""
         self.post("/sign-in", data={"token": token})
+        self.home = self.get("/").headers["Location"]
         self.csrf = re.search(r'name="csrf" value="(.+?)"', self.get("/compare").text)[1]
+
+    def build_request(self, method, url, **options):
+        if self.home and not url.startswith(("/projects/", "/sign-", "/static/", "http")):
+            url = self.home + re.sub(r"^/(?=\?|$)", "", url)
+        return super().build_request(method, url, **options)
+
+    def _shorten(self, response):
+        if response.is_redirect:
+            response.headers["Location"] = _within(self.home, response.headers["Location"])
 
     def act(self, path, **options):
         return self.post(path, data={"csrf": self.csrf}, **options)
@@ -75,15 +96,19 @@ class Visit(httpx.Client):
     def read(self, path, **params):
         response = self.get(path, params=params or None)
         assert response.status_code == 200, response.text
-        return Document(response.text)
+        return Document(response.text, self.home)
+
+
+def _within(home, path):
+    return path.removeprefix(home) if path.startswith(f"{home}/") else path
 
 
 class Document(HTMLParser):
     """A page's elements, as (tag, attributes), and its text with single spaces."""
 
-    def __init__(self, html):
+    def __init__(self, html, home=""):
         super().__init__()
-        self.elements, self._pieces = [], []
+        self.elements, self._pieces, self._home = [], [], home
         self.feed(html)
         self.text = " ".join("".join(self._pieces).split())
 
@@ -95,7 +120,7 @@ class Document(HTMLParser):
 
     def links(self, **wanted):
         anchors = (attrs for tag, attrs in self.elements if tag == "a")
-        return [attrs["href"] for attrs in anchors if wanted.items() <= attrs.items()]
+        return [_within(self._home, a["href"]) for a in anchors if wanted.items() <= a.items()]
 
 
 def assert_inert(html):

@@ -1,17 +1,31 @@
-"""Knows a project's default branch, what the others add to it, and when they lapse."""
+"""Reads a branch from the database: its jobs, the latest result of each build, and its problems."""
 
-from datetime import timedelta
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import fields
+from functools import cache, partial
+from typing import Any
 
-from sqlalchemy import ColumnElement, Select, delete, exists, func, or_, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import ColumnElement, Select, and_, delete, insert, or_, select
+from sqlalchemy.orm import Session
 
-from app.service.store.tables import Acknowledgement, JobRow, OpenProblem, Project, now
+from app.history.branches import BranchState, BuildProblem, Roster
+from app.history.changes import BuildFacts
+from app.history.evidence import in_chunks
+from app.job.plan import Stage
+from app.model.report import BuildReport, JobState
+from app.service.store.tables import BuildProblemRow, BuildRow, JobRow, Project
 
 USUAL_DEFAULTS = ("main", "master", "trunk", "develop")
-LAPSE_AFTER = timedelta(days=30)
-# A flaky fault shows in a varying number of builds, so only a leap is news.
-SPREAD_FACTOR = 3
-SPREAD_MARGIN = 10
+JOBS_SEARCHED = 1000
+"""How far back the latest result of a build is looked for, and the most shards of a commit."""
+
+IS_COUNTED = and_(
+    JobRow.state == JobState.DONE, or_(JobRow.stage.is_(None), JobRow.stage == Stage.ALERT)
+)
+"""The condition that a job has finished, diagnosis and all, and so is in its branch's history."""
+
+_FIELDS = [field.name for field in fields(BuildProblem)]
+_FACTS = [getattr(BuildRow, name) for name in BuildFacts._fields]
 
 
 def default_branch(session: Session, project_id: int) -> str | None:
@@ -22,45 +36,112 @@ def default_branch(session: Session, project_id: int) -> str | None:
     return next((n for n in USUAL_DEFAULTS if session.scalar(jobs.filter_by(branch=n))), None)
 
 
-def has_spread(builds: int, before: int) -> bool:
-    return builds >= max(before * SPREAD_FACTOR, before + SPREAD_MARGIN)
-
-
-def own_problems(session: Session, project_id: int) -> Select[OpenProblem]:
-    """Selects the open problems, but none that a branch merely shares with the default one."""
-    base = aliased(OpenProblem)
-    shared = exists().where(
-        base.project_id == project_id,
-        base.branch == default_branch(session, project_id),
-        base.branch != OpenProblem.branch,
-        base.problem == OpenProblem.problem,
-        or_(
-            OpenProblem.most_builds < base.most_builds * SPREAD_FACTOR,
-            OpenProblem.most_builds < base.most_builds + SPREAD_MARGIN,
-        ),
-    )
-    return select(OpenProblem).where(OpenProblem.project_id == project_id, ~shared)
-
-
 def on_branch(project_id: int, branch: str | None) -> tuple[ColumnElement[bool], ...]:
-    """Gives the conditions for the jobs that make a branch's history, of which a rerun is none."""
-    named = func.coalesce(JobRow.branch, "") == (branch or "")
+    """Gives the conditions for a branch's jobs. A rerun may be of any old commit, so is none."""
+    named = JobRow.branch == (branch or None)
     return JobRow.project_id == project_id, named, JobRow.rerun_of.is_(None)
 
 
-def lapse_idle(session: Session, project_id: int) -> None:
-    """Closes, without a message, the problems of other branches that no longer get jobs."""
-    default = default_branch(session, project_id) or ""
-    branches = select(OpenProblem.branch).filter_by(project_id=project_id).distinct()
-    for branch in session.scalars(branches.where(OpenProblem.branch != default)).all():
-        recent = (*on_branch(project_id, branch), JobRow.created_at > now() - LAPSE_AFTER)
-        if not session.scalar(select(JobRow.id).where(*recent).limit(1)):
-            session.execute(delete(OpenProblem).filter_by(project_id=project_id, branch=branch))
-    end_acknowledgements(session, project_id)
+def finished_jobs(*conditions: ColumnElement[bool]) -> Select[str]:
+    """Selects the ids of the latest such jobs, newest first."""
+    jobs = select(JobRow.id).where(JobRow.state == JobState.DONE, *conditions)
+    return jobs.order_by(JobRow.created_at.desc()).limit(JOBS_SEARCHED)
 
 
-def end_acknowledgements(session: Session, project_id: int) -> None:
-    """Forgets those of problems that are open nowhere, so that a problem's return is news."""
-    still_open = select(OpenProblem.problem).filter_by(project_id=project_id)
-    ours = delete(Acknowledgement).filter_by(project_id=project_id)
-    session.execute(ours.where(Acknowledgement.problem.not_in(still_open)))
+def facts_of(session: Session, job_id: str) -> Iterator[BuildFacts]:
+    """Gives every build of a job, in order."""
+    rows = select(*_FACTS).where(BuildRow.job_id == job_id).order_by(BuildRow.number)
+    return map(BuildFacts._make, session.connection().execute(rows))
+
+
+def latest_results(
+    session: Session, jobs: Sequence[str], names: Iterable[str]
+) -> dict[str, BuildFacts]:
+    """Finds each name in the first of these jobs that has it."""
+    found: dict[str, BuildFacts] = {}
+    wanted, start = set(names), 0
+    # Most builds are in the first job, so the search widens only for those that are left.
+    while wanted and (group := jobs[start : 2 * start + 1]):
+        place = {job: at for at, job in enumerate(group)}
+        for some in in_chunks(wanted):
+            query = select(*_FACTS).where(BuildRow.job_id.in_(group), BuildRow.name.in_(some))
+            rows = session.connection().execute(query)
+            for row in sorted(rows, key=lambda row: place[row.job_id]):
+                found.setdefault(row.name, BuildFacts._make(row))
+        wanted, start = wanted - found.keys(), start + len(group)
+    return found
+
+
+def reports_of(session: Session, builds: Iterable[BuildFacts]) -> Iterator[BuildReport]:
+    """Gives the reports of those of these builds that have one, in no particular order."""
+    numbers: dict[str | None, list[int | None]] = {}
+    for build in builds:
+        numbers.setdefault(build.job_id, []).append(build.number)
+    for job_id, wanted in numbers.items():
+        for some in in_chunks(wanted):
+            query = select(BuildRow.report).filter_by(job_id=job_id)
+            yield from filter(None, session.scalars(query.where(BuildRow.number.in_(some))))
+
+
+class Rosters:
+    """Tells which builds a job has dropped. It reads each job's list of names at most once."""
+
+    def __init__(self, session: Session) -> None:
+        self._of = cache(partial(_roster, session))
+        self._succeeds = cache(lambda job, earlier: self._of(job).succeeds(self._of(earlier)))
+
+    def lacks(self, job_id: str, build: str, earlier_job_id: str) -> bool:
+        roster = self._of(job_id)
+        if not roster.is_whole or build in roster.names:
+            return False
+        return self._succeeds(job_id, earlier_job_id)
+
+
+def _roster(session: Session, job_id: str) -> Roster:
+    job = session.get_one(JobRow, job_id)
+    size, shards = job.summary.total + job.summary.left_out, [job]
+    if job.summary.left_out:
+        same_commit = select(JobRow).where(
+            *on_branch(job.project_id, job.branch),
+            JobRow.commit == job.commit,
+            JobRow.created_at < job.created_at,
+        )
+        latest = same_commit.order_by(JobRow.created_at.desc()).limit(JOBS_SEARCHED)
+        for other in session.scalars(latest):
+            if other.summary.left_out and other.summary.total + other.summary.left_out == size:
+                shards.append(other)
+    names: set[str] = set()
+    for shard in shards:
+        if len(names) < size:
+            query = select(BuildRow.name).where(BuildRow.job_id == shard.id)
+            names.update(session.connection().scalars(query))
+    is_whole = len(names) >= size and not (job.summary.skipped_count or job.summary.ruled_out)
+    return Roster(names, job.commit, is_whole)
+
+
+def load_problems(session: Session, project_id: int, branch: str | None) -> BranchState:
+    columns = select(*(getattr(BuildProblemRow, name) for name in _FIELDS))
+    rows = session.execute(columns.filter_by(project_id=project_id, branch=branch or ""))
+    return {(each.build, each.problem): each for each in (BuildProblem(*row) for row in rows)}
+
+
+def store_problems(
+    session: Session, project_id: int, branch: str | None, before: BranchState, after: BranchState
+) -> None:
+    """Writes the problems of those builds that have changed."""
+    place = {"project_id": project_id, "branch": branch or ""}
+    changed = {key[0] for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
+    for some in in_chunks(changed):
+        ours = delete(BuildProblemRow).filter_by(**place)
+        session.connection().execute(ours.where(BuildProblemRow.build.in_(some)))
+    if rows := [place | _columns(each) for each in after.values() if each.build in changed]:
+        session.connection().execute(insert(BuildProblemRow), rows)
+
+
+def _columns(problem: BuildProblem) -> dict[str, Any]:
+    return {name: getattr(problem, name) for name in (*_FIELDS, "problem", "is_present", "is_open")}
+
+
+def branches_with_problems(session: Session, project_id: int, **equal: object) -> Collection[str]:
+    rows = select(BuildProblemRow.branch).filter_by(project_id=project_id, **equal)
+    return session.scalars(rows.distinct()).all()

@@ -8,34 +8,36 @@ import html
 from dataclasses import dataclass, field
 from typing import Any
 
+from app.history.branches import CLEAN_JOBS_TO_CLEAR
 from app.model.problems import Cause
 from app.reports import build_phrases, cause_text, job_phrases
 from app.reports.comparison_text import headline
 from app.reports.terminal import printable
-from app.service.store.tables import JobRow, OpenProblem
+from app.service.store.tables import JobRow
 from bitcode.comparison import Impact
 from bitcode.wording import counted
-
-CLEAN_JOBS_TO_CLEAR = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Raised:
-    """A cause whose problems are new or, if either of the other fields is set, worse."""
+    """A cause, with only those of its builds that are news."""
 
     cause: Cause
     impact_before: Impact | None = None
-    builds_before: int | None = None
+    """Set if a build had a problem already, and this one is worse."""
 
-    @property
-    def is_worse(self) -> bool:
-        return bool(self.impact_before or self.builds_before)
+
+@dataclass(frozen=True, slots=True)
+class Cleared:
+    problem: str
+    summary: str
+    builds: list[str]
 
 
 @dataclass(slots=True)
 class News:
     raised: list[Raised] = field(default_factory=list)
-    cleared: list[OpenProblem] = field(default_factory=list)
+    cleared: list[Cleared] = field(default_factory=list)
     known: int = 0
     """How many problems showed again, no worse than before."""
 
@@ -85,7 +87,7 @@ def trial_message(project: str) -> Block:
 
 
 def _headline(news: News) -> str:
-    worse = sum(each.is_worse for each in news.raised)
+    worse = sum(each.impact_before is not None for each in news.raised)
     new, cleared = len(news.raised) - worse, len(news.cleared)
     parts = [
         (new, counted(new, "new problem")),
@@ -97,24 +99,20 @@ def _headline(news: News) -> str:
 
 def _raised(raised: Raised, page: str) -> str:
     cause, problem = raised.cause, raised.cause.problems[0]
-    count = problem.count - problem.waived
-    examples = problem.examples[:count]
-    total = sum(each.count - each.waived for each in cause.problems)
-    if raised.impact_before:
-        lead = f"*Worse* (the impact was {raised.impact_before})"
-    elif raised.builds_before:
-        lead = f"*Worse* (it was in at most {counted(raised.builds_before, 'build')})"
-    else:
+    if raised.impact_before is None:
         lead = "*New*"
-    impact = headline(problem)
+    elif raised.impact_before.rank < problem.impact.rank:
+        lead = f"*Worse* (the impact was {raised.impact_before})"
+    else:
+        lead = "*Worse* (it has reached another output)"
     lines = [
-        f":red_circle: {lead} in {counted(total, 'build')}, {impact}",
+        f":red_circle: {lead} in {counted(cause.count, 'build')}, {headline(problem)}",
         _code(problem.summary, 300),
-        _names([example.name for example in examples], count),
+        _names([example.name for example in problem.examples], problem.count),
     ]
     others = list(cause_text.other_problems(cause))
     for label, other in others[:_MAX_NAMES]:
-        builds = counted(other.count - other.waived, "build")
+        builds = counted(other.count, "build")
         lines.append(f"{label.capitalize()} problem {_code(other.id)}, in {builds}")
     if more := len(cause.problems[1:][_MAX_NAMES:]):
         lines.append(f"And {counted(more, 'more problem')}")
@@ -123,15 +121,15 @@ def _raised(raised: Raised, page: str) -> str:
     if fault := cause.fault:
         verb = "May be" if fault.tentative else "Resembles"
         lines.append(f"{verb} {_link(fault.url, fault.title)}")
-    link = _link(f"{page}/builds/{examples[0].number}", "See what differs")
+    link = _link(f"{page}/builds/{problem.examples[0].number}", "See what differs")
     return "\n".join([*lines, f"{link}  ·  problem {_code(problem.id)}"])
 
 
-def _cleared(row: OpenProblem) -> str:
+def _cleared(cleared: Cleared) -> str:
     return (
         f":white_check_mark: *Cleared* after {CLEAN_JOBS_TO_CLEAR} clean jobs in a row: "
-        f"problem {_code(row.problem)}\n{_code(row.summary, 300)}\n"
-        f"It was in {_names(row.builds, max(len(row.builds), row.most_builds))}"
+        f"problem {_code(cleared.problem)}\n{_code(cleared.summary, 300)}\n"
+        f"It was in {_names(cleared.builds, len(cleared.builds))}"
     )
 
 

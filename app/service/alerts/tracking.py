@@ -1,42 +1,46 @@
-"""Keeps each branch's open problems up to date, and queues a message when there is news."""
+"""Counts each job in its branch's history, and queues a message when there is news.
+
+The rules are in `app.history.branches`. All that is here runs under the project's lock, so of two
+jobs that end together only one has news.
+"""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
-from sqlalchemy import select
+from sqlalchemy import delete, or_, select
 from sqlalchemy.orm import Session
 
-from app.model.problems import Cause, Problem, by_cause
-from app.service.alerts import branches, timeline
-from app.service.alerts.message import CLEAN_JOBS_TO_CLEAR, News, Raised, job_message
+from app.history import branches as rules
+from app.history.branches import BranchState, BuildProblem, EndedJob, Opening, Sample
+from app.history.changes import BuildFacts
+from app.model.baseline import KnownDifference
+from app.model.problems import Example, Problem, by_cause
+from app.model.report import JobState
+from app.service.alerts import branches
+from app.service.alerts.message import Cleared, News, Raised, job_message
 from app.service.store.tables import (
     Acknowledgement,
+    BuildProblemRow,
     BuildRow,
     JobRow,
-    OpenProblem,
     OutboxMessage,
     now,
 )
-from bitcode.comparison import Impact
-from workers.model.results import BuildResult, Verdict
+from workers.model.results import Counterpart, Verdict
 
-FORGET_AFTER = timedelta(days=30)
+LAPSE_AFTER = timedelta(days=30)
 
 
 def job_ended(session: Session, job: JobRow, public_url: str) -> None:
-    """Call it inside the transaction that ends the job's diagnosis, with `job.summary` final.
-
-    That transaction holds the project's lock, so of two jobs that end together only one has news.
-    A rerun may be of any old commit, so it says nothing of its branch.
-    """
+    """Call it inside the transaction that ends the job's diagnosis, with `job.summary` final."""
     if job.rerun_of:
         return
-    project = job.project
-    _follow_former_ids(session, job)
-    backdate(session, job)
-    news = _track(session, job)
-    branches.end_acknowledgements(session, project.id)
+    news, project = _count(session, job), job.project
+    _sum_up_commit(session, job)
     if project.slack_webhook and (news.raised or news.cleared):
         message = job_message(project.name, job, news, public_url)
         session.add(
@@ -45,187 +49,198 @@ def job_ended(session: Session, job: JobRow, public_url: str) -> None:
 
 
 def backdate(session: Session, job: JobRow) -> None:
-    """Corrects "first seen" for the open problems that a job which ends or stops late showed."""
-    rows = _open_on(session, job.project_id, job.branch or "")
-    for problem in job.summary.problems:
-        if row := rows.get(problem.id):
-            first = session.get_one(JobRow, row.first_job_id)
-            if job.created_at < first.created_at:
-                _set_first(row, timeline.first_showing(session, first, problem))
+    """Counts a cancelled job. It opens nothing, but it can be the first to show a problem."""
+    if not job.rerun_of:
+        _count(session, job)
 
 
-def _follow_former_ids(session: Session, job: JobRow) -> None:
-    """Moves what is open or acknowledged under an earlier release's id to its present one."""
-    current = {problem.id for problem in job.summary.problems}
-    renamed = {old: p for p in job.summary.problems for old in p.former_ids if old not in current}
-    project = job.project_id
-    rows = select(OpenProblem).filter_by(project_id=project).where(OpenProblem.problem.in_(renamed))
-    for row in session.scalars(rows).all():
-        problem, note = renamed[row.problem], session.get(Acknowledgement, (project, row.problem))
-        if note and not session.get(Acknowledgement, (project, problem.id)):
-            note.problem = problem.id
-        if session.get(OpenProblem, (project, row.branch, problem.id)):
-            session.delete(row)
-        else:
-            row.problem, row.impact, row.summary = problem.id, problem.impact, problem.summary
-        session.flush()
+def _count(session: Session, job: JobRow) -> News:
+    project, default = job.project_id, branches.default_branch(session, job.project_id)
+    before = branches.load_problems(session, project, job.branch)
+    rosters = branches.Rosters(session)
+    varying = select(BuildRow.name).filter_by(job_id=job.id, verdict=Verdict.NONDETERMINISTIC)
+    differing = set(session.scalars(varying))
+    ended = _ended(session, job, differing | {build for build, _ in before}, rosters)
+    later = [_ended(session, each, differing, rosters) for each in _counted_since(session, job)]
+    after = rules.after_job(before, ended, later)
+
+    kin = rules.kinship(by_cause(job.summary.problems))
+    on_default: BranchState = {}
+    shown = [after[key] for key in ended.shown() if key in after and after[key].confirmed]
+    if default and job.branch == default:
+        after = {key: replace(e, inherited=False) if e.inherited else e for key, e in after.items()}
+        _take_over(session, project, default, shown)
+    elif default and not ended.cancelled:
+        on_default = branches.load_problems(session, project, default)
+        present = [each for each in on_default.values() if each.is_present]
+        unchanged = partial(_unchanged, session, job, [default])
+        inherited = rules.already_there(shown, present, kin, unchanged)
+        for each in shown:
+            key = each.build, each.problem
+            # What a merge has taken over stays so, unless this is the branch's latest word on it.
+            if key in inherited or each.last_job_id == job.id:
+                after[key] = replace(each, inherited=key in inherited)
+    branches.store_problems(session, project, job.branch, before, after)
+    _end_acknowledgements(session, project)
+
+    unchanged = partial(_unchanged, session, job, [job.branch, default])
+    opened = rules.openings(before, after, on_default, kin, unchanged)
+    quiet = set(session.scalars(select(Acknowledgement.problem).filter_by(project_id=project)))
+    raised = _raised(job, ended, [each for each in opened if each.problem.problem not in quiet])
+    cleared = [_cleared(session, builds) for builds in rules.clearings(before, after, ended)]
+    told = {problem.id for each in raised for problem in each.cause.problems}
+    return News(raised, cleared, len({each.problem for each in shown if not each.waived} - told))
 
 
-def _track(session: Session, job: JobRow) -> News:
-    still_open = _open_on(session, job.project_id, job.branch or "")
-    default = branches.default_branch(session, job.project_id)
-    inherited = _open_on(session, job.project_id, default) if default != job.branch else {}
-    mildest_first = sorted([*inherited.values(), *still_open.values()], key=lambda r: r.impact.rank)
-    impacts = {name: row.impact for row in mildest_first for name in row.builds}
-    shown, later = _builds_by_problem(session, job), timeline.ended_after(session, job)
-    held = timeline.impacts(session, job, (n for row in still_open.values() for n in row.builds))
-    acknowledged = select(Acknowledgement.problem).filter_by(project_id=job.project_id)
-    quiet = set(session.scalars(acknowledged))
-    news = News()
-    worse: dict[str, tuple[Impact | None, int | None]] = {}
-    was_open, raised = {*still_open, *inherited}, []
-    for problem in job.summary.problems:
-        if not (names := shown.get(problem.id)):
-            continue
-        row = still_open.pop(problem.id, None)
-        known = [each for each in (row, inherited.get(problem.id)) if each]
-        most = max((each.most_builds for each in known), default=None)
-        is_news = most is None or branches.has_spread(len(names), most)
-        if row is None and is_news:
-            row = _open(session, job, problem, names, later)
-        if row:
-            _note_showing(session, row, job, names, held, later)
-        if row and is_news and problem.id not in quiet:
-            raised.append(problem)
-            worse[problem.id] = None if known else _milder_before(problem, names, impacts), most
-        else:
-            news.known += 1
-    familiar = _familiar(by_cause(job.summary.problems), was_open)
-    news.known += len(familiar)
-    for cause in by_cause(problem for problem in raised if problem.id not in familiar):
-        if cause.problems[0].waived < cause.problems[0].count:
-            news.raised.append(Raised(cause, *worse[cause.problems[0].id]))
-    for row in still_open.values():
-        if timeline.can_clear(job, session.get_one(JobRow, row.last_job_id)):
-            _count_if_clean(row, job, held)
-        if row.clean_jobs >= CLEAN_JOBS_TO_CLEAR:
-            news.cleared.append(row)
-        if row.clean_jobs >= CLEAN_JOBS_TO_CLEAR or not row.builds:
-            session.delete(row)
-    return news
-
-
-def _open_on(session: Session, project_id: int, branch: str | None) -> dict[str, OpenProblem]:
-    rows = session.scalars(select(OpenProblem).filter_by(project_id=project_id, branch=branch))
-    return {row.problem: row for row in rows}
-
-
-def _familiar(causes: list[Cause], was_open: set[str]) -> set[str]:
-    """Finds the new ids that surely have the cause of an open problem, and are no worse than it."""
-    familiar: set[str] = set()
-    for cause in causes:
-        sure = [problem for problem in cause.problems if problem.id not in cause.tentative]
-        worst = max((p.impact.rank for p in sure if p.id in was_open), default=-1)
-        familiar.update(p.id for p in sure if p.id not in was_open and p.impact.rank <= worst)
-    return familiar
-
-
-def _builds_by_problem(session: Session, job: JobRow) -> dict[str | None, list[str]]:
-    shown: dict[str | None, list[str]] = {}
-    for problem, name in session.execute(
-        select(BuildRow.problem, BuildRow.name)
-        .filter_by(job_id=job.id, verdict=Verdict.NONDETERMINISTIC)
-        .where(BuildRow.waived.is_not(True))
-        .order_by(BuildRow.number)
-    ):
-        shown.setdefault(problem, []).append(name)
-    return shown
-
-
-def _milder_before(problem: Problem, names: list[str], impacts: dict[str, Impact]) -> Impact | None:
-    """A problem's id includes its impact, so one that gets worse comes back under a new id."""
-    earlier = (impacts[name] for name in names if name in impacts)
-    return next((impact for impact in earlier if impact.rank < problem.impact.rank), None)
-
-
-def _open(
-    session: Session, job: JobRow, problem: Problem, names: list[str], later: Sequence[JobRow]
-) -> OpenProblem | None:
-    """Opens a problem, unless later jobs that ended sooner have cleared or waived it."""
-    if later and not _unwaived(later[-1], problem.id, problem.impact, names):
-        return None
-    if timeline.count_clean(session, job, names, problem.impact, later) == CLEAN_JOBS_TO_CLEAR:
-        return None
-    row = OpenProblem(
-        project_id=job.project_id,
-        branch=job.branch or "",
-        problem=problem.id,
-        impact=problem.impact,
-        summary=problem.summary,
-        builds=[],
-        most_builds=0,
-        last_job_id=job.id,
+def _ended(
+    session: Session, job: JobRow, names: Collection[str], rosters: branches.Rosters
+) -> EndedJob:
+    """Reads what a job found of these builds."""
+    found = branches.latest_results(session, [job.id], names)
+    samples = {
+        name: Sample(each.number or 0, compared=bool(each.verdict and not each.verdict.is_trouble))
+        for name, each in found.items()
+    }
+    listed = {problem.id for problem in job.summary.problems}
+    varying = (each for each in found.values() if each.verdict is Verdict.NONDETERMINISTIC)
+    for report in branches.reports_of(session, varying):
+        own = (d for d in report.differences if d.counterpart is Counterpart.ITSELF)
+        # With --ships, the user has said that no other file matters.
+        if not report.spares_what_ships:
+            differences = [KnownDifference.of(each) for each in own if each.problem in listed]
+            samples[report.name] = Sample(report.number, True, differences)
+    return EndedJob(
+        job.id,
+        job.created_at,
+        samples,
+        partial(rosters.lacks, job.id),
+        job.options.policy,
+        published=job.summary.published,
+        cancelled=job.state is JobState.CANCELLED,
+        partial=job.options.partial,
     )
-    _set_first(row, timeline.first_showing(session, job, problem))
-    session.add(row)
-    return row
 
 
-def _set_first(row: OpenProblem, job: JobRow) -> None:
-    row.first_job_id, row.first_commit, row.opened_at = job.id, job.commit, job.created_at
+def _counted_since(session: Session, job: JobRow) -> Sequence[JobRow]:
+    """Lists the branch's jobs that were submitted after this one and ended before it."""
+    query = select(JobRow).where(
+        *branches.on_branch(job.project_id, job.branch),
+        JobRow.created_at > job.created_at,
+        or_(branches.IS_COUNTED, JobRow.state == JobState.CANCELLED),
+    )
+    return session.scalars(query.order_by(JobRow.created_at)).all()
 
 
-def _note_showing(
-    session: Session,
-    row: OpenProblem,
-    job: JobRow,
-    names: list[str],
-    held: dict[str, Impact],
-    later: Sequence[JobRow],
+def _unchanged(
+    session: Session, job: JobRow, places: Iterable[str | None], names: Collection[str]
+) -> set[str]:
+    """Picks the builds that have the identity of their latest other result on these branches."""
+    jobs: list[str] = []
+    for branch in dict.fromkeys(places):
+        conditions = [*branches.on_branch(job.project_id, branch)]
+        if branch == job.branch:
+            conditions.append(JobRow.created_at < job.created_at)
+        jobs += session.scalars(branches.finished_jobs(*conditions))
+    ours = branches.latest_results(session, [job.id], names)
+    earlier = branches.latest_results(session, jobs, names)
+    return {n for n, each in earlier.items() if n in ours and _same_identity(each, ours[n])}
+
+
+def _same_identity(a: BuildFacts, b: BuildFacts) -> bool:
+    return a.inputs is not None and a.inputs == b.inputs
+
+
+def _take_over(
+    session: Session, project_id: int, default: str, shown: Iterable[BuildProblem]
 ) -> None:
-    row.most_builds = max(row.most_builds, len(names))
-    if job.created_at < session.get_one(JobRow, row.last_job_id).created_at:
-        return
-    showing = [*names, *_not_better(row, held)]
-    row.showing = list(dict.fromkeys(showing))[: timeline.MAX_REMEMBERED]
-    row.builds = list(dict.fromkeys([*names, *row.builds]))[: timeline.MAX_REMEMBERED]
-    row.last_job_id, row.held_at = job.id, now()
-    row.clean_jobs = timeline.count_clean(session, job, row.builds, row.impact, later)
-    if later and timeline.can_clear(later[-1], job):
-        row.showing = _not_better(row, timeline.impacts(session, later[-1], row.builds))
+    """Marks what other branches share with the default one, as after a merge, as not theirs."""
+    theirs = [each for each in shown if each.is_present]
+    others = branches.branches_with_problems(session, project_id, is_open=True) if theirs else ()
+    for branch in {*others} - {default}:
+        before = branches.load_problems(session, project_id, branch)
+        shared = rules.already_there(before.values(), theirs, {}, lambda _: ())
+        after = before | {key: replace(before[key], inherited=True) for key in shared}
+        branches.store_problems(session, project_id, branch, before, after)
 
 
-def _not_better(row: OpenProblem, held: dict[str, Impact]) -> list[str]:
-    return [n for n in row.current_builds if held.get(n, row.impact).rank >= row.impact.rank]
+def follow_default(session: Session, project_id: int, default: str) -> None:
+    """Decides anew what each branch inherits, once another branch has become the default."""
+    for branch in branches.branches_with_problems(session, project_id, inherited=True):
+        before = branches.load_problems(session, project_id, branch)
+        after = {key: replace(each, inherited=False) for key, each in before.items()}
+        branches.store_problems(session, project_id, branch, before, after)
+    theirs = branches.load_problems(session, project_id, default)
+    _take_over(session, project_id, default, theirs.values())
 
 
-def _unwaived(job: JobRow, problem: str, impact: Impact, names: list[str]) -> list[str]:
-    former = [old for each in job.summary.problems if each.id == problem for old in each.former_ids]
-    waivers = [
-        waiver
-        for waiver in job.options.policy.waivers
-        if waiver.problem in (None, problem, *former) and not waiver.expired(job.created_at.date())
+def _raised(job: JobRow, ended: EndedJob, opened: Iterable[Opening]) -> list[Raised]:
+    """Groups the builds that are news by cause."""
+    by_problem: dict[str, list[Opening]] = {}
+    shown = ended.shown()
+    for each in opened:
+        if (each.problem.build, each.problem.problem) in shown:
+            by_problem.setdefault(each.problem.problem, []).append(each)
+    problems = [
+        _narrowed(problem, {o.problem.build: ended.samples[o.problem.build] for o in openings})
+        for problem in job.summary.problems
+        if (openings := by_problem.get(problem.id))
     ]
-    showing = (
-        BuildResult(
-            name=n, verdict=Verdict.NONDETERMINISTIC, problem=problem, former_problems=former
-        )
-        for n in names
-    )
-    return [b.name for b in showing if not any(w.covers(b, impact) for w in waivers)]
+    raised = []
+    for cause in by_cause(problems):
+        milder = (each.impact_before for each in by_problem[cause.problems[0].id])
+        raised.append(Raised(cause, next(filter(None, milder), None)))
+    return raised
 
 
-def _count_if_clean(row: OpenProblem, job: JobRow, held: dict[str, Impact]) -> None:
-    """Updates a problem that the job did not show. It may be left with no builds."""
-    names = _unwaived(job, row.problem, row.impact, row.builds)
-    if now() - row.held_at > FORGET_AFTER:
-        # Builds get renamed and deleted, and must not keep a problem open for ever.
-        names = [name for name in names if name in held]
-    kept = set(names)
-    row.showing = [name for name in _not_better(row, held) if name in kept]
-    row.builds = names
-    if names and all(name in held for name in names):
-        row.held_at = now()
-        # A failure, or a difference that is as bad, could be hiding this one.
-        if all(held[name].rank < row.impact.rank for name in names):
-            row.clean_jobs += 1
+def _narrowed(problem: Problem, builds: dict[str, Sample]) -> Problem:
+    """Gives a job's account of a problem as if only these builds had it."""
+    known = {example.name: example for example in problem.examples if example.name in builds}
+    names = [*known, *(name for name in builds if name not in known)][: len(problem.examples)]
+    examples = [known.get(n) or Example(number=builds[n].number, name=n) for n in names]
+    is_first = examples[0].number == problem.examples[0].number
+    narrowed = {
+        "count": len(builds),
+        "waived": 0,
+        "old": 0,
+        "unshipped": 0,
+        "failing": min(problem.failing, len(builds)),
+        "examples": examples,
+        "diagnosis": problem.diagnosis if is_first else examples[0].diagnosis,
+    }
+    return problem.model_copy(update=narrowed)
+
+
+def _cleared(session: Session, builds: Sequence[BuildProblem]) -> Cleared:
+    problems = session.get_one(JobRow, builds[0].last_job_id).summary.problems
+    summary = next(each.summary for each in problems if each.id == builds[0].problem)
+    return Cleared(builds[0].problem, summary, sorted(each.build for each in builds))
+
+
+def _sum_up_commit(session: Session, job: JobRow) -> None:
+    """Counts the latest verdict of each build over the jobs of one commit, such as its shards."""
+    same_commit = (*branches.on_branch(job.project_id, job.branch), JobRow.commit == job.commit)
+    jobs = session.scalars(branches.finished_jobs(*same_commit)).all() if job.commit else ()
+    if len(jobs) > 1:
+        verdicts: dict[str, Verdict | None] = {}
+        for job_id in reversed(jobs):
+            builds = select(BuildRow.name, BuildRow.verdict).where(BuildRow.job_id == job_id)
+            verdicts.update(session.connection().execute(builds).all())
+        counts = Counter(filter(None, verdicts.values()))
+        session.get_one(JobRow, jobs[0]).commit_counts = dict(counts)
+
+
+def lapse_idle(session: Session, project_id: int) -> None:
+    """Closes, without a message, the problems of other branches that no longer get jobs."""
+    default = branches.default_branch(session, project_id) or ""
+    for branch in {*branches.branches_with_problems(session, project_id)} - {default}:
+        recent = (*branches.on_branch(project_id, branch), JobRow.created_at > now() - LAPSE_AFTER)
+        if not session.scalar(select(JobRow.id).where(*recent).limit(1)):
+            session.execute(delete(BuildProblemRow).filter_by(project_id=project_id, branch=branch))
+    _end_acknowledgements(session, project_id)
+
+
+def _end_acknowledgements(session: Session, project_id: int) -> None:
+    """Forgets those of problems that are open nowhere, so that a problem's return is news."""
+    still_open = select(BuildProblemRow.problem).filter_by(project_id=project_id, is_open=True)
+    ours = delete(Acknowledgement).filter_by(project_id=project_id)
+    session.execute(ours.where(Acknowledgement.problem.not_in(still_open)))

@@ -1,7 +1,7 @@
 """Pages and redirects, with the headers that keep a browser to our own files."""
 
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse
@@ -20,9 +20,18 @@ _HEADERS = {
 }
 
 
+def _tail(text: str, most: int) -> str:
+    """Shortens a path from its start, since its end is what tells files apart."""
+    return text if len(text) <= most else f"…{text[1 - most :]}"
+
+
+_TEMPLATES = environment(_FOLDER)
+_TEMPLATES.filters["tail"] = _tail
+
+
 def page(request: Request, template: str, status: int = 200, **values: object) -> HTMLResponse:
     visitor = getattr(request.state, "visitor", None)
-    text = environment(_FOLDER).get_template(template).render(visitor=visitor, **values)
+    text = _TEMPLATES.get_template(template).render(visitor=visitor, **values)
     return HTMLResponse(text, status, _HEADERS)
 
 
@@ -38,7 +47,7 @@ def redirect(path: str) -> RedirectResponse:
 
 
 def sign_in_path(request: Request) -> str:
-    wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+    wanted = quote(request.scope["path"]) + (f"?{request.url.query}" if request.url.query else "")
     if request.method != "GET" or wanted == "/":
         return "/sign-in"
     return f"/sign-in?{urlencode({'next': wanted}, safe='/')}"

@@ -8,12 +8,11 @@ from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Any, cast
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, quote
 
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
-from sqlalchemy import delete, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import delete
 from starlette.concurrency import run_in_threadpool
 
 from app.service import tokens
@@ -21,10 +20,12 @@ from app.service.api import transfers
 from app.service.context import RefusalError
 from app.service.dashboard.responses import error_page, redirect, sign_in_path
 from app.service.store.database import Database
-from app.service.store.tables import BrowserSession, ComparisonRow, JobRow, TokenKind, now
+from app.service.store.tables import BrowserSession, TokenKind, now
 
 COOKIE = "shaderaudit_session"
 LIFETIME = timedelta(days=30)
+PROJECT = "/projects/{project}"
+"""How the address of every page of a project begins."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +36,17 @@ class Visitor:
     csrf: str
     name: str
     """That of the token, which is all that is known of who this is."""
-    projects: tuple[str, ...]
+    projects: Mapping[str, int]
+    """The ids of all that the token covers, by name."""
 
-    def here(self, path: str, **query: str) -> str:
-        """Ties an address to this project, since another tab may switch the session's."""
-        if len(self.projects) > 1:
-            query["project"] = self.project
-        return f"{path}?{urlencode(query)}" if query else path
+    @property
+    def home(self) -> str:
+        """The address of the project's front page, with which those of its other pages begin."""
+        return self.home_of(self.project)
+
+    @staticmethod
+    def home_of(project: str) -> str:
+        return f"/projects/{quote(project, safe='')}"
 
 
 def start(database: Database, token_secret: str) -> str:
@@ -65,30 +70,16 @@ def start(database: Database, token_secret: str) -> str:
     return secret
 
 
-def find(database: Database, secret: str, asked: Mapping[str, str]) -> Visitor | None:
-    """Switches to the token's project that `asked` names, or that has the job which it names."""
+def find(database: Database, secret: str, project: str | None) -> Visitor | None:
+    """Gives the visitor to this project, or to the token's first if it does not cover that."""
     with database.reading() as session:
         row = session.get(BrowserSession, tokens.hashed(secret))
         if row is None or row.expires_at < now() or row.token.revoked_at or not row.token.project:
             return None
         token, covered = row.token, row.token.projects
-        current = row.project or row.token.project.name
-        name = _owner(session, covered, asked) or asked.get("project") or current
-    if name not in covered:
-        raise RefusalError(404, "not_found", "your token does not cover this project")
-    if name != current:
-        with database.writing() as session:
-            session.execute(update(BrowserSession).filter_by(hash=row.hash).values(project=name))
+        name = project if project and project in covered else row.token.project.name
     who = token.name or f"token {token.id}"
-    return Visitor(covered[name], name, token.kind is TokenKind.WRITE, row.csrf, who, (*covered,))
-
-
-def _owner(session: Session, covered: Mapping[str, int], asked: Mapping[str, str]) -> str | None:
-    for table, key in ((JobRow, "job_id"), (ComparisonRow, "comparison_id")):
-        if len(covered) > 1 and asked.get(key, "").isalnum():
-            owner = session.scalar(select(table.project_id).where(table.id == asked[key]))
-            return next((name for name, number in covered.items() if number == owner), None)
-    return None
+    return Visitor(covered[name], name, token.kind is TokenKind.WRITE, row.csrf, who, covered)
 
 
 def end(database: Database, secret: str) -> None:
@@ -126,11 +117,13 @@ class SignedInRoute(OpenRoute):
     async def admit(self, request: Request, handler: Handler) -> Response:
         database = request.app.state.service.database
         secret = request.cookies.get(COOKIE, "")
-        asked = {"project": request.query_params.get("project", ""), **request.path_params}
-        visitor = await run_in_threadpool(find, database, secret, asked)
+        project = request.path_params.get("project")
+        visitor = await run_in_threadpool(find, database, secret, project)
         if visitor is None:
             return redirect(sign_in_path(request))
         request.state.visitor = visitor
+        if project not in (None, visitor.project):
+            raise RefusalError(404, "not_found", "your token does not cover this project")
         if request.method == "GET":
             return await handler(request)
         if not (visitor.can_act or self.open_to_readers):

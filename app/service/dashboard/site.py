@@ -12,12 +12,13 @@ from app.service.dashboard.pages import (
     jobs,
     problems,
     project,
+    short_links,
     sign_in,
     workers,
 )
 from app.service.dashboard.responses import error_page
 
-_PAGES = (sign_in, project, problems, jobs, builds, comparisons, workers)
+_PAGES = (sign_in, project, problems, jobs, builds, comparisons, workers, short_links)
 ROUTERS = [each.router for each in _PAGES]
 
 

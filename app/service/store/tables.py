@@ -16,17 +16,18 @@ from sqlalchemy import (
     ForeignKey,
     ForeignKeyConstraint,
     Index,
+    Integer,
     MetaData,
     Table,
     Text,
     TypeDecorator,
     UniqueConstraint,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship, validates
 
 from app.inputs.spec.document import JobOptions
 from app.job.plan import Stage
-from app.model.baseline import BaselineBuild, Standing
+from app.model.baseline import BaselineBuild, KnownDifference, Standing
 from app.model.report import BuildReport, JobState, Summary
 from bitcode.comparison import Comparison, Impact
 from workers.model.diagnosis import ReductionOutcome
@@ -155,8 +156,6 @@ class BrowserSession(Base):
     hash: Mapped[str] = mapped_column(primary_key=True)
     token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
     csrf: Mapped[str]
-    project: Mapped[str | None]
-    """The name of the project that it last switched to."""
     expires_at: Mapped[datetime]
 
     token: Mapped[Token] = relationship(lazy="joined")
@@ -167,6 +166,8 @@ class JobRow(Base):
     __table_args__ = (
         UniqueConstraint("project_id", "idempotency_key"),
         Index(None, "project_id", "created_at"),
+        Index(None, "project_id", "branch", "created_at"),
+        Index(None, "project_id", "commit"),
         Index(None, "state"),
     )
 
@@ -195,6 +196,10 @@ class JobRow(Base):
     """The last stage that was planned."""
     created_at: Mapped[datetime] = mapped_column(default=now)
     finished_at: Mapped[datetime | None]
+    diagnosis_started_at: Mapped[datetime | None]
+    """When a worker took its first diagnosis. Its time for diagnosis counts from then."""
+    commit_counts: Mapped[dict[Verdict, int] | None] = mapped_column(Document(dict[Verdict, int]))
+    """The latest verdicts of all its commit's builds, if it is the newest of several jobs."""
 
     project: Mapped[Project] = relationship()
 
@@ -211,6 +216,7 @@ class BuildRow(Base):
     __table_args__ = (
         Index(None, "job_id", "verdict", "number"),
         Index(None, "job_id", "problem", "number"),
+        Index(None, "job_id", "other_problems"),
         Index(None, "job_id", "impact", "number"),
         Index(None, "job_id", "passed", "number"),
         Index(None, "job_id", "name"),
@@ -230,6 +236,12 @@ class BuildRow(Base):
     verdict: Mapped[Verdict | None]
     impact: Mapped[Impact | None]
     problem: Mapped[str | None]
+    other_problems: Mapped[str | None]
+    """The ids of its further problems, each between two spaces. Null if it has none."""
+    inputs: Mapped[str | None]
+    """Its identity. Null where that is not known, and in rows from before it was kept."""
+    outputs: Mapped[str | None]
+    """The digest of what its first run wrote. Null in rows from before it was kept."""
     passed: Mapped[bool | None]
     waived: Mapped[bool | None]
     run_count: Mapped[int | None]
@@ -240,6 +252,29 @@ class BuildRow(Base):
     """The build of this name in the job's baseline. It is set from the start."""
     definition: Mapped[Build] = mapped_column(Document(Build), deferred=True)
     report: Mapped[BuildReport | None] = mapped_column(Document(BuildReport), deferred=True)
+
+    @staticmethod
+    def columns_of(report: BuildReport) -> dict[str, Any]:
+        """Gives the columns that repeat parts of a report, so that queries need not read it."""
+        others = " ".join(report.other_problems)
+        return {
+            "verdict": report.verdict,
+            "impact": report.comparison.impact if report.comparison else None,
+            "problem": report.problem,
+            "other_problems": f" {others} " if others else None,
+            "inputs": report.inputs,
+            "outputs": next((run.digest for run in report.runs if run.digest), None),
+            "passed": report.passed,
+            "waived": report.waiver is not None,
+            "run_count": len(report.runs),
+            "standing": report.standing,
+        }
+
+    @validates("report")
+    def _copy_columns(self, _: str, report: BuildReport) -> BuildReport:
+        for name, value in self.columns_of(report).items():
+            setattr(self, name, value)
+        return report
 
 
 class ComparisonRow(Base):
@@ -409,44 +444,49 @@ class FlakyBuild(Base):
     seen_at: Mapped[datetime] = mapped_column(default=now)
 
 
-class OpenProblem(Base):
-    """An unwaived problem that a branch has shown and that has not cleared."""
+class BuildProblemRow(Base):
+    """One problem of one build on a branch. `app.history.branches.BuildProblem` explains it."""
 
-    __tablename__ = "open_problems"
+    __tablename__ = "build_problems"
+    __table_args__ = (
+        Index(None, "project_id", "branch"),
+        Index(None, "project_id", "is_open", "problem"),
+    )
 
-    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), primary_key=True)
-    branch: Mapped[str] = mapped_column(primary_key=True)
+    id: Mapped[int] = mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    branch: Mapped[str]
     """Empty for jobs that name no branch."""
-    problem: Mapped[str] = mapped_column(primary_key=True)
-    impact: Mapped[Impact]
-    summary: Mapped[str]
-    builds: Mapped[list[str]] = mapped_column(JSON)
-    """The names of the builds that have shown it: the latest thousand."""
-    showing: Mapped[list[str] | None] = mapped_column(JSON)
-    """Those of them that no later job has found better. Null in rows from before it was kept."""
-    most_builds: Mapped[int] = mapped_column(default=0)
-    """The most builds that have shown it in one job."""
-    clean_jobs: Mapped[int] = mapped_column(default=0)
+    build: Mapped[str]
+    difference: Mapped[KnownDifference] = mapped_column(Document(KnownDifference))
     first_job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
-    first_commit: Mapped[str | None]
+    first_at: Mapped[datetime]
     last_job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
-    opened_at: Mapped[datetime] = mapped_column(default=now)
-    """When its first job was submitted."""
-    held_at: Mapped[datetime] = mapped_column(default=now)
-    """When a job last showed it, or held all its builds."""
-
-    @property
-    def current_builds(self) -> list[str]:
-        return self.builds if self.showing is None else self.showing
+    last_at: Mapped[datetime]
+    number: Mapped[int]
+    published: Mapped[bool]
+    audited_job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
+    audited_at: Mapped[datetime]
+    confirmed: Mapped[bool]
+    waived: Mapped[bool]
+    inherited: Mapped[bool]
+    clean_jobs: Mapped[int]
+    misses: Mapped[int]
+    # These follow from the others, and are kept for the pages' queries.
+    problem: Mapped[str]
+    is_present: Mapped[bool]
+    is_open: Mapped[bool]
 
 
 class Acknowledgement(Base):
     """Someone's word that an open problem is known, on whichever branch it shows."""
 
     __tablename__ = "acknowledgements"
+    __table_args__ = (Index(None, "project_id", "problem"), {"sqlite_autoincrement": True})
 
-    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), primary_key=True)
-    problem: Mapped[str] = mapped_column(primary_key=True)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    problem: Mapped[str]
     note: Mapped[str]
     author: Mapped[str]
     """The name of the token with which they signed in."""
@@ -473,6 +513,8 @@ class OutboxMessage(Base):
     due_at: Mapped[datetime] = mapped_column(default=now)
     """Nothing goes to its webhook before this: a claim, a backoff, or the pause after a post."""
     created_at: Mapped[datetime] = mapped_column(default=now)
+    requeued_at: Mapped[datetime | None]
+    """When someone last had it sent again. Its day of attempts then counts from there."""
 
 
 class ReductionRow(Base):

@@ -12,11 +12,11 @@ from app.service.api.schemas import Text
 from app.service.context import RefusalError
 from app.service.dashboard.queries import list_comparisons
 from app.service.dashboard.responses import page, redirect
-from app.service.dashboard.sessions import SignedInRoute, VisitorDep
+from app.service.dashboard.sessions import PROJECT, SignedInRoute, VisitorDep
 from bitcode.comparison import Impact
 from workers.compilers.families import resembles
 
-router = APIRouter(route_class=SignedInRoute)
+router = APIRouter(prefix=PROJECT, route_class=SignedInRoute)
 
 PAGE = 20
 
@@ -55,7 +55,7 @@ async def compare_from_page(request: Request, service: ServiceDep, visitor: Visi
     new_id = await run_in_threadpool(
         comparisons.accept, service, visitor.project_id, (a.filename, a.file), (b.filename, b.file)
     )
-    return redirect(f"/comparisons/{new_id}")
+    return redirect(f"{visitor.home}/comparisons/{new_id}")
 
 
 @router.get("/comparisons/{comparison_id}")

@@ -8,21 +8,21 @@ from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_va
 from sqlalchemy.orm import Session
 
 from app.model.report import BuildReport
-from app.reports.baseline_text import TITLES
+from app.reports.changes_text import TITLES
 from app.reports.forms import Format
-from app.service import jobs, queries, triage
+from app.service import changes, jobs, queries
 from app.service.api.access import ServiceDep
 from app.service.api.schemas import Text
 from app.service.api.transfers import attestation_response, keys_response, report_response
 from app.service.context import RefusalError
 from app.service.dashboard.queries import branches
 from app.service.dashboard.responses import page, redirect
-from app.service.dashboard.sessions import SignedInRoute, VisitorDep
+from app.service.dashboard.sessions import PROJECT, SignedInRoute, VisitorDep
 from app.service.store.tables import JobRow
 from bitcode.comparison import Impact
 from workers.model.results import Verdict
 
-router = APIRouter(route_class=SignedInRoute)
+router = APIRouter(prefix=PROJECT, route_class=SignedInRoute)
 
 PAGE = 50
 _FAILURES_SHOWN = 3
@@ -105,6 +105,7 @@ def job_page(
         job = queries.get_job(session, visitor.project_id, job_id)
         wanted = queries.BuildFilter(**query.filters())
         found = queries.list_builds(session, job, wanted, after=query.after, limit=PAGE + 1)
+        is_all = len(found) <= PAGE and not query.after
         return page(
             request,
             "job.html",
@@ -113,7 +114,7 @@ def job_page(
             builds=found[:PAGE],
             more=len(found) > PAGE,
             query=query,
-            matching=queries.count_builds(session, job, wanted),
+            matching=len(found) if is_all else queries.count_builds(session, job, wanted),
             reruns=queries.reruns_of(session, job),
         )
 
@@ -123,14 +124,15 @@ def changes_page(
     request: Request, service: ServiceDep, visitor: VisitorDep, job_id: str, since: Text = None
 ) -> Response:
     project = visitor.project_id
-    changes = triage.job_changes(service, project, job_id, (since or "").strip())
+    found = changes.job_changes(service, project, job_id, (since or "").strip())
     with service.database.reading() as session:
         return page(
             request,
             "changes.html",
             job=queries.get_job(session, project, job_id),
-            other=changes.since and queries.get_job(session, project, changes.since),
-            changes=changes,
+            since=since or "",
+            branches=branches(session, project),
+            changes=found,
             titles=TITLES,
             recent=queries.list_jobs(session, project, queries.JobFilter(), after=None, limit=PAGE),
         )
@@ -152,14 +154,14 @@ def cancel_from_page(service: ServiceDep, visitor: VisitorDep, job_id: str) -> R
         # It ended while the page was open, and its page says how.
         if refusal.code != "finished":
             raise
-    return redirect(f"/jobs/{job_id}")
+    return redirect(f"{visitor.home}/jobs/{job_id}")
 
 
 @router.post("/jobs/{job_id}/rerun")
 def rerun_from_page(
     service: ServiceDep, visitor: VisitorDep, job_id: str, seen: Annotated[int, Query(ge=0)] = 0
 ) -> Response:
-    return redirect(f"/jobs/{jobs.rerun(service, visitor.project_id, job_id, seen)}")
+    return redirect(f"{visitor.home}/jobs/{jobs.rerun(service, visitor.project_id, job_id, seen)}")
 
 
 def _failures(session: Session, job: JobRow) -> dict[Verdict, list[BuildReport]]:
@@ -183,5 +185,6 @@ def download_attestation(service: ServiceDep, visitor: VisitorDep, job_id: str) 
 
 
 @router.get("/keys.pem")
-def download_keys(service: ServiceDep) -> Response:
-    return keys_response(service)
+@router.get("/jobs/{job_id}/keys.pem")
+def download_keys(service: ServiceDep, visitor: VisitorDep) -> Response:
+    return keys_response(service, visitor.project_id)

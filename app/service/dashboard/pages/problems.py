@@ -1,21 +1,25 @@
 """A problem's page, and acknowledging the problem."""
 
+from collections.abc import Iterable
 from typing import Annotated
 from urllib.parse import quote
 
 from fastapi import APIRouter, Path, Request, Response
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
+from app.model.problems import Problem
 from app.service import queries, reductions, triage
-from app.service.alerts.branches import own_problems
 from app.service.api.access import ServiceDep
 from app.service.api.schemas import Text
-from app.service.context import NotFoundError
-from app.service.dashboard.queries import diagnosed, showings, waivers
+from app.service.context import NotFoundError, Service
+from app.service.dashboard.queries import diagnosed, showings, tracked_builds, waivers
 from app.service.dashboard.responses import page, redirect
-from app.service.dashboard.sessions import SignedInRoute, VisitorDep
-from app.service.store.tables import Acknowledgement, OpenProblem
+from app.service.dashboard.sessions import PROJECT, SignedInRoute, VisitorDep
+from app.service.store.tables import Acknowledgement, BuildRow, JobRow
+from workers.model.results import Verdict
 
-router = APIRouter(route_class=SignedInRoute)
+router = APIRouter(prefix=PROJECT, route_class=SignedInRoute)
 
 ProblemId = Annotated[str, Path(max_length=100, pattern=r"^[^\x00]*$")]
 
@@ -41,11 +45,11 @@ def problem_page(
         problem = next((p for p in shown.summary.problems if p.id == problem_id), None)
         if problem is None:
             raise NotFoundError("problem in that job")
-        candidates = [(shown, problem), *history]
-        example = diagnosed(session, candidates)
-        reduced = example or queries.get_build(session, shown, problem.examples[0].number)
+        example = diagnosed(session, [(shown, problem), *history])
+        first = queries.get_build(session, shown, problem.examples[0].number)
+        reduced = reductions.latest_for_problem(session, project, problem_id)
         wanted = queries.BuildFilter(problem=problem_id)
-        is_open = own_problems(session, project).where(OpenProblem.problem == problem_id)
+        notes = select(Acknowledgement).filter_by(project_id=project, problem=problem_id)
         return page(
             request,
             "problem.html",
@@ -55,14 +59,26 @@ def problem_page(
             waivers=waivers(session, shown, problem_id),
             history=history,
             example=example,
+            remedied=example or first,
             reduced=reduced,
-            can_reduce=not queries.get_job(session, project, reduced.job_id).summary.published,
-            reduction=reductions.status(service, session, reduced),
-            open_on=session.scalars(is_open.order_by(OpenProblem.opened_at)).all(),
-            acknowledgement=session.get(Acknowledgement, (project, problem_id)),
+            reduction=reduced and reductions.status(service, session, reduced),
+            reducible=_reducible(service, session, [(shown, problem), *history]),
+            tracked=tracked_builds(session, project, problem_id, _BUILDS + 1),
+            most_builds=_BUILDS,
+            notes=session.scalars(notes.order_by(Acknowledgement.id)).all(),
             max_note=triage.MAX_NOTE,
             stored=lambda digest: service.blobs.has(project, digest),
         )
+
+
+def _reducible(
+    service: Service, session: Session, shown: Iterable[tuple[JobRow, Problem]]
+) -> BuildRow | None:
+    """Finds a build with the problem in the first of these jobs whose sources the service has."""
+    for job, problem in shown:
+        if problem.verdict is Verdict.NONDETERMINISTIC and reductions.can_reduce(service, job):
+            return queries.get_build(session, job, problem.examples[0].number)
+    return None
 
 
 @router.post("/problems/{problem_id}/acknowledge")
@@ -71,10 +87,15 @@ def acknowledge(
 ) -> Response:
     note = str(request.state.form.get("note", ""))
     triage.acknowledge(service, visitor.project_id, problem_id, note, visitor.name)
-    return redirect(visitor.here(f"/problems/{quote(problem_id)}"))
+    return redirect(f"{visitor.home}/problems/{quote(problem_id)}")
 
 
-@router.post("/problems/{problem_id}/withdraw")
-def withdraw(service: ServiceDep, visitor: VisitorDep, problem_id: ProblemId) -> Response:
-    triage.withdraw(service, visitor.project_id, problem_id)
-    return redirect(visitor.here(f"/problems/{quote(problem_id)}"))
+@router.post("/problems/{problem_id}/notes/{note_id}/withdraw")
+def withdraw(
+    service: ServiceDep,
+    visitor: VisitorDep,
+    problem_id: ProblemId,
+    note_id: Annotated[int, Path(ge=1, le=2**31 - 1)],
+) -> Response:
+    triage.withdraw(service, visitor.project_id, note_id)
+    return redirect(f"{visitor.home}/problems/{quote(problem_id)}")

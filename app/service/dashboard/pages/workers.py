@@ -6,10 +6,10 @@ from sqlalchemy import select
 from app.service import fleet, queries
 from app.service.api.access import ServiceDep
 from app.service.dashboard.responses import page
-from app.service.dashboard.sessions import SignedInRoute, VisitorDep
+from app.service.dashboard.sessions import PROJECT, SignedInRoute, VisitorDep
 from app.service.store.tables import Batch
 
-router = APIRouter(route_class=SignedInRoute)
+router = APIRouter(prefix=PROJECT, route_class=SignedInRoute)
 
 
 @router.get("/workers")

@@ -12,7 +12,8 @@ async function follow() {
     pause = Math.min(pause * 1.2, 4000);
     if (document.hidden) continue;
     const response = await fetch(location.href, { signal: AbortSignal.timeout(30_000) }).catch(() => null);
-    if (response?.redirected) return location.reload();
+    // The sign-in has ended, or the page is gone. The server's own page says which.
+    if (response?.redirected || [403, 404, 410].includes(response?.status)) return location.reload();
     const text = response?.ok && (await response.text().catch(() => null));
     document.querySelector("#offline").hidden = Boolean(text);
     if (!text) continue;

@@ -3,23 +3,21 @@ import shutil
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import insert, select
+from sqlalchemy import select
 
-from app.inputs.spec.document import JobOptions
-from app.model.report import JobState
-from app.service.alerts import branches, delivery, tracking
+from app.service.alerts import delivery, tracking
 from app.service.store.database import Database
-from app.service.store.tables import BuildRow, JobRow, OpenProblem, OutboxMessage, Project, now
-from tests.support.reports import SERVER, report_of
+from app.service.store.tables import BuildProblemRow, JobRow, OutboxMessage, Project, now
+from tests.support.dashboard import store_job
+from tests.support.reports import report_of
 from tests.support.slack import Webhook
-from workers.model.request import Build
 
 
 class Studio:
     """A project whose jobs end with given results, and a clock that only a test moves."""
 
     def __init__(self, database, webhook):
-        self.database = database
+        self.database, self.jobs = database, 0
         self.time = now() + timedelta(minutes=10)
         self.add_project("engine", webhook.url)
 
@@ -27,28 +25,21 @@ class Studio:
         with self.database.writing() as session:
             session.add(Project(name=name, slack_webhook=url))
 
-    def end_job(self, results, *, project="engine", branch="main", policy=None, **columns):
-        """Gives the message that was queued, if any."""
-        report = report_of(results, policy=policy, ci_url="https://ci.example.com/run/7?a=1&b=2")
-        report.summary.published = columns.pop("published", False)
-        with self.database.writing() as session:
-            job = JobRow(
-                project=session.scalars(select(Project).filter_by(name=project)).one(),
-                branch=branch,
-                options=JobOptions(policy=policy or {}),
-                summary=report.summary,
-                sources="",
-                **{"state": JobState.DONE, "commit": "4f2a9c1"} | columns,
-            )
-            session.add(job)
-            session.flush()
-            session.execute(insert(BuildRow), [_row(job, build) for build in report.builds()])
-            if job.state is JobState.DONE:
-                tracking.job_ended(session, job, SERVER)
-            else:
-                tracking.backdate(session, job)
-            payload = session.scalar(select(OutboxMessage.payload).filter_by(job_id=job.id))
-        self.job_id = job.id
+    def end_job(self, results, *, project="engine", policy=None, partial=False, **fields):
+        """Gives the message that was queued, if any. `fields` are set on the job's summary."""
+        self.jobs += 1
+        usual = {
+            "branch": "main",
+            "commit": f"4f2a9c{self.jobs}",
+            "created_at": self.time + timedelta(microseconds=self.jobs),
+            "ci_url": "https://ci.example.com/run/7?a=1&b=2",
+        }
+        report = report_of(results, policy=policy, **usual | fields)
+        self.job_id = store_job(
+            self.database, project, report, policy, partial, rerun_of=fields.get("rerun_of")
+        )
+        with self.database.reading() as session:
+            payload = session.scalar(select(OutboxMessage.payload).filter_by(job_id=self.job_id))
         return payload and json.loads(payload)
 
     def deliver(self, after=0):
@@ -56,26 +47,16 @@ class Studio:
         delivery.deliver_due(self.database)
 
     def open_problems(self):
+        """Gives the branch, build, first commit and clean jobs of each, sorted."""
+        row = BuildProblemRow
+        query = select(row.branch, row.build, JobRow.commit, row.clean_jobs).where(row.is_open)
         with self.database.reading() as session:
-            return session.scalars(select(OpenProblem)).all()
+            found = session.execute(query.join(JobRow, JobRow.id == row.first_job_id))
+            return sorted(map(tuple, found))
 
     def outbox(self):
         with self.database.reading() as session:
             return session.scalars(select(OutboxMessage).order_by(OutboxMessage.id)).all()
-
-
-def _row(job, build):
-    return {
-        "job_id": job.id,
-        "number": build.number,
-        "name": build.name,
-        "needs": "dxc",
-        "verdict": build.verdict,
-        "impact": build.comparison and build.comparison.impact,
-        "problem": build.problem,
-        "waived": build.waiver is not None,
-        "definition": Build(name=build.name, steps=build.commands),
-    }
 
 
 @pytest.fixture
@@ -107,7 +88,7 @@ def studio(request, engine, _empty_store, tmp_path, webhook, monkeypatch):
     else:
         database = Database(f"sqlite:///{shutil.copy(_empty_store, tmp_path)}")
     made = Studio(database, webhook)
-    for module in (branches, delivery, tracking):
+    for module in (delivery, tracking):
         monkeypatch.setattr(module, "now", lambda: made.time)
     yield made
     database.engine.dispose()

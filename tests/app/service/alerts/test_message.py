@@ -8,7 +8,9 @@ from tests.support.slack import texts, words
 
 @pytest.mark.parametrize("problems", [1, 200])
 def test_two_thousand_findings_make_one_valid_message(studio, webhook, problems):
-    studio.end_job([differing(f"s{n}.hlsl", problem=f"p{n % problems}") for n in range(2000)])
+    studio.end_job(
+        [differing(f"s{n}.hlsl", problem=f"n1-debug-{n % problems}") for n in range(2000)]
+    )
     studio.deliver()
 
     (message,) = webhook.accepted
@@ -22,11 +24,13 @@ def test_the_longest_names_fit(studio, webhook, filler):
     studio.add_project(project, webhook.url + "/other")
     names = [f"{n}{filler * 490}" for n in range(60)]
     where = {"project": project, "branch": filler * 500, "commit": filler * 500}
-    studio.end_job([differing(n, problem=f"old{i % 6}") for i, n in enumerate(names)], **where)
+    studio.end_job(
+        [differing(n, problem=f"n1-debug-a{i % 6}") for i, n in enumerate(names)], **where
+    )
     clean = list(map(reproducible, names))
     for _ in range(4):
         studio.end_job(clean, **where)
-    new = [differing(f"x{n}", problem=f"new{i % 6}") for i, n in enumerate(names)]
+    new = [differing(f"x{n}", problem=f"n1-debug-b{i % 6}") for i, n in enumerate(names)]
     studio.end_job(clean + new, **where)
     studio.deliver()
     studio.deliver(after=1)

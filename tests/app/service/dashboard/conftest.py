@@ -17,7 +17,8 @@ class Project:
 
     def store(self, results, **fields):
         """Gives the path of a finished job with these results."""
-        return f"/jobs/{store_job(self.site.database, self.name, report_of(results, **fields))}"
+        report = report_of(results, **fields)
+        return f"/jobs/{store_job(self.site.database, self.name, report, fields.get('policy'))}"
 
     def submit(self):
         """Gives the path of a job that waits, since the site has no worker."""

@@ -18,13 +18,13 @@ from tests.support.reports import differing
 from tests.support.servers import Stack
 
 ROUTES = [
-    (method, re.sub(r"\{\w+\}", "1", route.path))
+    (method, re.sub(r"\{.+?\}", "1", route.path))
     for router in ROUTERS
     for route in router.routes
     for method in route.methods
     if route.path != "/sign-in"
 ]
-ACTIONS = [path for method, path in ROUTES if method == "POST"]
+ACTIONS = [path.removeprefix("/projects/1") for method, path in ROUTES if method == "POST"]
 FILES = {"a": ("first.bin", b"secret a"), "b": ("second.bin", b"secret b")}
 
 
@@ -89,7 +89,7 @@ def test_a_large_sign_in_form_is_refused(site, project):
 
 
 def test_a_strangers_upload_is_answered_before_it_is_read(site):
-    head = "POST /compare HTTP/1.1\r\nHost: x\r\nContent-Length: 100000000\r\n"
+    head = "POST /projects/a/compare HTTP/1.1\r\nHost: x\r\nContent-Length: 100000000\r\n"
     with socket.create_connection(("127.0.0.1", httpx.URL(site.url).port), 60) as connection:
         connection.sendall(f"{head}Content-Type: multipart/form-data; boundary=b\r\n\r\n".encode())
         assert connection.recv(100).startswith(b"HTTP/1.1 303")

@@ -43,7 +43,7 @@ def numbers(page):
 def test_empty_pages_say_what_to_do_next(project):
     for path, advice in [
         ("/", "shaderaudit submit --"),
-        ("/jobs", f"shaderaudit token create --project {project.name}"),
+        ("/jobs", "give the token that you signed in with"),
         ("/compare", "Drop the first file"),
         ("/workers", "No worker is running"),
     ]:
@@ -61,7 +61,7 @@ def test_the_project_page_ties_a_problem_to_its_commit_and_its_toolchain(site, p
         session.add(FlakyBuild(project_id=owner, name="a", times=2, job_id=job[6:], number=1))
 
     text = project.visit.read("/").text
-    assert "50% reproducible in the latest job" in text
+    assert "50% reproducible at the latest commit" in text
     assert text.count("→ 1.9 id ffffffffffff") == 1
     problems = text.partition("Open problems")[2].partition("Recent jobs")[0]
     assert "main culprit" in problems and "later" not in problems
@@ -69,17 +69,80 @@ def test_the_project_page_ties_a_problem_to_its_commit_and_its_toolchain(site, p
     assert "culprit" not in project.visit.read("/", branch="other").text
 
 
-def test_a_failed_alert_shows_until_slack_takes_another(site, project):
-    def deliver(state):
-        job = project.store([reproducible("a")])[6:]
-        with site.database.writing() as session:
-            owner = session.get(JobRow, job).project_id
-            fields = {"payload": "{}", "state": state, "error": "404 no_service"}
-            session.add(OutboxMessage(project_id=owner, job_id=job, **fields))
+def test_the_headline_is_of_all_shards_of_the_latest_commit(project):
+    def shard(minute, *builds):
+        at = NOW + timedelta(minutes=minute)
+        project.store(builds, branch="main", commit="c1", left_out=2, created_at=at)
         return project.visit.read("/").text
 
-    assert "404 no_service" in deliver(DeliveryState.FAILED)
-    assert "404 no_service" not in deliver(DeliveryState.SENT)
+    text = shard(2, reproducible("c"), reproducible("d"))
+    assert "100% reproducible at the latest commit on main, where only 2 of 4 builds" in text
+    text = shard(1, differing("a"), reproducible("b"))
+    assert "75% reproducible at the latest commit on main" in text and "where only" not in text
+    assert "100% reproducible" in shard(3, reproducible("a"), reproducible("b"))
+
+
+def test_each_build_of_a_problem_is_shown_with_its_own_first_commit(project):
+    for day, (commit, branch, names) in enumerate(
+        [("one", "main", "a"), ("two", "main", "ab"), ("three", "topic", "abh")]
+    ):
+        builds = [differing(n + ".c") if n in names else reproducible(n + ".c") for n in "abh"]
+        project.store(builds, branch=branch, commit=commit, created_at=NOW + timedelta(day))
+
+    for path in ("/", f"/problems/{builds[0].problem}"):
+        text = project.visit.read(path).text
+        assert all(said in text for said in ("a.c main one", "b.c main two", "h.c topic three"))
+    text = project.visit.read("/", branch="topic").text
+    assert "h.c topic three" in text and "a.c" not in text
+
+
+def test_a_waived_build_is_marked_wherever_it_is_listed(site, project):
+    waiver = {"builds": "old", "reason": "reported", "link": "https://example.com/1"}
+    job = project.store([differing("old")], policy={"waivers": [waiver]})
+    with site.database.writing() as session:
+        owner = session.get(JobRow, job[6:]).project_id
+        session.add(FlakyBuild(project_id=owner, name="old", times=1, job_id=job[6:], number=1))
+
+    for path in ("/", f"{job}/changes", f"/problems/{differing('old').problem}"):
+        assert "old waived" in project.visit.read(path).text
+    assert "nondeterministic waived" in project.visit.read(f"{job}/builds/1").text
+
+
+@pytest.mark.parametrize("state", [DeliveryState.PENDING, DeliveryState.FAILED])
+def test_an_alert_that_slack_has_not_taken_is_shown_and_can_be_sent_again(site, project, state):
+    job = project.store([reproducible("a")])[6:]
+    with site.database.writing() as session:
+        fields = {"payload": "{}", "state": state, "error": "Slack answered 503"}
+        owner = session.get(JobRow, job).project_id
+        session.add(message := OutboxMessage(project_id=owner, job_id=job, **fields))
+
+    text = project.visit.read("/").text
+    assert "1 alert has not reached Slack" in text and "Slack answered 503." in text
+    assert ("It will be tried again" in text) == (state is DeliveryState.PENDING)
+    project.visit.act("/alerts/send")
+    with site.database.reading() as session:
+        assert session.get(OutboxMessage, message.id).state is DeliveryState.PENDING
+
+
+def test_the_runs_table_keeps_the_end_of_a_long_path(project):
+    build = differing("a")
+    for run in build.runs:
+        run.outputs[0].path = "build/" + "deep/" * 30 + "lighting.ps.dxil"
+    assert "deep/lighting.ps.dxil" in project.visit.read(f"{project.store([build])}/builds/1").text
+
+
+def test_a_build_with_two_differences_is_found_and_shown_under_each(project):
+    build, stale = differing("a"), different("a")
+    build.set_differences([*build.differences, *stale.differences])
+    job = project.store([build, reproducible("calm")])
+
+    assert "1 of 2 match" in project.visit.read(job, problem=stale.problem).text
+    links = project.visit.read(f"/problems/{stale.problem}").links()
+    [link] = {link for link in links if "/builds/1?" in link}
+    assert stale.comparison.findings[0].summary in project.visit.read(link).text
+    first = project.visit.read(f"{job}/builds/1")
+    assert stale.comparison.findings[0].summary not in first.text
+    assert f"?problem={stale.problem}" in first.links()
 
 
 def test_a_job_puts_problems_first_and_filters_its_builds(project):
@@ -109,7 +172,7 @@ def test_a_job_tells_of_many_problems_and_of_waivers_lints_and_errors(project):
     witness = Witness(inputs="i", digest="d" * 64, job="e" * 32, host="ci-9")
     builds = [differing("old", witness=witness), differing("new")]
     builds += [failed("lost", verdict="error", runs=[], commands=[], message="the worker died")]
-    builds += [differing(f"b{n}", problem=f"p{n}") for n in range(110)]
+    builds += [differing(f"b{n}", problem=f"n1-debug-{n}") for n in range(110)]
     waiver = {"builds": "old", "reason": "reported", "link": "https://example.com/1"}
     lints = [Lint("probe-checksum", "two checksums")]
     job = project.store(builds, policy={"waivers": [waiver]}, lints=lints)
@@ -168,7 +231,9 @@ def test_no_page_works_harder_for_a_larger_job(site, project):
         transport, cookies = httpx.ASGITransport(app), project.visit.cookies
         async with httpx.AsyncClient(transport=transport, cookies=cookies) as client:
             for rest in ["", "?verdict=failed", f"?after={size - 60}", "/builds/1"]:
-                assert (await client.get(site.url + job + rest)).status_code == 200
+                assert (
+                    await client.get(site.url + project.visit.home + job + rest)
+                ).status_code == 200
         return len(steps)
 
     small = asyncio.run(work(100))
@@ -188,7 +253,7 @@ def test_the_pages_queries_run_on_postgresql(tmp_path):
         for path in ["/jobs", f"/jobs/{job}?search=FLA", f"/jobs/{job}/builds/1"]:
             assert job[:8] in visit.read(path).text
         assert "Drop the first file" in visit.read("/compare", search="a", impact="code").text
-        assert "First seen" in visit.read(f"/problems/{builds[0].problem}").text
+        assert "flaky main" in visit.read(f"/problems/{builds[0].problem}").text
         assert "New 2 builds" in visit.read(f"/jobs/{job[:8]}/changes").text
 
 

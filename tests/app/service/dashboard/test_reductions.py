@@ -17,7 +17,7 @@ def test_the_button_queues_one_reduction_and_the_page_then_shows_the_small_sourc
         add_script(stack.env, tmp_path / "flaky", FLAKY)
         worker = stack.add_worker()
         job = stack.submit(
-            spec(*({"command": f"flaky {name}"} for name in FILES), extra_runs=0), FILES
+            spec(*({"command": f"flaky {name} -o a.out"} for name in FILES), extra_runs=0), FILES
         )
         stack.wait(job)
         worker.stop()

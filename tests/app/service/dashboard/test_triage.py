@@ -1,6 +1,7 @@
 """A problem's page, comparing jobs, reruns, several projects, and what a page owes its reader."""
 
 import json
+import re
 from datetime import timedelta
 
 import pytest
@@ -13,7 +14,7 @@ from app.model.report import JobState
 from app.reports.forms.html import render
 from app.service import tokens
 from app.service.store.tables import ComparisonRow, JobRow, TokenKind, Worker, now
-from tests.support.dashboard import Document, Visit
+from tests.support.dashboard import Document, Visit, store_job
 from tests.support.reports import (
     DIAGNOSIS,
     DXC,
@@ -51,7 +52,7 @@ def test_a_problems_page_has_its_builds_history_cause_and_waiver(project, other_
 
     [link] = [each for each in project.visit.read("/").links() if each.startswith(PROBLEM)]
     page = project.visit.read(link)
-    for said in ["First seen main culprit", "Heap layout", "Bundle", "Reported upstream", "Reduce"]:
+    for said in ["a main culprit", "Heap layout", "Bundle", "Reported upstream"]:
         assert said in page.text
     wanted = {WAIVER["link"], f"{job}/builds/2", f"{first}/builds/1#diagnosis"}
     assert wanted <= set(page.links()) and "calm" not in page.text
@@ -63,7 +64,7 @@ def test_a_problems_page_has_its_builds_history_cause_and_waiver(project, other_
     assert "the diagnosis's own pair of runs" in project.visit.read(f"{first}/builds/1").text
 
 
-def test_an_acknowledgement_needs_a_note_and_changes_no_verdict(site, project):
+def test_an_acknowledgement_needs_a_note_and_changes_no_verdict(site, project, other_project):
     job, visit = project.store([differing("a")]), project.visit
     assert visit.act(f"{PROBLEM}/acknowledge").status_code == 422
     visit.post(f"{PROBLEM}/acknowledge", data={"csrf": visit.csrf, "note": "<b>Ticket 7"})
@@ -71,9 +72,12 @@ def test_an_acknowledgement_needs_a_note_and_changes_no_verdict(site, project):
     reader = Visit(site.url, site.token(project.name, TokenKind.READ))
     assert "<b>Ticket 7" in reader.read(PROBLEM).text
     assert "acknowledged <b>Ticket 7" in reader.read("/").text
-    assert reader.act(f"{PROBLEM}/withdraw").status_code == 403
+    [withdraw] = re.findall(r'action="(\S+/withdraw)"', visit.get(PROBLEM).text)
+    assert reader.act(withdraw).status_code == 403
+    other_project.visit.act(withdraw.removeprefix(visit.home))
+    assert "Ticket 7" in visit.read(PROBLEM).text
     assert site.status(job[6:], project.token)["passed"] is False
-    visit.act(f"{PROBLEM}/withdraw")
+    visit.act(withdraw)
     assert "Ticket 7" not in visit.read(PROBLEM).text
 
 
@@ -176,12 +180,21 @@ def test_a_token_of_several_projects_switches_between_them_and_no_others(
     with site.database.writing() as session:
         token = tokens.create(session, TokenKind.WRITE, project.name, further=[other_project.name])
     theirs, visit = other_project.store([reproducible("a")]), Visit(site.url, token)
-    assert f"/?project={other_project.name}" in visit.read("/").links()
-    assert theirs not in visit.read("/jobs").links()
-    visit.read(theirs)
-    assert theirs in visit.read("/jobs").links()
-    assert theirs not in visit.read("/jobs", project=project.name).links()
-    assert project.visit.get("/", params={"project": other_project.name}).status_code == 404
+    home = other_project.visit.home
+    assert home in visit.read("/").links()
+    assert home + theirs in visit.read(f"{home}/jobs").links()
+    assert theirs[6:14] not in visit.read("/jobs").text
+    assert visit.get(theirs).status_code == project.visit.get(home).status_code == 404
+
+    visit.event_hooks = {}
+    for short, full in [
+        (theirs, home + theirs),
+        (f"{theirs[:14]}/builds/1?start=0", f"{home}{theirs[:14]}/builds/1?start=0"),
+        (f"/problems/x?job={theirs[6:]}", f"{home}/problems/x?job={theirs[6:]}"),
+        (f"/?project={other_project.name}&branch=a+b", f"{home}?branch=a+b"),
+        ("/workers", f"{visit.home}/workers"),
+    ]:
+        assert visit.get(site.url + short, follow_redirects=True).url == site.url + full
 
     assert "SHADERAUDIT_PROJECT" in site.client(token).get("/api/v1/jobs").text
     named = {"Shaderaudit-Project": other_project.name}
@@ -189,6 +202,19 @@ def test_a_token_of_several_projects_switches_between_them_and_no_others(
     monkeypatch.setenv("SHADERAUDIT_TOKEN", token)
     monkeypatch.setenv("SHADERAUDIT_PROJECT", other_project.name)
     assert theirs[6:14] in command("jobs")[1]
+
+
+def test_every_link_and_form_of_a_page_names_its_project(site):
+    visit = Visit(site.url, site.token("é one"))
+    builds = [differing("a"), failed("b")]
+    job = store_job(site.database, "é one", report_of(builds, diagnosis=DIAGNOSIS, branch="main"))
+    assert visit.home == "/projects/%C3%A9%20one"
+    of_job = [f"/jobs/{job}{rest}" for rest in ("", "/changes", "/builds/1")]
+    for path in ["/", "/jobs", "/compare", "/workers", PROBLEM, *of_job]:
+        for _, attrs in visit.read(path).elements:
+            target = attrs.get("href") or attrs.get("action") or ""
+            if target.startswith("/"):
+                assert target.startswith((visit.home, "/static/", "/sign-out")), (path, target)
 
 
 def test_token_create_takes_several_projects(site):

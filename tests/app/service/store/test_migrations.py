@@ -60,7 +60,8 @@ def test_a_bad_setting_is_named_and_its_secret_is_not(name, value, cause):
 
 def test_after_a_command_the_sqlite_file_alone_holds_everything(tmp_path):
     env = {"SHADERAUDIT_HOME": str(tmp_path / "old")}
+    shaderaudit("migrate", env=env, check=True)
     assert shaderaudit("token", "create", "--project=game", env=env).returncode == 0
     moved = (tmp_path / "old" / "shaderaudit.sqlite").rename(tmp_path / "shaderaudit.sqlite")
-    listed = shaderaudit("token", "list", env={"SHADERAUDIT_HOME": str(moved.parent)})
+    listed = shaderaudit("token", "list", env={"SHADERAUDIT_DATABASE_URL": f"sqlite:///{moved}"})
     assert "game" in listed.stdout

@@ -1,0 +1,170 @@
+"""Finds the earlier results that a job is compared with, for the Changes page and `--baseline`."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, groupby
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.history.baseline import entry_of, standing_of
+from app.history.changes import BuildFacts, JobChanges, changes, needs_standing
+from app.model.baseline import Baseline
+from app.service.alerts import branches
+from app.service.context import NotFoundError, Service
+from app.service.queries import get_job
+from app.service.store.tables import BuildRow, JobRow
+from bitcode.wording import clipped
+
+_JOB = re.compile(r"(?:.*/jobs/)?([0-9a-f]{8,32})(?:[/?#].*)?")
+_SHORTEST_COMMIT = 4
+
+
+@dataclass(frozen=True, slots=True)
+class _Earlier:
+    """Jobs that give earlier results. Each build's is that of the first job that has it."""
+
+    source: str
+    jobs: Sequence[str]
+
+
+def job_changes(service: Service, project_id: int, job_id: str, since: str | None) -> JobChanges:
+    """Compares a job with a job, branch or commit: by default its baseline, or what came before."""
+    with service.database.reading() as session:
+        job = get_job(session, project_id, job_id)
+        if job.summary.baseline and not since and not job.rerun_of:
+            return _against_baseline(session, job)
+        earlier = _named(session, job, since) if since else _before(session, job)
+        builds = _with_outputs(session, branches.facts_of(session, job.id))
+        found = _results(session, earlier.jobs, (build.name for build in builds.values()), job)
+        found = _with_outputs(session, found.values())
+        pairs = [build for name, build in builds.items() if needs_standing(build, found.get(name))]
+        others = branches.reports_of(session, filter(None, (found.get(b.name) for b in pairs)))
+        entries = {report.name: entry_of(report) for report in others}
+        standings = {
+            report.name: standing_of(report, entries.get(report.name))
+            for report in branches.reports_of(session, pairs)
+        }
+        rosters = branches.Rosters(session)
+
+        def is_removed(before: BuildFacts) -> bool:
+            is_listed = not job.options.partial
+            return is_listed and rosters.lacks(job.id, before.name, before.job_id or "")
+
+        groups = changes(builds.values(), found, standings, is_removed)
+    latest = earlier.jobs[0] if earlier.jobs else None
+    return JobChanges(job=job.id, since=latest, source=earlier.source, groups=groups)
+
+
+def baseline_of(service: Service, project_id: int, branch: str, names: Iterable[str]) -> Baseline:
+    """Gives the builds of a branch's latest commit, and the latest results of any other `names`."""
+    with service.database.reading() as session:
+        earlier = _branch(session, project_id, branch, published=False)
+        builds = _results(session, earlier.jobs, names).values()
+        lints = []
+        for job_id in {build.job_id for build in builds}:
+            summary = session.get_one(JobRow, job_id).summary
+            lints += [*summary.lints, *(summary.baseline.lints if summary.baseline else ())]
+        entries = [entry_of(report) for report in branches.reports_of(session, builds)]
+    return Baseline(source=clipped(earlier.source, 500), builds=entries, lints=lints)
+
+
+def _against_baseline(session: Session, job: JobRow) -> JobChanges:
+    """Lists the judgements that were made as the job ran, so it agrees with the job's report."""
+    baseline = job.summary.baseline
+    assert baseline
+    entries = select(BuildRow.baseline).filter_by(job_id=job.id)
+    earlier = {e.name: BuildFacts(e.name, e.verdict) for e in session.scalars(entries) if e}
+    earlier |= {name: BuildFacts(name, None) for name in baseline.absent}
+    builds = list(branches.facts_of(session, job.id))
+    standings = {build.name: build.standing for build in builds}
+    is_listed = not (job.options.partial or job.summary.skipped_count or job.summary.ruled_out)
+    groups = changes(builds, earlier, standings, lambda _: is_listed)
+    return JobChanges(job=job.id, since=None, source=baseline.source, groups=groups)
+
+
+def _results(
+    session: Session, jobs: Sequence[str], names: Iterable[str], beside: JobRow | None = None
+) -> dict[str, BuildFacts]:
+    """Gives all builds of the latest commit among these jobs, and looks further for `names`.
+
+    The other shards of the job `beside` say nothing of what that job has dropped.
+    """
+    rows = select(JobRow.id, JobRow.branch, JobRow.commit).where(JobRow.id.in_(jobs))
+    revisions = {row.id: (row.branch, row.commit or row.id) for row in session.execute(rows)}
+    own = (beside.branch, beside.commit) if beside and beside.summary.left_out else None
+    latest = next((revisions[job] for job in jobs if revisions[job] != own), None)
+    found: dict[str, BuildFacts] = {}
+    wanted = set(names)
+    for is_latest, run in groupby(jobs, key=lambda job: revisions[job] == latest):
+        if is_latest:
+            for build in chain.from_iterable(branches.facts_of(session, job) for job in run):
+                found.setdefault(build.name, build)
+        else:
+            found |= branches.latest_results(session, list(run), wanted - found.keys())
+    return found
+
+
+def _with_outputs(session: Session, builds: Iterable[BuildFacts]) -> dict[str, BuildFacts]:
+    """Reads from their reports the digests that older rows lack."""
+    found = {build.name: build for build in builds}
+    lacking = [b for b in found.values() if b.verdict and b.verdict.is_clean and not b.outputs]
+    for report in branches.reports_of(session, lacking):
+        outputs = BuildRow.columns_of(report)["outputs"]
+        found[report.name] = found[report.name]._replace(outputs=outputs)
+    return found
+
+
+def _before(session: Session, job: JobRow) -> _Earlier:
+    """A rerun follows its original. A build that is new to a branch follows the default branch."""
+    if job.rerun_of:
+        return _Earlier(f"job {job.rerun_of:.8}", [job.rerun_of])
+    places = dict.fromkeys([job.branch, branches.default_branch(session, job.project_id)])
+    found = [
+        _branch(session, job.project_id, place, job.summary.published, job) for place in places
+    ]
+    source = next((each.source for each in found if each.jobs), "nothing, as no job came before it")
+    return _Earlier(source, [job_id for each in found for job_id in each.jobs])
+
+
+def _named(session: Session, job: JobRow, written: str) -> _Earlier:
+    """Reads a job's id or address, a branch's name, or the start of a commit's id."""
+    project = job.project_id
+    if found := _JOB.fullmatch(written):
+        with suppress(NotFoundError):
+            other = get_job(session, project, found[1])
+            return _Earlier(f"job {other.id:.8}", [other.id])
+    before = job if written == job.branch else None
+    if session.scalar(select(JobRow.id).where(*branches.on_branch(project, written)).limit(1)):
+        return _branch(session, project, written, job.summary.published, before)
+    is_long = len(written) >= _SHORTEST_COMMIT
+    begins = JobRow.commit.startswith(written, autoescape=True)
+    ours = (JobRow.project_id == project, JobRow.rerun_of.is_(None), JobRow.id != job.id)
+    same = branches.finished_jobs(*ours, begins if is_long else JobRow.commit == written)
+    jobs = session.execute(same.add_columns(JobRow.commit)).all()
+    if len({each.commit for each in jobs}) != 1:
+        raise NotFoundError("job or branch, and no one audited commit begins so")
+    return _Earlier(f"the commit {jobs[0].commit:.12}", [each.id for each in jobs])
+
+
+def _branch(
+    session: Session,
+    project_id: int,
+    branch: str | None,
+    published: bool,
+    before: JobRow | None = None,
+) -> _Earlier:
+    """Lists a branch's finished jobs. Those that clients reported count only if `published`."""
+    conditions = [*branches.on_branch(project_id, branch)]
+    if before:
+        conditions.append(JobRow.created_at < before.created_at)
+    if not published:
+        conditions.append(JobRow.sources != "")  # A client that publishes sends none.
+    jobs = session.execute(branches.finished_jobs(*conditions).add_columns(JobRow.commit)).all()
+    name = f"the branch {branch}" if branch else "the jobs without a branch"
+    if not jobs:
+        return _Earlier(f"{name}, which has no finished job", [])
+    where = f"at {jobs[0].commit:.12}" if jobs[0].commit else f"in job {jobs[0].id:.8}"
+    return _Earlier(f"{name} {where}", [each.id for each in jobs])
