@@ -97,17 +97,6 @@ class Location:
 
 
 @dataclass(frozen=True, slots=True)
-class FindingOutline:
-    """What a problem's id takes from a finding."""
-
-    kind: Kind
-    impact: Impact
-    record: str
-    part: str = ""
-    """Empty for the part of the finding that carries this outline."""
-
-
-@dataclass(frozen=True, slots=True)
 class Finding:
     """One group of records that differ in the same way."""
 
@@ -133,9 +122,6 @@ class Finding:
     also_in: tuple[str, ...] = ()
     """The other members that differ in the same way, where there are too many to show each."""
     clues: tuple[Clue, ...] = ()
-    formerly: tuple[FindingOutline, ...] | None = None
-    """What the first release reported in place of this finding, so that its problem ids still
-    waive. None if it reported the same; empty if it reported nothing."""
 
     @property
     def summary_in_member(self) -> str:

@@ -24,15 +24,26 @@ with atheris.instrument_imports(include=["bitcode"]):
         import_module(module.name)
     from bitcode.budget import Budget
     from bitcode.errors import BitcodeError
-    from bitcode.formats import explain, inspect
+    from bitcode.formats import explain, inspect, unpack
 
 from tests.fuzz import seeds  # noqa: E402
 from tests.support.artifacts import container  # noqa: E402
+from tests.support.objects import samples  # noqa: E402
 
 
 def part(name):
     """Fuzzes one part's bytes inside a sound container, so that every input reaches its decoder."""
     return partial(seeds.parts, name), lambda data: container({name: data})
+
+
+def with_checksums(data):
+    """A tar file whose headers have the right checksums, so that each is read."""
+    blocks = [data[at : at + 512] for at in range(0, len(data), 512)]
+    for number, block in enumerate(blocks):
+        if block[257:262] == b"ustar":
+            total = sum(block[:148] + b" " * 8 + block[156:])
+            blocks[number] = block[:148] + b"%06o\0 " % total + block[156:]
+    return b"".join(blocks)
 
 
 # For each target: its first inputs, and how an input becomes a file.
@@ -43,9 +54,14 @@ TARGETS = {
     "root-signature": part("RTS0"),
     "srci": part("SRCI"),
     "pdb": (partial(seeds.recorded, "*/*.pdb"), bytes),
-    "elf": (seeds.objects, bytes),
+    **{name: (partial(samples, name), bytes) for name in ("elf", "coff", "pe", "mach-o")},
     "archive": (seeds.archives, bytes),
-    "header": (seeds.headers, bytes),
+    "zip": (seeds.zips, bytes),
+    "tar": (seeds.tars, with_checksums),
+    "stream": (seeds.streams, bytes),
+    "pack": (seeds.packs, bytes),
+    "source": (seeds.sources, bytes),
+    "text": (seeds.texts, bytes),
     "spirv": (partial(seeds.recorded, "*/*.spv"), bytes),
 }
 
@@ -62,11 +78,14 @@ def main():
         # Against the seed that the input most likely came from, so that matching goes deep.
         seed = min(originals, key=lambda one: (abs(len(one) - len(data)), one[-64:] != data[-64:]))
         with suppress(BitcodeError):
-            if seed != data:
+            if as_file(seed) != as_file(data):
                 found = explain(as_file(seed), as_file(data), budget=Budget(10))
                 assert not found.findings[0].summary.startswith("no record differs")
         with suppress(BitcodeError):
             inspect(as_file(data), records=True)
+        with suppress(BitcodeError):
+            for held in unpack(as_file(data)):
+                assert len(held.data) == len(held.contents)
 
     limits = ["-timeout=30", "-rss_limit_mb=1024", f"-artifact_prefix={corpus}-"]
     atheris.Setup([sys.argv[0], *limits, *sys.argv[2:]], run)

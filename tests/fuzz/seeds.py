@@ -1,9 +1,12 @@
 """Real compiler output for the fuzzer to start from."""
 
+import struct
+
 from bitcode.dxbc.container import read_container
 from bitcode.dxbc.pdb import read_pdb
-from tests.support.artifacts import RAYS, SURFACE, compiled, parts_of
+from tests.support.artifacts import RAYS, SURFACE, compiled, container, parts_of
 from tests.support.objects import AMDGPU, archived, built, bundled
+from tests.support.packs import COMPRESSORS, as_arrays, packed, tarred, zipped
 from tests.support.tools import PAIRS
 
 
@@ -16,18 +19,57 @@ def modules():
     return recorded("*/*.bc") + [part.bitcode for part in found if part.bitcode]
 
 
-def headers():
-    arrays = (", ".join(f"{byte:#04x}" for byte in data) for data in recorded("*/a.spv"))
-    return [f"#if 0\n; code\n#endif\nconst BYTE g[] = {{{a}}};\n".encode() for a in arrays]
-
-
-def objects():
+def sources():
+    shader = _smallest_shader()
+    items = ", ".join(f"{byte:#04x}" for byte in shader)
+    words = ",".join(f"{word:#010x}" for (word,) in struct.iter_unpack("<I", shader))
+    escapes = "".join(f"\\x{byte:02x}" for byte in shader)
     return [
-        built("-c -g -gz"),
-        built("-c -xc++ -ffunction-sections"),
-        built("-c --target=i386-linux"),
-        built("-c --target=powerpc-linux"),
-        built("-shared -fPIC -nostdlib -Wl,--build-id,-z,noseparate-code,-z,norelro"),
+        as_arrays({"first": shader, "second": bytes(range(20))}),
+        f'#if 0\n; code\n#endif\nconst BYTE g[] = {{{items}}}; /* c */ char *s = R"(a)";\n'.encode(),
+        f"// 14.0\n{words}\n".encode(),
+        f"pub static X: [u8; {len(shader)}] = [{items}];\nconst C: char = 'a';\n".encode(),
+        f'#include <a/b.h>\nconst char x[] = "{escapes}";\n'.encode(),
+    ]
+
+
+def texts():
+    return [b"one\ntwo, three,\n/a/path/x.c 2024-05-01\n\nfour {\n}\n", b"\xef\xbb\xbfa b\r\nc\r\n"]
+
+
+def _smallest_shader():
+    return min(recorded("*/*.spv"), key=len)
+
+
+def zips():
+    members = {"a/one.txt": b"one\n" * 9, "a/": b"", "é.bin": b"\0\1"}
+    extra = bytes.fromhex("5554050003000000607578 0b000104e803000004e8030000")
+    return [
+        *(zipped(members, method) for method in (0, 8, 12, 14)),
+        zipped(members, streamed=True, extra=extra, comment=b"c"),
+        zipped({"inner.zip": zipped(members, 0)}, 0, zip64=True),
+    ]
+
+
+def tars():
+    members = {"long/" * 30 + "é.txt": b"one\n", "two": b"\0\1"}
+    layouts = [tarred(members, layout, mtime=1.5) for layout in (1, 2)]
+    links = tarred({"link": b""}, type=b"2", linkname="to/" * 40)
+    return [data.rstrip(b"\0") + bytes(1024) for data in (*layouts, links)]
+
+
+def streams():
+    found = [compress(b"one\ntwo\n" * 9) for compress in COMPRESSORS.values()]
+    return [*found, *(stream * 2 for stream in found)]
+
+
+def packs():
+    shader, module = _smallest_shader(), min(recorded("*/*.bc"), key=len)
+    squeezed = {name: COMPRESSORS[name](shader) for name in ("gzip", "zstd", "lz4", "zlib")}
+    return [
+        packed({"a.spv": shader, "b.dxil": container({"SFI0": bytes(8)})}),
+        packed(squeezed),
+        b"\0" + module + shader,
     ]
 
 
