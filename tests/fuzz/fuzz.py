@@ -28,7 +28,6 @@ with atheris.instrument_imports(include=["bitcode"]):
 
 from tests.fuzz import seeds  # noqa: E402
 from tests.support.artifacts import container  # noqa: E402
-from tests.support.objects import samples  # noqa: E402
 
 
 def part(name):
@@ -54,7 +53,7 @@ TARGETS = {
     "root-signature": part("RTS0"),
     "srci": part("SRCI"),
     "pdb": (partial(seeds.recorded, "*/*.pdb"), bytes),
-    **{name: (partial(samples, name), bytes) for name in ("elf", "coff", "pe", "mach-o")},
+    **{name: (partial(seeds.programs, name), bytes) for name in ("elf", "coff", "pe", "mach-o")},
     "archive": (seeds.archives, bytes),
     "zip": (seeds.zips, bytes),
     "tar": (seeds.tars, with_checksums),

@@ -4,6 +4,7 @@ import struct
 
 from bitcode.dxbc.container import read_container
 from bitcode.dxbc.pdb import read_pdb
+from tests.support import objects
 from tests.support.artifacts import RAYS, SURFACE, compiled, container, parts_of
 from tests.support.objects import AMDGPU, archived, built, bundled
 from tests.support.packs import COMPRESSORS, as_arrays, packed, tarred, zipped
@@ -26,7 +27,7 @@ def sources():
     escapes = "".join(f"\\x{byte:02x}" for byte in shader)
     return [
         as_arrays({"first": shader, "second": bytes(range(20))}),
-        f'#if 0\n; code\n#endif\nconst BYTE g[] = {{{items}}}; /* c */ char *s = R"(a)";\n'.encode(),
+        f'#if 0\n; code\n#endif\nconst BYTE g[] = {{{items}}}; /*c*/ s = R"(a)";\n'.encode(),
         f"// 14.0\n{words}\n".encode(),
         f"pub static X: [u8; {len(shader)}] = [{items}];\nconst C: char = 'a';\n".encode(),
         f'#include <a/b.h>\nconst char x[] = "{escapes}";\n'.encode(),
@@ -71,6 +72,10 @@ def packs():
         packed(squeezed),
         b"\0" + module + shader,
     ]
+
+
+def programs(format_id):
+    return objects.samples(format_id)
 
 
 def archives():
