@@ -64,9 +64,13 @@ def baseline_of(service: Service, project_id: int, branch: str, names: Iterable[
         earlier = _branch(session, project_id, branch, published=False)
         builds = _results(session, earlier.jobs, names).values()
         lints = []
-        for job_id in {build.job_id for build in builds}:
-            summary = session.get_one(JobRow, job_id).summary
-            lints += [*summary.lints, *(summary.baseline.lints if summary.baseline else ())]
+        used = {build.job_id for build in builds}
+        jobs = [session.get_one(JobRow, job_id) for job_id in earlier.jobs if job_id in used]
+        # A lint belongs to no one build, so that of an older commit may have been mended since.
+        for job in jobs:
+            if (job.commit or job.id) == (jobs[0].commit or jobs[0].id):
+                old = job.summary.baseline
+                lints += [*job.summary.lints, *(old.lints if old else ())]
         entries = [entry_of(report) for report in branches.reports_of(session, builds)]
     return Baseline(source=clipped(earlier.source, 500), builds=entries, lints=lints)
 

@@ -139,9 +139,9 @@ def test_a_build_with_two_differences_is_found_and_shown_under_each(project):
     assert "1 of 2 match" in project.visit.read(job, problem=stale.problem).text
     links = project.visit.read(f"/problems/{stale.problem}").links()
     [link] = {link for link in links if "/builds/1?" in link}
-    assert stale.comparison.findings[0].summary in project.visit.read(link).text
+    assert stale.comparison.findings[0].rows[0].b in project.visit.read(link).text
     first = project.visit.read(f"{job}/builds/1")
-    assert stale.comparison.findings[0].summary not in first.text
+    assert stale.comparison.findings[0].rows[0].b not in first.text
     assert f"?problem={stale.problem}" in first.links()
 
 

@@ -8,11 +8,12 @@ import pytest
 from sqlalchemy import delete, update
 
 from app.cli import run
-from app.client import remote
-from app.client.connection import Connection, connect
+from app.client.connection import connect
 from app.model.report import JobState
 from app.reports.forms.html import render
-from app.service import tokens
+from app.service import changes, tokens
+from app.service.context import Service
+from app.service.store.blobs import Blobs
 from app.service.store.tables import ComparisonRow, JobRow, TokenKind, Worker, now
 from tests.support.dashboard import Document, Visit, store_job
 from tests.support.reports import (
@@ -157,9 +158,11 @@ def test_a_double_click_makes_one_rerun_which_is_marked_and_is_no_baseline(site,
     with site.database.writing() as session:
         both = update(JobRow).where(JobRow.id.in_([job[6:], again[6:]]))
         session.execute(both.values(state="done", branch="main"))
+        owner = session.get(JobRow, job[6:]).project_id
     project.store([reproducible("a")], branch="main", published=True)
-    with connect(Settings(url=site.url, token=project.token)) as client:
-        assert [j.id for j in remote.finished_jobs(Connection(client, None), "main")] == [job[6:]]
+    service = Service(Settings(), site.database, Blobs(site.home / "blobs"))
+    baseline = changes.baseline_of(service, owner, "main", ["a"])
+    assert baseline.source == f"the branch main in job {job[6:14]}"
 
 
 def test_cancelling_a_job_that_has_just_ended_shows_the_job(project):
