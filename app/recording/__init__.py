@@ -1,1 +1,1 @@
-"""Runs a real build, and writes down the compiles that it makes."""
+"""Runs a real build, writes down its actions, and compares two such recordings."""

@@ -8,13 +8,14 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from app.inputs.catalog import Catalog, compiler_behind, may_compile, unknown_compiler
 from app.inputs.logs import read_compile_commands
 from app.inputs.msbuild import tlog
 from app.inputs.paths import exists, joined
 from app.inputs.shell import Invocation
 from app.inputs.spec.document import SpecError
 from app.inputs.text import read_text
-from app.recording.watcher import Execution, Observer
+from app.recording.manifest import Recording, plain_compile, with_responses
 from workers.compilers.families import toolchain_name
 from workers.errors import TroubleError
 
@@ -22,20 +23,28 @@ _NINJA_LOG = ".ninja_log"
 _LOG = re.compile(r"\.ninja_log|.*\.command\..*tlog", re.IGNORECASE)
 
 
-def run_logged(command: Sequence[str], observer: Observer) -> int:
+def record_build(command: Sequence[str], catalog: Catalog) -> Recording:
     """Takes each log that the build wrote to, below this folder or one that its command names."""
     before = _logs(command)
     program = shutil.which(command[0]) or command[0]
-    status = subprocess.run([program, *command[1:]]).returncode
+    recording = Recording(subprocess.run([program, *command[1:]]).returncode)
     logs = [log for log, stamp in sorted(_logs(command).items()) if before.get(log) != stamp]
-    observer.read_logs(logs)
+    recording.logs, compiles = logs, []
     for log in logs:
         try:
             for each in _of_ninja(log, program) if log.name == _NINJA_LOG else _of_msbuild(log):
-                observer.started(_execution(each))
+                words = _compiler_words(each)
+                if compile := plain_compile(words, each.directory, each.env, catalog):
+                    compiles.append(compile)
+                elif may_compile(words) and not catalog.family_of(words[0]):
+                    recording.skip(words, unknown_compiler(words[0], is_local=True))
+                else:
+                    recording.leave(words, "only compiles can be repeated from a log")
         except SpecError as error:
             raise TroubleError(f"{log}: {error}") from error
-    return status
+    recording.add_plain(compiles, catalog)
+    recording.widen_root(compiles, catalog)
+    return recording
 
 
 def _logs(command: Sequence[str]) -> dict[Path, tuple[int, int]]:
@@ -75,11 +84,11 @@ def _of_msbuild(log: Path) -> Iterator[Invocation]:
             yield Invocation(each.words, joined(project, each.directory), each.env)
 
 
-def _execution(invocation: Invocation) -> Execution:
+def _compiler_words(invocation: Invocation) -> list[str]:
+    """Gives a command with its program's absolute path, and with what its response files hold."""
     program, directory = invocation.words[0], invocation.directory
     if re.search(r"[/\\]", program):
         program = joined(directory, program)
     elif found := shutil.which(program):
         program = Path(found).absolute().as_posix()
-    environment = {**os.environ, **invocation.env}
-    return Execution(program, invocation.words, directory, lambda: environment, tuple)
+    return with_responses([compiler_behind(program), *invocation.words[1:]], directory)

@@ -1,104 +1,131 @@
-"""Makes a manifest of what a recorder saw, and says what cannot be audited from it."""
+"""A recording, and the manifest in JSON as which it is saved."""
 
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from app.inputs.catalog import PIPED, Catalog, unknown_compiler
-from app.inputs.compiles import find_makers
+from app.inputs.catalog import Catalog
+from app.inputs.compiles import CommandFiles
 from app.inputs.placement import root_holding
 from app.inputs.shell import Invocation
-from app.model.report import SkippedCommand
-from app.recording.recorder import Recorder, SeenCommand, stamp
+from app.model.scope import SkippedCommand
+from workers.commands.words import expand_located
+from workers.compilers.arguments import CommandError
+from workers.compilers.families import installed_family, toolchain_name
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Recording:
-    compiles: list[Invocation]
-    skipped: list[SkippedCommand]
-    root: Path
+    status: int
+    """The build's exit status."""
+    is_cut_short: bool = False
+    root: Path = field(default_factory=Path.cwd)
+    builds: list[dict[str, Any]] = field(default_factory=list)
+    """The entries of the manifest."""
+    machine_reads: list[Mapping[str, str]] = field(default_factory=list)
+    """Sets of files outside the root, with their digests. Many actions read the same set."""
+    skipped: list[SkippedCommand] = field(default_factory=list)
+    unrepeatable: list[SkippedCommand] = field(default_factory=list)
+    logs: Sequence[Path] | None = None
+    """Where the commands came from, if the build could not be watched."""
 
-    def manifest(self, file: Path) -> str:
-        """Gives JSON with one command on each line, for a manifest that is saved as `file`."""
+    def skip(self, words: Sequence[str], reason: str) -> None:
+        """Notes a command that should be audited and cannot be, which is trouble for `check`."""
+        self.skipped.append(SkippedCommand.of(words, reason))
+
+    def leave(self, words: Sequence[str], reason: str) -> None:
+        """Notes an action that is left to `rebuild`."""
+        self.unrepeatable.append(SkippedCommand.of(words, reason))
+
+    def add_plain(self, compiles: Iterable[Invocation], catalog: Catalog) -> None:
+        """Adds compiles whose own run was not watched, each once, after those that feed it."""
+        unique = {repr(each): each for each in compiles}
+        files = {key: files_of(each, catalog) for key, each in unique.items()}
+        depths: dict[str, int] = {}
+        made: dict[str, int] = {}
+        for key, named in files.items():
+            depths[key] = max((made.get(p, -1) for p in (*named.sources, *named.reads)), default=-1)
+            made |= dict.fromkeys(named.outputs, depths[key] + 1)
+        for _, key in sorted((depth, key) for key, depth in depths.items()):
+            compile = unique[key]
+            entry = {"command": compile.words, "directory": compile.directory, "literal": True}
+            own = {name: v for name, v in compile.env.items() if os.environ.get(name) != v}
+            names = sorted(compile.env.keys() - own.keys())
+            self.builds.append(entry | without_empty(env=own, inherited=names))
+
+    def widen_root(self, compiles: Iterable[Invocation], catalog: Catalog) -> None:
+        """Moves the root up to hold what the compiles name, but not as far as home or /tmp."""
+        too_wide = {Path.home(), *Path.home().parents, Path(tempfile.gettempdir()).resolve()}
+        for compile in compiles:
+            if (wider := root_holding(self.root, [compile], catalog)) not in too_wide:
+                self.root = wider
+
+    def save(self, file: Path) -> None:
+        """Writes JSON with one command on each line. The file is replaced whole, or not at all."""
         folder = file.absolute().parent.resolve()
         same_drive = folder.drive.lower() == self.root.drive.lower()
         root = Path(os.path.relpath(self.root, folder)) if same_drive else self.root
-        builds = [
-            {"command": compile.words, "directory": compile.directory, "literal": True}
-            | ({"env": compile.env} if compile.env else {})
-            for compile in self.compiles
-        ]
-        return (
-            f'{{\n  "root": {json.dumps(root.as_posix())},\n'
-            f'  "recorded_root": {json.dumps(self.root.as_posix())},\n'
-            f'  "builds": {_rows(builds)},\n'
-            f'  "skipped": {_rows([command.model_dump() for command in self.skipped])}\n}}\n'
-        )
+        lists: dict[str, Iterable[object]] = {
+            "builds": self.builds,
+            "machine_reads": self.machine_reads,
+            "skipped": _listed(self.skipped),
+            "unrepeatable": _listed(self.unrepeatable),
+        }
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+            with (draft := Path(scratch, "draft")).open("w", encoding="utf-8") as out:
+                out.write(f'{{\n  "root": {json.dumps(root.as_posix())},\n')
+                out.write(f'  "recorded_root": {json.dumps(self.root.as_posix())}')
+                for key, rows in lists.items():
+                    out.write(f',\n  "{key}": [')
+                    out.writelines(
+                        f"{',' * bool(n)}\n    {json.dumps(r)}" for n, r in enumerate(rows)
+                    )
+                    out.write("\n  ]" if rows else "]")
+                out.write("\n}\n")
+            draft.replace(file)
 
 
-def _rows(entries: list[dict[str, Any]]) -> str:
-    rows = ",".join(f"\n    {json.dumps(entry)}" for entry in entries)
-    return f"[{rows}\n  ]" if entries else "[]"
+def _listed(commands: list[SkippedCommand]) -> list[dict[str, str]]:
+    return [each.model_dump() for each in sorted(set(commands), key=lambda each: each.command)]
 
 
-def sum_up(recorder: Recorder, catalog: Catalog, program: str, status: int) -> Recording:
-    """Call this once the build, which `program` ran, has ended with this status."""
-    skipped = []
-    kept: list[SeenCommand] = []
-    made: set[str] = set()
-    for command in (command for command in recorder.commands if command.counts):
-        if reason := _obstacle(command, made):
-            skipped.append(SkippedCommand.of(command.invocation.words, reason))
-        else:
-            kept.append(command)
-            made.update(command.files.outputs)
-    skipped = sorted(set(skipped), key=lambda command: command.command)
-    for name, count in recorder.unseen.items():
-        reason = f"the system hid {count:,} of the programs that it started, which may be compilers"
-        skipped.append(SkippedCommand.of([name], reason))
-    if status and kept:
-        reason = f"it ended with status {status}, so the compiles that it did not reach are missing"
-        skipped.append(SkippedCommand.of([program], reason))
-    compiles = [command.invocation for command in _in_order(kept)]
-    return Recording(compiles, skipped, root_holding(Path.cwd(), compiles, catalog))
+def without_empty(**fields: object) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value}
 
 
-def _obstacle(command: SeenCommand, made: set[str]) -> str | None:
-    """Says why a command cannot be repeated, given the files that earlier compiles make."""
-    invocation = command.invocation
-    if not command.is_compiler:
-        return unknown_compiler(invocation.words[0])
-    try:
-        "".join([*invocation.words, invocation.directory, *invocation.env.values()]).encode()
-    except UnicodeEncodeError:
-        return "its words or its directory are not UTF-8"
-    sources = command.files.sources
-    if not sources or any(path.startswith(("/dev/", "/proc/")) for path in sources):
-        return PIPED
-    for path, before in command.inputs.items():
-        if before and path not in made and (now := stamp(path)) != before:
-            return f"the build {'changed' if now else 'deleted'} {Path(path).name} afterwards"
-    return None
+def plain_compile(
+    words: Sequence[str], directory: str, env: Mapping[str, str], catalog: Catalog
+) -> Invocation | None:
+    """Gives a command with the variables that its compiler reads, if it is a compile."""
+    family = catalog.family(words)
+    is_compiler = catalog.family_of(words[0]) or catalog.registered(words[0])
+    if not (is_compiler and catalog.compiles(words, family.read(words[1:]))):
+        return None
+    variables = {n: value for n, value in {**os.environ, **env}.items() if family.reads_variable(n)}
+    return Invocation([catalog.name(words[0]), *words[1:]], directory, variables)
 
 
-def _in_order(commands: Sequence[SeenCommand]) -> list[SeenCommand]:
-    """Lists each compile once, after those whose outputs it reads.
+def files_of(compile: Invocation, catalog: Catalog) -> CommandFiles:
+    family = catalog.family(compile.words)
+    return CommandFiles.of(family, family.read(compile.words[1:]), compile.directory)
 
-    A parallel build starts them in another order each time, which must not change their names.
-    """
-    unique = {repr(command.invocation): command for command in commands}
-    commands = list(unique.values())
-    read = {path for command in commands for path in command.inputs}
-    outputs = [path for command in commands for path in command.files.outputs if path in read]
-    if len(outputs) > len(set(outputs)):
-        # Only the order says which version of a file a compile read.
-        return commands
-    depths: list[int] = []
-    for at, makers in enumerate(find_makers([command.files for command in commands])):
-        depths.append(
-            max((depths[maker] + 1 for maker in makers.values() if maker < at), default=0)
-        )
-    return [unique[key] for _, key in sorted(zip(depths, unique, strict=True))]
+
+def with_responses(words: Sequence[str], directory: str) -> list[str]:
+    """Puts in the words of response files, which a build often deletes at once."""
+
+    def locate(name: str) -> tuple[str, Path]:
+        path = Path(directory, name)
+        # Reading a pipe would take its words from the compiler.
+        if not path.is_file() or path.is_relative_to("/dev") or path.is_relative_to("/proc"):
+            raise CommandError(f"{name} is not a file")
+        return name, path
+
+    with suppress(CommandError):
+        family = installed_family(toolchain_name(words[0]))
+        return [words[0], *expand_located(words[1:], locate, family)[0]]
+    return list(words)

@@ -9,7 +9,7 @@ PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
 PR_SET_CHILD_SUBREAPER = 36
 ADDR_NO_RANDOMIZE = 0x0004_0000
-_CAPABILITY_VERSION_3 = 0x2008_0522
+CAPABILITY_VERSION_3 = 0x2008_0522
 _MS_NOSUID_NODEV = 2 | 4
 _MNT_DETACH = 2
 
@@ -33,7 +33,7 @@ def set_flag(option: int, value: int) -> None:
 
 def drop_capabilities() -> None:
     """Drops all capabilities, as `exec` would."""
-    header, nothing = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
+    header, nothing = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
     call("capset", ctypes.addressof(header), ctypes.addressof(nothing))
 
 

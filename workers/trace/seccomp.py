@@ -11,7 +11,6 @@ import fcntl
 import os
 import select
 import struct
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
 from typing import NamedTuple
@@ -19,8 +18,6 @@ from typing import NamedTuple
 from workers.trace import linux
 
 AT_FDCWD = -100
-MAX_STRING_BYTES = 128 << 10
-"""Linux takes no longer word of a command line."""
 
 # For each machine, its AUDIT_ARCH and its column in the table below.
 _MACHINES = {"x86_64": (0xC000_003E, 0), "aarch64": (0xC000_00B7, 1)}
@@ -82,6 +79,7 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "io_uring_setup": (425, 425),
     "mount": (165, 40),
     "open_tree": (428, 428),
+    "mount_setattr": (442, 442),
     "chroot": (161, 51),
     "pivot_root": (155, 41),
 }
@@ -98,7 +96,6 @@ _INSTRUCTION = struct.Struct("=HBBI")
 _NOTIFICATION = struct.Struct("=QI4xiI8x6Q")
 _BLANK = bytes(_NOTIFICATION.size)
 _RESPONSE = struct.Struct("=QqiI")
-_PAGE = 4096
 
 
 class SystemCall(NamedTuple):
@@ -133,7 +130,7 @@ def watch(names: tuple[str, ...], *, other_abis: bool = False) -> int:
         raise OSError(number, f"seccomp: {os.strerror(number)}") from None
 
 
-def system_call(name: str, *arguments: int) -> int:
+def system_call(name: str, *arguments: int | str) -> int:
     """Makes a call of the table above, for which the C library may have no function."""
     return linux.call("syscall", _this_machine()[1][name], *arguments)
 
@@ -217,55 +214,3 @@ def folder_of(pid: int, descriptor: int) -> str:
     number = ctypes.c_int(descriptor).value
     link = "cwd" if number == AT_FDCWD else f"fd/{number}"
     return os.readlink(f"/proc/{pid}/{link}")  # noqa: PTH115
-
-
-class Caller:
-    """The memory of a process that waits in a call. Each method may raise OSError."""
-
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
-        self._memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
-        self._pages: dict[int, bytes] = {}
-
-    def __enter__(self) -> "Caller":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        os.close(self._memory)
-
-    def string(self, address: int) -> bytes:
-        text = b""
-        for piece in self._from(address):
-            start, end, _ = piece.partition(b"\0")
-            text += start
-            if end or len(text) > MAX_STRING_BYTES:
-                break
-        return text
-
-    def strings(self, address: int) -> list[bytes]:
-        """An array that ends in a null pointer, such as `argv`."""
-        found = []
-        while address and (pointer := self._pointer(address)):
-            found.append(self.string(pointer))
-            address += 8
-        return found
-
-    def folder(self, descriptor: int = AT_FDCWD) -> str:
-        return folder_of(self._pid, descriptor)
-
-    def _pointer(self, address: int) -> int:
-        pieces = self._from(address)
-        data = next(pieces)[:8]
-        return int.from_bytes(data if len(data) == 8 else (data + next(pieces))[:8], "little")
-
-    def _from(self, address: int) -> Iterator[bytes]:
-        """The memory from an address on, page by page, since the next page may not be mapped."""
-        page, offset = divmod(address, _PAGE)
-        while True:
-            if page not in self._pages:
-                fits = address < 1 << 62
-                self._pages[page] = os.pread(self._memory, _PAGE, page * _PAGE) if fits else b""
-            if not self._pages[page]:
-                raise OSError(errno.EFAULT, os.strerror(errno.EFAULT))
-            yield self._pages[page][offset:]
-            page, offset = page + 1, 0

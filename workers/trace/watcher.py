@@ -107,6 +107,8 @@ class Watcher:
         self.answer_obstacle = ""
         """Why a listing was not turned round, or a random number not pinned."""
         self.listener: seccomp.Listener | None = None
+        self.is_watched = False
+        """Tells the child of `fork` whether it is."""
         self._line: _socket.socket | None = None
         self._seed = random_seed
         self._draws: dict[int, int] = {}
@@ -213,6 +215,7 @@ class Watcher:
                 rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder)
                 line.sendmsg([b"."], [rights])
                 os.close(listener)
+                self.is_watched = True
         except BaseException:
             os._exit(126)
 

@@ -1,4 +1,4 @@
-"""`shaderaudit record`: runs a real build, and writes its compiles as a manifest."""
+"""`shaderaudit record`: runs a real build, and writes its actions as a manifest."""
 
 import os
 import shlex
@@ -12,14 +12,13 @@ from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser
 from app.client.progress import say, warn
 from app.inputs.catalog import Catalog, CatalogEntry, local_toolchains
-from app.recording.manifest import Recording, sum_up
-from app.recording.recorder import Recorder
+from app.recording.manifest import Recording
 from bitcode.wording import counted, listed
 
 if sys.platform == "linux":
-    from app.recording.linux import run_watched
+    from app.recording.linux import record_build
 else:
-    from app.recording.build_logs import run_logged as run_watched
+    from app.recording.build_logs import record_build
 
 MAX_REASONS = 5
 
@@ -34,12 +33,12 @@ def configure(parser: CommandParser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="Also record this program, which only the service has registered. Repeatable.",
+        help="A compiler that only the service has registered. Repeatable.",
     )
 
 
 def record(arguments: Namespace) -> int:
-    """Run a build, and write its compiles as a manifest for `check` and `submit`.
+    """Run a build, and write down each command that makes a file, for `check` and `submit`.
 
     The build keeps its output and its exit status. It must not be up to date: clean it first.
     """
@@ -55,40 +54,45 @@ def record(arguments: Namespace) -> int:
     if not os.access(output if output.exists() else output.parent, os.W_OK):
         raise TroubleError(f"-o {output}: you may not write there")
     toolchains = [*local_toolchains(), *(CatalogEntry(Path(n).name) for n in arguments.compiler)]
-    catalog = Catalog(lambda: toolchains)
-    recorder = Recorder(catalog)
-    status = run_watched(command, recorder)
-    recording = sum_up(recorder, catalog, command[0], status)
-    if recording.compiles:
+    recording = record_build(command, Catalog(lambda: toolchains))
+    is_saved = bool(recording.builds) and not recording.is_cut_short
+    if is_saved:
+        if status := recording.status:
+            reason = (
+                f"it ended with status {status}, so the commands that it did not reach are missing"
+            )
+            recording.skip(command[:1], reason)
         # The build may have removed the folder, as `make clean all` does.
         output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(recording.manifest(output), "utf-8")
-    if recorder.logs:
+        recording.save(output)
+    if recording.logs:
         say(
             "Programs cannot be watched on this system, so a compile that a script starts is "
-            f"missed. The commands are from {listed(map(str, recorder.logs))}."
+            f"missed. The commands are from {listed(map(str, recording.logs))}."
         )
-    elif recorder.logs is not None:
+    elif recording.logs is not None:
         warn("only the logs of ninja and MSBuild can be read here, and the build wrote to none")
-    _tell(recording, output, status)
-    return status
-
-
-def _tell(recording: Recording, output: Path, status: int) -> None:
-    if recording.compiles:
-        say(f"Recorded {counted(len(recording.compiles), 'compile')} below {recording.root}.")
-    reasons = Counter(command.reason for command in recording.skipped)
-    for reason, count in reasons.most_common(MAX_REASONS):
+    if is_saved:
+        left = len(set(recording.unrepeatable))
+        more = f"; {left:,} more cannot be repeated alone" if left else ""
+        say(f"Recorded {counted(len(recording.builds), 'command')} below {recording.root}{more}.")
+    for reason, count in Counter(each.reason for each in recording.skipped).most_common(
+        MAX_REASONS
+    ):
         warn(f"skipped {counted(count, 'command')}: {reason}")
-    if recording.compiles:
+    if is_saved:
         say(f"To audit them: shaderaudit check {shlex.quote(output.as_posix())}")
-        return
-    if recording.skipped:
-        why = "no compile can be audited. To register a compiler, see `shaderaudit toolchain add`"
-    elif status:
-        why = f"the build ended with status {status} before it compiled anything"
     else:
-        why = (
-            "nothing was compiled, so the build was probably up to date: clean it and record again"
-        )
-    warn(f"{why}. {output} {'is as it was' if output.exists() else 'was not written'}.")
+        state = "is as it was" if output.exists() else "was not written"
+        warn(f"{_why_not(recording)}. {output} {state}.")
+    return recording.status
+
+
+def _why_not(recording: Recording) -> str:
+    if recording.is_cut_short:
+        return "the build was cut short"
+    if recording.skipped or recording.unrepeatable:
+        return "no command can be repeated alone: try `shaderaudit rebuild`"
+    if recording.status:
+        return f"the build ended with status {recording.status} before it made anything"
+    return "nothing was made, so the build was probably up to date: clean it and record again"
