@@ -1,13 +1,45 @@
-"""Finds the branch, the commit and the CI run that a job belongs to."""
+"""Reads a CI system's variables: a job's branch, commit and run, and what started that run."""
 
 import json
 import os
 import subprocess
 from collections.abc import Mapping
 from dataclasses import replace
+from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 from app.inputs.job import Job
+
+
+class Occasion(StrEnum):
+    """What a CI run is for, which decides how `shaderaudit ci` audits the build."""
+
+    CHANGE = "change"
+    """A pull request, or any other run that must not set the baseline."""
+    MAIN = "main"
+    NIGHTLY = "nightly"
+    RELEASE = "release"
+
+
+def occasion(environment: Mapping[str, str]) -> Occasion:
+    get = environment.get
+    if get("GITHUB_ACTIONS"):
+        event, is_tag = get("GITHUB_EVENT_NAME"), get("GITHUB_REF_TYPE") == "tag"
+        # Other events, such as `pull_request_target`, name the default branch for another's code.
+        is_own = event in ("push", "workflow_dispatch")
+        default = (
+            _github_event(get("GITHUB_EVENT_PATH")).get("repository", {}).get("default_branch")
+        )
+        is_main = is_own and default and get("GITHUB_REF_NAME") == default
+    else:
+        event, is_tag = get("CI_PIPELINE_SOURCE"), bool(get("CI_COMMIT_TAG"))
+        is_main = get("CI_COMMIT_BRANCH") and get("CI_COMMIT_BRANCH") == get("CI_DEFAULT_BRANCH")
+    if is_tag:
+        return Occasion.RELEASE
+    if event == "schedule":
+        return Occasion.NIGHTLY
+    return Occasion.MAIN if is_main else Occasion.CHANGE
 
 
 def with_provenance(job: Job) -> Job:
@@ -60,10 +92,17 @@ def _proposed(
 def _github_source(event: str | None) -> str | None:
     """Names the repository that a pull request comes from, which no variable does."""
     try:
-        repository = json.loads(Path(event or "").read_bytes())["pull_request"]["head"]["repo"]
+        repository = _github_event(event)["pull_request"]["head"]["repo"]
         return str(repository["full_name"]) if repository else "fork"
-    except (OSError, ValueError, KeyError, TypeError):
+    except (KeyError, TypeError):
         return None
+
+
+def _github_event(path: str | None) -> dict[str, Any]:
+    try:
+        return dict(json.loads(Path(path or "").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
 def _git(root: Path, *arguments: str) -> str | None:

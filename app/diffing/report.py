@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 from app.diffing.folders import ComparedFiles
 from app.job.tally import describe
@@ -77,10 +77,6 @@ class DiffReport:
     groups: list[FileGroup]
     """Worst first."""
     left_out: int
-
-    @property
-    def summary(self) -> Self:
-        return self
 
     @property
     def passed(self) -> bool:

@@ -5,11 +5,16 @@ from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
+from itertools import count
+from types import SimpleNamespace
 
 import bitcode
+from app.history.baseline import entry_of, narrowed
 from app.inputs.spec.document import JobOptions
-from app.job import tally
-from app.model.report import JobState, Report, judged
+from app.job import outcomes, tally
+from app.job.plan import BuildTask
+from app.model.baseline import Baseline
+from app.model.report import JobState, Report
 from app.policy import Policy
 from tests.support.tools import PAIRS
 from workers.audit.problem import fingerprint
@@ -112,13 +117,21 @@ def compared(pair):
     return RunComparison(found.identical, found.impact, found.parts, found.findings, (1, 2))
 
 
-def report_of(results, *, policy=None, lints=(), diagnosis=None, served=False, **fields):
+def report_of(
+    results, *, policy=None, options=None, lints=(), diagnosis=None, served=False, **fields
+):
     """A finished job's report; `fields` are set on its summary, such as another `state`."""
-    options = JobOptions(policy=Policy.model_validate(policy or {}))
+    options = JobOptions(policy=Policy.model_validate(policy or {}), **options or {})
     summary = tally.start(options, len(results), NOW)
-    builds = [judged(r, n, options.policy, NOW.date()) for n, r in enumerate(results, 1)]
-    for build in builds:
-        tally.add(summary, build)
+    before = {build.name: build for build in options.baseline.builds} if options.baseline else {}
+    job = SimpleNamespace(
+        options=options,
+        summary=summary,
+        report=lambda number: None,
+        baseline=lambda number: before.get(results[number - 1].name),
+    )
+    tasks = (BuildTask(number, ()) for number in count(1))
+    builds = list(outcomes.record_results(job, zip(tasks, results, strict=False)).reports)
     if fields.get("state", JobState.DONE) is JobState.DONE:
         tally.finish(summary, lints, NOW)
     for problem in summary.problems if diagnosis else ():
@@ -129,6 +142,12 @@ def report_of(results, *, policy=None, lints=(), diagnosis=None, served=False, *
     if served:
         fields = {"id": JOB, "project": "engine", "url": f"{SERVER}/jobs/{JOB}"} | fields
     return Report(summary.model_copy(update=fields), lambda: iter(builds))
+
+
+def baseline_of(before, after, **options):
+    """What an earlier job's results come to, as the baseline of a job with the later ones."""
+    builds = [*map(entry_of, report_of(before, **options).builds())]
+    return narrowed(Baseline(source="main", builds=builds), (result.name for result in after))
 
 
 def one_fault_told_three_ways(**fields):
@@ -166,6 +185,6 @@ def _result(name, verdict, runs, fields):
         "platform": "Linux x86_64",
         "debug_info": True,
         "runs": runs,
-        "variants": [Variant(digest=each, count=count) for each, count in counts.items()],
+        "variants": [Variant(digest=each, count=times) for each, times in counts.items()],
     }
     return BuildResult(**made | fields)

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from app.client.ci import provenance
+from app.client.ci import occasion, provenance
 from tests.support.tools import tool
 
 
@@ -72,3 +72,42 @@ def test_outside_ci_git_is_asked_and_may_know_nothing(tmp_path):
     subprocess.run([*git, "commit", "-qm", "Start", "--allow-empty", "--no-gpg-sign"], check=True)
     commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
     assert provenance({}, tmp_path) == {"branch": "release/2", "commit": commit}
+
+
+@pytest.mark.parametrize(
+    ("event", "kind", "name", "expected"),
+    [
+        ("pull_request", "branch", "17/merge", "change"),
+        ("pull_request_target", "branch", "main", "change"),
+        ("merge_group", "branch", "gh-readonly-queue/main/pr-17", "change"),
+        ("push", "branch", "feature", "change"),
+        ("push", "branch", "main", "main"),
+        ("push", "tag", "main", "release"),
+        ("release", "tag", "v1", "release"),
+        ("schedule", "branch", "main", "nightly"),
+    ],
+)
+def test_only_the_default_branchs_own_runs_set_the_baseline(tmp_path, event, kind, name, expected):
+    (tmp_path / "event.json").write_text('{"repository": {"default_branch": "main"}}')
+    environment = {
+        "GITHUB_ACTIONS": "true",
+        "GITHUB_EVENT_NAME": event,
+        "GITHUB_REF_TYPE": kind,
+        "GITHUB_REF_NAME": name,
+        "GITHUB_EVENT_PATH": str(tmp_path / "event.json"),
+    }
+    assert occasion(environment) == expected
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, "change"),
+        ({"CI_PIPELINE_SOURCE": "merge_request_event", "CI_DEFAULT_BRANCH": "main"}, "change"),
+        ({"CI_COMMIT_BRANCH": "main", "CI_DEFAULT_BRANCH": "main"}, "main"),
+        ({"CI_PIPELINE_SOURCE": "schedule", "CI_COMMIT_BRANCH": "main"}, "nightly"),
+        ({"CI_PIPELINE_SOURCE": "push", "CI_COMMIT_TAG": "v1"}, "release"),
+    ],
+)
+def test_gitlab_tells_the_occasion_too(variables, expected):
+    assert occasion(variables) == expected

@@ -10,11 +10,12 @@ import pytest
 from app.client import baselines, local
 from app.client.progress import Progress
 from app.client.spool import ReportSpool
+from app.history.baseline import entry_of, standing_of
 from app.inputs.spec.document import JobOptions
-from app.model.baseline import Baseline, BaselineBuild, standing_of
+from app.model.baseline import Baseline
 from app.reports.forms import FORMS, Format
 from bitcode.inspection import Lint
-from tests.support.reports import different, differing, failed, reproducible
+from tests.support.reports import different, differing, failed, report_of, reproducible
 from workers.errors import TroubleError
 from workers.model.request import Build
 
@@ -22,6 +23,10 @@ from workers.model.request import Build
 def in_output(result, output):
     findings = tuple(replace(f, output=output) for f in result.comparison.findings)
     return result.model_copy(update={"comparison": replace(result.comparison, findings=findings)})
+
+
+def reported(result):
+    return next(report_of([result]).builds())
 
 
 def under(result, condition):
@@ -53,7 +58,7 @@ def under(result, condition):
     ],
 )
 def test_how_a_build_stands(before, after, standing):
-    assert standing_of(after, before and BaselineBuild.of(before)) == standing
+    assert standing_of(reported(after), before and entry_of(reported(before))) == standing
 
 
 def audited(monkeypatch, before, after, lints=(), **options):
@@ -65,7 +70,7 @@ def audited(monkeypatch, before, after, lints=(), **options):
         return [results[each.build.name] for each in assignments]
 
     monkeypatch.setattr(local, "audit", audit)
-    baseline = Baseline(source="main", builds=list(map(BaselineBuild.of, before)), lints=lints)
+    baseline = Baseline(source="main", builds=[entry_of(reported(b)) for b in before], lints=lints)
     job = SimpleNamespace(
         options=JobOptions(baseline=baseline, diagnosis_seconds=0, **options),
         builds=[Build(name=result.name, steps=result.commands) for result in after],
