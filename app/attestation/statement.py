@@ -16,6 +16,7 @@ from pydantic.alias_generators import to_camel
 from app.attestation.signatures import PrivateKey, seal
 from app.model.outputs import proved_outputs
 from app.model.report import BuildReport, Report, Summary
+from app.reports import note_text
 from workers.model.results import RunStatus, ToolchainId
 
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
@@ -70,6 +71,10 @@ class AttestedJob(_Fields):
     failing: int
     skipped: int
     left_out: int
+    ruled_out: int = 0
+    unrepeatable: int = 0
+    whole_build: bool = False
+    """The job is a `rebuild`, so its statements are about all the final files."""
 
 
 class Predicate(_Fields):
@@ -90,6 +95,9 @@ class Predicate(_Fields):
     notes: list[str]
     job: AttestedJob
     auditor: str
+    number: int | None = None
+    """Its place among the job's statements, from 1. With `is_last`, it shows if one is missing."""
+    is_last: bool = False
 
 
 class Statement(_Fields):
@@ -101,16 +109,25 @@ class Statement(_Fields):
 
 def attest(report: Report, key: PrivateKey) -> Iterator[str]:
     """Gives the lines of a job's attestation, each a signed envelope."""
+    statements = _statements(report)
+    statement, number = next(statements, None), 1
+    while statement:
+        following = next(statements, None)
+        statement.predicate.number, statement.predicate.is_last = number, following is None
+        yield seal(statement.model_dump_json(by_alias=True).encode(), key)
+        statement, number = following, number + 1
+
+
+def _statements(report: Report) -> Iterator[Statement]:
     auditor = f"shaderaudit {version('shaderaudit')}"
     for build in report.builds():
         if outputs := proved_outputs(report.summary, build):
-            statement = Statement(
+            yield Statement(
                 type=STATEMENT_TYPE,
                 subject=[_resource(output.path, output.digest) for output in outputs],
                 predicate_type=PREDICATE_TYPE,
                 predicate=_predicate(report.summary, build, auditor),
             )
-            yield seal(statement.model_dump_json(by_alias=True).encode(), key)
 
 
 def _resource(path: str, digest: str) -> Resource:
@@ -146,7 +163,7 @@ def _predicate(summary: Summary, build: BuildReport, auditor: str) -> Predicate:
             for (host, sandbox, conditions, job), count in runs.items()
         ],
         reused=build.reused,
-        notes=build.notes,
+        notes=note_text.of_build(build),
         job=AttestedJob(
             id=summary.id,
             project=summary.project,
@@ -159,6 +176,9 @@ def _predicate(summary: Summary, build: BuildReport, auditor: str) -> Predicate:
             failing=summary.failing,
             skipped=summary.skipped_count,
             left_out=summary.left_out,
+            ruled_out=summary.ruled_out,
+            unrepeatable=summary.unrepeatable_count,
+            whole_build=summary.coverage is not None,
         ),
         auditor=auditor,
     )

@@ -1,18 +1,26 @@
-"""Checks an attestation's signatures, and looks files up among its subjects."""
+"""Checks an attestation's signatures, and looks files up among its subjects.
+
+A file that is not attested itself is opened. An archive then counts as a folder of its members. In
+a pack, a program or a generated source, only the shaders can be found, and each must be attested.
+"""
 
 import codecs
-import hashlib
 import os
+import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path, PurePosixPath
 
+import bitcode
 from app.attestation.signatures import EnvelopeError, PublicKey, unseal
 from app.attestation.statement import PREDICATE_TYPE, STATEMENT_TYPE, Statement
+from bitcode.slices import Bytes, digest
+from bitcode.wording import counted
 
-MAX_LINE_BYTES = 16 << 20
+MAX_LINE_BYTES = 64 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,10 +40,22 @@ class AttestedFile:
 @dataclass(frozen=True, slots=True)
 class FileCheck:
     path: str
+    """For a file inside another, its names follow the path, as in `game.zip > sky.spv`."""
     sha256: str
     subject: AttestedFile | None
     fault: str = ""
     """Why it has no subject."""
+    pack: str | None = None
+    """The file in which it was found by searching. The bytes around it are not attested."""
+
+
+@dataclass(slots=True)
+class _JobStatements:
+    """Which of one job's statements an attestation has."""
+
+    failing: int
+    numbers: set[int] = field(default_factory=set)
+    last: int | None = None
 
 
 class AttestedFiles:
@@ -43,7 +63,12 @@ class AttestedFiles:
 
     def __init__(self, file: Path, keys: Sequence[PublicKey], project: str | None = None) -> None:
         self._by_digest: dict[str, AttestedFile] = {}
-        self._by_ending: defaultdict[tuple[str, ...], dict[str, AttestedFile]] = defaultdict(dict)
+        self._by_ending: defaultdict[tuple[str, ...], dict[str, list[AttestedFile]]]
+        self._by_ending = defaultdict(dict)
+        self._unseen: dict[str, dict[str, None]] = {}
+        """For each digest, the names of its subjects that no checked file has stood for."""
+        self._jobs: dict[object, _JobStatements] = {}
+        self._is_of_whole_build = False
         with file.open("rb") as stream:
             for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES), b""), 1):
                 if text := line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n"):
@@ -54,32 +79,93 @@ class AttestedFiles:
         if not self._by_digest:
             raise EnvelopeError(f"{file} holds no statement, as when no build of a job passed")
 
-    def check(self, path: Path) -> FileCheck:
-        """A file may have been moved or renamed, but not put in another attested file's place."""
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+    def check(self, path: Path, contents: Bytes) -> list[FileCheck]:
+        """Checks a file, or else what it holds. Raises BitcodeError if it holds too much."""
         parts = Path(os.path.abspath(path)).parts  # noqa: PTH100 (links keep their own names)
-        endings = (self._by_ending.get(parts[at:]) for at in range(len(parts)))
-        namesakes = next(filter(None, endings), self._by_digest)
-        if subject := namesakes.get(digest):
-            return FileCheck(str(path), digest, subject)
-        if other := self._by_digest.get(digest):
+        own = self._look_up(str(path), parts, digest(contents).hex(), None)
+        if own.subject or self._namesakes(parts):
+            return [own]
+        return list(self._check_inside(str(path), contents))
+
+    def absent(self) -> list[str]:
+        """Names the attested files for which no file that was checked can stand."""
+        return sorted({name for names in self._unseen.values() for name in names})
+
+    def gap(self) -> str | None:
+        """Says why the attestation does not cover all the final files of its jobs."""
+        for job in self._jobs.values():
+            if job.failing:
+                return f"{counted(job.failing, 'build')} failed, whose files are not attested"
+            if job.numbers and len(job.numbers) != job.last:
+                return "some lines of the attestation have been removed"
+        return None
+
+    def _check_inside(self, path: str, contents: Bytes) -> Iterator[FileCheck]:
+        # For each file that is open, from the outermost in: the pack that its members lie in.
+        packs: list[str | None] = [None]
+        for held, following in pairwise(chain(bitcode.unpack(contents), [None])):
+            if held is None or held.depth >= len(packs):
+                continue  # It lies in a file that has been judged whole.
+            del packs[held.depth + 1 :]
+            label = " > ".join([path, *held.member])
+            parts = tuple(re.split(r"[/\\]", held.member[-1])) if held.member else ()
+            # A member that cannot be unpacked has no contents, and must not pass for an empty file.
+            sha256 = "" if held.error and not len(held.contents) else held.sha256
+            found = self._look_up(label, parts, sha256, packs[-1])
+            has_members = following is not None and following.depth > held.depth
+            # All that a whole build ships is attested, so nothing of it may go unchecked.
+            may_open = held.is_archive or not (held.is_shader or self._is_of_whole_build)
+            if held.error and not found.subject:
+                yield FileCheck(label, found.sha256, None, f"it cannot be read whole: {held.error}")
+            elif has_members and may_open and not (found.subject or self._namesakes(parts)):
+                packs.append(packs[-1] or (None if held.is_archive else label))
+            else:
+                yield found
+
+    def _look_up(
+        self, label: str, parts: tuple[str, ...], sha256: str, pack: str | None
+    ) -> FileCheck:
+        """A file may have been moved or renamed, but not put in another attested file's place."""
+        namesakes, other = self._namesakes(parts), self._by_digest.get(sha256)
+        if subjects := namesakes.get(sha256):
+            # Files may have equal contents, and then each name needs a file of its own.
+            unseen = self._unseen.get(sha256, {})
+            subject = next((each for each in subjects if each.name in unseen), subjects[0])
+            unseen.pop(subject.name, None)
+            return FileCheck(label, sha256, subject, pack=pack)
+        if other and not namesakes:
+            self._unseen.pop(sha256, None)
+            return FileCheck(label, sha256, other, pack=pack)
+        if other:
             fault = f"it has the contents that are attested for {other.name}"
-        elif namesakes is self._by_digest:
-            fault = "no statement has its name or its SHA-256"
+        elif namesakes:
+            namesake = next(iter(namesakes.values()))[0]
+            fault = f"its SHA-256 is not the one attested for {namesake.name}"
         else:
-            fault = f"its SHA-256 is not the one attested for {next(iter(namesakes.values())).name}"
-        return FileCheck(str(path), digest, None, fault)
+            fault = "no statement has its name or its SHA-256"
+        return FileCheck(label, sha256, None, fault, pack)
+
+    def _namesakes(self, parts: tuple[str, ...]) -> dict[str, list[AttestedFile]]:
+        """Gives, by digest, the subjects whose paths share the longest ending with this one."""
+        endings = (self._by_ending.get(parts[at:]) for at in range(len(parts)))
+        return next(filter(None, endings), {})
 
     def _add(self, statement: Statement, line: int) -> None:
         said = statement.predicate
+        self._is_of_whole_build |= said.job.whole_build
+        key = said.job.project, said.job.id, said.job.finished_at
+        job = self._jobs.setdefault(key, _JobStatements(said.job.failing))
+        if said.number:
+            job.numbers.add(said.number)
+            job.last = said.number if said.is_last else job.last
         gist = said.build, said.run_count, said.reused, said.job.project, said.job.commit
         for resource in statement.subject:
             subject = AttestedFile(resource.name, resource.digest.sha256, line, *gist)
             self._by_digest.setdefault(subject.sha256, subject)
+            self._unseen.setdefault(subject.sha256, {})[subject.name] = None
             parts = PurePosixPath(subject.name).parts
             for at in range(len(parts)):
-                self._by_ending[parts[at:]].setdefault(subject.sha256, subject)
+                self._by_ending[parts[at:]].setdefault(subject.sha256, []).append(subject)
 
 
 def _statement(payload: bytes, signers: Sequence[PublicKey], project: str | None) -> Statement:

@@ -2,21 +2,44 @@
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from app.attestation.signatures import EnvelopeError, PublicKey, read_public_keys
 from app.attestation.verification import AttestedFiles, FileCheck
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.cli.parsing import CommandParser
+from app.diffing.artifacts import open_artifact
 from app.reports.inert import inert
 from app.reports.terminal import Line, Style, print_json, print_lines
+from bitcode.errors import BitcodeError
 from bitcode.wording import counted, listed
+
+
+@dataclass
+class _Verification:
+    fault: str | None = None
+    """Why the attestation proves nothing."""
+    files: list[FileCheck] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)
+    incomplete: str | None = None
+    """Why `--complete` fails whatever files there are."""
+
+    @property
+    def passed(self) -> bool:
+        lacks = self.fault or self.absent or self.incomplete
+        return not lacks and all(check.subject for check in self.files)
 
 
 def configure(parser: CommandParser) -> None:
     add = parser.runs(verify).add_argument
-    add("files", nargs="+", type=Path, metavar="FILE", help="A file, or a folder of them.")
+    add(
+        "files",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="A file, an archive, a pack or a folder.",
+    )
     add("--attestation", required=True, type=Path, metavar="FILE", help="As --attest writes it.")
     add(
         "--key",
@@ -27,28 +50,37 @@ def configure(parser: CommandParser) -> None:
         help="One or more public keys that you trust, in PEM form. Repeatable.",
     )
     add("--project", metavar="NAME", help="Accept only what a service attested for this project.")
+    add("--complete", action="store_true", help="Also fail if an attested final file is absent.")
     parser.add_format()
 
 
 def verify(given: Namespace) -> int:
     """Check that a trusted key signed an attestation, and that it vouches for each file."""
     keys = [key for path in given.key for key in _keys(path, given.project)]
-    checks, fault = list[FileCheck](), None
+    found = _Verification()
     try:
         attested = AttestedFiles(given.attestation, keys, given.project)
-        checks += map(attested.check, _files(given.files, but=[given.attestation, *given.key]))
+        for path in _files(given.files, but=[given.attestation, *given.key]):
+            found.files += _check(attested, path)
+        if given.complete:
+            found.absent, found.incomplete = attested.absent(), attested.gap()
     except EnvelopeError as error:
-        fault = str(error)
+        found.fault = str(error)
     except OSError as error:
         raise TroubleError(f"cannot read {error.filename}: {error.strerror}") from error
-    passed = not fault and all(check.subject for check in checks)
     if given.format == "json":
-        print_json({"passed": passed, "fault": fault, "files": [*map(asdict, checks)]})
-    elif fault:
-        print_lines([Line(("Failed. ", Style.RED), f"Nothing is verified: {fault}.")])
+        print_json({"passed": found.passed, **asdict(found)})
     else:
-        print_lines(map(inert, _lines(checks)))
-    return PASSED if passed else DIFFERENT
+        print_lines(map(inert, _lines(found)))
+    return PASSED if found.passed else DIFFERENT
+
+
+def _check(attested: AttestedFiles, path: Path) -> list[FileCheck]:
+    with open_artifact(path) as contents:
+        try:
+            return attested.check(path, contents)
+        except BitcodeError as error:
+            raise TroubleError(f"{path} is not attested, and cannot be opened: {error}") from error
 
 
 def _keys(path: Path, project: str | None) -> list[PublicKey]:
@@ -79,7 +111,11 @@ def _below(folder: Path) -> Iterator[Path]:
         yield from _below(path) if path.is_dir() and not path.is_symlink() else [path]
 
 
-def _lines(checks: Sequence[FileCheck]) -> Iterator[Line]:
+def _lines(found: _Verification) -> Iterator[Line]:
+    if found.fault:
+        yield Line(("Failed. ", Style.RED), f"Nothing is verified: {found.fault}.")
+        return
+    checks = found.files
     for check in checks:
         if subject := check.subject:
             runs = counted(subject.run_count, "run") + ", with earlier jobs'" * subject.reused
@@ -87,10 +123,18 @@ def _lines(checks: Sequence[FileCheck]) -> Iterator[Line]:
             yield Line(("✓ ", Style.GREEN), check.path, "   ", (said, Style.DIM))
         else:
             yield Line(("✗ ", Style.RED), (check.path, Style.BOLD), "   ", check.fault)
+    for name in found.absent:
+        yield Line(("✗ ", Style.RED), (name, Style.BOLD), "   it is attested, but absent")
     subjects = [check.subject for check in checks if check.subject]
     files = counted(len(checks), "file")
-    if failed := len(checks) - len(subjects):
-        yield Line(("Failed. ", Style.RED), f"Not attested: {failed:,} of {files}.")
+    if not found.passed:
+        failed = len(checks) - len(subjects)
+        reasons = [
+            failed and f"Not attested: {failed:,} of {files}.",
+            found.absent and f"Absent: {counted(len(found.absent), 'file')}.",
+            found.incomplete and f"Not complete: {found.incomplete}.",
+        ]
+        yield Line(("Failed. ", Style.RED), " ".join(map(str, filter(None, reasons))))
         return
     origins = {"project": {s.project for s in subjects}, "commit": {s.commit for s in subjects}}
     origin = "".join(
@@ -98,4 +142,6 @@ def _lines(checks: Sequence[FileCheck]) -> Iterator[Line]:
         for what, values in origins.items()
         if (known := sorted(filter(None, values)))
     )
+    if packs := [check.pack for check in checks if check.pack]:
+        yield Line(f"In {listed(packs)}, only the shaders are attested, and no byte around them.")
     yield Line(("Verified. ", Style.GREEN), f"Attested as reproducible: {files}{origin}.")
