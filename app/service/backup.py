@@ -23,9 +23,9 @@ from sqlalchemy.orm import Session
 
 from app.service import home, signing, tokens
 from app.service.context import database_file, open_blobs, open_service, require_service
-from app.service.store.blobs import Blobs, key_of
+from app.service.store.blobs import Blobs, key_of, stored_keys
 from app.service.store.database import Database
-from app.service.store.tables import BlobRow, Project, SigningKey, Token, now
+from app.service.store.tables import Project, SigningKey, Token, now
 from workers.errors import TroubleError
 from workers.settings import Settings
 
@@ -68,11 +68,11 @@ def back_up(settings: Settings, target: Path) -> Backup:
             ):
                 live.backup(still)
                 _check(still)
-                stored = set() if settings.storage_url else _stored_keys(still)
+                stored = set() if settings.storage_url else _keys_in(still)
                 unsound = stored - _write(draft, copy, settings.home / "blobs", sorted(stored))
                 # Retention deletes a file before it commits, so wait for that to end.
                 live.execute("BEGIN IMMEDIATE")
-                lost = sorted(unsound and unsound & _stored_keys(live))
+                lost = sorted(unsound and unsound & _keys_in(live))
         except sqlite3.Error as error:
             raise TroubleError(f"cannot copy {database}: {error}") from error
         if lost and target.exists():
@@ -123,9 +123,7 @@ def restore(settings: Settings, backup: Path) -> Restoration:
         with opened.writing() as session:
             _keep_tokens_revoked(session, database, done)
             _keep_keys_retired(session, database, done)
-            keys = {
-                key_of(*row) for row in session.execute(select(BlobRow.project_id, BlobRow.digest))
-            }
+        keys = stored_keys(opened)
         opened.engine.dispose()
         # A bucket's files were never in the backup, and reading them all back could take hours.
         is_there = blobs.storage.has if settings.storage_url else blobs.is_sound
@@ -164,8 +162,11 @@ def _unpack(backup: Path, database: Path, blobs: Blobs) -> set[str]:
             for member in archive:
                 stored = _STORED_FILE.fullmatch(member.name) if member.isfile() else None
                 content = archive.extractfile(member) if stored else None
-                if stored and content and blobs.add_copy(stored[1], content):
-                    restored.add(stored[1])
+                if not (stored and content):
+                    continue
+                if blobs.is_sound(key := stored[1]) or blobs.add_copy(key, content):
+                    restored.add(key)
+    blobs.storage.sync(restored)
     return restored
 
 
@@ -234,7 +235,7 @@ def _check(connection: sqlite3.Connection) -> None:
     connection.execute("SELECT version_num FROM alembic_version")
 
 
-def _stored_keys(connection: sqlite3.Connection) -> set[str]:
+def _keys_in(connection: sqlite3.Connection) -> set[str]:
     return {key_of(*row) for row in connection.execute("SELECT project_id, digest FROM blobs")}
 
 

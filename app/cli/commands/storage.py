@@ -7,8 +7,7 @@ from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser
 from app.service import home
 from app.service.context import existing_service
-from app.service.moving import move_files
-from app.service.store.blobs import Blobs
+from app.service.store.blobs import Blobs, move_files
 from bitcode.wording import counted, listed
 from workers.settings import load_settings
 
@@ -29,7 +28,7 @@ def move(given: Namespace) -> None:
         raise TroubleError(f"no service has run in {settings.home}: set SHADERAUDIT_HOME")
     with nullcontext() if given.keep else home.unserved(settings.home):
         target = Blobs(settings.home / "blobs", bucket)
-        copied, lost = move_files(service, target, keep=given.keep)
+        copied, lost = move_files(service.database, service.blobs, target, keep=given.keep)
     step = f"set SHADERAUDIT_STORAGE_URL={bucket}" if bucket else "unset SHADERAUDIT_STORAGE_URL"
     print(f"{target.storage.name} has {counted(copied, 'file')}. To use them, {step}")
     if lost:

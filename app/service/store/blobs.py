@@ -1,24 +1,31 @@
-"""Files stored by project and SHA-256. A file is there whole or not at all."""
+"""Stores files by project and SHA-256, whole or not at all, and moves them between storages."""
 
 import hashlib
 import os
 import re
 import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import mkstemp
 from typing import IO
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.model.outputs import DIGEST
+from app.service.store.database import Database
 from app.service.store.storage import BucketStorage, Download, FolderStorage, Storage
 from app.service.store.tables import BlobRow, now
+from workers.errors import TroubleError
 
 _ABANDONED_SECONDS = 6 * 3600
+_CHUNK = 1 << 20
+_MOVED_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -48,19 +55,20 @@ class Blobs:
         )
 
     @contextmanager
-    def stage(self, content: IO[bytes] | Iterable[bytes]) -> Iterator[Staged]:
+    def stage(self, content: IO[bytes] | Iterable[bytes], *, sync: bool = True) -> Iterator[Staged]:
         """Copies `content` to disk, for the time of the block unless it is kept."""
-        chunks = iter(partial(content.read, 1 << 20), b"") if hasattr(content, "read") else content
-        with NamedTemporaryFile(dir=self.incoming, delete=False, buffering=0) as raw:
-            path = Path(raw.name)
+        chunks = iter(partial(content.read, _CHUNK), b"") if hasattr(content, "read") else content
+        descriptor, name = mkstemp(dir=self.incoming)
+        path, digest, size = Path(name), hashlib.sha256(), 0
         try:
-            with path.open("r+b") as file:
-                file.writelines(chunks)
-                file.flush()
-                os.fsync(file.fileno())
-                file.seek(0)
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-            yield Staged(path, digest, path.stat().st_size)
+            with os.fdopen(descriptor, "wb") as file:
+                for chunk in chunks:
+                    size += file.write(chunk)
+                    digest.update(chunk)
+                if sync:
+                    file.flush()
+                    os.fsync(descriptor)
+            yield Staged(path, digest.hexdigest(), size)
         finally:
             path.unlink(missing_ok=True)
 
@@ -103,17 +111,53 @@ class Blobs:
         return key.endswith(digest.hexdigest())
 
     def add_copy(self, key: str, content: IO[bytes] | Iterable[bytes]) -> bool:
-        """Stores a file from another store or a backup. It gives False if that one is damaged."""
-        with self.stage(content) as staged:
+        """Stores a file from another store or a backup. It gives False if that one is damaged.
+
+        Call `storage.sync` after the last, which is far quicker than a wait for each.
+        """
+        with self.stage(content, sync=False) as staged:
             if is_whole := key.endswith(staged.digest):
                 self.storage.put(key, staged.path)
         return is_whole
 
 
-def _chunks_of(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from iter(partial(file.read, 1 << 20), b"")
-
-
 def key_of(project_id: int, digest: str) -> str:
     return f"{project_id}/{digest[:2]}/{digest}"
+
+
+def stored_keys(database: Database) -> set[str]:
+    with database.reading() as session:
+        return {key_of(*row) for row in session.execute(select(BlobRow.project_id, BlobRow.digest))}
+
+
+def move_files(
+    database: Database, source: Blobs, target: Blobs, *, keep: bool
+) -> tuple[int, list[str]]:
+    """Gives how many files the target now has, and the keys of those that neither has whole.
+
+    A file is deleted only once the target has it with the right digest, and nothing is deleted
+    until all is copied. So a move that was cut short can simply be repeated.
+    """
+
+    def copy(key: str) -> bool:
+        if target.is_sound(key):
+            return True
+        content = source.read(key)
+        return content is not None and target.add_copy(key, content)
+
+    if source.storage.name == target.storage.name:
+        raise TroubleError(f"the files are in {target.storage.name} already")
+    target.storage.check()
+    keys = stored_keys(database)
+    with ThreadPoolExecutor(_MOVED_AT_ONCE) as pool:
+        copied = set(compress(keys, pool.map(copy, keys)))
+        target.storage.sync(copied)
+        if not keep:
+            list(pool.map(source.storage.delete, copied))
+    # A service that is running may have let some expire meanwhile.
+    return len(copied), sorted((keys - copied) & stored_keys(database))
+
+
+def _chunks_of(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(partial(file.read, _CHUNK), b"")

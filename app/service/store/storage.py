@@ -52,6 +52,9 @@ class Storage(Protocol):
     def put(self, key: str, file: Path) -> None:
         """Stores the file, whole or not at all. The file itself may be gone afterwards."""
 
+    def sync(self, keys: Iterable[str]) -> None:
+        """Waits until these files would outlast a power cut."""
+
     def delete(self, key: str) -> None: ...
 
 
@@ -72,6 +75,15 @@ class FolderStorage:
     def put(self, key: str, file: Path) -> None:
         (self._folder / key).parent.mkdir(parents=True, exist_ok=True)
         file.replace(self._folder / key)
+
+    def sync(self, keys: Iterable[str]) -> None:
+        files = [Path(key) for key in keys]
+        for path in (*files, *{folder for file in files for folder in file.parents}):
+            descriptor = os.open(self._folder / path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
     def delete(self, key: str) -> None:
         (self._folder / key).unlink(missing_ok=True)
@@ -120,6 +132,9 @@ class BucketStorage:
     def put(self, key: str, file: Path) -> None:
         with self._reaching():
             self._store.put(key, file)
+
+    def sync(self, keys: Iterable[str]) -> None:
+        """A bucket answers only once it has stored the file."""
 
     def delete(self, key: str) -> None:
         with self._reaching():
