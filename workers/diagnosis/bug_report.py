@@ -9,6 +9,7 @@ from workers.compilers.families import FAMILIES
 from workers.diagnosis.bundle import BundleSide, Manifest
 from workers.model.conditions import Factor
 from workers.model.diagnosis import Diagnosis
+from workers.model.request import SOURCE_ROOT
 
 _MAX_FINDINGS = 12
 
@@ -61,7 +62,9 @@ def _description(manifest: Manifest, diagnosis: Diagnosis) -> Iterator[str]:
 
 def _steps(manifest: Manifest) -> Iterator[str]:
     how = "several times with ASLR on"
-    if manifest.factors and Factor.HEAP not in manifest.factors:
+    if Factor.RANDOM in manifest.factors:
+        how = "several times"
+    elif manifest.factors and Factor.HEAP not in manifest.factors:
         how = f"twice, changing {' and '.join(factor.label for factor in manifest.factors)}"
     yield f"Unzip the bundle, run this {how}, and compare what it writes:"
     folder = "sources" if manifest.directory == "." else f"sources/{manifest.directory}"
@@ -70,8 +73,9 @@ def _steps(manifest: Manifest) -> Iterator[str]:
     steps = [["env", *variables, *words] if variables else words for words in manifest.steps]
     commands = [["mkdir", "-p", f"sources/{name}"] for name in sorted(made)]
     yield code_block(map(shlex.join, [*commands, ["cd", folder], *steps]), "sh")
-    if any("/src/" in word for words in manifest.steps for word in words):
-        yield "`/src` stands for the folder `sources`."
+    root = manifest.written_at or SOURCE_ROOT
+    if any(f"{root}/" in word for words in manifest.steps for word in words):
+        yield f"{code_span(root)} stands for the folder `sources`."
     how = "the same two outputs every time" if manifest.pinned else "runs until two outputs differ"
     yield f"With shaderaudit, which gives {how}, and can then try a fix on many heaps:"
     yield code_block(

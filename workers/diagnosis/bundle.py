@@ -7,18 +7,21 @@ outputs/a, b    what the two sides wrote
 """
 
 import json
+import os
 import re
+import stat
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
 from workers.diagnosis.experiment import Trial
+from workers.diagnosis.reads import SourcesRead
 from workers.errors import TroubleError
 from workers.model.conditions import Conditions, Factor, Variation
-from workers.model.request import SOURCE_ROOT, RootPath, Variables
+from workers.model.request import SOURCE_ROOT, RecordedRun, RootPath, Variables
 from workers.model.results import Output, ToolchainId
 from workers.sources.archive import ArchiveError, unpack
 
@@ -28,7 +31,14 @@ MAX_BYTES = 512 << 20
 """The limit on the sources and outputs of a bundle that we write, before compression."""
 _MAX_MANIFEST_BYTES = 16 << 20
 
-Members = Iterable[tuple[str, Iterable[bytes]]]
+
+class Member(NamedTuple):
+    """A file in a zip. A name that ends in `/` is a folder, and a link's content is its target."""
+
+    name: str
+    pieces: Iterable[bytes] = ()
+    is_executable: bool = False
+    is_link: bool = False
 
 
 class BundleError(TroubleError):
@@ -43,6 +53,7 @@ class BundleSide(BaseModel):
     pinned_clock: bool = False
     vary: list[Variation] = []
     same_process: bool = False
+    pinned_files: bool = True
     digest: str | None = Field(description="Covers all its outputs; null if it did not compile.")
     outputs: list[Output]
 
@@ -55,6 +66,7 @@ class BundleSide(BaseModel):
             pinned_clock=how.pinned_clock,
             vary=sorted(how.variations),
             same_process=how.same_process,
+            pinned_files=how.pinned_files,
             digest=trial.digest,
             outputs=trial.attempt.run.outputs,
         )
@@ -66,18 +78,21 @@ class BundleSide(BaseModel):
             pinned_clock=self.pinned_clock,
             variations=frozenset(self.vary),
             same_process=self.same_process,
+            pinned_files=self.pinned_files,
         )
 
 
 class Manifest(BaseModel):
     format: Literal["shaderaudit-bundle"] = "shaderaudit-bundle"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     name: str
     steps: list[Annotated[list[str], Field(min_length=1)]] = Field(min_length=1, max_length=32)
     step: int = Field(ge=1, description="The first step whose outputs differ.")
     directory: str
     env: Variables = {}
     root_at: RootPath = SOURCE_ROOT
+    written_at: RootPath | None = Field(None, description="As for a build, if it was recorded.")
+    recorded: RecordedRun | None = Field(None, description="Its files in the user's own build.")
     ignore_outputs: tuple[str, ...] = ()
     timeout: int = Field(ge=1, le=3600)
     toolchains: list[ToolchainId]
@@ -92,30 +107,38 @@ class Manifest(BaseModel):
     discloses: list[str] = Field(description="Every variable, source and output in the bundle.")
 
 
-def source_members(root: Path, names: Iterable[str]) -> Members:
-    """A name that ends in `/` is a folder."""
-    yield f"{SOURCES}/", ()
-    for name in names:
-        yield f"{SOURCES}/{name}", () if name.endswith("/") else [(root / name).read_bytes()]
+def source_members(root: Path, read: SourcesRead) -> Iterator[Member]:
+    yield Member(f"{SOURCES}/")
+    for name in read.names:
+        path, inside = root / name, f"{SOURCES}/{name}"
+        if name.endswith("/"):
+            yield Member(inside)
+        elif path.is_symlink():
+            yield Member(inside, [bytes(path.readlink())], is_link=True)
+        else:
+            is_executable = os.name != "nt" and bool(path.stat().st_mode & stat.S_IXUSR)
+            yield Member(inside, [path.read_bytes()], is_executable)
+    yield from (Member(f"{SOURCES}/{name}") for name in read.only_listed)
 
 
-def output_members(side: str, trial: Trial) -> Iterator[tuple[str, Iterable[bytes]]]:
+def output_members(side: str, trial: Trial) -> Iterator[Member]:
     for output in trial.attempt.run.outputs:
         # The compiler may have chosen the name.
         name = re.sub(r"[^\w.-]", "_", f"{output.label}-{output.path.rpartition('/')[2][-50:]}")
-        yield f"outputs/{side}/{name}", trial.attempt.files[output.label].pieces()
+        yield Member(f"outputs/{side}/{name}", trial.attempt.files[output.label].pieces())
 
 
-def write_zip(path: Path, members: Members) -> None:
+def write_zip(path: Path, members: Iterable[Member | tuple[str, Iterable[bytes]]]) -> None:
     """The same members give the same bytes."""
     room = MAX_BYTES
     with zipfile.ZipFile(path, "w") as archive:
-        for name, pieces in members:
+        for name, pieces, is_executable, is_link in (Member(*member) for member in members):
             if re.search("[\ud800-\udfff]", name):
                 raise BundleError(f"A zip cannot hold the name {name!a}, which is not UTF-8.")
             entry = zipfile.ZipInfo(name, (2000, 1, 1, 0, 0, 0))
             entry.compress_type = zipfile.ZIP_DEFLATED
-            entry.external_attr = (0o40755 if entry.is_dir() else 0o100644) << 16
+            mode = 0o120777 if is_link else 0o100755 if is_executable else 0o100644
+            entry.external_attr = (0o40755 if entry.is_dir() else mode) << 16
             with archive.open(entry, "w") as file:
                 for piece in pieces:
                     if (room := room - file.write(piece)) < 0:
@@ -147,4 +170,7 @@ def read_bundle(path: Path, folder: Path) -> Manifest:
         raise BundleError(f"{MANIFEST} in {path} is damaged: {where} {problem['msg']}") from None
     if manifest.step > len(manifest.steps):
         raise BundleError(f"{MANIFEST} in {path} is damaged: it has no step {manifest.step}")
+    for side in (manifest.a, manifest.b):
+        if manifest.version == 1 and Variation.TIME in side.vary:  # It took in the dates of files.
+            side.vary.append(Variation.FILE_DATES)
     return manifest

@@ -12,13 +12,14 @@ from workers.diagnosis.bug_report import bug_report
 from workers.diagnosis.experiment import Experiment, ExperimentError, TrialPair, open_experiment
 from workers.diagnosis.factors import MAX_SEEDS, FactorSearch, find_seeds, repeats
 from workers.diagnosis.passes import find_pass
-from workers.diagnosis.reads import sources_read
+from workers.diagnosis.reads import SourcesRead, sources_read
 from workers.diagnosis.remedies import remedies
 from workers.errors import TroubleError
 from workers.executors.spool import SpooledFile
 from workers.model.conditions import Conditions, Factor
 from workers.model.diagnosis import TIME_RAN_OUT, Diagnosis, DiagnosisState
-from workers.model.request import AuditOptions, Build
+from workers.model.notes import NoteKind
+from workers.model.request import SOURCE_ROOT, AuditOptions, Build, RecordedRun
 from workers.model.results import BuildResult, RunStatus, Verdict
 from workers.sources.archive import unpack
 from workers.stop import StoppedError
@@ -50,12 +51,20 @@ def _skipped(reason: str) -> Diagnosis:
 
 
 def varying_side(build: Build, result: BuildResult, context: JobContext) -> Build:
-    """The side that differs from itself, as a build of its own with no response files."""
+    """The side that differs from itself, as a build of its own with the words that ran."""
     runs = [run for run in result.runs if run.status is not RunStatus.STOPPED]
     b_varies = len({run.digest for run in runs if run.side == "b"}) > 1
     recipe = read_recipe(build, context, "b" if b_varies else "a")
     steps = tuple(step.words for step in recipe.steps)
-    return Build(name=build.name, steps=steps, directory=recipe.directory, env=build.env)
+    return build.model_copy(update={"steps": steps, "directory": recipe.directory, "against": None})
+
+
+def _within_the_root(run: RecordedRun | None) -> RecordedRun | None:
+    """Leaves out what a recorded run says of the user's machine."""
+    if run is None:
+        return None
+    reads, writes = ({p: d for p, d in f.items() if p[0] != "/"} for f in (run.reads, run.writes))
+    return RecordedRun(reads=reads, writes=writes)
 
 
 class _Investigation:
@@ -64,33 +73,42 @@ class _Investigation:
     ) -> None:
         self._experiment, self._result = experiment, result
         self._start, self._seconds = time.monotonic(), seconds
+        self._options = options
         self._search = FactorSearch(experiment, options)
         self._found = Diagnosis(state=DiagnosisState.DONE)
         self._pair: TrialPair | None = None
-        self._sources: list[str] | None = None
+        self._sources: SourcesRead | None = None
         self._comparison: Comparison | None = None
         self._pinned = False
 
     def complete(self, context: JobContext) -> Diagnosis:
         """Each stage must end by its share of the budget, so that a slow one starves no other."""
-        found, search = self._found, self._search
-        self._stage("Not every factor was tried", 0.6, search.run)
-        found.factors, found.notes = list(search.blamed), search.notes + found.notes
+        found = self._found
+        self._stage("Not every factor was tried", 0.6, self._find_factors)
+        search = self._search
         self._pair = search.pair
+        if self._pair:
+            self._pinned = bool(search.blamed) and search.is_steady
+            self._stage("No bundle was made", 0.75, self._reduce_sources)
+        if search.unpinned is Factor.HEAP:
+            self._stage("No seeds were found", 0.85, self._pin)
+        found.factors, found.notes = search.blamed, search.notes + found.notes
         if self._pair is None:
             return found
-        self._pinned = bool(found.factors) and Factor.HEAP not in found.factors
-        self._stage("No bundle was made", 0.75, self._reduce_sources)
-        if Factor.HEAP in found.factors:
-            self._stage("No seeds were found", 0.85, self._pin)
         self._stage("The bundle's outputs were not compared", 0.9, self._compare)
         self._stage("No pass was named", 1, self._name_pass)
-        recipe = self._experiment.recipe
-        comparison = self._result.comparison
-        if comparison and found.factors:
+        if (comparison := self._result.comparison) and found.factors:
+            recipe = self._experiment.recipe
+            step = recipe.steps[self._pair.step - 1]
             found.known = list(resembles(comparison, found.factors, found.first_pass))
-            found.remedies = list(
-                remedies(found, recipe.steps[self._pair.step - 1], recipe.env, comparison)
+            found.remedies = remedies(
+                found.factors,
+                [step.words],
+                comparison,
+                env=recipe.env,
+                root=step.written_at or SOURCE_ROOT,
+                known=found.known,
+                family=step.family,
             )
         self._stage("No bundle was made", 1, lambda: self._hand_over(context))
         return found
@@ -104,13 +122,23 @@ class _Investigation:
             if alarm.parent.is_set():
                 raise
             self._found.notes.append(failure + TIME_RAN_OUT)
+            self._found.timed_out = True
         except (TroubleError, OSError) as error:
             self._found.notes.append(f"{failure}. {error}")
+
+    def _find_factors(self) -> None:
+        self._experiment = self._experiment.with_known_sources()
+        self._search = FactorSearch(self._experiment, self._options)
+        if any(note.kind is NoteKind.RECORDED_RUN_DIFFERS for note in self._result.note_facts):
+            self._search.run_briefly()
+        else:
+            self._search.run()
 
     def _reduce_sources(self) -> None:
         """From here on, runs see only what the bundle will hold, which proves it to be enough."""
         assert self._pair
-        experiment, names = self._experiment, sources_read(self._experiment)
+        experiment = self._experiment
+        names = sources_read(experiment, dict.fromkeys(side.conditions for side in self._pair))
         archive, folder = experiment.scratch / "sources.zip", experiment.scratch / "reduced"
         bundle.write_zip(archive, bundle.source_members(experiment.context.sources, names))
         unpack(archive, folder)
@@ -119,23 +147,23 @@ class _Investigation:
         may_fail = not all(side.digest for side in self._pair)
         digest = experiment.run(good.conditions).digest
         if (digest != good.digest) if self._pinned else not (digest or may_fail):
-            raise ExperimentError(
-                "The build reads files that its command and compiler do not name."
-            )
+            raise ExperimentError("The build needs more files than it was seen to read.")
         self._experiment, self._sources = experiment, names
 
     def _pin(self) -> None:
-        found = self._found
+        """Looks for two heap seeds that each repeat an output, which proves the heap guilty."""
+        found, search = self._found, self._search
         if not self._experiment.context.executor.seeds_repeat():
-            found.notes.append(
-                f"This sandbox cannot turn ASLR off, {_BY_REPETITION}. Heap layout is blamed "
-                "because all else was pinned; threads or random numbers would look the same."
-            )
+            search.try_random_numbers()
+            if search.unpinned is Factor.HEAP:
+                found.notes.append(
+                    f"This sandbox cannot turn ASLR off, {_BY_REPETITION}. Heap layout is blamed "
+                    "because all else was pinned; threads would look the same."
+                )
             return
-        # Unless the clock matters it is left alone, so that a replay needs no libfaketime.
-        pair = find_seeds(
-            self._experiment, Conditions(pinned_clock=Factor.TIME not in self._search.cleared)
-        )
+        # Unless something else matters the clock is left alone, so a replay needs no libfaketime.
+        pin = not search.has_cleared_all
+        pair = find_seeds(self._experiment, Conditions(pinned_clock=pin, pinned_files=pin))
         if pair is None:
             found.notes.append(f"All of {MAX_SEEDS} heap seeds agreed, {_BY_REPETITION}.")
         elif repeats(self._experiment, pair):
@@ -147,11 +175,7 @@ class _Investigation:
                 "cause; threads or random numbers would look the same."
             )
         else:
-            found.factors.remove(Factor.HEAP)
-            found.notes.append(
-                "It differs even with the heap and all else pinned: look for threads, random "
-                "numbers, or a clock that is read without the C library."
-            )
+            search.rule_out_heap()
 
     def _compare(self) -> None:
         assert self._pair
@@ -169,7 +193,9 @@ class _Investigation:
         if pair is None or self._sources is None:
             return
         outputs = [*bundle.output_members("a", pair.a), *bundle.output_members("b", pair.b)]
-        sources = [f"{bundle.SOURCES}/{name}" for name in self._sources if not name.endswith("/")]
+        names, only_listed = self._sources
+        sources = [f"{bundle.SOURCES}/{name}" for name in names if not name.endswith("/")]
+        sources += (f"the name {bundle.SOURCES}/{name}" for name in only_listed)
         manifest = bundle.Manifest(
             name=experiment.build.name,
             steps=experiment.recipe.commands,
@@ -177,6 +203,8 @@ class _Investigation:
             directory=experiment.build.directory,
             env=experiment.build.env,
             root_at=experiment.recipe.root,
+            written_at=experiment.build.written_at,
+            recorded=_within_the_root(experiment.build.recorded),
             ignore_outputs=context.ignore_outputs,
             timeout=experiment.timeout,
             toolchains=list(dict.fromkeys(t.identity() for t in experiment.recipe.toolchains)),
@@ -191,13 +219,13 @@ class _Investigation:
             discloses=[
                 *(f"the variable {name}" for name in experiment.build.env),
                 *sources,
-                *(name for name, _ in outputs),
+                *(member.name for member in outputs),
             ],
         )
         report = bug_report(manifest, self._found, self._comparison)
         documents = [
-            (bundle.MANIFEST, [manifest.model_dump_json(indent=2).encode()]),
-            ("report.md", [report.encode()]),
+            bundle.Member(bundle.MANIFEST, [manifest.model_dump_json(indent=2).encode()]),
+            bundle.Member("report.md", [report.encode()]),
         ]
         members = bundle.source_members(experiment.context.sources, self._sources)
         bundle.write_zip(

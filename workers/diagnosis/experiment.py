@@ -1,6 +1,6 @@
 """Repeats one build under chosen conditions, each run in a new sandbox, until time is up."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
@@ -12,7 +12,7 @@ from bitcode.comparison import Comparison
 from workers.audit.difference import worst_difference
 from workers.audit.parser import Parser, unexplained
 from workers.audit.recipe import JobContext, Recipe, read_recipe
-from workers.audit.runner import Attempt, Runner
+from workers.audit.runner import Attempt, Runner, RunRequest
 from workers.audit.series import MAX_STOPS_IN_A_ROW
 from workers.errors import TroubleError
 from workers.executors.spool import FileSpool
@@ -63,6 +63,8 @@ class Experiment:
     scratch: Path
     spool: FileSpool
     parser: Parser
+    uses: Sequence[str] | None = None
+    """The sources that the build is known to use, if a run has been watched."""
 
     def run(
         self,
@@ -70,11 +72,13 @@ class Experiment:
         *,
         step: int = 1,
         on_stderr: Callable[[bytes], None] | None = None,
+        watch: bool = False,
     ) -> Trial:
+        request = RunRequest(self.recipe, conditions, step, on_stderr, watch=watch, uses=self.uses)
         runner = Runner(self.context, self.spool, self.timeout)
         # What has been streamed cannot be taken back, so such a run gets no second try.
         for _ in range(1 if on_stderr else MAX_STOPS_IN_A_ROW):
-            attempt = runner.run(self.recipe, conditions, step=step, on_stderr=on_stderr)
+            [(_, attempt)] = runner.run_all([request])
             if attempt.run.status is not RunStatus.STOPPED:
                 return Trial(conditions, attempt)
         raise ExperimentError(attempt.reason)
@@ -82,11 +86,17 @@ class Experiment:
     def compare(self, a: Trial, b: Trial) -> Comparison:
         if not a.digest or not b.digest:
             return unexplained("STATUS", "it compiles in one run and not in the other")
-        return worst_difference({1: a.attempt, 2: b.attempt}, self.parser, self.context).comparison
+        return worst_difference(
+            {1: a.attempt, 2: b.attempt}, self.parser, self.context.artifacts
+        ).comparison
 
     def with_flags(self, flags: Iterable[str], step: int) -> "Experiment":
         recipe = read_recipe(self.build, self.context, flags=list(flags), step=step)
         return replace(self, recipe=recipe)
+
+    def with_known_sources(self) -> "Experiment":
+        """Watches a run, so that later ones need not copy every source to change its date."""
+        return replace(self, uses=self.run(Conditions(), watch=True).attempt.sources_used)
 
     def with_sources(self, sources: Path) -> "Experiment":
         return replace(self, context=replace(self.context, sources=sources))

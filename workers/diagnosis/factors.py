@@ -6,13 +6,15 @@ runs with it and in none of `WITHOUT_FACTOR` runs without it, each on a heap of 
 often a heap fault shows, independent runs do that less than 3 times in a million.
 """
 
-from collections.abc import Iterator
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 
-from bitcode.comparison import Comparison, Finding, Impact, Kind
+from bitcode.comparison import Clue, Comparison, Finding, Impact, Kind
 from workers.diagnosis.experiment import Experiment, Trial, TrialPair, layouts
-from workers.model.conditions import Conditions, Factor, Variation
+from workers.model.conditions import DEFAULT_VARIATIONS, Conditions, Factor, Variation
 from workers.model.request import AuditOptions
 
 WITHOUT_FACTOR = 16
@@ -20,29 +22,54 @@ WITH_FACTOR = 6
 MAX_HEAPS = 64
 """How many heaps are tried. A fault that shows in one run of ten is missed once in 850 times."""
 
-_PINNED = Conditions(pinned_clock=True)
+_PINNED = Conditions(pinned_clock=True, pinned_files=True)
+_SECONDS_FOR_TWO_TICKS = 2.2
+_RUNS_TO_FOLLOW_THE_CLOCK = 12
+_CHOSEN = frozenset((Variation.LOCALE, Variation.ENVIRONMENT, Variation.CPUS))
+"""What sets the user's own build apart from every one of our runs."""
 # Which of these a heap fault shows, and in which records, is chance.
 _SHUFFLES = (Kind.PERMUTED, Kind.RENUMBERED)
+
+
+Suspect = Variation | None
+"""Something that can be varied. None is a second compile in the same process."""
 
 
 class FactorSearch:
     """Its attributes hold what is known so far, should time run out."""
 
-    def __init__(self, experiment: Experiment, options: AuditOptions) -> None:
-        self.blamed: list[Factor] = []
-        self.cleared: list[Factor] = []
+    def __init__(
+        self, experiment: Experiment, options: AuditOptions, base: Conditions = _PINNED
+    ) -> None:
+        self.suspects: list[Suspect] = []
+        """What was seen to change the output."""
+        self.unpinned: Factor | None = None
+        """What the runs differ by although nothing is varied, if they do."""
         self.notes: list[str] = []
         self.pair: TrialPair | None = None
-        self._experiment, self._options = experiment, options
-        self._heaps = layouts(_PINNED)
+        self.has_cleared_all = False
+        self._experiment, self._options, self._base = experiment, options, base
+        self._heaps = layouts(base)
         self._baseline: list[Trial] = []
         self._signs: dict[str | None, set[str]] = {}
 
+    @property
+    def blamed(self) -> list[Factor]:
+        factors = (each.factor if each else Factor.PROCESS for each in self.suspects)
+        return [*dict.fromkeys(filter(None, (self.unpinned, *factors)))]
+
+    @property
+    def is_steady(self) -> bool:
+        """Tells whether all the runs with nothing varied have agreed."""
+        return len({trial.digest for trial in self._baseline}) == 1
+
     def run(self) -> None:
-        candidates = list(self._candidates())
+        candidates = list(self._candidates(DEFAULT_VARIATIONS.union(self._options.vary)))
         self._sample_until_it_differs(WITHOUT_FACTOR)
-        for factor in candidates:
-            (self.blamed if self._is_to_blame(factor) else self.cleared).append(factor)
+        # Most faults are the heap's, and then one trial of all the rest together clears them.
+        if self.is_steady or self._is_to_blame(*candidates):
+            self.suspects += (each for each in candidates if self._is_to_blame(each))
+        self.has_cleared_all = not self.suspects
         if not self.pair:
             self._sample_until_it_differs(MAX_HEAPS)
         if not self.pair:
@@ -50,48 +77,102 @@ class FactorSearch:
                 f"The difference did not come back in {MAX_HEAPS} runs on this machine: it is "
                 "rare, needs several factors at once, or lies between machines."
             )
-        elif len(self.blamed) > 1 and Factor.HEAP not in self.blamed:
-            together = self._experiment.run(_varied(_PINNED, *self.blamed))
+        elif len(self.suspects) > 1 and self.is_steady:
+            together = self._experiment.run(_varied(self._base, *self.suspects))
             if together.digest != self.pair.a.digest:
                 self.pair = TrialPair(self.pair.a, together)
 
-    def _candidates(self) -> Iterator[Factor]:
-        """What the job varied, and the clock, which moves by itself."""
-        for variation in Variation:
-            if variation not in self._options.vary and variation is not Variation.TIME:
-                continue
-            factor = Factor(variation.value)
-            if reason := self._experiment.context.executor.obstacle(variation):
-                self.notes.append(f"The effect of {factor.label} was not tried: {reason}.")
-            else:
-                yield factor
+    def run_briefly(self) -> None:
+        """Is for a build whose repeats agree with each other, but not with the user's own run."""
+        self._sample()
+        self.suspects += (each for each in self._candidates(_CHOSEN) if self._is_to_blame(each))
+        if not self.pair:
+            self.notes.append(
+                "Its output stays the same here whatever is varied. In the recorded build it may "
+                "have read a variable, a pipe or the network, or the fault is rare."
+            )
+
+    def rule_out_heap(self) -> None:
+        """Finds what else the runs differ by, once they are known to differ on one heap."""
+        if self._follows_the_clock():
+            self.unpinned = Factor.TIME
+            return
+        self.unpinned = Factor.RANDOM
+        if not self._search_behind_random_numbers():
+            self.notes.append(
+                "It differs even with the heap and the system's random numbers pinned: look for "
+                "threads, or a program that reads /dev/urandom."
+            )
+
+    def try_random_numbers(self) -> None:
+        """Is for a machine that cannot pin the heap. A rare fault would pass this test by luck."""
+        while len(self._baseline) < WITHOUT_FACTOR:
+            self._sample()
+        commonest = max(Counter(trial.digest for trial in self._baseline).values())
+        if commonest <= 0.6 * len(self._baseline) and self._search_behind_random_numbers():
+            self.unpinned = Factor.RANDOM
+
+    def _search_behind_random_numbers(self) -> bool:
+        """Says whether pinned random numbers make it steady, and then finds what they hid."""
+        base = replace(self._base, pinned_random=True)
+        behind = FactorSearch(self._experiment, self._options, base)
+        behind._sample_until_it_differs(WITHOUT_FACTOR)
+        if behind.is_steady:
+            candidates = behind._candidates(DEFAULT_VARIATIONS.union(self._options.vary))
+            self.suspects = [each for each in candidates if behind._is_to_blame(each)]
+        return behind.is_steady
+
+    def _follows_the_clock(self) -> bool:
+        """The kernel dates new files by the real clock, which we cannot stop."""
+        trials: list[Trial] = []
+        end = time.monotonic() + _SECONDS_FOR_TWO_TICKS
+        while len(trials) < _RUNS_TO_FOLLOW_THE_CLOCK or time.monotonic() < end:
+            trials.append(self._experiment.run(replace(self._base, seed=1)))
+            count = len({trial.digest for trial in trials})
+            if _comes_back(trials) or count == len(trials) == _RUNS_TO_FOLLOW_THE_CLOCK // 2:
+                return False
+        return count > 1
+
+    def _candidates(self, variations: frozenset[Variation]) -> Iterator[Suspect]:
+        for variation in (each for each in Variation if each in variations):
+            reason = self._experiment.context.executor.obstacle(variation)
+            if reason and variation in self._options.vary:
+                self.notes.append(
+                    f"The effect of {variation.factor.label} was not tried: {reason}."
+                )
+            # Where the clock cannot be moved, the local date still can.
+            if not reason or variation is Variation.TIME:
+                yield variation
         if self._options.same_process and any(
             t.library for t in self._experiment.recipe.toolchains
         ):
-            yield Factor.PROCESS
+            yield None
 
     def _sample_until_it_differs(self, most: int) -> None:
-        while Factor.HEAP not in self.blamed and len(self._baseline) < most:
+        while not self.unpinned and len(self._baseline) < most:
             self._sample()
 
     def _sample(self) -> None:
         self._baseline.append(self._experiment.run(next(self._heaps)))
         first = self._baseline[0]
         other = next((trial for trial in self._baseline if trial.digest != first.digest), None)
-        if other and Factor.HEAP not in self.blamed:
+        if other and not self.unpinned:
             self.pair = TrialPair(first, other)
-            if self._cannot_be_the_clock():
-                self.blamed.insert(0, Factor.HEAP)
+            self.unpinned = self._first_guess(self._experiment.compare(first, other))
 
-    def _cannot_be_the_clock(self) -> bool:
-        """Where it cannot be stopped, it is ruled out by an output that goes and comes back."""
-        if not self._experiment.context.executor.obstacle(Variation.TIME):
-            return True
-        spells = [digest for digest, _ in groupby(trial.digest for trial in self._baseline)]
-        return len(spells) > len(set(spells))
+    def _first_guess(self, comparison: Comparison) -> Factor | None:
+        """Takes it for the heap, unless the difference shows something that is not pinned."""
+        clues = [finding.clues for finding in _weighty(comparison)]
+        if any(Clue.INODE in each for each in clues):  # Each sandbox has its own device numbers.
+            return Factor.INODE
+        if clues and all(Clue.DATE in each for each in clues):
+            return Factor.TIME
+        # Where the clock cannot be stopped, it is ruled out by an output that goes and comes back.
+        is_stopped = not self._experiment.context.executor.obstacle(Variation.TIME)
+        return Factor.HEAP if is_stopped or _comes_back(self._baseline) else None
 
-    def _is_to_blame(self, factor: Factor) -> bool:
-        trials = map(self._experiment.run, layouts(_varied(_PINNED, factor)))
+    def _is_to_blame(self, *suspects: Suspect) -> bool:
+        trials = map(self._experiment.run, layouts(_varied(self._base, *suspects)))
         first = next(trials)
         if not self._novel(first):
             return False
@@ -101,6 +182,9 @@ class FactorSearch:
         for trial in islice(trials, WITH_FACTOR - 1 if signs else 0):
             if not (signs := signs & self._novel(trial)):
                 break
+        if signs:  # What is not pinned may have changed meanwhile, as the real clock does.
+            self._sample()
+            signs &= self._novel(first)
         if signs and not self.pair:
             self.pair = TrialPair(self._baseline[0], first)
         return bool(signs)
@@ -123,9 +207,18 @@ class FactorSearch:
 
 def signs(comparison: Comparison) -> set[str]:
     """The kinds of difference in a comparison, leaving out those that follow from others."""
+    return set(map(_sign, _weighty(comparison)))
+
+
+def _weighty(comparison: Comparison) -> Sequence[Finding]:
     causes = [finding for finding in comparison.findings if finding.kind is not Kind.DERIVED]
     weighty = [finding for finding in causes if finding.impact is not Impact.ENCODING]
-    return set(map(_sign, weighty or causes or comparison.findings))
+    return weighty or causes or comparison.findings
+
+
+def _comes_back(trials: Sequence[Trial]) -> bool:
+    spells = [digest for digest, _ in groupby(trial.digest for trial in trials)]
+    return len(spells) > len(set(spells))
 
 
 def _sign(finding: Finding) -> str:
@@ -133,9 +226,9 @@ def _sign(finding: Finding) -> str:
     return f"{finding.output} {finding.part} {kind}"
 
 
-def _varied(base: Conditions, *factors: Factor) -> Conditions:
-    variations = frozenset(Variation(f.value) for f in factors if f is not Factor.PROCESS)
-    return replace(base, variations=variations, same_process=Factor.PROCESS in factors)
+def _varied(base: Conditions, *suspects: Suspect) -> Conditions:
+    variations = frozenset(filter(None, suspects))
+    return replace(base, variations=variations, same_process=None in suspects)
 
 
 MAX_SEEDS = 64

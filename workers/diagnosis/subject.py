@@ -8,7 +8,7 @@ from workers.audit.recipe import JobContext
 from workers.diagnosis.bundle import SOURCES, BundleError, Manifest, read_bundle
 from workers.diagnosis.experiment import Experiment, ExperimentError
 from workers.executors.executor import Executor
-from workers.model.conditions import Conditions, Factor
+from workers.model.conditions import Conditions, Factor, second_run
 from workers.model.request import AuditOptions, Build
 from workers.toolchains.toolchain import Toolchain
 
@@ -28,8 +28,10 @@ class Subject:
 
     def audit_sides(self) -> Sides:
         """Gives the conditions that an audit with these options takes turns with."""
-        vary, same_process = frozenset(self.options.vary), self.options.same_process
-        return Conditions(), Conditions(True, variations=vary, same_process=same_process)
+        second = second_run(self.options.vary, same_process=self.options.same_process)
+        # What the user named stays, so that `check_sides` refuses if it cannot be applied.
+        lacking = self.context.executor.obstacles(second.variations.difference(self.options.vary))
+        return Conditions(), replace(second, variations=second.variations.difference(lacking))
 
     def with_toolchain(self, toolchain: Toolchain) -> "Subject":
         """Puts another compiler in the place of the suspected one."""
@@ -54,7 +56,14 @@ def open_bundle(
             f"{', '.join(toolchains)}: name a compiler with --toolchain"
         )
     steps = tuple(map(tuple, manifest.steps))
-    build = Build(name=manifest.name, steps=steps, directory=manifest.directory, env=manifest.env)
+    build = Build(
+        name=manifest.name,
+        steps=steps,
+        directory=manifest.directory,
+        env=manifest.env,
+        recorded=manifest.recorded,
+        written_at=manifest.written_at,
+    )
     options = AuditOptions.model_construct(
         timeout=manifest.timeout, root_at=manifest.root_at, ignore_outputs=manifest.ignore_outputs
     )
@@ -68,7 +77,7 @@ def sides_for(factors: Sequence[Factor], a: Conditions, b: Conditions) -> Sides:
     """Gives sides from two runs that differed, without their seeds, which an edit makes void."""
     if factors and Factor.HEAP not in factors:
         return replace(a, seed=None), replace(b, seed=None)
-    base = Conditions(pinned_clock=Factor.TIME in factors)
+    base = Conditions(pinned_clock=Factor.TIME in factors, pinned_files=len(factors) > 1)
     return base, replace(base, other_allocator=True)
 
 

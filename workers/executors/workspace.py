@@ -99,6 +99,8 @@ class Workspace:
         for name, content in self._files.items():
             if not name.endswith("/"):
                 self.path(name).write_bytes(content)
+                if is_program(content):
+                    self.path(name).chmod(0o755)
                 self._set_date(name, os.lstat(self._sources).st_mtime_ns + shift)
                 self.sent[name] = _mark(self.path(name).lstat())
 
@@ -205,6 +207,11 @@ def is_link(found: os.stat_result) -> bool:
     """Counts the junctions of Windows too."""
     attributes: int = getattr(found, "st_file_attributes", 0)
     return stat.S_ISLNK(found.st_mode) or bool(attributes & _REPARSE_POINT)
+
+
+def is_program(content: bytes) -> bool:
+    """Tells whether a file that comes with no mode should be executable."""
+    return content.startswith((b"#!", b"\x7fELF"))
 
 
 def make_readable(name: Path | str, folder: int | None = None) -> int:

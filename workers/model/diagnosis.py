@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from bitcode.comparison import Comparison, Impact
 from bitcode.wording import counted
-from workers.model.conditions import Factor
+from workers.model.conditions import Factor, Variation
 from workers.model.faults import KnownFault
 from workers.model.results import Run, ToolchainId, Verdict
 
@@ -34,6 +34,7 @@ class Diagnosis(BaseModel):
     seeds: list[int] = Field([], description="Two heap seeds that each repeat another output.")
     bundle: str | None = Field(None, description="The digest of a bundle for `shaderaudit replay`.")
     notes: list[str] = Field([], description="What else was found, or could not be tried.")
+    timed_out: bool = Field(False, description="Whether a stage was cut short for lack of time.")
 
 
 class Replay(BaseModel):
@@ -92,6 +93,8 @@ class Reduction(BaseModel):
     compile_count: int = Field(description="The runs that the search made.")
     sources: list[ReducedSource] = []
     commands: list[list[str]] = []
+    vary: list[Variation] = Field([], description="What `check` must vary, beyond its defaults.")
+    same_process: bool = Field(False, description="Whether `check` needs `--same-process`.")
     run_count: int = Field(0, description="The fresh runs in which the result was measured.")
     output_count: int = Field(0, description="How many different outputs they gave.")
     rate: float = Field(0, description="The share of their pairs that differ; 0 if it was lost.")
@@ -100,6 +103,11 @@ class Reduction(BaseModel):
     known: list[KnownFault] = []
     seconds: float = 0
     notes: list[str] = []
+
+    def check_options(self) -> list[str]:
+        """Gives the options without which `check` would find the reduced build reproducible."""
+        vary = ["--vary", ",".join(self.vary)] if self.vary else []
+        return vary + ["--same-process"] * self.same_process
 
     def rate_phrase(self) -> str:
         outputs = f"{counted(self.output_count, 'output')} in {self.run_count} fresh runs"

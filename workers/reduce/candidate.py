@@ -16,8 +16,9 @@ from workers.compilers.arguments import Argument, Use, values
 from workers.compilers.family import Family
 from workers.diagnosis import bundle
 from workers.diagnosis.experiment import Experiment
-from workers.diagnosis.reads import sources_read
+from workers.diagnosis.reads import SourcesRead, sources_read
 from workers.errors import TroubleError
+from workers.executors.workspace import is_program
 from workers.model.request import SOURCE_ROOT, AuditOptions, Build
 from workers.sources.archive import unpack
 
@@ -48,12 +49,15 @@ class CandidateBuild:
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
         recipe, context = experiment.recipe, experiment.context
-        paths = {name: context.sources / name for name in sources_read(experiment)}
+        read = sources_read(experiment)
+        # A candidate holds no links, so each becomes a copy of what it leads to.
+        paths = {name: context.sources / name for name in _through_links(read, context.sources)}
         if sum(path.stat().st_size for path in paths.values()) > MAX_BYTES:
             raise TroubleError(
                 f"the build reads more than {MAX_BYTES >> 20} MiB, too much to reduce"
             )
         files = {name: b"" if path.is_dir() else path.read_bytes() for name, path in paths.items()}
+        files |= dict.fromkeys(read.only_listed, b"")
         steps = tuple(
             CandidateStep(step.family, step.words[0], tuple(step.family.read(step.words[1:])))
             for step in recipe.steps
@@ -115,6 +119,16 @@ class CandidateBuild:
         return replace(self, steps=steps)
 
 
+def _through_links(read: SourcesRead, root: Path) -> Iterator[str]:
+    """Gives the names that were read, each also as it is spelt through a link."""
+    links = {name: (root / name).resolve() for name in read.names if (root / name).is_symlink()}
+    for name in (name for name in read.names if name not in links):
+        yield name
+        for link, target in links.items():
+            if (real := (root / name).resolve()).is_relative_to(target):
+                yield Path(link, real.relative_to(target)).as_posix() + "/" * name.endswith("/")
+
+
 def decoded(data: bytes) -> str:
     return data.decode("utf-8-sig", errors="surrogateescape").replace("\r\n", "\n")
 
@@ -131,7 +145,10 @@ def as_sources(files: Mapping[str, bytes], context: JobContext, scratch: Path) -
     members = {"": b"", **files}.items()
     bundle.write_zip(
         folder / "files.zip",
-        ((f"{bundle.SOURCES}/{name}", [data] if data else []) for name, data in members),
+        (
+            bundle.Member(f"{bundle.SOURCES}/{name}", [data] if data else [], is_program(data))
+            for name, data in members
+        ),
     )
     tree = unpack(folder / "files.zip", folder / "files")
     return replace(context, sources=folder / "files" / bundle.SOURCES, tree=tree)
@@ -149,6 +166,8 @@ def write_input(
         (folder / name.rpartition("/")[0]).mkdir(parents=True, exist_ok=True)
         if not name.endswith("/"):
             (folder / name).write_bytes(data)
+            if is_program(data):
+                (folder / name).chmod(0o755)
     lines = _manifest(candidate, commands, options)
     (folder / MANIFEST).write_bytes("".join(f"{line}\n" for line in lines).encode(errors="replace"))
 

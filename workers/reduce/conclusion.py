@@ -16,6 +16,7 @@ from workers.diagnosis.experiment import Experiment, ExperimentError, TrialPair,
 from workers.diagnosis.passes import find_pass
 from workers.diagnosis.sampling import Sampler, disagreement, runs_to_clear
 from workers.diagnosis.subject import Sides, Subject
+from workers.model.conditions import DEFAULT_VARIATIONS
 from workers.model.diagnosis import MAX_SHOWN, ReducedSource, Reduction
 from workers.model.request import MAX_RUNS, AuditOptions, Build
 from workers.model.results import BuildResult, Verdict
@@ -109,6 +110,8 @@ def _input(reduction: Reduction) -> Iterator[str]:
         yield f"{code_span(source.path)}:"
         yield _listing(source.text, source.path.rpartition(".")[2])
     yield code_block(map(shlex.join, reduction.commands), "sh")
+    if options := reduction.check_options():
+        yield f"`shaderaudit check` shows the problem only with {code_span(shlex.join(options))}."
     yield (
         f"It gave {reduction.rate_phrase()}. The original, of "
         f"{counted(reduction.original_line_count, 'line')}, shows the same kind of difference, "
@@ -160,7 +163,7 @@ def conclude(
     """Completes `found`. The input is written first, so that it outlasts an interruption."""
     options = AuditOptions(
         runs=MAX_RUNS,
-        vary=tuple(sorted(oracle.sides[1].variations)),
+        vary=tuple(sorted(oracle.sides[1].variations - DEFAULT_VARIATIONS)),
         same_process=oracle.sides[1].same_process,
         timeout=subject.options.timeout,
         root_at=best.root,
@@ -175,6 +178,7 @@ def conclude(
             Sampler(experiment, oracle.sides) as sampler,
         ):
             found = _with_input(found, best, experiment)
+            found.vary, found.same_process = [*options.vary], options.same_process
             commands = [[programs.get(first, first), *rest] for first, *rest in found.commands]
             write_input(folder, best, commands, options)
             shown = _measure(experiment, sampler, oracle.problem)

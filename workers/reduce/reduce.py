@@ -60,7 +60,9 @@ def reduce(subject: Subject, folder: Path, options: ReductionOptions) -> Reducti
     started, context = time.monotonic(), subject.context
     enough, timeout = options.enough or context.stop, subject.options.timeout
     options.on_progress("Looking for the fault", "")
-    with open_experiment(subject.build, replace(context, stop=enough), timeout) as experiment:
+    # A recorded command is read like any other from here on, since its words are to be edited.
+    build = subject.build.model_copy(update={"recorded": None, "written_at": None})
+    with open_experiment(build, replace(context, stop=enough), timeout) as experiment:
         sides = subject.sides or _find_sides(experiment, subject)
         check_sides(experiment, sides)
         original = CandidateBuild.of(experiment)
@@ -105,7 +107,7 @@ def _find_sides(experiment: Experiment, subject: Subject) -> Sides:
     with Sampler(experiment, subject.audit_sides()) as sampler:
         while not any(sampler.digests):
             check_compiles(sampler.extend(len(sampler.trials) + 1))
-    factors = FactorSearch(experiment, subject.options)
+    factors = FactorSearch(experiment.with_known_sources(), subject.options)
     factors.run()
     if factors.pair is None:
         raise NothingToReduceError(MAX_HEAPS)
