@@ -16,7 +16,7 @@ _SHADERAUDIT = Path(sys.executable).parent / "shaderaudit"
 _MODULE_BYTES = 4_000_000
 _FLAGS = ("-std=c++17", "-O2", "-g", "-flto=thin", "-c", "-w")
 
-_CONTAINERS = """
+CONTAINERS = """
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -32,7 +32,7 @@ int tally(std::deque<Item> &queue, std::vector<Item> items) {
 }
 }
 """
-_PATTERNS = """
+PATTERNS = """
 #include <regex>
 bool find(const std::string &pattern, const std::string &text) {
     std::smatch match;
@@ -59,16 +59,16 @@ def figures(scratch: Path) -> Iterator[Figure]:
 
 
 def build_path_diff(a: Path, b: Path) -> Iterator[Figure]:
-    ours, theirs = _cost(_SHADERAUDIT, "diff", a, b, status=1), _cost("diffoscope", a, b, status=1)
-    work = f"`diff` of two {_size(a)} modules that differ in build path"
+    ours, theirs = cost(_SHADERAUDIT, "diff", a, b, status=1), cost("diffoscope", a, b, status=1)
+    work = f"`diff` of two {size_of(a)} modules that differ in build path"
     yield Figure(work, "diffoscope", ours.seconds, theirs.seconds, "s", 0.2)
     yield Figure(f"Memory for {work}", "the limit", ours.megabytes, 500, "MB", 1)
 
 
 def decoding(module: Path) -> Figure:
-    ours = _cost(sys.executable, "-P", "-c", _DECODE, module)
-    theirs = _cost(_llvm("llvm-bcanalyzer"), "--dump", module)
-    work = f"Decoding a {_size(module)} module"
+    ours = cost(sys.executable, "-P", "-c", _DECODE, module)
+    theirs = cost(llvm_program("llvm-bcanalyzer"), "--dump", module)
+    work = f"Decoding a {size_of(module)} module"
     return Figure(work, "llvm-bcanalyzer --dump", ours.seconds, theirs.seconds, "s", 5)
 
 
@@ -78,15 +78,15 @@ def link_order_scaling(scratch: Path) -> Iterator[Figure]:
     large = _linked_pair(scratch / "large", units, 10 * small[0].stat().st_size)
     # By default, the command gives up explaining after a minute.
     diff = _SHADERAUDIT, "diff", "--seconds=3600"
-    theirs, ours = _cost(*diff, *small, status=1), _cost(*diff, *large, status=1, runs=1)
-    work = f"two {_size(large[0])} modules linked in different orders"
-    peer = f"the same at {_size(small[0])}"
+    theirs, ours = cost(*diff, *small, status=1), cost(*diff, *large, status=1, runs=1)
+    work = f"two {size_of(large[0])} modules linked in different orders"
+    peer = f"the same at {size_of(small[0])}"
     yield Figure(f"`diff` of {work}", peer, ours.seconds, theirs.seconds, "s", 11)
     yield Figure(f"Memory for `diff` of {work}", "the limit", ours.megabytes, 1500, "MB", 1)
 
 
 def _large_module(scratch: Path, folder: str) -> Path:
-    (scratch / "large.cpp").write_text(_CONTAINERS + _PATTERNS)
+    (scratch / "large.cpp").write_text(CONTAINERS + PATTERNS)
     folder_flag = f"-fdebug-compilation-dir=/build/{folder}"
     _run(scratch, "clang++", *_FLAGS, folder_flag, "large.cpp", "-o", f"{folder}.bc")
     return scratch / f"{folder}.bc"
@@ -94,7 +94,7 @@ def _large_module(scratch: Path, folder: str) -> Path:
 
 def _units(scratch: Path) -> list[Path]:
     """Copies of one compiled unit under other names, which is quicker than compiling each."""
-    (scratch / "unit000.cpp").write_text(_CONTAINERS)
+    (scratch / "unit000.cpp").write_text(CONTAINERS)
     _run(scratch, "clang++", *_FLAGS, "unit000.cpp", "-o", "unit.bc")
     _run(scratch, "opt", "-S", "unit.bc", "-o", "unit.ll")
     text = (scratch / "unit.ll").read_text()
@@ -118,19 +118,19 @@ def _linked_pair(folder: Path, units: list[Path], size: int) -> tuple[Path, Path
     return folder / "a.bc", folder / "b.bc"
 
 
-def _llvm(name: str) -> str:
+def llvm_program(name: str) -> str:
     """The newest installed release of an LLVM program."""
     found = (shutil.which(f"{name}-{release}") for release in range(22, 13, -1))
     return next(filter(None, found), name)
 
 
 def _run(folder: Path, name: str, *args: str | Path) -> None:
-    subprocess.run([_llvm(name), *args], cwd=folder, check=True)
+    subprocess.run([llvm_program(name), *args], cwd=folder, check=True)
 
 
-def _cost(*command: str | Path, status: int = 0, runs: int = 3) -> Usage:
+def cost(*command: str | Path, status: int = 0, runs: int = 3) -> Usage:
     return min(usage_of(*command, status=status) for _ in range(runs))
 
 
-def _size(path: Path) -> str:
+def size_of(path: Path) -> str:
     return f"{path.stat().st_size / 1e6:.1f} MB"
