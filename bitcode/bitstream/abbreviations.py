@@ -107,7 +107,7 @@ def specialise(fields: tuple[Field, ...]) -> Abbreviation:
 
 @lru_cache(maxsize=64)
 def skipper(fields: tuple[Field, ...], entry: int, width: int) -> Abbreviation:
-    """Passes over a whole run of records of one abbreviation, and gives one with no operands.
+    """Passes over a whole run of records of one abbreviation, and gives one with their count.
 
     `entry` is the abbreviation's id, which is `width` bits wide. The fields are scalars.
     """
@@ -121,11 +121,14 @@ def skipper(fields: tuple[Field, ...], entry: int, width: int) -> Abbreviation:
         for encoding, size in fields
         if encoding is not Encoding.LITERAL
     )
-    run = re.compile(b"%s(?:[%s].{%d}%s)*" % (record, ids, width - 1, record), re.DOTALL)
+    following = b"[%s].{%d}%s" % (ids, width - 1, record)
+    run = re.compile(b"(%s)(?:%s)*" % (record, following), re.DOTALL)
+    each = re.compile(following + b"()", re.DOTALL)
 
     def decode(bits: bytearray, position: int) -> tuple[int, list[int], int]:
         if found := run.match(bits, position):
-            return fields[0][1], [], found.end()
+            count = 1 + len(each.findall(bits, found.end(1), found.end()))
+            return fields[0][1], [count], found.end()
         raise IndexError
 
     return Abbreviation(decode, has_blob=False)

@@ -14,6 +14,8 @@ class Undecoded(Protocol):
 
     def decode(self, block: "Block", unwanted: Container[int] | None) -> "Block": ...
 
+    def last_blocks(self, block: "Block") -> list["Block"]: ...
+
     def spelling(self, block: "Block") -> object:
         """The block's bytes, with all that decides how they decode."""
 
@@ -44,8 +46,18 @@ class Block:
         return self.undecoded.decode(self, None) if self.undecoded else self
 
     def head(self, unwanted: Container[int] = ()) -> "Block":
-        """Like `load`, but it may stop after two records, and drop those with `unwanted` codes."""
+        """Like `load`, but it may stop after two records.
+
+        A run of abbreviated records with an `unwanted` code may become one record of that code,
+        whose only operand is their count.
+        """
         return self.undecoded.decode(self, unwanted) if self.undecoded else self
+
+    def last_blocks(self) -> list["Block"]:
+        """The sub-blocks after the last record. A deferred block may give only the very last."""
+        if self.undecoded:
+            return self.undecoded.last_blocks(self)
+        return [block for block in self.blocks if block.position == len(self.records)]
 
     def children(self, block_id: int) -> list["Block"]:
         return [block for block in self.blocks if block.id == block_id]

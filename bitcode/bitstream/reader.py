@@ -3,6 +3,8 @@
 import struct
 from collections.abc import Container
 from hashlib import blake2b
+from itertools import compress
+from operator import eq
 from typing import NamedTuple
 
 from bitcode.bitstream.abbreviations import (
@@ -95,6 +97,28 @@ class _Deferred:
         self.paid |= not head
         return filled
 
+    def last_blocks(self, block: Block) -> list[Block]:
+        """A sub-block that ends the block follows a word that gives its length, and a header."""
+        reader, work_left = self.reader, self.reader.work_left
+        count = (block.end - block.start) // 4
+        words = struct.unpack_from(f"<{count}I", reader.data, block.start)
+        # The last word holds only the end of the outer block.
+        lengths = list(compress(range(count), map(eq, words, range(count - 2, 0, -1))))
+        if not lengths or words[-1]:
+            return []
+        start = block.start + 4 * lengths[0]
+        before = int.from_bytes(reader.data[start - 8 : start], "little")
+        # Zeros pad the header, which ends with the width of its ids. LLVM writes 3 for these.
+        header = before >> max(0, before.bit_length() - 10 - self.width)
+        is_plain = len(lengths) == 1 and header % (1 << self.width) == _ENTER_BLOCK
+        if not is_plain or header >> self.width + 7 != 0b110:
+            return self.decode(block, None).last_blocks()
+        outer = Block(block.id, block.start, block.end, block.position)
+        reader.inherited, reader.unwanted = self.inherited, ()
+        reader.enter(outer, 8 * (start - 8) + before.bit_length() - 10, 2)
+        reader.work_left = work_left
+        return outer.blocks
+
     def spelling(self, block: Block) -> object:
         content = self.reader.data[block.start : block.end]
         return block.id, self.width, self.inherited.digest, content
@@ -125,14 +149,14 @@ class _Reader:
         while self.end - offset > 8 and self.data[offset] & 3 == _ENTER_BLOCK:
             if top.blocks and top.blocks[-1].id != BLOCKINFO:
                 self.inherited = _Inherited({})
-            offset = self._enter(top, 8 * offset + 2, 0) // 8
+            offset = self.enter(top, 8 * offset + 2, 0) // 8
         if not top.blocks:
             raise MalformedError("the bitcode holds no block", offset)
         # Deferred blocks keep the reader alive, which must not keep every record alive.
         self.seen = {}
         return Bitstream(self.data, self.start, offset, tuple(top.blocks))
 
-    def _enter(self, parent: Block, position: int, depth: int) -> int:
+    def enter(self, parent: Block, position: int, depth: int) -> int:
         """Reads the block whose header is at `position`, and gives the position after it."""
         if depth == MAX_DEPTH:
             raise LimitError(f"blocks are nested more than {MAX_DEPTH} deep", position // 8)
@@ -195,7 +219,7 @@ class _Reader:
                     records += rest
                     return
             elif entry == _ENTER_BLOCK:
-                position = self._enter(block, position, depth + 1)
+                position = self.enter(block, position, depth + 1)
             elif entry == _DEFINE_ABBREVIATION:
                 position = self._define(block, position, width, abbreviations)
             elif entry == _END_BLOCK:

@@ -425,8 +425,7 @@ class _PeReader(_CoffReader):
 
         def stamp(value: int, *place: Any) -> Stamp:
             if is_hash:
-                title = "the hash that /Brepro writes in place of the link time"
-                return Stamp(StampType.BUILD_ID, title, hex(value), *place)
+                return Stamp(StampType.BUILD_ID, "the hash of /Brepro", hex(value), *place)
             return date_stamp("the link time", value, *place)
 
         yield stamp(seconds)

@@ -19,7 +19,7 @@ from bitcode.comparison import (
     conclude,
     worst,
 )
-from bitcode.hashed_names import without_hashes
+from bitcode.hashed_names import changed_hashes, without_hashes
 from bitcode.objects.contents import ContentsExplainer, SectionContents
 from bitcode.objects.inspect import read_object
 from bitcode.objects.match import LabelledObject, match
@@ -153,11 +153,7 @@ class _ObjectComparer:
 
     def _compare_section_headers(self, x: ObjectSection, y: ObjectSection, impact: Impact) -> None:
         if x.name != y.name:
-            key, lead = (
-                (Kind.RENAMED, impact, "header", "SECTION"),
-                "sections renamed, in a hash alone",
-            )
-            self._tally.add(key, lead, without_hashes(x.name), Row(x.name, y.name), name=x.name)
+            _tally_renamed(self._tally, (Kind.RENAMED, impact, "header", "SECTION"), x.name, y.name)
         if change := changed_fields(self.a.section_fields(x), self.b.section_fields(y)):
             phrase = f"{self.a.section_labels[x.index]}: {change}"
             self._tally.add((Kind.CHANGED, impact, x.part, "SECTION"), "changed", phrase)
@@ -193,16 +189,16 @@ class _ObjectComparer:
         is_derived = stamp_type is StampType.CHECKSUM or (record == "BUILD_ID" and has_cause)
         old, new = ([s for s in x.file.stamps if s.type is stamp_type] for x in (self.a, self.b))
         for x, y in zip_longest(old, new):
-            if x and y and x.value == y.value and x.title == y.title:
+            row = Row(x.value if x else "none", y.value if y else "none")
+            if row.a == row.b:
                 continue
             stamp: Stamp = x or y
             part = (self.a if x else self.b).file.sections[stamp.section].part
-            row = Row(x and x.value, y and y.value)
             kind, impact, lead = Kind.CHANGED, Impact.DEBUG, f"{stamp.title} differs"
             if is_derived and x and y:
                 kind, impact = Kind.DERIVED, Impact.ENCODING
                 lead = f"{stamp.title} follows from the rest" + " (recomputed)" * (not clue)
-            phrase = contrasted(row.a or "none", row.b or "none")
+            phrase = contrasted(str(row.a), str(row.b))
             self._tally.add((kind, impact, part, record), lead, phrase, row, clue=clue)
 
 
@@ -286,8 +282,14 @@ class _SymbolComparer:
             lead = "the source file's name"
             self._tally.add(key, lead, contrasted(x.name, y.name), row, clue=Clue.PATH)
         else:
-            key, lead = (Kind.RENAMED, impact, part, "SYMBOL"), "symbols renamed, in a hash alone"
-            self._tally.add(key, lead, without_hashes(x.name), row, name=x.name)
+            _tally_renamed(self._tally, (Kind.RENAMED, impact, part, "SYMBOL"), x.name, y.name)
+
+
+def _tally_renamed(tally: Tally, key: tuple[Kind, Impact, str, str], old: str, new: str) -> None:
+    origin = next((origin for origin, _, _ in changed_hashes(old, new) if origin), None)
+    lead = f"{key[3].lower()}s renamed, in a hash alone" + (f" ({origin.words})" if origin else "")
+    clue = origin.clue if origin else None
+    tally.add(key, lead, without_hashes(old), Row(old, new), name=old, clue=clue)
 
 
 def _follows_section(side: LabelledObject, symbol: Symbol) -> bool:

@@ -241,7 +241,7 @@ class _MachOReader:
         table.symbols = with_sizes(symbols, self._sections)
         self._sections.append(table)
         # Apple's linker starts the table with a space, and so does LLVM's.
-        self._file.unused_names = [stretch for stretch in names.unused() if stretch != b" \0"]
+        self._file.unused_names = [text for text in names.unused() if text.strip(b"\0") != b" "]
 
     def _symbol(self, name: str, row: tuple[int, ...], names: NameTable) -> Symbol:
         """Its value counts from the start of its section, as debug info can shift the sections."""

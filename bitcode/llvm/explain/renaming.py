@@ -1,12 +1,13 @@
 """Reports all the symbols whose names differ only in a hash as one renaming."""
 
+from dataclasses import replace
+
 from bitcode.comparison import MAX_ROWS, Kind, Row, worst
-from bitcode.hashed_names import without_hashes
+from bitcode.hashed_names import HashOrigin, changed_hashes, hashes_in, without_hashes
 from bitcode.llvm.explain.changes import ChangeWriter
 from bitcode.llvm.explain.groups import Note, few, finding
 from bitcode.llvm.explain.spelling import clip, joined
 from bitcode.llvm.graph import STRING, Sort
-from bitcode.llvm.hashes import hashes_in
 from bitcode.llvm.match.verify import Aspect, NodeDifference
 from bitcode.llvm.resolve.module import COMDAT
 from bitcode.wording import counted
@@ -41,10 +42,14 @@ def report_renaming(
             Note("", (_row(*pair),), pair, pair[0] * (one.a in a.bodies))
             for one, pair in list(hashed.items())[:MAX_ROWS]
         ]
-        summary = _summary(list(hashed.values()), len(echoes))
+        hashes = list(
+            dict.fromkeys(each for pair in hashed.values() for each in changed_hashes(*pair))
+        )
+        summary = _summary(list(hashed.values()), hashes, len(echoes))
         part = changes.groups.part
         whole = finding(Kind.RENAMED, impact, part, "SYMBOL_NAME", len(hashed), summary, notes)
-        changes.groups.add_whole(whole)
+        clues = few(origin and origin.clue for origin, _, _ in hashes)
+        changes.groups.add_whole(replace(whole, clues=tuple(clues)))
     told = {*hashed, *echoes}
     return [one for one in differences if one not in told]
 
@@ -69,20 +74,14 @@ def _row(old: str, new: str) -> Row:
     return Row(f"@{short[0][:301]}", f"@{short[1][:301]}")
 
 
-def _summary(names: list[tuple[str, str]], echoes: int) -> str:
-    hashes = list(
-        dict.fromkeys(
-            (origin, ours, theirs)
-            for old, new in names
-            for (origin, ours), (_, theirs) in zip(hashes_in(old), hashes_in(new), strict=False)
-            if ours != theirs
-        )
-    )
+def _summary(
+    names: list[tuple[str, str]], hashes: list[tuple[HashOrigin | None, str, str]], echoes: int
+) -> str:
     patterns = list(dict.fromkeys(without_hashes(old) for old, _ in names))
     summary = (
         f"{counted(len(names), 'symbol')} renamed: only the hash differs in"
         f" {joined(patterns, clip, 2)} ({joined(hashes, lambda h: f'{h[1]} → {h[2]}', 1)})"
     )
-    if origins := few(origin for origin, _, _ in hashes):
+    if origins := few(origin and origin.words for origin, _, _ in hashes):
         summary += f", which is {' or '.join(origins)}"
     return summary + f"; the same hashes stand in {counted(echoes, 'other record')}" * bool(echoes)

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Hashable
 
 from bitcode.alignment import pair_unique
-from bitcode.hashed_names import HASH, without_hashes
+from bitcode.hashed_names import HASH, hashes_in, without_hashes
 from bitcode.llvm.graph import NULL, STRING, Sort, stem, text
-from bitcode.llvm.hashes import hashes_in
 from bitcode.llvm.match.mapping import MatchSide, NodeMapping
 from bitcode.llvm.resolve.module import COMDAT
 

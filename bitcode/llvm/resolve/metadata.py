@@ -19,9 +19,11 @@ NODE = Shape("NODE", Sort.METADATA, editable=True)
 DISTINCT_NODE = Shape("DISTINCT_NODE", Sort.METADATA, distinct=True, editable=True)
 ARG_LIST = Shape("ARG_LIST", Sort.DEBUG_INFO)
 
-_STRING, _NAME, _KIND, _NAMED_NODE, _STRINGS, _GLOBAL_ATTACHMENT = 1, 4, 6, 10, 35, 36
+_STRING, _NAME, _KIND, _NAMED_NODE, _GLOBAL_ATTACHMENT = 1, 4, 6, 10, 36
 _OFFSETS = (38, 39)
-_DEFINES_NO_ID = frozenset({_NAME, _KIND, _NAMED_NODE, _STRINGS, _GLOBAL_ATTACHMENT, *_OFFSETS})
+_DEFINES_NO_ID = frozenset(
+    {_NAME, _KIND, _NAMED_NODE, roles.STRINGS, _GLOBAL_ATTACHMENT, *_OFFSETS}
+)
 _MODULE_FLAGS = "llvm.module.flags"
 _MAX_HEAD = 32
 """No layout names this many operands, so longer records can share one plan."""
@@ -78,7 +80,7 @@ def _read_nodes(
     for index, (code, operands) in enumerate(block.records[:stop]):
         label: Label
         if code in _DEFINES_NO_ID:
-            if code == _STRINGS:
+            if code == roles.STRINGS:
                 labels += [(STRING, string) for string in strings[index]]
                 refs += [[]] * len(strings[index])
             continue
@@ -112,7 +114,7 @@ def _read_nodes(
 
 def possible_strings(version: int, code: int, operands: list[int]) -> Sequence[int]:
     """The operands of a record that could be a string's id plus one."""
-    if code in (roles.VALUE, roles.ARG_LIST, _STRING, _STRINGS):
+    if code in (roles.VALUE, roles.ARG_LIST, _STRING, roles.STRINGS):
         return ()
     plan = _plan(version >= 2, code, len(operands), operands[0] & 7)
     return plan.refs(operands) if plan and not plan.shape.opaque else operands
@@ -139,7 +141,7 @@ def _strings(block: Block, index: int) -> list[bytes]:
     """
     code, (count, start) = block.records[index]
     blob = block.blobs[index]
-    if code != _STRINGS or start > len(blob):
+    if code != roles.STRINGS or start > len(blob):
         raise ValueError(code)
     ends = list(accumulate(vbr6_run(spread(blob, 0, start), 0, count)[0], initial=start))
     if ends[-1] != len(blob):

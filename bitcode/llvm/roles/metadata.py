@@ -6,7 +6,7 @@ revision of the record this is.
 
 from typing import NamedTuple
 
-VALUE, NODE, DISTINCT_NODE, LOCATION, ARG_LIST = 2, 3, 5, 7, 46
+VALUE, NODE, DISTINCT_NODE, LOCATION, STRINGS, ARG_LIST = 2, 3, 5, 7, 35, 46
 
 
 class Node(NamedTuple):

@@ -141,3 +141,32 @@ def test_a_path_that_an_operand_bundle_holds_is_code(padding):
     !2 = !{{i32 2, !"Debug Info Version", i32 3}}
     """
     assert variants(text, ("one", "two")).impact is Impact.CODE
+
+
+USERS_OF_A_FILE = {
+    "an instruction": "define void @f() { ret void, !mine !1 }",
+    "a function": "define void @f() !mine !1 { ret void }",
+    "a built-in kind": "define void @f() { ret void, !srcloc !1 }",
+    "a node of the function's own": 'define void @f() { ret void, !mine !{!"x", !{!1}} }',
+    "a node of two functions": "define void @f() { ret void, !mine !{!1} }\n"
+    "define void @g() { ret void, !mine !{!1} }",
+    "a type in the file": "define void @f() { ret void, !mine !4 }\n"
+    '!4 = !DICompositeType(tag: DW_TAG_structure_type, name: "s", file: !1)',
+    "a loop's property": "define void @f() { br label %l\nl: br label %l, !llvm.loop !4 }\n"
+    '!4 = distinct !{!4, !{!"mine", !1}}',
+    "a body with use-lists": "define i8 @f(i8 %x) { %a = add i8 %x, 1\n%b = add i8 %x, %a\n"
+    "ret i8 %b, !mine !1\nuselistorder i8 %x, {1, 0} }",
+}
+
+
+@pytest.mark.parametrize("release", [OLD, NEW])
+@pytest.mark.parametrize("user", USERS_OF_A_FILE)
+def test_a_path_that_an_attachment_leads_to_is_code(user, release):
+    text = f"""{USERS_OF_A_FILE[user]}
+    !llvm.dbg.cu = !{{!0}}
+    !llvm.module.flags = !{{!2}}
+    !0 = distinct !DICompileUnit(language: DW_LANG_C99, file: !1, emissionKind: FullDebug)
+    !1 = !DIFile(filename: "a.c", directory: "@1")
+    !2 = !{{i32 2, !"Debug Info Version", i32 3}}
+    """
+    assert variants(text, ("one", "two"), release=release).impact is Impact.CODE

@@ -1,1 +1,0 @@
-"""ELF object files, shared libraries and AMDGPU code objects."""
