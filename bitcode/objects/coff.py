@@ -126,7 +126,7 @@ class _CoffReader:
 
     def header(self, layout: Any) -> dict[str, Any]:
         """Takes the next header."""
-        start, size = self.at, pefile.Structure(layout).sizeof()
+        start, size = self.at, _structure(layout).sizeof()
         self.at += size
         return _unpacked(layout, self.extents.take(start, size)[:])
 
@@ -149,7 +149,7 @@ class _CoffReader:
         self.extents.count_rows(len(rows) // stride, start)
         table.symbols = with_sizes(self._symbols(rows, stride, table), self.sections)
         for section in self.sections[1:]:
-            section.table, section.applies_to = table.index, section.index
+            section.table, section.applies_to = table.index if rows else 0, section.index
             self._read_references(section)
         self._name_comdats(table)
         self.sections += [table] * bool(rows)
@@ -485,6 +485,11 @@ class _PeReader(_CoffReader):
         table = ObjectSection(len(self.sections), "exports", "exports", Purpose.TABLE, size=size)
         table.symbols = with_sizes(symbols, self.sections)[: len(rows)]
         self.sections.append(table)
+
+
+@cache
+def _structure(layout: Any) -> Any:
+    return pefile.Structure(layout)
 
 
 def _unpacked(layout: Any, data: bytes) -> dict[str, Any]:

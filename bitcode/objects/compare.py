@@ -242,13 +242,11 @@ class _SymbolComparer:
                     after |= {"value": hex(y.value), "size": y.size}
             if before != after:
                 phrase = f"{x.name}: {changed_fields(before, after)}"
-                # Only a file's name is provenance.
-                key = (
-                    Kind.CHANGED,
-                    Impact.CODE if x.role is SymbolRole.FILE else impact,
-                    part,
-                    "SYMBOL",
-                )
+                # Of a file's symbol only the name is provenance.
+                is_plain = x.role in (SymbolRole.FILE, SymbolRole.SECTION)
+                if is_plain and x.section not in self.a.debug.sections:
+                    impact = Impact.CODE
+                key = Kind.CHANGED, impact, part, "SYMBOL"
                 self._tally.add(key, "changed", phrase, name=x.name)
         lead = "the places and sizes of symbols follow from their sections, which differ"
         for _ in range(has_moved):

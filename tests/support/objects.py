@@ -34,7 +34,8 @@ ELSEWHERE = "-fdebug-compilation-dir=/src/another"
 COFF = "-c --target=x86_64-pc-windows-msvc -mno-incremental-linker-compatible"
 DLL = (
     "--target=x86_64-pc-windows-msvc -mno-incremental-linker-compatible -fuse-ld=lld -shared"
-    " -nostdlib -DDEFINED -Wl,/noentry,/export:level,/export:idle,/export:table,/timestamp:1700000000"
+    " -nostdlib -DDEFINED -Wl,/noentry,/timestamp:1700000000"
+    " -Wl,/export:level,/export:idle,/export:table"
 )
 MACHO = "-c --target=x86_64-apple-macos12"
 DYLIB = "--target=arm64-apple-macos12 -fuse-ld=lld -shared -nostdlib -Wl,-undefined,dynamic_lookup"

@@ -9,11 +9,9 @@ from elftools.elf.elffile import ELFFile
 
 import bitcode
 from tests.support.artifacts import flipped, patched, statuses, summaries
-from tests.support.objects import AMDGPU, built, bundled
-from tests.support.tools import ROOT
+from tests.support.objects import AMDGPU, ELSEWHERE, LIBRARY, built, bundled
+from tests.support.tools import ROOT, newest, tool
 
-ELSEWHERE = "-fdebug-compilation-dir=/src/another"
-LIBRARY = "-shared -fPIC -nostdlib -Wl,--build-id"
 KINDS = [
     "-c",
     "-c -xc++ -ffunction-sections -fdata-sections",
@@ -183,6 +181,78 @@ def test_inspect_lists_sections_symbols_and_relocations():
     sections = {each.name: each for each in bitcode.inspect(built("-c"), records=True).sections}
     assert any(line.startswith("table at 0x0, 16 bytes") for line in sections[".symtab"].records)
     assert sections[".rela.text"].record_counts == (("RELOCATION", 4),)
+
+
+CREL = "-c -Wa,--crel,--allow-experimental-crel"
+LABELS = """
+.text; leaq .LA(%rip), %rax; ret
+.section .rodata.cst4,"aM",@progbits,4; .L{}: .long 1; .L{}: .long 2
+"""
+
+
+def assembled(text, flags="-c"):
+    command = [newest("clang"), *flags.split(), "-xassembler", "-", "-o", "-"]
+    return subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout
+
+
+@pytest.mark.parametrize("more", ["-g", "-xc++ -ffunction-sections", "--target=riscv32"])
+def test_compact_relocations_decode_to_the_plain_ones(more):
+    def relocations(flags):
+        sections = bitcode.inspect(built(f"{flags} {more}"), records=True).sections
+        return [s.records for s in sections if s.name.startswith((".crel", ".rela"))]
+
+    assert relocations(CREL) == relocations("-c") != []
+
+
+def test_a_label_that_a_compact_relocation_names_is_code():
+    a, b = (assembled(LABELS.format(*order), CREL) for order in ("AB", "BA"))
+    assert bitcode.compare(a, b).impact == "code"
+    assert bitcode.compare(built(f"{CREL} -g"), built(f"{CREL} -g {ELSEWHERE}")).impact == "debug"
+
+
+def test_nothing_is_harmless_beside_relocations_of_a_kind_that_we_cannot_decode():
+    crel, other = struct.pack("<I", 0x40000014), struct.pack("<I", 0x40000015)
+    a, b = (assembled(LABELS.format(*order), CREL).replace(crel, other) for order in ("AB", "BA"))
+    comparison = bitcode.compare(a, b)
+    assert (comparison.impact, ".crel.text" in comparison.findings[0].summary) == ("unknown", True)
+
+
+def test_a_random_build_id_is_marked_as_one():
+    a, b = (built(f"{LIBRARY}=0x{digit * 32}") for digit in "12")
+    (finding,) = bitcode.compare(a, b).findings
+    assert (finding.kind, finding.impact, finding.clues) == ("changed", "debug", ("build_id",))
+
+
+def test_the_seed_in_the_sections_of_gcc_lto_is_marked_as_one():
+    command = [tool("gcc"), "-flto", "-xc", "-S", "-", "-o", "-"]
+    texts = [subprocess.check_output(command, input="int f;", text=True) for _ in "ab"]
+    comparison = bitcode.compare(*map(assembled, texts))
+    assert ("renamed", ("seed",)) in {(f.kind, f.clues) for f in comparison.findings}
+
+
+def test_the_field_that_differs_in_a_kernels_metadata_is_named():
+    comparison = edited(f"{AMDGPU} -xcl -cl-std=CL2.0 -w", "int *out)", "int *out, long more)")
+    (finding,) = [f for f in comparison.findings if f.part == ".note"]
+    assert (finding.impact, finding.functions) == ("code", ("fill",))
+    assert "args[1].size" in finding.summary
+
+
+@pytest.mark.parametrize(
+    ("section", "head", "entry"),
+    [
+        ("loclists", ".long 20; .short 5; .byte 8, 0; .long 0", ".byte 4, 0, 9, 1, {}, 0"),
+        ("rnglists", ".long 16; .short 5; .byte 8, 0; .long 0", ".byte 4, 0, {}, 0"),
+        ("loc", "", ".quad 0, 9; .short 1; .byte {}; .quad 0, 0"),
+        ("ranges", "", ".quad 0, {}, 0, 0"),
+    ],
+)
+def test_dwarf_lists_are_permuted_only_if_they_are_the_same_lists(section, head, entry):
+    def kinds(*values):
+        sides = [[f".section .debug_{section}", head, *map(entry.format, v)] for v in values]
+        return {f.kind for f in bitcode.compare(*(assembled("\n".join(s)) for s in sides)).findings}
+
+    assert kinds((80, 81), (81, 80)) == {"permuted"}
+    assert kinds((80, 81), (82, 80)) == {"changed"}
 
 
 def test_pyelftools_is_imported_only_for_an_elf_file():
