@@ -71,9 +71,6 @@ class Waiver(BaseModel):
         fits = self.problem in (None, problem) and impact.rank <= ceiling.rank
         return fits and self.names_build(name)
 
-    def covers(self, result: BuildResult, impact: Impact) -> bool:
-        return self.accepts(result.name, result.problem or "", impact)
-
     def names_build(self, name: str) -> bool:
         # Names made from commands hold brackets, which must match as they stand.
         pattern = _CUT.sub(" (*", self.builds).replace("[", "[[]")

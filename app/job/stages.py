@@ -78,19 +78,6 @@ def chosen(summary: Summary, options: JobOptions) -> list[int]:
     return list(dict.fromkeys(numbers))[:MAX_DIAGNOSED]
 
 
-def why_not(build: BuildReport, options: JobOptions) -> str:
-    found = build.diagnosis
-    if not found or found.state is not DiagnosisState.SKIPPED or found.notes:
-        return ""
-    if build.waiver:
-        return "It was not looked for, since a waiver covers this build."
-    if not options.diagnosis_seconds:
-        return "It was not looked for, since this job gave no time to diagnosis."
-    if build.standing is Standing.ALREADY_THERE:
-        return "It was not looked for, since the baseline has this problem too."
-    return "It was not looked for, since only a few builds of each problem are diagnosed."
-
-
 def seconds_for_next(
     summary: Summary,
     options: JobOptions,

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from bitcode.comparison import Impact, Kind, worst
 from bitcode.inspection import Lint
-from workers.model.results import BuildResult, Difference, RunStatus, Verdict
+from workers.model.results import Difference, Verdict
 
 RUNS_TO_BE_FIXED = 8
 """A fault that two runs show half of the time would hide in this many less than once in 100."""
@@ -83,20 +83,6 @@ class BaselineBuild(BaseModel):
             for each in problems
         ]
 
-    @classmethod
-    def of(cls, result: BuildResult) -> Self:
-        known = {each.problem: KnownDifference.of(each).impacts for each in result.differences}
-        return cls(
-            name=result.name,
-            verdict=result.verdict,
-            inputs=result.inputs,
-            problem=result.problem,
-            other_problems=result.other_problems,
-            impacts=known.pop(result.problem or "", {}),
-            other_impacts={problem: impacts for problem, impacts in known.items() if impacts},
-            conditions=sorted(_conditions(result)) if result.problem else [],
-        )
-
 
 class Baseline(BaseModel):
     """An earlier job's findings, which do not fail this one."""
@@ -110,63 +96,3 @@ class Baseline(BaseModel):
         [], max_length=MAX_ABSENT, description="Its builds that this job lacks; the first 1,000."
     )
     absent_count: int = Field(0, ge=0)
-
-
-def standing_of(result: BuildResult, before: BaselineBuild | None) -> Standing | None:
-    """Says how a build's result compares with that of the baseline's build of the same name.
-
-    It gives None if there is nothing to say, as for a changed build that is still reproducible.
-    """
-    if result.verdict is Verdict.ERROR:
-        return None
-    if before is None:
-        return None if result.verdict.is_clean else Standing.NEW
-    same_identity = result.inputs is not None and result.inputs == before.inputs
-    if result.verdict.is_clean:
-        return _standing_of_clean(result, before, same_identity)
-    if _was_there(result, before):
-        return Standing.ALREADY_THERE
-    # Only chance can hide a fault, and an identity does not cover the files that were shipped.
-    varies = result.verdict is Verdict.NONDETERMINISTIC and result.shipped is None
-    return Standing.MISSED if same_identity and varies else Standing.NEW
-
-
-def _standing_of_clean(
-    result: BuildResult, before: BaselineBuild, same_identity: bool
-) -> Standing | None:
-    if before.verdict is Verdict.NONDETERMINISTIC:
-        runs = sum(run.status is RunStatus.OK and run.side == "a" for run in result.runs)
-        tried = runs >= RUNS_TO_BE_FIXED and _conditions(result).issuperset(before.conditions)
-        return Standing.FIXED if tried and not same_identity else Standing.NOT_SEEN
-    if before.verdict is Verdict.DIFFERENT:
-        return Standing.FIXED if result.verdict is Verdict.SAME else Standing.NOT_SEEN
-    if before.verdict is Verdict.FAILED:
-        return Standing.FIXED
-    return Standing.UNCHANGED if same_identity and before.verdict is result.verdict else None
-
-
-def _was_there(result: BuildResult, before: BaselineBuild) -> bool:
-    """Tells whether the baseline's build had the same problem, and no less of it.
-
-    A problem that has spread, as from a PDB to the shader that ships, is worse than it was.
-    """
-    ids, had = {result.problem}, {before.problem, *before.other_problems}
-    if result.verdict is not before.verdict or not ids & had or {*result.other_problems} - had:
-        return False
-    return all(
-        impact.rank <= before.impacts.get(output, Impact.NONE).rank
-        for output, impact in _impacts(result).items()
-    )
-
-
-def _impacts(result: BuildResult) -> dict[str, Impact]:
-    impacts: dict[str, Impact] = {}
-    for finding in result.comparison.findings if result.comparison else ():
-        if finding.kind is not Kind.DERIVED:
-            so_far = impacts.get(finding.output, Impact.NONE)
-            impacts[finding.output] = worst([so_far, finding.impact])
-    return impacts
-
-
-def _conditions(result: BuildResult) -> set[str]:
-    return {words for run in result.runs for words in run.conditions}

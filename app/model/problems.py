@@ -45,7 +45,6 @@ class Problem(BaseModel):
     affects_later_steps: bool = Field(
         False, description="Whether, in any of its builds, it can change a later step's output."
     )
-    former_ids: list[str] = Field([], exclude=True)
     count: int = 0
     waived: int = Field(0, description="How many of its builds a waiver covers.")
     old: int = Field(0, description="How many others pass because of the baseline.")

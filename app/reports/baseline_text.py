@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from app.history.changes import BuildChange, JobChanges
 from app.model.baseline import RUNS_TO_BE_FIXED, Standing
 from app.model.problems import Example
 from app.model.report import BuildReport, Report, Summary
 from app.reports.omissions import noun
-from app.reports.terminal import Line, Style
 from bitcode.wording import counted
 
 MEANINGS = {
@@ -93,30 +91,3 @@ def in_reading_order(report: Report) -> Iterator[BuildReport]:
     for standing in first:
         yield from (build for build in report.builds() if build.standing is standing)
     yield from (build for build in report.builds() if build.standing not in first)
-
-
-TITLES = {
-    BuildChange.NEW: ("New", "with a problem or failure that the other job did not show"),
-    BuildChange.FIXED: ("Fixed", "without the other job's problem or failure"),
-    BuildChange.NOT_SEEN: (
-        "Not seen",
-        f"the problem did not show, but fixed takes a change and {RUNS_TO_BE_FIXED} runs",
-    ),
-    BuildChange.OUTPUTS: ("Outputs changed", "steady in both jobs, with other bytes"),
-    BuildChange.ALREADY_THERE: ("Already there", "with the same problem in both jobs"),
-    BuildChange.NOT_COMPARED: ("Not compared", "one of the jobs could not audit them"),
-    BuildChange.ADDED: ("Added", "steady, and without a result in the other job"),
-    BuildChange.REMOVED: ("Removed", "with a result only in the other job"),
-    BuildChange.UNCHANGED: ("Unchanged", "with the same bytes in both jobs"),
-}
-
-
-def change_lines(changes: JobChanges) -> Iterator[Line]:
-    other = f"job {changes.since:.8}" if changes.since else "nothing, as no job came before it"
-    yield Line(f"Job {changes.job:.8}, compared with {other}")
-    for group in changes.groups:
-        title, meaning = TITLES[group.change]
-        yield Line((f"{title}: {group.count:,}", Style.BOLD), (f"  {meaning}", Style.DIM))
-        yield from (Line(build.name, indent=2) for build in group.builds)
-        if group.builds and group.count > len(group.builds):
-            yield Line(f"and {group.count - len(group.builds):,} more", indent=2)

@@ -23,9 +23,10 @@ _MAX_LINES_SHOWN = 40
 
 
 def configure(parser: CommandParser) -> None:
-    parser.usage = "%(prog)s [OPTION...] -o FOLDER (BUNDLE | -- COMMAND...)"
+    parser.usage = "%(prog)s [OPTION...] -o FOLDER (BUNDLE | SHADER | -- COMMAND...)"
     add = parser.runs(reduce).add_argument
-    add("bundle", nargs="?", type=Path, metavar="BUNDLE", help="A zip from a diagnosis.")
+    subject = "A zip from a diagnosis, or a shader or pack with embedded source."
+    add("bundle", nargs="?", type=Path, metavar="BUNDLE", help=subject)
     add("-o", "--output", required=True, type=Path, metavar="FOLDER", help="A new or empty folder.")
     seconds = (
         "When to stop searching, then check and write the best so far; %(default)s by default."
