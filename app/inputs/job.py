@@ -133,11 +133,9 @@ def make_job(given: InputOptions, overrides: Overrides, *, is_local: bool) -> Jo
         builds = expand(spec, adapter=adapter)
     chosen = _choose(builds, spec, overrides)
     if len(chosen) < len(builds):
-        embedded = placer.needs.read
         _need_only(chosen, placer)
-        if parsed.producers:  # Each shader's sources are in a folder of their own.
-            folders = {build.directory.partition("/")[0] for build in chosen}
-            placer.needs.read = {path for path in embedded if path.partition("/")[0] in folders}
+    for build in chosen if parsed.producers else ():
+        placer.needs.read.update(parsed.embedded[build.name])
     placer.refuse_outsiders()
     exact = [build for build in chosen if build.written_at]
     for build in exact:

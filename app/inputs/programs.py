@@ -78,8 +78,11 @@ class Programs:
         if not self.is_local or "/" not in word or os.name == "nt" or word.endswith(".exe"):
             return False
         path = self._path(word, directory)
-        is_inside = Path(path).is_relative_to(self._placer.root) and not _is_installed(path)
-        return is_inside and self._placer.catalog.name(path) == path
+        if below(self._placer.root.as_posix(), path) is None:
+            return False
+        # A Python environment is a tool of this machine, unless a recording says what was read.
+        is_installed = not self._recorded and exists(Path(path).parent.parent / "pyvenv.cfg")
+        return not is_installed and self._placer.catalog.name(path) == path
 
     def paths(self) -> dict[str, Path]:
         return {name: path for name, path in self._meanings.values() if path}
@@ -143,11 +146,6 @@ class Programs:
             return name, None
         chosen = family.executable(launcher, choice)
         return name, None if entry and entry.path == chosen else chosen
-
-
-def _is_installed(path: str) -> bool:
-    """A Python environment inside the project is a tool of this machine, and no source."""
-    return exists(Path(path).parent.with_name("pyvenv.cfg")) if path.count("/") > 1 else False
 
 
 def local_toolchain_set(

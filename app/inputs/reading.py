@@ -74,6 +74,8 @@ class ParsedInput:
     """What was dropped or rewritten, which the report must say too."""
     producers: Mapping[str, str] = field(default_factory=dict)
     """For builds that were taken out of shaders: by name, the compiler that made each."""
+    embedded: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For the same builds: by name, the paths of their sources."""
 
 
 def read(given: InputOptions) -> ParsedInput:
@@ -155,11 +157,12 @@ def _of_shaders(files: Sequence[Path], given: InputOptions) -> ParsedInput | Non
     if given.root or given.directory or given.recorded_root:
         raise SpecError("shaders bring their own sources, so they take no --root or --directory")
     placer = Placer(root(), root(), given.catalog)
-    placer.needs.read |= found.files
     for build in found.builds:
         placer.directory(build.directory)
     spec = JobSpec(builds=found.builds, skipped=found.skipped, partial=True)
-    return ParsedInput(spec, placer, caveats=[*found.notes], producers=found.producers)
+    return ParsedInput(
+        spec, placer, caveats=[*found.notes], producers=found.producers, embedded=found.sources
+    )
 
 
 def _of_file(file: Path, given: InputOptions) -> ParsedInput:

@@ -11,14 +11,16 @@ from app.inputs.catalog import compiler_behind, unknown_compiler
 from app.inputs.paths import exists, joined
 from app.inputs.placement import Placer
 from app.inputs.programs import Programs, StandIn
+from app.inputs.shell import programs_run
 from app.inputs.shipped import build_root
 from app.inputs.spec.document import BuildSpec, JobSpec, SpecError
 from app.inputs.spec.expand import Words, steps_of, with_flags
-from app.inputs.spec.names import NameParts, default_name, mark, name_by_outputs, telling_names
+from app.inputs.spec.names import NameParts, default_name, mark, telling_names
 from app.model.scope import SkippedCommand
 from workers.commands.words import moved_within
 from workers.compilers.family import SYSTEM
 from workers.model.request import SOURCE_ROOT, Build, RecordedRun
+from workers.toolchains.survey import installation, outermost
 
 _DEFAULT_PATH = ("/usr/bin", "/bin")
 # The sandbox has its own of these, or varies what they hold.
@@ -26,8 +28,6 @@ _NEVER_SHOWN = (
     *(f"{folder}/" for folder in (*SYSTEM, "/proc", "/sys", "/dev", "/run")),
     *("/etc/ld.so.", "/etc/passwd", "/etc/group", "/etc/host", "/etc/localtime", "/etc/nsswitch"),
 )
-_FILES_FOR_A_FOLDER = 16
-"""From so many files of one folder on, the folder is shown, since each mount takes time."""
 
 
 def with_machine_reads(document: object) -> object:
@@ -108,19 +108,25 @@ class RecordedActions:
             if run := self.runs.get(build.name):
                 outside = (p for p in run.reads if p[0] == "/" and not p.startswith(_NEVER_SHOWN))
                 read.setdefault(build.steps[0][0], set()).update(outside)
-        return {name: self._gathered(files) for name, files in read.items() if files}
+        return {name: self._places_of(files) for name, files in read.items() if files}
 
-    def _gathered(self, files: set[str]) -> set[Path]:
-        counts = Counter(map(posixpath.dirname, files))
-        folders = {
-            folder
-            for folder, count in counts.items()
-            if count >= _FILES_FOR_A_FOLDER
-            and folder.count("/") > 2
-            and not f"{self.written_at}/".startswith(f"{folder}/")
-        }
-        alone = (file for file in files if posixpath.dirname(file) not in folders)
-        return {Path(path) for path in (*folders, *alone) if exists(path)}
+    def _places_of(self, files: set[str]) -> set[Path]:
+        """Gives their folders, since a program also looks at names beside the files that it reads.
+
+        A file is shown alone if its folder is a wide one, such as a home or one above the root.
+        """
+        kept_apart = (f"{self.written_at}/", f"{self._placer.root.as_posix()}/", f"{Path.home()}/")
+        places = set()
+        for file in files:
+            folder = posixpath.dirname(file).removesuffix("/__pycache__")
+            around = (folder, *installation(Path(file)))
+            narrow = [
+                each
+                for each in around
+                if each.count("/") > 2 and not any(p.startswith(f"{each}/") for p in kept_apart)
+            ]
+            places.update(narrow if folder in narrow else [file])
+        return {Path(path) for path in outermost(sorted(places)) if exists(path)}
 
     def _from_root(self, run: RecordedRun) -> RecordedRun:
         """`--root` may name another folder than the one from which the recording gives paths."""
@@ -192,8 +198,9 @@ class RecordedActions:
         return {"PATH": ":".join([*dict.fromkeys(folders), *_DEFAULT_PATH])} if folders else {}
 
     def _name(self, entry: BuildSpec, words: Words, run: RecordedRun) -> NameParts:
+        """A command that compiles no source is named by what it writes, as `lib/fx.a (ar)`."""
         if not self._compiles(words, entry.directory):
-            return name_by_outputs(words[0], _telling_outputs(run))
+            return NameParts(min(_telling_outputs(run)), [" | ".join(_telling_programs(words))])
         words = self._placer.with_responses(words, entry.directory)
         placed = [moved_within(word, self.written_at, SOURCE_ROOT) for word in words]
         return default_name([placed], entry.directory, entry.against)
@@ -216,6 +223,10 @@ class RecordedActions:
 
 def _inside(paths: Iterable[str]) -> list[str]:
     return [path for path in paths if not path.startswith("/")]
+
+
+def _telling_programs(words: Words) -> list[str]:
+    return [*dict.fromkeys(names[-1] for names in programs_run(words))][:3]
 
 
 def _telling_outputs(run: RecordedRun) -> list[str]:

@@ -179,8 +179,8 @@ class PackedShaders:
     producers: dict[str, str] = field(default_factory=dict)
     """By each build's name, the version of the compiler that made its shader."""
     notes: dict[str, None] = field(default_factory=dict)
-    files: set[str] = field(default_factory=set)
-    """All that was written below the root."""
+    sources: dict[str, Sequence[str]] = field(default_factory=dict)
+    """By each build's name, the paths of its sources from the root."""
 
 
 def read_shaders(inputs: Sequence[Path], make_root: Callable[[], Path]) -> PackedShaders:
@@ -211,13 +211,13 @@ def read_shaders(inputs: Sequence[Path], make_root: Callable[[], Path]) -> Packe
             counts[parts.text] += 1
             name = f"{parts.text} #{counts[parts.text]}"
         found.producers[name] = compile.producer
+        found.sources[name] = trees.paths[directory.partition("/")[0]]
         found.builds.append(
             BuildSpec(name=name, command=[*words], directory=directory, literal=True)
         )
         if compile.unknown:
             note = f"{words[0]} did not embed {compile.unknown}, so builds run without them."
             found.notes[note] = None
-    found.files = trees.files
     return found
 
 
@@ -265,18 +265,18 @@ class _Trees:
     """Writes each distinct set of sources once. Permutations of one shader share a set."""
 
     def __init__(self, make_root: Callable[[], Path]) -> None:
-        self.files: set[str] = set()
+        self.paths: dict[str, list[str]] = {}
+        """By each set's folder, its files from the root."""
         self._make_root = make_root
-        self._folders: set[str] = set()
-        self._size = 0
+        self._size = self._count = 0
 
     def add(self, files: Mapping[str, bytes]) -> str:
         listing = sorted((path, sha256(text).hexdigest()) for path, text in files.items())
         folder = sha256(ascii(listing).encode()).hexdigest()[:16]
-        for path, text in () if folder in self._folders else files.items():
+        for path, text in () if folder in self.paths else files.items():
             self._size += len(text)
-            self.files.add(f"{folder}/{path}")
-            if self._size > MAX_BYTES or len(self.files) > MAX_FILES:
+            self._count += 1
+            if self._size > MAX_BYTES or self._count > MAX_FILES:
                 raise SpecError(
                     f"the embedded sources pass the limit of {MAX_FILES:,} files or "
                     f"{MAX_BYTES >> 30} GiB: give fewer shaders at a time"
@@ -284,7 +284,7 @@ class _Trees:
             target = self._make_root() / folder / path
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(text)
-        self._folders.add(folder)
+        self.paths.setdefault(folder, [f"{folder}/{path}" for path in files])
         return folder
 
 

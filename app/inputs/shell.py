@@ -32,6 +32,7 @@ _TASK_MARK = re.compile(r" \(TaskId:\d+\)$")
 _CMD = re.compile(r'"?(?:[^"\s]*[\\/])?cmd(?:\.exe)?"?(?:\s+/[a-bd-z]\S*)*\s+/c\s+(.*)', re.I)
 _REDIRECTION = re.compile(r"[012&]?(?:>>?|<)(.*)", re.DOTALL)
 _MOVES_DATA = re.compile(r"\s(?:<|1?>(?!&|\s*(?:/dev/null|nul\b))|\|(?!\|))", re.IGNORECASE)
+_INTERPRETER = re.compile(r"python[\d.]*|pypy3?|perl|ruby|node|lua|(ba|da|z)?sh")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL | re.ASCII)
 
 
@@ -103,6 +104,21 @@ def started_by(words: Sequence[str], state: ShellState) -> list[Invocation]:
     ):
         return read_line(words[2], state)[0]
     return [Invocation(words, state.directory, state.env)]
+
+
+def programs_run(words: Sequence[str]) -> list[tuple[str, ...]]:
+    """Names each program that a command starts, and after an interpreter its script too."""
+    try:
+        commands = [each.words for each in started_by(words, ShellState())] or [words]
+    except (CommandError, RecursionError):
+        commands = [words]
+    found = []
+    for program, *args in commands:
+        names = [toolchain_name(program)]
+        if _INTERPRETER.fullmatch(names[0]) and not {"-c", "-e"}.intersection(args):
+            names += map(toolchain_name, [word for word in args if word[:1] != "-"][:1])
+        found.append(tuple(names))
+    return found
 
 
 def is_launcher(program: str) -> bool:

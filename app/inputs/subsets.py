@@ -8,8 +8,9 @@ from fnmatch import fnmatchcase
 from hashlib import sha256
 
 from app.inputs.catalog import is_source
+from app.inputs.shell import programs_run
 from app.inputs.spec.document import SpecError
-from app.inputs.spec.names import main_source, without_starter
+from app.inputs.spec.names import main_source
 from app.model.scope import SkippedCommand
 from bitcode.wording import counted
 from workers.compilers.families import toolchain_name
@@ -58,7 +59,7 @@ class SkipPatterns:
         return [
             build
             for at, build in enumerate(builds)
-            if at not in named and not any(self._runs(without_starter(s)[0]) for s in build.steps)
+            if at not in named and not any(map(self._runs, _programs(build)))
         ]
 
     def covers(self, skipped: SkippedCommand) -> bool:
@@ -79,6 +80,10 @@ class SkipPatterns:
         return any(
             fnmatchcase(name, last) for whole, last in pairs if last == whole or "*" not in last
         )
+
+
+def _programs(build: Build) -> Iterator[str]:
+    return (name for step in build.steps for names in programs_run(step) for name in names)
 
 
 def _is_at(source: str, pattern: str) -> bool:

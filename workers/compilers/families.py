@@ -11,11 +11,10 @@ from pathlib import Path
 from bitcode.comparison import Comparison, Impact, Kind
 from workers.compilers.clang import Clang, ClangCl, ClangDxc
 from workers.compilers.dxc import Dxc
-from workers.compilers.family import RELEASE, Family
+from workers.compilers.family import RELEASE, Family, Other
 from workers.compilers.gcc import Gcc
 from workers.compilers.glslang import Glslang, Glslc
 from workers.compilers.llvm_tools import LlvmLink, Opt
-from workers.compilers.other import Other
 from workers.compilers.rustc import Rustc
 from workers.compilers.slangc import Slangc
 from workers.compilers.spirv_opt import SpirvOpt

@@ -298,6 +298,25 @@ class Family:
         return iter(())
 
 
+class Other(Family):
+    """A program of no known family. It gets its own words, and all that it writes is compared."""
+
+    name = "other"
+    opaque = True
+    version_flags = ()
+    writes_nothing = ()
+
+    def missing_output(self, arguments: Sequence[Argument]) -> list[Argument]:
+        return []
+
+    def outputs(self, arguments: Sequence[Argument]) -> tuple[DeclaredOutput, ...]:
+        """What follows `-o` is probably its output, but to `grep` or `ssh` it is not."""
+        return tuple(output._replace(optional=True) for output in super().outputs(arguments))
+
+    def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
+        return Folders(runtime=SYSTEM)
+
+
 def output_argument(option: str, name: str, sources: Sequence[PurePosixPath]) -> Argument:
     """Makes an output option whose file is none of the sources."""
     if (path := PurePosixPath(name)) in sources:

@@ -58,11 +58,11 @@ def survey(
         probe = [*launcher, *family.version_flags]
         log = _run(probe, _ENVIRONMENT | LOADER_LOG).stdout if family.version_flags else ""
         programs += wrapped_files(path, log, _ENVIRONMENT["PATH"])
-        runtime = [*runtime, *SYSTEM, *(f for p in programs[1:] for f in _installation(p))]
+        runtime = [*runtime, *SYSTEM, *(f for p in programs[1:] for f in installation(p))]
     elif family.opaque and is_registered:
-        headers = [*headers, *_installation(path)]
+        headers = [*headers, *installation(path)]
     if family.opaque:
-        runtime = [*runtime, *_installation(path), *_installation(path.resolve())]
+        runtime = [*runtime, *installation(path), *installation(path.resolve())]
     if SYSTEM[0] in runtime:  # Cross compilers have folders such as /usr/aarch64-linux-gnu.
         runtime = [*runtime, *map(str, sorted(Path("/usr").glob("*-*")))]
     patterns = (library or family).companions
@@ -73,8 +73,8 @@ def survey(
     return Survey(
         version=_version(launcher, family, path),
         files=tuple(dict.fromkeys(files)),
-        headers=_outermost(filter(os.path.isdir, [*headers, *map(str, extras)])),
-        runtime=_outermost(filter(os.path.exists, runtime)),
+        headers=outermost(filter(os.path.isdir, [*headers, *map(str, extras)])),
+        runtime=outermost(filter(os.path.exists, runtime)),
         is_script=is_script(path),
     )
 
@@ -97,7 +97,7 @@ def _survey_on_windows(
     )
 
 
-def _installation(program: Path) -> list[str]:
+def installation(program: Path) -> list[str]:
     """Gives the folders of a program that is installed, in the usual way, under its own prefix."""
     prefix = program.parent.parent
     if program.parent.name != "bin" or str(prefix) in ("/", "/usr", "/usr/local"):
@@ -180,9 +180,9 @@ def _version(
     return " ".join(line[0].split())[:200] if line else ""
 
 
-def _outermost(folders: Iterable[str]) -> tuple[str, ...]:
+def outermost(folders: Iterable[str]) -> tuple[str, ...]:
     unique = dict.fromkeys(folders)
-    return tuple(f for f in unique if not any(f.startswith(other + "/") for other in unique))
+    return tuple(f for f in unique if not any(str(above) in unique for above in Path(f).parents))
 
 
 LOADER_LOG = {"LD_DEBUG": "files"}

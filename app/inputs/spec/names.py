@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from workers.commands.words import moved_within
-from workers.compilers.families import SOURCE_SUFFIXES, guess_family, toolchain_name
+from workers.compilers.families import SOURCE_SUFFIXES, guess_family
 from workers.model.request import SOURCE_ROOT, Against, Build
 
 STARTER = "env"
@@ -53,11 +53,6 @@ def default_name(
 
 def without_starter(words: Sequence[str]) -> Sequence[str]:
     return words[1:] if words[0] == STARTER and len(words) > 1 else words
-
-
-def name_by_outputs(program: str, outputs: Sequence[str]) -> NameParts:
-    """Such as `build/libfx.a (ar)`, for a command that compiles no source."""
-    return NameParts(min(outputs), [toolchain_name(program)])
 
 
 def main_source(build: Build) -> str:

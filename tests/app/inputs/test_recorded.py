@@ -1,6 +1,5 @@
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -47,7 +46,12 @@ def actions():
 
 def test_every_action_keeps_its_words_and_is_named_by_what_it_does(load_recording, actions):
     job = load_recording(*actions)
-    assert [b.name for b in job.builds] == ["gen/x.h (gen)", "a.c", "lib/a.a (ar)", "z (sh)"]
+    assert [b.name for b in job.builds] == [
+        "gen/x.h (gen)",
+        "a.c",
+        "lib/a.a (ar)",
+        "z (cat | gzip)",
+    ]
     assert [b.steps[0][0] for b in job.builds] == ["env", "clang-16", "ar", "sh"]
     assert job.builds[0].steps == (("env", *actions[0]["command"]),)
     assert [[*b.steps[0][1:]] for b in job.builds[1:]] == [a["command"][1:] for a in actions[1:]]
@@ -67,6 +71,14 @@ def test_a_step_is_annotated_and_never_rewritten(load_recording, actions, root):
     assert step(compile, "clang").outputs[0][:2] == ("object", "/src/a.o")
     assert step(archive, "other").inputs == ("a.o",), "an old archive must not be added to"
     assert step(pipe, "other").at("/other") == ["sh", "-c", "cat /other/a.o | gzip > z"]
+
+
+def test_a_script_is_named_and_ruled_out_by_its_own_name(load_recording, actions):
+    actions.append(action(["/bin/sh", "-c", "/usr/bin/python3 -B tools/ids.py > id.h"], "", "id.h"))
+    assert load_recording(*actions).builds[-1].name == "id.h (ids.py)"
+    for pattern in ("ids.py", "python3"):
+        job = load_recording(*actions, overrides=Overrides(skip=[pattern]))
+        assert job.not_chosen == {"id.h (ids.py)"}
 
 
 def test_names_do_not_depend_on_the_order_of_a_parallel_build(load_recording):
@@ -113,7 +125,7 @@ def test_inherited_variables_and_outside_files_are_this_machines(
     one = action("/bin/sh -c tool", reads, "z", env={"A": "1"}, inherited=["STAMP", "UNSET"])
     job = load_recording(one)
     assert job.builds[0].env == {"A": "1", "STAMP": "now", "PATH": f"{sdk}:/usr/bin:/bin"}
-    assert job.toolchains["sh"].shown == (Path(sdk, "tool"),)
+    assert job.toolchains["sh"].shown == (sdk,)
 
 
 def test_reads_outside_the_root_are_listed_once_for_many_actions(load):

@@ -125,5 +125,5 @@ def test_check_and_reduce_find_the_fault_of_a_shader_in_a_zip(root, made):
     done = shaderaudit("reduce", "game.zip", "-o", "small", "--seconds", 0, cwd=root)
     assert done.returncode == 0, done.stderr
     assert "Taking t.hlsl" in done.stderr
-    unsafe = shaderaudit("check", "game.zip", cwd=root, env={"SHADERAUDIT_SANDBOX": "none"})
-    assert unsafe.returncode == 2
+    unsafe = shaderaudit("check", "game.zip", cwd=root, env={"PATH": "/nonexistent"})
+    assert (unsafe.returncode, "No sandbox works here" in unsafe.stderr) == (2, True)

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from tests.support.tools import newest
+from tests.support.tools import newest, tool
 from workers.commands.step import CommandError, read_step
 from workers.commands.words import MAX_BYTES, MAX_DEPTH, map_paths, split
 from workers.compilers.families import FAMILIES, family_of, installed_family
@@ -179,3 +179,29 @@ def test_paths_alone_are_mapped_and_keep_their_spelling(line):
 def test_the_last_level_of_debug_info_counts(read):
     asked = {"-g": True, "-g0 -gdwarf-4": True, "-g -g0": False, "-gz": False, "-g -E": False}
     assert {flags: FAMILIES["clang"].asks_for_debug_info(flags.split()) for flags in asked} == asked
+
+
+@pytest.mark.parametrize(
+    ("mode", "text"),
+    [
+        ("gcc", r""""-DA=\"a\tb\"" '-DB=c\'d "e' -DC=f\ g\\h"""),
+        ("gcc", "-DA=1\r\n-DB=#2\n-DC='x\ny'\t-DD=\"open"),
+        ("cl", r'''-DA=a\tb "-DB=c\\" -DC=\"d\\\" "-DD=e""f g" -DE='h -DF=""'''),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_response_file_is_read_as_clang_reads_it(read, tmp_path, mode, text, encoding):
+    (tmp_path / "r.rsp").write_bytes(text.encode(encoding))
+    (tmp_path / "x.c").touch()
+
+    def plan(args):
+        command = [tool("clang-16"), "-###", *args]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stderr
+
+    line = f"--driver-mode={mode} @r.rsp -c x.c -o x.o"
+    assert plan(read(f"clang {line}").words[1:]) == plan(line.split())
+
+
+def test_rustc_takes_each_line_of_a_response_file_for_one_word(read, tmp_path):
+    (tmp_path / "r.rsp").write_text('--cfg\r\nfeature="a b"\r\n')
+    assert read("rustc @r.rsp x.rs").words == ("rustc", "--cfg", 'feature="a b"', "x.rs")

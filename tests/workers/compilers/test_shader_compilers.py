@@ -35,6 +35,7 @@ FILES = {
     "fx/sky.slang": GAIN + SLANG,
     "inc/tint.slang": "public float tint() { return 0.5; }\n",
     "inc/secret.glsl": "// Nothing reads this.\n",
+    "r.rgen": "#version 460\n#extension GL_EXT_ray_tracing : require\nvoid main() {}\n",
     "b.vert": "#version 450\nvoid main() {}\n",
 }
 GLSLANG = "glslangValidator -V -Iinc fx/sky.frag"
@@ -65,6 +66,7 @@ def test_outputs_are_those_that_each_compiler_writes(context):
         (f"{GLSLANG} --depfile a.d --vn sky -o out/sky.h",): ["out/sky.h"],
         (GLSLC,): ["a.spv"],
         (f"{GLSLC} b.vert -c",): ["sky.frag.spv", "b.vert.spv"],
+        ("glslc --target-env=vulkan1.2 -c r.rgen b.vert",): ["r.spv", "b.vert.spv"],
         (f"{GLSLC} -MD -S",): ["sky.frag.spvasm"],
         (f"{SLANGC} -o out/a.spv -reflection-json r/a.json",): ["out/a.spv", "r/a.json"],
         (f"{SLANGC} -source-embed-style u32 -o a.spv",): ["a.spv.h"],
