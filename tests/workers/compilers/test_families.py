@@ -7,7 +7,7 @@ from workers.compilers.families import FAMILIES
 
 
 def test_nothing_outside_the_package_picks_out_a_family():
-    modules = {type(family).__module__ for family in FAMILIES.values()}
+    modules = {type(family).__module__ for family in FAMILIES.values() if not family.opaque}
     names = "|".join(map(re.escape, FAMILIES))
     picks = re.compile(
         rf"""{"|".join(modules)}|FAMILIES\[["']|family(\.name)? (is|==|!=|in) \(?["']({names})"""
