@@ -79,6 +79,8 @@ def in_numbers(a: Bytes, b: Bytes, spans: Iterable[range], origin: int) -> Itera
         near, base = range(span.start - first, span.stop - first), origin + first
         if len(span) > 4 and all(_is_among_words(x, near.start, near.stop) for x in (old, new)):
             continue
+        if len(span) > 2 and all(x[near.start : near.stop].isalpha() for x in (old, new)):
+            continue
         if hint := _timestamp(old, new, near, base) or _uuid(old, new, near, base):
             yield hint
 

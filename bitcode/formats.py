@@ -312,11 +312,11 @@ def _inspect(data: Bytes, path: str, records: bool, budget: Budget, depth: int) 
     else:
         raise MalformedError(_undecoded(found), 0)
     # An archive lists its members itself, with their symbols.
-    listed = {section.name: number for number, section in enumerate(own.sections)}
+    listed = {(each.name, each.size): number for number, each in enumerate(own.sections)}
     sections = list(own.sections)
     for name, inner_data in _drained(members):
         section = _list_member(name or "contents", inner_data, records, budget, depth + 1)
-        if (number := listed.pop(name, None)) is None:
+        if (number := listed.pop((name, section.size), None)) is None:
             sections.append(section)
         else:
             sections[number] = replace(

@@ -1,13 +1,13 @@
 """Shows a comparison as lines of text: each part that differs, its findings, then what is equal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from app.reports.terminal import Line, Style, printable
 from bitcode.comparison import Comparison, Finding, Impact, Kind, PartStatus, Row
-from bitcode.wording import listed
+from bitcode.wording import common_prefix, listed
 from workers.model.faults import KnownFault
 
 IMPACT_PHRASES = {
@@ -64,24 +64,53 @@ def known_sentence(fault: KnownFault) -> str:
 def comparison_lines(
     comparison: Comparison, *, detail: bool = False, indent: int = 0
 ) -> Iterator[Line]:
-    """The findings under their parts. With `detail`, each one's records follow it side by side."""
-    outputs: dict[str, dict[str, list[Finding]]] = {}
+    """The findings under their members and parts. With `detail`, their records follow them."""
+    outputs: dict[str, list[Finding]] = {}
     for finding in comparison.findings:
-        outputs.setdefault(finding.output, {}).setdefault(finding.part, []).append(finding)
+        outputs.setdefault(finding.output, []).append(finding)
     same: dict[str, list[str]] = {}
     for part in comparison.parts:
         if part.status is PartStatus.IDENTICAL:
             same.setdefault(part.output, []).append(part.name)
     named = len(outputs.keys() | same.keys()) > 1
     width = label_width(comparison)
-    for output, parts in outputs.items():
+    for output, findings in outputs.items():
         inner = indent + 2 if named else indent
         if named:
             yield Line((output, Style.BOLD), indent=indent)
-        for name, findings in parts.items():
-            yield from _part_lines(name.ljust(width), findings, comparison.impact, detail, inner)
+        for member, headings, own in by_member(findings):
+            depth = len(member) - len(headings)
+            for level, name in enumerate(headings, depth):
+                yield Line((name, Style.BOLD), indent=inner + 2 * level)
+            parts: dict[str, list[Finding]] = {}
+            for finding in own:
+                parts.setdefault(finding.part, []).append(finding)
+            margin = inner + 2 * len(member)
+            for name, found in parts.items():
+                yield from _part_lines(name.ljust(width), found, comparison.impact, detail, margin)
         if output in same:
             yield Line(("same".ljust(width) + " ".join(same[output]), Style.DIM), indent=inner)
+
+
+class MemberFindings(NamedTuple):
+    member: tuple[str, ...]
+    headings: tuple[str, ...]
+    """The last names of `member`: those that the member before it does not share."""
+    findings: list[Finding]
+
+
+def by_member(findings: Iterable[Finding]) -> Iterator[MemberFindings]:
+    """The findings as a tree, in their own order, but with a file's members kept together."""
+    groups: dict[tuple[str, ...], list[Finding]] = {}
+    ranks: dict[tuple[str, ...], int] = {}
+    for finding in findings:
+        groups.setdefault(finding.member, []).append(finding)
+        for depth in range(len(finding.member)):
+            ranks.setdefault(finding.member[: depth + 1], len(ranks))
+    last: tuple[str, ...] = ()
+    for member in sorted(groups, key=lambda m: [ranks[m[: n + 1]] for n in range(len(m))]):
+        yield MemberFindings(member, member[common_prefix(member, last) :], groups[member])
+        last = member
 
 
 def label_width(comparison: Comparison) -> int:
@@ -96,18 +125,23 @@ def _part_lines(
         findings = _folded(findings)
     shown = findings if detail else findings[:_MAX_FINDINGS_A_PART]
     margin = indent + len(label)
+    named: tuple[str, ...] = ()
     for finding in shown:
         derived = finding.kind is Kind.DERIVED
         lesser = finding.impact is not overall and not derived
         yield Line(
             (label, Style.DIM if derived else IMPACT_STYLES[finding.impact]),
-            (finding.summary, Style.DIM if derived else Style.PLAIN),
+            (finding.summary_in_member, Style.DIM if derived else Style.PLAIN),
             (f"  [{finding.impact}]" if lesser else "", Style.DIM),
             indent=indent,
         )
         label = " " * len(label)
         if finding.record == _FOLDED:
             yield Line(_subject(finding), indent=margin)
+        if finding.also_in and (detail or finding.also_in != named):
+            named = finding.also_in
+            others = listed(named, len(named) if detail else 4)
+            yield Line((f"also in {others}", Style.DIM), indent=margin)
         if detail:
             for place in finding.locations:
                 if place.text and place.text.strip():
@@ -123,7 +157,7 @@ def _folded(findings: Sequence[Finding]) -> list[Finding]:
     """Records of several kinds that moved for the same variables are one event to a reader."""
     groups: dict[object, list[Finding]] = {}
     for number, finding in enumerate(findings):
-        together = finding.kind is Kind.PERMUTED and finding.names
+        together = finding.kind is Kind.PERMUTED and set(finding.names) - set(finding.member)
         key = (finding.impact, frozenset(finding.names)) if together else number
         groups.setdefault(key, []).append(finding)
     return [
@@ -133,6 +167,8 @@ def _folded(findings: Sequence[Finding]) -> list[Finding]:
             summary=f"{sum(each.count for each in group):,} records permuted: "
             + ", ".join(f"{each.count:,} {each.record}" for each in group),
             functions=tuple(name for each in group for name in each.functions),
+            names=tuple(name for name in group[0].names if name not in group[0].member),
+            also_in=tuple(dict.fromkeys(name for each in group for name in each.also_in)),
         )
         if len(group) > 1
         else group[0]

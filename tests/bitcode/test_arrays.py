@@ -1,7 +1,13 @@
+import struct
+
 import pytest
 
 import bitcode
 from tests.support.artifacts import SURFACE, compiled, container, recorded, statuses, summaries
+from tests.support.packs import COMPRESSORS, as_arrays
+
+OLD, NEW = recorded("spirv-constant-changed")
+DATA = bytes(range(40))
 
 
 def header(flags=""):
@@ -57,3 +63,98 @@ def test_only_text_that_the_preprocessor_skips_is_a_comment(comment, impact):
 def test_an_array_of_something_other_than_bytes_is_unknown(item):
     good = fxc_header(container({}))
     assert bitcode.compare(good, good.replace(b"  1,", f"{item},".encode())).impact == "unknown"
+
+
+def listed(data, form="{:#04x}"):
+    return ", ".join(map(form.format, data))
+
+
+def words(data):
+    return listed((word for (word,) in struct.iter_unpack("<I", data)), "{:#010x}u")
+
+
+SPELLINGS = {
+    "xxd": lambda d: as_arrays({"other": DATA, "sky": d}).decode(),
+    "words": lambda d: f"static const uint32_t sky[{len(d) // 4}] = {{{words(d)}}};",
+    "signed": lambda d: f"signed char sky[] = {{{listed(struct.unpack(f'{len(d)}b', d), '{}')}}};",
+    "std": lambda d: f"constexpr std::array<uint8_t, {len(d)}> sky{{{{{listed(d)}}}}};",
+    "rust": lambda d: f"pub static sky: &'static [u8] = &[\n{listed(d, '{}u8')},\n];",
+    "rust words": lambda d: f"#[rustfmt::skip]\nconst sky: [u32; {len(d) // 4}] = [{words(d)}];",
+    "escapes": lambda d: 'const char sky[] =\n"' + "".join(f"\\x{b:02x}" for b in d) + '";',
+    "commented": lambda d: f"char sky[] = {{ {listed(d[:9])}, // 9\n /* on */ {listed(d[9:])} }};",
+    "with a NUL": lambda d: f"char sky[] = {{{listed(d)}, 0}};",
+    "compressed": lambda d: f"char sky[] = {{{listed(COMPRESSORS['zstd'](d))}}};",
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_shader_is_found_however_its_array_is_written(spelling):
+    a, b = (SPELLINGS[spelling](data).encode() for data in (OLD, NEW))
+    finding = bitcode.compare(a, b).findings[0]
+    assert (finding.impact, finding.member, finding.record) == ("code", ("sky",), "OpConstant")
+    assert "sky" in [held.name for held in bitcode.unpack(a) if held.is_shader]
+
+
+@pytest.mark.parametrize("items", [listed, words, lambda data: f"{{{words(data)}}}"])
+def test_an_inc_file_needs_no_declaration(items):
+    comparison = bitcode.compare(*(f"// 1.0\n{items(data)}\n".encode() for data in (OLD, NEW)))
+    assert [finding.record for finding in comparison.findings] == ["OpConstant"]
+
+
+def test_arrays_in_another_order_are_permuted_and_nothing_else():
+    a, b = as_arrays({"one": OLD, "two": NEW}), as_arrays({"two": NEW, "one": OLD})
+    (finding,) = bitcode.compare(a, b).findings
+    assert (finding.kind, finding.impact, finding.clues) == ("permuted", "code", ("order",))
+
+
+def test_a_length_follows_from_its_array_only_if_it_is_that_length():
+    old, new = recorded("dxil-debug-part-added")
+    a, b = as_arrays({"sky": old}), as_arrays({"sky": new})
+    assert bitcode.compare(a, b).impact == "debug"
+    assert bitcode.compare(a, b.replace(b"= %d;" % len(new), b"= 7;")).impact == "code"
+
+
+def test_other_data_in_an_array_is_code():
+    (finding,) = bitcode.compare(as_arrays({"key": DATA}), as_arrays({"key": DATA[::-1]})).findings
+    assert (finding.kind, finding.impact, finding.member) == ("changed", "code", ("key",))
+
+
+@pytest.mark.parametrize(
+    ("text", "impact"),
+    [
+        ("// built on {}", "debug"),
+        ("int x; /* {} */ int y;", "debug"),
+        ("char q = '\"'; // {} \"", "debug"),
+        ('char *url = "http://{}";', "code"),
+        ('char *raw = R"(" // {})";', "code"),
+        ('const RAW: &str = r#"" // {}"#;', "code"),
+        ("#include <a//{}.h>", "code"),
+        ("// {}\nint line = __LINE__;", "code"),
+        ("// C joins this line to the next, and Rust does not \\\nint {};", "unknown"),
+        ("/* Rust /* nests */ // {} */", "unknown"),
+        ("# In Python this divides.\nx = y // {}", "unknown"),
+    ],
+)
+def test_only_what_is_surely_a_comment_is_debug(text, impact):
+    a, b = (as_arrays({"sky": OLD}) + text.format(word).encode() for word in ("one", "two"))
+    assert bitcode.compare(a, b).impact == impact
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "impact"),
+    [
+        ("int  x;\n", "\nint x;", "encoding"),
+        ('char *s = "a b";', 'char *s = "a  b";', "code"),
+        ("#define A 1\nint x;", "#define A 1 int x;", "code"),
+        ("#define A \\\n\nint x;", "#define A \\\nint x;", "code"),
+    ],
+)
+def test_spacing_is_encoding_only_where_it_means_nothing(a, b, impact):
+    sides = (as_arrays({"sky": OLD}) + text.encode() for text in (a, b))
+    assert bitcode.compare(*sides).impact == impact
+
+
+@pytest.mark.parametrize("form", ['{{"sky": [{}], "n": "{}"}}', "sky = [{}]\nn = 8 // {}\n"])
+def test_a_list_in_another_language_is_only_text(form):
+    a, b = (form.format(listed(OLD, "{}"), n).encode() for n in (2, 4))
+    assert bitcode.compare(a, b).impact == "unknown"

@@ -57,8 +57,14 @@ def test_bytes_in_no_known_format_are_named_for_what_they_look_like(a, b, words)
         (b"the colour is grey", b"the colour is gray"),
         (b"/usr/lib/x\0\7", b"/usr/lib/x\0\5"),
         (Random(1).randbytes(3000), Random(2).randbytes(3000)),
+        # Two multipliers of hash functions, which would be dates in 2027 and 2022.
+        (struct.pack("<I", 0x6C078965), struct.pack("<I", 0x631EA2D5)),
+        (b"seed 1812433253", b"seed 1540483477"),
+        # Nanoseconds within one second, which would be printed as two equal dates.
+        (struct.pack("<Q", NOON * 10**9), struct.pack("<Q", NOON * 10**9 + 5)),
+        (b"\0neg\\", b"\0add\\"),
     ],
-    ids=range(3),
+    ids=range(7),
 )
 def test_other_bytes_get_no_clue(a, b):
     assert said(a, b).count(";") == 1
@@ -67,3 +73,4 @@ def test_other_bytes_get_no_clue(a, b):
 def test_text_gets_the_clue_beside_its_line():
     comparison = bitcode.compare(b"x\n// built 09:15:02\n", b"x\n// built 09:15:04\n")
     assert summaries(comparison).endswith("a timestamp differs: 09:15:02 → 09:15:04")
+    assert comparison.findings[0].clues == (bitcode.Clue.DATE,)

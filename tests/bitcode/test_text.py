@@ -1,6 +1,8 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import bitcode
 from bitcode import Impact, text
 from bitcode.text import compare_text
 
@@ -38,6 +40,29 @@ def test_too_many_lines_are_compared_as_bytes(monkeypatch):
     monkeypatch.setattr(text, "MAX_LINES", 3)
     (finding,) = compared("a\n" * 5, "a\n" * 4 + "b\n")
     assert finding.summary == "x.hlsl has more than 3 lines; bytes differ at 0x8"
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "kinds"),
+    [
+        ("fn a {\n  1\n}\nfn b {\n  2\n}\n", "fn b {\n  2\n}\nfn a {\n  1\n}\n", ["permuted"]),
+        ('[\n"a",\n"b"\n]\n', '[\n"b",\n"a"\n]\n', ["permuted"]),
+        ("libs = one two three\n", "libs = three one two\n", ["permuted"]),
+        ("v1\na\nb\nc\nd\n", "v2\nd\nc\nb\na\n", ["permuted", "changed"]),
+        ("a\nb\n", "a,\nb\n", ["changed"]),
+        ("a\nb\nb\n", "b\na\na\n", ["permuted", "changed"]),
+    ],
+)
+def test_the_same_lines_or_words_in_another_order_are_permuted(a, b, kinds):
+    comparison = bitcode.compare(a.encode(), b.encode())
+    assert (comparison.impact, [f.kind for f in comparison.findings]) == ("unknown", kinds)
+    assert ("order" in comparison.findings[0].clues) == ("permuted" in kinds)
+
+
+def test_a_change_deep_in_a_long_text_has_its_own_line_number():
+    half = b"a line\n" * 200_000
+    (finding,) = bitcode.compare(half + b"x = 1\n" + half, half + b"x = 2\n" + half).findings
+    assert finding.summary == "the text differs in 1 line: line 200001, `x = 1` → `x = 2`"
 
 
 lines = st.lists(st.sampled_from(["a", "b", "c", ""]), min_size=1, max_size=12)

@@ -1,7 +1,7 @@
 """`shaderaudit inspect`: shows what artifacts hold, and lints them together."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from app.diffing.artifacts import open_artifact
 from app.reports.terminal import Line, Style, print_json, print_lines
 from bitcode.inspection import Inspection, Section
 from bitcode.wording import counted, listed
+
+_NAME_WIDTH, _MAX_NAME_WIDTH = 26, 70
 
 
 def configure(parser: CommandParser) -> None:
@@ -54,20 +56,33 @@ def _document(inspection: Inspection) -> dict[str, object]:
 
 
 def _lines(inspection: Inspection) -> Iterator[Line]:
-    total = counted(inspection.record_count, "record")
-    yield Line((inspection.path, Style.BOLD), f"   {inspection.format}, {total}")
+    held = sum(bool(section.format) for section in inspection.sections)
+    totals = [counted(inspection.record_count, "record")] * bool(
+        inspection.record_count or not held
+    )
+    totals += [counted(held, "member")] * bool(held)
+    yield Line((inspection.path, Style.BOLD), f"   {inspection.format}, {', '.join(totals)}")
+    width = max([_NAME_WIDTH, *_member_widths(inspection.sections, 2)])
     for section in inspection.sections:
-        yield from _section_lines(section, 2)
+        yield from _section_lines(section, 2, min(width, _MAX_NAME_WIDTH))
 
 
-def _section_lines(section: Section, indent: int) -> Iterator[Line]:
+def _member_widths(sections: Sequence[Section], indent: int) -> Iterator[int]:
+    for section in (section for section in sections if section.format):
+        yield indent + len(section.name)
+        yield from _member_widths(section.sections, indent + 2)
+
+
+def _section_lines(section: Section, indent: int, width: int) -> Iterator[Line]:
     commonest = sorted(section.record_counts, key=lambda item: -item[1])
     yield Line(
-        (section.name.ljust(26 - indent), Style.CYAN),
+        (section.name.ljust(width - indent), Style.CYAN),
         f" {section.size:>9,} B   ",
+        f"{section.format}  " if section.format else "",
+        (section.error, Style.RED),
         (listed(f"{count:,} {record}" for record, count in commonest), Style.DIM),
         indent=indent,
     )
     yield from (Line(record, indent=indent + 2) for record in section.records)
     for inner in section.sections:
-        yield from _section_lines(inner, indent + 2)
+        yield from _section_lines(inner, indent + 2, width)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from app.reports.comparison_text import by_member
 from bitcode.alignment import align
 from bitcode.comparison import MAX_ROWS, Comparison, Finding, Impact, Kind, Part, PartStatus
 from bitcode.wording import clipped
@@ -64,12 +65,18 @@ class FindingPage:
     left: int
     """How many findings follow these."""
 
+    def members(self) -> Iterator[tuple[tuple[str, ...], list[tuple[Finding, bool]]]]:
+        """Each run of findings that are about one member, with the names that lead to it."""
+        for member, run in groupby(self.with_folds(), key=lambda each: each[0].member):
+            yield member, list(run)
+
     def with_folds(self) -> Iterator[tuple[Finding, bool]]:
         """Each finding, and whether it starts folded because it only follows from another."""
         drawn = set()
         for finding in self.findings:
             # An instruction's debug location moves with it, and would repeat its picture.
-            moves = finding.output, finding.part, *((r.a_index, r.b_index) for r in finding.rows)
+            place = finding.output, finding.member, finding.part
+            moves = place, *((row.a_index, row.b_index) for row in finding.rows)
             repeats = finding.kind is Kind.PERMUTED and finding.rows != () and moves in drawn
             yield finding, repeats or finding.kind is Kind.DERIVED
             if finding.kind is Kind.PERMUTED:
@@ -92,11 +99,12 @@ class Strip:
 
 
 def select(comparison: Comparison, start: int, most: int, most_rows: int) -> FindingPage:
-    """The findings from `start` on that fit: worst first, and among equals, pictures first."""
+    """The findings from `start` on that fit: by member, worst first, and then pictures first."""
     ordered = sorted(
         comparison.findings,
         key=lambda f: (f.kind is Kind.DERIVED, -f.impact.rank, f.kind is not Kind.PERMUTED),
     )
+    ordered = [finding for member in by_member(ordered) for finding in member.findings]
     chosen: list[Finding] = []
     for finding in ordered[start : start + most]:
         most_rows -= len(finding.rows)

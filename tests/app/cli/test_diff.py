@@ -2,7 +2,10 @@ import json
 import re
 import subprocess
 import sys
+import tracemalloc
 
+from app.diffing.artifacts import compare_files
+from tests.support.packs import packed, zipped
 from tests.support.tools import PAIRS, shaderaudit
 
 PERMUTED = PAIRS / "dxil-debug-permuted" / "a.dxil", PAIRS / "dxil-debug-permuted" / "b.dxil"
@@ -67,3 +70,34 @@ def test_a_pair_of_shaders_is_compared_without_the_slow_imports():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     slow = {"bitcode.inspection", "datetime", "elftools", "json", "pydantic", "subprocess"}
     assert not slow & set(done.stdout.split())
+
+
+def nested_pair(folder):
+    for name, shader in zip("ab", PERMUTED, strict=True):
+        pack = packed({"sea.dxil": shader.read_bytes()})
+        (folder / name).write_bytes(zipped({"<b>\x1b[2J.pak": pack, "same.txt": b"x"}))
+    return folder / "a", folder / "b"
+
+
+def test_the_text_shows_each_member_under_the_file_that_holds_it(tmp_path):
+    lines = shaderaudit("diff", *nested_pair(tmp_path)).stdout.splitlines()
+    assert lines[1:3] == [r"    <b>\x1b[2J.pak", "      sea.dxil"]
+    assert lines[3].startswith("        ILDB    5 records permuted")
+
+
+def test_the_html_shows_the_names_that_lead_to_a_member(tmp_path):
+    page = shaderaudit("diff", "--format", "html", *nested_pair(tmp_path)).stdout
+    assert re.search(r"<li>&lt;b&gt;[^<]*\.pak</li><li>sea\.dxil</li>", page)
+
+
+def test_a_large_file_is_not_held_in_memory(tmp_path):
+    for name, shader in zip("ab", CHANGED, strict=True):
+        with (tmp_path / name).open("wb") as file:
+            file.seek(40 << 20)
+            file.write(shader.read_bytes())
+    tracemalloc.start()
+    comparison = compare_files(tmp_path / "a", tmp_path / "b", 60)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert [finding.record for finding in comparison.findings] == ["OpConstant"]
+    assert peak < 20 << 20

@@ -1,5 +1,6 @@
 import json
 
+from tests.support.packs import packed, zipped
 from tests.support.tools import PAIRS, shaderaudit
 
 SHADER = PAIRS / "dxil-debug-permuted" / "a.dxil"
@@ -31,3 +32,15 @@ def test_a_broken_file_is_trouble_and_the_others_are_still_shown(tmp_path):
     assert done.returncode == 2
     assert "cut.dxil: the container is cut short" in done.stderr
     assert "ILDB" in done.stdout
+
+
+def test_a_file_that_holds_files_is_listed_to_any_depth(tmp_path):
+    pack = packed({"sea.dxil": SHADER.read_bytes()})
+    (tmp_path / "game.zip").write_bytes(zipped({"data.pak": pack, "cut.gz": b"\x1f\x8b\x08"}))
+    lines = [
+        line.split() for line in shaderaudit("inspect", tmp_path / "game.zip").stdout.split("\n")
+    ]
+    assert lines[0][1:] == ["zip,", "2", "members"]
+    assert (lines[1][0], lines[2]) == ("data.pak", ["sea.dxil", "8,436", "B", "dxbc"])
+    assert "gzip the gzip stream is cut short" in " ".join(lines[3])
+    assert "numthreads x" in shaderaudit("inspect", "--records", tmp_path / "game.zip").stdout
