@@ -115,7 +115,7 @@ def stripped(data):
 
 def listing(data):
     """Each section's bytes and relocations, as LLVM reads them."""
-    command = [newest("llvm-objdump"), "--full-contents", "--reloc", "--dynamic-reloc", "-"]
+    command = [newest("llvm-objdump"), "--full-contents", "--reloc", "-"]
     return subprocess.run(command, input=stripped(data), capture_output=True).stdout
 
 
