@@ -1,5 +1,6 @@
 """The stages of a job, in order. Each is a function that plans the tasks of one `Stage`."""
 
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 
@@ -9,7 +10,9 @@ from app.job import outcomes, reuse, tally
 from app.job.confirm import first_tasks, plan_confirm
 from app.job.plan import BuildTask, JobView, Plan, Stage
 from app.model.baseline import Standing
+from app.model.problems import Example, Problem
 from app.model.report import BuildReport, Summary
+from bitcode.comparison import Impact
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.notes import Note, NoteKind
 from workers.model.results import Verdict
@@ -44,7 +47,7 @@ def _never_in_one_process(job: JobView) -> list[Note]:
 
 DIAGNOSED_PER_PROBLEM = 2
 DIAGNOSED_IF_VARIED = 8
-"""The path, the clock and the time zone can give one id, so then more builds need looking at."""
+"""The path, the clock and the process id can give one id, so then more builds need looking at."""
 MAX_DIAGNOSED = 12
 USEFUL_SECONDS = 30
 OUT_OF_TIME = "The job's time for diagnosis ran out before this build's turn."
@@ -66,16 +69,34 @@ def plan_diagnose(job: JobView, now: datetime) -> Plan:
 
 def chosen(summary: Summary, options: JobOptions) -> list[int]:
     """Picks a few builds of each problem that is news, with every problem's first build first."""
-    several_factors = options.vary or options.same_process
-    turns = DIAGNOSED_IF_VARIED if several_factors else DIAGNOSED_PER_PROBLEM
     candidates = [
-        [example for example in p.examples if not example.waived]
+        _in_turn(p)[: _turns(p, options)]
         for p in summary.problems
         if p.verdict is Verdict.NONDETERMINISTIC and options.diagnosis_seconds
         if any(not e.waived and e.standing is not Standing.ALREADY_THERE for e in p.examples)
     ]
-    numbers = [each[turn].number for turn in range(turns) for each in candidates if each[turn:]]
+    turns = range(DIAGNOSED_IF_VARIED)
+    numbers = [each[turn].number for turn in turns for each in candidates if each[turn:]]
     return list(dict.fromkeys(numbers))[:MAX_DIAGNOSED]
+
+
+def _in_turn(problem: Problem) -> list[Example]:
+    """Orders a problem's unwaived builds so that each program has a turn before any has another."""
+    seen = Counter[str]()
+    turns = []
+    for example in problem.examples:
+        if not example.waived:
+            seen[example.program] += 1
+            turns.append((seen[example.program], example))
+    return [example for _, example in sorted(turns, key=lambda turn: turn[0])]
+
+
+def _turns(problem: Problem, options: JobOptions) -> int:
+    """A mild difference that one program makes in many builds nearly always has one cause."""
+    programs = {example.program for example in problem.examples}
+    is_mild = problem.impact.rank < Impact.CODE.rank and len(programs) == 1
+    several_factors = options.vary or options.same_process or not is_mild
+    return DIAGNOSED_IF_VARIED if several_factors else DIAGNOSED_PER_PROBLEM
 
 
 def seconds_for_next(

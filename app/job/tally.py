@@ -1,5 +1,6 @@
 """Keeps a job's summary up to date as its results come in, in whatever order they do."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -22,6 +23,7 @@ from workers.model.shipped import ShippedMatch
 MAX_EXAMPLES = 10
 MAX_NOTES = 20
 MAX_LINTS = 1000
+_SCRIPTS = (".py", ".sh", ".pl", ".js", ".rb", ".lua", ".cmake")
 _NO_FINDINGS = "The outputs differ"
 
 T = TypeVar("T")
@@ -174,8 +176,16 @@ def _with_example(examples: list[Example], build: BuildReport) -> list[Example]:
         waived=build.waiver is not None,
         standing=build.standing,
         unshipped=_is_unshipped(build),
+        program=_program(build),
     )
     return sorted([*examples, example], key=lambda each: each.rank)[:MAX_EXAMPLES]
+
+
+def _program(build: BuildReport) -> str:
+    """Names a build's program, or the script that an interpreter runs for it."""
+    words = build.commands[0][:4] if build.commands else []
+    scripts = [word for word in words if word.endswith(_SCRIPTS)]
+    return posixpath.basename([*scripts, *words, ""][0])[:200]
 
 
 def _is_unshipped(build: BuildReport) -> bool:

@@ -25,6 +25,7 @@ class Example(BaseModel):
     waived: bool = False
     standing: Standing | None = None
     unshipped: bool = False
+    program: str = Field("", description="The program or script that it runs.")
     diagnosis: Diagnosis | None = Field(None, description="Only its factors, pass and faults.")
 
     @property
@@ -95,7 +96,7 @@ class Cause(BaseModel):
 
 def by_cause(problems: Iterable[Problem]) -> list[Cause]:
     """Puts every build under one cause, worst first. A cause that is not known has one problem."""
-    parts = [part for problem in problems for part in _divided(problem)]
+    parts = [part for p in problems for share in _by_program(p) for part in _divided(share)]
     certain = {fault.id for part in parts for fault in part.known if not fault.tentative}
     causes: dict[object, Cause] = {}
     for index, part in enumerate(parts):
@@ -104,7 +105,7 @@ def by_cause(problems: Iterable[Problem]) -> list[Cause]:
         factors, first_pass = (found.factors, found.first_pass) if found else ([], None)
         is_specific = Cause(fault=fault, factors=factors, first_pass=first_pass).is_specific
         key = index if not is_specific else fault.id if fault else (*factors, first_pass)
-        cause = causes.setdefault(key, Cause())
+        cause = causes.setdefault((key, "" if fault else part.examples[0].program), Cause())
         cause.problems.append(part)
         if fault and fault.tentative:
             cause.tentative.append(part.id)
@@ -135,6 +136,18 @@ def _may_be_one(a: Diagnosis, b: Diagnosis) -> bool:
     return set(a.factors) == set(b.factors) and len(passes) < 2
 
 
+def _by_program(problem: Problem) -> list[Problem]:
+    """Two generators can spoil their files alike, and still each needs a fix of its own."""
+    groups: dict[str, list[Example]] = {}
+    for example in problem.examples:
+        groups.setdefault(example.program, []).append(example)
+    if len(groups) < 2:
+        return [problem]
+    *first, last = sorted(groups.values(), key=len)
+    parts = [_part(problem, examples) for examples in first]
+    return [*parts, _rest(problem, parts, last)]
+
+
 def _divided(problem: Problem) -> list[Problem]:
     """Divides a problem whose diagnoses disagree. Builds without one are then kept apart too."""
     groups: list[list[tuple[Example, Diagnosis]]] = []
@@ -148,7 +161,13 @@ def _divided(problem: Problem) -> list[Problem]:
         return [problem]
     # Every part needs an example, so the last cause keeps the other builds if they have none.
     kept = groups.pop() if problem.count > len(problem.diagnosed) == len(problem.examples) else []
-    parts = [_part(problem, group) for group in groups]
+    parts = [_part(problem, [example for example, _ in group]) for group in groups]
+    rest = _rest(problem, parts, [example for example, _ in kept])
+    return [*parts, rest] if rest.count else parts
+
+
+def _rest(problem: Problem, parts: Sequence[Problem], examples: Sequence[Example]) -> Problem:
+    """Gives the builds that are in none of the parts, with the cause of these examples."""
     named = {example.name for part in parts for example in part.examples}
     rest = {
         "count": problem.count - len(named),
@@ -159,21 +178,21 @@ def _divided(problem: Problem) -> list[Problem]:
         "failing_builds": [name for name in problem.failing_builds if name not in named],
         "examples": [example for example in problem.examples if example.name not in named],
     }
-    return [*parts, _part(problem, kept).model_copy(update=rest)] if rest["count"] else parts
+    return _part(problem, examples).model_copy(update=rest)
 
 
-def _part(problem: Problem, group: Sequence[tuple[Example, Diagnosis]]) -> Problem:
-    examples = [example for example, _ in group]
+def _part(problem: Problem, examples: Sequence[Example]) -> Problem:
     failing = [example.name for example in examples if not example.passed]
+    found = [example.diagnosis for example in examples if example.diagnosis]
     narrowed = {
-        "count": len(group),
+        "count": len(examples),
         "waived": sum(example.waived for example in examples),
         "old": sum(e.standing in OLD for e in examples if e.passed and not e.waived),
         "unshipped": sum(example.unshipped for example in examples),
         "failing": len(failing),
         "failing_builds": failing,
-        "examples": examples,
-        "known": merged_faults(fault for _, found in group for fault in found.known or ()),
-        "diagnosis": group[0][1] if group else None,
+        "examples": list(examples),
+        "known": merged_faults(fault for each in found for fault in each.known or ()),
+        "diagnosis": found[0] if found else None,
     }
     return problem.model_copy(update=narrowed)

@@ -32,7 +32,11 @@ def _of_rebuild(coverage: Coverage) -> str:
     said = f"Compared {counted(coverage.files, 'file')} that the whole build left"
     if coverage.records:
         said += f", and not {counted(coverage.records, 'record')} of the build system's own"
-    return said + f". Only {listed(coverage.ships)} can fail" * bool(coverage.ships) + "."
+    return (
+        said
+        + f". Only those that match {listed(coverage.ships)} count" * bool(coverage.ships)
+        + "."
+    )
 
 
 def omissions_phrase(summary: Summary) -> str:

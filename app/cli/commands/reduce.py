@@ -94,6 +94,7 @@ def _lines(found: Reduction, folder: Path) -> Iterator[Line]:
     yield Line()
     facts = [
         *(("command", shlex.join(words)) for words in found.commands),
+        ("needs", shlex.join(found.check_options())),
         ("problem", found.problem),
         ("rate", found.rate_phrase()),
         ("pass", f"first visible after {found.first_pass}" if found.first_pass else ""),

@@ -83,7 +83,10 @@ def test_a_build_that_lacks_a_shipped_file_is_never_counted_as_passing_or_given_
 
 def test_more_builds_of_a_problem_are_diagnosed_where_several_factors_varied():
     summary = diagnosed(dict.fromkeys("abcde"))
-    assert stages.chosen(summary, JobOptions()) == [1, 2]
+    mild = report_of([differing(f"s{n}.hlsl") for n in range(5)]).summary
+    assert stages.chosen(mild, JobOptions()) == [1, 2]
+    assert stages.chosen(mild, JobOptions(vary=["path"])) == [1, 2, 3, 4, 5]
+    assert stages.chosen(summary, JobOptions()) == [1, 2, 3, 4, 5]
     assert stages.chosen(summary, JobOptions(vary=["path", "time"])) == [1, 2, 3, 4, 5]
 
 

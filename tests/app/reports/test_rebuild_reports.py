@@ -7,6 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from app.inputs.spec.document import JobOptions
+from app.job import stages
 from app.reports.forms import FORMS, Format
 from tests.support.reports import baseline_of, differing, report_of, reproducible
 
@@ -83,3 +85,21 @@ def test_checksums_cover_only_final_files():
     ]
     lines = [*Format.CHECKSUMS.render(report_of(**rebuilt(steady, ["bin"])))]
     assert [line.split()[1] for line in lines] == ["bin/viewer"]
+
+
+def test_two_generators_with_one_problem_are_each_shown_and_diagnosed():
+    stamps = [
+        differing(
+            f"stamp {n}", commands=[["sh", "stamp.sh"]], chain=["stamp.sh", f"{n}.h"], known=[]
+        )
+        for n in range(9)
+    ]
+    faulty = generator()
+    faulty.known = []
+    report = report_of(**rebuilt([*stamps, faulty]))
+
+    text = "".join(Format.TEXT.render(report))
+
+    assert re.findall(r"(?m)^✗ (gen.py|9 commands vary)", text) == ["gen.py", "9 commands vary"]
+    assert "gen.py → slots.h" in text and "stamp.sh → 0.h" in text
+    assert stages.chosen(report.summary, JobOptions())[:3] == [1, 10, 2]
