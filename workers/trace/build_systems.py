@@ -29,7 +29,7 @@ _COMPILES_PYTHON = re.compile(r"compileall|py_?compile")
 
 NOISE = frozenset(
     """_ PWD OLDPWD SHLVL MAKEFLAGS MFLAGS MAKELEVEL MAKEOVERRIDES MAKE_TERMOUT MAKE_TERMERR
-    CARGO_MAKEFLAGS NUM_JOBS""".split()  # noqa: SIM905
+    CARGO_MAKEFLAGS NUM_JOBS FAKETIME_SHARED""".split()  # noqa: SIM905
 )
 """Variables that only tell of the shell or the build system round a command, such as its pipes."""
 

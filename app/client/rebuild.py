@@ -1,0 +1,199 @@
+"""The job of `rebuild`: takes a whole build to a report, with the cause of each fault."""
+
+import os
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import bitcode
+from app.client.local import LocalJob, report_of, set_up
+from app.client.progress import Progress
+from app.client.spool import ReportSpool
+from app.inputs.catalog import Catalog, compiler_behind, local_toolchains
+from app.inputs.job import Overrides, make_job
+from app.inputs.reading import InputOptions
+from app.inputs.spec.document import JobOptions
+from app.inputs.subsets import SkipPatterns
+from app.model.report import BuildReport, Report
+from app.model.scope import MAX_SKIPPED, Coverage, SkippedCommand
+from app.recording.manifest import plain_compile
+from app.recording.variables import VariableRule
+from workers.compilers.families import resembles
+from workers.diagnosis.remedies import remedies
+from workers.errors import TroubleError
+from workers.executors.choose import usable_cpus
+from workers.model.conditions import Factor
+from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.request import Build
+from workers.rebuild.factors import FactorTrials
+from workers.rebuild.machine import Machine
+from workers.rebuild.results import RebuildOutcome, ResultMaker
+from workers.rebuild.runs import Runner
+from workers.rebuild.whole_build import Fault, WholeBuild
+
+_RUNS_ALONE = 8
+"""How often a compile is run alone, for its fault to show again."""
+
+
+class Rebuild:
+    def __init__(
+        self,
+        options: JobOptions,
+        root: Path,
+        scratch: Path,
+        parallel: int | None,
+        stop: threading.Event,
+        *,
+        network: bool,
+    ) -> None:
+        self._options, self._scratch, self._stop = options, scratch, stop
+        self._parallel, self._progress = parallel or usable_cpus(), Progress()
+        runner = Runner(Machine(root, scratch, network=network), self._parallel)
+        self._build = WholeBuild(runner, options, self._progress)
+        self._artifacts = scratch / "found"
+        self._outcome = RebuildOutcome()
+        self._left: dict[str | None, Path] = {}
+
+    def report(
+        self, command: Sequence[str], ships: list[str], shipped: Path | None, spool: ReportSpool
+    ) -> Report:
+        build, options = self._build, self._options
+        with self._progress:
+            build.run(command)
+            paths, records = build.files()
+            coverage = Coverage(runs=options.runs, files=len(paths), records=records, ships=ships)
+            for pattern in ships:
+                alone = coverage.model_copy(update={"ships": [pattern]})
+                if not any(alone.is_final(build.relative(path)) for path in paths):
+                    raise TroubleError(f"--ships {pattern}: the build leaves no such file")
+            maker = ResultMaker(build, coverage.is_final if ships else None, self._artifacts)
+            outcome = self._outcome = maker.outcome(paths, self._rules_out)
+            self._left = {v.digest: build.runs[0].file(v) for v in build.runs[0].left.values()}
+            masked = VariableRule(os.environ).masked
+            for result in outcome.results:
+                result.commands = [*map(masked, result.commands)]
+            unrepeated = [SkippedCommand.of(masked(w), why) for w, why in outcome.unrepeated]
+            options.unrepeatable = unrepeated[:MAX_SKIPPED]
+            options.unrepeatable_count, options.ruled_out = len(unrepeated), outcome.ruled_out
+            options.coverage = coverage
+            return report_of(outcome.results, options, self._diagnose, spool, self._progress)
+
+    def fetch(self, digest: str, target: Path) -> bool:
+        """Copies an output or a bundle."""
+        found = [self._artifacts / digest, *filter(None, [self._left.get(digest)])]
+        return any(file.exists() and shutil.copyfile(file, target) for file in found)
+
+    def _rules_out(self, name: str, words: list[str]) -> bool:
+        patterns = SkipPatterns(self._options.policy.skip)
+        is_named = not patterns.without([Build(name=name, steps=(tuple(words),))])
+        return is_named or patterns.covers(SkippedCommand.of(words, "ruled out"))
+
+    def _diagnose(self, report: BuildReport, seconds: float) -> Diagnosis:
+        """A compile is diagnosed as `check` does it. Any other action is repeated where it ran."""
+        fault, deadline = self._outcome.faults[report.name], time.monotonic() + seconds
+        assert report.comparison
+        found = self._of_compile(fault, seconds / 2)
+        if found and found.factors:
+            return found
+        found = Diagnosis(state=DiagnosisState.DONE)
+        varied = fault.inquiry.other.circumstances
+        trials = FactorTrials(self._build.runner, fault.run, varied, deadline - time.monotonic())
+        try:
+            found.factors = trials.factors(fault.suspect, report.comparison)
+        except TimeoutError:
+            found.notes.append("Not every factor was tried: raise --diagnosis-seconds.")
+        if fault.suspect.words_vary:
+            sources = " and ".join(f"`{' '.join(words)}`" for words in trials.sources_of_words)
+            found.notes.append(
+                "Its own words or variables differ between the runs"
+                + (f": they hold the output of {sources}." if sources else ".")
+            )
+        inner = Factor.HEAP in found.factors and self._of_shader(fault, deadline - time.monotonic())
+        if inner and inner.factors:
+            return inner
+        if found.factors:
+            found.known = list(resembles(report.comparison, found.factors, None))
+            commands = [*fault.suspect.action.commands, *trials.sources_of_words]
+            found.remedies = remedies(
+                found.factors,
+                commands,
+                report.comparison,
+                root=self._build.root,
+                words_vary=fault.suspect.words_vary,
+            )
+        return found
+
+    def _of_compile(self, fault: Fault, seconds: float) -> Diagnosis | None:
+        """Audits a compile alone, on a copy of the files that it read."""
+        action, catalog, root = fault.suspect.action, Catalog(local_toolchains), self._build.root
+        step, *more = action.steps
+        words = [compiler_behind(step.program), *step.words[1:]]
+        compile = plain_compile(words, step.directory, step.environment, catalog)
+        is_inside = f"{step.directory}/".startswith(f"{root}/")
+        if not (compile and is_inside) or more or step.redirects or fault.suspect.words_vary:
+            return None
+        copy = Path(tempfile.mkdtemp(dir=self._scratch))
+        (directory := copy / self._build.relative(step.directory)).mkdir(
+            parents=True, exist_ok=True
+        )
+        for version in action.inputs():
+            if version.path.startswith(f"{root}/") and version.link is None:
+                (place := copy / self._build.relative(version.path)).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                with suppress(OSError):
+                    shutil.copy(fault.run.file(version), place)
+        given = InputOptions(
+            command=words,
+            root=copy,
+            directory=directory,
+            recorded_root=root,
+            catalog=catalog,
+            is_local=True,
+        )
+        return self._audited_alone(given, compile.env, seconds)
+
+    def _of_shader(self, fault: Fault, seconds: float) -> Diagnosis | None:
+        """Audits the compile of a shader that differs in a pack, from its embedded source."""
+        if not (shader := next(_differing_shaders(fault), None)):
+            return None
+        (file := Path(tempfile.mkdtemp(dir=self._scratch), "shader")).write_bytes(shader)
+        given = InputOptions(file=file, catalog=Catalog(local_toolchains), is_local=True)
+        return self._audited_alone(given, {}, seconds)
+
+    def _audited_alone(
+        self, given: InputOptions, env: Mapping[str, str], seconds: float
+    ) -> Diagnosis | None:
+        keys = {"runs": _RUNS_ALONE, "diagnosis_seconds": max(1, int(seconds))}
+        keys["timeout"] = self._options.timeout
+        scratch = Path(tempfile.mkdtemp(dir=self._scratch))
+        with suppress(TroubleError), (scratch / "builds").open("w+b") as file:
+            job = make_job(
+                given, Overrides({**keys, "vary": self._options.vary}, env=env), is_local=True
+            )
+            context = set_up(job, scratch, self._parallel, self._stop)
+            report = LocalJob(job, context, ReportSpool(file), self._progress).run()
+            for build in report.builds():
+                if (found := build.diagnosis) and found.bundle:
+                    shutil.copyfile(
+                        context.artifacts / found.bundle, self._artifacts / found.bundle
+                    )
+                return found
+        return None
+
+
+def _differing_shaders(fault: Fault) -> Iterator[bytes]:
+    first, other = fault.inquiry.first, fault.inquiry.other
+    for change in fault.suspect.outputs:
+        if change.a and change.b:
+            with suppress(bitcode.LimitError):
+                theirs = {hash(shader) for shader in _shaders(other.file(change.b))}
+                yield from (s for s in _shaders(first.file(change.a)) if hash(s) not in theirs)
+
+
+def _shaders(file: Path) -> Iterator[bytes]:
+    return (held.data for held in bitcode.unpack(file.read_bytes()) if held.is_shader)

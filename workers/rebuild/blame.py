@@ -1,0 +1,264 @@
+"""Follows each file that differs between two runs back to the actions that are at fault.
+
+An action is at fault if it gave two outputs from the same inputs. One whose inputs differed is
+repeated on the first run's inputs, to tell a second fault from a difference that it only passed on.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from workers.rebuild.runs import Repeat, Runner, WatchedRun
+from workers.trace.actions import Action, ActionKind, ActionStep
+from workers.trace.build import FileVersion, describe
+from workers.trace.build_systems import is_record
+
+OTHER_DATE_NS = 2_008_086_209 * 10**9
+"""The date of an action's inputs when it is repeated as on the other machine."""
+
+
+@dataclass(eq=False, slots=True)
+class Change:
+    """A file that is not the same in the two runs. One of them may lack it."""
+
+    a: FileVersion | None
+    b: FileVersion | None
+    is_left: bool = False
+    """It is there when the build ends, and is one of the files that are compared."""
+    feeds: "list[Change]" = field(default_factory=list)
+    """The changes that were made from it."""
+
+    @property
+    def path(self) -> str:
+        return next(version.path for version in (self.a, self.b) if version)
+
+    @property
+    def digests(self) -> tuple[str | None, ...]:
+        return tuple(version.digest if version else None for version in (self.a, self.b))
+
+
+@dataclass(eq=False, slots=True)
+class Suspect:
+    """An action that wrote something that differs, as each run had it."""
+
+    a: Action | None
+    b: Action | None
+    outputs: list[Change] = field(default_factory=list)
+    inputs: list[Change] = field(default_factory=list)
+    """Those that differ, and those from which its words may have been made."""
+    words_vary: bool = False
+    words_follow_inputs: bool = False
+    is_at_fault: bool = False
+    repeat: WatchedRun | None = None
+    """Its run on the first run's inputs, as on the other machine."""
+    doubt: str = ""
+    """Why it could not be repeated, so that a second fault in it would go unseen."""
+
+    @property
+    def action(self) -> Action:
+        return next(action for action in (self.a, self.b) if action)
+
+    def reach(self) -> dict[Change, Change | None]:
+        """Gives its outputs and all that was made from them, each with the change before it."""
+        found: dict[Change, Change | None] = dict.fromkeys(self.outputs)
+        for change in (queue := list(self.outputs)):
+            for later in change.feeds:
+                if later not in found:
+                    found[later] = change
+                    queue.append(later)
+        return found
+
+
+class Inquiry:
+    """Compares the first run with a later one."""
+
+    def __init__(self, first: WatchedRun, other: WatchedRun) -> None:
+        self.first, self.other = first, other
+        self._suspects: dict[Action, Suspect] = {}
+        self._changes: dict[FileVersion, Change] = {}
+        self._queue: list[Change] = []
+
+    def suspects(self, paths: Iterable[str]) -> list[Suspect]:
+        """Finds the actions that have a part in a difference in any of these files."""
+        for path in paths:
+            a, b = self.first.left.get(path), self.other.left.get(path)
+            if digest_left(self.first, path) != digest_left(self.other, path):
+                self._change(a, b).is_left = True
+        for change in self._queue:
+            suspect = self._suspect(change)
+            suspect.outputs.append(change)
+            # A copy of an input has nothing of the action's other inputs in it.
+            copied = [each for each in suspect.inputs if each.digests == change.digests]
+            for each in copied or suspect.inputs:
+                each.feeds.append(change)
+        return list(dict.fromkeys(self._suspects.values()))
+
+    def judge(
+        self,
+        suspects: list[Suspect],
+        runner: Runner,
+        seconds: float,
+        tell: Callable[[int, int], None],
+    ) -> None:
+        """Decides who is at fault. `tell` is given the number of repeats done, and to be done."""
+        to_repeat = {}
+        for suspect in suspects:
+            given = {change.digests for change in suspect.inputs}
+            if not given:
+                suspect.is_at_fault = True
+            elif not given.issuperset(change.digests for change in suspect.outputs):
+                suspect.doubt = self._obstacle(suspect)
+                if suspect.a and not suspect.doubt:
+                    to_repeat[suspect.a] = suspect
+        repeats = (self._repeat_of(action, suspect) for action, suspect in to_repeat.items())
+        for done, (repeat, run) in enumerate(runner.repeat(repeats, seconds), 1):
+            tell(done, len(to_repeat))
+            suspect = to_repeat[repeat.action]
+            if run is None or run.status != (repeat.action.status or 0):
+                suspect.doubt = "it failed when it was repeated alone" if run else "time ran out"
+            else:
+                suspect.repeat = run
+                suspect.is_at_fault = self._outputs(run, suspect) != self._outputs(None, suspect)
+            if run and not suspect.is_at_fault:
+                run.discard()
+        self._check_repeats([s for s in to_repeat.values() if s.is_at_fault], runner, seconds)
+        explained = {change for s in suspects if s.is_at_fault for change in s.reach()}
+        for suspect in sorted(suspects, key=lambda each: each.action.started):
+            if not explained.issuperset(suspect.outputs):  # No difference may go unblamed.
+                suspect.is_at_fault, suspect.repeat = True, None
+                explained.update(suspect.reach())
+
+    def _check_repeats(self, accused: list[Suspect], runner: Runner, seconds: float) -> None:
+        """Clears an action that gives its new output on any machine, once it is run alone."""
+        by_action = {suspect.action: suspect for suspect in accused}
+        controls = (Repeat(self.first, action, self.first.circumstances) for action in by_action)
+        for repeat, run in runner.repeat(controls, seconds):
+            suspect = by_action[repeat.action]
+            if run and self._outputs(run, suspect) == self._outputs(suspect.repeat, suspect):
+                suspect.is_at_fault, suspect.repeat = False, None
+                suspect.doubt = "it gives another output when it is run alone"
+
+    def _outputs(self, run: WatchedRun | None, suspect: Suspect) -> list[str | None]:
+        """Gives the digests of its differing outputs in a repeat, or else in the first run."""
+        if run is None:
+            return [change.digests[0] for change in suspect.outputs]
+        return [run.digest_at(change.path) for change in suspect.outputs]
+
+    def _obstacle(self, suspect: Suspect) -> str:
+        if not suspect.a:
+            return "the first run did not have it"
+        if suspect.a.kind is ActionKind.SHARED_FILE:
+            return "several commands wrote to one file"
+        inner = set(suspect.a.with_descendants())
+        if any(each.a and self.first.makers.get(each.a) in inner for each in suspect.inputs):
+            return "it starts the commands that make its inputs"
+        return ""
+
+    def _repeat_of(self, action: Action, suspect: Suspect) -> Repeat:
+        """Takes the other run's words, unless they name its inputs or were made from them."""
+        same_names = all(
+            each.a and each.b and each.a.path == each.b.path for each in suspect.inputs
+        )
+        can_take = suspect.b and same_names and not suspect.words_follow_inputs
+        steps = suspect.b.steps if suspect.b and can_take else ()
+        return Repeat(self.first, action, self.other.circumstances, steps, date_ns=OTHER_DATE_NS)
+
+    def _change(self, a: FileVersion | None, b: FileVersion | None) -> Change:
+        known = [self._changes[v] for v in (a, b) if v in self._changes and v]
+        if known:
+            return known[0]
+        self._queue.append(change := Change(a, b))
+        self._changes.update({version: change for version in (a, b) if version})
+        return change
+
+    def _suspect(self, change: Change) -> Suspect:
+        a = self.first.makers[change.a] if change.a else None
+        b = self.other.makers[change.b] if change.b else None
+        a, b = a or self._twin(b, self._in_first), b or self._twin(a, self._in_other)
+        key = a or b
+        assert key
+        if key not in self._suspects:
+            suspect = self._suspects[key] = Suspect(a, b)
+            suspect.inputs = self._differing(a.reads if a else {}, b.reads if b else {})
+            suspect.words_vary = _given(a, self.first) != _given(b, self.other)
+            if suspect.words_vary:
+                told = self._differing(_known_before(a), _known_before(b))
+                suspect.words_follow_inputs = bool(told)
+                suspect.inputs += told
+        return self._suspects[key]
+
+    def _differing(self, a: Iterable[FileVersion], b: Iterable[FileVersion]) -> list[Change]:
+        """Pairs the files that the build made and that two actions read, where they differ."""
+        made = [[v for v in side if v.born and not is_record(v.path)] for side in (a, b)]
+        only_a, only_b = (
+            _unmatched(made[0], made[1], self.other),
+            _unmatched(made[1], made[0], self.first),
+        )
+        for name_of in (str, _name_without_chance):
+            partners = {name_of(v.path): v for v in only_b if v not in self._changes}
+            for version in only_a:
+                if version not in self._changes and name_of(version.path) in partners:
+                    self._change(version, partners.pop(name_of(version.path)))
+        changes = [self._change(v, self.other.left.get(v.path)) for v in only_a]
+        changes += (self._change(self.first.left.get(v.path), v) for v in only_b)
+        return list(dict.fromkeys(changes))
+
+    @cached_property
+    def _in_first(self) -> dict[str, Action]:
+        return {key: action for action in self.first.actions for key in _keys(action)}
+
+    @cached_property
+    def _in_other(self) -> dict[str, Action]:
+        return {key: action for action in self.other.actions for key in _keys(action)}
+
+    def _twin(self, action: Action | None, others: dict[str, Action]) -> Action | None:
+        """Finds the same action in the other run, for a file that only one run has."""
+        return next((others[key] for key in _keys(action) if key in others), None)
+
+
+def digest_left(run: WatchedRun, path: str) -> str | None:
+    """Gives the digest of what a path held after a run, which may be what it held before."""
+    if not (version := run.left.get(path)) and not run.upper.place(path).exists():
+        describe(version := FileVersion(path), path)
+    return version.digest if version else None
+
+
+def _keys(action: Action | None) -> Iterator[str]:
+    if action:
+        yield from (version.path for version in action.writes if version.survives)
+        yield repr([(step.directory, step.words) for step in action.steps])
+
+
+def _unmatched(
+    versions: list[FileVersion], others: list[FileVersion], other_run: WatchedRun
+) -> list[FileVersion]:
+    """A temporary file may have another name in each run, so its digest alone can match."""
+    passing = {version.digest for version in others if not version.survives}
+    return [
+        version
+        for version in versions
+        if (version.path, version.digest) not in other_run.contents
+        and (version.survives or version.digest not in passing)
+    ]
+
+
+def _name_without_chance(path: str) -> str:
+    """Gives what two temporary files of one purpose share: their name's length and suffix."""
+    return re.sub(r"[^.]", "?", Path(path).stem) + Path(path).suffix
+
+
+def _given(action: Action | None, run: WatchedRun) -> list[object]:
+    """Gives an action's words, with the variables that the build set for it."""
+    return [(s.words, _set_by_build(s, run)) for s in action.steps] if action else []
+
+
+def _set_by_build(step: ActionStep, run: WatchedRun) -> dict[str, str]:
+    return {name: v for name, v in step.variables.items() if run.environment.get(name) != v}
+
+
+def _known_before(action: Action | None) -> Iterator[FileVersion]:
+    """Yields what those that started an action had read by then, such as by `$(cat id.txt)`."""
+    for ancestor in action.ancestors() if action else ():
+        yield from (v for v, moment in ancestor.reads.items() if action and moment < action.started)

@@ -1,0 +1,320 @@
+"""Runs the whole build, watched, or one of its actions again on the inputs that it had."""
+
+import os
+import select
+import shutil
+import signal
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from workers.compilers.families import runs_a_compiler
+from workers.executors.linux.agent.sources import remove
+from workers.rebuild.circumstances import TEMPORARY, Circumstances, spare_jemalloc
+from workers.rebuild.machine import Layer, Machine, Pending, copy_owner_and_mode
+from workers.trace.actions import Action, ActionStep, find_actions
+from workers.trace.build import BuildWatcher, FileVersion, SeenCommand, describe
+from workers.trace.seccomp import SystemCall
+
+EARLIER_NS = 62 * 10**9
+"""How much older the sources are in a later run. A longer shift could make targets out of date."""
+_MAX_REDATED_FILES, _MAX_REDATED_BYTES = 10_000, 128 << 20
+_LOG_BYTES = 8 << 10
+
+
+class _SandboxWatcher(BuildWatcher):
+    def opening(self, call: SystemCall, path: bytes) -> None:
+        spare_jemalloc(call, path)
+
+
+@dataclass(slots=True)
+class _Outcome:
+    status: int
+    actions: list[Action]
+    left: dict[str, FileVersion]
+    tried_network: bool
+    obstacle: str
+    order_obstacle: str
+
+
+@dataclass
+class WatchedRun:
+    """A finished run of the whole build, or of one action."""
+
+    circumstances: Circumstances
+    environment: dict[str, str]
+    """What the whole build would be started with."""
+    status: int
+    actions: list[Action]
+    left: dict[str, FileVersion]
+    """Every file that it wrote and that is still there, by its path."""
+    tried_network: bool
+    obstacle: str
+    """Why some of its commands or files may not have been seen."""
+    order_obstacle: str
+    upper: Layer
+    folder: Path
+    seconds: float = 0
+
+    @cached_property
+    def makers(self) -> dict[FileVersion, Action]:
+        return {version: action for action in self.actions for version in action.writes}
+
+    @cached_property
+    def contents(self) -> set[tuple[str, str | None]]:
+        """The path and digest of each version that it wrote."""
+        return {(version.path, version.digest) for version in self.makers}
+
+    def digest_at(self, path: str) -> str | None:
+        """Gives the digest of what it wrote and left at a path."""
+        return self.left[path].digest if path in self.left else None
+
+    def file(self, version: FileVersion) -> Path:
+        """Gives where a version's bytes are. Those of a link are its target's name."""
+        kept = self.folder / "store" / (version.digest or "")
+        if version.link is not None and version.digest:
+            kept.write_bytes(os.fsencode(version.link))
+        elif version.survives:
+            return self.upper.place(version.path) if version.born else Path(version.path)
+        return kept
+
+    def log(self) -> str:
+        """Gives the end of what it printed."""
+        with (self.folder / "log").open("rb") as file:
+            cut = file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
+            return file.read().decode(errors="replace").split("\n", bool(cut))[-1]
+
+    def discard(self) -> None:
+        remove(self.folder)
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    """One action of a run, to be run again."""
+
+    run: WatchedRun
+    action: Action
+    circumstances: Circumstances
+    steps: Sequence[ActionStep] = ()
+    """In place of the action's own. They have the variables of these circumstances already."""
+    date_ns: int | None = None
+    """The date to give its inputs, if they are not to keep theirs."""
+
+
+class Runner:
+    def __init__(self, machine: Machine, parallel: int) -> None:
+        self.machine, self._parallel = machine, parallel
+
+    def whole(
+        self,
+        command: ActionStep,
+        circumstances: Circumstances,
+        below: Sequence[Layer],
+        on_command: Callable[[str], None],
+    ) -> WatchedRun:
+        """Runs the whole build. `on_command` is told the name of each program as it starts."""
+        environment, began = circumstances.environment(os.environ), time.monotonic()
+        steps = [replace(command, environment=environment)]
+        reader, writer = os.pipe2(os.O_CLOEXEC | os.O_DIRECT)
+
+        def tell(started: SeenCommand) -> None:
+            os.write(writer, os.fsencode(Path(started.program).name))
+
+        pending = self.machine.start(lambda ours: _watch(steps, circumstances, ours, tell), below)
+        try:
+            while reader in select.select([reader, pending.fileno()], [], [])[0]:
+                on_command(os.read(reader, 4096).decode(errors="replace"))
+            run = _finished(pending, circumstances)
+        finally:
+            pending.end()
+            os.close(reader)
+            os.close(writer)
+        _add_unseen_files(run)
+        run.seconds = time.monotonic() - began
+        return run
+
+    def redated(self, first: WatchedRun) -> Layer:
+        """Copies the sources, as another checkout has them: with other dates and file numbers.
+
+        Of a large folder it copies only the files that the first run read or wrote again.
+        """
+        root, layer = self.machine.root, self.machine.new_layer()
+        read = {version.path for action in first.actions for version in action.reads}
+        for path in _small_tree(root) or sorted({*read, *first.left}):
+            with suppress(OSError):
+                if path.startswith(f"{root}/") and not (source := Path(path)).is_symlink():
+                    found = source.stat()
+                    copy = layer.make_folder(str(source.parent)) / source.name
+                    shutil.copyfile(source, copy)
+                    copy_owner_and_mode(found, copy)
+                    os.utime(copy, ns=(found.st_atime_ns, found.st_mtime_ns - EARLIER_NS))
+        return layer
+
+    def repeat(
+        self, repeats: Iterable[Repeat], seconds: float
+    ) -> Iterator[tuple[Repeat, WatchedRun | None]]:
+        """Yields each with its run as it ends, or with None if it took longer than `seconds`."""
+        waiting = iter(repeats)
+        running: dict[int, tuple[Repeat, Pending[_Outcome]]] = {}
+        try:
+            while True:
+                while len(running) < self._parallel and (each := next(waiting, None)):
+                    pending = self._start(each, seconds)
+                    running[pending.fileno()] = each, pending
+                if not running:
+                    return
+                each, pending = running.pop(select.select(running, [], [])[0][0])
+                try:
+                    run = _finished(pending, each.circumstances)
+                except TimeoutError:
+                    run = None
+                yield each, run
+        finally:
+            for _, pending in running.values():
+                pending.end()
+
+    def _start(self, repeat: Repeat, seconds: float) -> Pending[_Outcome]:
+        wanted = repeat.circumstances.environment(os.environ)
+        steps = repeat.steps or [
+            _with_variables(step, repeat.run.environment, wanted) for step in repeat.action.steps
+        ]
+        inputs = repeat.action.inputs()
+        # The sandbox cannot reach our folders by their paths.
+        kept = {v: repeat.run.file(v) for v in inputs if v.digest and not v.survives}
+        scratch = os.open(repeat.run.folder, os.O_RDONLY)
+
+        def work(ours: Path) -> _Outcome:
+            store = Path(f"/proc/self/fd/{scratch}/store")
+            _rewind(repeat, inputs, {v: store / file.name for v, file in kept.items()})
+            if repeat.date_ns is not None:
+                _redate(inputs, self.machine.root, repeat.date_ns)
+            return _watch(steps, repeat.circumstances, ours, lambda _: None)
+
+        root = f"{self.machine.root}/"
+        writable = repeat.run.upper.changed_tops()
+        writable += (top for top in self.machine.tops if root.startswith(f"{top}/"))
+        try:
+            return self.machine.start(work, [repeat.run.upper], seconds, writable)
+        finally:
+            os.close(scratch)
+
+
+def _watch(
+    steps: Sequence[ActionStep],
+    circumstances: Circumstances,
+    ours: Path,
+    on_start: Callable[[SeenCommand], None],
+) -> _Outcome:
+    """Runs in the sandbox, as its first process."""
+    circumstances.apply()
+    (ours / "store").mkdir()
+    watcher = _SandboxWatcher(
+        on_start,
+        ours / "store",
+        reverse_listings=circumstances.reverse_listings,
+        random_seed=circumstances.random_seed,
+    )
+    status = 0
+    for step in steps:
+        status = status or watcher.follow(circumstances.launch(watcher, step))
+        with suppress(ProcessLookupError):  # Such as a compiler cache's server.
+            os.kill(-1, signal.SIGKILL)
+        watcher.end_step()
+    actions = find_actions(watcher, runs_a_compiler)
+    left = {v.path: v for action in actions for v in action.writes if v.survives}
+    unseen = f"the system hid what {', '.join(watcher.unseen)} did" if watcher.unseen else ""
+    network = any(action.uses_network for action in actions)
+    obstacle = watcher.obstacle or unseen
+    return _Outcome(status, actions, left, network, obstacle, watcher.answer_obstacle)
+
+
+def _finished(pending: Pending[_Outcome], circumstances: Circumstances) -> WatchedRun:
+    outcome = pending.result()
+    return WatchedRun(
+        circumstances,
+        circumstances.environment(os.environ),
+        outcome.status,
+        outcome.actions,
+        outcome.left,
+        outcome.tried_network,
+        outcome.obstacle,
+        outcome.order_obstacle,
+        pending.upper,
+        pending.folder,
+    )
+
+
+def _add_unseen_files(run: WatchedRun) -> None:
+    """The layer decides what a build left. What no command was seen to write is the build's own."""
+    for path in run.upper.files():
+        if path not in run.left and run.actions:
+            describe(version := FileVersion(path, born=1), str(run.upper.place(path)))
+            describe(original := FileVersion(path), path)
+            if version.digest != original.digest:
+                run.left[path] = version
+                run.actions[0].writes.append(version)
+
+
+def _with_variables(step: ActionStep, old: dict[str, str], new: dict[str, str]) -> ActionStep:
+    """Gives a step the variables of other circumstances, but for those that the build set."""
+    changed = {n for n in old.keys() | new.keys() if step.environment.get(n) == old.get(n)}
+    kept = {name: value for name, value in step.environment.items() if name not in changed}
+    return replace(step, environment=kept | {n: new[n] for n in changed if n in new})
+
+
+def _rewind(repeat: Repeat, inputs: list[FileVersion], kept: dict[FileVersion, Path]) -> None:
+    """Takes what the whole run left back to what the action found when it started."""
+    action, family = repeat.action, repeat.action.with_descendants()
+    listed = {folder for each in family for folder in each.listed}
+    needed = {version.path for version in inputs}
+    gone = [version.path for each in family for version in each.writes]
+    for folder in listed:
+        with suppress(OSError):
+            paths = (f"{folder}/{entry.name}" for entry in Path(folder).iterdir())
+            later = (repeat.run.left.get(path) for path in paths)
+            gone += (v.path for v in later if v and v.born > action.started)
+    for path in gone:
+        if path not in needed:
+            Path(path).unlink(missing_ok=True)
+    for folder in (folder for each in family for folder in each.folders_made):
+        if not any(path.startswith(f"{folder}/") for path in needed):
+            remove(Path(folder))
+    for version, file in kept.items():
+        (place := Path(version.path)).parent.mkdir(parents=True, exist_ok=True)
+        place.unlink(missing_ok=True)
+        if version.link is not None:
+            place.symlink_to(version.link)
+        else:
+            shutil.copyfile(file, place)
+            place.chmod(version.mode)
+            os.utime(place, ns=(version.modified, version.modified))
+    made = {folder for each in family for folder in each.folders_made}
+    for version in action.writes:
+        if (parent := Path(version.path).parent).as_posix() not in made:
+            parent.mkdir(parents=True, exist_ok=True)
+    for step in action.steps:
+        Path(step.directory).mkdir(parents=True, exist_ok=True)
+
+
+def _redate(inputs: list[FileVersion], root: str, date_ns: int) -> None:
+    for version in inputs:
+        if version.born or version.path.startswith((f"{root}/", f"{TEMPORARY}/")):
+            with suppress(OSError):
+                os.utime(version.path, ns=(date_ns, date_ns), follow_symlinks=False)
+
+
+def _small_tree(root: str) -> list[str]:
+    """Lists the folder's files, but for git's. It gives none if they are too many to copy."""
+    paths, size = [], 0
+    for folder, folders, names in os.walk(root):
+        folders[:] = (name for name in folders if name != ".git")
+        for path in (f"{folder}/{name}" for name in names):
+            if Path(path).is_file():
+                paths.append(path)
+                size += Path(path).stat().st_size
+        if len(paths) > _MAX_REDATED_FILES or size > _MAX_REDATED_BYTES:
+            return []
+    return paths

@@ -1,0 +1,168 @@
+"""Makes the runs of a whole build, and says which of the files that they leave are compared."""
+
+import os
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Protocol
+
+from workers.errors import TroubleError
+from workers.executors.linux.conditions import libfaketime
+from workers.model.conditions import Variation, second_run
+from workers.model.notes import Note, NoteKind
+from workers.model.request import AuditOptions
+from workers.rebuild.blame import Inquiry, Suspect
+from workers.rebuild.circumstances import TEMPORARY, TOMORROW, Circumstances
+from workers.rebuild.machine import Layer
+from workers.rebuild.runs import Runner, WatchedRun
+from workers.trace.actions import ActionStep
+from workers.trace.build_systems import is_record
+
+_SECONDS_APART = 2.1
+"""The least time between the starts of two runs, since a zip keeps dates to two seconds."""
+
+
+class BuildFailedError(TroubleError):
+    """The build failed, or left nothing to compare."""
+
+
+class RebuildProgress(Protocol):
+    def show(
+        self, stage: str, done: int = 0, total: int | None = None, *, detail: str = ""
+    ) -> None:
+        """Says how far a stage is."""
+
+
+@dataclass(slots=True)
+class Fault:
+    suspect: Suspect
+    inquiry: Inquiry
+
+    @property
+    def run(self) -> WatchedRun:
+        """The run that has its action."""
+        return self.inquiry.first if self.suspect.a else self.inquiry.other
+
+
+class WholeBuild:
+    def __init__(self, runner: Runner, options: AuditOptions, progress: RebuildProgress) -> None:
+        self.runner, self.root = runner, runner.machine.root
+        self.runs: list[WatchedRun] = []
+        self._options, self._progress = options, progress
+        self._later = Circumstances(
+            clock=TOMORROW,
+            other_user=True,
+            other_pids=True,
+            reverse_listings=True,
+            other_allocator=True,
+            other_locale=Variation.LOCALE in options.vary,
+            other_variables=Variation.ENVIRONMENT in options.vary,
+            one_cpu=Variation.CPUS in options.vary,
+        )
+
+    def run(self, command: Sequence[str]) -> None:
+        """Makes the runs, of which every second one is on another machine, tomorrow."""
+        program = str(Path(shutil.which(command[0]) or command[0]).absolute())
+        step, began = ActionStep(program, list(command), self.root, {}), time.monotonic()
+        self._run_once(step, Circumstances(), [])
+        if not any(self.is_compared(path) for path in self.runs[0].left):
+            raise BuildFailedError(
+                "the build wrote nothing, so it was probably up to date. Clean it first, or give a "
+                "command that builds everything, such as `make -B`"
+            )
+        sources = self.runner.redated(self.runs[0])
+        time.sleep(max(0, began + _SECONDS_APART - time.monotonic()))
+        for number in range(1, self._options.runs):
+            self._run_once(
+                step, *((self._later, [sources]) if number % 2 else (Circumstances(), []))
+            )
+
+    def _run_once(self, step: ActionStep, how: Circumstances, below: list[Layer]) -> None:
+        stage, started = f"Run {len(self.runs) + 1} of {self._options.runs}", Counter[str]()
+
+        def count(program: str) -> None:
+            started[stage] += 1
+            self._progress.show(stage, detail=f"{started[stage]:,} commands, now {program}")
+
+        self._progress.show(stage)
+        run = self.runner.whole(step, how, below, count)
+        if run.status:
+            raise BuildFailedError(self._why_it_failed(run))
+        if run.obstacle:
+            raise BuildFailedError(f"the build could not be watched, since {run.obstacle}")
+        self.runs.append(run)
+
+    def _why_it_failed(self, run: WatchedRun) -> str:
+        text = f"the build ended with status {run.status}"
+        if self.runs:
+            text += f" in run {len(self.runs) + 1}, although the first succeeded"
+            if run.circumstances == self._later:
+                text += ". That run is as another user on another host, a day later"
+        if run.tried_network and not self.runner.machine.network:
+            text += ". It tried to use the network, which it may do only with --network"
+        return f"{text}. Its log ends:\n{run.log().rstrip()}"
+
+    def relative(self, path: str) -> str:
+        return "." if path == self.root else path.removeprefix(f"{self.root}/")
+
+    def is_compared(self, path: str) -> bool:
+        return self._is_output(path) and not self._is_record(path)
+
+    def _is_output(self, path: str) -> bool:
+        """Outside the folder, a hidden file is some tool's cache."""
+        name = self.relative(path)
+        if name == path and (
+            "/." in path or path.startswith((f"{TEMPORARY}/", "/run/", "/var/cache/"))
+        ):
+            return False
+        return not any(
+            fnmatchcase(each, pattern)
+            for pattern in self._options.ignore_outputs
+            for each in (name, name.rpartition("/")[2])
+        )
+
+    def _is_record(self, path: str) -> bool:
+        if not is_record(path):
+            return False
+        makers = (run.makers[run.left[path]] for run in self.runs if path in run.left)
+        return all(is_record(path, maker.steps[0].words) for maker in makers)
+
+    def files(self) -> tuple[list[str], int]:
+        """Gives the files that are compared, and counts the build system's own records."""
+        outputs = sorted(filter(self._is_output, {path for run in self.runs for path in run.left}))
+        compared = [path for path in outputs if not self._is_record(path)]
+        return compared, len(outputs) - len(compared)
+
+    def notes(self) -> list[Note]:
+        """Says what this machine could not vary."""
+        obstacles = {
+            Variation.TIME: "" if libfaketime() else "libfaketime is not installed",
+            Variation.ORDER: self.runs[1].order_obstacle,
+            Variation.CPUS: "there is only one CPU" * (self._later.one_cpu and _has_one_cpu()),
+        }
+        kind = NoteKind.VARIATION_NOT_APPLIED
+        return [Note(kind=kind, subject=v, reason=why) for v, why in obstacles.items() if why]
+
+    def conditions(self, run: WatchedRun) -> list[str]:
+        return second_run(self._options.vary).describe() if run.circumstances == self._later else []
+
+    def inquire(self, paths: Sequence[str]) -> Iterator[Fault]:
+        """Yields each action that has a part in a difference, for each run that differs."""
+
+        def tell(done: int, total: int) -> None:
+            self._progress.show("Repeating the commands whose inputs differed", done, total)
+
+        first = self.runs[0]
+        for other in self.runs[1:]:
+            suspects = (inquiry := Inquiry(first, other)).suspects(paths)
+            seconds = max(self._options.timeout, 2 * first.seconds)
+            inquiry.judge(suspects, self.runner, seconds, tell)
+            yield from (Fault(suspect, inquiry) for suspect in suspects)
+
+
+def _has_one_cpu() -> bool:
+    return len(os.sched_getaffinity(0)) < 2
