@@ -10,7 +10,10 @@ import pytest
 
 from tests.support.tools import SHADERAUDIT
 
-SLOW_COMMANDS = {"bisect", "check", "record", "reduce", "replay", "serve", "submit", "worker"}
+SLOW_COMMANDS = {
+    *("bisect", "check", "ci", "rebuild", "record"),
+    *("reduce", "replay", "serve", "submit", "worker"),
+}
 
 
 def pytest_addoption(parser):
