@@ -120,8 +120,8 @@ def attestation_response(service: Service, project_id: int, job_id: str) -> Stre
     return StreamingResponse(_chunks(lines), 200, headers, MEDIA_TYPE)
 
 
-def keys_response(service: Service, project_id: int | None = None) -> Response:
-    pems = signing.key_file(service, [project_id] if project_id else [])
+def keys_response(service: Service, project_id: int) -> Response:
+    pems = signing.key_file(service, [project_id])
     return Response(pems, 200, _attachment("shaderaudit-keys.pem"), "application/x-pem-file")
 
 
