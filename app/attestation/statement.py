@@ -57,6 +57,8 @@ class RunGroup(_Fields):
     conditions: list[str]
     earlier_job: str | None
     """The job that made them, if it is not this one."""
+    recorded: bool = False
+    """The user's own build made this run. The signer did not see it, and was told its digests."""
 
 
 class AttestedJob(_Fields):
@@ -136,7 +138,7 @@ def _resource(path: str, digest: str) -> Resource:
 
 def _predicate(summary: Summary, build: BuildReport, auditor: str) -> Predicate:
     runs = Counter(
-        (run.host, run.sandbox, tuple(run.conditions), run.job)
+        (run.host, run.sandbox, tuple(run.conditions), run.job, run.recorded)
         for run in build.runs
         if run.side == "a" and run.status is RunStatus.OK
     )
@@ -158,9 +160,14 @@ def _predicate(summary: Summary, build: BuildReport, auditor: str) -> Predicate:
         run_count=runs.total(),
         runs=[
             RunGroup(
-                count=count, host=host, sandbox=sandbox, conditions=[*conditions], earlier_job=job
+                count=count,
+                host=host,
+                sandbox=sandbox,
+                conditions=[*conditions],
+                earlier_job=job,
+                recorded=recorded,
             )
-            for (host, sandbox, conditions, job), count in runs.items()
+            for (host, sandbox, conditions, job, recorded), count in runs.items()
         ],
         reused=build.reused,
         notes=note_text.of_build(build),

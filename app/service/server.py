@@ -21,6 +21,7 @@ from app.service.api import errors, metrics
 from app.service.api.access import Gate
 from app.service.api.routes import (
     attestations,
+    baselines,
     builds,
     comparisons,
     jobs,
@@ -67,6 +68,7 @@ def create_app(service: Service, dispatcher: Dispatcher) -> FastAPI:
     for router in (
         jobs.router,
         trees.router,
+        baselines.router,
         builds.router,
         attestations.router,
         comparisons.router,

@@ -110,7 +110,7 @@ def test_the_open_problem_keeps_its_builds_first_commit_note_and_reduction(upgra
     with signed_in(upgraded.url, upgraded.tokens["other"]) as browser:
         assert history["problem"] in browser.get("/").text
         problem = Document(browser.get(f"/problems/{history['problem']}").text).text
-        assert [said for said in ("a.c", "c2", history["note"]) if said not in problem] == []
+        assert [said for said in ("a.c", "b.c", "c2", history["note"]) if said not in problem] == []
         links = Document(browser.get(history["reduced"]).text).links()
         reduced = browser.get(next(link for link in links if "reduced.zip" in link)).content
     assert hashlib.sha256(reduced).hexdigest() == history["reduction"]

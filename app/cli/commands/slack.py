@@ -7,16 +7,16 @@ from argparse import SUPPRESS, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
 from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser
 from app.service import tokens
-from app.service.alerts import webhook
+from app.service.alerts import delivery, webhook
 from app.service.alerts.message import trial_message
 from app.service.context import existing_service
-from app.service.store.tables import DeliveryState, OutboxMessage, Project
+from app.service.store.tables import Project
+from bitcode.wording import counted
 from workers.settings import load_settings
 
 
@@ -42,18 +42,17 @@ def set_webhook(given: Namespace) -> None:
     else:
         typed = sys.stdin.buffer.read(10_000).decode("utf-8-sig", "replace")
     url = webhook.checked(typed)
-    with _changing(given.project) as (_, project):
-        project.slack_webhook = url
+    with _changing(given.project) as (session, project):
+        waiting = delivery.set_webhook(session, project, url)
     print(f"Alerts for {given.project} are on. Try them with `shaderaudit slack test`.")
+    if waiting:
+        print(f"{counted(waiting, 'alert')} that Slack had not taken will go there now.")
 
 
 def unset(given: Namespace) -> None:
     """Forget the webhook, and drop the alerts that are still waiting."""
     with _changing(given.project) as (session, project):
-        project.slack_webhook = None
-        session.execute(
-            delete(OutboxMessage).filter_by(project_id=project.id, state=DeliveryState.PENDING)
-        )
+        delivery.set_webhook(session, project, None)
     print(f"Alerts for {given.project} are off.")
 
 

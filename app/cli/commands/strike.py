@@ -21,7 +21,7 @@ def strike(given: Namespace) -> None:
     if not any(struck):
         raise TroubleError(f"nothing is remembered of {given.maker}: see the Workers page")
     print(
-        f"Forgot the runs of {counted(struck.identities, 'build')}, "
-        f"{counted(struck.digests, 'digest')} and {counted(struck.flaky_marks, 'flaky mark')}. "
+        f"Forgot the runs of {counted(struck.identities, 'build')} and "
+        f"{counted(struck.flaky_marks, 'flaky mark')}. "
         "Past reports are unchanged: run those jobs again."
     )

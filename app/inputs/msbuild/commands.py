@@ -12,7 +12,7 @@ from app.inputs.msbuild.expressions import UnevaluableError
 from app.inputs.msbuild.project import Element, Item, MsBuildProject, parse_project
 from app.inputs.shell import Invocation
 from app.inputs.spec.document import SpecError
-from app.model.report import SkippedCommand
+from app.model.scope import SkippedCommand
 from workers.commands.words import split
 from workers.compilers.arguments import CommandError
 from workers.compilers.families import family_of, toolchain_name

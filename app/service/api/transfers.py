@@ -28,7 +28,7 @@ MAX_SPEC_BYTES = 128 << 20
 FILE = {"type": "string", "format": "binary"}
 
 _MAX_JSON_TABLES = 1000
-_MAX_JSON_VALUES = 5 * MAX_FILES
+_MAX_JSON_VALUES = 10 * MAX_FILES
 _CHUNK = 1 << 16
 _BYTES = "application/octet-stream"
 # Whatever a download holds, it runs no script in the dashboard's origin.
@@ -41,7 +41,7 @@ _INERT = {
 
 
 class MeasuredRoute(APIRoute):
-    """A route whose JSON body, a tree's listing at most, is measured before FastAPI parses it."""
+    """Measures a JSON body, which lists files or builds, before FastAPI parses it."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()

@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 from app.history.changes import JobChanges
 from app.model.report import JobState, ReportDocument, Summary
 from app.reports.forms import FORMS, Format
-from app.service import jobs, publishing, queries, triage
+from app.service import changes, jobs, publishing, queries
 from app.service.api import transfers
 from app.service.api.access import ReadsProject, ServiceDep, WritesProject
 from app.service.api.errors import documented
@@ -130,8 +130,11 @@ def get_report(
 def get_changes(
     service: ServiceDep, project: ReadsProject, job_id: str, since: Text = None
 ) -> JobChanges:
-    """What is new, fixed or has other outputs `since` another job: by default, the one before."""
-    return triage.job_changes(service, project, job_id, since)
+    """What is new, fixed or has other outputs `since` a job, a branch or a commit.
+
+    By default that is the job's baseline, or else each build's previous result.
+    """
+    return changes.job_changes(service, project, job_id, since)
 
 
 @router.post("/{job_id}/cancel", responses=documented(404, 409))
