@@ -1,5 +1,6 @@
 """What holds for every format of object file and program."""
 
+import re
 import subprocess
 from random import Random
 
@@ -116,7 +117,10 @@ def stripped(data):
 def listing(data):
     """Each section's bytes and relocations, as LLVM reads them."""
     command = [newest("llvm-objdump"), "--full-contents", "--reloc", "-"]
-    return subprocess.run(command, input=stripped(data), capture_output=True).stdout
+    text = subprocess.run(command, input=stripped(data), capture_output=True).stdout
+    # These hold indexes, which shift when debug info alone kept a symbol alive.
+    tables = rb"\.(symtab|strtab|c?rela?\.|group|llvm_addrsig)"
+    return re.sub(rb"Contents of section " + tables + rb".*\n( .*\n)*", b"", text)
 
 
 @pytest.mark.slow
