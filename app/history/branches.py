@@ -53,6 +53,10 @@ class BuildProblem:
         return self.difference.problem
 
     @property
+    def key(self) -> tuple[str, str]:
+        return self.build, self.problem
+
+    @property
     def impact(self) -> Impact:
         return impact_of(self.problem)
 
@@ -148,7 +152,7 @@ def after_job(state: BranchState, job: EndedJob, later: Sequence[EndedJob] = ())
         # The order of clean results does not matter, but a later showing has overtaken them.
         if problem.last_at > job.submitted_at:
             result[key] = problem
-        elif kept := _not_shown(problem, job, is_late=True):
+        elif kept := _not_shown(problem, job, later):
             result[key] = kept
     for key in shown & again.keys():
         result[key] = replace(again[key], inherited=key in state and state[key].inherited)
@@ -162,7 +166,7 @@ def _counted(state: BranchState, job: EndedJob) -> BranchState:
             key = name, difference.problem
             result[key] = _shown(state.get(key), job, name, difference)
     for key, problem in state.items():
-        if key not in result and (kept := _not_shown(problem, job, is_late=False)):
+        if key not in result and (kept := _not_shown(problem, job)):
             result[key] = kept
     return result
 
@@ -198,7 +202,9 @@ def _worst_of(a: KnownDifference, b: KnownDifference) -> KnownDifference:
     return KnownDifference(problem=a.problem, impacts=a.impacts | worse)
 
 
-def _not_shown(problem: BuildProblem, job: EndedJob, *, is_late: bool) -> BuildProblem | None:
+def _not_shown(
+    problem: BuildProblem, job: EndedJob, later: Sequence[EndedJob] = ()
+) -> BuildProblem | None:
     """Counts a job that did not show a problem. It gives None if that ends the problem."""
     if job.cancelled:
         return problem
@@ -217,10 +223,11 @@ def _not_shown(problem: BuildProblem, job: EndedJob, *, is_late: bool) -> BuildP
     clean_jobs = problem.clean_jobs + sample.compared
     if clean_jobs >= CLEAN_JOBS_TO_CLEAR:
         return None
+    is_still_missing = problem.misses and any(j.lacks(problem.build, job.id) for j in later)
     return replace(
         problem,
         clean_jobs=clean_jobs,
-        misses=problem.misses if is_late else 0,
+        misses=problem.misses if is_still_missing else 0,
         waived=problem.waived or job.waives(problem.build, problem.problem),
     )
 
@@ -251,17 +258,36 @@ def already_there(
     Either the same build had the same difference, or the build has not changed and a known flaky
     fault has merely come round to it.
     """
-    known = {(each.build, each.problem): each for each in earlier}
+    known = {each.key: each for each in earlier}
     ids = {each.problem for each in known.values() if each.is_present and not each.waived}
     old, maybe = set(), set()
     for each in problems:
-        key = each.build, each.problem
+        key = each.key
         if key in known and known[key].difference.covers(each.difference):
             old.add(key)
         elif each.problem in ids or ids & kin.get(each.problem, set()):
             maybe.add(key)
     same = unchanged({build for build, _ in maybe}) if maybe else ()
     return old | {key for key in maybe if key[0] in same}
+
+
+def beside_default(
+    shown: Sequence[BuildProblem],
+    job_id: str,
+    default: BranchState,
+    kin: Mapping[str, set[str]],
+    unchanged: Unchanged,
+) -> BranchState:
+    """Decides which of the problems that a job of another branch showed are that branch's own."""
+    present = [each for each in default.values() if each.is_present]
+    removed = {each.build for each in default.values() if each.misses >= MISSES_TO_REMOVE}
+    old = already_there((p for p in shown if p.build not in removed), present, kin, unchanged)
+    return {
+        each.key: replace(each, inherited=each.key in old)
+        for each in shown
+        # A job that ends late does not take back what a merge has since taken over.
+        if each.key in old or each.last_job_id == job_id
+    }
 
 
 @dataclass(frozen=True, slots=True)
@@ -284,13 +310,15 @@ def openings(
     announced = [each for each in before.values() if each.was_announced]
     opened = [each for each in after.values() if each.is_open]
     old = already_there(opened, announced, kin, unchanged)
+    # It is news that a waiver has ended, or that the default branch no longer has a problem.
+    old -= {key for key, each in before.items() if each.confirmed and not each.was_announced}
     had: dict[str, list[Impact]] = {}
     for each in (*default.values(), *before.values()):
         if each.is_present:
             had.setdefault(each.build, []).append(each.impact)
     found = []
     for each in sorted(opened, key=lambda each: each.number):
-        if (key := (each.build, each.problem)) in old:
+        if (key := each.key) in old:
             continue
         so_far = worst(had.get(each.build, [each.impact]))
         has_spread = any(

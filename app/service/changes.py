@@ -28,6 +28,8 @@ class _Earlier:
 
     source: str
     jobs: Sequence[str]
+    fallback: Sequence[str] = ()
+    """The default branch's jobs, for builds that the others lack."""
 
 
 def job_changes(service: Service, project_id: int, job_id: str, since: str | None) -> JobChanges:
@@ -38,11 +40,14 @@ def job_changes(service: Service, project_id: int, job_id: str, since: str | Non
             return _against_baseline(session, job)
         earlier = _named(session, job, since) if since else _before(session, job)
         builds = _with_outputs(session, branches.facts_of(session, job.id))
-        found = _results(session, earlier.jobs, (build.name for build in builds.values()), job)
+        found = _results(session, earlier.jobs, builds)
+        if earlier.fallback and (others := builds.keys() - found.keys()):
+            on_default = _results(session, earlier.fallback, others)
+            found |= {name: on_default[name] for name in others & on_default.keys()}
         found = _with_outputs(session, found.values())
         pairs = [build for name, build in builds.items() if needs_standing(build, found.get(name))]
-        others = branches.reports_of(session, filter(None, (found.get(b.name) for b in pairs)))
-        entries = {report.name: entry_of(report) for report in others}
+        reports = branches.reports_of(session, filter(None, (found.get(b.name) for b in pairs)))
+        entries = {report.name: entry_of(report) for report in reports}
         standings = {
             report.name: standing_of(report, entries.get(report.name))
             for report in branches.reports_of(session, pairs)
@@ -89,17 +94,13 @@ def _against_baseline(session: Session, job: JobRow) -> JobChanges:
     return JobChanges(job=job.id, since=None, source=baseline.source, groups=groups)
 
 
-def _results(
-    session: Session, jobs: Sequence[str], names: Iterable[str], beside: JobRow | None = None
-) -> dict[str, BuildFacts]:
-    """Gives all builds of the latest commit among these jobs, and looks further for `names`.
-
-    The other shards of the job `beside` say nothing of what that job has dropped.
-    """
+def _results(session: Session, jobs: Sequence[str], names: Iterable[str]) -> dict[str, BuildFacts]:
+    """Gives all builds of the latest commit among these jobs, and looks further for `names`."""
+    if not jobs:
+        return {}
     rows = select(JobRow.id, JobRow.branch, JobRow.commit).where(JobRow.id.in_(jobs))
     revisions = {row.id: (row.branch, row.commit or row.id) for row in session.execute(rows)}
-    own = (beside.branch, beside.commit) if beside and beside.summary.left_out else None
-    latest = next((revisions[job] for job in jobs if revisions[job] != own), None)
+    latest = revisions[jobs[0]]
     found: dict[str, BuildFacts] = {}
     wanted = set(names)
     for is_latest, run in groupby(jobs, key=lambda job: revisions[job] == latest):
@@ -108,6 +109,13 @@ def _results(
                 found.setdefault(build.name, build)
         else:
             found |= branches.latest_results(session, list(run), wanted - found.keys())
+    # A build that was deleted and has come back is a new one.
+    if not session.get_one(JobRow, jobs[0]).options.partial:
+        rosters = branches.Rosters(session)
+        for name, build in list(found.items()):
+            is_older = revisions[build.job_id] != latest
+            if is_older and rosters.lacks(jobs[0], name, build.job_id or ""):
+                del found[name]
     return found
 
 
@@ -125,12 +133,13 @@ def _before(session: Session, job: JobRow) -> _Earlier:
     """A rerun follows its original. A build that is new to a branch follows the default branch."""
     if job.rerun_of:
         return _Earlier(f"job {job.rerun_of:.8}", [job.rerun_of])
-    places = dict.fromkeys([job.branch, branches.default_branch(session, job.project_id)])
-    found = [
-        _branch(session, job.project_id, place, job.summary.published, job) for place in places
-    ]
-    source = next((each.source for each in found if each.jobs), "nothing, as no job came before it")
-    return _Earlier(source, [job_id for each in found for job_id in each.jobs])
+    own = _branch(session, job.project_id, job.branch, job.summary.published, job)
+    default = branches.default_branch(session, job.project_id)
+    if default and default != job.branch:
+        base = _branch(session, job.project_id, default, job.summary.published, job)
+        if base.jobs:
+            return _Earlier(own.source, own.jobs, base.jobs) if own.jobs else base
+    return own if own.jobs else _Earlier("nothing, as no job came before it", [])
 
 
 def _named(session: Session, job: JobRow, written: str) -> _Earlier:
@@ -164,6 +173,9 @@ def _branch(
     conditions = [*branches.on_branch(project_id, branch)]
     if before:
         conditions.append(JobRow.created_at < before.created_at)
+        if before.commit and before.summary.left_out and branch == before.branch:
+            # The other shards of its commit are beside it, and not before it.
+            conditions.append(JobRow.commit.is_distinct_from(before.commit))
     if not published:
         conditions.append(JobRow.sources != "")  # A client that publishes sends none.
     jobs = session.execute(branches.finished_jobs(*conditions).add_columns(JobRow.commit)).all()

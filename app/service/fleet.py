@@ -10,7 +10,6 @@ from app.job.outcomes import unpinned
 from app.service.context import RefusalError, Service
 from app.service.store.tables import Batch, BatchState, JobRow, Worker, now
 from workers.tasks.protocol import Heartbeat, HeartbeatReply
-from workers.toolchains.registry import UnknownToolchainError
 
 _MAX_NAME_CHARACTERS = 64
 
@@ -59,7 +58,11 @@ def check_toolchains(session: Session, wanted: Iterable[str]) -> None:
     known = sorted({toolchain.name for worker in workers for toolchain in worker.toolchains})
     for name in sorted(wanted):
         if (workers and name not in known) or len(name) > _MAX_NAME_CHARACTERS:
-            message = str(UnknownToolchainError(name[:_MAX_NAME_CHARACTERS], known))
+            message = (
+                f"unknown toolchain {name[:_MAX_NAME_CHARACTERS]!r}; the workers have: "
+                f"{', '.join(known) or 'none'}. On a worker's machine, add it with "
+                "`shaderaudit toolchain add NAME PATH`, and start that worker again"
+            )
             raise RefusalError(422, "unknown_toolchain", message)
 
 

@@ -35,26 +35,40 @@ def chromium():
         yield playwright.chromium.launch(executable_path=tool("chromium"), args=_QUIET)
 
 
-def store_job(database, project, report, policy=None, partial=False, **columns):
+def store_job(database, project, report, policy=None, partial=False):
     """Stores a report from tests.support.reports as an ended job, and gives the job's id."""
+    job_id = store_results(database, project, report, policy, partial)
+    end_job(database, job_id)
+    return job_id
+
+
+def store_results(database, project, report, policy=None, partial=False):
+    """Stores a job that is not yet in its branch's history."""
     summary = report.summary
-    repeated = summary.model_dump(include={"state", "passed", "branch", "commit", "created_at"})
+    repeated = {"passed", "branch", "commit", "created_at", "rerun_of"}
     with database.writing() as session:
         job = JobRow(
             project=session.scalar(select(Project).filter_by(name=project)),
             options=JobOptions(policy=policy or {}, partial=partial),
             summary=summary,
             sources="" if summary.published else SOURCES,
-            **repeated | columns,
+            state=JobState.RUNNING,
+            **summary.model_dump(include=repeated),
         )
         session.add(job)
         session.flush()
         session.connection().execute(insert(BuildRow), [_row(job, b) for b in report.builds()])
+    return job.id
+
+
+def end_job(database, job_id):
+    with database.writing() as session:
+        job = session.get(JobRow, job_id)
+        job.state = job.summary.state
         if job.state is JobState.DONE:
             tracking.job_ended(session, job, SERVER)
-        else:
+        elif job.state is JobState.CANCELLED:
             tracking.backdate(session, job)
-    return job.id
 
 
 def _row(job, build):

@@ -88,23 +88,26 @@ class Rosters:
 
     def __init__(self, session: Session) -> None:
         self._of = cache(partial(_roster, session))
-        self._succeeds = cache(lambda job, earlier: self._of(job).succeeds(self._of(earlier)))
+        self._succeeds = cache(
+            lambda job, earlier: self._of(job, False).succeeds(self._of(earlier, True))
+        )
 
     def lacks(self, job_id: str, build: str, earlier_job_id: str) -> bool:
-        roster = self._of(job_id)
+        roster = self._of(job_id, False)
         if not roster.is_whole or build in roster.names:
             return False
         return self._succeeds(job_id, earlier_job_id)
 
 
-def _roster(session: Session, job_id: str) -> Roster:
+def _roster(session: Session, job_id: str, with_later_shards: bool) -> Roster:
+    """Without the later shards, only the last shard of a commit has a whole roster."""
     job = session.get_one(JobRow, job_id)
     size, shards = job.summary.total + job.summary.left_out, [job]
     if job.summary.left_out:
         same_commit = select(JobRow).where(
             *on_branch(job.project_id, job.branch),
             JobRow.commit == job.commit,
-            JobRow.created_at < job.created_at,
+            JobRow.id != job.id if with_later_shards else JobRow.created_at < job.created_at,
         )
         latest = same_commit.order_by(JobRow.created_at.desc()).limit(JOBS_SEARCHED)
         for other in session.scalars(latest):
@@ -122,7 +125,7 @@ def _roster(session: Session, job_id: str) -> Roster:
 def load_problems(session: Session, project_id: int, branch: str | None) -> BranchState:
     columns = select(*(getattr(BuildProblemRow, name) for name in _FIELDS))
     rows = session.execute(columns.filter_by(project_id=project_id, branch=branch or ""))
-    return {(each.build, each.problem): each for each in (BuildProblem(*row) for row in rows)}
+    return {each.key: each for each in (BuildProblem(*row) for row in rows)}
 
 
 def store_problems(

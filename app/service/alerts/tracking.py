@@ -72,14 +72,8 @@ def _count(session: Session, job: JobRow) -> News:
         _take_over(session, project, default, shown)
     elif default and not ended.cancelled:
         on_default = branches.load_problems(session, project, default)
-        present = [each for each in on_default.values() if each.is_present]
         unchanged = partial(_unchanged, session, job, [default])
-        inherited = rules.already_there(shown, present, kin, unchanged)
-        for each in shown:
-            key = each.build, each.problem
-            # What a merge has taken over stays so, unless this is the branch's latest word on it.
-            if key in inherited or each.last_job_id == job.id:
-                after[key] = replace(each, inherited=key in inherited)
+        after |= rules.beside_default(shown, job.id, on_default, kin, unchanged)
     branches.store_problems(session, project, job.branch, before, after)
     _end_acknowledgements(session, project)
 
@@ -178,7 +172,7 @@ def _raised(job: JobRow, ended: EndedJob, opened: Iterable[Opening]) -> list[Rai
     by_problem: dict[str, list[Opening]] = {}
     shown = ended.shown()
     for each in opened:
-        if (each.problem.build, each.problem.problem) in shown:
+        if each.problem.key in shown:
             by_problem.setdefault(each.problem.problem, []).append(each)
     problems = [
         _narrowed(problem, {o.problem.build: ended.samples[o.problem.build] for o in openings})

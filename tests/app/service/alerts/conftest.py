@@ -8,7 +8,7 @@ from sqlalchemy import select
 from app.service.alerts import delivery, tracking
 from app.service.store.database import Database
 from app.service.store.tables import BuildProblemRow, JobRow, OutboxMessage, Project, now
-from tests.support.dashboard import store_job
+from tests.support.dashboard import end_job, store_results
 from tests.support.reports import report_of
 from tests.support.slack import Webhook
 
@@ -25,8 +25,12 @@ class Studio:
         with self.database.writing() as session:
             session.add(Project(name=name, slack_webhook=url))
 
-    def end_job(self, results, *, project="engine", policy=None, partial=False, **fields):
-        """Gives the message that was queued, if any. `fields` are set on the job's summary."""
+    def end_job(self, results, **fields):
+        self.job_id = self.submit(results, **fields)
+        return self.end(self.job_id)
+
+    def submit(self, results, *, project="engine", policy=None, partial=False, **fields):
+        """Gives the id of a job that has yet to end. `fields` are set on its summary."""
         self.jobs += 1
         usual = {
             "branch": "main",
@@ -35,11 +39,13 @@ class Studio:
             "ci_url": "https://ci.example.com/run/7?a=1&b=2",
         }
         report = report_of(results, policy=policy, **usual | fields)
-        self.job_id = store_job(
-            self.database, project, report, policy, partial, rerun_of=fields.get("rerun_of")
-        )
+        return store_results(self.database, project, report, policy, partial)
+
+    def end(self, job_id):
+        """Gives the message that was queued, if any."""
+        end_job(self.database, job_id)
         with self.database.reading() as session:
-            payload = session.scalar(select(OutboxMessage.payload).filter_by(job_id=self.job_id))
+            payload = session.scalar(select(OutboxMessage.payload).filter_by(job_id=job_id))
         return payload and json.loads(payload)
 
     def deliver(self, after=0):

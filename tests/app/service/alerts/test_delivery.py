@@ -5,6 +5,7 @@ import pytest
 
 from app.cli import run
 from app.service.alerts import delivery
+from app.service.store.tables import Project
 from tests.support.reports import differing
 from tests.support.slack import SECRET, Webhook, words
 
@@ -98,6 +99,22 @@ def test_unsetting_the_webhook_drops_what_is_waiting(studio, monkeypatch):
     run(["slack", "unset", "--project", "engine"])
 
     assert [row.state for row in studio.outbox()] == ["sent"]
+
+
+@pytest.mark.parametrize("answer", [(410, "", {}), (429, "", {"Retry-After": "7200"})])
+def test_what_one_webhook_refused_or_held_back_goes_to_the_next(studio, webhook, answer):
+    webhook.usual = answer
+    queue(studio, "1", "2")
+    studio.deliver()
+    studio.deliver(after=2 * 86_400)
+
+    with Webhook() as other:
+        other.answers = [(503, "", {})]
+        with studio.database.writing() as session:
+            assert delivery.set_webhook(session, session.get(Project, 1), other.url) == 2
+        for _ in range(3):
+            studio.deliver(after=1)
+    assert branches(other) == ["1", "2"]
 
 
 def test_a_redirect_is_not_followed(studio, webhook):

@@ -10,11 +10,12 @@ from sqlalchemy import delete, update
 from app.cli import run
 from app.client.connection import connect
 from app.model.report import JobState
+from app.reports.forms import json as json_form
 from app.reports.forms.html import render
 from app.service import changes, tokens
 from app.service.context import Service
 from app.service.store.blobs import Blobs
-from app.service.store.tables import ComparisonRow, JobRow, TokenKind, Worker, now
+from app.service.store.tables import ComparisonRow, JobRow, ReductionRow, TokenKind, Worker, now
 from tests.support.dashboard import Document, Visit, store_job
 from tests.support.reports import (
     DIAGNOSIS,
@@ -25,8 +26,10 @@ from tests.support.reports import (
     report_of,
     reproducible,
 )
+from tests.support.servers import tar_of
 from tests.support.tools import shaderaudit
 from workers.errors import TroubleError
+from workers.model.diagnosis import ReductionOutcome
 from workers.model.results import BuildResult, Witness
 from workers.settings import Settings
 
@@ -82,6 +85,31 @@ def test_an_acknowledgement_needs_a_note_and_changes_no_verdict(site, project, o
     assert "Ticket 7" not in visit.read(PROBLEM).text
 
 
+def test_a_second_note_leaves_the_first_and_a_double_click_makes_one(site, project):
+    project.store([differing("a")])
+    second = Visit(site.url, site.token(project.name))
+    for visit, note in [(project.visit, "Mine"), (second, "Upstream"), (second, "Upstream")]:
+        visit.post(f"{PROBLEM}/acknowledge", data={"csrf": visit.csrf, "note": note})
+
+    text = second.read(PROBLEM).text
+    assert text.count("Mine") == text.count("Upstream") == 1
+
+
+def test_a_problem_keeps_its_reduction_and_its_button_through_later_jobs(site, project):
+    first = project.submit()[6:]
+    project.visit.act(f"/jobs/{first}/cancel")
+    job = project.store([differing("a")], created_at=day(1))[6:]
+    with site.database.writing() as session:
+        session.get(JobRow, job).sources = session.get(JobRow, first).sources
+        outcome = ReductionOutcome(error="It hid.")
+        key = {"batch_id": int(job[:7], 16), "job_id": job, "number": 1}
+        session.add(ReductionRow(**key, obfuscate=False, outcome=outcome))
+    project.store([differing("a")], created_at=day(2), published=True)
+
+    html = project.visit.get(PROBLEM).text
+    assert "It hid." in html and f'/jobs/{job}/builds/1/reduce"' in html
+
+
 def test_the_headline_is_of_the_latest_job_even_if_nothing_in_it_compiled(project):
     project.store([reproducible("a")], branch="main")
     project.store([failed("a")], branch="main", created_at=day(1))
@@ -134,6 +162,61 @@ def test_two_jobs_are_compared_on_a_page_and_in_a_terminal(project, command):
     env = {"SHADERAUDIT_URL": project.site.url, "SHADERAUDIT_TOKEN": project.token}
     shown = shaderaudit("report", project.site.url + new, env=env)
     assert shown.returncode == 1 and "broke" in shown.stdout
+
+
+def changes_of(project, job, since=""):
+    found = project.site.client(project.token).get(f"/api/v1{job}/changes", params={"since": since})
+    return {g["change"]: "".join(b["name"] for b in g["builds"]) for g in found.json()["groups"]}
+
+
+def test_a_job_is_compared_with_a_branch_or_a_commit_build_by_build(project, command):
+    def store(minute, showing, names="abc", **fields):
+        builds = [differing(n) if n in showing else reproducible(n) for n in names]
+        return project.store(builds, created_at=NOW + timedelta(minutes=minute), **fields)
+
+    store(1, "a", branch="main", commit="c0ffee01")
+    store(2, "", "c", branch="main", commit="c0ffee02", left_out=2)
+    store(3, "ab", branch="topic", commit="beef01")
+    job = store(4, "ab", "ab", branch="topic", commit="beef02", left_out=1)
+
+    assert changes_of(project, job) == {"already_there": "ab", "left_out": "c"}
+    for since in ("main", "c0ffee01"):
+        assert changes_of(project, job, since) == {
+            "new": "b",
+            "already_there": "a",
+            "left_out": "c",
+        }
+    assert "the branch main at c0ffee02" in project.visit.read(f"{job}/changes", since="main").text
+    status, out = command("report", job[6:], "--since", "main")
+    assert status == 1 and "compared with the branch main" in out
+    assert project.visit.get(f"{job}/changes?since=c0ffee").status_code == 404
+
+
+def test_builds_that_have_not_run_are_not_called_removed(project):
+    project.store([reproducible("waiting.hlsl"), reproducible("b")])
+    spec = {"builds": [{"name": n, "command": "dxc a.hlsl"} for n in ("waiting.hlsl", "b")]}
+    job = f"/jobs/{project.site.submit(spec, {'a.hlsl': ''}, project.token)}"
+    assert changes_of(project, job) == {"not_compared": "waiting.hlslb"}
+
+
+def test_the_changes_of_a_second_push_are_those_that_its_baseline_gave(site, project):
+    def push(**spec):
+        results = [differing("old"), differing("added"), differing("hid", inputs="1")]
+        report = "".join(json_form.render(report_of(results)))
+        parts = {"spec": json.dumps(spec).encode(), "report": report.encode(), "files": tar_of({})}
+        return site.client(project.token).post("/api/v1/jobs/published", files=parts).json()["id"]
+
+    main = [differing("old"), reproducible("added"), reproducible("hid", inputs="1")]
+    project.store(main, branch="main")
+    service = Service(Settings(), site.database, Blobs(site.home / "blobs"))
+    with site.database.reading() as session:
+        owner = tokens.find(session, project.token).project_id
+    baseline = changes.baseline_of(service, owner, "main", []).model_dump(mode="json")
+    _, second = (push(branch="topic", baseline=baseline) for _ in range(2))
+
+    assert site.status(second, project.token)["baseline"]["counts"]["new"] == 1
+    wanted = {"new": "added", "already_there": "old", "missed": "hid"}
+    assert changes_of(project, f"/jobs/{second}") == wanted
 
 
 def test_a_comparison_that_leaves_builds_out_is_trouble(project, command):
