@@ -3,7 +3,6 @@
 from sqlalchemy import delete, select
 
 from app.service.alerts.tracking import follow_default
-from app.service.changes import job_changes as job_changes
 from app.service.context import NotFoundError, RefusalError, Service
 from app.service.store.tables import Acknowledgement, BuildProblemRow, JobRow, Project
 
