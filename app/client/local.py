@@ -1,18 +1,24 @@
 """Drives the planner for `check`: audits a job on this machine, with its reports kept on disk."""
 
+import json
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
 from app.client.progress import STAGE_TITLES, Progress, say, warn
 from app.client.spool import ReportSpool
-from app.history.evidence import EvidenceStore, Memory, in_chunks
+from app.client.supply import UserFiles, supplied
+from app.history.baseline import narrowed
+from app.history.evidence import EvidenceStore, in_chunks
+from app.history.memory import Memory
 from app.inputs.job import Job
-from app.inputs.selection import pack_files
+from app.inputs.shipped import shipped_entries
 from app.inputs.spec.document import JobOptions
 from app.job import confirm, outcomes, reuse, stages, tally
 from app.job.plan import BuildState, BuildTask, Plan, Stage
@@ -20,13 +26,18 @@ from app.job.stages import next_plan
 from app.model.baseline import BaselineBuild
 from app.model.report import BuildReport, Report
 from workers.audit.auditor import audit
-from workers.audit.recipe import JobContext
+from workers.audit.identity import machine_digest
+from workers.audit.lookups import may_be_a_new_source
+from workers.audit.recipe import JobContext, toolchains_digest
+from workers.errors import TroubleError
 from workers.executors.choose import choose_executor, usable_cpus
 from workers.model.diagnosis import Diagnosis
+from workers.model.evidence import Assignment
+from workers.model.reads import is_set_by_sandbox
 from workers.model.request import Build
 from workers.model.results import BuildResult, Verdict, Witness
-from workers.sources.archive import copy, unpack
-from workers.toolchains.registry import UnknownToolchainError, from_path, load_toolchains
+from workers.sources import archive
+from workers.sources.index import DamagedSourcesError, SourceIndex
 from workers.toolchains.toolchain import Toolchain
 
 BUILDS_IN_MEMORY = 4096
@@ -35,40 +46,65 @@ BUILDS_IN_MEMORY = 4096
 
 def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event) -> JobContext:
     """Copies the sources, so that builds see just what a worker's would."""
-    executor = choose_executor(required=False)
+    executor = choose_executor(required=job.needs_sandbox)
     if executor.warning:
         warn(executor.warning)
-    toolchains = _toolchains(job)
-    archive, sources, artifacts = scratch / "sources.tar", scratch / "sources", scratch / "found"
-    say(f"Copying {job.selection.describe()}")
-    index = copy(job.selection.root, job.selection.files, job.selection.folders, sources).index
+    toolchains, selection = job.toolchains, job.selection
+    sources, artifacts = scratch / "sources", scratch / "found"
+    say(f"Copying {selection.describe()}")
+    index = archive.copy(selection.entries(), sources).index
+    if not job.needs_sandbox:  # Commands that came out of a file get nothing that they ask for.
+        index.withheld = UserFiles(selection, job.options.root_at)
     artifacts.mkdir()
-    parallel = parallel or usable_cpus()
     shipped = scratch / "shipped" if job.options.against_shipped else None
     if shipped:
-        pack_files(job.shipped, archive, compress=False)
-        unpack(archive, shipped)
-        archive.unlink()
+        archive.copy(shipped_entries(job.shipped), shipped)
     return JobContext(
         sources,
         index.digest,
         toolchains,
         executor,
         artifacts,
-        parallel,
+        parallel or usable_cpus(),
         stop,
         shipped=shipped,
+        user_root=selection.root,
         index=index,
-    )
+    ).with_options(job.options)
 
 
-def _toolchains(job: Job) -> Mapping[str, Toolchain]:
-    by_path = {name: from_path(name, path) for name, path in job.compilers.items()}
-    known = {**load_toolchains(), **by_path}
-    for name in sorted({name for build in job.builds for name in build.toolchains}):
-        if name not in known:
-            raise UnknownToolchainError(name, known)
-    return known
+def _vouched_for(builds: Sequence[Build], toolchains: Mapping[str, Toolchain]) -> list[Build]:
+    """Says which recorded runs had the tools that this machine has now.
+
+    They did if every file that they read outside the root is unchanged. A run's `toolchain` is then
+    set to ours, and otherwise taken away, so that the run does not count.
+    """
+    digest_of = cache(machine_digest)
+
+    @cache
+    def identified(names: tuple[str, ...]) -> tuple[str | None, set[str]]:
+        try:
+            used = [toolchains[name] for name in names]
+            files = {file for toolchain in used for file in toolchain.files()}
+            return toolchains_digest(used), files | {*map(os.path.realpath, files)}
+        except TroubleError:  # The build's own result will say so.
+            return None, set()
+
+    def vouched_for(build: Build) -> Build:
+        if not (run := build.recorded):
+            return build
+        ours, covered = identified(tuple(words[0] for words in build.steps))
+        unchanged = all(
+            (run.toolchain == ours and path in covered) or digest_of(path) == digest
+            for path, digest in run.reads.items()
+            if path[0] == "/" and not is_set_by_sandbox(path)
+        )
+        toolchain = ours if unchanged and run.toolchain in (None, ours) else None
+        return build.model_copy(
+            update={"recorded": run.model_copy(update={"toolchain": toolchain})}
+        )
+
+    return [*map(vouched_for, builds)]
 
 
 def report_of(
@@ -120,7 +156,7 @@ class _JobHere(ABC):
         return self._spool.builds()
 
     def flaky_names(self) -> Collection[str]:
-        return ()
+        return self.memory.store.flaky_names() if self.memory else ()
 
     def run(self) -> Report:
         while plan := next_plan(self, datetime.now(UTC)):
@@ -146,7 +182,8 @@ class _JobHere(ABC):
             else:
                 found = outcomes.lost_diagnosis(stages.OUT_OF_TIME)
             self._store(outcomes.record_diagnosis(self, task.number, found))
-            reuse.keep_diagnosis(self, task.number, found)
+            if self.memory:
+                self.memory.remember_diagnosis(self._spool.get(task.number), found)
 
     @abstractmethod
     def _audit(self, plan: Plan) -> None:
@@ -168,36 +205,77 @@ class LocalJob(_JobHere):
         store: EvidenceStore | None = None,
     ) -> None:
         super().__init__(job.options, [(b.name, b.toolchains) for b in job.builds], spool, progress)
-        self.summary.sources_digest = context.tree
-        self._builds, self._context = job.builds, context
+        self._builds = _vouched_for(job.builds, context.toolchains)
+        self._use(context)
         if store:
-            self.memory = Memory(store, uuid4().hex, self._definitions, lambda: context.index)
+            self.memory = Memory(store, uuid4().hex, self.options, self._definitions, self._index)
+        if self.memory and self.options.reuse:
+            self._supply_what_was_needed(self.memory)
 
     def _definitions(self, numbers: Sequence[int]) -> list[Build]:
         return [self._builds[number - 1] for number in numbers]
+
+    def _index(self) -> SourceIndex:
+        return self._context.tree_index
+
+    def _use(self, context: JobContext) -> None:
+        self._context, self.summary.sources_digest = context, context.tree
+
+    def _supply_what_was_needed(self, memory: Memory) -> None:
+        """Adds the files that earlier jobs had to add, without which their evidence cannot hold."""
+        wanted = set[str]()
+        for builds in in_chunks(self._builds):
+            recorded = {memory.keys.of(build): bool(build.recorded) for build in builds}
+            for key, listed in memory.store.read_lists(recorded):
+                reads = json.loads(listed)
+                wanted.update(filter(may_be_a_new_source, reads) if recorded[key] else reads)
+        lacking = [*filter(self._index().withholds, wanted)]
+        self._use(supplied(self._context, lacking) or self._context)
 
     def _audit(self, plan: Plan) -> None:
         title, counts = STAGE_TITLES[plan.stage], Counter[Verdict]()
 
         def advance(result: BuildResult) -> None:
-            counts[result.verdict] += 1
-            self._progress.show(title, counts.total(), len(plan.tasks), counts)
+            if not result.missing:
+                counts[result.verdict] += 1
+                self._progress.show(title, counts.total(), len(plan.tasks), counts)
 
         found: list[tuple[BuildTask, Witness]] = []
         self._progress.show(title, 0, len(plan.tasks))
-        for start in range(0, len(plan.tasks), BUILDS_IN_MEMORY):
-            tasks = plan.tasks[start : start + BUILDS_IN_MEMORY]
+        for tasks in in_chunks(plan.tasks, BUILDS_IN_MEMORY):
             held = reuse.for_tasks(self, tasks)
             work = [
                 t.assignment(self._builds[t.number - 1], self.report(t.number), held) for t in tasks
             ]
-            results = audit(work, self._context, self.options, advance)
-            recorded = outcomes.record_results(self, zip(tasks, results, strict=True))
-            self._store(recorded)
-            witnesses = reuse.keep(self, [*recorded.reports])
+            results = self._results(work, advance)
+            if self.memory and self.options.reuse:
+                self.memory.explain_misses(zip((t.number for t in tasks), results, strict=True))
+            self._store(judged := outcomes.record_results(self, zip(tasks, results, strict=True)))
+            witnesses = self.memory.remember([*judged.reports]) if self.memory else {}
             found += ((task, witnesses[task.number]) for task in tasks if task.number in witnesses)
         if (again := confirm.plan_contradicted(self, found)).tasks:
             self._audit(again)
+
+    def _results(
+        self, work: Sequence[Assignment], on_result: Callable[[BuildResult], None]
+    ) -> list[BuildResult]:
+        """Audits the builds, and again those that lacked a file which can be supplied."""
+        results: dict[int, BuildResult] = {}
+        waiting = [*range(len(work))]
+        while True:
+            try:
+                found = audit([work[at] for at in waiting], self._context, self.options, on_result)
+            except DamagedSourcesError as error:
+                raise TroubleError(
+                    f"{error}, perhaps by a cleaner of temporary files. Those runs were not "
+                    "counted or kept: run the job again, with TMPDIR elsewhere if this recurs"
+                ) from None
+            results.update(zip(waiting, found, strict=True))
+            waiting = [at for at in waiting if results[at].missing]
+            wider = supplied(self._context, {r for at in waiting for r in results[at].missing})
+            if not wider:
+                return [results[at] for at in range(len(work))]
+            self._use(wider)
 
     def _find_cause(self, report: BuildReport, seconds: float) -> Diagnosis:
         from workers.diagnosis.diagnose import diagnose
@@ -218,7 +296,9 @@ class _FinishedJob(_JobHere):
         progress: Progress,
     ) -> None:
         builds = [(r.name, tuple(sorted({t.name for t in r.toolchains}))) for r in results]
-        super().__init__(options.model_copy(update={"extra_runs": 0}), builds, spool, progress)
+        baseline = options.baseline and narrowed(options.baseline, (r.name for r in results))
+        options = options.model_copy(update={"extra_runs": 0, "baseline": baseline})
+        super().__init__(options, builds, spool, progress)
         self._results, self._diagnose_one = results, diagnose
 
     def _audit(self, plan: Plan) -> None:

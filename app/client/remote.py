@@ -4,7 +4,7 @@ import json
 import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,20 +19,24 @@ from app.client.connection import Connection, ServerError
 from app.client.outputs import Fetch, write_files
 from app.client.progress import STAGE_TITLES, Progress, say
 from app.client.spool import ReportSpool
+from app.client.supply import UserFiles, withheld_names
 from app.inputs.catalog import CatalogEntry
 from app.inputs.job import Job
-from app.inputs.selection import Selection, pack, pack_files
+from app.inputs.selection import Selection, widen
+from app.inputs.shipped import shipped_entries
 from app.inputs.spec.document import JobOptions
 from app.job.plan import Stage
 from app.model.outputs import kept_files
 from app.model.report import BuildReport, JobState, Report, Summary
 from app.reports.forms import Format
 from app.reports.forms.json import split_report
-from bitcode.wording import counted
+from bitcode.wording import counted, listed
 from workers.compilers.families import FAMILIES
 from workers.errors import TroubleError
-from workers.model.results import ToolchainId
+from workers.model.reads import is_of_the_machine
+from workers.model.results import ToolchainId, Verdict
 from workers.sources import archive
+from workers.sources.withheld import WithheldNames
 
 
 class PartialUpload(NamedTuple):
@@ -51,36 +55,40 @@ class _Announced(BaseModel):
     missing: list[str]
 
 
-def announce(connection: Connection, selection: Selection) -> PartialUpload | None:
-    """Gives None if every file has to be sent, as to a service of the first release."""
+def announce(
+    connection: Connection, selection: Selection, withheld: WithheldNames
+) -> PartialUpload | None:
+    """Names the sources by their digests. Gives None if their names can only go in an archive."""
     # JSON carries only UTF-8, and an archive takes a backslash for a slash.
-    names = "".join((*selection.files, *selection.folders))
-    if "\\" in names or names.encode(errors="replace").decode() != names or not selection.files:
+    names = "".join((*selection.files, *selection.folders, *selection.links, *selection.stubs))
+    if "\\" in names or names.encode(errors="replace").decode() != names:
         return None
-    contents = archive.copy(selection.root, selection.files, selection.folders, None)
-    files = contents.index.files
-    try:
-        latest = connection.get("/trees/latest", _Latest)
-        body: dict[str, Any] = {"files": files, "folders": selection.folders}
-        changed = {
-            path: digest for path, digest in files.items() if latest.files.get(path) != digest
-        }
-        removed = [path for path in latest.files if path not in files]
-        if len(changed) + len(removed) < len(files):
-            body |= {"base": latest.id, "files": changed, "removed": removed}
-        answer = connection.ask(
-            lambda client: client.build_request("POST", "/trees", json=body),
-            lambda response: _Announced.model_validate_json(response.read()),
-        )
-    except ServerError as error:
-        if error.status not in (404, 405):
-            raise
-        return None
+    contents = archive.copy(selection.entries(), None)
+    files, latest = contents.index.files, connection.get("/trees/latest", _Latest)
+    body: dict[str, Any] = {
+        "files": files,
+        "folders": selection.folders,
+        "links": selection.links,
+        "executables": sorted(contents.index.executables),
+        "withheld": sorted(withheld.marks),
+    }
+    changed = {path: digest for path, digest in files.items() if latest.files.get(path) != digest}
+    removed = [path for path in latest.files if path not in files]
+    if len(changed) + len(removed) < len(files):
+        body |= {"base": latest.id, "files": changed, "removed": removed}
+    answer = connection.ask(
+        lambda client: client.build_request("POST", "/trees", json=body),
+        lambda response: _Announced.model_validate_json(response.read()),
+    )
     paths = {digest: path for path, digest in files.items()}
-    wanted = [digest for digest in answer.missing if digest in paths]
-    size = sum(contents.sizes[digest] for digest in wanted)
-    missing = replace(
-        selection, files=sorted(map(paths.__getitem__, wanted)), folders=[], size=size
+    wanted = {paths[digest] for digest in answer.missing if digest in paths}
+    missing = Selection(
+        selection.root,
+        files=sorted(wanted - selection.stubs),
+        folders=[],
+        size=sum(contents.sizes[files[path]] for path in wanted),
+        warnings=[],
+        stubs=selection.stubs & wanted,
     )
     return PartialUpload(answer.id, missing)
 
@@ -119,10 +127,14 @@ class _Workers(BaseModel):
 
 def toolchains(connection: Connection) -> list[CatalogEntry]:
     """Asks which toolchains the service's workers have."""
-    listed = connection.get("/workers", _Workers)
+    fleet = connection.get("/workers", _Workers)
     return [
-        CatalogEntry(toolchain.name, FAMILIES.get(worker.families.get(toolchain.name, "")))
-        for worker in listed.workers
+        CatalogEntry(
+            toolchain.name,
+            FAMILIES.get(worker.families.get(toolchain.name, "")),
+            version=toolchain.version,
+        )
+        for worker in fleet.workers
         for toolchain in worker.toolchains
     ]
 
@@ -131,34 +143,67 @@ class _Jobs(BaseModel):
     jobs: list[Summary]
 
 
-def send(connection: Connection, job: Job, scratch: Path) -> SubmittedJob:
-    """Uploads the files that the service lacks, or all if it cannot take just those."""
-    if partial := announce(connection, job.selection):
-        try:
-            return _send(connection, job, scratch, partial)
-        except ServerError as error:
-            # A file has changed since it was hashed, or expired since it was asked about.
-            if error.status not in (404, 409):
-                raise
-    return _send(connection, job, scratch, None)
+def send(
+    connection: Connection, job: Job, scratch: Path, asked: Collection[str] = ()
+) -> SubmittedJob:
+    """Uploads the files that the service lacks.
+
+    `asked` holds the reads that the workers could not answer in an earlier try of this job.
+    """
+    withheld = WithheldNames()
+    if not job.needs_sandbox:  # Commands that came out of a file get nothing that they ask for.
+        withheld = withheld_names(job.selection, job.options.root_at, asked)
+    try:
+        if partial := announce(connection, job.selection, withheld):
+            return _send(connection, job, scratch, partial.missing, {"tree": partial.tree})
+    except ServerError as error:
+        # A file has changed since it was hashed, or expired since it was asked about.
+        if error.status not in (404, 409):
+            raise
+    return _send(connection, job, scratch, job.selection, {}, withheld.marks)
 
 
 def _send(
-    connection: Connection, job: Job, scratch: Path, partial: PartialUpload | None
+    connection: Connection,
+    job: Job,
+    scratch: Path,
+    chosen: Selection,
+    fields: dict[str, str],
+    withheld: Collection[str] = (),
 ) -> SubmittedJob:
-    spec, archive = scratch / "spec.json", scratch / "sources.tar.gz"
+    spec, sources = scratch / "spec.json", scratch / "sources.tar.gz"
     with spec.open("w", encoding="ascii") as file:
         file.writelines(spec_pieces(job))
-    chosen, fields = (partial.missing, {"tree": partial.tree}) if partial else (job.selection, {})
-    pack(chosen, archive, compress=True)
+    archive.write(chosen.entries(), sources, withheld, compress=True)
     others = len(job.selection.files) - len(chosen.files)
     spared = f"; the service has what is in the other {others:,}" * bool(others)
-    say(f"Uploading {chosen.describe()}, {decimal(archive.stat().st_size)} packed{spared}")
-    parts = {"spec": spec, "sources": archive}
+    say(f"Uploading {chosen.describe()}, {decimal(sources.stat().st_size)} packed{spared}")
+    parts = {"spec": spec, "sources": sources}
     if job.options.against_shipped:
-        pack_files(job.shipped, parts.setdefault("shipped", scratch / "shipped.tgz"), compress=True)
+        parts["shipped"] = scratch / "shipped.tgz"
+        archive.write(shipped_entries(job.shipped), parts["shipped"], compress=True)
         say(f"Uploading {counted(len(job.shipped), 'shipped file')}")
     return _post(connection, "/jobs", parts, fields)
+
+
+def with_missing_files(job: Job, report: Report, asked: set[str]) -> Job | None:
+    """Gives the job again with what its builds looked for, or None if that would change nothing.
+
+    It adds their reads to `asked`.
+    """
+    errors = report.builds() if report.summary.counts.get(Verdict.ERROR) else ()
+    new = {read for build in errors for read in build.missing} - asked
+    asked |= new
+    inside = [read for read in new if not is_of_the_machine(read)]
+    selection = widen(job.selection, inside, follow_links=False)
+    # The service must also assume that a folder which we did not explore holds what is looked for.
+    were_absent = not all(map(UserFiles(job.selection, job.options.root_at).covers, new))
+    if selection == job.selection and not were_absent:
+        return None
+    added = sorted({*selection.files} - {*job.selection.files})
+    sooner = f" and {listed(added)} (--upload would send that the first time)" if added else ""
+    say(f"Some builds looked for files that were not sent. Sending the job again{sooner}.")
+    return replace(job, selection=selection)
 
 
 def publish(
@@ -172,7 +217,7 @@ def publish(
     write_files(report, [(Format.JSON, parts["report"])])
     digests = sorted({digest for build in report.builds() for _, digest in kept_files(build)})
     kept = {digest: folder / digest for digest in digests if fetch(digest, folder / digest)}
-    pack_files(kept, parts["files"], compress=True)
+    archive.write(archive.file_entries(kept.items()), parts["files"], compress=True)
     return _post(connection, "/jobs/published", parts, {})
 
 

@@ -1,23 +1,26 @@
-"""Chooses the files of the source root that a job's builds get to see, and packs them."""
+"""Chooses the files of the source root that a job's builds get to see.
 
-import gzip
+The first choice is a guess, from what commands name and sources include. It only saves work: where
+a run looks for a file that the guess missed, the selection is widened and the build runs again.
+"""
+
+import io
 import os
 import posixpath
 import re
 import stat
-import tarfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rich.filesize import decimal
 
-from app.inputs.paths import ABSOLUTE, PathPatterns
+from app.inputs.paths import ABSOLUTE, PathPatterns, exists
 from app.inputs.spec.document import SpecError
 from bitcode.wording import counted
 from workers.compilers.families import FAMILIES
-from workers.sources.archive import MAX_BYTES, MAX_FILES
+from workers.model.reads import ReadKind
+from workers.sources.archive import MAX_BYTES, MAX_FILES, TreeEntry, file_entries
 
 
 class Tree:
@@ -57,6 +60,9 @@ class Tree:
                         yield path
                     elif deep and entry.is_dir() and self._enters(path, followed, anywhere):
                         folders.append(path)
+
+    def is_excluded(self, path: str) -> bool:
+        return self._exclude.match(path)
 
     def leaves_root(self, path: str) -> bool:
         """Resolves only the last link on the way, since Wine cannot resolve a long path."""
@@ -186,6 +192,8 @@ class Needs:
 
 @dataclass(frozen=True, slots=True)
 class Selection:
+    """Part of the source root. No path in it leads through a link that stays inside the root."""
+
     root: Path
     files: list[str]
     folders: list[str]
@@ -194,9 +202,25 @@ class Selection:
     warnings: list[str]
     included_root: str | None = None
     """Where the root must be, if a source includes a file of it by an absolute path."""
+    links: Mapping[str, str] = field(default_factory=dict)
+    """The target of each symbolic link, as a relative path that leads through no other."""
+    stubs: frozenset[str] = frozenset()
+    """Files that a build only lists. It finds empty ones in their place."""
+    exclude: Sequence[str] = ()
+    barred: frozenset[Path] = frozenset()
+    """The real paths of files that no build may see, such as a signing key."""
 
     def describe(self) -> str:
         return f"{counted(len(self.files), 'file')} ({decimal(self.size)}) from {self.root}"
+
+    def barring(self, files: Iterable[Path]) -> "Selection":
+        return replace(self, barred=self.barred | {file.resolve() for file in files})
+
+    def entries(self) -> Iterator[TreeEntry]:
+        yield from map(TreeEntry, self.folders)
+        yield from (TreeEntry(path, target=target) for path, target in sorted(self.links.items()))
+        yield from (TreeEntry(path, 0, io.BytesIO()) for path in sorted(self.stubs))
+        yield from file_entries((path, f"{self.root}/{path}") for path in self.files)
 
 
 def select(
@@ -214,27 +238,53 @@ def select(
     sources = needs.sources - needs.made
     source_folders = {posixpath.dirname(source) or "." for source in sources}
     include_dirs = {found for folder in needs.include_dirs for found in tree.folders_at(folder)}
-    picker = _Picker(tree, source_folders | include_dirs | needs.directories, from_root)
+    bases = source_folders | include_dirs | needs.directories
+    picker = _Picker(tree, bases, from_root)
     picker.trusted.update(path for pattern in upload for path in _asked_for(tree, pattern))
 
-    named = [path for source in sorted(sources) for path in tree.files_at(source)]
-    named += [path for word in sorted(needs.mentions) for path in picker.search(word)]
+    named = (path for source in sorted(sources) for path in tree.files_at(source))
     picker.take((path for path in named if path not in needs.made), needed=True)
+    mentioned = (path for word in sorted(needs.mentions) for path in picker.search(word))
+    picker.take(picker.unhidden(path for path in mentioned if path not in needs.made), needed=True)
     for folder in sorted(source_folders | include_dirs):
         # A source at the top of a repository is no reason to send the whole repository.
         files = tree.walk(folder, deep=folder != "." or folder in include_dirs)
-        picker.take((path for path in files if path.lower().endswith(_SUFFIXES)), needed=False)
+        beside = (path for path in files if path.lower().endswith(_SUFFIXES))
+        picker.take(picker.unhidden(beside), needed=False)
     picker.take(sorted(picker.trusted), needed=False)
-    picker.take((path for name in needs.read for path in tree.files_at(name)), needed=True)
+    # A recorded command has read these, so a link that leads one out of the root is followed.
+    for path in sorted(needs.read):
+        if os.path.isfile(root / path) and not tree.is_excluded(path):  # noqa: PTH113
+            picker.add(path)
+    picker.folders.update(map(picker.placed, include_dirs | needs.directories))
+    return picker.added_to(Selection(root, [], [], 0, [], exclude=exclude))
 
-    return Selection(
-        root=root,
-        files=sorted(picker.files),
-        folders=sorted((include_dirs | needs.directories) - {"."}),
-        size=picker.size,
-        warnings=list(picker.warnings),
-        included_root=picker.included_root,
-    )
+
+def widen(selection: Selection, reads: Iterable[str], *, follow_links: bool) -> Selection:
+    """Adds what these reads find in the source root, as far as builds may be given it.
+
+    With `follow_links`, that includes a file to which a link leads out of the root, unless it is
+    hidden there, as keys and credentials are.
+    """
+    tree = Tree(selection.root, selection.exclude)
+    picker = _Picker(tree, set(selection.folders), lambda _: None, selection)
+    for kind, _, path in (read.partition(":") for read in sorted(reads)):
+        place = selection.root / path
+        picker.placed(path)  # The links on the way are wanted even if they lead to nothing.
+        if not exists(place) or tree.is_excluded(path):
+            continue
+        if tree.leaves_root(path):
+            is_ours = picker.placed(path) in picker.folders
+            if not (is_ours or (follow_links and "/." not in place.resolve().as_posix())):
+                continue
+            picker.trusted.add(path)
+        if place.is_file():
+            picker.take([path], needed=False)
+        elif place.is_dir():
+            picker.folders.add(picker.placed(path))
+            for name, _ in tree.entries(path) if kind == ReadKind.LIST else ():
+                picker.add_name(name)
+    return picker.added_to(selection)
 
 
 def _asked_for(tree: Tree, pattern: str) -> Iterator[str]:
@@ -256,42 +306,129 @@ def _asked_for(tree: Tree, pattern: str) -> Iterator[str]:
 class _Picker:
     """Takes files, and with each of them whatever it includes."""
 
-    def __init__(self, tree: Tree, bases: set[str], from_root: Callable[[str], str | None]) -> None:
-        self.files: set[str] = set()
-        self.size = 0
+    def __init__(
+        self,
+        tree: Tree,
+        bases: set[str],
+        from_root: Callable[[str], str | None],
+        start: Selection | None = None,
+    ) -> None:
+        self.files = set(start.files if start else ())
+        self.folders = set(start.folders if start else ())
         self.trusted: set[str] = set()
         """Files that the user asked for, wherever their links lead."""
-        self.warnings: dict[str, None] = {}
-        self.included_root: str | None = None
+        self._size = start.size if start else 0
+        self._links = dict(start.links if start else {})
+        self._stubs = set(start.stubs if start else ())
+        self._barred = start.barred if start else frozenset()
+        self._warnings: dict[str, None] = {}
+        self._included_root: str | None = None
         self._tree = tree
         self._from_root = from_root
+        self._scanned: set[str] = set()
         self._searched: set[str] = set()
         self._search_path = SearchPath(tree, bases)
+        self._named_folders = {folder for base in bases for folder in _way_to(base)}
+        self._places = {"": "", ".": "."}
+        self._copied: dict[Path, str] = {}
+
+    def added_to(self, selection: Selection) -> Selection:
+        return replace(
+            selection,
+            files=sorted(self.files),
+            folders=sorted(self.folders - {"."}),
+            size=self._size,
+            warnings=[*selection.warnings, *self._warnings],
+            included_root=selection.included_root or self._included_root,
+            links=self._links,
+            stubs=frozenset(self._stubs - self.files),
+        )
 
     def take(self, paths: Iterable[str], *, needed: bool) -> None:
         """Only a file that a build is known to need is worth a warning."""
         waiting = list(paths)
         while waiting:
             path = waiting.pop()
-            if path in self.files:
+            if path in self._scanned:
                 continue
             if path not in self.trusted and self._tree.leaves_root(path):
-                if needed:
-                    self.warnings[
-                        f"{path} is left out, as a link leads it out of the source root: "
-                        f'pass --upload "{path}" to follow the link'
-                    ] = None
-                continue
+                continue  # If a build does need it, its run will say so.
+            self._scanned.add(path)
             file = self._tree.root / path
-            size = file.stat().st_size
-            self._count(path, size)
-            data = file.read_bytes() if size <= MAX_SCANNED_BYTES else b""
+            if not self.add(path) or file.stat().st_size > MAX_SCANNED_BYTES:
+                continue
+            data = file.read_bytes()
             if data.startswith((b"\xff\xfe", b"\xfe\xff")):  # Compilers on Windows read UTF-16.
                 data = data.decode("utf-16", "replace").encode()
             names = [name.decode(errors="replace") for name in _MENTION.findall(data)]
             names += (name for family in FAMILIES.values() for name in family.imports(path, data))
             for name in names:
-                waiting += self._included(path, name, needed)
+                waiting += self.unhidden(self._included(path, name, needed))
+
+    def add(self, path: str) -> bool:
+        """Takes one file, with the links on the way to it. Says whether builds may have it."""
+        file = self._tree.root / path
+        if self._barred and file.resolve() in self._barred:
+            return False
+        placed = self.placed(path)
+        if placed != path and self._tree.is_excluded(placed):
+            return False
+        if placed not in self.files:
+            self.files.add(placed)
+            self._size += file.stat().st_size
+        if len(self.files) > MAX_FILES or self._size > MAX_BYTES:
+            raise SpecError(
+                f"with {path}, the sources pass the limit of {MAX_FILES:,} files or "
+                f"{MAX_BYTES >> 30} GiB: leave some out with --exclude"
+            )
+        return True
+
+    def add_name(self, path: str) -> None:
+        """Makes a name show in its folder's listing, without what it holds."""
+        if not posixpath.basename(path).startswith("."):
+            placed = self.placed(path)
+            (self.folders if (self._tree.root / path).is_dir() else self._stubs).add(placed)
+
+    def unhidden(self, paths: Iterable[str]) -> list[str]:
+        """Leaves out hidden files, and those in hidden folders that no command names.
+
+        They may hold secrets, so a guess is not enough to take them.
+        """
+        return [p for p in paths if not (self._is_hidden(p) or self._is_hidden(self._real(p)))]
+
+    def placed(self, path: str) -> str:
+        """Gives the path in the selection at which `path` ends, and takes the links on the way."""
+        if path not in self._places:
+            folder, name = posixpath.split(path)
+            here = posixpath.normpath(posixpath.join(self.placed(folder), name))
+            self._places[path] = there = self._followed(here)
+            if there != here:
+                self._links[here] = posixpath.relpath(f"/{there}", f"/{posixpath.dirname(here)}")
+        return self._places[path]
+
+    def _followed(self, path: str) -> str:
+        """What a link leads to outside the root is copied, once, to where the first link is."""
+        place = self._tree.root / path
+        if os.name == "nt" or not (os.path.islink(place) and exists(place)):  # noqa: PTH114
+            return path
+        real = place.resolve()
+        if real.is_relative_to(self._tree.root):
+            return real.relative_to(self._tree.root).as_posix()
+        if path in self._links:
+            return posixpath.normpath(posixpath.join(posixpath.dirname(path), self._links[path]))
+        return self._copied.setdefault(real, path)
+
+    def _real(self, path: str) -> str:
+        place = self._tree.root / path
+        if not place.is_symlink():
+            return path
+        return os.path.relpath(place.resolve(), self._tree.root).replace(os.sep, "/")
+
+    def _is_hidden(self, path: str) -> bool:
+        return "/." in f"/{path}" and any(
+            step not in self._named_folders and re.search(r"(^|/)\.(?!\.$)[^/]+$", step)
+            for step in _way_to(path)
+        )
 
     def search(self, written: str) -> list[str]:
         """The files that a name may mean, from any folder that some compiler looks in."""
@@ -300,15 +437,6 @@ class _Picker:
         self._searched.add(written)
         return self._search_path.files(posixpath.normpath(written.replace("\\", "/")))
 
-    def _count(self, path: str, size: int) -> None:
-        self.files.add(path)
-        self.size += size
-        if len(self.files) > MAX_FILES or self.size > MAX_BYTES:
-            raise SpecError(
-                f"with {path}, the sources pass the limit of {MAX_FILES:,} files or "
-                f"{MAX_BYTES >> 30} GiB: leave some out with --exclude"
-            )
-
     def _included(self, path: str, name: str, needed: bool) -> list[str]:
         if ABSOLUTE.match(name):
             return self._included_absolutely(posixpath.normpath(name.replace("\\", "/")), needed)
@@ -316,7 +444,7 @@ class _Picker:
         beside = posixpath.normpath(posixpath.join(folder, name.replace("\\", "/")))
         if needed and beside.startswith("../") and os.access(self._tree.root / beside, os.R_OK):
             above = "/".join(part for part in beside.split("/") if part == "..")
-            self.warnings[
+            self._warnings[
                 f"{path} includes {name}, which is outside the source root: "
                 f'pass --root "{(self._tree.root / above).resolve()}"'
             ] = None
@@ -329,35 +457,17 @@ class _Picker:
         if needed and inside and found and name.endswith(f"/{inside}"):
             top = name.removesuffix(f"/{inside}")
             if top.startswith("/"):
-                self.included_root = top
+                self._included_root = top
             else:
-                self.warnings[
+                self._warnings[
                     f"A source includes {name}, and builds cannot see the root at {top or '/'}: "
                     "on Linux, keep the build's folder and the sources below one folder"
                 ] = None
         return found
 
 
-def pack(selection: Selection, archive: Path, *, compress: bool) -> None:
-    files = {path: selection.root / path for path in selection.files}
-    pack_files(files, archive, selection.folders, compress=compress)
-
-
-def pack_files(
-    files: Mapping[str, Path], archive: Path, folders: Iterable[str] = (), *, compress: bool
-) -> None:
-    """Packs each file under its key."""
-    with (
-        archive.open("wb") as file,
-        gzip.GzipFile("", "wb", 6, file, mtime=0) if compress else nullcontext(file) as out,
-        tarfile.open(fileobj=out, mode="w", encoding="utf-8") as tar,
-    ):
-        for folder in folders:
-            entry = tarfile.TarInfo(folder)
-            entry.type, entry.mode = tarfile.DIRTYPE, 0o755
-            tar.addfile(entry)
-        for path, place in files.items():
-            with place.open("rb") as source:
-                entry = tarfile.TarInfo(path)
-                entry.size = os.fstat(source.fileno()).st_size
-                tar.addfile(entry, source)
+def _way_to(path: str) -> Iterator[str]:
+    """Yields a path and each folder above it."""
+    while path:
+        yield path
+        path = path.rpartition("/")[0]

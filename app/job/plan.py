@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from app.history.evidence import Memory
+from app.history.memory import Memory
 from app.inputs.spec.document import JobOptions
 from app.model.baseline import BaselineBuild, Standing
 from app.model.report import BuildReport, Summary
@@ -73,8 +73,10 @@ class JobView(Protocol):
     summary: Summary
     stage: Stage | None
     """The last stage that was planned."""
-    memory: Memory | None
-    """The evidence of earlier jobs, to which this one adds whether or not it reuses any."""
+
+    @property
+    def memory(self) -> Memory | None:
+        """The evidence of earlier jobs. The planner reads it, and only a driver adds to it."""
 
     def builds(self) -> Iterable[BuildState]:
         """Lists every build, in the job's order."""

@@ -9,17 +9,18 @@ from collections.abc import Collection, Iterator, Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
-from app.history.evidence import Memory
-from app.job import confirm, outcomes, reuse
+from app.history.evidence import EvidenceStore
+from app.history.memory import Memory
+from app.job import confirm, outcomes
 from app.job.plan import BuildState, BuildTask, Plan, Stage
 from app.job.stages import next_plan
 from app.model.baseline import BaselineBuild
 from app.model.report import BuildReport, JobState
-from app.service import history, trees
+from app.service import trees
 from app.service.alerts.tracking import job_ended
 from app.service.batching import add_batches
 from app.service.context import RefusalError, Service
-from app.service.evidence import ProjectEvidence
+from app.service.evidence import ProjectDatabase
 from app.service.store.tables import (
     Batch,
     BatchKind,
@@ -46,8 +47,8 @@ class StoredJob:
         self.session, self.row = session, row
         self.options, self.stage = row.options, row.stage
         self.summary = row.summary.model_copy(deep=True)
-        store = ProjectEvidence(session, row.project_id)
-        self.memory: Memory | None = Memory(store, row.id, self.load, self._sources)
+        store = EvidenceStore(ProjectDatabase(session, row.project_id), now(), row.project_id)
+        self.memory = Memory(store, row.id, self.options, self.load, self._sources)
         self._service: Service | None = None
         self._loaded: dict[int, BuildRow] = {}
 
@@ -71,15 +72,11 @@ class StoredJob:
         return filter(None, self.session.scalars(query.execution_options(yield_per=500)))
 
     def flaky_names(self) -> Collection[str]:
-        return history.flaky_names(self.session, self.row.project_id)
+        return self.memory.store.flaky_names()
 
     def store(self, plan: Plan) -> None:
         for report in plan.reports:
-            row = self._build(report.number)
-            row.report, row.verdict, row.problem = report, report.verdict, report.problem
-            row.impact = report.comparison.impact if report.comparison else None
-            row.passed, row.waived = report.passed, report.waiver is not None
-            row.run_count, row.standing = len(report.runs), report.standing
+            self._build(report.number).report = report
         for task in plan.tasks:
             if task.witness:
                 self._build(task.number).witness = task.witness
@@ -91,6 +88,7 @@ class StoredJob:
         self._service = service
         while not self.session.scalar(batches) and (plan := next_plan(self, now())):
             self.store(plan)
+        self.memory.store.renew()
         is_over = self.stage is Stage.ALERT and row.stage is not Stage.ALERT
         row.summary, row.stage = self.summary, self.stage
         if self.summary.state is JobState.DONE and row.state is not JobState.DONE:
@@ -140,8 +138,9 @@ def record(service: Service, session: Session, batch: Batch, outcome: Outcome) -
         return
     if batch.kind is BatchKind.DIAGNOSE and outcome.diagnosis:
         job = _job_of(session, batch)
-        job.store(outcomes.record_diagnosis(job, batch.builds[0][0], outcome.diagnosis))
-        reuse.keep_diagnosis(job, batch.builds[0][0], outcome.diagnosis)
+        job.store(plan := outcomes.record_diagnosis(job, batch.builds[0][0], outcome.diagnosis))
+        for report in plan.reports:
+            job.memory.remember_diagnosis(report, outcome.diagnosis)
     elif batch.kind in (BatchKind.AUDIT, BatchKind.CONFIRM) and outcome.results:
         job = _job_of(session, batch)
         _record_results(job, batch, outcome.results)
@@ -175,10 +174,10 @@ def _record_results(job: StoredJob, batch: Batch, results: Sequence[BuildResult]
     if [result.name for result in results] != [row.name for _, row in loaded]:
         raise RefusalError(422, "bad_outcome", "the results are not those of this batch's builds")
     tasks = [task for task, _ in loaded]
+    if job.options.reuse:
+        job.memory.explain_misses(zip((task.number for task in tasks), results, strict=True))
     plan = outcomes.record_results(job, zip(tasks, results, strict=True))
     job.store(plan)
-    reports = [*plan.reports]
-    witnesses = history.remember(job.session, job.row, reports)
-    witnesses = reuse.keep(job, reports, batch.worker_id, witnesses)
+    witnesses = job.memory.remember([*plan.reports], batch.worker_id)
     found = [(task, witnesses[task.number]) for task in tasks if task.number in witnesses]
     job.store(confirm.plan_contradicted(job, found))

@@ -69,7 +69,7 @@ def accept(
         listing = trees.required(service, project_id, tree_id) if tree_id is not None else None
         index = listing.index() if listing else sent.index
         tree = index.digest
-        digests = tree + (_shipped_digest(release, index.files) if release else "")
+        digests = tree + (_shipped_digest(release, index.files, builds) if release else "")
         request = hashlib.sha256(digests.encode() + spec).hexdigest()
         archives = Archives(staged.digest, release.digest if release else None, tree)
         with service.changing(project_id) as session:
@@ -81,7 +81,7 @@ def accept(
                 packs = sorted({*listing.packs.values()})
                 archives = archives._replace(sources=stored, listing=stored, packs=packs)
             elif document.reuse:
-                whole = Listing(sent.index.files, [*sent.index.folders])
+                whole = Listing.of(sent.index)
                 archives = archives._replace(
                     listing=trees.store(service, session, project_id, whole)
                 )
@@ -152,9 +152,11 @@ def _verified(staged: Staged) -> archive.ArchiveContents:
         raise trees.refusal(error) from error
 
 
-def _shipped_digest(release: Staged, sources: Container[str]) -> str:
+def _shipped_digest(release: Staged, sources: Container[str], builds: Sequence[Build]) -> str:
     shipped = _verified(release).index
-    if seen := next((path for path in shipped.files if path in sources), None):
+    # A file that ships may also be an input of a later command in a recorded build.
+    needed = {path for build in builds if build.recorded for path in build.recorded.reads}
+    if seen := next((path for path in shipped.files.keys() - needed if path in sources), None):
         message = f"{seen} is among both the sources and the shipped files, which no build may see"
         raise RefusalError(422, "bad_archive", message)
     return shipped.digest

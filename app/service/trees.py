@@ -61,7 +61,7 @@ def latest(service: Service, project_id: int) -> tuple[str | None, Listing | Non
 def announce(service: Service, project_id: int, listing: Listing) -> tuple[str, list[str]]:
     """Stores a tree's listing, and gives its id and the digests that are to be uploaded."""
     try:
-        archive.check_names(listing.files, listing.folders)
+        archive.check_names(listing.index())
     except archive.ArchiveError as error:
         raise refusal(error) from error
     digests = set(listing.files.values())

@@ -14,9 +14,9 @@ from workers.audit.runner import Attempt, Runner, RunRequest
 from workers.audit.verdict import BuildAudit, BuildAuditor
 from workers.executors.spool import FileSpool
 from workers.model.evidence import Assignment
+from workers.model.reads import WHOLE_TREE
 from workers.model.request import AuditOptions
 from workers.model.results import BuildResult
-from workers.sources.index import SourceIndex
 from workers.stop import Stop, StoppedError
 
 BUILDS_PER_SANDBOX = 200
@@ -33,10 +33,11 @@ def audit(
 ) -> list[BuildResult]:
     """Gives a result for each assignment, in order, or raises StoppedError if it is stopped.
 
+    It raises DamagedSourcesError if a file that a run read is not what the index says.
     `on_result` gets each result as it comes, from other threads but one call at a time.
     """
-    stop, files = Stop(context.stop), context.index or SourceIndex.of_folder(context.sources)
-    context = replace(context.with_options(options), stop=stop, index=files, root_by_tree=False)
+    stop, files = Stop(context.stop), context.tree_index
+    context = replace(context.with_options(options), stop=stop, index=files)
     groups = deque(_groups(len(assignments), context.parallel))
     results: dict[int, BuildResult] = {}
     lock = threading.Lock()
@@ -50,7 +51,7 @@ def audit(
     def work() -> None:
         try:
             with Parser(context.stop) as parser:
-                auditor = BuildAuditor(context, options, parser)
+                auditor = BuildAuditor(context, parser)
                 _work_through(
                     lambda: {i: auditor.audit(assignments[i]) for i in _take(groups)},
                     lambda spool: Runner(context, spool, options.timeout),
@@ -72,6 +73,8 @@ def audit(
             stop.set()
     if len(results) < len(assignments):
         raise StoppedError
+    reads = (result.reads.sources if result.reads else [WHOLE_TREE] for result in results.values())
+    files.verify(context.sources, {read for each in reads for read in each})
     for name in {name for assignment in assignments for name in assignment.build.toolchains}:
         if name in context.toolchains:
             context.toolchains[name].check_unchanged()

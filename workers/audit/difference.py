@@ -7,11 +7,12 @@ from functools import cache
 from pathlib import Path
 
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Location, conclude, merge
-from workers.audit.parser import Parser
+from workers.audit.parser import Parser, unexplained
 from workers.audit.problem import fingerprint
 from workers.audit.recipe import JobContext
 from workers.audit.runner import Attempt
 from workers.commands.words import moved, under_root
+from workers.model.notes import Note, NoteKind
 from workers.model.request import SOURCE_ROOT
 from workers.model.results import BuildResult, Output, RunComparison
 from workers.model.roles import Role
@@ -20,8 +21,13 @@ from workers.model.roles import Role
 @dataclass(frozen=True, slots=True)
 class RunDifference:
     comparison: RunComparison
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     other_problems: tuple[str, ...] = ()
+    """The ids of graver differences between other runs, which the comparison would hide."""
+
+
+def unknown_difference(record: str, summary: str, *runs: int) -> RunDifference:
+    return RunDifference(numbered(unexplained(record, summary), *runs))
 
 
 def numbered(comparison: Comparison, *runs: int) -> RunComparison:
@@ -43,7 +49,7 @@ def worst_difference(
             if label not in shown or found.impact.rank > shown[label][1].impact.rank:
                 shown[label] = number, found
     notes = [
-        f"The findings about {label} are from runs {first} and {number}, where it differs more."
+        Note(kind=NoteKind.FINDINGS_FROM_OTHER_RUNS, subject=label, numbers=(first, number))
         for label, (number, _) in shown.items()
         if number != chosen
     ]
@@ -52,7 +58,7 @@ def worst_difference(
             for blob in runs[number].files.values():
                 blob.store(artifacts if isinstance(artifacts, Path) else artifacts.artifacts)
     except OSError as error:  # The finding stands without its files.
-        notes.append(f"The outputs that differ could not be kept: {error.strerror}.")
+        notes.append(Note(kind=NoteKind.OUTPUTS_NOT_KEPT, reason=error.strerror or ""))
     merged = merge((label, found) for label, (_, found) in shown.items())
     hidden = _other_problems(merged, (merge(pair.items()) for pair in pairs.values()))
     return RunDifference(numbered(merged, first, chosen), tuple(notes), hidden)
@@ -71,8 +77,7 @@ def with_earlier(earlier: BuildResult, found: RunDifference) -> RunDifference:
         [f for each, taken in chosen for f in each.findings if (f.output in worse) == taken],
     )
     notes = [
-        f"The findings about {output} are from other runs, where it differs more."
-        for output in sorted(worse)
+        Note(kind=NoteKind.FINDINGS_FROM_OTHER_RUNS, subject=output) for output in sorted(worse)
     ]
     others = {*earlier.other_problems, *found.other_problems, *_other_problems(joined, (old, new))}
     return RunDifference(

@@ -7,12 +7,11 @@ from pathlib import Path
 from workers.audit.difference import with_source_lines, worst_difference
 from workers.audit.parser import Parser
 from workers.audit.problem import fingerprint
-from workers.audit.recipe import digest_of
 from workers.audit.runner import Attempt
 from workers.compilers.families import resembles
 from workers.executors.spool import SpooledFile
 from workers.model.request import SOURCE_ROOT
-from workers.model.results import Difference, Output, Run, RunStatus
+from workers.model.results import Difference, Output, Run, RunStatus, digest_of_outputs
 from workers.model.roles import Role
 
 
@@ -28,7 +27,7 @@ def finished_run(
     ]
     return Run(
         status=RunStatus.OK,
-        digest=digest_of([(output.label, output.path, output.digest) for output in outputs]),
+        digest=digest_of_outputs(outputs),
         outputs=outputs,
         sandbox=sandbox,
         host=host,

@@ -6,24 +6,36 @@ are evidence about this tree, and nothing needs to be compiled to find that out.
 """
 
 import os
+import platform
 import stat
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
+from workers.audit.lookups import absent_outside, written_by
 from workers.audit.recipe import PLATFORM, JobContext, Recipe, digest_of
 from workers.audit.runner import Attempt, RunRequest
 from workers.audit.series import Series
 from workers.commands.words import under_root
 from workers.digests import file_digest
-from workers.model.conditions import Conditions, Variation
+from workers.model.conditions import Conditions
+from workers.model.notes import Note, NoteKind
 from workers.model.reads import WHOLE_TREE, ReadKind, Reads, is_of_the_machine
-from workers.model.request import SOURCE_ROOT
 from workers.model.results import BuildResult, RunStatus
-from workers.model.roles import Role
-from workers.sources.index import SourceIndex
+from workers.sources.index import stamp_of
 from workers.toolchains.toolchain import Toolchain
+
+_CPU_FACTS = (
+    "vendor_id",
+    "cpu family",
+    "model",
+    "stepping",
+    "flags",
+    "Features",
+    "CPU ",
+    "cache size",
+)
 
 
 class SystemReads:
@@ -57,39 +69,46 @@ class SystemReads:
                 return sorted(entry.name for entry in path.iterdir())
             if not stat.S_ISREG(found.st_mode):
                 return stat.S_IFMT(found.st_mode)
-            if kind == ReadKind.STAT or str(path) in self._files:
+            if str(path) in self._files:
                 return found.st_mode & 0o111, found.st_size
-            return _digest(path, (found.st_ino, found.st_size, found.st_ctime_ns))
+            if kind == ReadKind.STAT:  # Python trusts a .pyc file by the date of its source.
+                return found.st_mode & 0o111, found.st_size, int(found.st_mtime)
+            return _digest(path, stamp_of(found))
         except OSError as error:
             return str(error.errno)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 16)
 def _digest(path: Path, stamp: tuple[int, ...]) -> str:
     """Digests a file. The stamp is what tells the cache that it has changed."""
     return file_digest(path)
 
 
-_UNWATCHED = (
-    "What a build read could not be watched, since {}. Its identity takes the whole tree{}."
-)
-_NEVER_REUSED = ", and as it may read any program of the machine, it is never reused"
-_NOT_THE_MACHINE = ", but no file outside the source root other than its toolchain's"
+def machine_digest(path: str) -> str | None:
+    """Gives the SHA-256 of a regular file of this machine, or None if there is none to read."""
+    with suppress(OSError):
+        if stat.S_ISREG((found := Path(path).stat()).st_mode):
+            return _digest(Path(path), stamp_of(found))
+    return None
+
+
+@cache
+def processor() -> list[str]:
+    """Describes this machine's CPU, as far as `-march=native` can tell it from another."""
+    with suppress(OSError):
+        first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+        return [line for line in first.splitlines() if line.startswith(_CPU_FACTS)]
+    return [platform.processor()]
 
 
 class IdentityCalculator:
     """Identifies one thread's builds."""
 
-    def __init__(
-        self, context: JobContext, variations: Iterable[Variation], notes: Sequence[str]
-    ) -> None:
-        """`variations` are those that are applied, and `notes` tell of those that cannot be."""
-        self._context = context
-        self._index = context.index or SourceIndex.of_folder(context.sources)
-        executor = context.executor
-        self._seen = [executor.name, PLATFORM, executor.surroundings(), sorted(variations)]
-        self._surroundings = digest_of([self._seen, sorted(context.ignore_outputs), notes])
-        self._former_surroundings = digest_of([context.tree, *self._seen])
+    def __init__(self, context: JobContext) -> None:
+        self._context, self._index = context, context.tree_index
+        executor, named = context.executor, sorted({*context.options.vary})
+        seen = [executor.name, PLATFORM, executor.surroundings(), named, executor.obstacles(named)]
+        self._surroundings = digest_of([seen, sorted(context.ignore_outputs)])
         self._machines: dict[tuple[str, ...], tuple[str, SystemReads]] = {}
 
     def holds(self, earlier: BuildResult, sides: Sequence[Series]) -> bool:
@@ -97,7 +116,7 @@ class IdentityCalculator:
         if reads := earlier.reads:
             found = self._index.found_by(reads.sources)
             return earlier.inputs == self._digests(sides, found, reads.system)[0]
-        # A report has shed its reads, but it is of this job, and so of this tree and command.
+        # A report keeps no reads. It is of this job, so only the machine can be another.
         return (earlier.setup or "").partition("-")[0] == self._machine(sides)[0]
 
     def identify(
@@ -112,23 +131,32 @@ class IdentityCalculator:
         if earlier and (unwatched or not watched):
             result.inputs, result.setup, result.reads = earlier.inputs, earlier.setup, earlier.reads
             return
-        reads = {read for series in sides for read in _named(series.recipe)}
+        recipes = [series.recipe for series in sides]
+        reads = {read for recipe in recipes for read in _named(recipe)}
         reads.update(read for attempt in watched for read in attempt.reads or ())
+        sources = {r for r in reads if not (is_of_the_machine(r) or recipes[0].provides(r))}
+        # What an earlier build left beside the sources is no input, if the runs could not see it.
+        written = {path for attempt in watched for path in written_by(attempt)}
+        sources -= {f"{ReadKind.OPEN}:{path}" for path in written - self._index.files.keys()}
+        # Whether such a lookup would find something is the user's to say, as for the sources.
+        sources.update(r for a in watched for r in absent_outside(a, recipes[0], self._index))
         if earlier and earlier.reads:
-            reads.update(earlier.reads.sources, earlier.reads.system)
-        is_blind = bool(unwatched) or not watched
-        complete = not (is_blind and any(series.recipe.sees_system for series in sides))
+            sources.update(earlier.reads.sources)
+            reads.update(earlier.reads.system)
         if unwatched and unwatched.run.status is not RunStatus.STOPPED:
             why = unwatched.unwatched or f"the sandbox `{unwatched.run.sandbox}` cannot do that"
-            limit = "" if self._context.executor.isolated else _NOT_THE_MACHINE
-            result.notes.append(_UNWATCHED.format(why, limit if complete else _NEVER_REUSED))
-        sources = [WHOLE_TREE] if is_blind else sorted(r for r in reads if not is_of_the_machine(r))
+            result.add_notes(Note(kind=NoteKind.NOT_WATCHED, reason=why))
+        complete = bool(watched) and not unwatched
+        listed = sorted(sources) if complete else [WHOLE_TREE]
         system = self._machine(sides)[1].uncovered(filter(is_of_the_machine, reads))
-        found = self._index.found_by(sources)
+        found = self._index.found_by(listed)
         result.inputs, result.setup = self._digests(sides, found, system)
-        former = self._former_inputs(sides)
         result.reads = Reads(
-            sources=sources, found=found, system=system, complete=complete, former_inputs=former
+            sources=listed,
+            found=found,
+            answers=self._index.answers(listed),
+            system=system,
+            complete=complete,
         )
 
     def _digests(self, sides: Sequence[Series], found: str, system: list[str]) -> tuple[str, str]:
@@ -148,7 +176,8 @@ class IdentityCalculator:
         steps = (step for recipe in recipes for step in recipe.steps)
         # Such a path is shown only if it exists, so its name counts even where it does not.
         named = {p for s in steps for p in (*s.inputs, *s.include_dirs) if p.startswith("/usr/")}
-        key = (*toolchains, *sorted(named))
+        cpu = processor() if any(recipe.asks_the_cpu for recipe in recipes) else []
+        key = (*toolchains, *sorted(named), *cpu)
         if key not in self._machines:
             root = self._context.executor.root(Conditions(), "", recipes[0].root)
             placed = [
@@ -161,29 +190,12 @@ class IdentityCalculator:
             self._machines[key] = digest[:24], SystemReads([*toolchains.values()])
         return self._machines[key]
 
-    def _former_inputs(self, sides: Sequence[Series]) -> str | None:
-        """Gives the identity under which the first release stored digests, if it ran just this."""
-        context, recipes = self._context, [series.recipe for series in sides]
-        outputs = (o for series in sides for each in series.attempts for o in each.run.outputs)
-        if (
-            not context.executor.isolated
-            or context.root != SOURCE_ROOT
-            or context.ignore_outputs
-            or any(recipe.env or recipe.system_paths for recipe in recipes)
-            or any(output.role is Role.OTHER for output in outputs)
-        ):
-            return None
-        fields = [recipe.identity_fields()[:3] for recipe in recipes]
-        same_process = [series.alternate.same_process for series in sides]
-        return digest_of([self._former_surroundings, "", fields, same_process])
-
 
 def _named(recipe: Recipe) -> Iterator[str]:
     """Gives the reads that we make for a build, to expand its command and lay out its folder."""
     yield f"{ReadKind.OPEN}:{recipe.directory}"
     for step in recipe.steps:
-        named = (*step.inputs, *(output.path for output in step.outputs))
-        paths = (*step.responses, *(under_root(path, recipe.directory) for path in named))
+        paths = (*step.responses, *(under_root(path, recipe.directory) for path in step.inputs))
         yield from (f"{ReadKind.OPEN}:{path}" for path in paths if path)
 
 
@@ -193,18 +205,6 @@ def source_digests(recipe: Recipe, context: JobContext) -> dict[str, str]:
     named = (under_root(path, recipe.directory) for step in recipe.steps for path in step.inputs)
     for path in filter(None, named):
         # A step may read what an earlier one made, which is not among the sources.
-        with suppress(OSError):
-            digests[path] = file_digest(context.sources / path)
+        if digest := context.tree_index.digest_at(path):
+            digests[path] = digest
     return digests
-
-
-def keep_outputs(series: Series, result: BuildResult, context: JobContext) -> None:
-    """Leaves the outputs of a build that passed among the job's artifacts."""
-    if not result.verdict.is_clean:
-        return
-    try:
-        for attempt in series.with_files.values():
-            for output in attempt.run.final_outputs():
-                attempt.files[output.label].store(context.artifacts)
-    except OSError as error:  # The verdict stands without its files.
-        result.notes.append(f"Some outputs could not be kept: {error.strerror}.")

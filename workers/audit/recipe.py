@@ -4,18 +4,19 @@ import hashlib
 import json
 import platform
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from workers.commands.step import Step, read_step
+from workers.commands.step import Step, read_steps
 from workers.commands.words import map_paths, moved, under_root
 from workers.compilers.arguments import CommandError, Use
 from workers.compilers.families import guess_family
 from workers.compilers.family import SYSTEM
 from workers.executors.executor import Executor, Limits, SandboxError
+from workers.model.reads import ReadKind
 from workers.model.request import SOURCE_ROOT, AuditOptions, Build
 from workers.sources.index import SourceIndex
 from workers.stop import StopSignal
@@ -27,7 +28,7 @@ from workers.toolchains.toolchain import Toolchain, system_paths
 @dataclass(frozen=True)
 class JobContext:
     sources: Path
-    """Regular files and folders that anyone may read. Nothing is written there."""
+    """Files, folders and links that anyone may read. Nothing is written there."""
     tree: str
     """The digest of the sources."""
     toolchains: Mapping[str, Toolchain]
@@ -38,31 +39,26 @@ class JobContext:
     stop: StopSignal = field(default_factory=threading.Event)
     """Once it is set, whatever is running raises StoppedError."""
     limits: Limits = field(default_factory=Limits)
+    options: AuditOptions = field(default_factory=AuditOptions)
     root: str = SOURCE_ROOT
-    """Where builds see the sources."""
     ignore_outputs: tuple[str, ...] = ()
+    watch: bool = True
     shipped: Path | None = None
     """The files that the user's own build left, laid out as the sources are. No run sees them."""
-    as_written: bool = False
-    """Builds are to repeat the user's own exactly, even in what the compiler only records."""
+    user_root: Path | None = None
+    """The folder from which the sources were copied, if it is on this machine."""
     index: SourceIndex | None = None
-    """The digests of the sources' files. An audit that is given none reads them all."""
-    watch: bool = True
-    """Turned off if nobody will see the builds' identities, which then take the whole tree."""
-    root_by_tree: bool = True
-    """Without a sandbox, the root's path follows from `tree`, as bundles rely on.
-
-    An audit turns this off, since the path is part of an identity that other trees are to share.
-    """
+    """The digests of the sources' files, if they are known already."""
     system_digests: dict[Path, str] = field(default_factory=dict)
     """Those of this machine's files and folders that commands have named."""
 
+    @cached_property
+    def tree_index(self) -> SourceIndex:
+        return self.index or SourceIndex.of_folder(self.sources)
+
     def with_options(self, options: AuditOptions) -> "JobContext":
         return replace(
-            self,
-            root=options.root_at,
-            ignore_outputs=options.ignore_outputs,
-            as_written=options.against_shipped,
+            self, options=options, root=options.root_at, ignore_outputs=options.ignore_outputs
         )
 
 
@@ -87,10 +83,6 @@ class Recipe:
     """Where its runs see the sources."""
     root_obstacle: str = ""
     """Why that is not where the job asked for."""
-    shown: tuple[Path, ...] = ()
-    """More files and folders of this machine that its runs see. Their reads there are watched."""
-    intermediates: frozenset[str] = frozenset()
-    """Those of its outputs that only feed other commands, from the source root."""
 
     @property
     def commands(self) -> list[list[str]]:
@@ -98,22 +90,62 @@ class Recipe:
 
     @cached_property
     def toolchain_digest(self) -> str:
-        digests = list(dict.fromkeys(t.identity().digest for t in self.toolchains))
-        return digests[0] if len(digests) == 1 else digest_of(digests)
+        return toolchains_digest(self.toolchains)
 
     @property
     def sees_system(self) -> bool:
         """Tells whether it is shown all of the machine's programs, which no digest covers."""
         return any(SYSTEM[0] in toolchain.runtime() for toolchain in self.toolchains)
 
+    @property
+    def installations(self) -> list[Path]:
+        return [folder for toolchain in self.toolchains for folder in installation_of(toolchain)]
+
+    @property
+    def asks_the_cpu(self) -> bool:
+        """Tells whether it compiles for whichever processor it runs on, as with -march=native."""
+        words = (*self.env.values(), *(word for step in self.steps for word in step.words))
+        return any("=native" in word for word in words)
+
+    def provides(self, read: str) -> bool:
+        """Tells whether a read finds the same in any tree, since we lay that path out ourselves.
+
+        A run finds the folders of its outputs made, and older outputs hidden.
+        """
+        kind, _, path = read.partition(":")
+        return kind != ReadKind.LIST and path in self._laid_out
+
+    @cached_property
+    def _laid_out(self) -> set[str]:
+        inputs, outputs = set[str | None](), set[str]()
+        for step in self.steps:
+            inputs.update(under_root(path, self.directory) for path in step.inputs)
+            written = (under_root(output.path, self.directory) for output in step.outputs)
+            outputs.update(path for path in written if path and path not in inputs)
+        return outputs | {str(folder) for path in outputs for folder in PurePosixPath(path).parents}
+
     def identity_fields(self) -> tuple[object, ...]:
         """What of it may decide the outputs. A toolchain's name does not."""
         steps = [
-            (toolchain.digest_and_location(), step.words[1:])
+            (toolchain.digest_and_location(), step.at(SOURCE_ROOT)[1:])
             for toolchain, step in zip(self.toolchains, self.steps, strict=True)
         ]
+        env = sorted(self.steps[0].variables_at(self.env, SOURCE_ROOT).items())
         system = sorted((str(path), digest) for path, digest in self.system_paths.items())
-        return self.directory, self.toolchain_digest, steps, sorted(self.env.items()), system
+        return self.directory, self.toolchain_digest, steps, env, system
+
+
+def toolchains_digest(toolchains: Iterable[Toolchain]) -> str:
+    digests = list(dict.fromkeys(toolchain.identity().digest for toolchain in toolchains))
+    return digests[0] if len(digests) == 1 else digest_of(digests)
+
+
+def installation_of(toolchain: Toolchain) -> set[Path]:
+    """Gives the folders in which a program may look for its own files."""
+    folders = {path.parent for path in (toolchain.path, toolchain.path.resolve())}
+    return {folder.parent if folder.name in ("bin", "lib") else folder for folder in folders} - {
+        Path("/")
+    }
 
 
 def read_recipe(
@@ -133,24 +165,23 @@ def read_recipe(
     commands[step - 1] += flags
     toolchains = tuple(_toolchain(words[0], context) for words in commands)
     _check_images(toolchains, context)
-    root, obstacle = _root(toolchains, context)
-    if not f"{context.root}/".startswith(f"{SOURCE_ROOT}/"):
+    # Such a build is to repeat the user's own, even in what the compiler only records.
+    is_exact = context.options.against_shipped or bool(build.written_at)
+    root, obstacle = _root(toolchains, context, may_move=is_exact)
+    if not (build.written_at or f"{context.root}/".startswith(f"{SOURCE_ROOT}/")):
         commands = [
             map_paths(words, toolchain.family, lambda path: moved(path, context.root, SOURCE_ROOT))
             for words, toolchain in zip(commands, toolchains, strict=True)
         ]
-    written_at = root if context.as_written else None
-    steps = tuple(
-        read_step(
-            words,
-            toolchain.family,
-            root=context.sources,
-            directory=directory,
-            written_at=written_at,
-        )
-        for words, toolchain in zip(commands, toolchains, strict=True)
+    steps = read_steps(
+        build,
+        commands,
+        [toolchain.family for toolchain in toolchains],
+        root=context.sources,
+        directory=directory,
+        written_at=root if is_exact else None,
     )
-    key = digest_of([context.tree if context.root_by_tree else "", directory, build.steps])[:20]
+    key = digest_of([directory, build.steps])[:20]
     named = (path for step in steps for path in (*step.inputs, *step.include_dirs))
     system = system_paths(named, toolchains)
     for path in system:
@@ -182,18 +213,20 @@ def _toolchain(name: str, context: JobContext) -> Toolchain:
     return context.toolchains[name]
 
 
-def _root(toolchains: Sequence[Toolchain], context: JobContext) -> tuple[str, str]:
+def _root(
+    toolchains: Sequence[Toolchain], context: JobContext, *, may_move: bool
+) -> tuple[str, str]:
     """Gives the path at which runs see the root, and why if it is not the one asked for.
 
-    Outputs that hold no path still match the shipped files, wherever they are rebuilt.
+    Outputs that hold no path still match the user's own, wherever they are rebuilt.
     """
     try:
         if context.root != SOURCE_ROOT:
             context.executor.check_root(context.root, toolchains)
     except SandboxError as error:
-        if not context.as_written:
+        if not may_move:
             raise
-        return SOURCE_ROOT, f"{error} Outputs that hold paths cannot match the shipped files."
+        return SOURCE_ROOT, str(error)
     return context.root, ""
 
 

@@ -1,10 +1,14 @@
 """Compares a build's outputs with the files that the user's own build left."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import ValidationError
 
 from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude, merge
 from bitcode.wording import listed
@@ -17,31 +21,48 @@ from workers.audit.series import Series
 from workers.commands.words import under_root
 from workers.errors import TroubleError
 from workers.executors.spool import SpooledFile
-from workers.model.results import BuildResult, Output, Verdict
+from workers.model.conditions import Conditions
+from workers.model.notes import Note, NoteKind
+from workers.model.request import Build
+from workers.model.results import BuildResult, Counterpart, Difference, Output, Verdict
 from workers.model.roles import Role
-from workers.model.shipped import ShippedFile, ShippedMatch, ShippedReason, ShippedResult
-
-RUNS_WHEN_UNEXPLAINED = 4
-"""A shipped file that differs for no recorded reason may be another output of a flaky build."""
+from workers.model.shipped import (
+    RELEASE_CONTENTS,
+    ReleaseContents,
+    ShippedFile,
+    ShippedMatch,
+    ShippedReason,
+    ShippedResult,
+)
 
 _REAL_CHANGES = (Kind.CHANGED, Kind.ADDED, Kind.REMOVED, Kind.UNEXPLAINED)
-_INTERMEDIATE = "Files that only a later step reads, and that were not shipped, were not compared."
+_NOT_THE_PATH = {ShippedReason.SOURCE, ShippedReason.COMPILER, ShippedReason.UNSIGNED}
+
+
+class _Pair(NamedTuple):
+    """An output and its shipped file, if there is one."""
+
+    output: Output
+    file: SpooledFile | None
+    found_as: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class _Outcome:
     shipped: ShippedResult
-    comparison: Comparison | None = None
+    stale: Comparison | None = None
+    """How the shipped files that exist differ."""
+    missing: Sequence[Output] = ()
 
 
 class ShippedCheck:
     """One build's comparison with the shipped files, which lie outside every sandbox."""
 
-    def __init__(self, series: Series, context: JobContext, parser: Parser) -> None:
+    def __init__(self, series: Series, build: Build, context: JobContext, parser: Parser) -> None:
         if context.shipped is None:
             raise TroubleError("This job has no shipped files to compare with.")
         self._series, self._context, self._parser = series, context, parser
-        self._folder = context.shipped
+        self._recorded, self._folder = build.recorded, context.shipped
         self._outcomes: dict[str | None, _Outcome] = {}
 
     def is_unexplained(self) -> bool:
@@ -52,7 +73,7 @@ class ShippedCheck:
         return shipped.match is ShippedMatch.DIFFERENT and (shipped.guessed or not shipped.reasons)
 
     def judge(self, result: BuildResult) -> None:
-        """Turns the verdict on the runs alone into one on the runs and the shipped files."""
+        """Adds to a result the ways in which the shipped files differ from its outputs."""
         if result.verdict not in (Verdict.REPRODUCIBLE, Verdict.NONDETERMINISTIC):
             return
         if not (attempt := self._sample()):
@@ -61,46 +82,83 @@ class ShippedCheck:
                 result.message = "A limit stopped the run that was to be compared with what ships."
             return
         outcome = self._compare(attempt)
+        self._mark_intermediates(result, attempt, outcome.shipped)
+        if not outcome.shipped.files:
+            return
+        if outcome.stale and (why := self._why_paths_differ(attempt, outcome)):
+            if result.verdict is Verdict.REPRODUCIBLE:
+                result.verdict = Verdict.ERROR
+                result.message = (
+                    "Its output holds the path of the sources, so it cannot be compared with "
+                    f"what ships. {why}"
+                )
+            return
         result.shipped = outcome.shipped
-        if len(outcome.shipped.files) < len(attempt.run.final_outputs()):
-            result.notes = [*dict.fromkeys([*result.notes, _INTERMEDIATE])]
-        if result.verdict is Verdict.NONDETERMINISTIC and self._stays_flaky(result, outcome):
-            return
-        if outcome.comparison is None:
-            result.verdict = Verdict.SAME
-            return
-        recipe, found, shipped = self._series.recipe, outcome.comparison, outcome.shipped
-        if found.impact is Impact.CODE and not (result.debug_info or shipped.guessed):
-            shipped.explanation += "; with no debug info, a change of source cannot be ruled out"
-        number = [each.run.digest for each in self._series.attempts].index(attempt.run.digest) + 1
-        result.comparison = with_source_lines(
-            numbered(found, number), self._context.sources, recipe.directory, recipe.root
+        varies = result.verdict is Verdict.NONDETERMINISTIC
+        found = (
+            []
+            if varies and _is_one_of_its_outputs(result, outcome)
+            else self._differences(result, attempt, outcome)
         )
-        result.problem = _problem_id(shipped, found)
-        result.verdict, result.known, result.former_problems = Verdict.DIFFERENT, [], []
-        self._keep(attempt, result)
+        if not (found or varies):
+            result.verdict = Verdict.SAME
+        elif found:
+            # The graver of the two faults gives the verdict.
+            leads = not varies or found[0].impact.rank >= result.differences[0].impact.rank
+            own = result.differences
+            result.set_differences([*found, *own] if leads else [*own, *found])
+            if leads and varies:
+                outcome.shipped.explanation += "; the build is also nondeterministic"
+            self._keep(attempt, result)
 
-    def _stays_flaky(self, result: BuildResult, outcome: _Outcome) -> bool:
-        """Of a build that varies and also differs from what ships, the graver fault is reported."""
-        shipped, found, varies = outcome.shipped, outcome.comparison, result.comparison
-        on_disk = {file.path: file.digest for file in shipped.files}
-        for number, run in enumerate(result.runs, 1):
-            if on_disk.items() <= {(o.path, o.digest) for o in run.final_outputs()}:
-                shipped.files = [
-                    file.model_copy(update={"rebuilt": file.digest}) for file in shipped.files
-                ]
-                said = f"what ships is one of its outputs, that of run {number}"
-                return _restate(shipped, ShippedMatch.ONE_OF_ITS_OUTPUTS, said)
-        if found and varies and shipped.match is ShippedMatch.DIFFERENT:
-            unexplained = shipped.guessed or not shipped.reasons
-            if unexplained and _differs_alike(found, varies):
-                said = "what ships is none of the outputs seen, but differs only as they do"
-                return _restate(shipped, ShippedMatch.VARIES_ALIKE, said)
-            if found.impact.rank < varies.impact.rank:
-                result.other_problems.append(_problem_id(shipped, found))
-                return True
-        shipped.explanation += "; the build is also nondeterministic"
-        return False
+    def _differences(
+        self, result: BuildResult, attempt: Attempt, outcome: _Outcome
+    ) -> list[Difference]:
+        recipe, shipped, found = self._series.recipe, outcome.shipped, []
+        own = (n for n, run in enumerate(result.runs, 1) if not run.recorded)
+        number = next(n for n in own if result.runs[n - 1].digest == attempt.run.digest)
+        if stale := outcome.stale:
+            if stale.impact is Impact.CODE and not (result.debug_info or shipped.guessed):
+                shipped.explanation += (
+                    "; with no debug info, a change of source cannot be ruled out"
+                )
+            comparison = with_source_lines(
+                numbered(stale, number), self._context.sources, recipe.directory, recipe.root
+            )
+            found.append(Difference(problem=_problem_id(shipped, stale), comparison=comparison))
+        if outcome.missing:
+            absent = numbered(merge((o.label, _missing(o)) for o in outcome.missing), number)
+            problem = _problem_id(ShippedResult(match=ShippedMatch.MISSING, files=[]), absent)
+            found.append(Difference(problem=problem, comparison=absent))
+        return found
+
+    def _mark_intermediates(
+        self, result: BuildResult, attempt: Attempt, shipped: ShippedResult
+    ) -> None:
+        """Marks the outputs that were not compared, so that no report takes them for shipped."""
+        compared = {file.path for file in shipped.files}
+        final = {o.label for o in attempt.run.final_outputs() if o.path in compared}
+        if skipped := {output.label for output in attempt.run.outputs} - final:
+            result.add_notes(Note(kind=NoteKind.INTERMEDIATES_NOT_COMPARED))
+            for output in (o for run in result.runs for o in run.outputs if o.label in skipped):
+                output.final = False
+
+    def _why_paths_differ(self, attempt: Attempt, outcome: _Outcome) -> str:
+        """Says why the root is not at its real path, if that alone may be what differs."""
+        recipe, executor, shipped = self._series.recipe, self._context.executor, outcome.shipped
+        if executor.isolated and not recipe.root_obstacle:
+            return ""
+        if not shipped.guessed and _NOT_THE_PATH.intersection(shipped.reasons):
+            return ""
+        root = Path(executor.root(Conditions(), recipe.key, recipe.root))
+        differing = {file.path for file in shipped.files if file.digest not in (None, file.rebuilt)}
+        ours = (attempt.files[o.label] for o in attempt.run.final_outputs() if o.path in differing)
+        spellings = {bytes(root), root.as_posix().encode(errors="surrogateescape")}
+        holds_root = ShippedReason.PATH in shipped.reasons or any(
+            spelling in data for data in map(SpooledFile.read, ours) for spelling in spellings
+        )
+        why = recipe.root_obstacle or "Without a sandbox, the sources stand at another path."
+        return why if holds_root else ""
 
     def _sample(self) -> Attempt | None:
         return next(iter(self._series.with_files.values()), None)
@@ -112,63 +170,81 @@ class ShippedCheck:
         return self._outcomes[attempt.run.digest]
 
     @contextmanager
-    def _opened(self, attempt: Attempt) -> Iterator[list[tuple[Output, SpooledFile | None]]]:
-        """Pairs each output with its shipped file, if there is one."""
+    def _opened(self, attempt: Attempt) -> Iterator[list[_Pair]]:
+        """Pairs each output that ships, or that should have, with its shipped file."""
         recipe, outputs = self._series.recipe, attempt.run.final_outputs()
-        pairs: list[tuple[Output, SpooledFile | None]] = []
+        if self._recorded:
+            outputs = [output for output in outputs if output.path in self._recorded.final]
         with ExitStack() as stack:
+            pairs = []
             for output in outputs:
                 later = (path for step in recipe.steps[output.step :] for path in step.inputs)
-                if path := _inside(self._folder, output.path):
-                    pairs.append((output, SpooledFile.of(stack.enter_context(path.open("rb")))))
-                elif output.path not in (under_root(path, recipe.directory) for path in later):
-                    pairs.append((output, None))
-            yield pairs or [(output, None) for output in outputs]
+                feeds = output.path in (under_root(path, recipe.directory) for path in later)
+                pair = self._paired(output, attempt.files[output.label], stack)
+                pairs += [pair] if pair.file or not feeds else []
+            yield pairs or [_Pair(output, None) for output in outputs]
 
-    def _explain(
-        self, attempt: Attempt, pairs: list[tuple[Output, SpooledFile | None]]
-    ) -> _Outcome:
+    def _paired(self, output: Output, ours: SpooledFile, stack: ExitStack) -> _Pair:
+        release, path = _release_contents(self._folder), _inside(self._folder, output.path)
+        namesakes = release.by_name.get(output.path, {})
+        # A file with the output's name is the one that ships, even if another has the right bytes.
+        if found_as := (namesakes if path else release.anywhere).get(output.digest):
+            return _Pair(output, ours, found_as)
+        if not path:
+            return _Pair(output, None)
+        file = SpooledFile.of(stack.enter_context(path.open("rb")))
+        return _Pair(output, file, namesakes.get(file.digest))
+
+    def _explain(self, attempt: Attempt, pairs: list[_Pair]) -> _Outcome:
         files = [
-            ShippedFile(path=o.path, digest=f and f.digest, rebuilt=o.digest) for o, f in pairs
+            ShippedFile(path=o.path, digest=f and f.digest, rebuilt=o.digest, found_as=found_as)
+            for o, f, found_as in pairs
         ]
-        if all(file.digest == file.rebuilt for file in files):
-            said = "what ships is identical"
+        missing = [pair.output for pair in pairs if pair.file is None]
+        lacks = _why_missing(missing, all_of_them=len(missing) == len(pairs)) if missing else ""
+        if all(file.digest in (None, file.rebuilt) for file in files):
+            match = ShippedMatch.MISSING if missing else ShippedMatch.IDENTICAL
+            said = lacks or "what ships is identical"
             return _Outcome(
-                ShippedResult(match=ShippedMatch.IDENTICAL, files=files, explanation=said)
+                ShippedResult(match=match, files=files, explanation=said), None, missing
             )
         found = merge(
-            (o.label, self._parser.compare(attempt.files[o.label], file) if file else _missing(o))
-            for o, file in pairs
+            (output.label, self._parser.compare(attempt.files[output.label], file))
+            for output, file, _ in pairs
+            if file
         )
-        if missing := [output for output, file in pairs if file is None]:
-            said = _why_missing(missing, all_of_them=len(missing) == len(pairs))
-            shipped = ShippedResult(match=ShippedMatch.MISSING, files=files, explanation=said)
-            return _Outcome(shipped, found)
-        reasons = recorded_reasons(found, self._series.recipe.root)
+        reasons, guessed = self._reasons(attempt, pairs, found)
+        shipped = ShippedResult(
+            match=ShippedMatch.DIFFERENT, files=files, reasons=[*reasons], guessed=guessed
+        )
+        told = ", and ".join(f"{reason.label} ({why})" for reason, why in reasons.items())
+        said = "perhaps " * guessed + told if told else shipped.headline
+        shipped.explanation = "; ".join(filter(None, [said, lacks]))
+        return _Outcome(shipped, found, missing)
+
+    def _reasons(
+        self, attempt: Attempt, pairs: list[_Pair], found: Comparison
+    ) -> tuple[dict[ShippedReason, str], bool]:
+        """Gives the likely reasons for a difference, and says whether they are only a guess."""
+        recipe = self._series.recipe
+        reasons = recorded_reasons(found, recipe.root)
         # Another compiler, or a build without debug info, may record no checksum at all.
         comparable = not reasons.keys() & {ShippedReason.COMPILER, ShippedReason.FLAGS}
         changed, checked = self._changed_sources(attempt, pairs) if comparable else ([], False)
         if changed:
             reasons = {**reasons, ShippedReason.SOURCE: f"{listed(changed)} had another checksum"}
-        guessed = not reasons
-        reasons = reasons or _guess(found.impact, source_is_same=checked)
-        shipped = ShippedResult(
-            match=ShippedMatch.DIFFERENT,
-            files=files,
-            reasons=[*reasons],
-            guessed=guessed and bool(reasons),
-        )
-        told = ", and ".join(f"{reason.label} ({why})" for reason, why in reasons.items())
-        shipped.explanation = "perhaps " * guessed + told if told else shipped.headline
-        return _Outcome(shipped, found)
+        if reasons:
+            return reasons, False
+        if recipe.asks_the_cpu and found.impact.rank >= Impact.CODE.rank:
+            return {ShippedReason.CPU: "`native` compiles for the CPU that it runs on"}, True
+        guess = _guess(found.impact, source_is_same=checked)
+        return guess, bool(guess)
 
-    def _changed_sources(
-        self, attempt: Attempt, pairs: list[tuple[Output, SpooledFile | None]]
-    ) -> tuple[list[str], bool]:
+    def _changed_sources(self, attempt: Attempt, pairs: list[_Pair]) -> tuple[list[str], bool]:
         """Names the sources whose MD5 only the rebuild records, and says if it records any."""
         recipe, changed, checked = self._series.recipe, [], False
         named = {under_root(path, recipe.directory) for s in recipe.steps for path in s.inputs}
-        for output, file in pairs:
+        for output, file, _ in pairs:
             if file is None or file.digest == output.digest:
                 continue
             ours, theirs = attempt.files[output.label].read(), file.read()
@@ -183,14 +259,42 @@ class ShippedCheck:
     def _keep(self, attempt: Attempt, result: BuildResult) -> None:
         try:
             with self._opened(attempt) as pairs:
-                for file in (*attempt.files.values(), *(file for _, file in pairs if file)):
+                for file in (*attempt.files.values(), *(pair.file for pair in pairs if pair.file)):
                     file.store(self._context.artifacts)
         except OSError as error:  # The finding stands without its files.
-            result.notes.append(f"The outputs that differ could not be kept: {error.strerror}.")
+            result.add_notes(Note(kind=NoteKind.OUTPUTS_NOT_KEPT, reason=error.strerror or ""))
+
+
+@lru_cache(maxsize=4)
+def _release_contents(folder: Path) -> ReleaseContents:
+    try:
+        return ReleaseContents.model_validate_json((folder / RELEASE_CONTENTS).read_bytes())
+    except FileNotFoundError:
+        return ReleaseContents()
+    except ValidationError:
+        raise TroubleError(f"{RELEASE_CONTENTS} among the shipped files is damaged.") from None
+
+
+def _is_one_of_its_outputs(result: BuildResult, outcome: _Outcome) -> bool:
+    """Tells whether a build's own variation accounts for what ships, and if so restates that."""
+    shipped, varies = outcome.shipped, result.comparison
+    if outcome.missing:
+        return False
+    on_disk = {file.path: file.digest for file in shipped.files}
+    for number, run in enumerate(result.runs, 1):
+        if on_disk.items() <= {(o.path, o.digest) for o in run.final_outputs()}:
+            shipped.files = [f.model_copy(update={"rebuilt": f.digest}) for f in shipped.files]
+            said = f"what ships is one of its outputs, that of run {number}"
+            return _restate(shipped, ShippedMatch.ONE_OF_ITS_OUTPUTS, said)
+    unexplained = shipped.guessed or not shipped.reasons
+    if outcome.stale and varies and unexplained and _differs_alike(outcome.stale, varies):
+        said = "what ships is none of the outputs seen, but differs only as they do"
+        return _restate(shipped, ShippedMatch.VARIES_ALIKE, said)
+    return False
 
 
 def _inside(folder: Path, path: str) -> Path | None:
-    """A run chose this name, so it may only mean a file in the folder, which holds no links."""
+    """A run chose this name, so it may only mean a file in the folder, whose links stay in it."""
     placed = under_root(path, ".")
     return folder / placed if placed and (folder / placed).is_file() else None
 
@@ -212,7 +316,7 @@ def _missing(output: Output) -> Comparison:
 
 
 def _why_missing(missing: list[Output], *, all_of_them: bool) -> str:
-    advice = "build first, or say where the release is with --shipped-root"
+    advice = "your build has not made it, or the release lacks it"
     if not all_of_them:
         advice = "if it does not ship, name it in `ignore_outputs`"
         if all(output.role is Role.OTHER for output in missing):
@@ -230,7 +334,7 @@ def _problem_id(shipped: ShippedResult, found: Comparison) -> str:
     """Groups builds by why they differ, since that is what the user has to act on."""
     reasons = " ".join([*sorted(shipped.reasons), *["guessed"] * shipped.guessed])
     kind = hashlib.sha256(f"{shipped.match} {reasons}".encode())
-    return f"s1-{found.impact}-{kind.hexdigest()[:10]}"
+    return f"{Counterpart.SHIPPED}1-{found.impact}-{kind.hexdigest()[:10]}"
 
 
 def _differs_alike(shipped: Comparison, runs: Comparison) -> bool:

@@ -2,114 +2,132 @@
 
 from collections import Counter
 from collections.abc import Generator
-from functools import partial
+from typing import TypeVar
 
 from bitcode.comparison import Impact
 from bitcode.inspection import LintFacts
 from workers.audit.difference import (
     RunDifference,
-    numbered,
+    unknown_difference,
     with_earlier,
     with_source_lines,
     worst_difference,
 )
-from workers.audit.identity import IdentityCalculator, keep_outputs, source_digests
-from workers.audit.parser import Parser, unexplained
+from workers.audit.identity import IdentityCalculator, source_digests
+from workers.audit.lookups import MissingFilesError, may_be_a_new_source, missing_reads
+from workers.audit.parser import Parser
 from workers.audit.problem import fingerprint
 from workers.audit.recipe import PLATFORM, JobContext, Recipe, read_recipe
+from workers.audit.recorded import RecordedCheck
 from workers.audit.runner import Attempt, RunRequest
-from workers.audit.series import MAX_LISTED, Series, not_compared, omissions
-from workers.audit.shipped import RUNS_WHEN_UNEXPLAINED, ShippedCheck
-from workers.commands.step import explain_failure
+from workers.audit.series import MAX_LISTED, Series, not_compared, run_notes
+from workers.audit.shipped import ShippedCheck
+from workers.commands.step import Step, explain_failure
 from workers.compilers.arguments import CommandError
 from workers.compilers.families import resembles
 from workers.errors import TroubleError
-from workers.model.conditions import Conditions
+from workers.model.conditions import Conditions, second_run
 from workers.model.evidence import Assignment, Evidence, strongest
-from workers.model.request import AuditOptions
-from workers.model.results import NOT_LINTED, BuildResult, Variant, Verdict, Witness
+from workers.model.notes import Note, NoteKind
+from workers.model.results import BuildResult, Difference, Variant, Verdict, Witness
 from workers.model.roles import Role
 
-_MAX_MESSAGE_LINES = 30
-_ALSO = "It also shows the problem {}, which needs a waiver of its own."
+RUNS_WHEN_UNEXPLAINED = 4
+"""A file of the user's own build that differs from ours may be one output of a flaky build."""
 
-BuildAudit = Generator[RunRequest, Attempt, BuildResult]
+_MAX_MESSAGE_LINES = 30
+
+T = TypeVar("T")
+_Running = Generator[RunRequest, Attempt, T]
+"""Work that yields the runs that it needs, and is sent them."""
+BuildAudit = _Running[BuildResult]
 
 
 class BuildAuditor:
-    """Audits one thread's builds. Each audit yields the runs that it needs, and is sent them."""
+    """Holds what one thread's audits share."""
 
-    def __init__(self, context: JobContext, options: AuditOptions, parser: Parser) -> None:
-        self._context, self._options, self._parser = context, options, parser
-        obstacles = {v: context.executor.obstacle(v) for v in sorted(set(options.vary))}
-        self._variations = frozenset(v for v, reason in obstacles.items() if not reason)
-        self._notes = [
-            f"The variation `{variation}` was not applied: {reason}."
-            for variation, reason in obstacles.items()
-            if reason
-        ]
-        self._identities = IdentityCalculator(context, self._variations, self._notes)
+    def __init__(self, context: JobContext, parser: Parser) -> None:
+        self.context, self.parser = context, parser
+        self.identities = IdentityCalculator(context)
 
     def audit(self, assignment: Assignment) -> BuildAudit:
-        build = assignment.build
-        result = BuildResult(
+        audit = _Audit(self, assignment)
+        result = audit.result
+        try:
+            result = yield from audit.run()
+        except CommandError as error:
+            result.verdict, result.message = Verdict.FAILED, str(error)
+        except (TroubleError, OSError) as error:
+            result.verdict, result.message = Verdict.ERROR, str(error)
+            result.missing = error.reads if isinstance(error, MissingFilesError) else []
+        if result.verdict is Verdict.ERROR and assignment.earlier and not result.missing:
+            # Runs that had to start afresh, and could not, take nothing from what was proved.
+            proved = assignment.earlier.model_copy()
+            proved.add_notes(Note(kind=NoteKind.EXTRA_RUNS_LOST, reason=result.message))
+            return proved
+        return result
+
+
+class _Audit:
+    """One build on its way from its runs to a list of differences."""
+
+    def __init__(self, auditor: BuildAuditor, assignment: Assignment) -> None:
+        self._auditor, self._assignment, build = auditor, assignment, assignment.build
+        self._context, self._parser = auditor.context, auditor.parser
+        self._options = auditor.context.options
+        self._sides: list[Series] = []
+        self._recorded: RecordedCheck | None = None
+        """Set for as long as the user's recorded run counts as the first."""
+        self.result = BuildResult(
             name=build.name,
             verdict=Verdict.ERROR,
             commands=[list(step) for step in build.steps],
             directory=build.directory,
             env=build.env,
             platform=PLATFORM,
-            notes=list(self._notes),
         )
-        try:
-            sides = self._prepare(assignment, result)
-            earlier = self._earlier(assignment, sides)
-            if isinstance(earlier, Evidence) and earlier.is_enough(
-                build.name, self._options, assignment.up_to
-            ):
-                return earlier
-            if earlier:
-                self._resume(sides, result, earlier)
-                _admit(assignment.witness, sides[0], result)
-            for series in sides:
-                yield from series.complete()
-                if not self._is_reproducible(series):
-                    break
-            shipped = None
-            if self._options.against_shipped:
-                shipped = ShippedCheck(sides[0], self._context, self._parser)
-                if shipped.is_unexplained():
-                    sides[0].up_to = max(sides[0].up_to, RUNS_WHEN_UNEXPLAINED)
-                    yield from sides[0].complete()
-            yield from self._identities.identify(sides, result, earlier)
-            if assignment.witness and not sides[0].attempts:  # No run says that it is another's.
-                result.inputs, result.reads = assignment.witness.inputs, None
-            if _admit(assignment.witness, sides[0], result):
-                yield from sides[0].complete()
-            self._conclude(sides, result, earlier)
-            if shipped:
-                shipped.judge(result)
-            also = map(_ALSO.format, result.other_problems)
-            result.notes = [*dict.fromkeys([*result.notes, *also])]
-            if self._options.keep_outputs:
-                keep_outputs(sides[0], result, self._context)
-        except CommandError as error:
-            result.verdict, result.message = Verdict.FAILED, str(error)
-        except (TroubleError, OSError) as error:
-            result.verdict, result.message = Verdict.ERROR, str(error)
-        if result.verdict is Verdict.ERROR and (earlier := assignment.earlier):
-            # Runs that had to start afresh, and could not, take nothing from what was proved.
-            note = f"More runs could not be made: {result.message}"
-            return earlier.model_copy(update={"notes": [*earlier.notes, note]})
+
+    def run(self) -> BuildAudit:
+        assignment, result = self._assignment, self.result
+        self._prepare()
+        earlier, first = self._earlier(), self._sides[0]
+        if isinstance(earlier, Evidence) and earlier.is_enough(
+            assignment.build, self._options, assignment.up_to
+        ):
+            return earlier
+        if earlier:
+            self._resume(earlier)
+        self._count_recorded_run(earlier)
+        for series in self._sides:
+            yield from self._complete(series)
+            if not self._is_reproducible(series):
+                break
+        shipped = None
+        if self._options.against_shipped:
+            shipped = ShippedCheck(first, assignment.build, self._context, self._parser)
+            if shipped.is_unexplained():
+                first.up_to = max(first.up_to, RUNS_WHEN_UNEXPLAINED)
+                yield from self._complete(first)
+        yield from self._checked(self._auditor.identities.identify(self._sides, result, earlier))
+        if assignment.witness and not first.attempts:
+            # No run could be made, so nothing shows that the witness is about other inputs.
+            result.inputs, result.reads = assignment.witness.inputs, None
+        if self._admit(assignment.witness):
+            yield from self._complete(first)
+        self._conclude(earlier)
+        if shipped:
+            shipped.judge(result)
+        if self._options.keep_outputs and result.verdict.is_clean:
+            self._keep_outputs()
         return result
 
-    def _prepare(self, assignment: Assignment, result: BuildResult) -> list[Series]:
-        build, context = assignment.build, self._context
+    def _prepare(self) -> None:
+        build, context, result = self._assignment.build, self._context, self.result
         recipes = [read_recipe(build, context)]
         result.commands = recipes[0].commands
         result.root, result.source_files = recipes[0].root, source_digests(recipes[0], context)
         if recipes[0].root_obstacle:
-            _note(result, recipes[0].root_obstacle)
+            result.add_notes(Note(kind=NoteKind.ROOT_MOVED, reason=recipes[0].root_obstacle))
         if build.against and self._options.against_shipped:
             raise CommandError("the shipped files are its side B, so it cannot have `against`")
         if build.against:
@@ -118,96 +136,158 @@ class BuildAuditor:
         result.toolchains = list(
             dict.fromkeys(t.identity() for recipe in recipes for t in recipe.toolchains)
         )
-        alternates = [self._alternate(recipe, result) for recipe in recipes]
-        sides = [
-            Series(recipe, alternate, self._options.runs, assignment.up_to, watch=context.watch)
-            for recipe, alternate in zip(recipes, alternates, strict=True)
+        runs, up_to, named = self._options.runs, self._assignment.up_to, self._options.vary
+        self._sides = [
+            Series(recipe, self._alternate(recipe), runs, up_to, named=named) for recipe in recipes
         ]
-        sides[0].needs_files = self._options.against_shipped or self._options.keep_outputs
-        return sides
+        self._sides[0].needs_files = self._options.against_shipped or self._options.keep_outputs
 
-    def _earlier(self, assignment: Assignment, sides: list[Series]) -> BuildResult | None:
+    def _earlier(self) -> BuildResult | None:
         """Finds the result whose runs count: this job's own, or else an earlier job's."""
-        holds = partial(self._identities.holds, sides=sides)
+        assignment = self._assignment
+
+        def holds(result: BuildResult) -> bool:
+            return self._auditor.identities.holds(result, self._sides)
+
         if assignment.earlier:
             return assignment.earlier if holds(assignment.earlier) else None
         found = strongest(filter(holds, assignment.evidence), self._options)
         return found and found.as_result(assignment.build.name, self._options)
 
-    def _resume(self, sides: list[Series], result: BuildResult, earlier: BuildResult) -> None:
+    def _resume(self, earlier: BuildResult) -> None:
+        result, first = self.result, self._sides[0]
         result.debug_info, result.lint_facts = earlier.debug_info, earlier.lint_facts
-        result.notes, result.not_compared = [*earlier.notes], [*earlier.not_compared]
-        for series in sides:
-            series.resume(earlier.runs)
+        result.inputs, result.not_reused = earlier.inputs, earlier.not_reused
+        result.not_compared = [*earlier.not_compared]
+        result.add_notes(*earlier.note_facts)
+        for series in self._sides:
+            series.resume(run for run in earlier.runs if not run.recorded)
+            if earlier.reads and earlier.reads.complete:
+                series.uses = earlier.reads.paths
             if earlier.verdict is Verdict.DIFFERENT:  # Each side's files are needed again.
                 series.up_to = max(series.up_to, len(series.attempts) + 1)
         if isinstance(earlier, Evidence) and self._options.lint:
-            sides[0].needs_files |= earlier.linted_as != result.name
-        result.inputs = earlier.inputs
-        _admit(earlier.witness, sides[0], result)
-        sides[0].explained = earlier.verdict is Verdict.NONDETERMINISTIC and sides[0].differs
+            first.needs_files |= earlier.linted_as != result.name
+        self._admit(earlier.witness)
+        first.explained = earlier.verdict is Verdict.NONDETERMINISTIC and first.differs
+        self._admit(self._assignment.witness)
 
-    def _alternate(self, recipe: Recipe, result: BuildResult) -> Conditions:
+    def _admit(self, witness: Witness | None) -> bool:
+        """Counts a witness if it is about this build's identity, and says whether that is news."""
+        series = self._sides[0]
+        if series.witnessed or not witness or witness.inputs != self.result.inputs:
+            return False
+        self.result.witness, series.witnessed = witness, True
+        return True
+
+    def _count_recorded_run(self, earlier: BuildResult | None) -> None:
+        build, series = self._assignment.build, self._sides[0]
+        if not build.recorded or build.against:
+            return
+        if earlier is self._assignment.earlier and earlier and not earlier.has_recorded_run:
+            return  # This job has already found a reason not to count it.
+        check = RecordedCheck(build, series.recipe, self._context)
+        if obstacle := check.obstacle():
+            self.result.add_notes(obstacle)
+            return
+        self._recorded, series.after_recorded, series.uses = check, True, build.recorded.reads
+        series.runs, series.up_to = series.runs - 1, series.up_to - 1
+
+    def _complete(self, series: Series) -> _Running[None]:
+        """Makes a side's runs. They must stand by themselves unless the recorded run agrees."""
+        yield from self._checked(series.complete())
+        if not (check := self._recorded):
+            return
+        runs = [attempt.run for attempt in series.attempts]
+        if all(check.agrees_with(r) and check.covers(r) for r in runs) and not series.differs:
+            return
+        series.runs = self._options.runs
+        yield from self._checked(series.complete())
+        if self._is_reproducible(series) and not check.agrees_with(series.attempts[0].run):
+            watched = yield from self._checked(series.watched_runs())
+            if excuse := check.excuse(series, watched):
+                self.result.add_notes(excuse)
+                self._recorded = None
+                return
+            series.up_to, series.needs_files = max(series.up_to, RUNS_WHEN_UNEXPLAINED), True
+            yield from self._checked(series.complete())
+        if not self._is_reproducible(series):
+            self._recorded = None
+
+    def _checked(self, work: _Running[T]) -> _Running[T]:
+        """Passes the runs on, and ends the audit at one that lacked a file of the user's."""
+        try:
+            request = next(work)
+            while True:
+                attempt = yield request
+                missing = missing_reads(attempt, request.recipe, self._context.tree_index)
+                if missing and self._recorded and self._recorded.agrees_with(attempt.run):
+                    missing = [*filter(may_be_a_new_source, missing)]
+                if missing:
+                    raise MissingFilesError(missing)
+                request = work.send(attempt)
+        except StopIteration as end:
+            found: T = end.value
+            return found
+
+    def _alternate(self, recipe: Recipe) -> Conditions:
         has_library = any(toolchain.library for toolchain in recipe.toolchains)
         if self._options.same_process and not has_library:
             name = recipe.toolchains[0].name
-            _note(result, f"`same_process` was not applied to {name}, which is not a library.")
-        return Conditions(
-            other_allocator=True,
-            variations=self._variations,
-            same_process=self._options.same_process and has_library,
-        )
+            self.result.add_notes(Note(kind=NoteKind.SAME_PROCESS_NOT_APPLIED, subject=name))
+        same_process = self._options.same_process and has_library
+        return second_run(self._options.vary, same_process=same_process)
 
     def _is_reproducible(self, series: Series) -> bool:
-        return not series.differs and len(series.digests) >= self._options.runs
+        return not series.differs and len(series.digests) >= series.runs
 
-    def _conclude(
-        self, sides: list[Series], result: BuildResult, earlier: BuildResult | None
-    ) -> None:
-        attempts = [attempt for series in sides for attempt in series.attempts]
-        result.runs = [attempt.run for attempt in attempts]
-        self._look_inside(sides, result)
+    def _conclude(self, earlier: BuildResult | None) -> None:
+        sides, result = self._sides, self.result
+        result.runs = [attempt.run for series in sides for attempt in series.attempts]
+        self._look_inside()
         left_out = dict.fromkeys([*result.not_compared, *not_compared(sides)])
         result.not_compared = [*left_out][:MAX_LISTED]
-        for note in omissions(sides):
-            _note(result, note)
+        result.add_notes(*run_notes(sides))
         decisive = next((s for s in sides if not self._is_reproducible(s)), None)
-        counts = Counter(
-            d for series in ([decisive] if decisive else sides) for d in series.digests
-        )
-        result.variants = [Variant(digest=digest, count=n) for digest, n in counts.items()]
-        if decisive is None and len(sides) == 1:
+        if decisive is None and self._recorded:
+            self._compare_with_recorded(self._recorded)
+        elif decisive is None and len(sides) == 1:
             result.verdict = Verdict.REPRODUCIBLE
         elif decisive is None:
-            self._compare_sides(sides[0], sides[1], result)
+            self._compare_sides(*sides)
         elif decisive.differs:
-            before = 0 if decisive is sides[0] else len(sides[0].attempts)
-            difference = self._explain(decisive, before, result)
+            difference = self._explain(
+                decisive, 0 if decisive is sides[0] else len(sides[0].attempts)
+            )
             if earlier and earlier.comparison and decisive.explained:
                 difference = _with_what_was_known(earlier, decisive, difference)
                 result.message = result.message or earlier.message
-            self._record(result, Verdict.NONDETERMINISTIC, difference)
-        elif len(decisive.attempts) < self._options.runs:
+            self._record(difference)
+        elif len(decisive.attempts) < decisive.runs:
             result.runs += (attempt.run for attempt in decisive.stopped)
             result.message = decisive.stopped[-1].reason
         else:
             result.verdict = Verdict.FAILED
             result.message = self._why_it_failed(decisive.recipe, decisive.attempts[-1])
+        counted = (run for run in result.runs if not decisive or run.side == decisive.recipe.side)
+        counts = Counter(run.digest for run in counted if run.digest)
+        result.variants = [Variant(digest=digest, count=n) for digest, n in counts.items()]
         if decisive and len(sides) > 1 and result.message:
             result.message = f"Side {decisive.recipe.side.upper()}: {result.message}"
         if result.verdict is not Verdict.ERROR and any(series.stopped for series in sides):
-            _note(result, "Runs that a limit stopped are not counted.")
+            result.add_notes(Note(kind=NoteKind.RUNS_STOPPED))
+        result.runs = [
+            run.with_final_marked(self._assignment.build.recorded) for run in result.runs
+        ]
 
-    def _look_inside(self, sides: list[Series], result: BuildResult) -> None:
+    def _look_inside(self) -> None:
+        sides, result = self._sides, self.result
         samples = [next(iter(series.with_files.values()), None) for series in sides]
-        blobs = (blob for sample in samples if sample for blob in sample.files.values())
-        result.debug_info = (
-            result.debug_info
-            or any(
-                s.family.asks_for_debug_info(s.words) for side in sides for s in side.recipe.steps
-            )
-            or any(map(self._parser.has_debug_info, blobs))
-        )
+        steps = [step for series in sides for step in series.recipe.steps]
+        result.debug_info |= any(step.family.asks_for_debug_info(step.words) for step in steps)
+        if not result.debug_info and not all(map(_compiles_only_sources, steps)):
+            blobs = (blob for sample in samples if sample for blob in sample.files.values())
+            result.debug_info = any(map(self._parser.has_debug_info, blobs))
         if self._options.lint and (sample := samples[0]):
             objects, headers = (
                 [output for output in sample.run.outputs if output.role is role]
@@ -219,60 +299,83 @@ class BuildAuditor:
                 name = result.name if len(modules) == 1 else f"{result.name}: {module.path}"
                 facts = self._parser.lint_facts(sample.files[module.label], name)
                 if facts is None:
-                    _note(result, name + NOT_LINTED)
+                    result.add_notes(Note(kind=NoteKind.NOT_LINTED, subject=name))
                 elif facts != LintFacts(name):
                     result.lint_facts.append(facts)
 
-    def _compare_sides(self, a: Series, b: Series, result: BuildResult) -> None:
+    def _compare_with_recorded(self, check: RecordedCheck) -> None:
+        series, result = self._sides[0], self.result
+        repeat = next(iter(series.with_files.values()), series.attempts[0])
+        if check.agrees_with(repeat.run):
+            result.runs.insert(0, check.as_run(repeat.run))
+            result.verdict = Verdict.REPRODUCIBLE
+            return
+        run, difference = check.explain(repeat, self._parser)
+        result.runs.insert(0, run)
+        result.add_notes(Note(kind=NoteKind.RECORDED_RUN_DIFFERS))
+        self._record(difference)
+
+    def _compare_sides(self, a: Series, b: Series) -> None:
         # A PDB's automatic name may follow from the arguments, so only contents count here.
         contents = [{o.label: o.digest for o in s.attempts[0].run.outputs} for s in (a, b)]
         if contents[0] == contents[1]:
-            result.verdict = Verdict.SAME
+            self.result.verdict = Verdict.SAME
             return
         runs = _numbered_files(a, 0) | _numbered_files(b, len(a.attempts))
         if len(runs) == 2:
-            difference = worst_difference(runs, self._parser, self._context)
+            difference = worst_difference(runs, self._parser, self._context.artifacts)
         else:
             summary = "the sides differ, but a limit stopped the runs that were to show how"
-            difference = _unknown("RUN", summary, 1, len(a.attempts) + 1)
-        self._record(result, Verdict.DIFFERENT, difference)
+            difference = unknown_difference("RUN", summary, 1, len(a.attempts) + 1)
+        self._record(difference, between_sides=True)
 
-    def _explain(self, series: Series, before: int, result: BuildResult) -> RunDifference:
+    def _explain(self, series: Series, before: int) -> RunDifference:
         """Explains how a side differs from itself. The result lists `before` runs ahead of its."""
         total, digests = len(series.attempts), [attempt.run.digest for attempt in series.attempts]
         other = next((n for n, digest in enumerate(digests, 1) if digest != digests[0]), None)
         pair = (before + 1, before + other) if other else ()
         if None in digests:
             failure = next(a for a in reversed(series.attempts) if not a.run.digest)
-            result.message = self._why_it_failed(series.recipe, failure)
+            self.result.message = self._why_it_failed(series.recipe, failure)
             if other:
                 summary = f"it compiled in only {len(series.digests)} of {total} runs"
-                return _unknown("STATUS", summary, *pair)
+                return unknown_difference("STATUS", summary, *pair)
         elif len(series.with_files) > 1:
-            return worst_difference(_numbered_files(series, before), self._parser, self._context)
-        if result.witness and series.witnessed:
+            runs = _numbered_files(series, before)
+            return worst_difference(runs, self._parser, self._context.artifacts)
+        if (witness := self.result.witness) and series.witnessed:
             summary = (
-                f"job {result.witness.job} on {result.witness.host} got another output from the "
+                f"job {witness.job} on {witness.host} got another output from the "
                 f"same inputs, and {total} runs here did not give two that could be compared"
             )
         else:
             summary = f"an earlier run gave another output, which did not recur in {total} runs"
-        return _unknown("RUN", summary, *pair)
+        return unknown_difference("RUN", summary, *pair)
 
-    def _record(self, result: BuildResult, verdict: Verdict, difference: RunDifference) -> None:
+    def _record(self, difference: RunDifference, *, between_sides: bool = False) -> None:
+        context, result = self._context, self.result
         found = with_source_lines(
-            difference.comparison, self._context.sources, result.directory, self._context.root
+            difference.comparison, context.sources, result.directory, context.root
         )
-        result.verdict, result.comparison = verdict, found
-        against = verdict is Verdict.DIFFERENT
-        result.problem = fingerprint(found, against=against)
-        result.known = list(resembles(found)) if verdict is Verdict.NONDETERMINISTIC else []
-        result.other_problems = [*difference.other_problems]
-        for note in difference.notes:
-            _note(result, note)
+        shown = Difference(
+            problem=fingerprint(found, against=between_sides),
+            comparison=found,
+            known=[] if between_sides else [*resembles(found)],
+        )
+        result.set_differences([shown, *(Difference(problem=p) for p in difference.other_problems)])
+        result.add_notes(*difference.notes)
         roles = {output.label: output.role for run in result.runs for output in run.outputs}
         if {roles.get(finding.output) for finding in found.findings} == {Role.PDB}:
-            _note(result, "Only the PDB differs: the file that ships is identical.")
+            result.add_notes(Note(kind=NoteKind.ONLY_PDB_DIFFERS))
+
+    def _keep_outputs(self) -> None:
+        try:
+            for attempt in self._sides[0].with_files.values():
+                for output in attempt.run.final_outputs():
+                    attempt.files[output.label].store(self._context.artifacts)
+        except OSError as error:  # The verdict stands without its files.
+            reason = error.strerror or ""
+            self.result.add_notes(Note(kind=NoteKind.OUTPUTS_NOT_KEPT, reason=reason))
 
     def _why_it_failed(self, recipe: Recipe, attempt: Attempt) -> str:
         log = attempt.run.log
@@ -282,12 +385,13 @@ class BuildAuditor:
         return "\n".join(filter(None, [attempt.reason, _from_first_error(log), hint]))
 
 
-def _admit(witness: Witness | None, series: Series, result: BuildResult) -> bool:
-    """Counts a witness against a build of its identity. Says whether that is news to the series."""
-    if series.witnessed or not witness or witness.inputs != result.inputs:
+def _compiles_only_sources(step: Step) -> bool:
+    """Tells whether its words alone say if it writes debug info. A module may bring its own."""
+    family = step.family
+    if family.opaque or family.takes_modules or not step.inputs:
         return False
-    result.witness, series.witnessed = witness, True
-    return True
+    modules = (".bc", ".ll", ".s", ".S", ".spv")
+    return all(p.endswith(family.source_suffixes) and not p.endswith(modules) for p in step.inputs)
 
 
 def _with_what_was_known(
@@ -309,19 +413,12 @@ def _numbered_files(series: Series, before: int) -> dict[int, Attempt]:
     return dict(sorted(numbers.items()))
 
 
-def _unknown(record: str, summary: str, *runs: int) -> RunDifference:
-    return RunDifference(numbered(unexplained(record, summary), *runs))
-
-
 def _from_first_error(log: str) -> str:
     """A long log may open with pages of warnings. The run keeps all of it."""
     lines = log.strip().splitlines()
     if len(lines) > _MAX_MESSAGE_LINES:
-        first = next((n for n, line in enumerate(lines) if "error:" in line), None)
+        # An indented line quotes the source, which may hold any word.
+        errors = (n for n, line in enumerate(lines) if "error:" in line and not line[0].isspace())
+        first = next(errors, None)
         lines = lines[-_MAX_MESSAGE_LINES if first is None else first :][:_MAX_MESSAGE_LINES]
     return "\n".join(lines)
-
-
-def _note(result: BuildResult, note: str) -> None:
-    if note not in result.notes:
-        result.notes.append(note)

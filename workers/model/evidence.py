@@ -22,14 +22,19 @@ class Evidence(BuildResult):
         outputs = {(run.side, run.digest) for run in self.runs}
         return bool(self.witness) or len(outputs) > len(dict(outputs))
 
-    def is_enough(self, name: str, options: AuditOptions, up_to: int) -> bool:
-        """Tells whether the build of this name needs no run of its own in a job."""
-        if options.keep_outputs or (options.lint and self.linted_as != name):
+    def is_enough(self, build: Build, options: AuditOptions, up_to: int) -> bool:
+        """Tells whether it settles this build, with no further run and nothing to compare."""
+        if not self.has_what_is_asked(build.name, options):
             return False
         fewest = min(Counter(run.side for run in self.runs).values(), default=0)
         if self.verdict is Verdict.NONDETERMINISTIC:
             return fewest >= options.runs
-        return fewest >= max(options.runs, up_to) and not self.is_contradicted
+        # A recorded run may disagree with all of these.
+        return fewest >= max(options.runs, up_to) and not (self.is_contradicted or build.recorded)
+
+    def has_what_is_asked(self, name: str, options: AuditOptions) -> bool:
+        """Evidence keeps no outputs, and keeps facts for the lints under one name at most."""
+        return not options.keep_outputs and (not options.lint or self.linted_as == name)
 
     def as_result(self, name: str, options: AuditOptions) -> "Evidence":
         """Gives it as the result of the build of this name."""

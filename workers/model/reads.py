@@ -4,6 +4,7 @@ A read is a kind, a colon and a path, such as `open:include/light.h`. The path i
 root, or else absolute and then of the machine. A lookup that failed is a read like any other.
 """
 
+import re
 from enum import StrEnum
 
 from pydantic import BaseModel, Field
@@ -29,11 +30,35 @@ def is_of_the_machine(read: str) -> bool:
     return read.partition(":")[2].startswith("/")
 
 
+_SYSTEM = re.compile(r"/(usr|etc|s?bin|lib(32|64|x32)?)(/|$)")
+_SET_BY_SANDBOX = re.compile(
+    r"/(proc|sys|dev|run|var/(run|cache|lib)|nonexistent)(/|$)|/tmp(/[^/]*)?$"
+    r"|/usr/(lib|share)/(.*/)?(locale|locale-langpack|zoneinfo|gconv|terminfo)(/|$)"
+    r"|/etc/(passwd|group|shadow|host|localtime|timezone|locale|machine-id|faketime|nsswitch|resolv|ld\.so\.[cp])"
+)
+
+
+def is_in_system(path: str) -> bool:
+    """Tells whether a path is in the folders where the system installs programs and settings."""
+    return bool(_SYSTEM.match(path))
+
+
+def is_set_by_sandbox(path: str) -> bool:
+    """Tells whether a path belongs to what a sandbox decides: the user, the clock, the locale."""
+    return bool(_SET_BY_SANDBOX.match(path))
+
+
 class Reads(BaseModel):
     """The reads of a build's watched runs, sorted."""
 
     sources: list[str]
     found: str = Field(description="A digest of what `sources` found in the job's tree.")
+    answers: str = Field("", description="A short digest of what each found, to say which changed.")
     system: list[str] = Field([], description="Those that its toolchains' digests do not cover.")
-    complete: bool = Field(True, description="False if it may have read anything of the machine.")
-    former_inputs: str | None = Field(None, description="Its identity in the first release.")
+    complete: bool = Field(True, description="False if its reads could not all be watched.")
+
+    @property
+    def paths(self) -> list[str]:
+        """Gives the paths in the source root that were read or looked up."""
+        parts = (read.partition(":") for read in self.sources)
+        return [path for kind, _, path in parts if kind != ReadKind.LIKE and path[0] != "/"]

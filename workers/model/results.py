@@ -1,9 +1,11 @@
 """What an audit found out about a build."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -12,13 +14,14 @@ from bitcode.inspection import LintFacts
 from workers.model.faults import KnownFault
 from workers.model.notes import Note, NotReused
 from workers.model.reads import Reads
+from workers.model.request import RecordedRun
 from workers.model.roles import Role
 from workers.model.shipped import ShippedResult
 
 WINDOWS_SANDBOX = "windows"
 """What a run on Windows gives as its sandbox, though it has only a job object."""
-NOT_LINTED = " could not be linted: it is unreadable, or beyond the limits."
-"""The end of the note about such a module."""
+RECORDED_SANDBOX = "recorded"
+"""What a run of the user's own build gives as its sandbox."""
 
 
 class Verdict(StrEnum):
@@ -67,6 +70,11 @@ class Output(BaseModel):
     final: bool = Field(True, description="False for a file that only feeds other commands.")
 
 
+def digest_of_outputs(outputs: Sequence[Output]) -> str:
+    named = [(output.label, output.path, output.digest) for output in outputs]
+    return hashlib.sha256(json.dumps(named).encode()).hexdigest()
+
+
 class Run(BaseModel):
     status: RunStatus
     digest: str | None = Field(None, description="Covers all its outputs; it is no file's SHA-256.")
@@ -81,6 +89,26 @@ class Run(BaseModel):
     job: str | None = Field(None, description="The earlier job that made it, if it is reused.")
     worker: str | None = Field(None, description="The service's worker that made a reused run.")
     recorded: bool = Field(False, description="The user's own build made it, and no sandbox.")
+
+    @classmethod
+    def of_recording(cls, recorded: RecordedRun, outputs: Sequence[Output]) -> Self:
+        return cls(
+            status=RunStatus.OK,
+            digest=digest_of_outputs(outputs),
+            outputs=list(outputs),
+            sandbox=RECORDED_SANDBOX,
+            host=recorded.host,
+            toolchain_digest=recorded.toolchain or "",
+            recorded=True,
+        )
+
+    def with_final_marked(self, recorded: RecordedRun | None) -> Self:
+        """Marks those of its outputs that, in the recorded build, only fed other commands."""
+        if not recorded:
+            return self
+        feeding = recorded.writes.keys() - recorded.final
+        outputs = [o.model_copy(update={"final": o.path not in feeding}) for o in self.outputs]
+        return self.model_copy(update={"outputs": outputs})
 
     def final_outputs(self) -> list[Output]:
         """Gives the files that it left, without any that a later step wrote again."""
@@ -128,11 +156,8 @@ class Variant(BaseModel):
     count: int
 
 
-class Witness(BaseModel, title="Sighting"):
+class Witness(BaseModel):
     """The digest that an earlier job gave for some inputs."""
-
-    # The OpenAPI document, from which clients are generated, takes the schema's name from this.
-    __qualname__ = "Sighting"
 
     inputs: str
     digest: str
@@ -144,6 +169,9 @@ class BuildResult(BaseModel):
     name: str
     verdict: Verdict
     message: str = Field("", description="Why it is `failed` or `error`, and what to do.")
+    missing: list[str] = Field(
+        [], description="The reads by which it looked for files that exist and were not given."
+    )
     commands: list[list[str]] = Field([], description="Each step as it really ran.")
     commands_b: list[list[str]] = Field([], description="The same for side B of `against`.")
     directory: str = "."
@@ -164,9 +192,6 @@ class BuildResult(BaseModel):
     comparison: RunComparison | None = None
     shipped: ShippedResult | None = None
     problem: str | None = None
-    former_problems: list[str] = Field(
-        [], description="The ids that earlier releases gave this difference. They still waive it."
-    )
     other_problems: list[str] = Field(
         [], description="The ids of its further differences, which a waiver of `problem` leaves."
     )
@@ -192,6 +217,10 @@ class BuildResult(BaseModel):
         others = (kept.get(name) or Difference(problem=name) for name in self.other_problems)
         first = Difference(problem=self.problem, comparison=self.comparison, known=self.known)
         return [first, *others]
+
+    @property
+    def has_recorded_run(self) -> bool:
+        return any(run.recorded for run in self.runs)
 
     def set_differences(self, differences: Sequence[Difference]) -> None:
         """Lays one or more differences out in the fields that reports show, with the verdict."""

@@ -5,6 +5,8 @@ from enum import StrEnum
 from pydantic import BaseModel, Field
 
 LACKS_A_FILE = "a shipped file is missing"
+RELEASE_CONTENTS = ".shaderaudit-release.json"
+"""The name of a `ReleaseContents` among the shipped files."""
 
 
 class ShippedMatch(StrEnum):
@@ -23,6 +25,7 @@ class ShippedReason(StrEnum):
     FLAGS = "flags"
     PATH = "path"
     UNSIGNED = "unsigned"
+    CPU = "cpu"
 
     @property
     def label(self) -> str:
@@ -35,13 +38,24 @@ _LABELS = {
     ShippedReason.FLAGS: "other flags",
     ShippedReason.PATH: "another path",
     ShippedReason.UNSIGNED: "an unsigned container",
+    ShippedReason.CPU: "another CPU",
 }
+
+
+class ReleaseContents(BaseModel):
+    """What a release holds, for outputs that are not at their own paths in it."""
+
+    anywhere: dict[str, str] = {}
+    """Where each file is, within packs too, by its SHA-256."""
+    by_name: dict[str, dict[str, str]] = {}
+    """For an output's path, the same of just the files that have its name."""
 
 
 class ShippedFile(BaseModel):
     path: str = Field(description="The output's path, from the source root.")
     digest: str | None = Field(description="The shipped file's SHA-256; null if there is none.")
     rebuilt: str = Field(description="The SHA-256 of the output that it was compared with.")
+    found_as: str | None = Field(None, description="Where it is in a release laid out otherwise.")
 
 
 class ShippedResult(BaseModel):
@@ -54,12 +68,12 @@ class ShippedResult(BaseModel):
     @property
     def lacks_a_file(self) -> bool:
         """Nothing lets such a build pass, since there was nothing to compare."""
-        return self.match is ShippedMatch.MISSING
+        return self.match is ShippedMatch.MISSING or any(not file.digest for file in self.files)
 
     @property
     def headline(self) -> str:
         """Gives what builds that differ for the same reason share."""
-        if self.lacks_a_file:
+        if self.match is ShippedMatch.MISSING:
             return LACKS_A_FILE
         labels = ", and ".join(reason.label for reason in self.reasons)
         return ("perhaps " * self.guessed + labels) if labels else "no reason is recorded"

@@ -11,7 +11,7 @@ from tempfile import mkdtemp
 
 from workers.scratch import MachineError, ScratchFolder
 from workers.sources.archive import read
-from workers.sources.index import SourceIndex
+from workers.sources.index import DamagedSourcesError, SourceIndex
 from workers.sources.listing import Listing, assemble
 
 MAX_IDLE = 4
@@ -25,11 +25,12 @@ class CachedTree:
     entries: int = 0
     """How many files and folders it had when it was unpacked."""
     users: int = 0
+    is_damaged: bool = False
     filling: threading.Lock = field(default_factory=threading.Lock)
 
     def is_whole(self) -> bool:
         """Says whether it still has all its files, which a cleaner of /tmp may have removed."""
-        return not self.digest or _count(self.folder) == self.entries
+        return not self.is_damaged and (not self.digest or _count(self.folder) == self.entries)
 
 
 class SourceCache:
@@ -42,7 +43,7 @@ class SourceCache:
     def use(
         self, archive: str, download: Callable[[str, Path], None], *, listed: bool = False
     ) -> Iterator[CachedTree]:
-        """Gives the tree of an archive, which is fetched again if files of it have gone.
+        """Gives the tree of an archive, which is fetched again if it has been damaged.
 
         A `listed` one is a `Listing`, and takes the files that it can from the other trees.
         If files go while it is in use, this raises MachineError at the end.
@@ -59,13 +60,18 @@ class SourceCache:
                 if not tree.digest:
                     self._fill(tree, archive, download, listed)
             yield tree
+        except DamagedSourcesError:
+            with self._lock:  # Trees share their files, so the others may have the damage too.
+                for each in self._trees.values():
+                    each.is_damaged = True
+            raise
         finally:
             whole = tree.is_whole()
             with self._lock:
                 tree.users -= 1
             self.evict(keep=MAX_IDLE)
             if not whole:
-                raise MachineError("files were removed from its copy of the sources")
+                raise MachineError("files were changed or removed in its copy of the sources")
 
     def evict(self, keep: int) -> None:
         """Removes the trees that no batch is using, but for the `keep` that were used last."""
@@ -83,9 +89,8 @@ class SourceCache:
             download(name, file)
             if listed:
                 with self._lock:
-                    others = [
-                        (t.folder, t.index) for t in reversed(self._trees.values()) if t.index
-                    ]
+                    sound = (t for t in reversed(self._trees.values()) if not t.is_damaged)
+                    others = [(t.folder, t.index) for t in sound if t.index]
                 tree.folder.mkdir(exist_ok=True)
                 index = assemble(Listing.decode(file.read_bytes()), tree.folder, others, download)
             else:
@@ -99,4 +104,4 @@ class SourceCache:
 
 
 def _count(folder: Path) -> int:
-    return sum(1 + len(files) for _, _, files in os.walk(folder))
+    return sum(len(folders) + len(files) for _, folders, files in os.walk(folder))

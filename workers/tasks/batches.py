@@ -18,6 +18,7 @@ from workers.errors import TroubleError
 from workers.executors.executor import Executor
 from workers.executors.spool import SpooledFile
 from workers.model.diagnosis import ReductionOutcome
+from workers.model.notes import Note, NoteKind
 from workers.model.results import Verdict
 from workers.reduce.reduce import ReductionOptions, reduce
 from workers.scratch import MachineError, ScratchFolder
@@ -85,29 +86,31 @@ class BatchRunner:
                     shipped = stack.enter_context(self.sources.use(work.shipped, download))
                     context = replace(context, shipped=shipped.folder)
                 results = audit(work.assignments, context, work.options)
-                notes = self._store(lease, folder)
-                for result in results:
-                    result.notes += notes if result.comparison or work.options.keep_outputs else []
+                reasons = self._store(lease, folder)
+                for result in (r for r in results if r.comparison or work.options.keep_outputs):
+                    result.add_notes(
+                        *(Note(kind=NoteKind.OUTPUTS_NOT_KEPT, reason=each) for each in reasons)
+                    )
                 return Outcome(results=results)
             if isinstance(work, ReductionWork):
                 reduced = run_reduction(work, context)
                 self._store(lease, folder)
                 return Outcome(reduction=reduced)
             diagnosis = diagnose(work.build, work.result, context, work.options, work.seconds)
-        if notes := self._store(lease, folder):
+        if reasons := self._store(lease, folder):
             diagnosis.bundle = None
-            diagnosis.notes += notes
+            diagnosis.notes += (f"Some files could not be stored: {each}" for each in reasons)
         return Outcome(diagnosis=diagnosis)
 
     def _store(self, lease: Lease, folder: Path) -> list[str]:
-        """Uploads the artifacts. A verdict is worth having even where there is no room for them."""
-        notes = set()
+        """Uploads the artifacts, and gives the reasons why any could not be. The verdict stands."""
+        reasons = set()
         for path in folder.iterdir():
             try:
                 self.api.upload(lease, path)
             except ApiError as error:
-                notes.add(f"Some files could not be stored: {error}")
-        return sorted(notes)
+                reasons.add(str(error))
+        return sorted(reasons)
 
 
 _OVERRUN = 5

@@ -11,11 +11,9 @@ from app.cli.git_bisect import add_git_bisect, fit_for_git, with_git_statuses
 from app.cli.job_flow import conclude, prepare, report_workspace
 from app.cli.job_options import add_job_options
 from app.cli.parsing import CommandParser
-from app.cli.publishing import add_publishing, publish, require_service
-from app.client.outputs import report_file
+from app.cli.publishing import add_publishing, published, require_service
 from app.client.progress import Progress
 from app.inputs.catalog import Catalog, local_toolchains
-from app.reports.forms import Format
 
 
 def configure(parser: CommandParser) -> None:
@@ -34,12 +32,12 @@ def check(arguments: Namespace) -> int:
         require_service(arguments)
         keys = {"reuse": bool(arguments.evidence)}
         job = prepare(arguments, Catalog(local_toolchains), is_local=True, keys=keys)
+        job = replace(job, selection=job.selection.barring(filter(None, [arguments.key])))
         fit_for_git(arguments, job.options)
         from app.client.evidence import EvidenceFolder
         from app.client.local import LocalJob, set_up
 
         context = set_up(job, scratch, arguments.jobs, stop)
-        context = replace(context, watch=_uses_identities(arguments))
         evidence = arguments.evidence and EvidenceFolder(arguments.evidence, context.artifacts)
         with evidence or nullcontext() as store, Progress() as progress:
             report = LocalJob(job, context, spool, progress, store).run()
@@ -48,14 +46,5 @@ def check(arguments: Namespace) -> int:
             kept = context.artifacts / digest
             return kept.exists() and bool(shutil.copyfile(kept, target))
 
-        status = conclude(arguments, report, fetch)
-        if arguments.publish:
-            publish(job, report, fetch, scratch)
-        return status
-
-
-def _uses_identities(arguments: Namespace) -> bool:
-    """Tells whether it is worth watching what builds read. A JSON report may become a baseline."""
-    forms = {arguments.format, *(report_file(written)[0] for written in arguments.report)}
-    is_kept = arguments.evidence or arguments.publish or Format.JSON in forms
-    return bool(is_kept or arguments.baseline)
+        with published(arguments, job.options, job.selection.root, report, fetch, scratch):
+            return conclude(arguments, report, fetch)

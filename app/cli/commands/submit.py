@@ -2,6 +2,7 @@
 
 import threading
 from argparse import Namespace
+from dataclasses import replace
 from functools import partial
 
 from app.cli.exits import PASSED, TroubleError
@@ -16,6 +17,9 @@ from app.inputs.catalog import Catalog, CatalogEntry
 from app.reports.forms import Format
 from app.reports.terminal import Line, print_lines
 from workers.settings import load_settings
+
+MAX_TRIES = 10
+"""How often a job is sent, if its builds keep looking for files that were not sent."""
 
 _ADVICE = ", or use `shaderaudit check`, which needs no service"
 
@@ -39,24 +43,30 @@ def submit(arguments: Namespace) -> int:
         keys = {"reuse": True} if arguments.reuse else {}
         catalog = Catalog(partial(_service_toolchains, arguments))
         job = with_provenance(prepare(arguments, catalog, is_local=False, keys=keys))
+        job = replace(job, selection=job.selection.barring(filter(None, [arguments.key])))
 
         with connect(load_settings(), advice=_ADVICE) as client:
             connection = Connection(client, arguments.wait_timeout)
             if arguments.baseline and not job.options.baseline:
                 job = baselines.with_branch(job, arguments.baseline, connection, scratch)
-            accepted = remote.send(connection, job, scratch)
-            if arguments.no_wait:
-                as_json = arguments.format is Format.JSON
-                print_lines([Line(accepted.model_dump_json() if as_json else accepted.url)])
-                return PASSED
-            try:
-                say(f"The job is at {accepted.url}")
-                with Progress() as progress:
-                    remote.wait(connection, accepted, job.options.diagnosis_seconds, progress)
-            except KeyboardInterrupt:
-                remote.cancel(client, accepted)
-                raise
-            report = remote.fetch_report(connection, accepted, spool)
+            asked: set[str] = set()
+            for _ in range(MAX_TRIES):
+                accepted = remote.send(connection, job, scratch, asked)
+                if arguments.no_wait:
+                    as_json = arguments.format is Format.JSON
+                    print_lines([Line(accepted.model_dump_json() if as_json else accepted.url)])
+                    return PASSED
+                try:
+                    say(f"The job is at {accepted.url}")
+                    with Progress() as progress:
+                        remote.wait(connection, accepted, job.options.diagnosis_seconds, progress)
+                except KeyboardInterrupt:
+                    remote.cancel(client, accepted)
+                    raise
+                report = remote.fetch_report(connection, accepted, spool)
+                if not (again := remote.with_missing_files(job, report, asked)):
+                    break
+                job = again
             signed = partial(remote.fetch_attestation, connection, accepted)
             return conclude(arguments, report, partial(remote.fetch_artifact, connection), signed)
 

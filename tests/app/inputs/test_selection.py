@@ -3,10 +3,11 @@ import os
 import pytest
 
 from app.inputs.job import Overrides
-from app.inputs.selection import Tree, pack
+from app.inputs.selection import Tree
 from app.inputs.spec.document import SpecError
 from tests.support.projects import write
 from workers.sources.archive import unpack
+from workers.sources.archive import write as pack
 
 COMMAND = ["dxc", "-T", "ps_6_0", "fx/a.hlsl", "-I", "build/generated"]
 NEEDED = {
@@ -88,10 +89,10 @@ def test_an_include_above_the_root_gets_a_warning_with_the_root_to_pass(load, ro
 
 def test_the_archive_depends_on_names_and_contents_alone(load, root, tmp_path):
     selection = load(NEEDED, command=COMMAND).selection
-    pack(selection, tmp_path / "first", compress=True)
+    pack(selection.entries(), tmp_path / "first", compress=True)
     os.utime(root / "fx/a.hlsl", (1, 1))
     (root / "fx/a.hlsl").chmod(0o700)
-    pack(selection, tmp_path / "second", compress=True)
+    pack(selection.entries(), tmp_path / "second", compress=True)
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
 
     unpack(tmp_path / "first", tmp_path / "copy")

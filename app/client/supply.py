@@ -1,0 +1,174 @@
+"""Answers, from the user's files, the lookups that failed in a sandbox.
+
+`check` can ask the disk whether a path exists. The service cannot, so `submit` tells it what was
+left out. Either way a run that missed something does not count: its build gets what it looked for
+and runs again, or else fails and names the path.
+"""
+
+import os
+import posixpath
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from app.inputs.paths import exists
+from app.inputs.selection import Selection, Tree, widen
+from workers.audit.recipe import JobContext, installation_of
+from workers.model.reads import ReadKind, is_in_system, is_of_the_machine
+from workers.sources import archive
+from workers.sources.withheld import MAX_MARKS, Mark, WithheldNames
+from workers.toolchains.toolchain import Toolchain
+
+
+@dataclass(frozen=True)
+class UserFiles:
+    """The `Withheld` of a job that runs on the user's own machine."""
+
+    selection: Selection
+    root_at: str
+    """Where builds see the root."""
+    is_of_this_machine = True
+
+    def covers(self, read: str) -> bool:
+        kind, _, path = read.partition(":")
+        if is_of_the_machine(read):
+            return self.outside(path) is not None
+        if kind == ReadKind.LIST and self._holds_more(path):
+            return True
+        return path not in self._held and exists(f"{self.selection.root}/{path}")
+
+    def outside(self, path: str) -> str | None:
+        """Gives what the user's build finds where ours, outside the root, found nothing."""
+        if is_in_system(path):
+            # The loader searches many folders there, and only a file in one would change anything.
+            return path if os.path.isfile(path) else None  # noqa: PTH113
+        root = self.selection.root
+        places = [path]
+        if self.root_at != root.as_posix():  # `..` leads elsewhere from where builds see the root.
+            places += [os.path.normpath(root / posixpath.relpath(path, self.root_at))]
+            places += (f"{above}{path}" for above in root.parents[:-1])
+        return next((p for p in places if exists(p) and not root.is_relative_to(p)), None)
+
+    @cached_property
+    def _held(self) -> set[str]:
+        return _held_by(self.selection)
+
+    def _holds_more(self, folder: str) -> bool:
+        entries = Tree(self.selection.root, self.selection.exclude).entries(folder)
+        return any(_is_unlisted(path, self._held, self.selection) for path, _ in entries)
+
+
+def supplied(context: JobContext, reads: Collection[str]) -> JobContext | None:
+    """Adds to a local job what these reads would find, or gives None if it may add nothing.
+
+    Outside the root, builds get only what is installed with the system or with their tools. A
+    source must not be able to read the user's other files.
+    """
+    index, user = context.tree_index, context.tree_index.withheld
+    if not (reads and isinstance(user, UserFiles)):
+        return None
+    toolchains = _showing(context.toolchains, reads, user.selection)
+    inside = [read for read in reads if not is_of_the_machine(read)]
+    before = user.selection
+    after = widen(before, inside, follow_links=True) if inside else before
+    if after != before:
+        for path in before.stubs - after.stubs:
+            (context.sources / path).unlink()
+        added = replace(
+            after,
+            files=sorted({*after.files} - {*before.files}),
+            links={path: to for path, to in after.links.items() if path not in before.links},
+            stubs=after.stubs - before.stubs,
+        )
+        copied = archive.copy(added.entries(), context.sources).index
+        index = index.joined(copied, replace(user, selection=after))
+    elif toolchains is context.toolchains:
+        return None
+    return replace(context, tree=index.digest, index=index, toolchains=toolchains)
+
+
+def _showing(
+    toolchains: Mapping[str, Toolchain], reads: Iterable[str], selection: Selection
+) -> Mapping[str, Toolchain]:
+    wanted = {Path(read.partition(":")[2]) for read in reads if is_of_the_machine(read)}
+    if not wanted:
+        return toolchains
+    installed = (folder for each in toolchains.values() for folder in installation_of(each))
+    places = {selection.root, Path("/opt"), *installed}
+    allowed = {
+        path
+        for path in wanted
+        if exists(path)
+        and (is_in_system(str(path)) or any(map(path.is_relative_to, places)))
+        and not any(file.is_relative_to(path.resolve()) for file in selection.barred)
+    }
+    if all(allowed.issubset(toolchain.shown) for toolchain in toolchains.values()):
+        return toolchains
+    return {
+        name: replace(toolchain, shown=tuple(sorted({*toolchain.shown, *allowed})))
+        for name, toolchain in toolchains.items()
+    }
+
+
+def withheld_names(selection: Selection, root_at: str, asked: Collection[str]) -> WithheldNames:
+    """Tells the service what it is not sent, as far as a limit allows.
+
+    Of the reads that an earlier try `asked` about, it also marks those that find nothing.
+    """
+    user = UserFiles(selection, root_at)
+    absent = [(Mark.ABSENT, read.partition(":")[2]) for read in asked if not user.covers(read)]
+    marks = [*absent, *islice(_marks_outside(selection.root, root_at), MAX_MARKS // 4)]
+    held, tree = _held_by(selection), Tree(selection.root)
+    excluded = Tree(selection.root, selection.exclude).is_excluded
+    # Folders that hold sources come first, and then the others from the top down.
+    waiting = deque(sorted(held - {*selection.files, *selection.links}, key=len))
+    unexplored: list[str] = []
+    while waiting:
+        folder = waiting.popleft()
+        lacking = [(path, entry) for path, entry in tree.entries(folder) if path not in held]
+        spent = len(marks) + len(unexplored) + len(waiting)
+        if spent + 2 * len(lacking) >= MAX_MARKS:
+            unexplored.append(folder)
+            marks.append((Mark.HOLDS_MORE, folder))
+            continue
+        if any(_is_unlisted(path, held, selection) and not excluded(path) for path, _ in lacking):
+            marks.append((Mark.HOLDS_MORE, folder))
+        for path, entry in lacking:
+            marks.append((Mark.LEFT_OUT, path))
+            if entry.is_dir():
+                is_opaque = entry.is_symlink() or entry.name.startswith(".")
+                (unexplored if is_opaque else waiting).append(path)
+    return WithheldNames.of([*marks, *((Mark.UNEXPLORED, folder) for folder in unexplored)])
+
+
+def _marks_outside(root: Path, root_at: str) -> Iterator[tuple[Mark, str]]:
+    """Marks what lies beside and above the root, by the paths at which a run would look for it."""
+    places = [(above, above.as_posix()) for above in (Path(root.anchor), Path("/opt"))]
+    seen = root_at
+    for above in root.parents[:-1]:
+        places.append((above, seen := posixpath.dirname(seen)))
+    for folder, seen in places:
+        for name, entry in Tree(folder).entries("."):
+            if not is_in_system(path := posixpath.join(seen, name)):
+                yield Mark.LEFT_OUT, path
+                if entry.is_dir() and path != "/opt":
+                    yield Mark.UNEXPLORED, path
+
+
+def _held_by(selection: Selection) -> set[str]:
+    """Lists the files, links and folders that builds see as they really are."""
+    held = {".", *selection.files, *selection.links}
+    for path in (*selection.folders, *map(posixpath.dirname, (*held, *selection.stubs))):
+        while path and path not in held:
+            held.add(path)
+            path = posixpath.dirname(path)
+    return held
+
+
+def _is_unlisted(path: str, held: Collection[str], selection: Selection) -> bool:
+    """Tells whether a name is missing from its folder's listing. Hidden ones are meant to be."""
+    is_hidden = posixpath.basename(path).startswith(".")
+    return not (is_hidden or path in held or path in selection.stubs)

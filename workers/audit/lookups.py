@@ -1,0 +1,82 @@
+"""Notices a run that looked for something which the user has and the sandbox lacked."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+
+from bitcode.wording import listed
+from workers.audit.recipe import Recipe
+from workers.audit.runner import Attempt
+from workers.errors import TroubleError
+from workers.model.reads import ReadKind, is_in_system, is_of_the_machine, is_set_by_sandbox
+from workers.sources.index import SourceIndex
+
+MAX_MISSING = 200
+"""A result names this many. The next run finds the rest."""
+
+_PROBED = ("/", "/opt", "/include", "/home", "/root", "/var", "/share")
+"""Compilers ask for these wherever they run."""
+_SOURCE_SUFFIXES = (".h", ".hpp", ".inc", ".cfg")
+
+
+class MissingFilesError(TroubleError):
+    """A run may have compiled another program than the user's, so it does not count."""
+
+    def __init__(self, reads: Sequence[str]) -> None:
+        self.reads = list(reads[:MAX_MISSING])
+        paths = [read.partition(":")[2] for read in self.reads]
+        if inside := [path for path in paths if not path.startswith("/")]:
+            message = (
+                f"It looks for {listed(inside)}, which the job was not given: pass "
+                f'--upload "{inside[0]}", and see that no --exclude leaves it out.'
+            )
+        else:
+            message = (
+                f"It looks for {listed(paths)} outside the source root, where builds see only "
+                "their tools: move that inside, or pass a --root that holds it."
+            )
+        super().__init__(message)
+
+
+def missing_reads(attempt: Attempt, recipe: Recipe, index: SourceIndex) -> list[str]:
+    """Gives the reads of a watched run by which the user's own build may find more."""
+    inside = (read for read in attempt.reads or () if not is_of_the_machine(read))
+    written = written_by(attempt)
+    reads = {
+        *(read for read in inside if read.partition(":")[2] not in written),
+        *(read for read in attempt.absent if not is_of_the_machine(read)),
+        *absent_outside(attempt, recipe, index),
+    }
+    return sorted(r for r in reads if not recipe.provides(r) and index.withholds(r))
+
+
+def written_by(attempt: Attempt) -> set[str]:
+    return {*attempt.left_out, *(output.path for output in attempt.run.outputs)}
+
+
+def may_be_a_new_source(read: str) -> bool:
+    """Tells whether a read may be of a file that was added since the build was recorded.
+
+    A repeat that agrees with the recorded run has shown that it needed nothing else, so a missing
+    folder or a shorter listing is not worth another run.
+    """
+    kind, _, path = read.partition(":")
+    return kind != ReadKind.LIST and not is_of_the_machine(read) and "." in path.rpartition("/")[2]
+
+
+def absent_outside(attempt: Attempt, recipe: Recipe, index: SourceIndex) -> Iterator[str]:
+    """Yields a run's failed lookups in those parts of the machine that its sandbox hides."""
+    watched = set(attempt.reads or ())
+    # On a worker, the tools and all that is installed with them are not the user's.
+    tools = () if index.withheld.is_of_this_machine else recipe.installations
+    for read in filter(is_of_the_machine, attempt.absent):
+        path = read.partition(":")[2]
+        if read in watched or is_set_by_sandbox(path):
+            continue
+        if path in _PROBED and not any(f"..{path}" in w for s in recipe.steps for w in s.words):
+            continue
+        # A compiler reads the system's settings only to learn which system it is on.
+        if path.startswith("/etc/") and not path.endswith(_SOURCE_SUFFIXES):
+            continue
+        is_theirs = is_in_system(path) or any(map(PurePosixPath(path).is_relative_to, tools))
+        if index.withheld.is_of_this_machine or not is_theirs:
+            yield read
