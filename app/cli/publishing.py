@@ -12,7 +12,6 @@ from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser
 from app.client.outputs import Fetch
 from app.client.progress import say
-from app.inputs.job import Job
 from app.inputs.spec.document import JobOptions
 from app.model.report import Report
 from bitcode.wording import counted
@@ -89,7 +88,3 @@ def _publish(options: JobOptions, root: Path, report: Report, fetch: Fetch, scra
     if bundles := sum(bool(b.diagnosis and b.diagnosis.bundle) for b in report.builds()):
         say(f"Sent {counted(bundles, 'bundle')} too. A bundle holds the sources of its build.")
     say(f"Published at {job.url}")
-
-
-def publish(job: Job, report: Report, fetch: Fetch, scratch: Path) -> None:
-    _publish(job.options, job.selection.root, report, fetch, scratch)

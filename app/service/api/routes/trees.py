@@ -12,6 +12,7 @@ from app.service.api.errors import documented
 from app.service.api.transfers import MeasuredRoute
 from workers.sources.archive import MAX_FILES
 from workers.sources.listing import Listing
+from workers.sources.withheld import MARK_PATTERN, MAX_MARKS
 
 router = APIRouter(prefix="/trees", tags=["trees"], route_class=MeasuredRoute)
 
@@ -31,6 +32,19 @@ class TreeChanges(BaseModel):
     removed: list[str] = Field([], max_length=MAX_FILES, fail_fast=True)
     folders: list[str] = Field(
         [], max_length=MAX_FILES, fail_fast=True, description="All that must exist even if empty."
+    )
+    links: dict[str, str] = Field(
+        {}, max_length=MAX_FILES, description="Each symbolic link's target, a relative path."
+    )
+    executables: list[str] = Field(
+        [], max_length=MAX_FILES, fail_fast=True, description="All files that may be executed."
+    )
+    withheld: list[Annotated[str, Field(pattern=MARK_PATTERN)]] = Field(
+        [],
+        max_length=2 * MAX_MARKS,
+        fail_fast=True,
+        description="Digests of the names that the client left out. "
+        "A build that looks for one is an `error`.",
     )
 
 
@@ -54,5 +68,6 @@ def announce_tree(service: ServiceDep, project: WritesProject, tree: TreeChanges
     before = trees.required(service, project, tree.base).files if tree.base else {}
     removed = set(tree.removed)
     files = {path: digest for path, digest in before.items() if path not in removed} | tree.files
-    digest, missing = trees.announce(service, project, Listing(files, tree.folders))
+    listing = Listing(files, tree.folders, {}, tree.links, tree.executables, tree.withheld)
+    digest, missing = trees.announce(service, project, listing)
     return AnnouncedTree(id=digest, missing=missing)
