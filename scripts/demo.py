@@ -1,4 +1,4 @@
-"""`make demo`: starts the service, audits examples/ through its API, and prints the report."""
+"""`make demo`: rebuilds examples/game, then starts the service and audits examples/ through it."""
 
 import json
 import os
@@ -42,6 +42,11 @@ def main() -> None:
         say(f"Setting SHADERAUDIT_SANDBOX=none. {sandbox.warning}")
     os.environ["SHADERAUDIT_SANDBOX"] = sandbox.name
 
+    if sandbox.isolated:
+        rebuild()
+    else:
+        say("Leaving out `shaderaudit rebuild`, which needs a sandbox.")
+
     token = HOME / "token"
     with service() as url:
         if not token.exists():
@@ -65,6 +70,17 @@ def main() -> None:
 
 def say(text: str) -> None:
     print(f"demo: {text}", file=sys.stderr, flush=True)
+
+
+def rebuild() -> None:
+    """Prints the report of the example game, whose two faults give status 1."""
+    say("In examples/game: shaderaudit rebuild -- make -B")
+    # The cooker needs this Python, which has the demo's copy of DXC.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = [SHADERAUDIT, "rebuild", "--", "make", "-B"]
+    if subprocess.call(command, cwd=ROOT / "examples/game", env={**os.environ, "PATH": path}) > 1:
+        sys.exit("demo: `shaderaudit rebuild` did not succeed.")
+    print(flush=True)
 
 
 @contextmanager

@@ -69,7 +69,7 @@ wanted_packages() {
     demo | develop)
         have bwrap || echo bubblewrap
         has_clang || echo clang
-        echo faketime
+        echo faketime libc6-dev make
         ;;
     test)
         llvm_releases
