@@ -148,7 +148,7 @@ def _one_that_varies(job: Job, context: "JobContext") -> Build:
     work = [Assignment(build=build, up_to=job.options.suspect_runs) for build in job.builds]
     for start in range(0, len(work), _SHADERS_AT_ONCE):
         some = work[start : start + _SHADERS_AT_ONCE]
-        results = audit(some, replace(context, watch=False), job.options)
+        results = audit(some, context, job.options)
         for each, result in zip(some, results, strict=True):
             if result.verdict is Verdict.NONDETERMINISTIC:
                 say(f"Taking {result.name}. Choose another with --only.")
