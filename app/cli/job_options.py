@@ -8,7 +8,7 @@ from typing import Any
 from app.cli.parsing import CommandParser, number, one_of
 from app.policy import FailOn
 from app.reports.forms import Format
-from workers.model.conditions import Variation
+from workers.model.conditions import DEFAULT_VARIATIONS, Variation
 from workers.model.request import MAX_RUNS
 
 SPEC_KEYS = (
@@ -110,7 +110,10 @@ def add_audit_options(parser: CommandParser) -> None:
     add("--runs", **number(2, MAX_RUNS), help="Runs of each build; 2 by default.")
     add("--skip", **_repeated("PATTERN"), help="Rule commands out by name or program. Repeatable.")
     add("--ignore-output", **_repeated("PATTERN"), help="Written files not to compare. Repeatable.")
-    add("--vary", **_repeated("WHAT"), help=f"Any of {', '.join(Variation)}; or all.")
+    more = ", ".join(each for each in Variation if each not in DEFAULT_VARIATIONS)
+    usual = ", ".join(each for each in Variation if each in DEFAULT_VARIATIONS)
+    varied = f"Also vary any of {more}; or all. Naming one of {usual} makes it required."
+    add("--vary", **_repeated("WHAT"), help=varied)
     add("--fail-on", **one_of(FailOn), help="The mildest impact that fails; any by default.")
     add("--policy", type=Path, metavar="FILE", help="TOML with waivers and fail_on, for any input.")
     earlier = "A JSON report or, for submit, a branch. Only what it lacks then fails."

@@ -1,6 +1,5 @@
 """Reads `--baseline`: a JSON report in a file, or the latest audit of a branch on the service."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,9 +10,8 @@ from app.client.progress import warn
 from app.history.baseline import entry_of, narrowed
 from app.inputs.job import Job
 from app.inputs.text import read_text
-from app.model.baseline import Baseline, BaselineBuild
-from app.model.report import SCHEMA_VERSION, Report, ReportDocument
-from bitcode.inspection import Lint
+from app.model.baseline import Baseline
+from app.model.report import SCHEMA_VERSION, ReportDocument
 from bitcode.wording import clipped
 from workers.errors import TroubleError
 
@@ -46,39 +44,24 @@ def from_file(written: str) -> Baseline:
         ) from error
     if document.schema_version != SCHEMA_VERSION:
         raise TroubleError(f"--baseline {written} is the report of a newer shaderaudit")
-    report = Report(document, lambda: iter(document.builds))
-    return _of_reports(f"the baseline {Path(written).name}", [report])
+    source = f"the baseline {Path(written).name}".encode(errors="replace").decode()
+    return Baseline(
+        source=clipped(source, 500),
+        builds=[entry_of(build) for build in document.builds],
+        lints=[*document.lints, *(document.baseline.lints if document.baseline else ())],
+    )
 
 
-def with_branch(job: Job, branch: str, connection: "Connection", scratch: Path) -> Job:
-    """Gives the job, as its baseline, all finished jobs of the branch's latest audited commit.
-
-    A pipeline may audit one commit in several jobs, as with `--shard`.
-    """
-    from app.client import remote
-
-    jobs = remote.finished_jobs(connection, branch)
-    if not jobs:
+def with_branch(job: Job, branch: str, connection: "Connection", scratch: object = None) -> Job:
+    """Gives the job, as its baseline, the latest result of each build on a branch."""
+    asked = {"branch": branch, "names": [build.name for build in job.builds]}
+    whole = connection.ask(
+        lambda client: client.build_request("POST", "/baseline", json=asked),
+        lambda response: Baseline.model_validate_json(response.read()),
+    )
+    if not whole.builds:
         warn(f"the branch {branch} has no finished job, so every problem counts as new")
-        source = f"the branch {branch}, which has no finished job"
-        return _with_baseline(job, _of_reports(source, []))
-    commit = jobs[0].commit
-    chosen = [each for each in jobs if each.commit == commit] if commit else jobs[:1]
-    source = f"the branch {branch} " + (f"at {commit:.12}" if commit else f"in job {jobs[0].id:.8}")
-    return _with_baseline(job, _of_reports(source, remote.reports_of(connection, chosen, scratch)))
-
-
-def _of_reports(source: str, reports: Iterable[Report]) -> Baseline:
-    """Takes each build from the first report that has it."""
-    builds: dict[str, BaselineBuild] = {}
-    lints: list[Lint] = []
-    for report in reports:
-        summary = report.summary
-        lints += [*summary.lints, *(summary.baseline.lints if summary.baseline else ())]
-        for build in report.builds():
-            builds.setdefault(build.name, entry_of(build))
-    source = clipped(source.encode(errors="replace").decode(), 500)
-    return Baseline(source=source, builds=list(builds.values()), lints=lints)
+    return _with_baseline(job, whole)
 
 
 def _with_baseline(job: Job, whole: Baseline) -> Job:

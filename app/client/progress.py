@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Self
 
 from app.job.plan import Stage
+from app.model.report import JobState, Summary
 from app.reports.terminal import Line, Style, print_lines, printable
 from workers.model.results import Verdict
 
@@ -34,6 +35,7 @@ class Progress:
     def __init__(self) -> None:
         self._stage = ""
         self._last_line = 0.0
+        self._announced = False
         self._bar = None
         if sys.stderr.isatty():
             from rich import console, progress
@@ -57,6 +59,19 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if self._bar:
             self._bar.stop()
+
+    def announce(self, summary: Summary) -> None:
+        """Tells of the first difference that fails, since the rest of a job can take long."""
+        problem = next((each for each in summary.problems if each.failing), None)
+        if self._announced or not problem or summary.state is JobState.DONE:
+            return
+        self._announced = True
+        found = f"{problem.examples[0].name}: {problem.summary}"
+        message = f"Failing so far: {found}. More runs and the search for the cause follow."
+        if self._bar:
+            self._bar.console.print(printable(message), markup=False, highlight=False, emoji=False)
+        else:
+            say(message)
 
     def show(
         self,

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, computed_field
 
 from app.model.baseline import Standing
 from app.model.problems import Cause, Example, Problem, by_cause
-from app.model.scope import MAX_SKIPPED, Scope, SkippedCommand, first_notes
+from app.model.scope import Scope
 from app.policy import Policy, PolicySource, Waiver
 from bitcode.inspection import Lint
 from workers.model.conditions import Variation
@@ -19,8 +19,6 @@ from workers.model.notes import Note, NoteKind
 from workers.model.reads import Reads
 from workers.model.results import BuildResult, ToolchainId, Verdict
 from workers.model.shipped import ShippedMatch
-
-__all__ = ["MAX_SKIPPED", "SkippedCommand", "first_notes"]
 
 SCHEMA_VERSION = 1
 

@@ -208,7 +208,9 @@ def waived_sentences(problem: Problem, waivers: Mapping[Waiver, int]) -> list[st
 
 
 def command_line(words: Sequence[str]) -> str:
-    return shlex.join(words)
+    """Gives what a user would type, which for make's `/bin/sh -c LINE` is the line itself."""
+    is_shell = len(words) == 3 and words[0] in ("/bin/sh", "sh") and words[1] == "-c"
+    return words[2] if is_shell else shlex.join(words)
 
 
 def build_url(summary: Summary, number: int) -> str | None:

@@ -49,8 +49,13 @@ def omissions_phrase(summary: Summary) -> str:
         names = (n.subject if n.subject in summary.vary else "same_process" for n in unmet)
         said.append(f"could not apply {listed(names, 10)}, which this job asks for")
     if summary.baseline and summary.baseline.absent_count:
-        said.append(f"{counted(summary.baseline.absent_count, 'build')} of the baseline absent")
-    if summary.unrepeatable_count:
+        said.append(
+            f"{counted(summary.baseline.absent_count, noun(summary))} of the baseline absent"
+        )
+    if summary.unrepeatable_count and summary.coverage:
+        hiding = counted(summary.unrepeatable_count, "command")
+        said.append(f"{hiding} could not be repeated alone, and may hide another fault")
+    elif summary.unrepeatable_count:
         said.append(f"{counted(summary.unrepeatable_count, 'other command')} left to `rebuild`")
     if summary.ruled_out:
         said.append(f"{counted(summary.ruled_out, 'command')} ruled out by skip")
@@ -65,7 +70,7 @@ def skipped_groups(summary: Summary) -> list[tuple[str, list[str]]]:
 
 
 def unrepeatable_groups(summary: Summary) -> list[tuple[str, list[str]]]:
-    """Does the same for the commands that only `rebuild` can cover."""
+    """Does the same for the commands that cannot be repeated alone."""
     return _groups(summary.unrepeatable, summary.unrepeatable_count)
 
 

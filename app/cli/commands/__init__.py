@@ -6,11 +6,13 @@ from importlib import import_module
 from app.cli.parsing import CommandParser
 
 COMMANDS = {
+    "rebuild": "Run a whole build twice, and name the commands at fault.",
     "check": "Audit builds here, with no server.",
+    "ci": "Run record and check, or rebuild, as suits this CI run.",
     "submit": "Audit builds on the service.",
     "jobs": "List a project's jobs on the service.",
     "report": "Show the report of one of them, or what it changed.",
-    "record": "Run a build, and write down its compiles for check and submit.",
+    "record": "Run a build, and write down its commands for check and submit.",
     "diff": "Explain how two artifacts, or two folders of them, differ.",
     "inspect": "Show what artifacts hold, and lint them together.",
     "replay": "Reproduce both outputs of a finding, or try a fix on it.",

@@ -50,7 +50,7 @@ def _blocks(report: Report) -> Iterator[str]:
         ("Also found", _briefly(found, summary)),
         ("No differences", (f"{_PASSES} {_code(n)}: {words}" for n, words in found.steady_rows())),
         ("Skipped", _commands(skipped_groups(summary))),
-        ("Left to `rebuild`", _commands(unrepeatable_groups(summary))),
+        ("Not repeated alone", _commands(unrepeatable_groups(summary))),
         ("Not reused", (plain(f"{group}: {why}") for why, group in found.not_reused.items())),
         (
             "Notes",

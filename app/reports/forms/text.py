@@ -206,7 +206,7 @@ def _advice(summary: Summary) -> Iterator[Line]:
     labelled = Labels(None)
     for label, groups in (
         ("skip", omissions.skipped_groups(summary)),
-        ("left", omissions.unrepeatable_groups(summary)),
+        ("alone", omissions.unrepeatable_groups(summary)),
     ):
         for sentence, commands in groups:
             yield from labelled(label, [sentence])
