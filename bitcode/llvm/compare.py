@@ -43,6 +43,9 @@ def compare_bitcode(a: bytes, b: bytes, *, part: str | None = None, budget: Budg
     if part:
         findings = [replace(finding, part=part) for finding in findings]
     findings = fold(findings, MAX_FINDINGS_IN_A_PART if part else MAX_FINDINGS)
+    # After folding, so that it is always shown.
+    findings += (replace(one, part=part or PART) for pair in modules for one in pair.omissions())
+    findings.sort(key=lambda finding: -finding.impact.rank)
     parts = _parts(*(({part: a}, {part: b}) if part else sections), findings)
     return Comparison(False, worst(finding.impact for finding in findings), parts, tuple(findings))
 

@@ -138,6 +138,8 @@ class Graph:
         self.bodies: dict[int, Body] = {}
         self.stubs: dict[int, Origin] = {}
         """The functions whose body is only STUB nodes."""
+        self.left_out: set[int] = set()
+        """The functions whose bodies were not read, since the code differs throughout anyway."""
         self.facts: dict[tuple[str, int], int] = {}
         """By title, and by how many with that title came before."""
         self.debug_roots: set[int] = set()

@@ -1,6 +1,9 @@
 """Lists the blocks and records of a bitcode file."""
 
 from collections import Counter
+from functools import lru_cache
+from itertools import compress
+from operator import itemgetter, not_
 
 from bitcode.bitstream.blocks import BLOCKINFO, Block
 from bitcode.bitstream.reader import read_bitstream
@@ -56,15 +59,37 @@ def has_debug_info(data: bytes) -> bool:
 def _section(block: Block, records: bool) -> Section:
     """Describes a block and those inside it. The reader bounds how deep this recurses."""
     counts: Counter[str] = Counter()
-    for code, count in Counter(code for code, _ in block.records).items():
+    for code, count in Counter(map(itemgetter(0), block.records)).items():
         counts[record_name(block.id, code)] += count
     return Section(
         block_name(block.id),
         block.end - block.start,
         tuple(counts.most_common()),
         tuple(_section(inner, records) for inner in block.blocks),
-        tuple(_record(block, index) for index in range(len(block.records))) if records else (),
+        _records(block) if records else (),
     )
+
+
+def _records(block: Block) -> tuple[str, ...]:
+    """Most records are a few numbers, which a format string spells much faster than `_record`."""
+    formats = {
+        code: _formats(record_name(block.id, code))
+        for code in set(map(itemgetter(0), block.records))
+    }
+    lines = [
+        known[len(operands)] % (*operands,) if len(operands) < len(known := formats[code]) else ""
+        for code, operands in block.records
+    ]
+    for index in {*block.blobs, *compress(range(len(lines)), map(not_, lines))}:
+        lines[index] = _record(block, index)
+    return tuple(lines)
+
+
+@lru_cache(maxsize=256)
+def _formats(name: str) -> list[str]:
+    """For each number of operands that is shown whole."""
+    counts = () if name in _TEXT_STARTS else range(_MAX_OPERANDS + 1)
+    return [f"{name} {', '.join(['%d'] * count)}".rstrip() for count in counts]
 
 
 def _record(block: Block, index: int) -> str:

@@ -6,6 +6,7 @@ holds the stubs to the mapping like any other node, which proves the bodies equa
 would fail, the bodies are read again, so that the difference can be explained.
 """
 
+from collections import Counter
 from itertools import chain
 
 from bitcode.alignment import pair_unique
@@ -21,28 +22,50 @@ from bitcode.llvm.roles.metadata import PROBES
 
 MIN_BYTES = 1 << 18
 """A smaller module takes too little time and memory for stubs to matter."""
+MIN_BYTES_TO_SAMPLE = 1 << 20
+REWRITTEN_ENOUGH = 16
+"""How many functions with other instructions show that the code differs throughout."""
+_LARGE_BODY = 8192
+_REWRITTEN_SHARE = 4
+"""They must also be one in this many of the functions read so far."""
 
 
 def read_shared_bodies(a: ModuleReader, b: ModuleReader) -> None:
-    """Reads the bodies that both sides define, as stubs where they agree."""
-    for reader in (a, b):
-        top = reader.module.block
-        # Probes are compared along chains of locations, which a stub does not keep.
-        if top.end - top.start < MIN_BYTES or reader.graph.named_node(PROBES):
-            return
+    """Reads the bodies that both sides define, as stubs where they agree.
+
+    Where the code proves to differ throughout, it stops, and marks the other bodies as left out.
+    """
+    size = min(reader.module.block.end - reader.module.block.start for reader in (a, b))
+    # Probes are compared along chains of locations, which a stub does not keep.
+    if size < MIN_BYTES or a.graph.named_node(PROBES) or b.graph.named_node(PROBES):
+        return
     sides = MatchSide(a.graph), MatchSide(b.graph)
     names_a, names_b = ([lasting_name(side, n) for n in side.graph.globals] for side in sides)
-    for i, j in pair_unique(names_a, names_b):
-        x, y = a.graph.globals[i], b.graph.globals[j]
-        if x not in a.bodies or y not in b.bodies:
-            continue
+    pairs = [(a.graph.globals[i], b.graph.globals[j]) for i, j in pair_unique(names_a, names_b)]
+    pairs = [(x, y) for x, y in pairs if x in a.bodies and y in b.bodies]
+    # The small ones come first: they tell as much, sooner, and their findings are easier to read.
+    pairs.sort(key=lambda pair: a.bodies[pair[0]].end - a.bodies[pair[0]].start > _LARGE_BODY)
+    rewritten = 0
+    for count, (x, y) in enumerate(pairs, 1):
         unread = len(a.graph.unread) + len(b.graph.unread)
         ours, theirs = a.draft(x), b.draft(y)
         readable = unread == len(a.graph.unread) + len(b.graph.unread)
         plain = readable and x not in a.graph.attachments and y not in b.graph.attachments
-        if not plain or not _replace_if_equal(a, ours, b, theirs):
-            ours.commit(a.tables)
-            theirs.commit(b.tables)
+        if plain and _replace_if_equal(a, ours, b, theirs):
+            continue
+        ours.commit(a.tables)
+        theirs.commit(b.tables)
+        rewritten += readable and _operations(a.graph, ours) != _operations(b.graph, theirs)
+        is_throughout = rewritten >= REWRITTEN_ENOUGH and _REWRITTEN_SHARE * rewritten >= count
+        if is_throughout and size >= MIN_BYTES_TO_SAMPLE:
+            for reader in (a, b):
+                reader.graph.left_out = reader.bodies.keys() - reader.graph.bodies.keys()
+            return
+
+
+def _operations(graph: Graph, draft: Draft) -> Counter[str]:
+    """How many instructions of each kind a body has. If these differ, so does the code."""
+    return Counter(graph.labels[node][0].record for node in draft.body.code())
 
 
 def _replace_if_equal(a: ModuleReader, ours: Draft, b: ModuleReader, theirs: Draft) -> bool:

@@ -20,6 +20,7 @@ from bitcode.comparison import (
     worst,
 )
 from bitcode.hashed_names import changed_hashes, without_hashes
+from bitcode.llvm.file import collector_paused
 from bitcode.objects.contents import ContentsExplainer, SectionContents
 from bitcode.objects.inspect import read_object
 from bitcode.objects.match import LabelledObject, match
@@ -50,6 +51,7 @@ _STAMPS = {
 }
 
 
+@collector_paused()
 def compare_objects(a: bytes, b: bytes, *, budget: Budget, explain: Explain) -> Comparison:
     left, right = read_object(a, budget), read_object(b, budget)
     comparer = _ObjectComparer(left, right, budget, explain)

@@ -4,14 +4,16 @@ import re
 import zlib
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice, zip_longest
+from typing import TypeVar
 
 from bitcode.alignment import align, gaps, moved, pair_equal
 from bitcode.budget import Budget
-from bitcode.comparison import Clue, Explain, Finding, Impact, Kind, Row
+from bitcode.comparison import MAX_ROWS, Clue, Explain, Finding, Impact, Kind, Row
 from bitcode.objects import amdgpu, dwarf
 from bitcode.objects.inspect import symbol_finder
 from bitcode.objects.match import LabelledObject, LabelledRelocation
@@ -36,6 +38,7 @@ _ANY_STRING, _READABLE_STRING = re.compile(rb"[^\0]+"), re.compile(rb"[\x20-\x7e
 # Zeros, and the bytes of x86's traps and of its instructions that do nothing.
 _ALIGNMENT = bytes.fromhex("00 cc 90 66 2e 0f 1f 40 44 80 84")
 
+_Item = TypeVar("_Item", bound=Hashable)
 _Key = tuple[Kind, Impact, str, str]
 
 
@@ -96,6 +99,8 @@ class ContentsExplainer:
     def __init__(self, tally: Tally, budget: Budget, explain: Explain) -> None:
         self._tally, self._budget, self._explain = tally, budget, explain
         self.findings: list[Finding] = []
+        self._rows_left: dict[str, int] = {}
+        """By part. In a program every function can differ, and only the first rows are shown."""
         self.holders: set[str] = set()
         """The parts in which a shader differs. Its findings name the shader's own parts."""
 
@@ -134,13 +139,17 @@ class ContentsExplainer:
 
     def _held_objects(self, a: SectionContents, b: SectionContents) -> None:
         """Compares the variables that are whole object files, as GPU and BPF code is shipped."""
-        if not all(any(magic in side.data for magic in _OBJECTS) for side in (a, b)):
+        pairs = [
+            (old, new)
+            for label, old in a.definitions.items()
+            if old.role is SymbolRole.DATA and (new := b.definitions.get(label))
+            if a.data.startswith(_OBJECTS, a.extent(old).start)
+        ]
+        if not pairs:
             return
         rest = bytearray(a.data), bytearray(b.data)
-        for label, old in a.definitions.items():
+        for old, new in pairs:
             self._budget.check()
-            if not (new := b.definitions.get(label)) or old.role is not SymbolRole.DATA:
-                continue
             spans = [slice(e.start, e.stop) for e in (a.extent(old), b.extent(new))]
             x, y = bytes(rest[0][spans[0]]), bytes(rest[1][spans[1]])
             if x != y and x.startswith(_OBJECTS) and y.startswith(_OBJECTS):
@@ -183,8 +192,11 @@ class ContentsExplainer:
         ):
             at = common_prefix(x, y)
             size = f"{len(x):,} → {len(y):,} bytes" if len(x) != len(y) else f"from +{at:#x}"
-            before, after = (f"{name}+{at:#x}: {z[at : at + 16].hex(' ')}" for z in (x, y))
-            row, record = Row(before, after), "FUNCTION" if is_function else "VARIABLE"
+            record, row = "FUNCTION" if is_function else "VARIABLE", None
+            if (left := self._rows_left.get(part, MAX_ROWS)) > 0:
+                self._rows_left[part] = left - 1
+                before, after = (f"{name}+{at:#x}: {z[at : at + 16].hex(' ')}" for z in (x, y))
+                row = Row(before, after)
             lead = "functions whose code differs" if is_function else "data that differs"
             phrase = f"{name} ({size})"
         elif a.relocations or b.relocations:
@@ -254,10 +266,12 @@ class ContentsExplainer:
             lead = f"the strings in {key[2]} stand in another order"
             self._tally.add((Kind.PERMUTED, *key[1:]), lead, "", clue=Clue.ORDER)
             return True
-        for gone, come in gaps(align(old, new), len(old), len(new)):
-            for x, y in zip_longest((old[i] for i in gone), (new[j] for j in come)):
+        for number, (x, y) in enumerate(_unlike(old, new)):
+            if number < MAX_ROWS:
                 row = Row(_quoted(x), _quoted(y))
                 self._tally.add(key, lead, _change(row), _clipped(row))
+            else:  # It is only counted.
+                self._tally.add(key, lead, str(number))
         return old != new
 
     def _relocations(self, a: SectionContents, b: SectionContents, key: _Key) -> None:
@@ -265,10 +279,15 @@ class ContentsExplainer:
         if key[1] is not Impact.CODE:
             self._tally.add(key, f"the relocations of {key[2]} differ", "")
             return
-        for gone, come in gaps(align(old, new), len(old), len(new)):
-            for x, y in zip_longest((old[i] for i in gone), (new[j] for j in come)):
-                row = Row(a.show(x), b.show(y))
-                self._tally.add(key, f"the relocations of {key[2]} differ", _change(row), row)
+        for x, y in _unlike(old, new):
+            row = Row(a.show(x), b.show(y))
+            self._tally.add(key, f"the relocations of {key[2]} differ", _change(row), row)
+
+
+def _unlike(old: list[_Item], new: list[_Item]) -> Iterator[tuple[_Item | None, _Item | None]]:
+    """The items that a diff would mark, side by side."""
+    for gone, come in gaps(align(old, new), len(old), len(new)):
+        yield from zip_longest((old[i] for i in gone), (new[j] for j in come))
 
 
 def _quoted(text: bytes | None) -> str | None:

@@ -6,7 +6,7 @@ their bits and takes fifty times as long over them.
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 from typing import Any
 
@@ -117,7 +117,7 @@ class _ElfReader:
             self._elf.structs.Elf_Ehdr.sizeof(),
             sections or [ObjectSection(0, "", "header")],
             gaps,
-            cache(self._relocation_name),
+            cache(partial(_relocation_name, self._elf)),
             [
                 stretch
                 for index, table in self._names.items()
@@ -147,10 +147,6 @@ class _ElfReader:
             "header size": header.e_ehsize,
             "program headers": f"of {header.e_phentsize} bytes at {header.e_phoff:#x}",
         }
-
-    def _relocation_name(self, number: int) -> str:
-        name = describe_reloc_type(number, self._elf)
-        return name if name.startswith("R_") else f"type {number}"
 
     def _parse(self, layout: Any, start: int, stride: int, numbers: range) -> Iterator[Any]:
         check_section_count(numbers.stop)
@@ -349,6 +345,11 @@ class _ElfReader:
                 span = range(_NOTE_HEADER_SIZE, min(_NOTE_HEADER_SIZE + size, len(section.data)))
                 value, title = section.data[span.start : span.stop].hex(), _BUILD_IDS[section.name]
                 yield Stamp(StampType.BUILD_ID, title, value, section.index, span)
+
+
+def _relocation_name(elf: ELFFile, number: int) -> str:
+    name = describe_reloc_type(number, elf)
+    return name if name.startswith("R_") else f"type {number}"
 
 
 @cache

@@ -5,8 +5,8 @@ its partner also has. A poor pairing therefore shows as a difference, and never 
 """
 
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Hashable
-from functools import cache
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -87,16 +87,17 @@ class LabelledObject:
         self.section_labels: list[str] = []
         self.symbol_labels: dict[int, list[str]] = {}
         """For each symbol table, by its index."""
-        self.symbol_order = cache(self._symbol_order)
+        self._orders: dict[int, str] = {}
         self._relocated: dict[int, list[ObjectSection]] = {}
-        self._defined: dict[int, list[tuple[int, int]]] = {}
+        self._defined: defaultdict[int, dict[int, list[int]]] = defaultdict(dict)
+        """For each section, the symbols in it: their indexes by table."""
         self._stamped: dict[int, list[range]] = {}
         for section in file.sections:
             if section.relocations:
                 self._relocated.setdefault(section.applies_to, []).append(section)
             for index, symbol in enumerate(section.symbols):
                 if symbol.size and symbol.role is not SymbolRole.SECTION:
-                    self._defined.setdefault(symbol.section, []).append((section.index, index))
+                    self._defined[symbol.section].setdefault(section.index, []).append(index)
         for stamp in file.stamps:
             if stamp.span:
                 self._stamped.setdefault(stamp.section, []).append(stamp.span)
@@ -109,7 +110,7 @@ class LabelledObject:
         for name, indexes in section.named_symbols.items():
             fields[name] = [self.symbol_labels[section.table][index] for index in indexes]
         if section.is_undecoded:
-            fields["symbols"] = f"in the order {self.symbol_order(section.table)}"
+            fields["symbols"] = f"in the order {self._symbol_order(section.table)}"
         return fields
 
     def contents(self, section: ObjectSection) -> bytes:
@@ -145,7 +146,8 @@ class LabelledObject:
         sections = self.file.sections
         return {
             self.symbol_labels[table][index]: symbol
-            for table, index in self._defined.get(section.index, ())
+            for table, indexes in self._defined[section.index].items()
+            for index in indexes
             if (symbol := sections[table].symbols[index]).value >= section.base
         }
 
@@ -155,7 +157,10 @@ class LabelledObject:
         return f"({_SPECIAL_SECTIONS.get(index, hex(abs(index)))})"
 
     def _symbol_order(self, table: int) -> str:
-        return sha256(repr(self.symbol_labels.get(table)).encode()).hexdigest()[:32]
+        if table not in self._orders:
+            labels = repr(self.symbol_labels.get(table))
+            self._orders[table] = sha256(labels.encode()).hexdigest()[:32]
+        return self._orders[table]
 
 
 class _PlacedSymbol(NamedTuple):

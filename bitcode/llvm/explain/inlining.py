@@ -54,7 +54,11 @@ def report_inlining(changes: ChangeWriter, functions: dict[int, Impact]) -> None
     a, b = changes.a.index, changes.b.index
     if not functions:
         return
-    defined = {index.name(node) for index in (a, b) for node in index.graph.bodies}
+    defined = {
+        index.name(node)
+        for index in (a, b)
+        for node in {*index.graph.bodies, *index.graph.left_out}
+    }
     bodies = _Bodies(changes)
     for x, impact in functions.items():
         y = changes.mapping.a.partner[x]

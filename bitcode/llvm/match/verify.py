@@ -147,6 +147,8 @@ def _leftovers(side: MatchSide, code: set[int]) -> Iterator[tuple[int, Impact]]:
     for node in side.free(roots):
         impact = Impact.CODE if node in code else Impact.DEBUG
         yield node, Impact.UNKNOWN if graph.shape(node) is UNKNOWN else impact
+    if graph.left_out:  # A body that was not read may use any of the others.
+        return
     # The type table also lists the types that are only implied, such as those of results.
     others = (Sort.LOCAL, Sort.FACT, Sort.SUMMARY, Sort.GLOBAL, Sort.TYPE)
     free = [node for node, other in enumerate(partner) if other < 0]

@@ -170,3 +170,24 @@ def test_a_path_that_an_attachment_leads_to_is_code(user, release):
     !2 = !{{i32 2, !"Debug Info Version", i32 3}}
     """
     assert variants(text, ("one", "two"), release=release).impact is Impact.CODE
+
+
+def many_functions(rewritten, constant=3):
+    bodies = (f"x * {constant} + {'x / y' if n < rewritten else 'y'}" for n in range(60))
+    text = "".join(
+        f"int f{n}(int x, int y) {{ return {body}; }}\n" for n, body in enumerate(bodies)
+    )
+    return clang("many.c", "-O1", "-g", text=text)
+
+
+@pytest.mark.parametrize(
+    ("rewritten", "constant", "left_out"), [(60, 3, [44]), (15, 3, []), (0, 7, [])]
+)
+def test_bodies_are_left_out_only_once_many_have_other_instructions(
+    rewritten, constant, left_out, with_stubs, monkeypatch
+):
+    monkeypatch.setattr(stubs, "MIN_BYTES_TO_SAMPLE", 0)
+    result, _ = with_stubs(many_functions(0), many_functions(rewritten, constant))
+    assert (result.impact, result.findings[0].functions[0]) == (Impact.CODE, "f0")
+    assert [one.count for one in result.findings if one.record == "FUNCTIONS"] == left_out
+    assert not any("nothing uses" in one.summary for one in result.findings)
