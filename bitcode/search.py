@@ -6,6 +6,7 @@ import sys
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
+from operator import itemgetter
 from typing import NamedTuple
 
 from bitcode import compression
@@ -18,9 +19,12 @@ _DXBC, _BITCODE, _BITCODE_WRAPPER = b"DXBC", b"BC\xc0\xde", b"\xde\xc0\x17\x0b"
 _SPIRV, _SPIRV_BIG_ENDIAN = b"\x03\x02\x23\x07", b"\x07\x23\x02\x03"
 SHADER_MAGICS = (_DXBC, _BITCODE, _BITCODE_WRAPPER, _SPIRV, _SPIRV_BIG_ENDIAN)
 
+_FIRST_REACH = 128
+"""In a pack the next shader is near, so we look a short way first, and then ever further."""
+
 _OP_CAPABILITY, _OP_FUNCTION, _OP_FUNCTION_END = 0x2_0011, 0x5_0036, 0x1_0038
 _OP_LINE, _OP_NO_LINE, _OP_EXT_INST = 0x4_0008, 0x1_013D, 12
-_SPIRV_BLOCK = 1 << 15
+_SPIRV_BLOCK = 1 << 13
 
 _MODULE_BLOCK = 8
 _TOP_LEVEL_BLOCKS = (0, _MODULE_BLOCK, 13, 23, 25)
@@ -41,19 +45,24 @@ class Span(NamedTuple):
 def find_shaders(data: Bytes, budget: Budget) -> list[Span]:
     """The shaders in order. None overlaps another, so the bitcode in a container is not listed."""
     found: list[Span] = []
-    at = 0
+    at, reach = 0, _FIRST_REACH
     while at < len(data):
         budget.check(at)
-        base, chunk = at, data[at : at + CHUNK + 8]
-        for offset, measure in sorted(_candidates(chunk), key=lambda each: each[0]):
-            start = base + offset
-            if start < at or offset >= CHUNK:
-                continue
-            if size := measure(Window(data, start, len(data)), budget):
-                budget.count_members(1, start)
-                found.append(Span(start, at := start + size))
-        at = max(at, base + CHUNK)
+        if shader := _first_shader(data, at, reach, budget):
+            budget.count_members(1, at)
+            found.append(shader)
+            at, reach = shader.stop, _FIRST_REACH
+        else:
+            at, reach = at + reach, min(4 * reach, CHUNK)
     return found
+
+
+def _first_shader(data: Bytes, at: int, reach: int, budget: Budget) -> Span | None:
+    """The first shader that starts within `reach` bytes."""
+    for offset, measure in sorted(_candidates(data[at : at + reach + 3]), key=itemgetter(0)):
+        if size := offset < reach and measure(Window(data, at + offset, len(data)), budget):
+            return Span(at + offset, at + offset + size)
+    return None
 
 
 def _container_size(data: Bytes, budget: Budget) -> int:

@@ -1,6 +1,7 @@
 """Works on files a slice at a time, so that a large pack is never in memory whole."""
 
 import io
+import operator
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -67,7 +68,9 @@ def chunks(data: Bytes) -> Iterator[bytes]:
 
 
 def equal(a: Bytes, b: Bytes) -> bool:
-    return len(a) == len(b) and all(map(bytes.__eq__, chunks(a), chunks(b)))
+    if len(a) != len(b):
+        return False
+    return a[:] == b[:] if len(a) <= CHUNK else all(map(operator.eq, chunks(a), chunks(b)))
 
 
 def digest(data: Bytes) -> bytes:

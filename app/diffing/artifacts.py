@@ -24,9 +24,11 @@ class _FileBytes:
     def __getitem__(self, span: slice, /) -> bytes:
         start, stop, _ = span.indices(self._size)
         wanted = max(0, stop - start)
-        with _reading(self._file.name):
+        try:
             self._file.seek(start)
             data = self._file.read(wanted)
+        except OSError as error:
+            raise _unreadable(self._file.name, error) from error
         if len(data) < wanted:
             raise TroubleError(f"{self._file.name} became shorter while it was being read")
         return data
@@ -37,10 +39,12 @@ def open_artifact(path: Path) -> Iterator[Bytes]:
     if path.is_dir():
         raise TroubleError(f"{path} is a folder, where a file is needed")
     with ExitStack() as stack:
-        with _reading(path):
+        try:
             file = stack.enter_context(path.open("rb"))
             size = os.fstat(file.fileno()).st_size
             data = _FileBytes(file, size) if size > CHUNK and file.seekable() else _read_all(file)
+        except OSError as error:
+            raise _unreadable(path, error) from error
         yield data
 
 
@@ -59,9 +63,5 @@ def _read_all(file: BinaryIO) -> bytes:
     return bytes(data)
 
 
-@contextmanager
-def _reading(path: object) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise TroubleError(f"cannot read {path}: {error.strerror}") from error
+def _unreadable(path: object, error: OSError) -> TroubleError:
+    return TroubleError(f"cannot read {path}: {error.strerror}")

@@ -157,7 +157,7 @@ def _folded(findings: Sequence[Finding]) -> list[Finding]:
     """Records of several kinds that moved for the same variables are one event to a reader."""
     groups: dict[object, list[Finding]] = {}
     for number, finding in enumerate(findings):
-        together = finding.kind is Kind.PERMUTED and set(finding.names) - set(finding.member)
+        together = finding.kind is Kind.PERMUTED and finding.names
         key = (finding.impact, frozenset(finding.names)) if together else number
         groups.setdefault(key, []).append(finding)
     return [
@@ -167,7 +167,6 @@ def _folded(findings: Sequence[Finding]) -> list[Finding]:
             summary=f"{sum(each.count for each in group):,} records permuted: "
             + ", ".join(f"{each.count:,} {each.record}" for each in group),
             functions=tuple(name for each in group for name in each.functions),
-            names=tuple(name for name in group[0].names if name not in group[0].member),
             also_in=tuple(dict.fromkeys(name for each in group for name in each.also_in)),
         )
         if len(group) > 1

@@ -147,7 +147,7 @@ def _compare_contents(
             name=x.name,
             clue=Clue.COMPRESSION,
         )
-    return [replace(finding, names=(*finding.names, x.name)) for finding in findings]
+    return findings
 
 
 def _compare_lists(a: Archive, b: Archive, pairing: Pairing, part: str, tally: Tally) -> None:

@@ -95,7 +95,7 @@ def test_many_members_that_differ_alike_share_a_finding():
     a, b = (archived({f"{n}.txt": text for n in range(40)}) for text in (b"a\n", b"a\r\n"))
     (finding,) = bitcode.compare(a, b).findings
     assert finding.summary.endswith("and likewise in 39 more members")
-    assert "39.txt" in finding.names
+    assert "39.txt" in finding.also_in
 
 
 def test_a_broken_member_leaves_the_others_explained():
