@@ -11,15 +11,20 @@ MAX_FILE_BYTES = 1 << 30
 MAX_MEMBERS = 1_000_000
 """How many files and shaders one piece of work may meet, at all depths together."""
 
-_UNPACKED_BYTES = 512 << 20
+_UNPACKED_BYTES = 256 << 20
 _UNPACKED_FOR_EACH_BYTE = 64
+
+
+def most_unpacked(packed: int) -> int:
+    """What one compressed file of that size may unpack to. More is taken for a bomb."""
+    return min(_UNPACKED_BYTES + _UNPACKED_FOR_EACH_BYTE * packed, MAX_FILE_BYTES)
 
 
 class Budget:
     """What one piece of work on `size` bytes of input may spend. Time counts from now."""
 
     def __init__(self, seconds: float, size: int = 0) -> None:
-        self._most_unpacked = _UNPACKED_BYTES + _UNPACKED_FOR_EACH_BYTE * size
+        self._most_unpacked = 2 * _UNPACKED_BYTES + _UNPACKED_FOR_EACH_BYTE * size
         self._unpacked = self._members = 0
         self._seconds = seconds
         self._deadline = time.monotonic() + seconds

@@ -2,6 +2,7 @@
 
 import re
 import struct
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
@@ -26,10 +27,10 @@ _SHAPES = {
     % (_NAME, _NAME),
 }
 _NOUNS = {Clue.UUID: "a UUID", Clue.DATE: "a timestamp", Clue.PATH: "a path"}
-_YEARS = range(1_420_070_400, 2_208_988_800)
-"""2015 to 2039, in seconds since 1970."""
+_EARLIEST = 1_420_070_400
+"""The start of 2015, in seconds since 1970."""
 _MAX_SECONDS_APART = 2 * 366 * 86_400
-"""A quarter of all 32-bit numbers lie in those years, but two builds are seldom years apart."""
+"""A tenth of all 32-bit numbers are recent dates, but two builds are seldom years apart."""
 # A number's layout, its ticks in a second, and the seconds from its epoch to 1970.
 _CLOCKS = (
     ("Q", 10**7, 11_644_473_600),
@@ -59,16 +60,22 @@ def in_text(a: bytes, b: bytes) -> Iterator[Hint]:
         old, new = ([found for found in re.findall(shape, x) if _is_text(found)] for x in sides)
         shared = set(old) & set(new)
         gone, come = ([found for found in side if found not in shared] for side in (old, new))
-        if gone and come and (clue is not Clue.DATE or _are_near(gone[0], come[0])):
+        if gone and come and (clue is not Clue.DATE or _could_be_dates(gone[0], come[0])):
             change = contrasted(decoded(gone[0]), decoded(come[0]))
             yield Hint(clue, f"{_NOUNS[clue]} differs: {change}")
 
 
-def _are_near(a: bytes, b: bytes) -> bool:
-    """Whether two dates could be those of two builds. A bare number may be any constant."""
+def _could_be_dates(a: bytes, b: bytes) -> bool:
+    """Whether two matches could be the dates of two builds. A bare number may be any constant."""
     if not a.isdigit() and not b.isdigit():
         return True
-    return a.isdigit() and b.isdigit() and abs(int(a[:10]) - int(b[:10])) <= _MAX_SECONDS_APART
+    return a.isdigit() and b.isdigit() and _are_plausible(int(a[:10]), int(b[:10]))
+
+
+def _are_plausible(*times: int) -> bool:
+    # An audit may set a build's clock forward.
+    is_recent = min(times) >= _EARLIEST and max(times) <= time.time() + _MAX_SECONDS_APART
+    return is_recent and max(times) - min(times) <= _MAX_SECONDS_APART
 
 
 def in_numbers(a: Bytes, b: Bytes, spans: Iterable[range], origin: int) -> Iterator[Hint]:
@@ -94,8 +101,7 @@ def _timestamp(a: bytes, b: bytes, span: range, base: int) -> Hint | None:
             lowest = at if order == "<" else at + size - 1
             likely = size == 8 or (lowest in span and (len(span) > 1 or at % 4 == 0))
             is_text = all(_is_among_words(x, at, at + size) for x in (a, b))
-            is_plausible = old in _YEARS and new in _YEARS and abs(old - new) <= _MAX_SECONDS_APART
-            if likely and is_plausible and old != new and not is_text:
+            if likely and old != new and _are_plausible(old, new) and not is_text:
                 change = f"{date(old).removesuffix(' UTC')} → {date(new)}"
                 return Hint(Clue.DATE, f"{base + at:#x} may hold a timestamp: {change}")
     return None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from io import BytesIO
 from typing import Any, NamedTuple
 
-from bitcode.budget import MAX_FILE_BYTES, Budget
+from bitcode.budget import Budget, most_unpacked
 from bitcode.comparison import (
     Clue,
     Comparison,
@@ -85,9 +85,7 @@ def codec_of(data: Bytes) -> Codec:
     return next((codec for codec in CODECS if data[:6].startswith(codec.magic)), ZSTD)
 
 
-def unpack_stream(
-    codec: Codec, data: Bytes, budget: Budget, into: BytesIO, most: int = MAX_FILE_BYTES
-) -> int:
+def unpack_stream(codec: Codec, data: Bytes, budget: Budget, into: BytesIO, most: int) -> int:
     """Unpacks the stream that `data` starts with, and gives its packed length.
 
     It stops early once it has more than `most` bytes.
@@ -104,11 +102,13 @@ def unpack_stream(
         except error_type as error:
             raise MalformedError(f"the {codec.name} stream is damaged", at) from error
         budget.count_unpacked(len(piece), at)
-        if into.tell() + len(piece) > MAX_FILE_BYTES:
-            raise LimitError(f"the {codec.name} stream unpacks to more than the limit of 1 GiB", at)
         into.write(piece)
         at += len(packed)
     return at - len(decompressor.unused_data or b"")
+
+
+def too_large(most: int, at: int) -> LimitError:
+    return LimitError(f"the contents unpack to more than the limit of {most >> 20:,} MiB", at)
 
 
 def first_bytes(codec: Codec, data: Bytes, budget: Budget) -> bytes:
@@ -146,7 +146,7 @@ class _Unpacked(NamedTuple):
 
 def _unpack(data: Bytes, budget: Budget) -> _Unpacked:
     """A file may be several streams in a row, whose contents are joined."""
-    codec, contents = codec_of(data), BytesIO()
+    codec, contents, most = codec_of(data), BytesIO(), most_unpacked(len(data))
     headers, unread = [], []
     at = 0
     while at < len(data):
@@ -156,7 +156,9 @@ def _unpack(data: Bytes, budget: Budget) -> _Unpacked:
             end = at + 8 + int.from_bytes(head[4:], "little")
             unread.append(whole(Window(data, at, end)))
         elif head.startswith(codec.magic) and (at == 0 or codec is not ZLIB):
-            end = at + unpack_stream(codec, Window(data, at, len(data)), budget, contents)
+            end = at + unpack_stream(codec, Window(data, at, len(data)), budget, contents, most)
+            if contents.tell() > most:
+                raise too_large(most, at)
             if codec is GZIP:
                 headers.append(_gzip_header(data[at : min(end, at + _MAX_GZIP_HEADER)]))
         else:

@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from bitcode import compression
-from bitcode.budget import Budget
+from bitcode.budget import Budget, most_unpacked
 from bitcode.errors import MalformedError
 from bitcode.slices import CHUNK, Bytes, Window
 from bitcode.wording import decoded
@@ -142,10 +142,12 @@ def _stream_size(data: Bytes, budget: Budget) -> int:
     codec = compression.codec_of(data)
     if not compression.first_bytes(codec, data, budget).startswith(SHADER_MAGICS):
         return 0
+    contents, most = BytesIO(), most_unpacked(0)
     try:
-        return compression.unpack_stream(codec, data, budget, BytesIO())
+        size = compression.unpack_stream(codec, data, budget, contents, most)
     except MalformedError:
         return 0
+    return size if contents.tell() <= most else 0
 
 
 _Measure = Callable[[Bytes, Budget], int]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import lru_cache
 
 from bitcode.comparison import Clue, Impact
 from bitcode.slices import Bytes
@@ -78,3 +79,15 @@ def file_type(kind: str, mode: int) -> str:
     """What changes how an unpacked file behaves. The other permissions follow the umask."""
     traits = {0o100: "executable", 0o4000: "setuid", 0o2000: "setgid"} if kind == "file" else {}
     return " ".join([*(trait for bit, trait in traits.items() if mode & bit), kind])
+
+
+def shared(fields: Mapping[HeaderField, Sequence[str]]) -> Mapping[HeaderField, Sequence[str]]:
+    """One copy for all the members whose headers say the same, as those of most do."""
+    return _as_mapping(tuple((name, tuple(values)) for name, values in fields.items()))
+
+
+@lru_cache(maxsize=256)
+def _as_mapping(
+    fields: tuple[tuple[HeaderField, tuple[str, ...]], ...],
+) -> Mapping[HeaderField, Sequence[str]]:
+    return dict(fields)

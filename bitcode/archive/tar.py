@@ -4,7 +4,7 @@ import tarfile
 from collections import defaultdict
 from collections.abc import Iterator
 
-from bitcode.archive.members import Archive, ArchiveMember, HeaderField, file_type
+from bitcode.archive.members import Archive, ArchiveMember, HeaderField, file_type, shared
 from bitcode.budget import Budget
 from bitcode.errors import MalformedError
 from bitcode.slices import Bytes, Reader, Window, whole
@@ -48,7 +48,7 @@ def read_tar(data: Bytes, budget: Budget) -> Archive:
                 end = min(entry.offset_data + max(0, entry.size), file.offset)
                 stored = Window(data, entry.offset_data, end)
                 link = b"" if stored else entry.linkname.encode("utf-8", "surrogateescape")
-                name, fields = _text(entry.name), _fields(entry)
+                name, fields = _text(entry.name), shared(_fields(entry))
                 members.append(ArchiveMember(name, at, stored, fields, link_target=link))
                 unread.append(data[end : file.offset])
                 at = file.offset

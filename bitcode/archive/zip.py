@@ -14,9 +14,16 @@ from functools import cached_property, partial
 from io import BytesIO
 
 from bitcode import compression
-from bitcode.archive.members import Archive, ArchiveMember, HeaderField, MemberPacking, file_type
-from bitcode.budget import MAX_FILE_BYTES, Budget
-from bitcode.errors import LimitError, MalformedError
+from bitcode.archive.members import (
+    Archive,
+    ArchiveMember,
+    HeaderField,
+    MemberPacking,
+    file_type,
+    shared,
+)
+from bitcode.budget import Budget, most_unpacked
+from bitcode.errors import MalformedError
 from bitcode.slices import Bytes, Reader, Window, chunks, whole
 from bitcode.wording import date, escaped
 
@@ -113,7 +120,7 @@ def _read_member(data: Bytes, entry: zipfile.ZipInfo, budget: Budget) -> tuple[A
     )
     if flags & _HAS_DESCRIPTOR:
         end += _descriptor_size(data[end : end + 24], truths)
-    return ArchiveMember(entry.orig_filename, at, stored, fields, packing), end
+    return ArchiveMember(entry.orig_filename, at, stored, shared(fields), packing), end
 
 
 def _directory_fields(entry: zipfile.ZipInfo) -> _Fields:
@@ -235,8 +242,8 @@ class _Contents:
         entry, at, packed = self._entry, self._entry.header_offset, self._stored
         if entry.compress_type not in _CODECS:
             raise MalformedError(f"we cannot unpack compression method {entry.compress_type}", at)
-        if entry.file_size > MAX_FILE_BYTES:
-            raise LimitError("the member unpacks to more than the limit of 1 GiB", at)
+        if entry.file_size > (most := most_unpacked(len(packed))):
+            raise compression.too_large(most, at)
         if entry.compress_type == _LZMA:
             # An .lzma file has the same five properties, then the size or else an end marker.
             size = -1 if entry.flag_bits & 2 else entry.file_size

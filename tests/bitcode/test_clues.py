@@ -59,12 +59,13 @@ def test_bytes_in_no_known_format_are_named_for_what_they_look_like(a, b, words)
         (Random(1).randbytes(3000), Random(2).randbytes(3000)),
         # Two multipliers of hash functions, which would be dates in 2027 and 2022.
         (struct.pack("<I", 0x6C078965), struct.pack("<I", 0x631EA2D5)),
+        (struct.pack("<I", 0x7FEB352D), struct.pack("<I", 0x7FEB352E)),
         (b"seed 1812433253", b"seed 1540483477"),
         # Nanoseconds within one second, which would be printed as two equal dates.
         (struct.pack("<Q", NOON * 10**9), struct.pack("<Q", NOON * 10**9 + 5)),
         (b"\0neg\\", b"\0add\\"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_other_bytes_get_no_clue(a, b):
     assert said(a, b).count(";") == 1

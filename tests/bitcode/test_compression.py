@@ -62,7 +62,7 @@ def test_a_bomb_is_refused(name, monkeypatch):
 
 def test_a_zip_member_is_unpacked_no_further_than_its_stated_size():
     bomb = zipped({"a": bytes(1 << 20)})
-    for size, words in ((9, "its stated size"), (3 << 30, "limit of 1 GiB")):
+    for size, words in ((9, "its stated size"), (3 << 30, "limit of 256 MiB")):
         lying = patched(bomb, bomb.index(b"PK\1\2") + 24, struct.pack("<I", size))
         assert words in summaries(bitcode.compare(bomb, lying))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import bitcode
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.cli.parsing import CommandParser, number
-from app.diffing.artifacts import compare_files
+from app.diffing.artifacts import compare_files, open_artifact
 from app.diffing.pair_text import pair_document, pair_lines
 from app.reports.terminal import print_json, print_lines
 
@@ -20,7 +20,7 @@ FAIL_ON = ("any", "debug", "code", "never")
 
 def configure(parser: CommandParser) -> None:
     add = parser.runs(diff).add_argument
-    add("a", metavar="A", type=Path, help="An artifact, or a folder of them.")
+    add("a", metavar="A", type=Path, help="An artifact, a folder of them, or a recording.")
     add("b", metavar="B", type=Path, help="The same from another build.")
     add("--format", choices=FORMS, default="text", help="The form on stdout; text by default.")
     for option, metavar, explained in (
@@ -40,6 +40,8 @@ def diff(given: Namespace) -> int:
         return _report(given, None)
     if given.include or given.exclude:
         raise TroubleError("--include and --exclude choose among the files of two folders")
+    if _is_recording(given.a) and _is_recording(given.b):
+        return _recordings(given)
     found = compare_files(given.a, given.b, given.seconds)
     if given.format == "text":
         print_lines(pair_lines(f"{given.a} and {given.b}", found, detail=given.detail))
@@ -48,6 +50,30 @@ def diff(given: Namespace) -> int:
     if given.format == "json":
         print_json(pair_document(found))
     return PASSED if found.identical else DIFFERENT
+
+
+def _is_recording(file: Path) -> bool:
+    """`record` writes these two keys at the start of its JSON. A pipe can be read only once."""
+    if not file.is_file():
+        return False
+    with open_artifact(file) as data:
+        start = data[:16384].replace(b"\0", b"")  # Windows may have saved it as UTF-16.
+    is_json = start.lstrip(b"\xef\xbb\xbf\xff\xfe \r\n\t").startswith(b"{")
+    return is_json and b'"recorded_root"' in start and b'"builds"' in start
+
+
+def _recordings(given: Namespace) -> int:
+    from app.recording.divergence import compare_recordings
+    from app.reports.recordings_text import divergence_lines
+
+    if given.report or given.format not in ("text", "json"):
+        raise TroubleError("two recordings are compared as text or JSON, on stdout")
+    found = compare_recordings(given.a, given.b)
+    if given.format == "json":
+        print_json(found.model_dump(mode="json"))
+    else:
+        print_lines(divergence_lines(found, detail=given.detail))
+    return PASSED if found.identical or given.fail_on == "never" else DIFFERENT
 
 
 def _report(given: Namespace, pair: bitcode.Comparison | None) -> int:

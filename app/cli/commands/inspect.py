@@ -9,7 +9,7 @@ import bitcode
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.cli.parsing import CommandParser
 from app.diffing.artifacts import open_artifact
-from app.reports.terminal import Line, Style, print_json, print_lines
+from app.reports.terminal import Line, Style, print_json, print_lines, printable
 from bitcode.inspection import Inspection, Section
 from bitcode.wording import counted, listed
 
@@ -73,6 +73,14 @@ def _member_widths(sections: Sequence[Section], indent: int) -> Iterator[int]:
         yield from _member_widths(section.sections, indent + 2)
 
 
+class _Records(Line):
+    """Many lines as one, since a large module has a quarter of a million."""
+
+    def __init__(self, records: Sequence[str], indent: int) -> None:
+        safe = records if "".join(records).isprintable() else map(printable, records)
+        self.spans = ((" " * indent + f"\n{' ' * indent}".join(safe), Style.PLAIN),)
+
+
 def _section_lines(section: Section, indent: int, width: int) -> Iterator[Line]:
     commonest = sorted(section.record_counts, key=lambda item: -item[1])
     yield Line(
@@ -83,6 +91,7 @@ def _section_lines(section: Section, indent: int, width: int) -> Iterator[Line]:
         (listed(f"{count:,} {record}" for record, count in commonest), Style.DIM),
         indent=indent,
     )
-    yield from (Line(record, indent=indent + 2) for record in section.records)
+    if section.records:
+        yield _Records(section.records, indent + 2)
     for inner in section.sections:
         yield from _section_lines(inner, indent + 2, width)
