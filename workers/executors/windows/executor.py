@@ -9,10 +9,13 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from tempfile import mkdtemp
 
+from workers.commands.step import is_search_path
+from workers.compilers.arguments import Use, values
+from workers.compilers.families import in_mode
 from workers.executors.executor import (
     NEXT_DAY,
     Command,
@@ -27,9 +30,10 @@ from workers.executors.executor import (
 )
 from workers.executors.log import Log
 from workers.executors.spool import FileSpool
-from workers.executors.windows.reads import reads_of
+from workers.executors.windows.reads import folders_searched, reads_of
 from workers.executors.workspace import MissingOutputError, NoRoomError, StepFiles, Workspace
 from workers.model.conditions import Conditions, Variation
+from workers.model.reads import ReadKind, is_of_the_machine
 from workers.model.request import SOURCE_ROOT
 from workers.model.results import WINDOWS_SANDBOX
 from workers.scratch import ScratchFolder
@@ -41,7 +45,7 @@ assert sys.platform == "win32"
 
 from workers.executors.windows import workspace  # noqa: E402
 from workers.executors.windows.kernel import JobObject  # noqa: E402
-from workers.executors.windows.processes import run_command  # noqa: E402
+from workers.executors.windows.processes import Limit, run_command  # noqa: E402
 from workers.executors.windows.workspace import SourceCopy  # noqa: E402
 
 _OTHER_ROOT = "/another/checkout"
@@ -173,7 +177,7 @@ class _WindowsRun:
         try:
             self._copy.prepare(self._plan)
             for ending.step, command in enumerate(self._task.commands):
-                self._run(command)
+                ending.code, ending.limit = self._run(command, self._log.add)
                 if not (ending.code or ending.limit):
                     self._collect(root)
                 if ending.code or ending.limit or ending.missing is not None:
@@ -187,15 +191,15 @@ class _WindowsRun:
         ending.seconds = time.monotonic() - started
         return ending
 
-    def _run(self, command: Command) -> None:
-        toolchain, limits, log = command.toolchain, self._spec.limits, self._log.add
+    def _run(self, command: Command, log: Callable[[bytes], None]) -> tuple[int, Limit | None]:
+        toolchain, limits = command.toolchain, self._spec.limits
         argv, environment = [str(toolchain.path), *command.args], self._environment()
         if toolchain.library:
             argv[:0] = PYTHON, "-S", "-s", "-P", "-B", "-X", "utf8", str(toolchain.driver())
             environment |= self._driver_settings()
         one_cpu = Variation.CPUS in self._spec.conditions.variations
         with JobObject(limits.memory, limits.processes, one_cpu=one_cpu) as job:
-            self._ending.code, self._ending.limit = run_command(
+            return run_command(
                 job,
                 argv,
                 environment,
@@ -240,14 +244,47 @@ class _WindowsRun:
             ending.limit = "output"
 
     def _note_reads(self, root: Path) -> None:
-        ending = self._ending
-        lists = [self._folder / f"{_READS}{step}" for step in range(ending.step + 1)]
-        if not all(command.toolchain.library for command in self._task.commands):
-            ending.unwatched = "on Windows only a compiler that is a library can be watched"
-        elif not all(map(Path.is_file, lists)):
-            ending.unwatched = "the compiler ended before its driver could list them"
-        else:
-            paths = (p for each in lists for p in os.fsdecode(each.read_bytes()).split("\0") if p)
-            ending.reads = reads_of(paths, PureWindowsPath(root))
-            if ending.reads is None:
-                ending.unwatched = "it names a source by an alias, such as a short name"
+        ending, files, folders = self._ending, list[str](), set[str]()
+        for number, command in enumerate(self._task.commands[: ending.step + 1]):
+            if command.toolchain.library:
+                if not (noted := self._folder / f"{_READS}{number}").is_file():
+                    ending.unwatched = "the compiler ended before its driver could list them"
+                    return
+                files += filter(None, os.fsdecode(noted.read_bytes()).split("\0"))
+            elif listed := self._dependencies(command):
+                files += listed[0]
+                folders |= listed[1]
+            else:
+                ending.unwatched = "on Windows only a library, or a list of dependencies, tells"
+                return
+        opened = reads_of(files, PureWindowsPath(root))
+        searched = reads_of(folders, PureWindowsPath(root), ReadKind.LIST)
+        if opened is None or searched is None:
+            ending.unwatched = "it names a source by an alias, such as a short name"
+            return
+        ending.reads = [*searched, *opened]
+        inside = (read for read in ending.reads if not is_of_the_machine(read))
+        sources = self._spec.sources
+        for name in (read.partition(":")[2] for read in inside):
+            if not (self._plan.path(name).exists() or Path(f"{sources}/{name}").exists()):
+                ending.absent.append(f"{ReadKind.OPEN}:{name}")
+
+    def _dependencies(self, command: Command) -> tuple[list[str], set[str]] | None:
+        """Runs a compiler again to have it list the files that it reads, and says where it looks."""
+        family = in_mode(command.toolchain.family, command.args)
+        here, depfile = self._plan.path(self._task.directory), self._folder / f"{_READS}.d"
+        named = [str(self._plan.path(name)) for name in command.inputs]
+        if not (flags := family.listing_flags(str(depfile))):
+            return (named, set()) if family.takes_modules else None
+        depfile.unlink(missing_ok=True)
+        listing = replace(command, args=[*command.args, *flags], stream=False)
+        if self._run(listing, lambda _: None) != (0, None) or not depfile.is_file():
+            return None
+        prerequisites = depfile.read_text("utf-8", "surrogateescape").partition(": ")[2]
+        files = [*named, *(str(here / name) for name in family.listed_files(prerequisites))]
+        variables = (v for name, v in self._task.env.items() if is_search_path(name, family))
+        search_path = [
+            *values(family.read(command.args), Use.SEARCH),
+            *(folder for value in variables for folder in value.split(os.pathsep)),
+        ]
+        return files, folders_searched(files, (str(here / each) for each in (".", *search_path)))
