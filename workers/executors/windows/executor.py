@@ -270,7 +270,7 @@ class _WindowsRun:
                 ending.absent.append(f"{ReadKind.OPEN}:{name}")
 
     def _dependencies(self, command: Command) -> tuple[list[str], set[str]] | None:
-        """Runs a compiler again to have it list the files that it reads, and says where it looks."""
+        """Runs a compiler again for its list of the files that it reads, and where it looks."""
         family = in_mode(command.toolchain.family, command.args)
         here, depfile = self._plan.path(self._task.directory), self._folder / f"{_READS}.d"
         named = [str(self._plan.path(name)) for name in command.inputs]
