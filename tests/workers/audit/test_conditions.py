@@ -8,10 +8,10 @@ from tests.support.tools import EXAMPLES, dxc_library, lacking
 from workers.audit.recipe import read_recipe
 from workers.audit.runner import Runner, RunRequest
 from workers.executors.linux import executor
-from workers.executors.linux.conditions import VARIATIONS
 from workers.executors.spool import FileSpool
 from workers.executors.unsandboxed import Unsandboxed
 from workers.model.conditions import Conditions, Variation
+from workers.model.notes import NoteKind
 from workers.model.results import Verdict
 from workers.toolchains.registry import from_path
 
@@ -19,11 +19,15 @@ pytestmark = pytest.mark.slow
 
 LEAKS = {
     Variation.PATH: "pwd",
-    Variation.TIME: "(( $(date +%Y) == 2033 )); echo $?",
+    Variation.TIME: "date +%Y",
     Variation.LOCALE: "date +%z; echo $LANG",
     Variation.ENVIRONMENT: "echo $PATH",
     Variation.USER: "id -u; uname -n; echo $USER",
     Variation.CPUS: "nproc",
+    Variation.FILE_DATES: "date -u -r in/a +%Y",
+    Variation.ORDER: "ls -U in",
+    Variation.INODE: "stat -c %i in/a",
+    Variation.PID: "echo $$",
 }
 FILES = {"flaky.hlsl": EXAMPLES / "texture_array.hlsl", "tonemap.hlsl": EXAMPLES / "tonemap.hlsl"}
 FLAKY = command("dxc -T ps_6_6 -Zi -Qembed_debug flaky.hlsl")
@@ -42,19 +46,17 @@ def digests(context, build, each):
     return [attempts[n].run.digest for n in range(len(orders))]
 
 
-def test_every_variation_is_in_the_table():
-    assert list(VARIATIONS) == list(Variation)
-
-
-@pytest.mark.parametrize("variation", Variation)
-def test_a_variation_shows_only_in_the_build_that_leaks_it(tmp_path, variation):
-    context = make_context(tmp_path)
-    need(variation, context)
-    results = audit_all(context, map(script, LEAKS.values()), vary=(variation,))
-    verdicts = dict(zip(LEAKS, (result.verdict for result in results), strict=True))
-    assert verdicts.pop(variation) is Verdict.NONDETERMINISTIC
-    assert set(verdicts.values()) == {Verdict.REPRODUCIBLE}
-    assert f"other {variation}" in results[0].runs[1].conditions
+def test_a_variation_shows_only_in_the_build_that_leaks_it(tmp_path):
+    context = make_context(tmp_path, {"in/a": "", "in/b": ""})
+    pinned = Conditions(pinned_clock=True, pinned_files=True)
+    possible = [v for v in Variation if v is not Variation.CPUS or not context.executor.obstacle(v)]
+    each = [pinned, *(replace(pinned, variations=frozenset([v])) for v in possible)]
+    assert list(LEAKS) == list(Variation)
+    for leaked in possible:
+        plain, *varied = digests(context, script(LEAKS[leaked]), each)
+        assert [v for v, digest in zip(possible, varied, strict=True) if digest != plain] == [
+            leaked
+        ]
 
 
 def test_a_steady_shader_stays_so_under_every_variation(tmp_path):
@@ -79,12 +81,12 @@ def test_what_cannot_be_applied_is_noted(tmp_path, monkeypatch):
     context = make_context(tmp_path, backend=Unsandboxed)
     vary = Variation.TIME, Variation.USER
     result = audit_one(context, script("true"), vary=vary, same_process=True)
-    assert result.notes == [
-        "The variation `time` was not applied: libfaketime is not installed.",
-        "The variation `user` was not applied: it needs a sandbox.",
-        "`same_process` was not applied to sh, which is not a library.",
-    ]
-    assert result.runs[1].conditions == ["other allocator settings"]
+    assert {(note.kind, note.subject, note.reason) for note in result.note_facts} >= {
+        (NoteKind.VARIATION_NOT_APPLIED, "time", "libfaketime is not installed"),
+        (NoteKind.VARIATION_NOT_APPLIED, "user", "it needs a sandbox"),
+        (NoteKind.SAME_PROCESS_NOT_APPLIED, "sh", ""),
+    }
+    assert {"other time", "other user"}.isdisjoint(result.runs[1].conditions)
 
 
 def test_a_pinned_clock_stands_still_and_leaves_file_times_alone(tmp_path):
@@ -102,7 +104,7 @@ def test_same_process_compiles_twice_in_every_second_run(tmp_path):
     context = make_context(tmp_path, {"a.hlsl": source})
     result = audit_one(context, command("dxc -T ps_6_0 a.hlsl"), same_process=True)
     assert [run.log.count("warning: compiled") for run in result.runs] == [1, 2]
-    assert (result.verdict, result.notes) == (Verdict.REPRODUCIBLE, [])
+    assert (result.verdict, result.note_facts) == (Verdict.REPRODUCIBLE, [])
 
 
 def test_a_seed_gives_its_output_again_wherever_the_files_are(tmp_path):

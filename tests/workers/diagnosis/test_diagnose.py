@@ -25,6 +25,7 @@ FILES = {
 }
 TEXTURE_ARRAY = "dxc -T ps_6_6 -E main -Zi -Qembed_debug texture_array.hlsl"
 RANDOM = "head -c 16 /dev/urandom"
+SET = "{str(n) for n in range(40)}"
 # Differs with ASLR on, and repeats with it off, whatever the allocator's settings.
 ADDRESS = "grep -m1 stack /proc/self/maps"
 
@@ -124,8 +125,23 @@ def test_the_number_of_cpus_is_blamed_where_it_can_be_varied(context, few_sample
     assert found.factors == ["path", "cpus"] if can_vary else "only one CPU" in found.notes[0]
 
 
-def test_the_clock_is_tried_though_the_job_did_not_vary_it(context, few_samples):
-    assert diagnosed(context, script("date +%s%N")).factors == ["time"]
+@pytest.mark.parametrize(
+    ("leak", "blamed"),
+    [
+        ("date +%s%N", ["time"]),
+        ("date -r blend.c", ["time"]),
+        ("touch new; date -r new; rm new", ["time"]),
+        ("echo $$", ["process"]),
+        ("ls -U", ["order"]),
+        ("stat -c %i blend.c", ["inode"]),
+        (f"python3 -ISc 'print({SET})'", ["random"]),
+        (f"python3 -ISc 'print({SET})'; whoami", ["random", "user"]),
+    ],
+)
+def test_what_the_second_run_varies_by_default_is_blamed(context, few_samples, leak, blamed):
+    found = diagnosed(context, script(leak))
+    assert (found.factors, found.seeds) == (blamed, [])
+    assert replay(context.artifacts / found.bundle, context.toolchains, context.executor).differs
 
 
 def test_a_factor_that_only_tips_a_heap_fault_is_not_blamed(context, few_samples):
@@ -139,8 +155,8 @@ def test_a_factor_that_only_tips_a_heap_fault_is_not_blamed(context, few_samples
 
 def test_randomness_is_not_blamed_on_the_heap(context):
     found = diagnosed(context, script(RANDOM))
-    assert (found.factors, found.seeds, found.remedies) == ([], [], [])
-    assert "random numbers" in found.notes[0]
+    assert (found.factors, found.seeds) == (["random"], [])
+    assert "/dev/urandom" in found.notes[0]
     again = replay(context.artifacts / found.bundle, context.toolchains, context.executor)
     assert (again.differs, again.exact) == (True, False)
 
@@ -199,10 +215,23 @@ def test_a_bundle_holds_only_what_the_build_reads(tmp_path, few_samples, steps):
     assert replay(context.artifacts / found.bundle, context.toolchains, context.executor).exact
 
 
+def test_a_bundle_holds_what_a_script_reads_and_only_the_names_of_what_it_lists(
+    tmp_path, few_samples
+):
+    files = {"gen": "#!/bin/sh\npwd; cat inc/a\n", "real/a": "a", "all/secret": "s", "other": "o"}
+    context = make_context(tmp_path, files)
+    (context.sources / "gen").chmod(0o755)
+    (context.sources / "inc").symlink_to("real")
+    found = diagnosed(context, script("./gen; echo all/*"), vary=["path"])
+    held = {n[8:]: data for n, data in members(context, found).items() if n[:8] == "sources/"}
+    assert held == {"gen": files["gen"].encode(), "inc": b"real", "real/a": b"a", "all/secret": b""}
+    assert replay(context.artifacts / found.bundle, context.toolchains, context.executor).exact
+
+
 def test_no_bundle_is_made_that_would_not_work(context, few_samples):
-    found = diagnosed(context, script("pwd; cat blend.c"), vary=["path"])
+    found = diagnosed(context, script("pwd; cat /proc/self/cwd/blend.c"), vary=["path"])
     assert (found.factors, found.bundle) == (["path"], None)
-    assert any("reads files that" in note for note in found.notes)
+    assert any("needs more files" in note for note in found.notes)
 
 
 def test_what_was_found_is_kept_when_time_runs_out(context, monkeypatch):
@@ -220,7 +249,7 @@ def test_the_budget_ends_a_compile_and_a_stop_ends_the_diagnosis(context):
     result, endless = audit_one(context, script(RANDOM)), script("sleep 3000")
     found = diagnose(endless, result, context, AuditOptions(timeout=3600), 0.5)
     assert (found.state, found.factors) == ("done", [])
-    assert "time ran out" in found.notes[0]
+    assert ("time ran out" in found.notes[0], found.timed_out) == (True, True)
     (stop := threading.Event()).set()
     with pytest.raises(StoppedError):
         diagnose(endless, result, replace(context, stop=stop), AuditOptions(), 600)
