@@ -108,7 +108,7 @@ def test_a_remedy_is_the_only_one_given_and_cures(results, case):
 
 
 def advice(factor, line, **more):
-    nothing = Comparison(False, Impact.UNKNOWN, "", (), (), ())
+    nothing = Comparison(False, Impact.UNKNOWN)
     [remedy] = remedies([factor], [line.split()], nothing, **more)
     return remedy
 
