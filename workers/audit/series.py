@@ -33,7 +33,6 @@ class Series:
     """Another job has shown that it differs."""
     needs_files: bool = False
     """Its outputs are wanted, so one run is made even if earlier runs are enough."""
-    watch: bool = True
     named: Collection[Variation] = ()
     """The variations that the user asked for."""
     after_recorded: bool = False
@@ -104,7 +103,7 @@ class Series:
         # Two runs within one second would agree on the time, if libfaketime does not reach them.
         not_before = self.attempts[0].next_second if self.attempts else 0
         counts = conditions in self._yet_to_watch()
-        watch = counts or (self.watch and self.uses is None)
+        watch = counts or self.uses is None
         request = RunRequest(
             self.recipe, conditions, not_before=not_before, watch=watch, uses=self._sources()
         )
@@ -164,7 +163,7 @@ class Series:
 
         A variation may lead a compiler to other files, and a script may act on anything.
         """
-        if not self.watch or (self.known and not self.has_new_output):
+        if self.known and not self.has_new_output:
             return []
         if any(attempt.reads is None for attempt in self._watched.values()):
             return []
@@ -208,10 +207,6 @@ def run_notes(sides: Sequence[Series]) -> Iterator[Note]:
         )
     if len(not_compared(sides)) > MAX_LISTED:
         yield Note(kind=NoteKind.LIST_CUT, numbers=(MAX_LISTED,))
-
-
-def omissions(sides: Sequence[Series]) -> Iterator[str]:
-    return iter(())
 
 
 def _of_options(series: Series) -> Iterator[Note]:

@@ -17,7 +17,7 @@ from workers.diagnosis.remedies import remedies
 from workers.errors import TroubleError
 from workers.executors.spool import SpooledFile
 from workers.model.conditions import Conditions, Factor
-from workers.model.diagnosis import TIME_RAN_OUT, Diagnosis, DiagnosisState
+from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.notes import NoteKind
 from workers.model.request import SOURCE_ROOT, AuditOptions, Build, RecordedRun
 from workers.model.results import BuildResult, RunStatus, Verdict
@@ -121,7 +121,7 @@ class _Investigation:
         except StoppedError:
             if alarm.parent.is_set():
                 raise
-            self._found.notes.append(failure + TIME_RAN_OUT)
+            self._found.notes.append(f"{failure}: time ran out. Raise `diagnosis_seconds`.")
             self._found.timed_out = True
         except (TroubleError, OSError) as error:
             self._found.notes.append(f"{failure}. {error}")

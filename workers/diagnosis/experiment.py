@@ -99,7 +99,7 @@ class Experiment:
         return replace(self, uses=self.run(Conditions(), watch=True).attempt.sources_used)
 
     def with_sources(self, sources: Path) -> "Experiment":
-        return replace(self, context=replace(self.context, sources=sources))
+        return replace(self, context=replace(self.context, sources=sources, index=None))
 
 
 @contextmanager

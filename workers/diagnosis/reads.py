@@ -101,7 +101,8 @@ def _listed(experiment: Experiment, index: int) -> list[str]:
     )
     steps = (*recipe.steps[:index], listing)
     recipe = replace(recipe, steps=steps, toolchains=recipe.toolchains[: index + 1])
-    experiment = replace(experiment, context=replace(experiment.context, ignore_outputs=()))
+    options = experiment.context.options.model_copy(update={"ignore_outputs": ()})
+    experiment = replace(experiment, context=experiment.context.with_options(options))
     attempt = replace(experiment, recipe=recipe).run(Conditions()).attempt
     lists = [attempt.files[o.label] for o in attempt.run.outputs if o.path.endswith(_DEPFILE)]
     if not lists or lists[0].size > _MAX_BYTES:  # Nothing is listed for bitcode.

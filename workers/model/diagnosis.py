@@ -11,8 +11,6 @@ from workers.model.faults import KnownFault
 from workers.model.results import Run, ToolchainId, Verdict
 
 REPLAY_RUNS = 64
-TIME_RAN_OUT = ": time ran out. Raise `diagnosis_seconds`."
-"""The end of the note about a stage that was cut short."""
 
 
 class DiagnosisState(StrEnum):

@@ -151,7 +151,7 @@ def as_sources(files: Mapping[str, bytes], context: JobContext, scratch: Path) -
         ),
     )
     tree = unpack(folder / "files.zip", folder / "files")
-    return replace(context, sources=folder / "files" / bundle.SOURCES, tree=tree)
+    return replace(context, sources=folder / "files" / bundle.SOURCES, tree=tree, index=None)
 
 
 def write_input(

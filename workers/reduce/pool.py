@@ -41,7 +41,10 @@ class CandidateRunner:
 
     def run(self, candidate: CandidateBuild, conditions: Conditions, spool: FileSpool) -> Trial:
         """Raises CommandError if its command is not one that can be run."""
-        context = replace(self._experiment.context, tree=candidate.digest, root=candidate.root)
+        context = replace(self._experiment.context, tree=candidate.digest)
+        context = context.with_options(
+            context.options.model_copy(update={"root_at": candidate.root})
+        )
         recipe = read_recipe(candidate.build(), context)
         runner, key = Runner(context, spool, self._pool.seconds), (conditions, candidate.root)
         with ExitStack() as closer:

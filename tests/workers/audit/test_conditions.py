@@ -52,11 +52,14 @@ def test_a_variation_shows_only_in_the_build_that_leaks_it(tmp_path):
     possible = [v for v in Variation if v is not Variation.CPUS or not context.executor.obstacle(v)]
     each = [pinned, *(replace(pinned, variations=frozenset([v])) for v in possible)]
     assert list(LEAKS) == list(Variation)
-    for leaked in possible:
-        plain, *varied = digests(context, script(LEAKS[leaked]), each)
-        assert [v for v, digest in zip(possible, varied, strict=True) if digest != plain] == [
-            leaked
-        ]
+    recipes = [read_recipe(script(LEAKS[variation]), context) for variation in possible]
+    with FileSpool() as spool:
+        orders = [RunRequest(recipe, conditions) for conditions in each for recipe in recipes]
+        attempts = dict(Runner(context, spool, 60).run_all(orders))
+    for number, leaked in enumerate(possible):
+        plain, *varied = (attempts[n].run.digest for n in range(number, len(orders), len(possible)))
+        changed = [v for v, digest in zip(possible, varied, strict=True) if digest != plain]
+        assert (bool(plain), changed) == (True, [leaked])
 
 
 def test_a_steady_shader_stays_so_under_every_variation(tmp_path):
