@@ -118,6 +118,8 @@ def find_pass(experiment: Experiment, pair: TrialPair, flags: Iterable[str] = ()
     """
     step = pair.step
     family, name = experiment.recipe.steps[step - 1].family, experiment.recipe.commands[step - 1][0]
+    if family.opaque:  # It is no compiler, and has no passes.
+        return PassFinding()
     if not family.dump_flags:
         return PassFinding(note=f"No pass can be named: {name} prints no dumps.")
     experiment = experiment.with_flags([*family.dump_flags, *flags], step)

@@ -61,6 +61,13 @@ class Variation(StrEnum):
         return shared.get(self) or Factor(self.value)
 
 
+_NOUNS = {
+    Variation.FILE_DATES: "file dates",
+    Variation.ORDER: "listing order",
+    Variation.INODE: "inode numbers",
+    Variation.PID: "process id",
+}
+
 DEFAULT_VARIATIONS = frozenset(Variation) - {
     Variation.PATH,
     Variation.LOCALE,
@@ -93,7 +100,7 @@ class Conditions:
             f"heap seed {self.seed}": self.seed is not None,
             "pinned clock": self.pinned_clock,
             "pinned random numbers": self.pinned_random,
-            **{f"other {v.replace('-', ' ')}": v in self.variations for v in Variation},
+            **{f"other {_NOUNS.get(v, v)}": v in self.variations for v in Variation},
             "second compile in one process": self.same_process,
         }
         return [text for text, holds in departures.items() if holds]

@@ -42,7 +42,10 @@ CASES = [
     Case(Factor.TIME, DLL, "/Brepro", before=STEADY_COFF),
     Case(Factor.TIME, "clang-19 -x c-header in/a.h -o a.pch", "-Xclang -fno-pch-timestamp"),
     Case(
-        Factor.TIME, "clang-19 -c date.c", "SOURCE_DATE_EPOCH", "SOURCE_DATE_EPOCH=1 clang-19 -c date.c"
+        Factor.TIME,
+        "clang-19 -c date.c",
+        "SOURCE_DATE_EPOCH",
+        "SOURCE_DATE_EPOCH=1 clang-19 -c date.c",
     ),
     Case(Factor.TIME, "gzip -k a.c", "gzip -n", "gzip -n -k a.c"),
     Case(Factor.TIME, f"tar cf a.tar {OWNER} {ORDER} in", DATE),

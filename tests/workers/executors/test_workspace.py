@@ -102,7 +102,15 @@ def test_reads_name_each_link_and_what_it_leads_to(tmp_path):
     script = "cat inc/a.h deep/b.h; ln -s c.h soft; cat soft; [ ! -e inc/none.h ]"
     [(ending, _)] = run_scripts(linked_project(tmp_path), script, watch=True)
     inside = {read.removeprefix("open:") for read in ending.reads if ":/" not in read}
-    assert inside - {".", "deep"} == {"inc", "real/a.h", "real/none.h", "deep/b.h", "b.h", "soft", "c.h"}
+    assert inside - {".", "deep"} == {
+        "inc",
+        "real/a.h",
+        "real/none.h",
+        "deep/b.h",
+        "b.h",
+        "soft",
+        "c.h",
+    }
 
 
 def test_a_link_that_is_gone_by_the_end_leaves_the_reads_unknown(tmp_path):
