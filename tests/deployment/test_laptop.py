@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-from tests.support.servers import Stack
 from tests.support.tools import EXAMPLES, PAIRS, dxc_library
 
 pytestmark = pytest.mark.slow
@@ -56,9 +55,8 @@ def test_check(run):
     assert run("check", "--evidence=kept", *BUILD)["passed"]
 
 
-def test_submit(run, tmp_path):
+def test_submit(run, sqlite_service):
     dxc_library()
-    with Stack(tmp_path / "service") as stack:
-        settings = {"SHADERAUDIT_URL": stack.url, "SHADERAUDIT_TOKEN": stack.token()}
+    settings = {"SHADERAUDIT_URL": sqlite_service.url, "SHADERAUDIT_TOKEN": sqlite_service.token()}
 
-        assert run("submit", "--reuse", *BUILD, **settings)["passed"]
+    assert run("submit", "--reuse", *BUILD, **settings)["passed"]

@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from app.reports.forms import FORMS
-from tests.support.servers import Stack
 from tests.support.tools import EXAMPLES, PAIRS, dxc_library, shaderaudit
 
 pytestmark = pytest.mark.slow
@@ -72,13 +71,13 @@ def test_diff_and_inspect_say_the_same_without_posix(sides, form):
         assert (done.returncode, done.stdout) == (usual.returncode, usual.stdout)
 
 
-def test_submit_writes_every_form_of_report_without_posix(tmp_path):
+def test_submit_writes_every_form_of_report_without_posix(tmp_path, sqlite_service):
     dxc_library()
     files = {name: tmp_path / f"report{form.suffix}" for name, form in FORMS.items()}
     options = [f"--report={name}={file}" for name, file in files.items()]
-    with Stack(tmp_path) as stack:
-        env = os.environ | {"SHADERAUDIT_URL": stack.url, "SHADERAUDIT_TOKEN": stack.token()}
-        done = without_posix("submit", *options, "--save", tmp_path / "out", cwd=EXAMPLES, env=env)
+    settings = {"SHADERAUDIT_URL": sqlite_service.url, "SHADERAUDIT_TOKEN": sqlite_service.token()}
+    env = os.environ | settings
+    done = without_posix("submit", *options, "--save", tmp_path / "out", cwd=EXAMPLES, env=env)
 
     assert done.returncode == 1, done.stderr
     for text in (

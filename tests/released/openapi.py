@@ -54,4 +54,6 @@ def _is_harmless(key, was, now):
         return now is None or now >= was
     if key in _LOWER_LIMITS:
         return now is None or now <= was
+    if key == "default" and was is None:  # FastAPI leaves it out of the schemas of answers.
+        return now is None
     return key in _WORDING or (key == "required" and isinstance(was, list))

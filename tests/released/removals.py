@@ -1,5 +1,6 @@
 """What today's code drops or changes on purpose. CHANGELOG.md gives each upgrade step."""
 
+import json
 import re
 
 
@@ -14,9 +15,14 @@ INTENDED = {
         r"\S*\.former_problems is gone",
         r"\S*findings\[\d*\]\.formerly is gone",
         r"\.Finding\.parameters\.formerly.*",
+        r"\.FindingOutline is gone",
         _property("Problem", "former_ids is gone"),
         _property("BuildReport", "former_problems is gone"),
         _property("Finding", "formerly is gone"),
+        "/components/schemas/FindingOutline is gone",
+    ],
+    "Nor is one kept to find the identity that it gave a build": [
+        _property("Reads", "former_inputs is gone"),
     ],
     "A compile that is skipped is trouble unless the user rules it out": [
         _property("JobSpec|Summary|ReportDocument", "strict/default was False and is True"),
@@ -25,6 +31,16 @@ INTENDED = {
         _property("JobSpec|BuildSpec", r"env/patternProperties/\S+ is gone"),
     ],
 }
+
+RENAMED_SCHEMAS = {"Sighting": "Witness"}
+"""In the OpenAPI document. Their fields are held to the same promises under the new name."""
+
+
+def with_new_names(document):
+    text = json.dumps(document)
+    for old, new in RENAMED_SCHEMAS.items():
+        text = re.sub(rf'(?<=["/]){old}(?=")', new, text)
+    return json.loads(text)
 
 
 def unintended(complaints):

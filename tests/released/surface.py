@@ -3,14 +3,19 @@
 import dataclasses
 import enum
 import inspect
+import io
 import json
 import lzma
+import os
 import re
 import tarfile
+from contextlib import redirect_stdout, suppress
+from unittest import mock
 
 import httpx
 
 import bitcode
+from app.cli import run
 from tests.released.removals import unintended
 from tests.support.projects import write
 from tests.support.tools import PAIRS, ROOT, shaderaudit
@@ -59,9 +64,14 @@ def signed_in(url, token):
 
 
 def help_of(command):
-    done = shaderaudit(*command.split(), "--help", env={"COLUMNS": "1000", "NO_COLOR": "1"})
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    with (
+        mock.patch.dict(os.environ, COLUMNS="1000", NO_COLOR="1"),
+        redirect_stdout(io.StringIO()) as printed,
+        suppress(SystemExit),
+    ):
+        run([*command.split(), "--help"])
+    assert printed.getvalue(), command
+    return printed.getvalue()
 
 
 def options_in(help_text):

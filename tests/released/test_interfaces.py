@@ -5,17 +5,15 @@ import re
 import pytest
 
 from tests.released.openapi import broken_promises
-from tests.released.removals import unintended
+from tests.released.removals import unintended, with_new_names
 from tests.released.surface import RELEASES, frozen, help_of, library, lost, options_in
 from tests.support.jobs import SOURCES, TONEMAP, spec
-from tests.support.servers import Stack
 from tests.support.tools import shaderaudit
 
 COMMANDS = {release: frozen(f"{release}/commands.json") for release in RELEASES}
 
 
 @pytest.mark.parametrize("command", COMMANDS[RELEASES[-1]])
-@pytest.mark.slow
 def test_a_command_keeps_its_options_choices_and_defaults(command):
     today = options_in(help_of(command))
     promises = [each for old in COMMANDS.values() for each in old.get(command, {}).items()]
@@ -37,25 +35,20 @@ def test_the_library_keeps_its_names_members_and_parameters(release):
     old, new = frozen(f"{release}/library.json"), library()
     assert not lost(old, new)
     for name, described in old.items():
-        for parameter, added in new[name].get("parameters", {}).items():
+        for parameter, added in new.get(name, {}).get("parameters", {}).items():
             assert parameter in described["parameters"] or added["default"], (name, parameter)
 
 
-@pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("api"), embedded=False) as running:
-        yield running
-
-
 @pytest.mark.parametrize("release", RELEASES)
-def test_the_api_keeps_its_routes_schemas_fields_and_defaults(release, stack):
-    today = stack.client().get("/api/v1/openapi.json").json()
-    assert not unintended(broken_promises(frozen(f"{release}/openapi.json"), today))
+def test_the_api_keeps_its_routes_schemas_fields_and_defaults(release, sqlite_service):
+    today = sqlite_service.client().get("/api/v1/openapi.json").json()
+    promised = with_new_names(frozen(f"{release}/openapi.json"))
+    assert not unintended(broken_promises(promised, today))
 
 
-def test_the_metrics_keep_their_names_and_types(stack):
-    stack.submit(spec(TONEMAP), SOURCES)
-    text = stack.client().get("/metrics").text
+def test_the_metrics_keep_their_names_and_types(sqlite_service):
+    sqlite_service.submit(spec(TONEMAP), SOURCES)
+    text = sqlite_service.client().get("/metrics").text
     promised = {each for release in RELEASES for each in frozen(f"{release}/metrics.json")}
     assert [each for each in promised if f"# TYPE {each}\n" not in text] == []
 

@@ -48,6 +48,8 @@ def upgraded(request, tmp_path_factory):
         stack = running.enter_context(Stack(folder, embedded=False, **settings))
         stack.webhook, stack.told = webhook, frozen(f"{request.param}/answers.json")
         stack.tokens = stack.told["tokens"]
+        # It starts, and the old leases run out, while the other tests read what was stored.
+        stack.start_worker(SHADERAUDIT_WORKER_TOKEN=stack.tokens["worker"])
         yield stack
 
 
@@ -162,7 +164,6 @@ def test_the_alert_that_was_waiting_is_sent(upgraded):
 
 def test_unfinished_jobs_go_on_and_an_old_job_runs_again(upgraded):
     token = upgraded.tokens["write"]
-    upgraded.add_worker(SHADERAUDIT_WORKER_TOKEN=upgraded.tokens["worker"])
     answers = upgraded.told["answers"].values()
     cancelled = next(job["id"] for job in answers if job.get("state") == "cancelled")
     again = upgraded.client(token).post(f"/api/v1/jobs/{cancelled}/rerun").json()["id"]

@@ -195,6 +195,17 @@ class Stack:
         until(healthy, "the API")
 
     def add_worker(self, slots=2, prefix=(), **env):
+        """Does what `start_worker` does, and waits until the worker is ready."""
+        worker = self.start_worker(slots, prefix, **env)
+
+        def ready():
+            assert worker.process.poll() is None, worker.log.read_text()
+            return "worker ready" in worker.log.read_text()
+
+        until(ready, "a worker")
+        return worker
+
+    def start_worker(self, slots=2, prefix=(), **env):
         """One more worker, started by the command `prefix` if any. It gets no database URL."""
         shared = {k: v for k, v in self.env.items() if k != "SHADERAUDIT_DATABASE_URL"}
         worker = Server(
@@ -203,7 +214,6 @@ class Stack:
             env=os.environ | shared | env,
         )
         self.workers.append(worker.start())
-        until(lambda: "worker ready" in worker.log.read_text(), "a worker")
         return worker
 
     def use_project(self, name):

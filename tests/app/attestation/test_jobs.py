@@ -1,6 +1,7 @@
 """Checksums, saved outputs and attestations of real jobs, from `check` and from the service."""
 
 import hashlib
+import json
 import subprocess
 
 import pytest
@@ -153,3 +154,37 @@ def test_the_service_signs_and_changes_keys_without_orphans(tmp_path, monkeypatc
         cancelled = stack.submit(spec(TONEMAP, runs=64), SOURCES)
         assert api.post(f"/api/v1/jobs/{cancelled}/cancel").is_success
         assert api.get(f"/api/v1/jobs/{cancelled}/attestation").status_code == 409
+
+
+MAKEFILE = """\
+game.tar: sky.bin sea.bin
+\ttar --mtime=@0 --owner=0 --group=0 --numeric-owner -cf $@ $^
+%.bin: %.txt
+\ttr a-z A-Z < $< > $@
+notes.html: sky.txt
+\t$(WRITE) > $@
+"""
+
+
+@pytest.mark.parametrize(("write_notes", "status"), [("cat sky.txt", 0), ("date +%N", 1)])
+def test_a_rebuild_attests_its_final_files_and_is_published(
+    write_notes, status, sqlite_service, tmp_path
+):
+    root = write(tmp_path / "game", {"Makefile": MAKEFILE, "sky.txt": "sky", "sea.txt": "sea"})
+    (private, public), signed = key_pair(tmp_path), tmp_path / "a.jsonl"
+    make = ["make", "game.tar", "notes.html", f"WRITE={write_notes}"]
+    options = ["--publish", "--format=json", "--attest", signed, "--key", private]
+    env = {"SHADERAUDIT_URL": sqlite_service.url, "SHADERAUDIT_TOKEN": sqlite_service.token()}
+    done = shaderaudit("rebuild", *options, "--diagnosis-seconds=0", "--", *make, cwd=root, env=env)
+    assert done.returncode == status, done.stderr
+    here = json.loads(done.stdout)
+    there = sqlite_service.wait(here["id"])
+    for field in ("passed", "counts", "coverage", "builds"):
+        assert there[field] == here[field], field
+
+    subjects = {each["name"] for said in statements(signed.read_text()) for each in said["subject"]}
+    assert subjects == ({"game.tar"} if status else {"game.tar", "notes.html"})
+    subprocess.run(make, cwd=root, check=True)
+    assert verify(signed, public, root / "game.tar") == 0
+    assert verify(signed, public, "--complete", root / "game.tar") == 1
+    assert verify(signed, public, "--complete", root / "game.tar", root / "notes.html") == status

@@ -13,7 +13,8 @@ from tests.support.servers import Postgres, Redis, Stack, free_port, until
 from workers.tasks.protocol import LEASE_HEADER
 from workers.tasks.queue import TASK, make_celery, queue_name
 
-BUILDS = 36
+BUILDS = 12
+"""Each is then a batch of its own. Twice as many go two to a batch."""
 LEASE = 4
 
 
@@ -33,28 +34,28 @@ def batches(stack, state):
         return session.scalars(select(Batch).where(Batch.state == state)).all()
 
 
-def half_done(stack):
-    job = stack.submit(many(BUILDS), SOURCES)
+def half_done(stack, count=BUILDS):
+    job = stack.submit(many(count), SOURCES)
     until(lambda: stack.status(job)["counts"], "the first results")
     until(lambda: batches(stack, BatchState.CLAIMED), "a batch in progress")
     assert stack.status(job)["state"] == "running"
     return job
 
 
-def assert_whole(stack, job):
+def assert_whole(stack, job, count=BUILDS):
     report = stack.wait(job)
-    assert [build["number"] for build in report["builds"]] == list(range(1, BUILDS + 1))
-    assert report["counts"] == {"reproducible": BUILDS}
-    assert report["run_count"] == sum(len(b["runs"]) for b in report["builds"]) == 2 * BUILDS
+    assert [build["number"] for build in report["builds"]] == list(range(1, count + 1))
+    assert report["counts"] == {"reproducible": count}
+    assert report["run_count"] == sum(len(b["runs"]) for b in report["builds"]) == 2 * count
     return report
 
 
 def test_after_sigkill_of_a_worker(cluster):
-    job = half_done(cluster)
+    job = half_done(cluster, 2 * BUILDS)
     cluster.workers[-1].kill()
     until(lambda: cluster.status(job)["waiting_for"], "the job to say why it waits")
     cluster.add_worker(slots=1)
-    assert_whole(cluster, job)
+    assert_whole(cluster, job, 2 * BUILDS)
 
 
 def test_a_worker_that_is_asked_to_stop_finishes_what_it_can_and_hands_back_the_rest(tmp_path):
