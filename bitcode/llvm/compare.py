@@ -9,16 +9,25 @@ from bitcode.bitstream.blocks import Bitstream
 from bitcode.bitstream.reader import MAGIC, read_pair
 from bitcode.budget import Budget
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, Row, worst
-from bitcode.llvm.explain.encoding import PADDING, WRAPPER, surroundings
+from bitcode.llvm.explain.encoding import PADDING, WRAPPER, module_encoding, surroundings
+from bitcode.llvm.explain.findings import PART, explain_mapping
 from bitcode.llvm.explain.groups import Groups, fold
-from bitcode.llvm.explain.module import PART
 from bitcode.llvm.explain.spelling import quoted
-from bitcode.llvm.explain.symbols import compare_symbol_tables
+from bitcode.llvm.explain.symbol_table import compare_symbol_tables
 from bitcode.llvm.file import BitcodeFile, collector_paused, split
 from bitcode.llvm.graph import NULL
-from bitcode.llvm.modules import ModulePair
+from bitcode.llvm.large_modules import (
+    equal_bodies,
+    read_shared_bodies,
+    replace_stubs,
+    stubs_to_read,
+)
+from bitcode.llvm.match.mapping import NodeMapping
+from bitcode.llvm.match.matcher import match, match_the_rest
+from bitcode.llvm.match.verify import reach
 from bitcode.llvm.resolve.module import SOURCE_FILENAME, ModuleReader
 from bitcode.llvm.roles.blocks import BlockId, block_name
+from bitcode.wording import counted
 
 MAX_FINDINGS = 24
 MAX_FINDINGS_IN_A_PART = 12
@@ -50,15 +59,61 @@ def compare_bitcode(a: bytes, b: bytes, *, part: str | None = None, budget: Budg
     return Comparison(False, worst(finding.impact for finding in findings), parts, tuple(findings))
 
 
+class _ModulePair:
+    """Two modules as graphs."""
+
+    def __init__(self, a: ModuleReader, b: ModuleReader, budget: Budget) -> None:
+        self._a, self._b = a, b
+        self._budget = budget
+        if not (skip := equal_bodies(a, b)):
+            read_shared_bodies(a, b)
+        a.finish(skip or a.graph.left_out)
+        b.finish(skip or b.graph.left_out)
+        self._is_whole = not (skip or a.graph.left_out or b.graph.left_out)
+        self._reach = reach(a.graph, whole=self._is_whole), reach(b.graph, whole=self._is_whole)
+
+    def findings(self) -> list[Finding]:
+        mapping = self._match()
+        found = explain_mapping(mapping, *self._reach)
+        return found + module_encoding(self._a.module, self._b.module, mapping, found)
+
+    def omissions(self) -> list[Finding]:
+        """Says so if bodies were left out."""
+        if not (count := max(len(reader.graph.left_out) for reader in (self._a, self._b))):
+            return []
+        read = counted(len(self._a.graph.bodies), "function")
+        summary = f"the code differs throughout: {read} were compared, and {count:,} were not"
+        return [Finding(Kind.CHANGED, Impact.CODE, PART, "FUNCTIONS", count, summary)]
+
+    def debug_declarations(self) -> set[str]:
+        """The names of the symbols that, on one side or both, only debug info uses."""
+        return {
+            reader.graph.names[node]
+            for reader, reached in zip((self._a, self._b), self._reach, strict=True)
+            for node in reader.graph.globals
+            if node in reached.with_declarations and node not in reached.code
+        }
+
+    def _match(self) -> NodeMapping:
+        a, b = self._a, self._b
+        mapping = match(a.graph, b.graph, self._reach[0].with_declarations, self._budget)
+        while any(wanted := stubs_to_read(mapping)):
+            replace_stubs(a, wanted[0])
+            replace_stubs(b, wanted[1])
+            self._reach = reach(a.graph, whole=self._is_whole), reach(b.graph, whole=self._is_whole)
+            match_the_rest(mapping, self._reach[0].with_declarations)
+        return mapping
+
+
 def _modules(
     a: BitcodeFile, b: BitcodeFile, budget: Budget
-) -> tuple[list[ModulePair], list[Finding]]:
+) -> tuple[list[_ModulePair], list[Finding]]:
     """The modules that both files have, and findings about the others."""
     readers_a = [ModuleReader(module, budget) for module in a.modules]
     likes = chain(readers_a, repeat(None))
     readers_b = [ModuleReader(module, budget, next(likes)) for module in b.modules]
     pairs, findings = _pair_modules([*map(_source, readers_a)], [*map(_source, readers_b)])
-    return [ModulePair(readers_a[i], readers_b[j], budget) for i, j in pairs], findings
+    return [_ModulePair(readers_a[i], readers_b[j], budget) for i, j in pairs], findings
 
 
 def _pair_modules(a: list[str], b: list[str]) -> tuple[list[Pair], list[Finding]]:

@@ -13,8 +13,7 @@ from bitcode.llvm.explain.spelling import joined, printable, quoted
 from bitcode.llvm.file import collector_paused, split
 from bitcode.llvm.graph import text
 from bitcode.llvm.lints import facts_of
-from bitcode.llvm.roles.blocks import BlockId, block_name
-from bitcode.llvm.roles.names import record_name
+from bitcode.llvm.roles.blocks import BlockId, block_name, record_name
 
 FORMAT = "llvm-bitcode"
 _MAX_OPERANDS = 64

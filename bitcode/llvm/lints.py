@@ -10,8 +10,8 @@ from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, joined, printable
 from bitcode.llvm.file import BitcodeFile, collector_paused, split
 from bitcode.llvm.graph import NAMED_NODE, NULL, Graph, signed
-from bitcode.llvm.resolve.attributes import attributes_of
 from bitcode.llvm.resolve.module import ModuleReader
+from bitcode.llvm.resolve.values import attributes_of
 from bitcode.llvm.roles.blocks import BlockId
 from bitcode.llvm.roles.metadata import PROBES
 from bitcode.llvm.roles.values import AVAILABLE_EXTERNALLY

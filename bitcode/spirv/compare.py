@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from bitcode.budget import Budget
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, Row, conclude
-from bitcode.spirv.consumed import consumed
 from bitcode.spirv.explain import Explainer
 from bitcode.spirv.match import match
-from bitcode.spirv.module import SECTIONS, SpirvModule, read_module
+from bitcode.spirv.module import SECTIONS, SpirvModule, consumed, read_module
 from bitcode.spirv.reader import SpirvHeader
 from bitcode.spirv.verify import Mismatch, differences, id_pairs
 

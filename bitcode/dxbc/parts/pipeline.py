@@ -1,12 +1,15 @@
-"""PSV0: what the runtime checks when it links a shader into a pipeline."""
+"""What the runtime checks when it links shaders into a pipeline: the signatures, and PSV0."""
 
 import struct
 from collections.abc import Iterator
 
 from bitcode.dxbc.entries import Entry, enumeration, flags, named
 from bitcode.dxbc.parts.headers import STAGES
-from bitcode.dxbc.parts.signatures import COMPONENT_TYPES
 from bitcode.view import View
+
+COMPONENT_TYPES = enumeration(
+    "unknown, uint, int, float, uint16, int16, half, uint64, int64, double"
+)
 
 RESOURCE_KINDS = enumeration(
     "invalid, Texture1D, Texture2D, Texture2DMS, Texture3D, TextureCube, Texture1DArray, "
@@ -41,6 +44,39 @@ _INFO = (
     ("entry point", "I"),
     ("groupshared bytes", "I"),
 )
+
+
+def plain_signature(view: View) -> Iterator[Entry]:
+    return _elements(view, stream=False, precision=False)
+
+
+def signature_with_stream(view: View) -> Iterator[Entry]:
+    return _elements(view, stream=True, precision=False)
+
+
+def signature_with_precision(view: View) -> Iterator[Entry]:
+    return _elements(view, stream=True, precision=True)
+
+
+def _elements(view: View, *, stream: bool, precision: bool) -> Iterator[Entry]:
+    count, offset = view.words(2)
+    for row in view.rows(count, 24 + 4 * stream + 4 * precision, offset):
+        widest = (row if stream else bytes(4) + row).ljust(32, b"\0")
+        number, name, index, system, kind, register, mask, usage, spare, least = struct.unpack(
+            "<5IiBBHI", widest
+        )
+        fields: dict[str, object] = {
+            "register": register,
+            "mask": flags("xyzw", mask).replace("|", ""),
+            "usage mask": flags("xyzw", usage).replace("|", ""),
+            "type": named(COMPONENT_TYPES, kind),
+        }
+        rare = {"system value": system, "stream": number, "min precision": least, "padding": spare}
+        fields |= {field: value for field, value in rare.items() if value}
+        semantic = view.string(name)
+        # TEXCOORD1 with index 0 must not pass for TEXCOORD with index 10.
+        separator = " " if semantic[-1:].isdigit() or " " in semantic else ""
+        yield Entry("SIGNATURE_ELEMENT", f"{semantic}{separator}{index}", fields)
 
 
 def decode(view: View) -> Iterator[Entry]:

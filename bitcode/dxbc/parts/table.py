@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bitcode.comparison import Impact
 from bitcode.dxbc.container import ContainerPart
 from bitcode.dxbc.entries import Entry
-from bitcode.dxbc.parts import headers, pipeline, root_signature, runtime, signatures, sources
+from bitcode.dxbc.parts import headers, pipeline, root_signature, runtime, sources
 from bitcode.dxbc.pdb import MAGIC
 from bitcode.errors import LimitError
 from bitcode.view import View
@@ -31,9 +31,11 @@ _TYPES = {
     "ILDN": PartType("the name of the PDB", Impact.DEBUG, headers.debug_name),
     "VERS": PartType("the compiler's version", Impact.DEBUG, headers.compiler_version),
     "SFI0": PartType("the required features", Impact.CODE, headers.features),
-    "ISG1": PartType("the input signature", Impact.CODE, signatures.with_precision),
-    "OSG1": PartType("the output signature", Impact.CODE, signatures.with_precision),
-    "PSG1": PartType("the patch constant signature", Impact.CODE, signatures.with_precision),
+    "ISG1": PartType("the input signature", Impact.CODE, pipeline.signature_with_precision),
+    "OSG1": PartType("the output signature", Impact.CODE, pipeline.signature_with_precision),
+    "PSG1": PartType(
+        "the patch constant signature", Impact.CODE, pipeline.signature_with_precision
+    ),
     "PSV0": PartType("pipeline validation data", Impact.CODE, pipeline.decode),
     "RTS0": PartType("the root signature", Impact.CODE, root_signature.decode),
     "RDAT": PartType("a library's runtime data", Impact.CODE, runtime.decode),
@@ -41,10 +43,10 @@ _TYPES = {
     "PDBI": PartType("sources and arguments", Impact.DEBUG),
     "PRIV": PartType("private data", Impact.UNKNOWN),
     # FXC's parts.
-    "ISGN": PartType("the input signature", Impact.CODE, signatures.plain),
-    "OSGN": PartType("the output signature", Impact.CODE, signatures.plain),
-    "OSG5": PartType("the output signature", Impact.CODE, signatures.with_stream),
-    "PCSG": PartType("the patch constant signature", Impact.CODE, signatures.plain),
+    "ISGN": PartType("the input signature", Impact.CODE, pipeline.plain_signature),
+    "OSGN": PartType("the output signature", Impact.CODE, pipeline.plain_signature),
+    "OSG5": PartType("the output signature", Impact.CODE, pipeline.signature_with_stream),
+    "PCSG": PartType("the patch constant signature", Impact.CODE, pipeline.plain_signature),
     "SHDR": PartType("shader model 4 bytecode", Impact.CODE),
     "SHEX": PartType("shader model 5 bytecode", Impact.CODE),
     "Aon9": PartType("feature level 9 bytecode", Impact.CODE),

@@ -9,9 +9,8 @@ from typing import Any
 from bitcode.alignment import align, gaps, moved, pair_equal
 from bitcode.comparison import Kind, Row
 from bitcode.llvm.explain import spelling
-from bitcode.llvm.explain.contrast import Contrast
 from bitcode.llvm.explain.groups import Groups, Note, with_context
-from bitcode.llvm.explain.printer import Printer
+from bitcode.llvm.explain.printer import Contrast, Printer
 from bitcode.llvm.explain.spelling import clip, excerpts, joined
 from bitcode.llvm.graph import BASIC_BLOCK, DEBUG_LOC, LOOP_ID, NULL, UNKNOWN, Sort
 from bitcode.llvm.match.mapping import NodeMapping

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from bitcode.bitstream.blocks import BLOCKINFO, Block
 from bitcode.comparison import Finding, Impact, Kind, Row, worst
+from bitcode.llvm.explain.back_ends import moved_uses, warned
+from bitcode.llvm.explain.findings import PART
 from bitcode.llvm.explain.groups import Groups, few
-from bitcode.llvm.explain.later import moved_uses, warned
-from bitcode.llvm.explain.module import PART
 from bitcode.llvm.explain.spelling import joined
 from bitcode.llvm.file import BitcodeFile, ModuleBlocks
 from bitcode.llvm.match.mapping import NodeMapping

@@ -16,8 +16,8 @@ from bitcode.llvm.explain.groups import Note
 from bitcode.llvm.explain.index import Index
 from bitcode.llvm.explain.spelling import clip
 from bitcode.llvm.graph import NULL, Sort
-from bitcode.llvm.resolve.attributes import FUNCTION_SLOT, attributes_of
 from bitcode.llvm.resolve.summary import call_edges
+from bitcode.llvm.resolve.values import FUNCTION_SLOT, attributes_of
 
 _MIN_SHARE = 0.6
 """How much of a callee must be found. Optimisers rewrite the rest to suit the arguments."""

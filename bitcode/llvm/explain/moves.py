@@ -10,7 +10,7 @@ from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, joined
 from bitcode.llvm.graph import NULL
 from bitcode.llvm.match.mapping import NodeMapping
-from bitcode.llvm.match.order import Reordering, moved_globals, moved_instructions, renumbered
+from bitcode.llvm.match.verify import Reordering, moved_globals, moved_instructions, renumbered
 
 _SHOWN = 4
 

@@ -5,8 +5,14 @@ from itertools import pairwise
 
 from bitcode.alignment import Pair, align, gaps, in_order, pair_equal, pair_unique
 from bitcode.llvm.graph import BASIC_BLOCK, NULL, Body
-from bitcode.llvm.match.mapping import MatchSide, NodeMapping
-from bitcode.llvm.match.use import Key, PairingFunction, pair_by, wording
+from bitcode.llvm.match.mapping import (
+    Key,
+    MatchSide,
+    NodeMapping,
+    PairingFunction,
+    pair_by,
+    wording,
+)
 from bitcode.llvm.roles.instructions import CALLEE, CALLS
 
 

@@ -1,20 +1,23 @@
 """Checks a mapping: rewrites each node of A through it and compares the result with B, exactly.
 
-All that is not listed here, or by order.py, is the same on both sides. A node that refers to a
-changed node is not itself changed, so each difference is listed once, at its root.
+`Verifier` lists what differs, and the `moved_` functions what stands in another order; all else is
+the same on both sides. A node that refers to a changed node is not itself changed, so each
+difference is listed once, at its root. `reach` tells the nodes that the program depends on: a
+change to any other is a change to debug info.
 """
 
+from bisect import bisect
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from itertools import chain, compress, count
 from operator import ne, not_
 from typing import NamedTuple
 
+from bitcode.alignment import Pair, in_order
 from bitcode.comparison import Impact
 from bitcode.llvm.graph import DEBUG_ATTACHMENTS, LOOP_ID, NULL, UNKNOWN, Graph, Sort
 from bitcode.llvm.match.mapping import MatchSide, NodeMapping
-from bitcode.llvm.resolve.loops import LOOP
-from bitcode.llvm.resolve.metadata import VALUE
+from bitcode.llvm.resolve.metadata import LOOP, VALUE
 
 
 class Aspect(Enum):
@@ -75,7 +78,7 @@ class Verifier:
                 unreadable = _unread_operands(a, x) != _unread_operands(b, y)
                 impact = Impact.UNKNOWN if unreadable else self._impact(x, y)
                 yield NodeDifference(Aspect.CONTENT, impact, x, y)
-        # An instruction that states a type on one side only has moved, which order.py reports.
+        # An instruction that states a type on one side only has moved, and is reported so.
         for x, types in a.forward_types.items():
             theirs = b.forward_types.get(partner[x], [])
             same_operands = theirs and self._mapped(a.refs[x]) == b.refs[partner[x]]
@@ -162,3 +165,127 @@ def _leftovers(side: MatchSide, code: set[int]) -> Iterator[tuple[int, Impact]]:
             if node not in used and graph.shape(node) not in (VALUE, LOOP):
                 debug = graph.shape(node).sort is Sort.DEBUG_INFO
                 yield node, Impact.DEBUG if debug else Impact.CODE
+
+
+class Reach(NamedTuple):
+    """The nodes that are code."""
+
+    code: set[int]
+    with_declarations: set[int]
+    """The same, if the declarations that only debug info uses count as code."""
+
+
+def reach(graph: Graph, *, whole: bool = True) -> Reach:
+    """Finds the nodes that the module's symbols, facts and instructions lead to.
+
+    Unless the graph is `whole`, a body that it lacks may use any declaration.
+    """
+    declarations = {node for node in graph.globals if whole and _is_plain_declaration(graph, node)}
+    roots = {*graph.globals, *graph.facts.values()} - graph.debug_roots
+    for body in graph.bodies.values():
+        roots.update(body.arguments, body.code())
+    code = _spread(graph, roots - declarations, set())
+    idle = (declarations & roots) - code
+    # Debug info names a function that is a template's argument, for one.
+    described = idle.intersection(chain.from_iterable(graph.refs)) if idle else idle
+    _spread(graph, (declarations & roots) - described, code)
+    if not (described := described - code):
+        return Reach(code, code)
+    return Reach(code, _spread(graph, described, set(code)))
+
+
+def _is_plain_declaration(graph: Graph, node: int) -> bool:
+    """Whether a global is a declaration that leaves no trace unless code uses it.
+
+    A back end writes a weak or hidden declaration into the object even if no code uses it.
+    """
+    if graph.shape(node).record == "GLOBALVAR":
+        declared = not graph.ref(node, "initializer")
+    else:
+        declared = graph.literal(node, "declaration")
+    return declared and not graph.literal(node, "linkage") and not graph.literal(node, "visibility")
+
+
+def _spread(graph: Graph, roots: set[int], reached: set[int]) -> set[int]:
+    """Adds to `reached` all that the roots, and what is attached to them, lead to."""
+    frontier = set(roots)
+    for node, attached in graph.attachments.items():
+        if node in roots:
+            for kind, targets in attached.items():
+                if kind not in DEBUG_ATTACHMENTS and kind != LOOP_ID:
+                    frontier.update(targets)
+    graph.spread(frontier, reached).discard(NULL)
+    return reached
+
+
+class Reordering(NamedTuple):
+    """A sequence on each side, and which of its items moved."""
+
+    function: int
+    """The function of A that holds the sequence; NULL for the module."""
+    a: list[int]
+    b: list[int]
+    pairs: list[Pair]
+    """Every matched item's position on each side."""
+    moved: list[Pair]
+
+
+def moved_globals(mapping: NodeMapping, code_a: set[int], code_b: set[int]) -> Reordering:
+    a, b = mapping.a.graph, mapping.b.graph
+    pairs = positions(mapping, a.globals, b.globals)
+    debug = [
+        (i, j)
+        for i, j in pairs
+        if a.globals[i] in a.debug_roots or not (a.globals[i] in code_a or b.globals[j] in code_b)
+    ]
+    return Reordering(NULL, a.globals, b.globals, pairs, _moved(pairs, debug))
+
+
+def moved_instructions(mapping: NodeMapping) -> Iterator[Reordering]:
+    partner, bodies_b = mapping.a.partner, mapping.b.graph.bodies
+    for function, body in mapping.a.graph.bodies.items():
+        other = bodies_b.get(partner[function])
+        if other is None or [partner[node] for node in body.stream] == other.stream:
+            continue
+        mapping.budget.check()
+        pairs = positions(mapping, body.stream, other.stream)
+        records = set(body.debug)
+        debug = [pair for pair in pairs if body.stream[pair[0]] in records]
+        if out_of_place := _moved(pairs, debug):
+            yield Reordering(function, body.stream, other.stream, pairs, out_of_place)
+
+
+def renumbered(mapping: NodeMapping) -> Iterator[tuple[str, int, int, int, int]]:
+    """Gives the id space, the two nodes and their ids.
+
+    An id that only shifted, because something before it came or went, does not count.
+    """
+    partner = mapping.a.partner
+    for (space, function), (first_a, a) in mapping.a.graph.numbering.items():
+        first_b, b = mapping.b.graph.numbering.get((space, partner[function]), (0, []))
+        mapped = [partner[node] for node in a]
+        if len(a) == len(b) and max(compress(mapped, map(ne, mapped, b)), default=-1) < 0:
+            continue
+        pairs = positions(mapping, a, b)
+        for (i, j), ranked in zip(pairs, sorted(j for _, j in pairs), strict=True):
+            if j != ranked and first_a + i != first_b + j:
+                yield space, a[i], b[j], first_a + i, first_b + j
+
+
+def positions(mapping: NodeMapping, a: list[int], b: list[int]) -> list[Pair]:
+    position = {node: index for index, node in enumerate(b)}
+    partners = map(mapping.a.partner.__getitem__, a)
+    return [(index, position[node]) for index, node in enumerate(partners) if node in position]
+
+
+def _moved(pairs: list[Pair], debug: list[Pair]) -> list[Pair]:
+    """The pairs that are out of order.
+
+    Code is never said to have moved past a debug record: it is the record that moved.
+    """
+    among_debug = set(debug)
+    fixed = in_order([pair for pair in pairs if pair not in among_debug])
+    firsts, seconds = [i for i, _ in fixed], [j for _, j in fixed]
+    settled = [(i, j) for i, j in debug if bisect(firsts, i) == bisect(seconds, j)]
+    stayed = {*fixed, *in_order(settled)}
+    return [pair for pair in pairs if pair not in stayed]

@@ -1,4 +1,9 @@
-"""Resolves metadata blocks and attachments."""
+"""Resolves metadata blocks and attachments, and takes the nodes of loops apart.
+
+`llvm.loop` points at a distinct node that lists itself, two locations if there is debug info, and
+the properties. The inliner copies that node only to update the locations, so under -g one loop
+node may stand for several.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -8,11 +13,11 @@ from typing import NamedTuple
 
 from bitcode.bitstream.bits import spread, vbr6_run
 from bitcode.bitstream.blocks import Block
-from bitcode.llvm.graph import NAMED_NODE, STRING, Graph, Label, Shape, Sort, text
+from bitcode.llvm.graph import LOOP_ID, NAMED_NODE, STRING, Graph, Label, Shape, Sort, text
 from bitcode.llvm.resolve.tables import Tables
 from bitcode.llvm.roles import metadata as roles
+from bitcode.llvm.roles.blocks import record_name
 from bitcode.llvm.roles.layout import Layout, OperandRole, layout
-from bitcode.llvm.roles.names import record_name
 
 VALUE = Shape("VALUE", Sort.METADATA, refs=("type", "value"))
 NODE = Shape("NODE", Sort.METADATA, editable=True)
@@ -29,6 +34,13 @@ _MAX_HEAD = 32
 """No layout names this many operands, so longer records can share one plan."""
 
 _Picker = Callable[[list[int]], Sequence[int]]
+
+LOOP = Shape("LOOP", Sort.METADATA)
+"""The properties alone."""
+_IDENTITY = Shape("LOOP_LOCATIONS", Sort.METADATA, distinct=True, editable=True)
+"""What is left of the loop's own node."""
+_MAX_DEPTH = 8
+"""A property may hold the loop that follows a transformation. Deeper nodes stay as they are."""
 
 
 class _Plan(NamedTuple):
@@ -227,3 +239,50 @@ def _picker(positions: list[int], rest: int | None) -> _Picker:
     if len(positions) > 1 and rest is None:
         return itemgetter(*positions)
     return lambda operands: [operands[n] for n in positions] + (operands[rest:] if rest else [])
+
+
+def separate_loops(tables: Tables, first: int = 0) -> None:
+    """Separates the loops that are attached to the nodes from `first` on."""
+    graph, stripped = tables.graph, tables.stripped_loops
+    debug = {node for body in graph.bodies.values() for node in body.debug} | graph.debug_roots
+    loops = set()
+    for node, attached in graph.attachments.items():
+        if node < first or len(targets := attached.get("llvm.loop", [])) != 1 or node in debug:
+            continue
+        (loop,) = targets
+        properties = _strip(tables, loop, stripped, 0)
+        if graph.shape(properties) is LOOP:
+            loops.add(loop)
+            attached[LOOP_ID] = targets
+            attached["llvm.loop"] = [properties]
+            if not graph.refs[properties] and loop in graph.located_loops:
+                del attached["llvm.loop"]
+    for loop in loops:
+        if graph.shape(loop) is not _IDENTITY:
+            code = set(graph.refs[stripped[loop]])
+            graph.labels[loop] = (_IDENTITY,)
+            graph.refs[loop] = [ref for ref in graph.refs[loop][1:] if ref not in code]
+
+
+def is_loop(graph: Graph, node: int) -> bool:
+    """Whether this is a loop's own node, before it is separated."""
+    return graph.shape(node) is DISTINCT_NODE and graph.refs[node][:1] == [node]
+
+
+def _strip(tables: Tables, node: int, done: dict[int, int], depth: int) -> int:
+    """A node like this one, without locations and without a loop's identity."""
+    graph = tables.graph
+    if node in done or depth == _MAX_DEPTH:
+        return done.get(node, node)
+    shape, refs = graph.shape(node), graph.refs[node]
+    own = is_loop(graph, node)
+    done[node] = node
+    if own or shape is NODE:
+        operands = refs[own:]
+        kept = [ref for ref in operands if graph.shape(ref).record != "LOCATION"]
+        stripped = [_strip(tables, ref, done, depth + 1) for ref in kept]
+        if len(kept) < len(operands) or not graph.located_loops.isdisjoint(kept):
+            graph.located_loops.add(node)
+        if own or stripped != refs:
+            done[node] = tables.shared((LOOP if own else NODE,), stripped)
+    return done[node]

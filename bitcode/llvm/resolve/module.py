@@ -10,13 +10,11 @@ from bitcode.budget import Budget
 from bitcode.errors import LimitError, MalformedError
 from bitcode.llvm.file import ModuleBlocks
 from bitcode.llvm.graph import NULL, TRIPLE, Graph, Shape, Sort, text
-from bitcode.llvm.resolve.attributes import read_attributes
 from bitcode.llvm.resolve.function import Draft, read_function, signature
-from bitcode.llvm.resolve.loops import separate_loops
-from bitcode.llvm.resolve.metadata import read_kinds, read_metadata
+from bitcode.llvm.resolve.metadata import read_kinds, read_metadata, separate_loops
 from bitcode.llvm.resolve.summary import read_summary
 from bitcode.llvm.resolve.tables import Tables
-from bitcode.llvm.resolve.values import read_constants, read_types
+from bitcode.llvm.resolve.values import read_attributes, read_constants, read_types
 from bitcode.llvm.roles.blocks import PLAIN_RECORDS, BlockId
 from bitcode.llvm.roles.instructions import DEBUG_INTRINSICS
 from bitcode.llvm.roles.layout import NAME_ROLES, OperandRole

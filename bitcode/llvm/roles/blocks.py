@@ -1,6 +1,31 @@
-"""The ids of blocks, and the names of the records that have no layout table."""
+"""The ids of blocks, and the name of any record by its block and code."""
 
 from enum import IntEnum
+
+from bitcode.llvm.roles import metadata
+from bitcode.llvm.roles.instructions import INSTRUCTIONS
+from bitcode.llvm.roles.values import CONSTANTS, TYPES
+
+_SUMMARY = {
+    1: "PERMODULE",
+    2: "PERMODULE_PROFILE",
+    3: "PERMODULE_GLOBALVAR_INIT_REFS",
+    7: "ALIAS",
+    10: "VERSION",
+    11: "TYPE_TESTS",
+    12: "TYPE_TEST_ASSUME_VCALLS",
+    13: "TYPE_CHECKED_LOAD_VCALLS",
+    14: "TYPE_TEST_ASSUME_CONST_VCALL",
+    15: "TYPE_CHECKED_LOAD_CONST_VCALL",
+    16: "VALUE_GUID",
+    17: "CFI_FUNCTION_DEFS",
+    18: "CFI_FUNCTION_DECLS",
+    19: "PERMODULE_RELBF",
+    20: "FLAGS",
+    22: "TYPE_ID_METADATA",
+    23: "PERMODULE_VTABLE_GLOBALVAR_INIT_REFS",
+    24: "BLOCK_COUNT",
+}
 
 
 class BlockId(IntEnum):
@@ -32,26 +57,6 @@ def block_name(block_id: int) -> str:
 
 _BLOCK_NAMES = {block.value: block.name for block in BlockId}
 
-_SUMMARY = {
-    1: "PERMODULE",
-    2: "PERMODULE_PROFILE",
-    3: "PERMODULE_GLOBALVAR_INIT_REFS",
-    7: "ALIAS",
-    10: "VERSION",
-    11: "TYPE_TESTS",
-    12: "TYPE_TEST_ASSUME_VCALLS",
-    13: "TYPE_CHECKED_LOAD_VCALLS",
-    14: "TYPE_TEST_ASSUME_CONST_VCALL",
-    15: "TYPE_CHECKED_LOAD_CONST_VCALL",
-    16: "VALUE_GUID",
-    17: "CFI_FUNCTION_DEFS",
-    18: "CFI_FUNCTION_DECLS",
-    19: "PERMODULE_RELBF",
-    20: "FLAGS",
-    22: "TYPE_ID_METADATA",
-    23: "PERMODULE_VTABLE_GLOBALVAR_INIT_REFS",
-    24: "BLOCK_COUNT",
-}
 
 PLAIN_RECORDS: dict[int, dict[int, str]] = {
     BlockId.BLOCKINFO: {1: "SETBID", 2: "BLOCKNAME", 3: "SETRECORDNAME"},
@@ -102,3 +107,25 @@ PLAIN_RECORDS: dict[int, dict[int, str]] = {
     BlockId.SYMTAB: {1: "BLOB"},
     BlockId.SYNC_SCOPE_NAMES: {1: "SYNC_SCOPE_NAME"},
 }
+
+
+_LAID_OUT: dict[int, dict[int, str]] = {
+    BlockId.TYPE: {code: layout.shape.record for code, layout in TYPES.items()},
+    BlockId.CONSTANTS: {code: layout.shape.record for code, layout in CONSTANTS.items()},
+    BlockId.FUNCTION: {code: known.layout.shape.record for code, known in INSTRUCTIONS.items()},
+    BlockId.METADATA: {
+        metadata.VALUE: "VALUE",
+        metadata.NODE: "NODE",
+        metadata.DISTINCT_NODE: "DISTINCT_NODE",
+        metadata.ARG_LIST: "ARG_LIST",
+        **{code: node.record for code, node in metadata.MODERN.items()},
+    },
+}
+
+
+def record_name(block_id: int, code: int) -> str:
+    return (
+        PLAIN_RECORDS.get(block_id, {}).get(code)
+        or _LAID_OUT.get(block_id, {}).get(code)
+        or f"CODE_{code}"
+    )

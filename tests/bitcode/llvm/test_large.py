@@ -7,7 +7,7 @@ import pytest
 from bitcode.budget import Budget
 from bitcode.comparison import Impact
 from bitcode.errors import BitcodeError
-from bitcode.llvm import modules, stubs
+from bitcode.llvm import large_modules
 from bitcode.llvm.compare import compare_bitcode
 from bitcode.llvm.resolve.module import ModuleReader
 from bitcode.llvm.roles.blocks import BlockId
@@ -59,12 +59,12 @@ def with_stubs(monkeypatch):
         made = []
 
         def counting(ours, theirs):
-            stubs.read_shared_bodies(ours, theirs)
+            large_modules.read_shared_bodies(ours, theirs)
             made.extend(ours.graph.stubs)
 
         with monkeypatch.context() as patch:
-            patch.setattr(stubs, "MIN_BYTES", 0)
-            patch.setattr(modules, "read_shared_bodies", counting)
+            patch.setattr(large_modules, "MIN_BYTES", 0)
+            patch.setattr("bitcode.llvm.compare.read_shared_bodies", counting)
             return compare_bitcode(a, b, budget=Budget(100)), len(made)
 
     return compared
@@ -186,7 +186,7 @@ def many_functions(rewritten, constant=3):
 def test_bodies_are_left_out_only_once_many_have_other_instructions(
     rewritten, constant, left_out, with_stubs, monkeypatch
 ):
-    monkeypatch.setattr(stubs, "MIN_BYTES_TO_SAMPLE", 0)
+    monkeypatch.setattr(large_modules, "MIN_BYTES_TO_SAMPLE", 0)
     result, _ = with_stubs(many_functions(0), many_functions(rewritten, constant))
     assert (result.impact, result.findings[0].functions[0]) == (Impact.CODE, "f0")
     assert [one.count for one in result.findings if one.record == "FUNCTIONS"] == left_out
