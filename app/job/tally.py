@@ -183,9 +183,11 @@ def _with_example(examples: list[Example], build: BuildReport) -> list[Example]:
 
 def _program(build: BuildReport) -> str:
     """Names a build's program, or the script that an interpreter runs for it."""
-    words = build.commands[0][:4] if build.commands else []
-    scripts = [word for word in words if word.endswith(_SCRIPTS)]
-    return posixpath.basename([*scripts, *words, ""][0])[:200]
+    words = build.commands[0] if build.commands else []
+    if words[:2] == ["/bin/sh", "-c"]:
+        words = "".join(words[2:3]).split(maxsplit=4)
+    scripts = [word for word in words[:4] if word.endswith(_SCRIPTS)]
+    return posixpath.basename([*scripts, *words[:1], ""][0])[:200]
 
 
 def _is_unshipped(build: BuildReport) -> bool:

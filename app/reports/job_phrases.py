@@ -141,6 +141,8 @@ def outcome_detail(summary: Summary) -> str:
         text = f"{builds} waiting for a worker"
     elif summary.coverage:
         text = f"{builds} in {counted(summary.coverage.runs, 'run')} of the whole build"
+    elif summary.state is JobState.DONE and summary.reused and not summary.run_count:
+        text = f"{builds} with no new run"
     elif summary.state is JobState.DONE:
         text = f"{builds} in {counted(summary.run_count, 'run')}"
         text += " after the recorded build" * bool(summary.recorded)

@@ -23,8 +23,8 @@ def coverage_sentence(summary: Summary) -> str:
         return ""
     said = "Each build was repeated alone"
     if summary.recorded:
-        share = "" if summary.recorded == summary.finished else f" of {summary.recorded:,}"
-        said += f", and your recorded run counts as the first{share}"
+        share = "" if summary.recorded == summary.finished else f"for {summary.recorded:,} of them "
+        said += f", and {share}your recorded run counts as the first"
     return f"{said}."
 
 

@@ -49,7 +49,7 @@ def test_a_build_that_compiles_only_sometimes_fails_under_any_fail_on(driver, tm
 def test_the_suggested_waiver_passes_the_builds_seen_and_no_other(driver, tmp_path):
     leaking = {name: LEAKS.format(name) for name in "abc"}
     project(tmp_path, a=leaking["a"], b=leaking["b"])
-    first = driver("commands.txt", *QUICK, cwd=tmp_path)
+    first = driver("commands.txt", "--verbose", *QUICK, cwd=tmp_path)
     snippet = first.stdout.partition("for --policy, with any blanks filled in:\n")[2]
     snippet = snippet.partition("\n\n")[0]
     (waiver,) = tomllib.loads(snippet)["waivers"]

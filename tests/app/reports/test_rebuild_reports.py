@@ -22,7 +22,12 @@ def writing(result, path, final=True):
 
 
 def generator(affects=("main.o", "other.o", "bin/viewer")):
-    result = differing("gen.py", commands=[["python3", "gen.py"]], chain=CHAIN, affects=[*affects])
+    result = differing(
+        "gen.py",
+        commands=[["/bin/sh", "-c", "python3 gen.py > slots.h"]],
+        chain=CHAIN,
+        affects=[*affects],
+    )
     return writing(result, "slots.h")
 
 
@@ -90,7 +95,10 @@ def test_checksums_cover_only_final_files():
 def test_two_generators_with_one_problem_are_each_shown_and_diagnosed():
     stamps = [
         differing(
-            f"stamp {n}", commands=[["sh", "stamp.sh"]], chain=["stamp.sh", f"{n}.h"], known=[]
+            f"stamp {n}",
+            commands=[["/bin/sh", "-c", "sh stamp.sh > a"]],
+            chain=["stamp.sh", f"{n}.h"],
+            known=[],
         )
         for n in range(9)
     ]

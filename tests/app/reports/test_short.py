@@ -5,6 +5,8 @@ import re
 import pytest
 
 from app.cli.job_flow import exit_status
+from app.client.progress import Progress
+from app.model.report import JobState
 from app.model.scope import SkippedCommand
 from app.reports import note_text
 from app.reports.forms import FORMS, Format, text
@@ -127,3 +129,11 @@ def test_every_note_and_obstacle_has_words_of_its_own():
     notes = [Note(kind=kind, subject="x", reason="y", numbers=(1,)) for kind in NoteKind]
     assert len({*map(note_text.sentence, notes), "x: y."}) == len(NoteKind) + 1
     assert all(note_text.why_not_reused(NotReused(obstacle=each)) for each in ReuseObstacle)
+
+
+def test_the_first_failure_is_told_once_while_the_job_goes_on(capsys):
+    progress = Progress()
+    for results in ([reproducible("a")], [differing("b")], [differing("b"), differing("c")]):
+        progress.announce(report_of(results, state=JobState.RUNNING).summary)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("Failing so far: b: ILDB")
