@@ -70,7 +70,8 @@ def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event)
         shipped=shipped,
         user_root=selection.root,
         index=index,
-    ).with_options(job.options)
+        options=job.options,
+    )
 
 
 def _vouched_for(builds: Sequence[Build], toolchains: Mapping[str, Toolchain]) -> list[Build]:
@@ -251,6 +252,7 @@ class LocalJob(_JobHere):
             if self.memory and self.options.reuse:
                 self.memory.explain_misses(zip((t.number for t in tasks), results, strict=True))
             self._store(judged := outcomes.record_results(self, zip(tasks, results, strict=True)))
+            self._progress.announce(self.summary)
             witnesses = self.memory.remember([*judged.reports]) if self.memory else {}
             found += ((task, witnesses[task.number]) for task in tasks if task.number in witnesses)
         if (again := confirm.plan_contradicted(self, found)).tasks:

@@ -96,7 +96,6 @@ def announce(
 DIAGNOSIS_GRACE_SECONDS = 15
 """A diagnosis's budget does not count its wait in the queue."""
 MAX_POLL_SECONDS = 3
-_BASELINE_JOBS = 100
 
 
 class SubmittedJob(BaseModel):
@@ -270,6 +269,7 @@ def wait(
 
 
 def _show(summary: Summary, progress: Progress) -> None:
+    progress.announce(summary)
     if summary.waiting_for:
         progress.show(f"Waiting: {summary.waiting_for}")
     elif summary.diagnosing:
@@ -302,32 +302,6 @@ def list_jobs(connection: Connection, **wanted: str | int | None) -> list[Summar
     """Lists the project's jobs, newest first, by the API's filters."""
     params = {name: value for name, value in wanted.items() if value is not None}
     return connection.get("/jobs", _Jobs, **params).jobs
-
-
-def finished_jobs(connection: Connection, branch: str) -> list[Summary]:
-    """Lists the latest jobs that workers finished for a branch, newest first.
-
-    A rerun is left out, since it may be of any old commit.
-    """
-    jobs: list[Summary] = []
-    after = None
-    while len(jobs) < _BASELINE_JOBS:
-        page = list_jobs(
-            connection, branch=branch, state=JobState.DONE.value, after=after, limit=_BASELINE_JOBS
-        )
-        jobs += (job for job in page if not (job.rerun_of or job.published))
-        if len(page) < _BASELINE_JOBS:
-            break
-        after = page[-1].id
-    return jobs
-
-
-def reports_of(connection: Connection, jobs: list[Summary], scratch: Path) -> Iterator[Report]:
-    """Downloads each report when it is asked for. It can be read until the next one is."""
-    for job in jobs:
-        with (scratch / "earlier").open("w+b") as file:
-            submitted = SubmittedJob(id=job.id or "", url=job.url or "")
-            yield fetch_report(connection, submitted, ReportSpool(file))
 
 
 def fetch_attestation(connection: Connection, job: SubmittedJob, target: Path) -> None:

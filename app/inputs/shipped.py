@@ -21,7 +21,7 @@ from workers.commands.words import is_ignored, under_root
 from workers.compilers.arguments import CommandError
 from workers.model.request import Build
 from workers.model.shipped import RELEASE_CONTENTS, ReleaseContents
-from workers.sources.archive import TreeEntry, file_entries
+from workers.sources.archive import TreeEntry, copy, file_entries
 
 
 class ShippedPlaces(dict[str, Path]):
@@ -62,8 +62,7 @@ def find_shipped(
     """Looks in the source root, or in `release`, which is a folder or a pack."""
     if any(build.against for build in builds):
         raise SpecError("the shipped files are side B of every build, so none can have `against`")
-    if release and not (release.is_dir() or release.is_file()):
-        raise SpecError(f"--shipped-root {release} is not a folder or a file")
+    _check_release(release)
     root, top = placer.root, (release or placer.root).resolve()
     outputs, borrowed = _outputs_and_inputs(builds, placer)
     prefix = _absent_prefix(outputs, top) if release else ""
@@ -106,6 +105,22 @@ def find_shipped(
         warnings=[*selection.warnings, *warnings],
     )
     return ShippedFiles(files, selection, notes)
+
+
+def gather_shipped(outputs: set[str], root: Path, release: Path | None, folder: Path) -> None:
+    """Copies into `folder` what ships for these outputs of a whole build, as `check` finds it."""
+    _check_release(release)
+    top = (release or root).resolve()
+    found = _existing(outputs, top, _absent_prefix(outputs, top) if release else "")
+    files = ShippedPlaces(each for each in found if each[1].resolve().is_relative_to(top))
+    if not root.resolve().is_relative_to(top):
+        files.release, files.elsewhere = top, frozenset(outputs - files.keys())
+    copy(shipped_entries(files), folder)
+
+
+def _check_release(release: Path | None) -> None:
+    if release and not (release.is_dir() or release.is_file()):
+        raise SpecError(f"--shipped-root {release} is not a folder or a file")
 
 
 def shipped_entries(files: dict[str, Path]) -> Iterator[TreeEntry]:

@@ -2,18 +2,16 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import delete, select
+from sqlalchemy import select
 
 from app.service import evidence
 from app.service.context import Service
-from app.service.store.tables import BuildRow, FlakyBuild, Project, WitnessRow, Worker
+from app.service.store.tables import BuildRow, FlakyBuild, Project, Worker
 
 
 class Struck(NamedTuple):
     identities: int
-    """Builds whose stored runs could have been reused."""
-    digests: int
-    """Outputs that later jobs were held to."""
+    """Builds whose stored runs could have been reused, or held against a later job's."""
     flaky_marks: int
 
 
@@ -22,9 +20,8 @@ def strike_out(service: Service, maker: str) -> Struck:
     with service.database.writing() as session:
         # With every project locked, no result that is being recorded brings any of this back.
         session.execute(select(Project.id).order_by(Project.id).with_for_update(key_share=True))
-        # Digests and marks are known only by their host.
+        # Marks are known only by their host.
         host = session.scalar(select(Worker.host).where(Worker.id == maker)) or maker
-        digests = session.connection().execute(delete(WitnessRow).filter_by(host=host)).rowcount
         latest = (BuildRow.job_id == FlakyBuild.job_id) & (BuildRow.number == FlakyBuild.number)
         marked = select(FlakyBuild, BuildRow.report).join(BuildRow, latest)
         marks = [
@@ -34,4 +31,4 @@ def strike_out(service: Service, maker: str) -> Struck:
         ]
         for mark in marks:
             session.delete(mark)
-        return Struck(evidence.strike_out(session, maker), digests, len(marks))
+        return Struck(evidence.strike_out(session, maker), len(marks))

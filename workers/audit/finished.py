@@ -8,10 +8,11 @@ from workers.audit.difference import with_source_lines, worst_difference
 from workers.audit.parser import Parser
 from workers.audit.problem import fingerprint
 from workers.audit.runner import Attempt
+from workers.audit.shipped import Rebuild, ShippedCheck
 from workers.compilers.families import resembles
 from workers.executors.spool import SpooledFile
 from workers.model.request import SOURCE_ROOT
-from workers.model.results import Difference, Output, Run, RunStatus, digest_of_outputs
+from workers.model.results import BuildResult, Difference, Output, Run, RunStatus, digest_of_outputs
 from workers.model.roles import Role
 
 
@@ -54,6 +55,25 @@ def compare_files(
         found = worst_difference({1: first, 2: second}, parser, artifacts).comparison
     found = with_source_lines(found, sources, directory, root) if sources else found
     return Difference(problem=fingerprint(found), comparison=found, known=[*resembles(found)])
+
+
+def compare_with_shipped(
+    result: BuildResult,
+    files: Mapping[str, Path],
+    shipped: Path,
+    parser: Parser,
+    artifacts: Path,
+    *,
+    sources: Path,
+) -> None:
+    """Adds to a result how the final `files` of its first run differ from those that ship.
+
+    The folder `shipped` is one that `app.inputs.shipped.gather_shipped` has filled.
+    """
+    rebuild = Rebuild(sources, result.directory, result.root or SOURCE_ROOT, final=files)
+    with _opened(files) as ours:
+        attempt = Attempt(result.runs[0], ours.files)
+        ShippedCheck(rebuild, shipped, parser, artifacts).judge(result, attempt)
 
 
 @contextmanager

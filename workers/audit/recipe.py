@@ -40,9 +40,6 @@ class JobContext:
     """Once it is set, whatever is running raises StoppedError."""
     limits: Limits = field(default_factory=Limits)
     options: AuditOptions = field(default_factory=AuditOptions)
-    root: str = SOURCE_ROOT
-    ignore_outputs: tuple[str, ...] = ()
-    watch: bool = True
     shipped: Path | None = None
     """The files that the user's own build left, laid out as the sources are. No run sees them."""
     user_root: Path | None = None
@@ -52,14 +49,21 @@ class JobContext:
     system_digests: dict[Path, str] = field(default_factory=dict)
     """Those of this machine's files and folders that commands have named."""
 
+    @property
+    def root(self) -> str:
+        """Gives the path at which builds see the sources."""
+        return self.options.root_at
+
+    @property
+    def ignore_outputs(self) -> tuple[str, ...]:
+        return self.options.ignore_outputs
+
     @cached_property
     def tree_index(self) -> SourceIndex:
         return self.index or SourceIndex.of_folder(self.sources)
 
     def with_options(self, options: AuditOptions) -> "JobContext":
-        return replace(
-            self, options=options, root=options.root_at, ignore_outputs=options.ignore_outputs
-        )
+        return replace(self, options=options)
 
 
 PLATFORM = f"{platform.system()} {platform.machine()}"

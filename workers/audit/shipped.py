@@ -1,12 +1,13 @@
 """Compares a build's outputs with the files that the user's own build left."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from pydantic import ValidationError
 
@@ -15,15 +16,14 @@ from bitcode.wording import listed
 from workers.audit.difference import numbered, with_source_lines
 from workers.audit.parser import Parser
 from workers.audit.reasons import recorded_reasons
-from workers.audit.recipe import JobContext
+from workers.audit.recipe import JobContext, Recipe
 from workers.audit.runner import Attempt
-from workers.audit.series import Series
 from workers.commands.words import under_root
 from workers.errors import TroubleError
 from workers.executors.spool import SpooledFile
 from workers.model.conditions import Conditions
 from workers.model.notes import Note, NoteKind
-from workers.model.request import Build
+from workers.model.request import SOURCE_ROOT, Build
 from workers.model.results import BuildResult, Counterpart, Difference, Output, Verdict
 from workers.model.roles import Role
 from workers.model.shipped import (
@@ -36,6 +36,7 @@ from workers.model.shipped import (
 )
 
 _REAL_CHANGES = (Kind.CHANGED, Kind.ADDED, Kind.REMOVED, Kind.UNEXPLAINED)
+_NO_SANDBOX = "Without a sandbox, the sources stand at another path."
 _NOT_THE_PATH = {ShippedReason.SOURCE, ShippedReason.COMPILER, ShippedReason.UNSIGNED}
 
 
@@ -55,28 +56,58 @@ class _Outcome:
     missing: Sequence[Output] = ()
 
 
+@dataclass(frozen=True)
+class Rebuild:
+    """What a comparison with the shipped files needs to know of how the outputs were made."""
+
+    sources: Path
+    directory: str = "."
+    root: str = SOURCE_ROOT
+    """Where the command saw the sources."""
+    root_obstacle: str = ""
+    """Why that is not where the user's own build saw them."""
+    inputs: Collection[str] = ()
+    """The sources that its words name."""
+    optional: Collection[str] = ()
+    """The outputs that a later step reads, which are compared only if they are shipped."""
+    final: Collection[str] | None = None
+    """The only outputs that ship, if that is known."""
+    asks_the_cpu: bool = False
+
+    @classmethod
+    def of(cls, recipe: Recipe, build: Build, context: JobContext) -> Self:
+        named = [{under_root(p, recipe.directory) or "" for p in s.inputs} for s in recipe.steps]
+        isolated = context.executor.isolated
+        return cls(
+            context.sources,
+            recipe.directory,
+            context.executor.root(Conditions(), recipe.key, recipe.root),
+            recipe.root_obstacle or ("" if isolated else _NO_SANDBOX),
+            inputs=set[str]().union(*named) - {""},
+            optional=set[str]().union(*named[1:]),
+            final=build.recorded.final if build.recorded else None,
+            asks_the_cpu=recipe.asks_the_cpu,
+        )
+
+
 class ShippedCheck:
     """One build's comparison with the shipped files, which lie outside every sandbox."""
 
-    def __init__(self, series: Series, build: Build, context: JobContext, parser: Parser) -> None:
-        if context.shipped is None:
-            raise TroubleError("This job has no shipped files to compare with.")
-        self._series, self._context, self._parser = series, context, parser
-        self._recorded, self._folder = build.recorded, context.shipped
+    def __init__(self, rebuild: Rebuild, folder: Path, parser: Parser, artifacts: Path) -> None:
+        self._rebuild, self._folder = rebuild, folder
+        self._parser, self._artifacts = parser, artifacts
         self._outcomes: dict[str | None, _Outcome] = {}
 
-    def is_unexplained(self) -> bool:
+    def is_unexplained(self, attempt: Attempt) -> bool:
         """Says whether more runs might show that the build itself varies."""
-        if self._series.differs or not (attempt := self._sample()):
-            return False
         shipped = self._compare(attempt).shipped
         return shipped.match is ShippedMatch.DIFFERENT and (shipped.guessed or not shipped.reasons)
 
-    def judge(self, result: BuildResult) -> None:
+    def judge(self, result: BuildResult, attempt: Attempt | None) -> None:
         """Adds to a result the ways in which the shipped files differ from its outputs."""
         if result.verdict not in (Verdict.REPRODUCIBLE, Verdict.NONDETERMINISTIC):
             return
-        if not (attempt := self._sample()):
+        if not attempt:
             if result.verdict is Verdict.REPRODUCIBLE:
                 result.verdict = Verdict.ERROR
                 result.message = "A limit stopped the run that was to be compared with what ships."
@@ -85,12 +116,12 @@ class ShippedCheck:
         self._mark_intermediates(result, attempt, outcome.shipped)
         if not outcome.shipped.files:
             return
-        if outcome.stale and (why := self._why_paths_differ(attempt, outcome)):
+        if outcome.stale and self._may_be_only_the_path(attempt, outcome.shipped):
             if result.verdict is Verdict.REPRODUCIBLE:
                 result.verdict = Verdict.ERROR
                 result.message = (
                     "Its output holds the path of the sources, so it cannot be compared with "
-                    f"what ships. {why}"
+                    f"what ships. {self._rebuild.root_obstacle}"
                 )
             return
         result.shipped = outcome.shipped
@@ -114,7 +145,7 @@ class ShippedCheck:
     def _differences(
         self, result: BuildResult, attempt: Attempt, outcome: _Outcome
     ) -> list[Difference]:
-        recipe, shipped, found = self._series.recipe, outcome.shipped, []
+        rebuild, shipped, found = self._rebuild, outcome.shipped, []
         own = (n for n, run in enumerate(result.runs, 1) if not run.recorded)
         number = next(n for n in own if result.runs[n - 1].digest == attempt.run.digest)
         if stale := outcome.stale:
@@ -123,7 +154,7 @@ class ShippedCheck:
                     "; with no debug info, a change of source cannot be ruled out"
                 )
             comparison = with_source_lines(
-                numbered(stale, number), self._context.sources, recipe.directory, recipe.root
+                numbered(stale, number), rebuild.sources, rebuild.directory, rebuild.root
             )
             found.append(Difference(problem=_problem_id(shipped, stale), comparison=comparison))
         if outcome.missing:
@@ -143,25 +174,18 @@ class ShippedCheck:
             for output in (o for run in result.runs for o in run.outputs if o.label in skipped):
                 output.final = False
 
-    def _why_paths_differ(self, attempt: Attempt, outcome: _Outcome) -> str:
-        """Says why the root is not at its real path, if that alone may be what differs."""
-        recipe, executor, shipped = self._series.recipe, self._context.executor, outcome.shipped
-        if executor.isolated and not recipe.root_obstacle:
-            return ""
-        if not shipped.guessed and _NOT_THE_PATH.intersection(shipped.reasons):
-            return ""
-        root = Path(executor.root(Conditions(), recipe.key, recipe.root))
+    def _may_be_only_the_path(self, attempt: Attempt, shipped: ShippedResult) -> bool:
+        """Tells whether the root is not at its real path, and that alone may be what differs."""
+        is_otherwise = not shipped.guessed and _NOT_THE_PATH.intersection(shipped.reasons)
+        if is_otherwise or not self._rebuild.root_obstacle:
+            return False
+        root = self._rebuild.root
+        spellings = {os.fsencode(each) for each in (root, root.replace("/", os.sep))}
         differing = {file.path for file in shipped.files if file.digest not in (None, file.rebuilt)}
         ours = (attempt.files[o.label] for o in attempt.run.final_outputs() if o.path in differing)
-        spellings = {bytes(root), root.as_posix().encode(errors="surrogateescape")}
-        holds_root = ShippedReason.PATH in shipped.reasons or any(
+        return ShippedReason.PATH in shipped.reasons or any(
             spelling in data for data in map(SpooledFile.read, ours) for spelling in spellings
         )
-        why = recipe.root_obstacle or "Without a sandbox, the sources stand at another path."
-        return why if holds_root else ""
-
-    def _sample(self) -> Attempt | None:
-        return next(iter(self._series.with_files.values()), None)
 
     def _compare(self, attempt: Attempt) -> _Outcome:
         if attempt.run.digest not in self._outcomes:
@@ -172,16 +196,11 @@ class ShippedCheck:
     @contextmanager
     def _opened(self, attempt: Attempt) -> Iterator[list[_Pair]]:
         """Pairs each output that ships, or that should have, with its shipped file."""
-        recipe, outputs = self._series.recipe, attempt.run.final_outputs()
-        if self._recorded:
-            outputs = [output for output in outputs if output.path in self._recorded.final]
+        final, optional = self._rebuild.final, self._rebuild.optional
+        outputs = [o for o in attempt.run.final_outputs() if final is None or o.path in final]
         with ExitStack() as stack:
-            pairs = []
-            for output in outputs:
-                later = (path for step in recipe.steps[output.step :] for path in step.inputs)
-                feeds = output.path in (under_root(path, recipe.directory) for path in later)
-                pair = self._paired(output, attempt.files[output.label], stack)
-                pairs += [pair] if pair.file or not feeds else []
+            found = (self._paired(o, attempt.files[o.label], stack) for o in outputs)
+            pairs = [pair for pair in found if pair.file or pair.output.path not in optional]
             yield pairs or [_Pair(output, None) for output in outputs]
 
     def _paired(self, output: Output, ours: SpooledFile, stack: ExitStack) -> _Pair:
@@ -226,8 +245,7 @@ class ShippedCheck:
         self, attempt: Attempt, pairs: list[_Pair], found: Comparison
     ) -> tuple[dict[ShippedReason, str], bool]:
         """Gives the likely reasons for a difference, and says whether they are only a guess."""
-        recipe = self._series.recipe
-        reasons = recorded_reasons(found, recipe.root)
+        reasons = recorded_reasons(found, self._rebuild.root)
         # Another compiler, or a build without debug info, may record no checksum at all.
         comparable = not reasons.keys() & {ShippedReason.COMPILER, ShippedReason.FLAGS}
         changed, checked = self._changed_sources(attempt, pairs) if comparable else ([], False)
@@ -235,21 +253,20 @@ class ShippedCheck:
             reasons = {**reasons, ShippedReason.SOURCE: f"{listed(changed)} had another checksum"}
         if reasons:
             return reasons, False
-        if recipe.asks_the_cpu and found.impact.rank >= Impact.CODE.rank:
+        if self._rebuild.asks_the_cpu and found.impact.rank >= Impact.CODE.rank:
             return {ShippedReason.CPU: "`native` compiles for the CPU that it runs on"}, True
         guess = _guess(found.impact, source_is_same=checked)
         return guess, bool(guess)
 
     def _changed_sources(self, attempt: Attempt, pairs: list[_Pair]) -> tuple[list[str], bool]:
         """Names the sources whose MD5 only the rebuild records, and says if it records any."""
-        recipe, changed, checked = self._series.recipe, [], False
-        named = {under_root(path, recipe.directory) for s in recipe.steps for path in s.inputs}
+        changed, checked = list[str](), False
         for output, file, _ in pairs:
             if file is None or file.digest == output.digest:
                 continue
             ours, theirs = attempt.files[output.label].read(), file.read()
-            for name in sorted(filter(None, named)):
-                if source := _inside(self._context.sources, name):
+            for name in sorted(self._rebuild.inputs):
+                if source := _inside(self._rebuild.sources, name):
                     md5 = hashlib.md5(source.read_bytes(), usedforsecurity=False)
                     marks = [m for m in (md5.digest(), md5.hexdigest().encode()) if m in ours]
                     checked = checked or bool(marks)
@@ -260,7 +277,7 @@ class ShippedCheck:
         try:
             with self._opened(attempt) as pairs:
                 for file in (*attempt.files.values(), *(pair.file for pair in pairs if pair.file)):
-                    file.store(self._context.artifacts)
+                    file.store(self._artifacts)
         except OSError as error:  # The finding stands without its files.
             result.add_notes(Note(kind=NoteKind.OUTPUTS_NOT_KEPT, reason=error.strerror or ""))
 

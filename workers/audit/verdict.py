@@ -21,7 +21,7 @@ from workers.audit.recipe import PLATFORM, JobContext, Recipe, read_recipe
 from workers.audit.recorded import RecordedCheck
 from workers.audit.runner import Attempt, RunRequest
 from workers.audit.series import MAX_LISTED, Series, not_compared, run_notes
-from workers.audit.shipped import ShippedCheck
+from workers.audit.shipped import Rebuild, ShippedCheck
 from workers.commands.step import Step, explain_failure
 from workers.compilers.arguments import CommandError
 from workers.compilers.families import resembles
@@ -104,8 +104,11 @@ class _Audit:
                 break
         shipped = None
         if self._options.against_shipped:
-            shipped = ShippedCheck(first, assignment.build, self._context, self._parser)
-            if shipped.is_unexplained():
+            if not (folder := self._context.shipped):
+                raise TroubleError("This job has no shipped files to compare with.")
+            rebuild = Rebuild.of(first.recipe, assignment.build, self._context)
+            shipped = ShippedCheck(rebuild, folder, self._parser, self._context.artifacts)
+            if not first.differs and (sample := _sample(first)) and shipped.is_unexplained(sample):
                 first.up_to = max(first.up_to, RUNS_WHEN_UNEXPLAINED)
                 yield from self._complete(first)
         yield from self._checked(self._auditor.identities.identify(self._sides, result, earlier))
@@ -116,7 +119,7 @@ class _Audit:
             yield from self._complete(first)
         self._conclude(earlier)
         if shipped:
-            shipped.judge(result)
+            shipped.judge(result, _sample(first))
         if self._options.keep_outputs and result.verdict.is_clean:
             self._keep_outputs()
         return result
@@ -282,7 +285,7 @@ class _Audit:
 
     def _look_inside(self) -> None:
         sides, result = self._sides, self.result
-        samples = [next(iter(series.with_files.values()), None) for series in sides]
+        samples = [*map(_sample, sides)]
         steps = [step for series in sides for step in series.recipe.steps]
         result.debug_info |= any(step.family.asks_for_debug_info(step.words) for step in steps)
         if not result.debug_info and not all(map(_compiles_only_sources, steps)):
@@ -305,7 +308,7 @@ class _Audit:
 
     def _compare_with_recorded(self, check: RecordedCheck) -> None:
         series, result = self._sides[0], self.result
-        repeat = next(iter(series.with_files.values()), series.attempts[0])
+        repeat = _sample(series) or series.attempts[0]
         if check.agrees_with(repeat.run):
             result.runs.insert(0, check.as_run(repeat.run))
             result.verdict = Verdict.REPRODUCIBLE
@@ -383,6 +386,11 @@ class _Audit:
             recipe.steps[attempt.step - 1], log, self._context.sources, recipe.directory
         )
         return "\n".join(filter(None, [attempt.reason, _from_first_error(log), hint]))
+
+
+def _sample(series: Series) -> Attempt | None:
+    """Gives one of its runs whose files are at hand."""
+    return next(iter(series.with_files.values()), None)
 
 
 def _compiles_only_sources(step: Step) -> bool:

@@ -48,7 +48,7 @@ def submit(arguments: Namespace) -> int:
         with connect(load_settings(), advice=_ADVICE) as client:
             connection = Connection(client, arguments.wait_timeout)
             if arguments.baseline and not job.options.baseline:
-                job = baselines.with_branch(job, arguments.baseline, connection, scratch)
+                job = baselines.with_branch(job, arguments.baseline, connection)
             asked: set[str] = set()
             for _ in range(MAX_TRIES):
                 accepted = remote.send(connection, job, scratch, asked)
