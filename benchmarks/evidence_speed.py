@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from app.client.evidence import EvidenceFolder
-from app.history.evidence import BuildKeys, EvidenceRecord, in_chunks, short_digest
+from app.history.evidence import EvidenceRecord, in_chunks, short_digest
+from app.history.memory import BuildKeys
 from benchmarks.audit_speed import (
     CHECK,
     SUBMIT,

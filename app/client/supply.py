@@ -67,9 +67,9 @@ def supplied(context: JobContext, reads: Collection[str]) -> JobContext | None:
     Outside the root, builds get only what is installed with the system or with their tools. A
     source must not be able to read the user's other files.
     """
-    index, user = context.tree_index, context.tree_index.withheld
-    if not (reads and isinstance(user, UserFiles)):
+    if not (reads and isinstance(user := context.tree_index.withheld, UserFiles)):
         return None
+    index = context.tree_index
     toolchains = _showing(context.toolchains, reads, user.selection)
     inside = [read for read in reads if not is_of_the_machine(read)]
     before = user.selection

@@ -2,12 +2,12 @@
 
 import sqlite3
 import threading
-import time
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from app.client.evidence import FILE_NAME, MAX_AGE_DAYS, VERSION, EvidenceFolder
+from app.client.evidence import FILE_NAME, MAX_AGE, VERSION, EvidenceFolder, drop_files
 from app.history.evidence import EvidenceRecord
 from tests.support.reports import reproducible
 from workers.errors import TroubleError
@@ -88,15 +88,22 @@ def test_a_file_in_the_folders_place_is_refused(tmp_path):
         EvidenceFolder(tmp_path / "file", tmp_path)
 
 
-def test_what_no_job_uses_is_pruned(opened, tmp_path, monkeypatch):
-    start = time.time()
-    monkeypatch.setattr(time, "time", lambda: start + (MAX_AGE_DAYS - 1) * 86_400)
-    with opened() as store:
+def test_what_no_job_uses_is_pruned(opened, tmp_path):
+    limit, day = datetime.now(UTC) + MAX_AGE, timedelta(days=1)
+    with EvidenceFolder(tmp_path, tmp_path, limit - day) as store:
         store.load([ONE.id])
-    monkeypatch.setattr(time, "time", lambda: start + (MAX_AGE_DAYS + 1) * 86_400)
-    with opened() as store:
+    with EvidenceFolder(tmp_path, tmp_path, limit + day) as store:
         assert held(store) == ["one"]
     assert execute(tmp_path / FILE_NAME, "SELECT key FROM read_lists") == [("one",)]
+
+
+def test_dropping_the_files_leaves_the_runs(opened, tmp_path):
+    execute(tmp_path / FILE_NAME, "INSERT INTO artifacts VALUES ('d', strftime('%s'), 'a source')")
+    drop_files(tmp_path)
+    drop_files(tmp_path / "absent")
+    assert b"a source" not in (tmp_path / FILE_NAME).read_bytes()
+    with opened() as store:
+        assert held(store) == ["one", "two"]
 
 
 def test_jobs_that_start_together_lose_nothing_of_each_other(tmp_path, capsys):

@@ -74,8 +74,8 @@ def test_links_are_followed_inside_the_root_and_out_of_it_only_on_request(load, 
     os.mkfifo(root / "fx" / "pipe.h")
 
     selection = load({}, command=COMMAND).selection
-    assert selection.files == ["fx/a.hlsl", "fx/lib/in.h"]
-    assert '--upload "fx/sdk/sdk.h"' in selection.warnings[0]
+    assert selection.files == ["fx/a.hlsl", "lib/in.h"]
+    assert selection.links == {"fx/lib": "../lib"}
     selection = load({}, Overrides(upload=["fx/sdk"]), command=COMMAND).selection
     assert "fx/sdk/sdk.h" in selection.files
     assert not selection.warnings
@@ -91,7 +91,7 @@ def test_the_archive_depends_on_names_and_contents_alone(load, root, tmp_path):
     selection = load(NEEDED, command=COMMAND).selection
     pack(selection.entries(), tmp_path / "first", compress=True)
     os.utime(root / "fx/a.hlsl", (1, 1))
-    (root / "fx/a.hlsl").chmod(0o700)
+    (root / "fx/a.hlsl").chmod(0o600)
     pack(selection.entries(), tmp_path / "second", compress=True)
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
 

@@ -10,11 +10,11 @@ from sqlalchemy import select, update
 from app.client import local
 from app.client.progress import Progress
 from app.client.spool import ReportSpool
+from app.history.evidence import FLAKY_FOR
 from app.inputs.spec.document import JobOptions
 from app.service import fleet, jobs, leases, queries, tokens
 from app.service.context import open_service
 from app.service.dispatch import Dispatcher
-from app.service.history import FLAKY_FOR
 from app.service.store.tables import Batch, BatchState, FlakyBuild, TokenKind, now
 from tests.support.reports import DXC, differing, digest, reproducible
 from tests.support.servers import tar_of
@@ -121,7 +121,7 @@ def test_a_compiler_that_is_replaced_in_mid_job_is_trouble(farm, tmp_path, monke
     builds = [Build(name=result.name, steps=result.commands) for result in results]
     job = SimpleNamespace(options=JobOptions(), builds=builds)
     here = local.LocalJob(
-        job, SimpleNamespace(tree="sources"), ReportSpool(io.BytesIO()), Progress()
+        job, SimpleNamespace(tree="sources", toolchains={}), ReportSpool(io.BytesIO()), Progress()
     ).run()
 
     for summary, (a, b) in (farm.report(), (here.summary, here.builds())):

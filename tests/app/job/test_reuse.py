@@ -29,7 +29,7 @@ def jobs(tmp_path):
 
 
 def without_runs(build):
-    return build.model_dump(exclude={"runs", "reused"})
+    return build.model_dump(exclude={"runs", "reused", "not_reused"})
 
 
 def test_runs_add_up_over_jobs_and_hosts(jobs, monkeypatch):
@@ -58,7 +58,7 @@ def test_a_reused_report_is_the_fresh_one(jobs):
     options = {"lint": True, "vary": ["path"], "same_process": True, "root_at": "/builds/game"}
     (before, fresh), (after, reused) = (jobs.run(files, builds, **options) for _ in range(2))
     assert [b.verdict for b in fresh] == ["reproducible", "different", "nondeterministic"]
-    assert fresh[0].notes
+    assert fresh[0].note_facts
     assert [*map(without_runs, reused)] == [*map(without_runs, fresh)]
     differing = {name for name, value in after if value != getattr(before, name)}
     assert differing == {"created_at", "finished_at", "run_count", "reused", "reused_runs"}
@@ -117,8 +117,8 @@ def test_failures_and_what_may_have_read_anything_are_never_reused(jobs):
 @pytest.mark.parametrize("second", [{"runs": 3}, {"reuse": False}], ids=["top-up", "side by side"])
 def test_one_contradiction_holds_until_the_identity_changes(jobs, second, monkeypatch):
     monkeypatch.setattr("workers.audit.series.MAX_RUNS_TO_CAPTURE", 2)
-    # The two runs of a job agree in when its tree was made, and jobs do not.
-    builds = [script("cat a.hlsl; stat -c %z b.hlsl")]
+    # The two runs of a job agree in where its tree lies, and jobs do not.
+    builds = [script("cat a.hlsl; grep -o '[^ ]*/sources /opt' /proc/self/mountinfo")]
     assert jobs.run(FILES, builds)[0].passed
     for options in (second, {}):
         summary, [build] = jobs.run(FILES, builds, **options)

@@ -18,7 +18,6 @@ from app.service.store.tables import (
     ReadListRow,
     SourceFileRow,
     TokenKind,
-    WitnessRow,
     now,
 )
 from tests.support.jobs import SOURCES, TONEMAP, spec
@@ -61,19 +60,6 @@ def test_every_job_leaves_evidence_for_its_own_project_alone(service):
         assert evidence.strike_out(session, runs[0]["worker"]) >= 2
         assert session.scalar(select(func.count()).select_from(EvidenceRow)) == 0
     assert audited(service, reuse=True)["reused"] == 0
-
-
-def test_a_digest_that_the_first_release_stored_still_contradicts_for_good(service):
-    first = audited(service)
-    with service.database.writing() as session:
-        project = session.get_one(JobRow, first["id"]).project_id
-        rows = session.scalars(select(EvidenceRow).filter_by(project_id=project))
-        former = next(r.document.reads.former_inputs for r in rows if r.document.name == "other")
-        old = {"inputs": former, "digest": "0" * 64, "job_id": first["id"], "host": "old"}
-        session.add(WitnessRow(project_id=project, **old))
-    assert audited(service)["builds"][1]["witness"]["host"] == "old"
-    later = audited(service, SHADER | {"unread": b""}, reuse=True, suspect_runs=0)
-    assert (later["run_count"], later["builds"][1]["verdict"]) == (0, "nondeterministic")
 
 
 def test_evidence_that_no_job_uses_expires_with_its_list_of_reads(service):

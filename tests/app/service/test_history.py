@@ -1,6 +1,4 @@
-from sqlalchemy import update
-
-from app.service.store.tables import WitnessRow
+from tests.support.evidence import forge_outputs
 from tests.support.jobs import BLEND, FLAKY, SOURCES, TONEMAP, spec
 
 
@@ -8,9 +6,7 @@ def test_a_digest_that_an_earlier_job_contradicts_is_nondeterministic(service):
     first = service.submit(spec(TONEMAP), SOURCES)
     before = service.wait(first)
     assert service.wait(service.submit(spec(TONEMAP), SOURCES))["run_count"] == 2
-    with service.database.writing() as session:
-        elsewhere = update(WitnessRow).where(WitnessRow.job_id == first)
-        session.execute(elsewhere.values(digest="0" * 64, host="farm-7"))
+    forge_outputs(service, first, host="farm-7")
 
     (build,) = service.wait(service.submit(spec(TONEMAP), SOURCES))["builds"]
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 import bitcode
+from app.reports.note_text import of_build
 from bitcode.comparison import Impact, Kind, PartStatus
 from tests.support.audits import audit_all, audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, PAIRS, dxc_library
@@ -173,7 +174,7 @@ def test_later_runs_that_are_stopped_do_not_undo_what_was_proved(cued, second, v
     options = {"up_to": 8} if verdict == "reproducible" else {"runs": 4}
     result = cued("echo a", second, STOPPED, **options)
     assert (result.verdict, len(result.runs)) == (verdict, 2)
-    assert result.notes == ["Runs that a limit stopped are not counted."]
+    assert [note.kind for note in result.note_facts] == ["runs-stopped"]
 
 
 def test_a_build_that_compiles_only_sometimes_is_nondeterministic(cued):
@@ -209,14 +210,14 @@ def test_an_earlier_result_stands_if_starting_afresh_fails(cued):
     earlier = cued(*cues).model_copy(update={"inputs": "another worker's"})
     result = cued(*cues, up_to=8, earlier=earlier)
     assert (result.verdict, result.runs) == (Verdict.REPRODUCIBLE, earlier.runs)
-    assert "More runs could not be made" in result.notes[0]
+    assert result.note_facts[0].kind == "extra-runs-lost"
 
 
 def test_a_finding_stands_where_its_files_cannot_be_kept(context):
     context.artifacts.touch()
     result = audit_one(context, script("echo $GLIBC_TUNABLES"))
     assert result.verdict is Verdict.NONDETERMINISTIC
-    assert "could not be kept" in result.notes[0]
+    assert result.note_facts[0].kind == "outputs-not-kept"
 
 
 def test_the_output_of_earlier_runs_is_chased_until_it_is_in_hand(cued):
@@ -268,7 +269,7 @@ def test_each_output_shows_its_worst_difference_from_the_first_run(tmp_path):
     result = audit_one(context, Build(name="two", steps=steps), runs=4)
     worst = {f.output for f in result.comparison.findings if f.impact is Impact.CODE}
     assert (worst, result.comparison.runs) == ({"1:object", "2:object"}, (1, 3))
-    assert result.notes == [
+    assert of_build(result) == [
         "The findings about 2:object are from runs 1 and 4, where it differs more."
     ]
     assert len(stored(context)) == 3

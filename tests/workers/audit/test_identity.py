@@ -15,9 +15,11 @@ from tests.support.audits import (
     with_every_backend,
 )
 from tests.support.projects import TEXTURE_ARRAY
+from workers.audit.identity import SystemReads
 from workers.executors.linux import executor as linux
 from workers.executors.unsandboxed import Unsandboxed
 from workers.model.conditions import Variation
+from workers.model.notes import NoteKind
 from workers.model.reads import WHOLE_TREE
 from workers.model.results import Verdict
 from workers.sources.index import SourceIndex
@@ -44,7 +46,6 @@ READS = {
     "mkdir lock && rmdir lock; echo $?": {"lock": ""},
     "rm -f inc/new; echo $?": {"inc/new/file": ""},
     "f=$(mktemp -p inc); rm $f; echo $?": {"inc": ""} | {"inc/c": GONE},
-    "echo fresh": {"out": "stale"},
     '[ -n "$GLIBC_TUNABLES" ] && cat b || cat a': {"b": "2"},
 }
 
@@ -61,7 +62,7 @@ def test_every_way_of_reading_counts_and_an_unread_file_does_not(tmp_path, backe
     results = audit_all(context, [script(text) for text in READS])
     for result, changes in zip(results, READS.values(), strict=True):
         reads = result.reads
-        assert (result.verdict, result.notes) == (Verdict.REPRODUCIBLE, []), result.name
+        assert (result.verdict, reads.complete) == (Verdict.REPRODUCIBLE, True), result.name
         assert changed(index, changes).found_by(reads.sources) != reads.found, result.name
         unread = changed(index, {"far/away": "edited", "far/new": ""})
         assert unread.found_by(reads.sources) == reads.found, result.name
@@ -89,7 +90,6 @@ def test_compilers_have_one_identity_in_two_trees_whatever_they_name_temporaries
 @pytest.mark.parametrize(
     ("text", "why"),
     [
-        ("ln -s $PWD/inc /tmp/link; cat /tmp/link/c; rm /tmp/link", "symbolic link"),
         ("cat /proc/self/cwd/a", "detour"),
         ("cat /opt/shaderaudit/sources/a", "detour"),
         ("cat $'\\xff' 2>&-; echo", "not UTF-8"),
@@ -98,9 +98,8 @@ def test_compilers_have_one_identity_in_two_trees_whatever_they_name_temporaries
 def test_reads_that_cannot_be_followed_take_the_whole_tree_and_say_so(tmp_path, text, why):
     result = audit_one(make_context(tmp_path, FILES), script(text))
     assert (result.verdict, result.reads.sources) == (Verdict.REPRODUCIBLE, [WHOLE_TREE])
-    [note] = result.notes
-    assert why in note
-    assert "whole tree" in note
+    [note] = result.note_facts
+    assert (note.kind, why in note.reason) == (NoteKind.NOT_WATCHED, True)
     assert not result.reads.complete
 
 
@@ -114,14 +113,35 @@ def test_an_executor_that_cannot_watch_gives_the_whole_tree(tmp_path, monkeypatc
         for n in "ab"
     ]
     assert results[0].inputs != results[1].inputs
-    assert results[0].reads.complete
-    assert "Its identity takes the whole tree." in results[0].notes[0]
+    assert not results[0].reads.complete
 
 
-def test_without_a_sandbox_it_says_what_the_whole_tree_leaves_out(tmp_path):
+def test_without_a_sandbox_a_compiler_that_was_not_watched_is_never_reused(tmp_path):
     context = make_context(tmp_path, {"x.c": "int x;"}, Unsandboxed)
     result = audit_one(context, command("clang -c /proc/self/cwd/x.c -o x.o"))
-    assert "no file outside the source root" in result.notes[0]
+    assert not result.reads.complete
+
+
+def test_an_old_output_beside_the_sources_is_no_input(tmp_path):
+    trees = {"fresh": {}, "built": {"out/x.o": "stale"}}
+    contexts = (make_context(tmp_path / n, {"x.c": "int x;"} | old) for n, old in trees.items())
+    assert len({audit_one(c, command("clang -c x.c -o out/x.o")).inputs for c in contexts}) == 1
+
+
+def test_the_cpu_counts_only_for_a_build_that_asks_for_it(tmp_path, monkeypatch):
+    context = make_context(tmp_path, {"x.c": "int x;"})
+    builds = [command("clang -c x.c"), command("clang -march=native -c x.c")]
+    here = audit_all(context, builds)
+    monkeypatch.setattr("workers.audit.identity.processor", lambda: ["another"])
+    there = audit_all(context, builds)
+    assert [a.inputs == b.inputs for a, b in zip(here, there, strict=True)] == [True, False]
+
+
+def test_the_date_of_a_file_that_was_only_asked_about_counts(tmp_path):
+    (module := tmp_path / "module.py").touch()
+    before = SystemReads([]).found_by([f"stat:{module}"])
+    os.utime(module, (1, 1))
+    assert SystemReads([]).found_by([f"stat:{module}"]) != before
 
 
 def test_a_file_of_the_machine_that_no_toolchain_covers_counts(tmp_path):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from app.reports.note_text import of_build
 from tests.support.audits import (
     audit_all,
     audit_one,
@@ -22,7 +23,7 @@ from workers.executors.unsandboxed import Unsandboxed
 from workers.model.conditions import Variation
 from workers.model.evidence import Assignment
 from workers.model.request import AuditOptions
-from workers.model.results import NOT_LINTED, Verdict
+from workers.model.results import Verdict
 from workers.toolchains.errors import ToolchainError
 from workers.toolchains.identity import path_digest
 from workers.toolchains.registry import from_path
@@ -77,15 +78,15 @@ def test_the_side_outputs_of_clang_are_compared_and_its_measurements_are_not(tmp
     written = {output.path for output in result.runs[0].outputs}
     assert written == {"out/a.o", "out/a.dwo", "out/a.su", "d/a.dia"}
     assert result.not_compared == ["out/a.json"]
-    assert "were dropped: -MD, -MF" in result.notes[0]
-    assert "measures itself" in result.notes[1]
+    assert "were dropped: -MD, -MF" in of_build(result)[0]
+    assert "measures itself" in of_build(result)[1]
 
 
 def test_what_the_user_leaves_out_is_named_but_something_must_be_compared(tmp_path):
     builds = [script(f"mkdir x; {RANDOM} | tee /tmp/t > x/a.log"), script(":", output="b.log")]
     partly, wholly = audit_all(make_context(tmp_path), builds, ignore_outputs=["*.log"])
     assert (partly.verdict, partly.not_compared) == (Verdict.REPRODUCIBLE, ["/tmp/t", "x/a.log"])
-    assert "`*.log`" in partly.notes[1]
+    assert "`*.log`" in of_build(partly)[1]
     assert (wholly.verdict, wholly.message) == (Verdict.FAILED, "It left no output to compare.")
 
 
@@ -202,7 +203,7 @@ def test_the_library_takes_what_the_dxc_executable_takes(tmp_path):
         ],
     )
     assert [result.verdict for result in results] == [Verdict.REPRODUCIBLE] * 3
-    assert "no `root-signature` output" in results[2].notes[0]
+    assert "no `root-signature` output" in of_build(results[2])[0]
 
 
 def wrapper_around(tmp_path, text):
@@ -253,26 +254,26 @@ def test_a_third_run_that_differs_in_code_in_another_way_is_not_hidden(tmp_path)
         clang = [tool("clang"), "-c", "-emit-llvm", "-xc", "-", "-o", made / str(number)]
         subprocess.run(clang, input=source, text=True, check=True)
     build = script(f"n=$(ls {made} | head -1); cat {made}/$n; rm {made}/$n")
-    result = audit_one(replace(context, watch=False), build, runs=3)
+    result = audit_one(context, build, runs=3)
     [other] = result.other_problems
     assert other.startswith("n1-code-") and other != result.problem
-    assert other in result.notes[-1]
+    assert [difference.problem for difference in result.differences] == [result.problem, other]
 
 
 def test_options_that_a_library_ignores_are_named(tmp_path):
     context = make_context(tmp_path, {"a.hlsl": PIXEL})
     result = audit_one(context, command("dxc a.hlsl -T ps_6_0 -Fc a.txt /Ni -Lx"))
-    assert result.notes == ["Options on which only the executable acts were dropped: -Lx, -Ni."]
+    assert of_build(result) == ["Options on which only the executable acts were dropped: -Lx, -Ni."]
 
 
 def test_a_list_of_files_that_were_not_compared_says_when_it_is_cut(tmp_path):
     result = audit_one(make_context(tmp_path), script("touch {0..100}.log"), ignore_outputs=["*g"])
-    assert (len(result.not_compared), "Only the first 100" in result.notes[-1]) == (100, True)
+    assert (len(result.not_compared), "Only the first 100" in of_build(result)[-1]) == (100, True)
 
 
 def test_a_module_that_cannot_be_read_is_not_taken_for_linted(tmp_path):
     result = audit_one(make_context(tmp_path), script(r"printf 'BC\xc0\xde\xff'"), lint=True)
-    assert result.notes == [result.name + NOT_LINTED]
+    assert [(n.kind, n.subject) for n in result.note_facts] == [("not-linted", result.name)]
 
 
 def test_a_shader_that_ships_as_a_header_is_linted(tmp_path, monkeypatch):

@@ -66,10 +66,35 @@ def test_a_name_that_escapes_is_refused(saved, tmp_path, pack, name):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE])
-def test_links_and_special_files_are_refused_with_the_remedy(saved, kind):
+@pytest.mark.parametrize("kind", [tarfile.LNKTYPE, tarfile.FIFOTYPE])
+def test_hard_links_and_special_files_are_refused_with_the_remedy(saved, kind):
     with pytest.raises(ArchiveError, match="--dereference"):
         verify(saved(header("x", type=kind, linkname="y") + bytes(1024)))
+
+
+def links(**targets):
+    entries = (
+        header(n.replace("_", "/"), type=tarfile.SYMTYPE, linkname=t) for n, t in targets.items()
+    )
+    return b"".join(entries) + bytes(1024)
+
+
+@pytest.mark.parametrize(
+    "targets",
+    [{"x": "/etc"}, {"x": ".."}, {"a_x": "../../y"}, {"x": "x"}, {"a_up": "..", "x": "a/up/.."}],
+    ids=str,
+)
+def test_a_link_that_could_lead_out_is_refused_before_it_is_made(saved, tmp_path, targets):
+    with pytest.raises(ArchiveError, match="must lead straight"):
+        unpack(saved(links(**targets)), tmp_path / "tree")
+    assert not any(path.is_symlink() for path in tmp_path.rglob("*"))
+
+
+def test_a_link_inside_the_archive_stays_a_link_and_holds_no_entries(saved, tmp_path):
+    unpack(saved(links(include_lib="../src")), tmp_path / "tree")
+    assert str((tmp_path / "tree/include/lib").readlink()) == "../src"
+    with pytest.raises(ArchiveError, match="both a file and a folder"):
+        verify(saved(links(a="b", a_c="d")))
 
 
 @pytest.mark.parametrize("names", [("a", "./a"), ("a", "a/b"), ("a/b", "a")])
