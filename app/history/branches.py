@@ -37,6 +37,8 @@ class BuildProblem:
     number: int
     published: bool
     """That job was reported by its client."""
+    rebuilt: bool
+    """That job ran the whole build."""
     audited_job_id: str
     """The latest job that had the build."""
     audited_at: datetime
@@ -119,6 +121,7 @@ class EndedJob:
     """Given a build and the job that last had it, tells whether this job's roster dropped it."""
     policy: Policy = field(default_factory=Policy)
     published: bool = False
+    rebuilt: bool = False
     cancelled: bool = False
     partial: bool = False
     """Its builds are only those that a build system happened to run."""
@@ -187,6 +190,7 @@ def _shown(
         last_at=job.submitted_at,
         number=job.samples[build].number,
         published=job.published,
+        rebuilt=job.rebuilt,
         audited_job_id=job.id,
         audited_at=job.submitted_at,
         confirmed=not job.cancelled,
@@ -209,8 +213,9 @@ def _not_shown(
     if job.cancelled:
         return problem
     sample = job.samples.get(problem.build)
-    # The service cannot vouch for a client's runs, so they do not overrule a worker's.
-    is_weaker = job.published and not problem.published
+    # The service cannot vouch for a client's runs, so they do not overrule a worker's. Nor can a
+    # command that is repeated alone show every fault that it has as part of the whole build.
+    is_weaker = (job.published and not problem.published) or (problem.rebuilt and not job.rebuilt)
     if sample is None or is_weaker:
         if job.submitted_at - problem.audited_at > FORGET_AFTER:
             return None

@@ -14,15 +14,21 @@ TITLES = {
         "that did not show the earlier problem; to count as fixed, a build must change and then "
         f"agree in {RUNS_TO_BE_FIXED} runs",
     ),
-    BuildChange.OUTPUTS: ("Outputs changed", "reproducible before and now, with other bytes"),
+    BuildChange.OUTPUTS: ("Outputs changed", "with other bytes, reproducible before and now"),
     BuildChange.ALREADY_THERE: ("Already there", "with the same problem as before"),
-    BuildChange.MISSED: ("Missed before", "unchanged, with a fault that the earlier runs missed"),
-    BuildChange.NOT_COMPARED: ("Not compared", "not run yet, or not audited, on one side"),
-    BuildChange.ADDED: ("Added", "reproducible, with no earlier result"),
-    BuildChange.REMOVED: ("Removed", "no longer among the project's builds"),
-    BuildChange.LEFT_OUT: ("Not in this job", "audited before, which the project may still have"),
+    BuildChange.MISSED: (
+        "Missed before",
+        "with the same inputs and a fault that earlier runs missed",
+    ),
+    BuildChange.NOT_COMPARED: ("Not compared", "with no verdict in this job, or with none before"),
+    BuildChange.ADDED: ("Added", "with no earlier result and no problem"),
+    BuildChange.REMOVED: ("Removed", "that the project no longer has"),
+    BuildChange.LEFT_OUT: (
+        "Not in this job",
+        "that this job left out, and the project may still have",
+    ),
     BuildChange.STEADY: ("Changed", "with other inputs than before, and still reproducible"),
-    BuildChange.UNCHANGED: ("Unchanged", "the same as before"),
+    BuildChange.UNCHANGED: ("Unchanged", "with the same result as before"),
 }
 
 

@@ -94,7 +94,8 @@ def _create_build_problems() -> sa.Table:
         (sa.String(), ("branch", "build", "problem", *jobs)),
         (sa.Text(), ("difference",)),
         (sa.DateTime(), ("first_at", "last_at", "audited_at")),
-        (sa.Boolean(), ("published", "confirmed", "waived", "inherited", "is_present", "is_open")),
+        (sa.Boolean(), ("published", "rebuilt", "confirmed", "waived", "inherited")),
+        (sa.Boolean(), ("is_present", "is_open")),
     ]
     table = op.create_table(
         "build_problems",
@@ -178,7 +179,7 @@ def _replayed(
                 del state[key]
         for key, row in shown.items():
             last = {"last_job_id": job, "last_at": at, "number": row.number, "clean_jobs": 0}
-            marks = {"published": published, "waived": bool(row.waived)}
+            marks = {"published": published, "rebuilt": False, "waived": bool(row.waived)}
             state[key] = state.get(key, cancelled_firsts.pop(key, first)) | last | audited | marks
             last_shown[key] = at
     return state, last_shown

@@ -5,12 +5,13 @@ lengths here keep any message well inside those.
 """
 
 import html
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from app.history.branches import CLEAN_JOBS_TO_CLEAR
 from app.model.problems import Cause
-from app.reports import build_phrases, cause_text, job_phrases
+from app.reports import build_phrases, cause_text, job_phrases, omissions
 from app.reports.comparison_text import headline
 from app.reports.terminal import printable
 from app.service.store.tables import JobRow
@@ -25,6 +26,8 @@ class Raised:
     cause: Cause
     impact_before: Impact | None = None
     """Set if a build had a problem already, and this one is worse."""
+    chain: Sequence[str] = ()
+    """The way from its first build to a final file, if the whole build was run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,22 +61,23 @@ def job_message(project: str, job: JobRow, news: News, public_url: str) -> Block
     if job.summary.published:
         where.append("Reported by its client")
     overview = f"{'  ·  '.join(where)}\n{job_phrases.outcome_detail(job.summary)}".strip()
+    noun = omissions.noun(job.summary)
     blocks = [
         {"type": "header", "text": {"type": "plain_text", "text": title, "emoji": False}},
         _section(overview),
-        *(_section(_raised(each, page)) for each in news.raised[:MAX_PROBLEMS]),
+        *(_section(_raised(each, page, noun)) for each in news.raised[:MAX_PROBLEMS]),
         *(_section(_cleared(each)) for each in news.cleared[:MAX_PROBLEMS]),
     ]
     footer = [_link(page, "Open the job")]
     if job.summary.ci_url:
         footer.append(_link(job.summary.ci_url, "CI run"))
-    for count, noun in [
+    for count, what in [
         (len(news.raised) - MAX_PROBLEMS, "more new or worse problem"),
         (len(news.cleared) - MAX_PROBLEMS, "more cleared problem"),
         (news.known, "known problem"),
     ]:
         if count > 0:
-            footer.append(f"{counted(count, noun)} not shown")
+            footer.append(f"{counted(count, what)} not shown")
     blocks.append({"type": "context", "elements": [_mrkdwn("  ·  ".join(filter(None, footer)))]})
     return _message(title, blocks)
 
@@ -97,7 +101,7 @@ def _headline(news: News) -> str:
     return ", ".join(words for count, words in parts if count)
 
 
-def _raised(raised: Raised, page: str) -> str:
+def _raised(raised: Raised, page: str, noun: str) -> str:
     cause, problem = raised.cause, raised.cause.problems[0]
     if raised.impact_before is None:
         lead = "*New*"
@@ -106,13 +110,15 @@ def _raised(raised: Raised, page: str) -> str:
     else:
         lead = "*Worse* (it has reached another output)"
     lines = [
-        f":red_circle: {lead} in {counted(cause.count, 'build')}, {headline(problem)}",
+        f":red_circle: {lead} in {counted(cause.count, noun)}, {headline(problem)}",
         _code(problem.summary, 300),
         _names([example.name for example in problem.examples], problem.count),
     ]
+    if raised.chain[1:]:
+        lines.append(f"Reaches {_code(' → '.join(raised.chain), 400)}")
     others = list(cause_text.other_problems(cause))
     for label, other in others[:_MAX_NAMES]:
-        builds = counted(other.count, "build")
+        builds = counted(other.count, noun)
         lines.append(f"{label.capitalize()} problem {_code(other.id)}, in {builds}")
     if more := len(cause.problems[1:][_MAX_NAMES:]):
         lines.append(f"And {counted(more, 'more problem')}")

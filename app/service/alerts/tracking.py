@@ -20,6 +20,7 @@ from app.history.changes import BuildFacts
 from app.model.baseline import KnownDifference
 from app.model.problems import Example, Problem, by_cause
 from app.model.report import JobState
+from app.reports.build_phrases import chain_steps
 from app.service.alerts import branches
 from app.service.alerts.message import Cleared, News, Raised, job_message
 from app.service.store.tables import (
@@ -80,7 +81,9 @@ def _count(session: Session, job: JobRow) -> News:
     unchanged = partial(_unchanged, session, job, [job.branch, default])
     opened = rules.openings(before, after, on_default, kin, unchanged)
     quiet = set(session.scalars(select(Acknowledgement.problem).filter_by(project_id=project)))
-    raised = _raised(job, ended, [each for each in opened if each.problem.problem not in quiet])
+    raised = _raised(
+        session, job, ended, [each for each in opened if each.problem.problem not in quiet]
+    )
     cleared = [_cleared(session, builds) for builds in rules.clearings(before, after, ended)]
     told = {problem.id for each in raised for problem in each.cause.problems}
     return News(raised, cleared, len({each.problem for each in shown if not each.waived} - told))
@@ -110,6 +113,7 @@ def _ended(
         partial(rosters.lacks, job.id),
         job.options.policy,
         published=job.summary.published,
+        rebuilt=job.summary.coverage is not None,
         cancelled=job.state is JobState.CANCELLED,
         partial=job.options.partial,
     )
@@ -167,7 +171,9 @@ def follow_default(session: Session, project_id: int, default: str) -> None:
     _take_over(session, project_id, default, theirs.values())
 
 
-def _raised(job: JobRow, ended: EndedJob, opened: Iterable[Opening]) -> list[Raised]:
+def _raised(
+    session: Session, job: JobRow, ended: EndedJob, opened: Iterable[Opening]
+) -> list[Raised]:
     """Groups the builds that are news by cause."""
     by_problem: dict[str, list[Opening]] = {}
     shown = ended.shown()
@@ -182,7 +188,9 @@ def _raised(job: JobRow, ended: EndedJob, opened: Iterable[Opening]) -> list[Rai
     raised = []
     for cause in by_cause(problems):
         milder = (each.impact_before for each in by_problem[cause.problems[0].id])
-        raised.append(Raised(cause, next(filter(None, milder), None)))
+        example = session.get_one(BuildRow, (job.id, cause.problems[0].examples[0].number)).report
+        chain = chain_steps(example) if example else []
+        raised.append(Raised(cause, next(filter(None, milder), None), chain))
     return raised
 
 

@@ -465,6 +465,7 @@ class BuildProblemRow(Base):
     last_at: Mapped[datetime]
     number: Mapped[int]
     published: Mapped[bool]
+    rebuilt: Mapped[bool]
     audited_job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
     audited_at: Mapped[datetime]
     confirmed: Mapped[bool]

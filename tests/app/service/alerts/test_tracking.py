@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import select
 
 from app.model.report import JobState
+from app.model.scope import Coverage
 from app.service.alerts import tracking
 from app.service.store.tables import Acknowledgement
 from tests.support.reports import NOW, SERVER, compared, different, differing, failed, reproducible
@@ -284,6 +285,18 @@ def test_a_clients_pass_does_not_clear_what_a_worker_saw(studio):
     end(studio, 1, "a")
     end(studio, 2, published=True)
     assert studio.open_problems() == [("main", "a", "c1", 0)]
+
+
+def test_only_a_rebuild_clears_or_removes_what_a_rebuild_saw(studio):
+    whole = {"published": True, "coverage": Coverage(runs=2, files=9)}
+    message = studio.end_job(job("ab", chain=["gen.py", "slots.h", "viewer"]), **whole)
+    assert "*New* in 2 commands" in words(message)
+    assert "Reaches `gen.py → slots.h → viewer`" in words(message)
+
+    studio.end_job(job(names="bcdef"))
+    assert [(build, clean) for _, build, _, clean in studio.open_problems()] == [("a", 0), ("b", 0)]
+    studio.end_job(job(names="bcdef"), **whole)
+    assert [(build, clean) for _, build, _, clean in studio.open_problems()] == [("b", 1)]
 
 
 def test_a_branch_has_news_only_of_what_it_adds_and_lapses_when_idle(studio):

@@ -1,15 +1,31 @@
 """The dashboard in Chromium, with a real worker and compiler behind it."""
 
 import hashlib
+import re
+from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
+from sqlalchemy import delete
 
+from app.job.plan import Stage
+from app.model.report import JobState
 from app.reports.forms.html import render
-from tests.support.dashboard import chromium
-from tests.support.reports import DIAGNOSIS, differing, failed, hostile, report_of, reproducible
-from tests.support.servers import Stack
-from tests.support.tools import PAIRS, tool
+from app.service import tokens
+from app.service.store.tables import Batch, BatchKind, ComparisonRow, JobRow, TokenKind, now
+from tests.support.dashboard import chromium, end_job, store_results
+from tests.support.reports import (
+    DIAGNOSIS,
+    NOW,
+    differing,
+    failed,
+    hostile,
+    report_of,
+    reproducible,
+)
+from tests.support.servers import Stack, until
+from tests.support.slack import Webhook
+from tests.support.tools import PAIRS, shaderaudit, tool
 
 expect.set_options(timeout=150_000)
 
@@ -49,10 +65,12 @@ def page(browser):
 
 
 def sign_in(page, url, token):
+    """Gives the address of the project that it arrives in."""
     page.goto(url)
     page.get_by_label("token").fill(token)
     page.keyboard.press("Enter")
-    page.wait_for_url(url)
+    page.wait_for_url(re.compile("^[^?]*/projects/"))
+    return re.match(".*?/projects/[^/?#]*", page.url)[0]
 
 
 def assert_lines_join_each_record_to_itself(page):
@@ -101,11 +119,11 @@ def test_a_visitor_follows_a_live_job_to_its_picture_and_then_compares_two_files
 
 def test_a_link_from_another_site_arrives_signed_in(site, project, page):
     job = site.url + project.store([differing("flaky.hlsl")])
-    sign_in(page, f"{site.url}/", project.token)
+    home = sign_in(page, f"{site.url}/", project.token)
     page.goto(f'data:text/html,<a href="{job}/builds/1">See what differs</a>')
     page.get_by_role("link").click()
     expect(page.get_by_role("heading", level=1)).to_be_visible()
-    assert page.url == f"{job}/builds/1"
+    assert page.url == f"{home}{job.removeprefix(site.url)}/builds/1"
 
 
 def test_no_page_is_wider_than_a_phone(site, project, page):
@@ -130,9 +148,122 @@ def test_a_phone_shows_branch_commit_and_impact(site, project, page):
 
 
 def test_signing_in_keeps_the_anchor(site, project, page):
-    wanted = f"{site.url}{project.store([reproducible('a')])}?search=a#builds"
-    sign_in(page, wanted, project.token)
-    assert page.url == wanted
+    wanted = f"{project.store([reproducible('a')])}?search=a#builds"
+    assert sign_in(page, site.url + wanted, project.token) + wanted == page.url
+
+
+def test_two_tabs_each_stay_in_their_own_project(site, project, other_project, page):
+    with site.database.writing() as session:
+        token = tokens.create(session, TokenKind.WRITE, project.name, further=[other_project.name])
+    for each, name in [(project, "ours"), (other_project, "theirs")]:
+        for branch in ("main", name):
+            each.store([differing(f"{name}.hlsl")], branch=branch)
+    files = {"a": ("ours.bin", b"1"), "b": ("b.bin", b"2")}
+    comparison = project.visit.act("/compare", files=files).headers["Location"]
+    home = sign_in(page, f"{site.url}/jobs", token)
+    second, third = page.context.new_page(), page.context.new_page()
+    third.goto(home + comparison)
+    second.goto(home)
+    second.get_by_label("Switch project").click()
+    second.get_by_role("link", name=other_project.name).click()
+    expect(second.get_by_text("theirs.hlsl")).to_be_visible()
+
+    page.get_by_label("Branch").select_option("ours")
+    page.get_by_role("button", name="Show").click()
+    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(page.get_by_label("Switch project")).to_have_text(project.name)
+    with third.expect_download() as download:
+        third.get_by_role("link", name="ours.bin").click()
+    assert download.value.path().read_bytes() == b"1"
+
+
+def test_a_branchs_fault_is_found_acknowledged_and_compared_with_main(site, project, page):
+    project.store([differing("a.c"), reproducible("hud.c")], branch="main", commit="one")
+    for day, commit in enumerate(["two", "three"], 1):
+        builds = [differing("a.c"), differing("hud.c")]
+        project.store(builds, branch="topic", commit=commit, created_at=NOW + timedelta(day))
+    sign_in(page, f"{site.url}/?branch=topic", project.token)
+    expect(page.locator(".arrival")).to_have_text(re.compile(r"hud\.c\s+topic two"))
+
+    page.locator('a[href*="/problems/"]').click()
+    for count, note in enumerate(["Ticket 7", "Reported upstream"], 1):
+        page.get_by_label("Note").fill(note)
+        page.keyboard.press("Enter")
+        expect(page.locator(".notes li")).to_have_count(count)
+    page.get_by_role("button", name="Withdraw").first.click()
+    expect(page.locator(".notes li")).to_contain_text(["Reported upstream"])
+
+    page.get_by_role("link", name="Show them in the job").click()
+    page.get_by_role("link", name="Changes").click()
+    expect(page.locator("#already_there")).to_contain_text("hud.c")
+    page.get_by_label("What to compare it with").fill("main")
+    page.keyboard.press("Enter")
+    expect(page.locator("#new")).to_contain_text("hud.c")
+
+
+def test_the_project_page_follows_a_job_until_its_problems_are_recorded(site, project, page):
+    report = report_of([differing("late.hlsl")], branch="main")
+    job = store_results(site.database, project.name, report)
+    with site.database.writing() as session:
+        row = session.get(JobRow, job)
+        row.state, row.stage = JobState.DONE, Stage.DIAGNOSE
+        work = {"kind": BatchKind.CONFIRM, "needs": "dxc", "builds": [], "size": 1}
+        session.add(Batch(project_id=row.project_id, job_id=job, **work))
+    sign_in(page, site.url, project.token)
+    expect(page.get_by_text("will be listed once it has looked for causes")).to_be_visible()
+    expect(page.locator("main")).to_have_attribute("data-live", "")
+
+    end_job(site.database, job)
+    with site.database.writing() as session:
+        session.execute(delete(Batch).filter_by(job_id=job))
+    expect(page.locator(".arrival")).to_contain_text("late.hlsl")
+    expect(page.locator("main")).not_to_have_attribute("data-live", "")
+
+
+def test_a_live_page_whose_subject_is_gone_says_that(site, project, browser):
+    files = {"a": ("a.bin", b"1"), "b": ("b.bin", b"2")}
+    comparison = project.visit.act("/compare", files=files).headers["Location"]
+    with browser.new_context() as context:
+        page = context.new_page()
+        sign_in(page, site.url + comparison, project.token)
+        with site.database.writing() as session:
+            key = comparison.rpartition("/")[2]
+            session.execute(delete(Batch).filter_by(comparison_id=key))
+            session.execute(delete(ComparisonRow).filter_by(id=key))
+        expect(page.get_by_text("no such comparison")).to_be_visible()
+        expect(page.get_by_text("The server is not answering")).to_be_hidden()
+
+
+def test_an_alert_that_slack_refused_is_shown_and_sent_again(site, project, page):
+    with Webhook() as slack:
+        slack.answers = [(410, "channel_is_archived", {})]
+        with site.database.writing() as session:
+            tokens.find(session, project.token).project.slack_webhook = slack.url
+        project.store([differing("a")], created_at=now())
+        sign_in(page, site.url, project.token)
+        expect(page.get_by_text("410 channel_is_archived")).to_be_visible()
+        page.get_by_role("button", name="Send again now").click()
+        until(lambda: slack.accepted, "the alert")
+        expect(page.get_by_text("not reached Slack")).to_be_hidden()
+
+
+def test_a_published_rebuild_shows_the_way_from_its_fault_to_what_ships(
+    site, project, page, tmp_path
+):
+    rules = "app: id.h\n\tcat id.h > app\nid.h:\n\tcat /proc/sys/kernel/random/uuid > id.h\n"
+    (tmp_path / "Makefile").write_text(rules)
+    env = {"SHADERAUDIT_URL": site.url, "SHADERAUDIT_TOKEN": project.token}
+    options = ["--publish", "--branch=main", "--diagnosis-seconds=0"]
+    for commit in ("one", "two"):
+        words = ["rebuild", *options, f"--commit={commit}", "--", tool("make")]
+        done = shaderaudit(*words, cwd=tmp_path, env=env)
+        assert done.returncode == 1, done.stderr
+
+    sign_in(page, site.url, project.token)
+    expect(page.locator(".arrival")).to_have_text(re.compile(r"main one"))
+    page.locator('a[href*="/problems/"]').click()
+    page.get_by_role("link", name="See what differs").click()
+    expect(page.locator(".chain li")).to_contain_text(["id.h", "app"])
 
 
 def test_a_live_page_says_when_the_server_is_away_and_when_it_is_back(site, project, browser):
