@@ -48,7 +48,8 @@ def compare_digests(a: Container, b: Container) -> Iterator[Finding]:
     elif old == new:
         yield _derived(finding, "the container's digest follows from its contents (recomputed)")
     else:
-        yield replace(finding, summary=f"{summary}, which decides whether Direct3D loads it")
+        summary += ", which decides whether Direct3D loads it"
+        yield replace(finding, summary=summary, rows=(Row(old, new), row))
 
 
 def compare_pdb_ids(a: Pdb, b: Pdb) -> Finding:

@@ -60,8 +60,8 @@ _BIG_HEADER = (
 _CODE, _INITIALIZED, _FOR_LINKER, _COMDAT = 0x20, 0x40, 0xA00, 0x1000
 _MANY_RELOCATIONS, _DISCARDABLE, _EXECUTABLE = 0x1000000, 0x2000000, 0x20000000
 # Storage classes of symbols.
-_EXTERNAL, _STATIC, _FILE, _WEAK, _CLR_TOKEN = 2, 3, 103, 105, 107
-_CLASSES = {_EXTERNAL: "external", _STATIC: "static", 6: "label", _FILE: "file", _WEAK: "weak"}
+_EXTERNAL, _STATIC, _LABEL, _FILE, _WEAK, _CLR_TOKEN = 2, 3, 6, 103, 105, 107
+_CLASSES = {_EXTERNAL: "external", _STATIC: "static", _LABEL: "label", _FILE: "file", _WEAK: "weak"}
 _ASSOCIATIVE = 5
 # Data directories, and the types of entry in the debug directory.
 _EXPORTS, _RESOURCES, _EXCEPTIONS, _CERTIFICATE, _DEBUG_DIRECTORY = 0, 2, 3, 4, 6
@@ -221,6 +221,7 @@ class _CoffReader:
                 raise MalformedError("a symbol is cut short, or lies in no section", table.offset)
             home = self.sections[max(index, 0)]
             role = SymbolRole.FUNCTION if kind == 0x20 or home.is_executable else SymbolRole.DATA
+            role = SymbolRole.LABEL if storage == _LABEL else role
             is_local = storage not in (_EXTERNAL, _WEAK)
             index = ABSOLUTE if index == -1 else index
             symbol = Symbol(

@@ -63,14 +63,14 @@ def compare_objects(a: bytes, b: bytes, *, budget: Budget, explain: Explain) -> 
         findings = [Finding(Kind.ENCODING, Impact.ENCODING, "header", "LAYOUT", 1, summary)]
     # Offsets and byte ranges say least, so they go last.
     findings.sort(key=lambda f: f.record == "BYTES" or (f.record == "RELOCATION" and not f.names))
-    holders = comparer.contents.holders
-    own = [f for f in findings if not f.member or f.part == f.member[0] or not holders]
+    own = [finding for finding in findings if not finding.member]
     parts = [
-        replace(part, status=PartStatus.DIFFERENT) if part.name in holders else part
+        replace(part, status=PartStatus.DIFFERENT)
+        if part.name in comparer.contents.holders
+        else part
         for part in parts_by_size(_part_sizes(left), _part_sizes(right), own)
     ]
-    inner = [finding for finding in findings if finding.member]
-    return conclude(parts, [*inner, *folded([f for f in findings if not f.member], "section")])
+    return conclude(parts, [*(f for f in findings if f.member), *folded(own, "section")])
 
 
 class _ObjectComparer:
@@ -93,9 +93,12 @@ class _ObjectComparer:
         for x, y in pairs:
             if x.index in symbols:
                 _SymbolComparer(self.a, x, self.b, y, self._tally).run(symbols[x.index], differing)
-        followers = [(x, y) for x, y in pairs if x.purpose is Purpose.FOLLOWER]
-        for x, y in followers:
-            self._compare_follower(x, y)
+        code_differs = self._code_differs()
+        for x, y in pairs:
+            if x.purpose is Purpose.FOLLOWER and code_differs:
+                self._compare_follower(x, y)
+            elif x.purpose is Purpose.FOLLOWER:
+                code_differs = self._compare(x, y)
         self._compare_addresses(shifted)
         for stamp_type in _STAMPS:
             self._compare_stamps(stamp_type)
@@ -161,9 +164,6 @@ class _ObjectComparer:
             self._tally.add((Kind.CHANGED, impact, x.part, "SECTION"), "changed", phrase)
 
     def _compare_follower(self, x: ObjectSection, y: ObjectSection) -> None:
-        if not self._code_differs():
-            self._compare(x, y)
-            return
         self._compare_section_headers(x, y, Impact.CODE)
         if not SectionContents(self.a, x).equals(SectionContents(self.b, y)):
             lead = "follows from the code and symbols, which differ"

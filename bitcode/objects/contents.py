@@ -102,7 +102,7 @@ class ContentsExplainer:
         self._rows_left: dict[str, int] = {}
         """By part. In a program every function can differ, and only the first rows are shown."""
         self.holders: set[str] = set()
-        """The parts in which a shader differs. Its findings name the shader's own parts."""
+        """The parts that hold a file or a shader that differs."""
 
     def compare(self, a: SectionContents, b: SectionContents, impact: Impact) -> bool:
         """Reports on unequal sections. True if more differs than the files that they hold."""
@@ -111,6 +111,7 @@ class ContentsExplainer:
             side.section.holds_file and side.data.startswith(_FILES) for side in (a, b)
         ):
             self._held_file(a, b)
+            self.holders.add(part)
             return False
         if impact is Impact.CODE and a.section.purpose is Purpose.PROGRAM and a.data != b.data:
             before = len(self.findings)

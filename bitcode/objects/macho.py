@@ -235,9 +235,9 @@ class _MachOReader:
         layout = "<IBBHQ" if self._is_64_bit else "<IBBHI"
         rows = self._extents.table(layout, command["symoff"], command["nsyms"])
         texts = names.names([row[0] for row in rows])
+        table.index, table.size = len(self._sections), len(rows) * struct.calcsize(layout)
         self._kinds = [row[1] for row in rows]
         symbols = [self._symbol(text, row, names) for text, row in zip(texts, rows, strict=True)]
-        table.index, table.size = len(self._sections), len(rows) * struct.calcsize(layout)
         table.symbols = with_sizes(symbols, self._sections)
         self._sections.append(table)
         # Apple's linker starts the table with a space, and so does LLVM's.

@@ -12,7 +12,7 @@ from bitcode.llvm.explain import spelling
 from bitcode.llvm.explain.groups import Groups, Note, with_context
 from bitcode.llvm.explain.printer import Contrast, Printer
 from bitcode.llvm.explain.spelling import clip, excerpts, joined
-from bitcode.llvm.graph import BASIC_BLOCK, DEBUG_LOC, LOOP_ID, NULL, UNKNOWN, Sort
+from bitcode.llvm.graph import BASIC_BLOCK, DEBUG_LOC, LOOP_ID, NAMED_NODE, NULL, UNKNOWN, Sort
 from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.match.verify import Aspect, NodeDifference
 from bitcode.llvm.roles.instructions import CALLS
@@ -111,6 +111,8 @@ class ChangeWriter:
         described = index.variable(node) if index.graph.shape(node).sort is Sort.LOCAL else NULL
         about = described or index.callee(node) or owner
         name = index.name(about) if about != function else ""
+        if index.graph.shape(owner) is NAMED_NODE:
+            name = index.graph.literal(owner, "name")
         location = index.location(owner) or self.b.index.location(y)
         return Note(
             sentence, rows, (*names, name), index.name(function), location, self.place(x, y)

@@ -115,3 +115,17 @@ def test_with_debug_info_renamed_functions_are_still_one_renaming():
     result = compare(*(clang(name, *flags, text=source) for name in ("a.c", "b.c")))
     assert [one.record for one in result.findings if one.impact is Impact.CODE] == ["SYMBOL_NAME"]
     assert "inlined" not in str(result.findings)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "hashes", "clue"),
+    [
+        ("?helper@?A0x{}@@YAHH@Z", ("1C05C408", "E2BDC4D"), "path"),
+        ("__omp_offloading_{}_twice_l2", ("fe00_5101e7", "2b_9a"), "inode"),
+    ],
+)
+def test_a_renaming_says_what_its_hash_is_made_from(pattern, hashes, clue):
+    names = tuple(f'@"{pattern.format(each)}"' for each in hashes)
+    result = variants("define void @1() { ret void }\n@table = global ptr @1", names)
+    (finding,) = own_findings(result)
+    assert (finding.kind, finding.clues) == ("renamed", (clue,))

@@ -3,7 +3,7 @@
 import pytest
 
 from bitcode.comparison import Impact
-from tests.bitcode.llvm.building import OLD, own_findings, variants
+from tests.bitcode.llvm.building import OLD, compare, ildb, own_findings, variants
 
 BODY = """
 @table = global [4 x [4 x i32]] zeroinitializer
@@ -86,3 +86,9 @@ def test_a_permutation_past_the_end_of_a_printed_line_is_shown():
     text += f"end: %r = phi i32 {''.join(f'[{n}, %b{n}], ' for n in blocks[:-2])}@1\nret i32 %r }}"
     result = variants(text, ("[18, %b18], [19, %b19]", "[19, %b19], [18, %b18]"))
     assert_says(result, "i32 18", "i32 19")
+
+
+def test_a_finding_about_named_metadata_has_that_name():
+    result = compare(ildb("-DGAIN=1"), ildb("-DGAIN=2"))
+    names = {name for finding in result.findings for name in finding.names}
+    assert names >= {"dx.source.args", "dx.source.defines"}
