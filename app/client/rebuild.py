@@ -16,12 +16,15 @@ from app.client.spool import ReportSpool
 from app.inputs.catalog import Catalog, compiler_behind, local_toolchains
 from app.inputs.job import Overrides, make_job
 from app.inputs.reading import InputOptions
+from app.inputs.shipped import gather_shipped
 from app.inputs.spec.document import JobOptions
 from app.inputs.subsets import SkipPatterns
 from app.model.report import BuildReport, Report
 from app.model.scope import MAX_SKIPPED, Coverage, SkippedCommand
 from app.recording.manifest import plain_compile
 from app.recording.variables import VariableRule
+from workers.audit.finished import compare_with_shipped
+from workers.audit.parser import Parser
 from workers.compilers.families import resembles
 from workers.diagnosis.remedies import remedies
 from workers.errors import TroubleError
@@ -32,14 +35,14 @@ from workers.model.request import Build
 from workers.rebuild.factors import FactorTrials
 from workers.rebuild.machine import Machine
 from workers.rebuild.results import RebuildOutcome, ResultMaker
-from workers.rebuild.runs import Runner
+from workers.rebuild.runs import BuildRunner
 from workers.rebuild.whole_build import Fault, WholeBuild
 
 _RUNS_ALONE = 8
 """How often a compile is run alone, for its fault to show again."""
 
 
-class Rebuild:
+class RebuildJob:
     def __init__(
         self,
         options: JobOptions,
@@ -52,7 +55,7 @@ class Rebuild:
     ) -> None:
         self._options, self._scratch, self._stop = options, scratch, stop
         self._parallel, self._progress = parallel or usable_cpus(), Progress()
-        runner = Runner(Machine(root, scratch, network=network), self._parallel)
+        runner = BuildRunner(Machine(root, scratch, network=network), self._parallel)
         self._build = WholeBuild(runner, options, self._progress)
         self._artifacts = scratch / "found"
         self._outcome = RebuildOutcome()
@@ -73,6 +76,8 @@ class Rebuild:
             maker = ResultMaker(build, coverage.is_final if ships else None, self._artifacts)
             outcome = self._outcome = maker.outcome(paths, self._rules_out)
             self._left = {v.digest: build.runs[0].file(v) for v in build.runs[0].left.values()}
+            if shipped:
+                self._compare_with(shipped)
             masked = VariableRule(os.environ).masked
             for result in outcome.results:
                 result.commands = [*map(masked, result.commands)]
@@ -86,6 +91,21 @@ class Rebuild:
         """Copies an output or a bundle."""
         found = [self._artifacts / digest, *filter(None, [self._left.get(digest)])]
         return any(file.exists() and shutil.copyfile(file, target) for file in found)
+
+    def _compare_with(self, release: Path) -> None:
+        root, gathered = Path(self._build.root), self._scratch / "shipped"
+        finals = [
+            (result, {o.path: self._left[o.digest] for o in result.runs[0].outputs if o.final})
+            for result in self._outcome.results
+        ]
+        paths = {path for _, files in finals for path in files}
+        gather_shipped(paths, root, None if release == root else release, gathered)
+        with Parser() as parser:
+            for result, files in finals:
+                if files:
+                    compare_with_shipped(
+                        result, files, gathered, parser, self._artifacts, sources=root
+                    )
 
     def _rules_out(self, name: str, words: list[str]) -> bool:
         patterns = SkipPatterns(self._options.policy.skip)

@@ -91,4 +91,4 @@ def _compiler_words(invocation: Invocation) -> list[str]:
         program = joined(directory, program)
     elif found := shutil.which(program):
         program = Path(found).absolute().as_posix()
-    return with_responses([compiler_behind(program), *invocation.words[1:]], directory)
+    return with_responses([compiler_behind(program), *invocation.words[1:]], directory, set())

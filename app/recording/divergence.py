@@ -1,7 +1,7 @@
 """Compares two recordings, and finds the first commands that went apart. It needs no sources."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 
@@ -52,8 +52,10 @@ class _RecordedCommand:
         self.name = min(self.run.writes, key=lambda path: (path.endswith(".d"), path), default="")
         self.line = " && ".join(map(shlex.join, steps))
         given = [word for step in steps for word in step]
-        given += [f"cd {entry.directory}", *map("=".join, sorted(entry.env.items()))]
+        given.append(f"cd {entry.directory}")
         self.words = [moved_within(word, root, SOURCE_ROOT) for word in given]
+        variables = sorted(entry.env.items())
+        self.variables = [moved_within(f"{n}={v}", root, SOURCE_ROOT) for n, v in variables]
 
 
 def compare_recordings(file_a: Path, file_b: Path) -> Divergence:
@@ -75,7 +77,9 @@ def compare_recordings(file_a: Path, file_b: Path) -> Divergence:
             feeds.setdefault(path, []).extend(outputs[x])
         reasons = _reasons(x, y, [path for path in reads if path not in made])
         if outputs[x] and not (reasons or reads):
-            reasons[Departure.OUTPUT] = outputs[x]
+            # A build's variables reach all its commands, so they are blamed only as a last resort.
+            variables = _one_sided(x.variables, y.variables)
+            reasons = {Departure.WORDS: variables} if variables else {Departure.OUTPUT: outputs[x]}
         if reasons:
             first.append(
                 ApartCommand(name=x.name, command=x.line, reasons=reasons, outputs=outputs[x])
@@ -116,8 +120,7 @@ def _unequal(a: Mapping[str, str], b: Mapping[str, str]) -> list[str]:
 def _reasons(
     a: _RecordedCommand, b: _RecordedCommand, reads: list[str]
 ) -> dict[Departure, list[str]]:
-    words = [f"only A has {word}" for word in _not_in(a.words, b.words)]
-    words += (f"only B has {word}" for word in _not_in(b.words, a.words))
+    words = _one_sided(a.words, b.words)
     reasons = {
         Departure.INPUT: [path for path in reads if not path.startswith("/")],
         Departure.WORDS: words or ["the same words in another order"] * (a.words != b.words),
@@ -126,9 +129,9 @@ def _reasons(
     return {reason: details for reason, details in reasons.items() if details}
 
 
-def _not_in(words: list[str], others: list[str]) -> Iterator[str]:
-    known = set(others)
-    return (word for word in words if word not in known)
+def _one_sided(a: list[str], b: list[str]) -> list[str]:
+    only_a, only_b = sorted({*a} - {*b}), sorted({*b} - {*a})
+    return [*(f"only A has {word}" for word in only_a), *(f"only B has {word}" for word in only_b)]
 
 
 def _reached(paths: list[str], feeds: Mapping[str, list[str]]) -> set[str]:

@@ -115,14 +115,15 @@ def files_of(compile: Invocation, catalog: Catalog) -> CommandFiles:
     return CommandFiles.of(family, family.read(compile.words[1:]), compile.directory)
 
 
-def with_responses(words: Sequence[str], directory: str) -> list[str]:
-    """Puts in the words of response files, which a build often deletes at once."""
+def with_responses(words: Sequence[str], directory: str, found: set[str]) -> list[str]:
+    """Puts in the words of response files, which builds delete. Their paths join `found`."""
 
     def locate(name: str) -> tuple[str, Path]:
         path = Path(directory, name)
         # Reading a pipe would take its words from the compiler.
         if not path.is_file() or path.is_relative_to("/dev") or path.is_relative_to("/proc"):
             raise CommandError(f"{name} is not a file")
+        found.add(os.path.realpath(path))
         return name, path
 
     with suppress(CommandError):

@@ -45,6 +45,7 @@ class WatchedBuild:
         self._variables = VariableRule(dict(os.environ))
         self._expanded: dict[int, list[str]] = {}
         """The words of each command that had a response file, by the `id` of its own words."""
+        self._responses: set[str] = set()
         self._recording = Recording(0)
         self._makers: dict[FileVersion, Action] = {}
         self._final: set[FileVersion] = set()
@@ -58,18 +59,20 @@ class WatchedBuild:
         """Is called while the command waits, so the files that it was given still exist."""
         if any(word.startswith("@") for word in command.words):
             words = [command.program, *command.words[1:]]
-            self._expanded[id(command.words)] = with_responses(words, command.directory)
+            self._expanded[id(command.words)] = with_responses(
+                words, command.directory, self._responses
+            )
 
     def recording(self, watcher: BuildWatcher, status: int) -> Recording:
         recording = self._recording = Recording(status)
-        everything = find_actions(watcher, cache(self._is_compiler))
         cached, behind_cache = self._cached_compiles(watcher.commands)
+        watcher.forget(behind_cache)
+        everything = find_actions(watcher, cache(self._is_compiler))
         self._makers = {version: action for action in everything for version in action.writes}
         self._final = final_files(everything)
-        actions = [action for action in everything if action.started not in behind_cache]
+        actions = [action for action in everything if any(map(_is_left, action.writes))]
         compiles = {action: found for action in actions if (found := self._compile_of(action))}
-        actions = [action for action in actions if any(map(_is_left, action.writes))]
-        recording.widen_root([*cached, *filter(None, map(compiles.get, actions))], self._catalog)
+        recording.widen_root([*cached, *compiles.values()], self._catalog)
         entries: dict[Action, dict[str, Any]] = {}
         for action in filter(self._leaves_an_output, actions):
             try:
@@ -97,17 +100,19 @@ class WatchedBuild:
         words = [self._compiler_behind(step.program), *words[1:]]
         return plain_compile(words, step.directory, {}, self._catalog)
 
-    def _cached_compiles(self, commands: list[SeenCommand]) -> tuple[list[Invocation], set[int]]:
-        """Finds the compiles behind a cache, whose answer is no run, and when each part started."""
+    def _cached_compiles(
+        self, commands: list[SeenCommand]
+    ) -> tuple[list[Invocation], set[SeenCommand]]:
+        """Finds the compiles behind a cache, whose answer is no run, and all their commands."""
         compiles: list[Invocation] = []
-        covered: set[int] = set()
+        covered: set[SeenCommand] = set()
         passes_on: set[SeenCommand] = set()
         for command in commands:
-            if command.parent and command.parent.started in covered:
+            if command.parent in covered:
                 if not (command.replaces_parent and command.parent in passes_on):
-                    covered.add(command.started)
+                    covered.add(command)
             elif self._is_cache(command.program):
-                covered.add(command.started)
+                covered.add(command)
                 words = self._expanded.get(id(command.words), command.words)
                 words = [command.program, *words[1:]]
                 if Path(words[0]).name in CACHES:
@@ -149,7 +154,8 @@ class WatchedBuild:
         made = {version for each in family for version in each.writes}
         reads = [v for link in chain for v in link.inputs() if v not in made and _is_input(v)]
         used = {version for each in family for version in each.reads}
-        left = (v for v in sorted(made, key=lambda v: v.born) if v.survives or v not in used)
+        passing = {v for v in used if not v.survives or v.is_precompiled_header}
+        left = sorted(made - passing, key=lambda version: version.born)
         writes = {self._from_root(v.path): v for v in left if not is_record(v.path)}
         writes = {path: v for path, v in sorted(writes.items()) if self._is_output(v.path)}
         machine = frozenset(v for v in reads if self._from_root(v.path) == v.path)
@@ -175,7 +181,9 @@ class WatchedBuild:
         for link in chain:
             self._check(link)
             for version in link.inputs():
-                if version.survives or not _is_input(version) or self._was_expanded(link, version):
+                # The sandbox gives sources other dates, so it must precompile a header itself.
+                is_kept = version.survives and not (version.born and version.is_precompiled_header)
+                if is_kept or not _is_input(version) or version.path in self._responses:
                     continue
                 maker, name = self._makers.get(version), Path(version.path).name
                 if not maker or maker.kind is not ActionKind.COMMAND or len(chain) == MAX_STEPS:
@@ -199,13 +207,6 @@ class WatchedBuild:
         if reason := next((reason for reason, holds in reasons.items() if holds), None):
             raise _UnrepeatableError(reason)
 
-    def _was_expanded(self, action: Action, version: FileVersion) -> bool:
-        return any(
-            word.startswith("@") and joined(step.directory, word[1:]) == version.path
-            for step in action.steps
-            for word in step.words
-        )
-
     def _commands(self, steps: list[ActionStep], sources: Sequence[str]) -> dict[str, object]:
         """The last step gives the directory and variables. A shell gives any other its own."""
         commands, last = [], steps[-1]
@@ -214,7 +215,7 @@ class WatchedBuild:
             responses = (Path(step.directory, word[1:]) for word in step.words if word[:1] == "@")
             if not all(map(Path.exists, responses)):
                 step = replace(step, words=self._expanded.get(id(step.words), step.words))
-            words = step.with_redirects(self._catalog.name(step.program))
+            words = step.with_redirects(step.program)
             if step.directory != last.directory or env != variables[-1][0]:
                 line = shlex.join(["/usr/bin/env", *map("=".join, env.items()), *words])
                 words = [SHELL, "-c", f"cd {shlex.quote(step.directory)} && {line}"]

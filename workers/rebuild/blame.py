@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from workers.rebuild.runs import Repeat, Runner, WatchedRun
+from workers.rebuild.runs import BuildRunner, Repeat, WatchedRun
 from workers.trace.actions import Action, ActionKind, ActionStep
 from workers.trace.build import FileVersion, describe
 from workers.trace.build_systems import is_record
@@ -20,14 +20,14 @@ OTHER_DATE_NS = 2_008_086_209 * 10**9
 
 
 @dataclass(eq=False, slots=True)
-class Change:
+class FileChange:
     """A file that is not the same in the two runs. One of them may lack it."""
 
     a: FileVersion | None
     b: FileVersion | None
     is_left: bool = False
     """It is there when the build ends, and is one of the files that are compared."""
-    feeds: "list[Change]" = field(default_factory=list)
+    feeds: "list[FileChange]" = field(default_factory=list)
     """The changes that were made from it."""
 
     @property
@@ -45,14 +45,16 @@ class Suspect:
 
     a: Action | None
     b: Action | None
-    outputs: list[Change] = field(default_factory=list)
-    inputs: list[Change] = field(default_factory=list)
+    outputs: list[FileChange] = field(default_factory=list)
+    inputs: list[FileChange] = field(default_factory=list)
     """Those that differ, and those from which its words may have been made."""
     words_vary: bool = False
     words_follow_inputs: bool = False
     is_at_fault: bool = False
     repeat: WatchedRun | None = None
     """Its run on the first run's inputs, as on the other machine."""
+    differs_by_header_date: bool = False
+    """It precompiles a header, which differs only by its sources' dates and spoils nothing."""
     doubt: str = ""
     """Why it could not be repeated, so that a second fault in it would go unseen."""
 
@@ -60,9 +62,9 @@ class Suspect:
     def action(self) -> Action:
         return next(action for action in (self.a, self.b) if action)
 
-    def reach(self) -> dict[Change, Change | None]:
+    def reach(self) -> dict[FileChange, FileChange | None]:
         """Gives its outputs and all that was made from them, each with the change before it."""
-        found: dict[Change, Change | None] = dict.fromkeys(self.outputs)
+        found: dict[FileChange, FileChange | None] = dict.fromkeys(self.outputs)
         for change in (queue := list(self.outputs)):
             for later in change.feeds:
                 if later not in found:
@@ -77,8 +79,8 @@ class Inquiry:
     def __init__(self, first: WatchedRun, other: WatchedRun) -> None:
         self.first, self.other = first, other
         self._suspects: dict[Action, Suspect] = {}
-        self._changes: dict[FileVersion, Change] = {}
-        self._queue: list[Change] = []
+        self._changes: dict[FileVersion, FileChange] = {}
+        self._queue: list[FileChange] = []
 
     def suspects(self, paths: Iterable[str]) -> list[Suspect]:
         """Finds the actions that have a part in a difference in any of these files."""
@@ -98,7 +100,7 @@ class Inquiry:
     def judge(
         self,
         suspects: list[Suspect],
-        runner: Runner,
+        runner: BuildRunner,
         seconds: float,
         tell: Callable[[int, int], None],
     ) -> None:
@@ -129,8 +131,23 @@ class Inquiry:
             if not explained.issuperset(suspect.outputs):  # No difference may go unblamed.
                 suspect.is_at_fault, suspect.repeat = True, None
                 explained.update(suspect.reach())
+        self._excuse_headers(suspects, runner, seconds)
 
-    def _check_repeats(self, accused: list[Suspect], runner: Runner, seconds: float) -> None:
+    def _excuse_headers(self, suspects: list[Suspect], runner: BuildRunner, seconds: float) -> None:
+        """Clears a precompiled header that is the same on the other machine, given equal dates."""
+        headers = {
+            suspect.action: suspect
+            for suspect in suspects
+            if suspect.is_at_fault and not suspect.words_vary
+            if all(c.a and c.a.is_precompiled_header and not c.feeds for c in suspect.outputs)
+        }
+        repeats = (Repeat(self.first, action, self.other.circumstances) for action in headers)
+        for repeat, run in runner.repeat(repeats, seconds):
+            suspect = headers[repeat.action]
+            if run and self._outputs(run, suspect) == self._outputs(None, suspect):
+                suspect.is_at_fault, suspect.differs_by_header_date = False, True
+
+    def _check_repeats(self, accused: list[Suspect], runner: BuildRunner, seconds: float) -> None:
         """Clears an action that gives its new output on any machine, once it is run alone."""
         by_action = {suspect.action: suspect for suspect in accused}
         controls = (Repeat(self.first, action, self.first.circumstances) for action in by_action)
@@ -165,15 +182,15 @@ class Inquiry:
         steps = suspect.b.steps if suspect.b and can_take else ()
         return Repeat(self.first, action, self.other.circumstances, steps, date_ns=OTHER_DATE_NS)
 
-    def _change(self, a: FileVersion | None, b: FileVersion | None) -> Change:
+    def _change(self, a: FileVersion | None, b: FileVersion | None) -> FileChange:
         known = [self._changes[v] for v in (a, b) if v in self._changes and v]
         if known:
             return known[0]
-        self._queue.append(change := Change(a, b))
+        self._queue.append(change := FileChange(a, b))
         self._changes.update({version: change for version in (a, b) if version})
         return change
 
-    def _suspect(self, change: Change) -> Suspect:
+    def _suspect(self, change: FileChange) -> Suspect:
         a = self.first.makers[change.a] if change.a else None
         b = self.other.makers[change.b] if change.b else None
         a, b = a or self._twin(b, self._in_first), b or self._twin(a, self._in_other)
@@ -189,7 +206,7 @@ class Inquiry:
                 suspect.inputs += told
         return self._suspects[key]
 
-    def _differing(self, a: Iterable[FileVersion], b: Iterable[FileVersion]) -> list[Change]:
+    def _differing(self, a: Iterable[FileVersion], b: Iterable[FileVersion]) -> list[FileChange]:
         """Pairs the files that the build made and that two actions read, where they differ."""
         made = [[v for v in side if v.born and not is_record(v.path)] for side in (a, b)]
         only_a, only_b = (

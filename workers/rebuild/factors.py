@@ -11,7 +11,7 @@ from bitcode.comparison import Clue, Comparison
 from workers.model.conditions import Factor
 from workers.rebuild.blame import OTHER_DATE_NS, Suspect
 from workers.rebuild.circumstances import Circumstances
-from workers.rebuild.runs import Repeat, Runner, WatchedRun
+from workers.rebuild.runs import BuildRunner, Repeat, WatchedRun
 from workers.trace.actions import Action
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ _BY_CLUE = {Clue.DATE: Factor.TIME, Clue.OWNER: Factor.USER, Clue.UUID: Factor.R
 
 class FactorTrials:
     def __init__(
-        self, runner: Runner, run: WatchedRun, varied: Circumstances, seconds: float
+        self, runner: BuildRunner, run: WatchedRun, varied: Circumstances, seconds: float
     ) -> None:
         """`run` is the one whose inputs are used, and `varied` says what the other run changed."""
         self._runner, self._run = runner, run

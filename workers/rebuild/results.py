@@ -11,8 +11,9 @@ from pathlib import Path
 from workers.audit.finished import compare_files, finished_run
 from workers.audit.parser import Parser
 from workers.audit.recipe import PLATFORM
+from workers.model.notes import Note, NoteKind
 from workers.model.results import BuildResult, Run, Variant, Verdict
-from workers.rebuild.blame import Change
+from workers.rebuild.blame import FileChange
 from workers.rebuild.runs import WatchedRun
 from workers.rebuild.whole_build import Fault, WholeBuild
 from workers.trace.actions import Action, ActionKind, ActionStep, final_files
@@ -71,6 +72,8 @@ class ResultMaker:
                     continue
                 else:
                     self._clear(result, left, passes_on=action in found)
+                if any(each.suspect.differs_by_header_date for each in found.get(action, ())):
+                    result.add_notes(Note(kind=NoteKind.HEADER_DATE_IGNORED, subject=result.name))
                 outcome.results.append(result)
         return outcome
 
@@ -153,7 +156,7 @@ class ResultMaker:
         self._add_reach(result, faults)
 
     def _add_reach(self, result: BuildResult, faults: list[Fault]) -> None:
-        reach: dict[Change, Change | None] = {}
+        reach: dict[FileChange, FileChange | None] = {}
         for fault in faults:
             reach |= fault.suspect.reach()
         own = {change.path for change in faults[0].suspect.outputs}
@@ -161,7 +164,9 @@ class ResultMaker:
             {self._shown(c.path) for c in reach if c.is_left and c.path not in own}
         )
         ends = [change for change in reach if change.is_left] or [*reach]
-        end: Change | None = next((each for each in ends if self._is_final(each.path)), ends[-1])
+        end: FileChange | None = next(
+            (each for each in ends if self._is_final(each.path)), ends[-1]
+        )
         way = []
         while end:
             way.append(self._shown(end.path))

@@ -104,7 +104,7 @@ class Repeat:
     """The date to give its inputs, if they are not to keep theirs."""
 
 
-class Runner:
+class BuildRunner:
     def __init__(self, machine: Machine, parallel: int) -> None:
         self.machine, self._parallel = machine, parallel
 
@@ -189,7 +189,7 @@ class Runner:
         def work(ours: Path) -> _Outcome:
             store = Path(f"/proc/self/fd/{scratch}/store")
             _rewind(repeat, inputs, {v: store / file.name for v, file in kept.items()})
-            if repeat.date_ns is not None:
+            if repeat.date_ns is not None and not any(v.is_precompiled_header for v in inputs):
                 _redate(inputs, self.machine.root, repeat.date_ns)
             return _watch(steps, repeat.circumstances, ours, lambda _: None)
 

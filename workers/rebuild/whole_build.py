@@ -18,7 +18,7 @@ from workers.model.request import AuditOptions
 from workers.rebuild.blame import Inquiry, Suspect
 from workers.rebuild.circumstances import TEMPORARY, TOMORROW, Circumstances
 from workers.rebuild.machine import Layer
-from workers.rebuild.runs import Runner, WatchedRun
+from workers.rebuild.runs import BuildRunner, WatchedRun
 from workers.trace.actions import ActionStep
 from workers.trace.build_systems import is_record
 
@@ -49,7 +49,9 @@ class Fault:
 
 
 class WholeBuild:
-    def __init__(self, runner: Runner, options: AuditOptions, progress: RebuildProgress) -> None:
+    def __init__(
+        self, runner: BuildRunner, options: AuditOptions, progress: RebuildProgress
+    ) -> None:
         self.runner, self.root = runner, runner.machine.root
         self.runs: list[WatchedRun] = []
         self._options, self._progress = options, progress

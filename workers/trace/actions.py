@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import pairwise
 
 from workers.trace.build import BuildWatcher, FileVersion, SeenCommand
 from workers.trace.build_systems import NOISE, is_build_system, is_record
@@ -59,7 +60,7 @@ class ActionKind(Enum):
     BUILD_SYSTEM = auto()
     """A build system, or a script that runs one. Its own writes cannot be repeated alone."""
     SHARED_FILE = auto()
-    """Several commands that each added to one file, and that have other work too."""
+    """Several commands that added to one file, and that ran at once or have other work too."""
 
 
 @dataclass(eq=False, slots=True)
@@ -70,6 +71,7 @@ class Action:
     parent: "Action | None" = None
     """The action whose command started it. That one may have written nothing itself."""
     kind: ActionKind = ActionKind.COMMAND
+    ended: int = 0
     status: int | None = 0
     reads: dict[FileVersion, int] = field(default_factory=dict)
     """With the time of the first read of each. None of them is among its `writes`."""
@@ -118,6 +120,7 @@ class _Grouping:
         for version in watcher.writers:
             watcher.settle(version)
         self._writers = {v: writers for v, writers in watcher.writers.items() if v.digest}
+        self._written = watcher.writers.keys()
         self._removers = watcher.removers
         self._compilers = {c for c in self._commands if is_compiler(c.program)}
         self._build_systems: set[SeenCommand] = set()
@@ -137,9 +140,13 @@ class _Grouping:
                 self._joined.add(command)
             self._join_pipeline(command)
         for command in self._commands:
+            has_responses = any(word.startswith("@") for word in command.words)
             for version in command.reads:
-                if not version.survives and not is_record(version.path):
-                    self._join_ends([command, *self._writers.get(version, ())])
+                writers = self._writers.get(version, [])
+                # A response file is as good as words.
+                is_words = has_responses and set(writers) <= {*_line(command)}
+                if writers and not (version.survives or is_words or is_record(version.path)):
+                    self._join_ends([command, *writers])
         self._join_idle()
         return self._collect()
 
@@ -227,7 +234,7 @@ class _Grouping:
                     action.queries.append(self._step(command))
             else:
                 action = Action([self._step(command)], command.started, parent)
-                action.status = command.status
+                action.status, action.ended = command.status, command.ended
                 if command in self._above_build_system:
                     action.kind = ActionKind.BUILD_SYSTEM
                 if parent:
@@ -249,7 +256,9 @@ class _Grouping:
         for action in actions:
             for version in action.writes:
                 action.reads.pop(version, None)
-            for version in [v for v in action.reads if v.born and v not in self._writers]:
+            for version in [
+                v for v in action.reads if v in self._written and v not in self._writers
+            ]:
                 del action.reads[version]
         return sorted(actions, key=lambda action: action.started)
 
@@ -285,6 +294,8 @@ def _together(group: tuple[Action, ...], files: Iterable[FileVersion]) -> Action
         whole.status = whole.status or action.status
         if action.writes or action.children or action.kind is not ActionKind.COMMAND:
             whole.kind = ActionKind.SHARED_FILE
+    if any(earlier.ended > later.started for earlier, later in pairwise(group)):
+        whole.kind = ActionKind.SHARED_FILE
     return whole
 
 

@@ -47,6 +47,8 @@ class FileVersion:
     mode: int = 0
     modified: int = 0
     link: str | None = None
+    is_precompiled_header: bool = False
+    """Of clang, which stores its sources' dates in one, and refuses it once they have others."""
 
 
 @dataclass(eq=False, slots=True)
@@ -64,6 +66,7 @@ class SeenCommand:
     """What its standard input, output and error were: a path, or such as `pipe:[7]`."""
     replaces_parent: bool = False
     """Its parent's own process became this command."""
+    ended: int = 0
     status: int | None = None
     """None if a signal ended it."""
     reads: dict[FileVersion, int] = field(default_factory=dict)
@@ -164,6 +167,12 @@ class BuildWatcher(Watcher):
         if not version.is_settled:
             describe(version, version.path)
 
+    def forget(self, commands: set[SeenCommand]) -> None:
+        """Leaves the work of these commands out. What they left then seems to have been there."""
+        self.writers = {v: each for v, each in self.writers.items() if commands.isdisjoint(each)}
+        for command in commands:
+            command.reads.clear()
+
     def _adopt(self, thread: int) -> _Process:
         """A fork is not watched, so a thread's first call is where we learn whose it is."""
         own, parent = process_of(thread)
@@ -218,7 +227,7 @@ class BuildWatcher(Watcher):
             self._processes.pop(thread, None)
         command = None if process.is_fork else process.command
         while command:
-            command.status = call.arguments[0] & 0xFF
+            command.status, command.ended = call.arguments[0] & 0xFF, self.clock
             for number, version in command.redirects.items():
                 with suppress(OSError):
                     command.sizes_at_end[number] = Path(version.path).stat().st_size
@@ -231,7 +240,7 @@ class BuildWatcher(Watcher):
     def _open(self, call: SystemCall, process: _Process) -> None:
         use, command = USES[call.name][0], process.command
         flags = flags_of(call, use) if use.flags else os.O_WRONLY
-        flags |= os.O_TRUNC if call.name == "creat" else 0
+        flags |= os.O_CREAT | os.O_TRUNC if call.name == "creat" else 0
         self.opening(call, spelt := path_of(call, use))
         if flags & os.O_DIRECTORY:
             command.listed.add(self._entry(spelt + b"/"))
@@ -367,6 +376,7 @@ def describe(version: FileVersion, place: str) -> None:
             version.digest = hashlib.sha256(os.fsencode(version.link)).hexdigest()
         elif stat.S_ISREG(found.st_mode):
             with Path(place).open("rb") as file:
+                version.is_precompiled_header = file.peek(4).startswith(b"CPCH")
                 version.digest = hashlib.file_digest(file, "sha256").hexdigest()
         version.size, version.mode = found.st_size, stat.S_IMODE(found.st_mode)
         version.modified = found.st_mtime_ns

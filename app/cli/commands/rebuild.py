@@ -41,7 +41,7 @@ def rebuild(arguments: Namespace) -> int:
         raise TroubleError(
             "`rebuild` needs Linux. Build into two folders, and give them to `shaderaudit diff`"
         )
-    from app.client.rebuild import Rebuild
+    from app.client.rebuild import RebuildJob
 
     if not (command := arguments.command):
         raise TroubleError("put the build's command after `--`, as in: rebuild -- make")
@@ -56,7 +56,7 @@ def rebuild(arguments: Namespace) -> int:
             raise TroubleError("`rebuild` builds at the real path: leave `path` out of --vary")
         shipped = (arguments.shipped_root or root).resolve() if options.against_shipped else None
         prepare_outputs(arguments, shipped, is_local=True)
-        job = Rebuild(options, root, scratch, arguments.jobs, stop, network=arguments.network)
+        job = RebuildJob(options, root, scratch, arguments.jobs, stop, network=arguments.network)
         report = job.report(command, arguments.ships, shipped, spool)
         with published(arguments, options, root, report, job.fetch, scratch):
             return conclude(arguments, report, job.fetch)

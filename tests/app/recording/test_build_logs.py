@@ -3,16 +3,13 @@
 import sys
 
 from app.inputs.catalog import Catalog
-from app.recording.build_logs import run_logged
-from app.recording.manifest import sum_up
-from app.recording.recorder import Recorder
+from app.recording.build_logs import record_build
 from tests.support.tools import tool
 
 
 def record(*command):
-    recorder = Recorder(catalog := Catalog())
-    status = run_logged(command, recorder)
-    return [log.name for log in recorder.logs], sum_up(recorder, catalog, command[0], status)
+    recording = record_build(command, Catalog())
+    return [log.name for log in recording.logs], recording
 
 
 def test_ninja_gives_the_commands_of_what_it_built(tmp_path, monkeypatch):
@@ -25,10 +22,10 @@ def test_ninja_gives_the_commands_of_what_it_built(tmp_path, monkeypatch):
     )
     logs, recording = record(tool("ninja"), "-C", "b", "a.o")
 
-    [compile] = recording.compiles
+    [compile] = recording.builds
     assert logs == [".ninja_log"]
-    assert compile.words[1:] == ["-c", "../a.c", "-o", "a.o"]
-    assert compile.directory == str(tmp_path / "b")
+    assert compile["command"][1:] == ["-c", "../a.c", "-o", "a.o"]
+    assert compile["directory"] == str(tmp_path / "b")
 
 
 def test_only_the_tlogs_that_the_build_wrote_are_read(tmp_path, monkeypatch):
@@ -41,7 +38,7 @@ def test_only_the_tlogs_that_the_build_wrote_are_read(tmp_path, monkeypatch):
     build = f"import os; os.rename('draft', '{logs}/fxc.command.1.tlog')"
     read, recording = record(sys.executable, "-c", build)
 
-    [compile] = recording.compiles
+    [compile] = recording.builds
     assert read == ["fxc.command.1.tlog"]
-    assert compile.words[1:] == ["/T", "ps_6_0", "/Fo", "new.cso", str(source)]
-    assert compile.directory == str(tmp_path / "game")
+    assert compile["command"][1:] == ["/T", "ps_6_0", "/Fo", "new.cso", str(source)]
+    assert compile["directory"] == str(tmp_path / "game")

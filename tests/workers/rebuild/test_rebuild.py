@@ -1,0 +1,268 @@
+"""`shaderaudit rebuild`, on real builds in its real sandbox."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support.drivers import Driver
+from tests.support.projects import write
+from tests.support.tools import EXAMPLES, SHADERAUDIT, dxc_library, shaderaudit, tool
+
+pytestmark = pytest.mark.slow
+
+RANDOM = "od -An -N8 -tx8 /dev/urandom"
+NO_CAUSES = ("--diagnosis-seconds", "0")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write(tmp_path / "my game, café", {"a.c": "int a;", "in/1": "1", "in/2": "2"})
+
+
+@pytest.fixture
+def rebuild(folder):
+    """Runs a Makefile whose first target needs all the others. Rules are `target: needs; line`."""
+
+    def rebuild(*rules, options=NO_CAUSES, form="json", env=None):
+        targets = " ".join(rule.partition(":")[0] for rule in rules)
+        write(folder, {"Makefile": "\n".join([f"all: {targets}", *rules, ""])})
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        env = {"CC": tool("clang"), "PATH": path, **(env or {})}
+        done = shaderaudit("rebuild", "--format", form, *options, "--", "make", cwd=folder, env=env)
+        has_report = form == "json" and done.stdout
+        return done.returncode, json.loads(done.stdout) if has_report else done.stdout + done.stderr
+
+    return rebuild
+
+
+def faults(report):
+    assert isinstance(report, dict), report
+    return {b["name"]: b for b in report["builds"] if b["verdict"] == "nondeterministic"}
+
+
+def contents(folder):
+    return {p: (p.read_bytes(), p.stat().st_mtime_ns) for p in folder.rglob("*") if p.is_file()}
+
+
+def test_a_steady_build_passes_and_changes_no_file_of_the_users(rebuild, folder, tmp_path):
+    write(tmp_path, {"outside/kept.txt": "mine"})
+    rules = (
+        "a.o:; $(CC) -g -c a.c && echo ours > ../outside/kept.txt && rm in/1 && echo x >> in/2",
+        "sorted:; t=$$(mktemp) && ls -U in > $$t && sort $$t > $@; ln -s sorted link; mktemp",
+        f".ninja_log:; {RANDOM} > $@",
+    )
+    write(folder, {"Makefile": ""})
+    before = contents(tmp_path)
+    status, report = rebuild(*rules)
+    after = contents(tmp_path)
+    del before[folder / "Makefile"], after[folder / "Makefile"]
+    assert (status, faults(report), after) == (0, {}, before)
+    assert report["coverage"] == {"runs": 2, "files": 5, "records": 1, "ships": []}
+
+
+def test_the_second_run_is_another_machine_tomorrow(rebuild):
+    leaks = {
+        "date": "date -u +%F",
+        "host": "uname -n",
+        "user": "id -un",
+        "pid": "sh -c 'echo $$$$'",
+        "order": "ls -U in",
+        "file-date": "stat -c %Y a.c",
+        "inode": "stat -c %i a.c",
+    }
+    status, report = rebuild(*(f"{name}:; {line} > $@" for name, line in leaks.items()))
+    assert (status, faults(report).keys()) == (1, leaks.keys())
+
+
+@pytest.mark.parametrize(
+    ("line", "factor", "remedy"),
+    [
+        ("python3 -c 'print(set(\"abcdefghijklm\"))' > $@", "random", "PYTHONHASHSEED"),
+        ("find in -type f > $@", "order", "sort"),
+        ("gzip -c a.c > $@", "time", "gzip -n"),
+        ("echo $(shell date -u +%F) > $@", "time", "date"),
+        ("cat $(shell find in -type f) > $@", "order", "sort"),
+        ("echo $(shell uname -n) > $@", "user", "host"),
+    ],
+)
+def test_a_fault_gets_its_factor_and_a_remedy(rebuild, line, factor, remedy):
+    found = faults(rebuild(f"out:; {line}", "copy: out; cp out $@", options=())[1])
+    assert list(found) == ["out"]
+    assert found["out"]["diagnosis"]["factors"] == [factor]
+    assert remedy in " ".join(found["out"]["diagnosis"]["remedies"])
+
+
+def test_a_second_fault_behind_the_first_is_found_and_nothing_else_is_blamed(rebuild, folder):
+    write(folder, {"b.c": "const char *b = ID __DATE__;", "a.c": "const char *a = ID;"})
+    status, report = rebuild(
+        f"id.h:; echo '#define ID \"'$$({RANDOM})'\"' > $@",
+        "a.o b.o: id.h; $(CC) -include id.h -c $(@:.o=.c)",
+        "lib.a: a.o b.o; ar rcD $@ $^",
+        'told.txt: id.h; echo "$$(cksum < id.h)" > $@',
+        "told.c: id.h; /bin/echo $(shell cksum id.h) > $@",
+    )
+    found = faults(report)
+    assert (status, {name: build["affects"] for name, build in found.items()}) == (
+        1,
+        {"id.h": ["a.o", "b.o", "lib.a", "told.c", "told.txt"], "b.o": ["lib.a"]},
+    )
+    assert found["b.o"]["chain"][1:] == ["b.o", "lib.a"]
+    assert report["unrepeatable"] == []
+
+
+def test_a_fault_in_a_file_that_the_build_deletes_is_still_named(rebuild):
+    rules = f"tmp:; {RANDOM} > $@", "out: tmp; sort tmp > $@\n\trm tmp"
+    [build] = faults(rebuild(*rules)[1]).values()
+    assert (build["commands"][0][2].split()[0], build["affects"]) == ("od", ["out"])
+
+
+def test_a_file_that_only_one_run_leaves_is_a_fault(rebuild):
+    rule = "out:; touch $@; [ $$(uname -n) != another-host ] || echo > extra"
+    [build] = faults(rebuild(rule)[1]).values()
+    assert "only B writes extra" in json.dumps(build["comparison"])
+
+
+def test_commands_that_add_to_one_file_are_blamed_together(rebuild):
+    rules = "a:; echo a >> log", f"b: a; {RANDOM} >> log", "log.gz: b; gzip -nk log"
+    found = faults(rebuild(*rules)[1])
+    assert (list(found), len(found["log"]["commands"])) == (["log"], 2)
+    assert found["log"]["affects"] == ["log.gz"]
+
+
+def test_no_compiler_cache_answers(rebuild, folder, tmp_path):
+    write(folder, {"a.c": "const char *a = __DATE__;"})
+    env = {"CCACHE_DIR": str(tmp_path / ".cache"), "CCACHE_SLOPPINESS": "time_macros"}
+    compile = [tool("ccache"), tool("clang"), "-c", "a.c"]
+    subprocess.run(compile, cwd=folder, env=os.environ | env, check=True)
+    (folder / "a.o").unlink()
+    assert list(faults(rebuild("a.o:; ccache $(CC) -c a.c", env=env)[1])) == ["a.o"]
+
+
+def test_a_program_with_its_own_allocator_does_not_hang(rebuild, folder):
+    write(folder, {"lib.rs": "pub fn f() {}"})
+    assert rebuild(f"liblib.rlib:; {tool('rustc')} --crate-type lib lib.rs")[0] == 0
+
+
+def test_only_a_difference_that_reaches_what_ships_fails(rebuild):
+    rules = f"noise:; {RANDOM} > $@", "log: noise; cp noise $@", "game:; cp a.c $@"
+    status, report = rebuild(*rules, options=(*NO_CAUSES, "--ships", "game"))
+    assert (status, list(faults(report))) == (0, ["noise"])
+    assert rebuild(*rules, options=(*NO_CAUSES, "--ships", "log"))[0] == 1
+    status, said = rebuild(*rules, options=("--ships", "gmae"))
+    assert (status, "leaves no such file" in said) == (2, True)
+
+
+def test_a_baseline_or_skip_lets_an_old_fault_pass_but_not_a_new_one(rebuild, folder):
+    old, new = f"old:; {RANDOM} > $@", f"new:; {RANDOM} > $@"
+    write(folder, {"main.json": json.dumps(rebuild(old)[1])})
+    status, report = rebuild(old, new, options=(*NO_CAUSES, "--baseline", "main.json"))
+    assert (status, {n: b["passed"] for n, b in faults(report).items()}) == (
+        1,
+        {"old": True, "new": False},
+    )
+    status, report = rebuild(old, "good:; touch $@", options=("--skip", "old"))
+    assert (status, report["ruled_out"]) == (0, 1)
+
+
+def test_a_build_that_fails_or_does_nothing_is_trouble(rebuild):
+    status, said = rebuild("out:; @echo it broke; false")
+    assert (status, "status 2" in said, "it broke" in said) == (2, True, True)
+    status, said = rebuild("a.c:")
+    assert (status, "up to date" in said) == (2, True)
+
+
+def test_the_network_needs_the_option(rebuild):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = f"import socket; socket.create_connection({server.getsockname()})"
+        rule = f'out:; python3 -c "{connect}" && touch $@'
+        status, said = rebuild(rule)
+        assert (status, "--network" in said) == (2, True)
+        assert rebuild(rule, options=("--network",))[0] == 0
+
+
+def test_ctrl_c_leaves_nothing_behind(folder, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    command = [SHADERAUDIT, "rebuild", "--", "sh", "-c", "echo > began; exec sleep 987654"]
+    env = os.environ | {"TMPDIR": str(scratch)}
+    with subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE) as process:
+        while not any(scratch.glob("*/*/upper/**/began")):
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.send_signal(signal.SIGINT)
+        assert b"Traceback" not in process.stderr.read()
+    assert process.returncode not in (0, 1)
+    assert [*scratch.iterdir()] == []
+    assert subprocess.run(["pgrep", "-fx", "sleep 987654"]).returncode == 1
+
+
+def test_what_ships_is_attested_saved_and_compared(rebuild, folder, tmp_path):
+    key, public, attestation = (tmp_path / name for name in ("key.pem", "key.pub", "a.jsonl"))
+    subprocess.run([tool("openssl"), "genpkey", "-algorithm", "ed25519", "-out", key], check=True)
+    subprocess.run([tool("openssl"), "pkey", "-in", key, "-pubout", "-out", public], check=True)
+    rules = (
+        "a.o:; $(CC) -c a.c",
+        "lib.a: a.o; tar -cf $@ --mtime=@0 --owner=0 $^",
+        "doc:; cp a.c $@",
+    )
+    release = tmp_path / "release"
+    options = "--attest", attestation, "--key", key, "--save-outputs", release
+    assert rebuild(*rules, options=options)[0] == 0
+
+    def verify(*files):
+        return shaderaudit(
+            "verify", "--complete", "--key", public, "--attestation", attestation, *files
+        ).returncode
+
+    assert (verify(release / "lib.a", release / "doc"), verify(release / "lib.a")) == (0, 1)
+    assert rebuild(*rules, options=("--shipped-root", release))[0] == 0
+    (release / "doc").write_text("stale")
+    status, report = rebuild(*rules, options=("--shipped-root", release))
+    assert (status, [b["name"] for b in report["builds"] if not b["passed"]]) == (1, ["doc"])
+
+
+def test_it_is_published_like_any_job(rebuild, request):
+    env = Driver("submit", request).env
+    options = (*NO_CAUSES, "--publish", "--branch", "main")
+    status, report = rebuild(f"id:; {RANDOM} > $@", "copy: id; cp id $@", options=options, env=env)
+    stored = json.loads(shaderaudit("report", "--format", "json", report["id"], env=env).stdout)
+    assert (status, faults(stored)["id"]["affects"]) == (1, ["copy"])
+
+
+def test_the_example_game_has_a_faulty_generator_and_a_flaky_shader_in_its_pack(tmp_path):
+    dxc_library()
+    game = shutil.copytree(EXAMPLES / "game", tmp_path / "game")
+    env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    done = shaderaudit(
+        "rebuild", "--runs", "4", "--format", "json", "--", "make", cwd=game, env=env
+    )
+    found = faults(json.loads(done.stdout))
+    assert found.keys() == {"slots.h", "shaders.pak"}
+    assert found["slots.h"]["chain"] == ["gen.py", "slots.h", "main.o", "viewer"]
+    shader = found["shaders.pak"]["diagnosis"]
+    assert shader["factors"] == ["heap"]
+    assert shader["first_pass"] == "hlsl-dxil-lower-handle-for-lib"
+    assert shader["bundle"]
+
+
+def test_a_compile_at_fault_gets_a_bundle(rebuild, folder, tmp_path):
+    write(folder, {"a.c": '#include "gen.h"\nconst char *a = __DATE__;'})
+    rules = "gen.h:; echo 'int g;' > $@", "a.o: gen.h; $(CC) -c a.c"
+    assert rebuild(*rules, options=("--save", tmp_path / "found"))[0] == 1
+    [bundle] = (tmp_path / "found").rglob("bundle.zip")
+    assert shaderaudit("replay", bundle).returncode == 1
+
+
+def test_a_precompiled_header_may_differ_by_its_sources_dates_alone(rebuild, folder):
+    rules = "h.pch:; $(CC) -x c-header h.h -o $@", "a.o: h.pch; $(CC) -include-pch h.pch -c a.c"
+    write(folder, {"h.h": "int h(void);"})
+    assert faults(rebuild(*rules)[1]) == {}
+    write(folder, {"h.h": "const char *h = __DATE__;"})
+    assert list(faults(rebuild(*rules)[1])) == ["h.pch"]
