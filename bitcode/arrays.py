@@ -327,7 +327,7 @@ def _compare_code(a: _Source, b: _Source, *, are_moved: bool) -> list[Finding]:
         record="DECLARATION",
         name="the code outside the arrays",
         impact=Impact.CODE,
-        finds_moves=True,
+        is_source=False,
     )
     # The lines are counted without the arrays and comments, so they are no places in the file.
     return [
@@ -368,12 +368,12 @@ def _compare_comments(a: _Source, b: _Source, *, arrays_differ: bool) -> Iterato
         (a.listing, b.listing, "the listing in the comment"),
         (a.comments, b.comments, "the text of the comments"),
     ):
-        for finding in compare_text(
-            old, new, part="text", record="COMMENT", name=name, impact=Impact.DEBUG
-        ):
-            if arrays_differ and old is a.listing:
-                summary = f"{name} follows from the array, which differs"
-                key = Kind.DERIVED, Impact.ENCODING, "text", "COMMENT"
-                yield Finding(*key, 1, summary, rows=finding.rows)
-            else:
-                yield with_clues(replace(finding, locations=()), old, new)
+        findings = compare_text(
+            old, new, part="text", record="COMMENT", name=name, impact=Impact.DEBUG, is_source=False
+        )
+        if findings and arrays_differ and old is a.listing:
+            summary = f"{name} follows from the array, which differs"
+            key = Kind.DERIVED, Impact.ENCODING, "text", "COMMENT"
+            yield Finding(*key, 1, summary, rows=findings[0].rows)
+        else:
+            yield from (with_clues(replace(f, locations=()), old, new) for f in findings)

@@ -61,6 +61,9 @@ class Clue(StrEnum):
     INODE = "inode"
     SEED = "seed"
     UNIT_ID = "unit_id"
+    SOURCE = "source"
+    COMPILER = "compiler"
+    ARGUMENTS = "arguments"
 
 
 class PartStatus(StrEnum):

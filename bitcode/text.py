@@ -50,12 +50,13 @@ def compare_text(
     record: str,
     name: str,
     impact: Impact,
-    finds_moves: bool = False,
+    is_source: bool = True,
     lines_before: int = 0,
 ) -> list[Finding]:
     """One finding with the lines that differ, or none if the texts are equal.
 
-    With `finds_moves`, lines that only moved get a finding of their own.
+    In a shader's embedded source, any change is an edit. In other text, lines that only moved get
+    a finding of their own.
     """
     if a == b:
         return []
@@ -70,9 +71,9 @@ def compare_text(
         return [Finding(Kind.CHANGED, impact, part, record, 1, summary, names=(name,))]
     found = Finding(Kind.CHANGED, impact, part, record, 0, "", names=(name,))
     text = _Texts(name, left, right, lines_before + 1)
-    if finds_moves and (findings := _moves(text, hunks, found)):
-        return findings
-    return [_changes(text, hunks, found, _CONTEXT)]
+    if is_source:
+        return [_changes(text, hunks, replace(found, clues=(Clue.SOURCE,)), _CONTEXT)]
+    return _moves(text, hunks, found) or [_changes(text, hunks, found, _CONTEXT)]
 
 
 class _Texts(NamedTuple):
@@ -167,7 +168,7 @@ def compare_text_files(a: Bytes, b: Bytes, *, budget: Budget) -> Comparison:
         record="LINE",
         name="the text",
         impact=Impact.ENCODING if same else Impact.UNKNOWN,
-        finds_moves=True,
+        is_source=False,
         lines_before=sum(chunk.count(b"\n") for chunk in chunks(Window(a, 0, start))),
     )
     findings = [with_clues(finding, *texts) for finding in findings]

@@ -14,6 +14,7 @@ def compared(a, b):
 def test_a_changed_line_comes_with_its_number_and_its_neighbours():
     (finding,) = compared("a\nb\nc\nd = 1;\ne\n", "a\nb\nc\nd = 2;\ne\n")
     assert finding.summary == "x.hlsl differs in 1 line: line 4, `d = 1;` → `d = 2;`"
+    assert finding.clues == ("source",)
     assert [(row.a, row.b_index, row.context) for row in finding.rows] == [
         ("b", 2, True),
         ("c", 3, True),
