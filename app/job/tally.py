@@ -10,7 +10,7 @@ from typing import TypeVar
 from app.inputs.spec.document import JobOptions
 from app.model.baseline import OLD, Baseline, Standing
 from app.model.problems import Example, Problem, merged_faults
-from app.model.report import BaselineSummary, BuildReport, JobState, Summary
+from app.model.report import BaselineSummary, BuildReport, JobState, Summary, first_words, script_of
 from app.model.scope import Scope
 from app.policy import MAX_NAMES
 from bitcode.comparison import Comparison, Kind
@@ -23,7 +23,7 @@ from workers.model.shipped import ShippedMatch
 MAX_EXAMPLES = 10
 MAX_NOTES = 20
 MAX_LINTS = 1000
-_SCRIPTS = (".py", ".sh", ".pl", ".js", ".rb", ".lua", ".cmake")
+_NOTE_ORDER = {kind: place for place, kind in enumerate(NoteKind)}
 _NO_FINDINGS = "The outputs differ"
 
 T = TypeVar("T")
@@ -97,7 +97,7 @@ def _add_notes(summary: Summary, build: BuildReport, job_notes: Sequence[str]) -
 
 
 def _order(note: Note) -> tuple[object, ...]:
-    return list(NoteKind).index(note.kind), note.subject, note.reason, note.numbers
+    return _NOTE_ORDER[note.kind], note.subject, note.reason, note.numbers
 
 
 def finish(summary: Summary, lints: Iterable[Lint], now: datetime) -> None:
@@ -176,18 +176,9 @@ def _with_example(examples: list[Example], build: BuildReport) -> list[Example]:
         waived=build.waiver is not None,
         standing=build.standing,
         unshipped=_is_unshipped(build),
-        program=_program(build),
+        program=posixpath.basename(script_of(build) or "".join(first_words(build)[:1]))[:200],
     )
     return sorted([*examples, example], key=lambda each: each.rank)[:MAX_EXAMPLES]
-
-
-def _program(build: BuildReport) -> str:
-    """Names a build's program, or the script that an interpreter runs for it."""
-    words = build.commands[0] if build.commands else []
-    if words[:2] == ["/bin/sh", "-c"]:
-        words = "".join(words[2:3]).split(maxsplit=4)
-    scripts = [word for word in words[:4] if word.endswith(_SCRIPTS)]
-    return posixpath.basename([*scripts, *words[:1], ""][0])[:200]
 
 
 def _is_unshipped(build: BuildReport) -> bool:

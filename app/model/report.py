@@ -21,6 +21,7 @@ from workers.model.results import BuildResult, ToolchainId, Verdict
 from workers.model.shipped import ShippedMatch
 
 SCHEMA_VERSION = 1
+_SCRIPTS = (".py", ".sh", ".pl", ".js", ".rb", ".lua", ".cmake")
 
 
 class JobState(StrEnum):
@@ -71,6 +72,17 @@ class BuildReport(BuildResult):
                 view.diagnosis = None
             views.append(view)
         return views
+
+
+def first_words(build: BuildResult) -> list[str]:
+    """Gives the start of a build's first command, looking inside make's `/bin/sh -c LINE`."""
+    words = build.commands[0] if build.commands else []
+    return ("".join(words[2:3]).split(maxsplit=4) if words[:2] == ["/bin/sh", "-c"] else words)[:4]
+
+
+def script_of(build: BuildResult) -> str:
+    """Gives the script that a build runs, as its command names it, or nothing."""
+    return next((word for word in first_words(build) if word.endswith(_SCRIPTS)), "")
 
 
 def judged(result: BuildResult, number: int, policy: Policy, today: date) -> BuildReport:

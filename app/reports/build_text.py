@@ -80,6 +80,7 @@ def build_lines(build: BuildReport, summary: Summary, *, brief: bool = False) ->
         "log", _log_excerpt(log, build_phrases.failure_reason(build)) if log else ()
     )
     yield from labelled("why", (line for line in build.message.splitlines() if line not in log))
+    yield from labelled("cause", [build_phrases.why_no_cause(build, summary)])
     yield from _cause_lines(build, labelled, brief)
     if build.verdict is Verdict.NONDETERMINISTIC and not brief:
         yield from labelled("seen", _seen_outputs(build), Style.DIM)

@@ -2,6 +2,7 @@
 
 import re
 
+from app.model.report import script_of
 from app.reports.build_phrases import failure_reason
 from workers.commands.words import under_root
 from workers.compilers.arguments import Use
@@ -12,14 +13,13 @@ _COMPILER_PLACE = re.compile(r"(.{1,300}?):([0-9]{1,9}):")
 
 
 def source_of(build: BuildResult) -> str | None:
-    """Gives the first step's first source, from the source root."""
+    """Gives the first step's first source from the source root, or else its script or output."""
     for words in build.commands[:1]:
         for argument in guess_family(words).read(words[1:]):
             if argument.use is Use.SOURCE:
                 return under_root(argument.value, build.directory)
-    # A program that is no compiler has no source, so it gets the file nearest to the fault.
-    written = [output.path for run in build.runs[:1] for output in run.outputs]
-    return next(iter([*(p for p in build.chain[:1] if p in build.source_files), *written]), None)
+    script = script_of(build) and under_root(script_of(build), build.directory)
+    return script or next((output.path for run in build.runs for output in run.outputs), None)
 
 
 def line_in(source: str, build: BuildResult) -> int:

@@ -76,7 +76,7 @@ def audited(monkeypatch, before, after, lints=(), **options):
         builds=[Build(name=result.name, steps=result.commands) for result in after],
     )
     return local.LocalJob(
-        job, SimpleNamespace(tree="sources"), ReportSpool(io.BytesIO()), Progress()
+        job, SimpleNamespace(tree="sources", toolchains={}), ReportSpool(io.BytesIO()), Progress()
     ).run(), again
 
 
