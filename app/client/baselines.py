@@ -52,7 +52,7 @@ def from_file(written: str) -> Baseline:
     )
 
 
-def with_branch(job: Job, branch: str, connection: "Connection", scratch: object = None) -> Job:
+def with_branch(job: Job, branch: str, connection: "Connection") -> Job:
     """Gives the job, as its baseline, the latest result of each build on a branch."""
     asked = {"branch": branch, "names": [build.name for build in job.builds]}
     whole = connection.ask(

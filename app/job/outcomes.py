@@ -127,7 +127,8 @@ def record_diagnosis(job: JobView, number: int, diagnosis: Diagnosis) -> Plan:
     """Attaches a diagnosis to its build, and to the problem of which that is the example."""
     tally.add_diagnosis(job.summary, number, diagnosis)
     report = job.report(number)
-    found = {} if diagnosis.known is None else {"known": diagnosis.known}
+    varies = report is not None and report.verdict is Verdict.NONDETERMINISTIC
+    found = {"known": diagnosis.known} if varies and diagnosis.known is not None else {}
     reports = [report.model_copy(update={"diagnosis": diagnosis, **found})] if report else []
     return Plan(Stage.DIAGNOSE, reports=reports)
 

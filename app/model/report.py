@@ -17,7 +17,7 @@ from workers.model.conditions import Variation
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.notes import Note, NoteKind
 from workers.model.reads import Reads
-from workers.model.results import BuildResult, ToolchainId, Verdict
+from workers.model.results import BuildResult, Counterpart, ToolchainId, Verdict
 from workers.model.shipped import ShippedMatch
 
 SCHEMA_VERSION = 1
@@ -58,18 +58,19 @@ class BuildReport(BuildResult):
 
     def by_difference(self) -> list["BuildReport"]:
         """Gives the build once for each of its differences, as if that were its only one."""
-        rulings = {ruling.problem: ruling for ruling in self.rulings}
-        if not rulings:
+        if len(self.rulings) < 2:
             return [self]
+        diagnosed = next(
+            (r for r in self.rulings if r.problem.startswith(Counterpart.ITSELF)), None
+        )
         views = []
-        for difference in self.differences:
-            ruling, view = rulings[difference.problem], self.model_copy()
+        for difference, ruling in zip(self.differences, self.rulings, strict=False):
+            view = self.model_copy()
             view.set_differences([difference])
-            view.rulings, view.passed, view.waiver = [], ruling.passed, ruling.waiver
+            view.rulings, view.passed, view.waiver = [ruling], ruling.passed, ruling.waiver
             view.standing = ruling.standing
             view.new = None if self.new is None else ruling.standing is Standing.NEW
-            if difference.problem != self.problem:
-                view.diagnosis = None
+            view.diagnosis = self.diagnosis if ruling is diagnosed else None
             views.append(view)
         return views
 
@@ -95,7 +96,7 @@ def judged(result: BuildResult, number: int, policy: Policy, today: date) -> Bui
         build.rulings = [
             Ruling(problem=d.problem, passed=j.passed, waiver=j.waiver) for d, j in pairs
         ]
-    if build.verdict is Verdict.NONDETERMINISTIC:
+    if any(view.verdict is Verdict.NONDETERMINISTIC for view in build.by_difference()):
         build.diagnosis = Diagnosis(state=DiagnosisState.SKIPPED)  # Until it is chosen for one.
     return build
 

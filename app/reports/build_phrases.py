@@ -110,7 +110,7 @@ def failure_reason(build: BuildResult) -> str:
     return clipped(next(iter([*lines, *log]), "no message was given"), 300)
 
 
-def outputs_phrase(build: BuildResult) -> str:
+def outputs_phrase(build: BuildReport) -> str:
     """Which of several outputs differ, such as `different: x.pdb; identical: x.dxil`."""
     outputs = next((run.outputs for run in build.runs if run.outputs), [])
     differing = (
@@ -122,6 +122,8 @@ def outputs_phrase(build: BuildResult) -> str:
         "different": [output.path for output in outputs if output.label in differing],
         "identical": [output.path for output in outputs if output.label not in differing],
     }
+    if build.rulings:  # The rest may be in another of its differences.
+        del sides["identical"]
     return "; ".join(f"{word}: {listed(paths, 8)}" for word, paths in sides.items() if paths)
 
 

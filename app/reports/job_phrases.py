@@ -153,6 +153,9 @@ def outcome_detail(summary: Summary) -> str:
         new, fixed = (baseline.counts.get(each, 0) for each in (Standing.NEW, Standing.FIXED))
         old = sum(baseline.counts.get(each, 0) for each in OLD)
         found.insert(0, f"{new:,} new, {fixed:,} fixed, {old:,} already there")
+    differing = sum(summary.counts.get(v, 0) for v in (Verdict.NONDETERMINISTIC, Verdict.DIFFERENT))
+    if (further := sum(problem.count for problem in summary.problems) - differing) > 0:
+        found.append(counted(further, "further difference"))
     if waived := sum(problem.waived for problem in summary.problems):
         found.append(f"{waived:,} waived")
     if allowed := sum(problem.allowed for problem in summary.problems):

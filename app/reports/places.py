@@ -15,7 +15,8 @@ _COMPILER_PLACE = re.compile(r"(.{1,300}?):([0-9]{1,9}):")
 def source_of(build: BuildResult) -> str | None:
     """Gives the first step's first source from the source root, or else its script or output."""
     for words in build.commands[:1]:
-        for argument in guess_family(words).read(words[1:]):
+        family = guess_family(words)
+        for argument in () if family.opaque else family.read(words[1:]):
             if argument.use is Use.SOURCE:
                 return under_root(argument.value, build.directory)
     script = script_of(build) and under_root(script_of(build), build.directory)

@@ -70,6 +70,7 @@ def audited(monkeypatch, before, after, lints=(), **options):
         return [results[each.build.name] for each in assignments]
 
     monkeypatch.setattr(local, "audit", audit)
+    monkeypatch.setattr(local, "supplied", lambda *_: None)
     baseline = Baseline(source="main", builds=[entry_of(reported(b)) for b in before], lints=lints)
     job = SimpleNamespace(
         options=JobOptions(baseline=baseline, diagnosis_seconds=0, **options),

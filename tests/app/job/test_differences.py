@@ -11,7 +11,14 @@ from app.reports import waiver_text
 from app.reports.forms import FORMS, Format
 from tests.support.drivers import DRIVERS, Driver
 from tests.support.projects import write
-from tests.support.reports import baseline_of, compared, differing, report_of, reproducible
+from tests.support.reports import (
+    DIAGNOSIS,
+    baseline_of,
+    compared,
+    differing,
+    report_of,
+    reproducible,
+)
 from tests.support.tools import tool
 from workers.model.results import Difference
 from workers.model.shipped import ShippedFile, ShippedResult
@@ -111,3 +118,11 @@ def test_absent_builds_are_named_unless_the_user_left_them_out(name, request, tm
 
     assert (done.returncode, "Absent from this job: c.c." in done.stdout) == (0, True)
     assert json.loads((tmp_path / "r.json").read_text())["baseline"]["absent"] == ["c.c"]
+
+
+def test_a_stale_build_that_also_varies_is_counted_and_gets_a_cause():
+    options = {"options": {"against_shipped": True}, "diagnosis": DIAGNOSIS}
+    text = "".join(Format.TEXT.render(report_of([having(STALE, FLAKY)], **options)))
+    stale, flaky = text.split("✗")[1:]
+    assert ("heap layout" in stale, "heap layout" in flaky) == (False, True)
+    assert text.endswith("1 different from what ships; 1 further difference.\n")
