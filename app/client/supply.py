@@ -16,6 +16,7 @@ from pathlib import Path
 
 from app.inputs.paths import exists
 from app.inputs.selection import Selection, Tree, widen
+from workers.audit.lookups import is_installed
 from workers.audit.recipe import JobContext, installation_of
 from workers.model.reads import ReadKind, is_in_system, is_of_the_machine
 from workers.sources import archive
@@ -97,12 +98,12 @@ def _showing(
     if not wanted:
         return toolchains
     installed = (folder for each in toolchains.values() for folder in installation_of(each))
-    places = {selection.root, Path("/opt"), *installed}
+    places = {selection.root, *installed}
     allowed = {
         path
         for path in wanted
         if exists(path)
-        and (is_in_system(str(path)) or any(map(path.is_relative_to, places)))
+        and is_installed(path.as_posix(), places)
         and not any(file.is_relative_to(path.resolve()) for file in selection.barred)
     }
     if all(allowed.issubset(toolchain.shown) for toolchain in toolchains.values()):
@@ -146,15 +147,14 @@ def withheld_names(selection: Selection, root_at: str, asked: Collection[str]) -
 
 def _marks_outside(root: Path, root_at: str) -> Iterator[tuple[Mark, str]]:
     """Marks what lies beside and above the root, by the paths at which a run would look for it."""
-    places = [(above, above.as_posix()) for above in (Path(root.anchor), Path("/opt"))]
-    seen = root_at
+    places, seen = [(Path(root.anchor), "/")], root_at
     for above in root.parents[:-1]:
         places.append((above, seen := posixpath.dirname(seen)))
     for folder, seen in places:
         for name, entry in Tree(folder).entries("."):
-            if not is_in_system(path := posixpath.join(seen, name)):
+            if not is_installed(path := posixpath.join(seen, name), ()):
                 yield Mark.LEFT_OUT, path
-                if entry.is_dir() and path != "/opt":
+                if entry.is_dir():
                     yield Mark.UNEXPLORED, path
 
 

@@ -139,7 +139,7 @@ class IdentityCalculator:
         written = {path for attempt in watched for path in written_by(attempt)}
         sources -= {f"{ReadKind.OPEN}:{path}" for path in written - self._index.files.keys()}
         # Whether such a lookup would find something is the user's to say, as for the sources.
-        sources.update(r for a in watched for r in absent_outside(a, recipes[0], self._index))
+        sources.update(r for a in watched for r in absent_outside(a, recipes[0]))
         if earlier and earlier.reads:
             sources.update(earlier.reads.sources)
             reads.update(earlier.reads.system)

@@ -1,7 +1,7 @@
 """Notices a run that looked for something which the user has and the sandbox lacked."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from bitcode.wording import listed
 from workers.audit.recipe import Recipe
@@ -44,9 +44,20 @@ def missing_reads(attempt: Attempt, recipe: Recipe, index: SourceIndex) -> list[
     reads = {
         *(read for read in inside if read.partition(":")[2] not in written),
         *(read for read in attempt.absent if not is_of_the_machine(read)),
-        *absent_outside(attempt, recipe, index),
+        *absent_outside(attempt, recipe),
     }
+    if not index.withheld.is_of_this_machine:  # What is installed on a worker is not the user's.
+        reads = {
+            read for read in reads if not is_installed(read.partition(":")[2], recipe.installations)
+        }
     return sorted(r for r in reads if not recipe.provides(r) and index.withholds(r))
+
+
+def is_installed(path: str, installations: Iterable[Path]) -> bool:
+    """Tells whether a path is among those of the system, or in one of these tools' folders."""
+    if not path.startswith("/"):
+        return False
+    return is_in_system(path) or any(map(Path(path).is_relative_to, ("/opt", *installations)))
 
 
 def written_by(attempt: Attempt) -> set[str]:
@@ -63,11 +74,9 @@ def may_be_a_new_source(read: str) -> bool:
     return kind != ReadKind.LIST and not is_of_the_machine(read) and "." in path.rpartition("/")[2]
 
 
-def absent_outside(attempt: Attempt, recipe: Recipe, index: SourceIndex) -> Iterator[str]:
+def absent_outside(attempt: Attempt, recipe: Recipe) -> Iterator[str]:
     """Yields a run's failed lookups in those parts of the machine that its sandbox hides."""
     watched = set(attempt.reads or ())
-    # On a worker, the tools and all that is installed with them are not the user's.
-    tools = () if index.withheld.is_of_this_machine else recipe.installations
     for read in filter(is_of_the_machine, attempt.absent):
         path = read.partition(":")[2]
         if read in watched or is_set_by_sandbox(path):
@@ -75,8 +84,5 @@ def absent_outside(attempt: Attempt, recipe: Recipe, index: SourceIndex) -> Iter
         if path in _PROBED and not any(f"..{path}" in w for s in recipe.steps for w in s.words):
             continue
         # A compiler reads the system's settings only to learn which system it is on.
-        if path.startswith("/etc/") and not path.endswith(_SOURCE_SUFFIXES):
-            continue
-        is_theirs = is_in_system(path) or any(map(PurePosixPath(path).is_relative_to, tools))
-        if index.withheld.is_of_this_machine or not is_theirs:
+        if not path.startswith("/etc/") or path.endswith(_SOURCE_SUFFIXES):
             yield read

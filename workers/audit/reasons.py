@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bitcode.comparison import Comparison, Finding, Impact, Kind, PartStatus, Row
-from bitcode.wording import clipped, listed
+from bitcode.wording import clipped, counted, listed
 from workers.model.shipped import ShippedReason
 
 _Clue = tuple[ShippedReason, str]
@@ -77,11 +77,7 @@ def recorded_reasons(comparison: Comparison, root: str) -> dict[ShippedReason, s
 def _clues(change: _Change) -> Iterator[_Clue]:
     finding = change.finding
     if (finding.part, finding.record) == ("header", "DIGEST"):
-        states = finding.summary.partition(",")[0]
-        yield (
-            ShippedReason.UNSIGNED,
-            states.replace("A is", "the rebuild is").replace("B is", "the shipped file is"),
-        )
+        yield ShippedReason.UNSIGNED, _of_signatures(change.rows[0])
     elif finding.record == "GENERATOR" or finding.part == "VERS":
         yield ShippedReason.COMPILER, f"the generator was {_contrast(change.rows)}"
     elif (finding.part, finding.record) == ("header", "VERSION") or finding.record == "TRIPLE":
@@ -90,7 +86,7 @@ def _clues(change: _Change) -> Iterator[_Clue]:
         yield _of_arguments(change)
     elif finding.record in ("SOURCE", "OpSource", "DebugSource"):
         yield from _of_source(change)
-    elif finding.impact is Impact.DEBUG or "llvm.ident" in finding.summary:
+    elif finding.impact is Impact.DEBUG:
         yield from _of_debug_info(change)
     elif (paths := change.paths()) and paths[0].startswith(change.root):  # As from __FILE__.
         yield _of_paths(*paths)
@@ -102,11 +98,21 @@ def _of_source(change: _Change) -> Iterator[_Clue]:
     options = [line for line in lines if line.startswith(_OPTIONS_NOTED)]
     if options:
         yield ShippedReason.FLAGS, clipped(options[0].removeprefix(_OPTIONS_NOTED))
-    if change.finding.kind is Kind.CHANGED and " differs in " in change.finding.summary:
-        if len(options) < len(lines) or not lines:
-            yield ShippedReason.SOURCE, change.finding.summary.partition(":")[0]
-    elif paths := change.paths():
+    places = change.finding.locations
+    if not places and (paths := change.paths()):
         yield _of_paths(*paths)
+    elif change.finding.kind is Kind.CHANGED and (len(options) < len(lines) or not lines):
+        name = places[0].file if places else "the embedded source"
+        yield ShippedReason.SOURCE, f"{name} differs in {counted(change.finding.count, 'line')}"
+
+
+def _of_signatures(digests: Row) -> str:
+    """A container that no validator has signed holds one byte over and over, mostly zero."""
+    ours, theirs = (
+        "signed" if len({*bytes.fromhex(digest or "")}) > 1 else "unsigned"
+        for digest in (digests.a, digests.b)
+    )
+    return f"the rebuild is {ours} and the shipped file is {theirs}"
 
 
 def _of_arguments(change: _Change) -> _Clue:

@@ -44,8 +44,9 @@ class RecordedCheck:
         return run.status is RunStatus.OK and not self._differing(run)
 
     def covers(self, run: Run) -> bool:
-        """Tells whether the recording holds a digest for all that this run left."""
-        return all(output.path in self._recorded.writes for output in run.final_outputs())
+        """Tells whether the recording holds a digest for all that this run's last step left."""
+        last = (output for output in run.outputs if output.step == len(self._recipe.steps))
+        return all(output.path in self._recorded.writes for output in last)
 
     def excuse(self, series: Series, watched: Sequence[Attempt]) -> Note | None:
         """Finds a way in which the repeats were given other inputs than the recorded run."""

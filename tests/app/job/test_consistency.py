@@ -18,6 +18,7 @@ from app.service.dispatch import Dispatcher
 from app.service.store.tables import Batch, BatchState, FlakyBuild, TokenKind, now
 from tests.support.reports import DXC, differing, digest, reproducible
 from tests.support.servers import tar_of
+from workers.model.reads import Reads
 from workers.model.request import Build
 from workers.settings import Settings
 from workers.tasks.protocol import Heartbeat, Outcome
@@ -56,7 +57,7 @@ class Farm:
 
     def work(self, worker, make=reproducible, **fields):
         proof, assignment = self.claim(worker)
-        result = make(assignment.build.name, **fields)
+        result = make(assignment.build.name, reads=Reads(sources=[], found=""), **fields)
         leases.finish(self.service, proof, Outcome(results=[result]))
         return assignment
 
