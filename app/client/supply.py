@@ -104,7 +104,7 @@ def _showing(
         for path in wanted
         if exists(path)
         and is_installed(path.as_posix(), places)
-        and not any(file.is_relative_to(path.resolve()) for file in selection.barred)
+        and not any(_overlap(path.resolve(), barred) for barred in selection.barred)
     }
     if all(allowed.issubset(toolchain.shown) for toolchain in toolchains.values()):
         return toolchains
@@ -112,6 +112,10 @@ def _showing(
         name: replace(toolchain, shown=tuple(sorted({*toolchain.shown, *allowed})))
         for name, toolchain in toolchains.items()
     }
+
+
+def _overlap(a: Path, b: Path) -> bool:
+    return a.is_relative_to(b) or b.is_relative_to(a)
 
 
 def withheld_names(selection: Selection, root_at: str, asked: Collection[str]) -> WithheldNames:

@@ -208,7 +208,7 @@ class Selection:
     """Files that a build only lists. It finds empty ones in their place."""
     exclude: Sequence[str] = ()
     barred: frozenset[Path] = frozenset()
-    """The real paths of files that no build may see, such as a signing key."""
+    """The real paths of files and folders that no build may see, such as a signing key."""
 
     def describe(self) -> str:
         return f"{counted(len(self.files), 'file')} ({decimal(self.size)}) from {self.root}"
@@ -368,7 +368,7 @@ class _Picker:
     def add(self, path: str) -> bool:
         """Takes one file, with the links on the way to it. Says whether builds may have it."""
         file = self._tree.root / path
-        if self._barred and file.resolve() in self._barred:
+        if self._barred and not self._barred.isdisjoint((real := file.resolve(), *real.parents)):
             return False
         placed = self.placed(path)
         if placed != path and self._tree.is_excluded(placed):

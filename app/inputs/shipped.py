@@ -99,7 +99,7 @@ def find_shipped(
         elif not any(is_ignored(path, pattern) for pattern in ignored):
             files[path] = file
     selection = replace(
-        selection.barring([*found.values(), *left_here.values()]),
+        selection.barring([*found.values(), *left_here.values(), *filter(None, [apart])]),
         files=visible,
         size=sum((root / path).stat().st_size for path in visible),
         warnings=[*selection.warnings, *warnings],

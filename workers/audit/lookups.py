@@ -27,7 +27,7 @@ class MissingFilesError(TroubleError):
         if inside := [path for path in paths if not path.startswith("/")]:
             message = (
                 f"It looks for {listed(inside)}, which the job was not given: pass "
-                f'--upload "{inside[0]}", and see that no --exclude leaves it out.'
+                f'--upload "{inside[0]}", unless --exclude or --against-shipped hides it.'
             )
         else:
             message = (

@@ -5,6 +5,7 @@ import json
 import shlex
 import shutil
 import subprocess
+import zipfile
 
 import pytest
 
@@ -13,7 +14,7 @@ from tests.support.drivers import DRIVERS, Driver
 from tests.support.jobs import by_name, spec
 from tests.support.projects import TEXTURE_ARRAY, write
 from tests.support.servers import tar_of
-from tests.support.tools import newest, tool
+from tests.support.tools import newest, shaderaudit, tool
 
 pytestmark = pytest.mark.slow
 
@@ -172,6 +173,66 @@ def test_a_release_needs_neither_the_build_folder_nor_intermediates(root, tmp_pa
     manifest(root, {"chain": " && ".join(steps)})
     status, found = check("--shipped-root", release)
     assert (status, [f["path"] for f in found["chain"]["shipped"]["files"]]) == (0, ["out/x.o"])
+    outputs = found["chain"]["runs"][0]["outputs"]
+    assert {o["path"]: o["final"] for o in outputs} == {"out/x.bc": False, "out/x.o": True}
+
+
+def test_a_missing_pdb_does_not_hide_that_its_shader_is_stale(root, check):
+    build(root, pdb := "dxc -T ps_6_0 -E shade -Zi x.hlsl -Fo out/x.dxil -Fd out/x.pdb")
+    (root / "out/x.pdb").unlink()
+    manifest(write(root, {"x.hlsl": HLSL.replace("37", "41")}), {"pdb": pdb})
+    [found] = check()[1].values()
+    assert (found["shipped"]["match"], found["shipped"]["reasons"]) == ("different", ["source"])
+    assert [p[:7] for p in (found["problem"], *found["other_problems"])] == ["s1-code", "s1-unkn"]
+
+
+def test_a_root_that_cannot_stand_at_its_path_is_trouble_only_if_that_shows(root, request):
+    builds = {"debug": OBJECT, "plain": "clang -c x.c -o out/plain.o"}
+    build(root, *builds.values())
+    manifest(root, builds)
+    driver = Driver("check", request)
+    driver.env["SHADERAUDIT_SANDBOX"] = "none"
+    status, report = driver.report("--against-shipped", cwd=root)
+    debug, plain = report["builds"]
+    assert (status, debug["verdict"], plain["verdict"]) == (2, "error", "same")
+    assert "without a sandbox" in debug["message"]
+
+
+@pytest.mark.parametrize("name", DRIVERS)
+def test_outputs_are_found_inside_packs_by_name_or_else_by_digest(name, root, tmp_path, request):
+    shader = "dxc -T ps_6_0 -E shade x.hlsl"
+    builds = {each: f"{shader} -Fo out/{each}.dxil" for each in ("named", "stale")}
+    builds |= {"nameless": f"{shader} -Od -Fo out/n.dxil", "absent": OBJECT}
+    build(root, *builds.values())
+    manifest(root, builds)
+    named, nameless = ((root / f"out/{each}.dxil").read_bytes() for each in ("named", "n"))
+    build(write(tmp_path / "old", {"x.hlsl": HLSL.replace("37", "41")}), builds["stale"])
+    with zipfile.ZipFile(release := tmp_path / "game.zip", "w") as pack:
+        pack.writestr("fx/named.dxil", named)
+        pack.write(tmp_path / "old/out/stale.dxil", "fx/stale.dxil")
+        pack.writestr("data.pak", b"our own header" + nameless)
+
+    _, report = Driver(name, request).report("--shipped-root", release, cwd=root)
+
+    found = {build["name"]: build["shipped"] for build in report["builds"]}
+    assert {each: shipped["match"] for each, shipped in found.items()} == {
+        "named": "identical",
+        "stale": "different",  # Though another member has the bytes that it should have.
+        "nameless": "identical",
+        "absent": "missing",
+    }
+    assert found["named"]["files"][0]["found_as"] == "game.zip > fx/named.dxil"
+
+
+@pytest.mark.parametrize("name", DRIVERS)
+def test_only_a_final_file_of_a_recording_is_the_same_as_what_ships(name, root, request):
+    make = "clang -c -emit-llvm x.c -o x.bc && clang -c x.bc -o x.o"
+    shaderaudit("record", "-o", "builds.json", "--", "sh", "-c", make, cwd=root)
+    given = ["--against-shipped", "builds.json"]
+    status, report = Driver(name, request).report(*given, cwd=root)
+    feeding, final = report["builds"]
+    assert (status, feeding["verdict"], feeding["shipped"]) == (0, "reproducible", None)
+    assert (final["verdict"], report["run_count"]) == ("same", 2)
 
 
 def test_builds_never_see_the_shipped_files(root, check):
@@ -182,17 +243,17 @@ def test_builds_never_see_the_shipped_files(root, check):
     write(root, {"dist/out/x.o": (root / "out/x.o").read_bytes(), "dist/notes.txt": ""})
     manifest(root, {"object": OBJECT})
     status, found = check("--upload", ".", "--shipped-root", "dist")
-    assert status == 0, found["object"]["message"]
+    assert (status, found["object"]["verdict"]) == (2, "error")
+    assert found["object"]["missing"] == ["open:dist/notes.txt", "open:dist/out/x.o"]
 
 
-def test_a_compiler_inside_the_root_moves_the_rebuild_and_says_so(root, check):
+def test_a_compiler_inside_the_root_leaves_the_root_at_its_path(root, check):
     shutil.copy(tool("glslangValidator"), root / "glslangValidator")
     write(root, {"x.frag": "#version 450\nvoid main() {}\n"})
     build(root, command := "glslangValidator -V x.frag -o out/x.spv")
     manifest(root, {"inside": f"./{command}"})
     status, found = check()
-    assert (status, found["inside"]["root"]) == (0, "/src")
-    assert any(f"cannot be shown at {root}" in note for note in found["inside"]["notes"])
+    assert (status, found["inside"]["root"]) == (0, str(root))
 
 
 def test_a_flaky_build_says_how_the_shipped_file_stands_to_its_outputs(root, check):
@@ -206,6 +267,7 @@ def test_a_flaky_build_says_how_the_shipped_file_stands_to_its_outputs(root, che
     assert fresh["shipped"]["match"] in ("one-of-its-outputs", "varies-alike")
     assert (stale["verdict"], stale["shipped"]["reasons"]) == ("different", ["source"])
     assert "also nondeterministic" in stale["shipped"]["explanation"]
+    assert [other["problem"][0] for other in stale["other_differences"]] == ["n"]
 
 
 def test_a_shipped_file_can_be_exactly_one_of_the_outputs(root, check):
