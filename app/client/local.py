@@ -74,6 +74,33 @@ def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event)
     )
 
 
+def audit_supplying(
+    work: Sequence[Assignment],
+    context: JobContext,
+    on_result: Callable[[BuildResult], None] | None = None,
+) -> tuple[list[BuildResult], JobContext]:
+    """Audits builds, and again those that lacked a file which can be supplied.
+
+    It gives their results, and the context with those files in it.
+    """
+    results: dict[int, BuildResult] = {}
+    waiting = [*range(len(work))]
+    while True:
+        try:
+            found = audit([work[at] for at in waiting], context, context.options, on_result)
+        except DamagedSourcesError as error:
+            raise TroubleError(
+                f"{error}, perhaps by a cleaner of temporary files. Those runs were not "
+                "counted or kept: run the job again, with TMPDIR elsewhere if this recurs"
+            ) from None
+        results.update(zip(waiting, found, strict=True))
+        waiting = [at for at in waiting if results[at].missing]
+        wider = supplied(context, {read for at in waiting for read in results[at].missing})
+        if not wider:
+            return [results[at] for at in range(len(work))], context
+        context = wider
+
+
 def _vouched_for(builds: Sequence[Build], toolchains: Mapping[str, Toolchain]) -> list[Build]:
     """Says which recorded runs had the tools that this machine has now.
 
@@ -207,7 +234,7 @@ class LocalJob(_JobHere):
     ) -> None:
         super().__init__(job.options, [(b.name, b.toolchains) for b in job.builds], spool, progress)
         self._builds = _vouched_for(job.builds, context.toolchains)
-        self._use(context)
+        self._use(context.with_options(job.options))
         if store:
             self.memory = Memory(store, uuid4().hex, self.options, self._definitions, self._index)
         if self.memory and self.options.reuse:
@@ -248,7 +275,8 @@ class LocalJob(_JobHere):
             work = [
                 t.assignment(self._builds[t.number - 1], self.report(t.number), held) for t in tasks
             ]
-            results = self._results(work, advance)
+            results, context = audit_supplying(work, self._context, advance)
+            self._use(context)
             if self.memory and self.options.reuse:
                 self.memory.explain_misses(zip((t.number for t in tasks), results, strict=True))
             self._store(judged := outcomes.record_results(self, zip(tasks, results, strict=True)))
@@ -257,27 +285,6 @@ class LocalJob(_JobHere):
             found += ((task, witnesses[task.number]) for task in tasks if task.number in witnesses)
         if (again := confirm.plan_contradicted(self, found)).tasks:
             self._audit(again)
-
-    def _results(
-        self, work: Sequence[Assignment], on_result: Callable[[BuildResult], None]
-    ) -> list[BuildResult]:
-        """Audits the builds, and again those that lacked a file which can be supplied."""
-        results: dict[int, BuildResult] = {}
-        waiting = [*range(len(work))]
-        while True:
-            try:
-                found = audit([work[at] for at in waiting], self._context, self.options, on_result)
-            except DamagedSourcesError as error:
-                raise TroubleError(
-                    f"{error}, perhaps by a cleaner of temporary files. Those runs were not "
-                    "counted or kept: run the job again, with TMPDIR elsewhere if this recurs"
-                ) from None
-            results.update(zip(waiting, found, strict=True))
-            waiting = [at for at in waiting if results[at].missing]
-            wider = supplied(self._context, {r for at in waiting for r in results[at].missing})
-            if not wider:
-                return [results[at] for at in range(len(work))]
-            self._use(wider)
 
     def _find_cause(self, report: BuildReport, seconds: float) -> Diagnosis:
         from workers.diagnosis.diagnose import diagnose

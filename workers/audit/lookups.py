@@ -57,7 +57,7 @@ def is_installed(path: str, installations: Iterable[Path]) -> bool:
     """Tells whether a path is among those of the system, or in one of these tools' folders."""
     if not path.startswith("/"):
         return False
-    return is_in_system(path) or any(map(Path(path).is_relative_to, ("/opt", *installations)))
+    return is_in_system(path) or any(map(Path(path).is_relative_to, (Path("/opt"), *installations)))
 
 
 def written_by(attempt: Attempt) -> set[str]:

@@ -9,16 +9,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from bitcode.comparison import Comparison, Finding, Impact, Kind, PartStatus, Row
+from bitcode.comparison import Clue, Comparison, Finding, Impact, Kind, PartStatus, Row
 from bitcode.wording import clipped, counted, listed
 from workers.model.shipped import ShippedReason
 
-_Clue = tuple[ShippedReason, str]
+_Sign = tuple[ShippedReason, str]
 
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"')
 # With -grecord-command-line, the arguments follow the compiler's name in one string.
 _PRODUCER = re.compile(r"((?:[^/]{0,60}\bversion \d|LLVM\d|dxc|GNU C|GCC: ).*?)( [-/].*)?")
-_ARGUMENTS = re.compile(r"dx\.source\.(args|defines)|llvm\.commandline|\.GCC\.command\.line")
+_ARGUMENTS = {"dx.source.args", "dx.source.defines", "llvm.commandline", ".GCC.command.line"}
 _ARGUMENT_RECORDS = ("ARGUMENT", "OpModuleProcessed")
 _DEBUG_PARTS = ("ILDB", ".debug_info")
 _OPTIONS_NOTED = "// OpModuleProcessed "
@@ -69,20 +69,24 @@ def recorded_reasons(comparison: Comparison, root: str) -> dict[ShippedReason, s
             found[ShippedReason.FLAGS] = _only_one_has_debug_info(part.status is PartStatus.ADDED)
     for finding in comparison.findings:
         if finding.kind in (Kind.CHANGED, Kind.ADDED, Kind.REMOVED):
-            for reason, evidence in _clues(_Change(finding, root)):
+            for reason, evidence in _signs(_Change(finding, root)):
                 found.setdefault(reason, evidence)
     return {reason: found[reason] for reason in ShippedReason if reason in found}
 
 
-def _clues(change: _Change) -> Iterator[_Clue]:
+def _signs(change: _Change) -> Iterator[_Sign]:
     finding = change.finding
     if (finding.part, finding.record) == ("header", "DIGEST"):
-        yield ShippedReason.UNSIGNED, _of_signatures(change.rows[0])
+        states = change.rows[0]
+        yield (
+            ShippedReason.UNSIGNED,
+            f"the rebuild is {states.a} and the shipped file is {states.b}",
+        )
     elif finding.record == "GENERATOR" or finding.part == "VERS":
         yield ShippedReason.COMPILER, f"the generator was {_contrast(change.rows)}"
     elif (finding.part, finding.record) == ("header", "VERSION") or finding.record == "TRIPLE":
         yield ShippedReason.FLAGS, f"the target was {_contrast(change.rows)}"
-    elif finding.record in _ARGUMENT_RECORDS or _ARGUMENTS.search(finding.summary[:200]):
+    elif finding.record in _ARGUMENT_RECORDS or _ARGUMENTS & {finding.part, *finding.names}:
         yield _of_arguments(change)
     elif finding.record in ("SOURCE", "OpSource", "DebugSource"):
         yield from _of_source(change)
@@ -92,37 +96,29 @@ def _clues(change: _Change) -> Iterator[_Clue]:
         yield _of_paths(*paths)
 
 
-def _of_source(change: _Change) -> Iterator[_Clue]:
+def _of_source(change: _Change) -> Iterator[_Sign]:
     lines = [text for row in change.rows for text in (row.a, row.b) if text]
     # glslang writes some of its options at the top of the source that it embeds.
     options = [line for line in lines if line.startswith(_OPTIONS_NOTED)]
     if options:
         yield ShippedReason.FLAGS, clipped(options[0].removeprefix(_OPTIONS_NOTED))
-    places = change.finding.locations
-    if not places and (paths := change.paths()):
+    finding = change.finding
+    if Clue.SOURCE in finding.clues:
+        if len(options) < len(lines) or not lines:
+            differs = f"differs in {counted(finding.count, 'line')}"
+            yield ShippedReason.SOURCE, f"{listed(finding.names)} {differs}"
+    elif paths := change.paths():
         yield _of_paths(*paths)
-    elif change.finding.kind is Kind.CHANGED and (len(options) < len(lines) or not lines):
-        name = places[0].file if places else "the embedded source"
-        yield ShippedReason.SOURCE, f"{name} differs in {counted(change.finding.count, 'line')}"
 
 
-def _of_signatures(digests: Row) -> str:
-    """A container that no validator has signed holds one byte over and over, mostly zero."""
-    ours, theirs = (
-        "signed" if len({*bytes.fromhex(digest or "")}) > 1 else "unsigned"
-        for digest in (digests.a, digests.b)
-    )
-    return f"the rebuild is {ours} and the shipped file is {theirs}"
-
-
-def _of_arguments(change: _Change) -> _Clue:
+def _of_arguments(change: _Change) -> _Sign:
     ours, theirs = change.strings
     if (paths := change.paths()) and sorted(map(_name, ours)) == sorted(map(_name, theirs)):
         return _of_paths(*paths)
     return ShippedReason.FLAGS, _other_words(ours, theirs) or clipped(change.finding.summary)
 
 
-def _of_debug_info(change: _Change) -> Iterator[_Clue]:
+def _of_debug_info(change: _Change) -> Iterator[_Sign]:
     finding = change.finding
     if finding.record == "COMPILE_UNIT" and finding.kind is not Kind.CHANGED:
         yield ShippedReason.FLAGS, _only_one_has_debug_info(finding.kind is Kind.ADDED)
@@ -140,7 +136,7 @@ def _of_debug_info(change: _Change) -> Iterator[_Clue]:
         yield _of_paths(*paths)
 
 
-def _of_paths(ours: str, theirs: str) -> _Clue:
+def _of_paths(ours: str, theirs: str) -> _Sign:
     return ShippedReason.PATH, f"{clipped(theirs, 200)} then, {clipped(ours, 200)} now"
 
 

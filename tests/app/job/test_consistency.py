@@ -17,6 +17,7 @@ from app.service.context import open_service
 from app.service.dispatch import Dispatcher
 from app.service.store.tables import Batch, BatchState, FlakyBuild, TokenKind, now
 from tests.support.reports import DXC, differing, digest, reproducible
+from tests.support.scripted import scripted_context
 from tests.support.servers import tar_of
 from workers.model.reads import Reads
 from workers.model.request import Build
@@ -122,7 +123,7 @@ def test_a_compiler_that_is_replaced_in_mid_job_is_trouble(farm, tmp_path, monke
     builds = [Build(name=result.name, steps=result.commands) for result in results]
     job = SimpleNamespace(options=JobOptions(), builds=builds)
     here = local.LocalJob(
-        job, SimpleNamespace(tree="sources", toolchains={}), ReportSpool(io.BytesIO()), Progress()
+        job, scripted_context(tmp_path, {}), ReportSpool(io.BytesIO()), Progress()
     ).run()
 
     for summary, (a, b) in (farm.report(), (here.summary, here.builds())):
