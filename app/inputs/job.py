@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -207,17 +207,19 @@ def _with_named_variables(builds: list[Build], selection: Selection, placer: Pla
     return [*map(with_variables, builds)]
 
 
-def _other_compilers(job: Job, parsed: ParsedInput, *, is_local: bool) -> list[str]:
-    from app.inputs.shaders import other_compiler
-
+def _other_compilers(job: Job, parsed: ParsedInput, *, is_local: bool) -> Iterator[str]:
+    """Says which compilers made the shaders, where those that will audit them are others."""
+    catalog = parsed.placer.catalog
     made = {(parsed.producers[build.name], build.steps[0][0]) for build in job.builds}
-    if is_local:
-        toolchains = job.toolchains
-        versions = {name: toolchains[name].identity().version for _, name in made}
-    else:
-        versions = {entry.name: entry.version for entry in parsed.placer.catalog.entries}
-    notes = (other_compiler(producer, name, versions.get(name, "")) for producer, name in made)
-    return sorted(filter(None, notes))
+    toolchains = job.toolchains if is_local else {}
+    for producer, name in sorted(made):
+        found = toolchains[name].identity() if is_local else catalog.registered(name)
+        family = toolchains[name].family if is_local else catalog.family_of(name)
+        if found and family and family.is_other_release(producer, found.version):
+            yield (
+                f"Shaders that were made by {producer[:200]} are audited with {found.version}. "
+                "Name their own compiler with --toolchain."
+            )
 
 
 def _with_shipped(job: Job, placer: Placer, overrides: Overrides) -> Job:

@@ -88,6 +88,8 @@ def read(given: InputOptions) -> ParsedInput:
         build = {"command": list(words), "directory": state.directory, "env": state.env}
         return _of_spec(validate({"builds": [build], "partial": True}), given, None)
     files = [given.file] if given.file else list(given.files)
+    if absent := next((file for file in files if files[1:] and not file.exists()), None):
+        raise SpecError(f"{absent}: there is no such file or folder")
     if files and all(map(_may_hold_shaders, files)) and (parsed := _of_shaders(files, given)):
         return parsed
     if len(files) > 1:
@@ -105,6 +107,8 @@ def read(given: InputOptions) -> ParsedInput:
             "compile_commands.json, a .vcxproj or a ShaderMake config, put one command after "
             "`--`, or record your build with `shaderaudit record`"
         )
+    if _may_hold_shaders(file) and _is_binary(file):
+        raise SpecError(f"{file}: it is not text, and no compiled shader was found in it")
     with _naming(file):
         return _of_tlogs(file, given) if file.suffix.lower() == ".tlog" else _of_file(file, given)
 
@@ -136,6 +140,12 @@ def _may_hold_shaders(path: Path) -> bool:
     if path.suffix.lower() in _TEXT_INPUTS:
         return False
     return not (path / MANIFEST).exists() if path.is_dir() else path.is_file()
+
+
+def _is_binary(file: Path) -> bool:
+    """UTF-16 has NULs too, but never two characters' worth in a row."""
+    with file.open("rb") as stream:
+        return bytes(4) in stream.read(4096)
 
 
 def _of_shaders(files: Sequence[Path], given: InputOptions) -> ParsedInput | None:

@@ -28,10 +28,10 @@ from bitcode.inspection import HeldFile
 from workers.commands.words import map_argument
 from workers.compilers.arguments import Argument, Use
 from workers.compilers.families import FAMILIES
-from workers.model.request import Build
 from workers.sources.archive import MAX_BYTES, MAX_FILES
 
 NO_SOURCE = "it embeds no source: compile it with -Zi -Qembed_debug or -g, or give its PDB too"
+NO_SHADER = "no compiled shader was found in it"
 MAX_NAME_BYTES = 1024
 _INCLUDE = re.compile(rb'(#[ \t]*include[ \t]*["<])([^">\r\n\0]{1,1024})(?=[">])')
 # Stands for the folder in which the compiler ran, deep enough for any `..` to stay below it.
@@ -52,14 +52,6 @@ class ShaderCompile:
     producer: str
     unknown: str
     """What the compiler did not embed, and is therefore missing from the command."""
-
-
-def build_of_shader(data: bytes, name: str) -> tuple[Build, dict[str, bytes]] | None:
-    """Gives the compile that made a shader, if it embeds that, with its files by their paths."""
-    with suppress(BitcodeError, UnusableShaderError):
-        found = compile_of(data)
-        return Build(name=name, steps=(found.words,), directory=found.directory), found.files
-    return None
 
 
 def compile_of(data: bytes) -> ShaderCompile:
@@ -189,7 +181,8 @@ def read_shaders(inputs: Sequence[Path], make_root: Callable[[], Path]) -> Packe
     labelled: dict[tuple[str, tuple[str, ...]], tuple[str, NameParts, ShaderCompile]] = {}
     unusable: list[tuple[SkippedCommand, bytes | None]] = []
     hashes: set[bytes | None] = set()
-    for label, held in _held_shaders(inputs):
+    empty: list[Path] = []
+    for label, held in _held_shaders(inputs, empty):
         try:
             if held.error:
                 raise UnusableShaderError(held.error)
@@ -204,6 +197,8 @@ def read_shaders(inputs: Sequence[Path], make_root: Callable[[], Path]) -> Packe
         labelled.setdefault((directory, compile.words), (label, parts, replace(compile, files={})))
     # A stripped shader is audited through its PDB, which has the same hash.
     found.skipped = [skipped for skipped, key in unusable if key is None or key not in hashes]
+    if labelled or unusable:
+        found.skipped += (SkippedCommand.of([p.as_posix()], NO_SHADER) for p in empty)
     counts = Counter(parts.text for _, parts, _ in labelled.values())
     for (directory, words), (label, parts, compile) in labelled.items():
         name = parts.text + f" in {NameParts(label).text}" * (counts[parts.text] > 1)
@@ -222,12 +217,23 @@ def read_shaders(inputs: Sequence[Path], make_root: Callable[[], Path]) -> Packe
 
 
 def holds_shaders(path: Path) -> bool:
-    return any(held.is_shader for _, held in _held_shaders([path]))
+    return any(held.is_shader for _, held in _shaders_in(path))
 
 
-def _held_shaders(inputs: Iterable[Path]) -> Iterator[tuple[str, HeldFile]]:
+def _held_shaders(inputs: Iterable[Path], empty: list[Path]) -> Iterator[tuple[str, HeldFile]]:
+    """Adds to `empty` the inputs in which nothing is found."""
+    for path in inputs:
+        held = _shaders_in(path)
+        if first := next(held, None):
+            yield first
+            yield from held
+        else:
+            empty.append(path)
+
+
+def _shaders_in(top: Path) -> Iterator[tuple[str, HeldFile]]:
     """Yields each shader, and each file that may hold some but cannot be opened."""
-    for path in (file for each in inputs for file in _files_below(each)):
+    for path in _files_below(top):
         try:
             if not path.stat().st_size:
                 continue
@@ -286,14 +292,3 @@ class _Trees:
             target.write_bytes(text)
         self.paths.setdefault(folder, [f"{folder}/{path}" for path in files])
         return folder
-
-
-def other_compiler(producer: str, name: str, version: str) -> str | None:
-    """Says which compiler made a shader, unless a release number or commit shows it to be ours."""
-    marks = re.findall(r"\b[0-9a-f]{8}(?=[0-9a-f]*\b)|\d+(?:\.\d+){2,}", producer)
-    if not (marks and version) or marks[-1] in version:
-        return None
-    return (
-        f"The shaders were made by {producer[:200]}, and are audited with {name}, which is "
-        f"{version}: name the other with --toolchain."
-    )

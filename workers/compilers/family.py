@@ -220,6 +220,11 @@ class Family:
         """Gives the arguments, but for the source, that made one of its shaders."""
         return None
 
+    def is_other_release(self, producer: str, version: str) -> bool:
+        """Tells whether what a shader says of its compiler rules out the one of this version."""
+        numbers = re.findall(r"\b[0-9a-f]{8}(?=[0-9a-f]*\b)|\d+(?:\.\d+){2,}", producer)
+        return bool(numbers and version) and numbers[-1] not in version
+
     def details(self, args: Sequence[str]) -> list[str]:
         """Gives the words of a build's default name that come from `telling_options`."""
         arguments = self.read(args) if self.telling_options else ()

@@ -63,6 +63,11 @@ class Glslang(Family):
                 words += (f"--{name}", *value.split())
         return EmbeddedArguments(words if "--client" in words else ["-V", *words])
 
+    def is_other_release(self, producer: str, version: str) -> bool:
+        """A module holds only the generator's number, which `--version` puts before a colon."""
+        ours = re.search(r"Version: (\d+):", version)
+        return bool(ours and not producer.endswith(f" {ours[1]}"))
+
     def compiles(self, arguments: Sequence[Argument]) -> bool:
         return super().compiles(arguments) and _makes_spirv(arguments)
 

@@ -9,8 +9,9 @@ from app.inputs.job import Overrides
 from app.inputs.spec.document import SpecError
 from app.inputs.spec.expand import expand
 from app.inputs.spec.parse import parse_json
+from tests.support.drivers import DRIVERS, Driver
 from tests.support.projects import write
-from tests.support.tools import tool
+from tests.support.tools import shaderaudit, tool
 from workers.commands.step import read_steps
 from workers.compilers.families import FAMILIES
 
@@ -140,3 +141,20 @@ def test_reads_outside_the_root_are_listed_once_for_many_actions(load):
     for index in (1, -1, "0", None):
         with pytest.raises(SpecError, match="record the build again"):
             job(index)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_real_recording_is_repeated_as_far_as_the_programs_are_there(root, driver, request):
+    tool("clang-16")
+    files = {"a.c": "int main(void) { return 0; }", "stamp": "#!/bin/sh\ndate +%N > $1\n"}
+    (write(root, files) / "stamp").chmod(0o755)
+    build = 'clang-16 -g -MD -c "$PWD/a.c" && clang-16 a.o -o app && ./stamp id.h'
+    assert shaderaudit("record", "-o", "b.json", "--", "sh", "-c", build, cwd=root).returncode == 0
+    quick = ("--diagnosis-seconds", 0, "--extra-runs", 0)
+    _, report = Driver(driver, request).report(*quick, "b.json", cwd=root)
+    expected = {"a.c": "reproducible", "app (clang-16)": "reproducible"}
+    expected |= {"id.h (date)": "nondeterministic"} if driver == "check" else {}
+    found = {build["name"]: build["verdict"] for build in report["builds"]}
+    assert found == expected, [(b["message"], b["runs"][-1]["log"]) for b in report["builds"]]
+    assert report["job"]["unrepeatable_count"] == (driver == "submit")

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import zipfile
 from pathlib import Path
@@ -6,12 +5,14 @@ from pathlib import Path
 import pytest
 
 from app.inputs import shaders
+from app.inputs.catalog import Catalog, CatalogEntry
 from app.inputs.job import Overrides, make_job
 from app.inputs.reading import InputOptions
-from app.inputs.shaders import UnusableShaderError, build_of_shader, other_compiler
+from app.inputs.shaders import UnusableShaderError, compile_of
 from app.inputs.spec.document import SpecError
 from bitcode.embedded_source import EmbeddedCompile
 from tests.support.compilers import dxc
+from tests.support.drivers import DRIVERS, Driver
 from tests.support.projects import TEXTURE_ARRAY, write
 from tests.support.tools import shaderaudit, tool
 
@@ -39,9 +40,9 @@ def made(tmp_path_factory):
 
 @pytest.mark.parametrize(("name", "output"), [("a.dxil", "a.dxil"), ("g.spv", "frag.spv")])
 def test_the_embedded_compile_gives_the_very_shader_again(made, tmp_path, name, output):
-    build, files = build_of_shader(made[name], "x")
-    [(program, *args)] = build.steps
-    folder = write(tmp_path, files) / build.directory
+    found = compile_of(made[name])
+    program, *args = found.words
+    folder = write(tmp_path, found.files) / found.directory
     if program == "dxc":
         dxc(args, folder)
     else:
@@ -72,7 +73,7 @@ def test_a_stripped_shader_is_audited_through_its_pdb(load, root, made):
 def embedded(monkeypatch, sources, *arguments):
     shader = EmbeddedCompile("dxc", "", next(iter(sources)), sources, ("-Tps_6_0", *arguments))
     monkeypatch.setattr(shaders, "embedded_compile", lambda data: shader)
-    return shaders.compile_of(b"")
+    return compile_of(b"")
 
 
 @pytest.mark.parametrize(
@@ -102,26 +103,52 @@ def test_an_engines_absolute_includes_are_found(monkeypatch):
     assert embedded(monkeypatch, sources).files["Game/a.usf"] == b'#include "../Engine/b.ush"'
 
 
-def test_another_compiler_is_named():
-    ours = "libdxcompiler 1.8.0.4597 (fd7e54bc)"
-    assert other_compiler("dxc(private) 1.8.0.4597 (fd7e54bcd)", "dxc", ours) is None
-    assert "dxcoob 1.9.2602.17" in other_compiler("dxcoob 1.9.2602.17 (0a1b2c3d4)", "dxc", ours)
+@pytest.mark.parametrize(
+    ("shader", "name", "version", "named"),
+    [
+        ("a.dxil", "dxc", "libdxcompiler 1.8.0.4597 (fd7e54bc)", None),
+        ("a.dxil", "dxc", "libdxcompiler.so: 1.9(dev;5402-0d3ee6b5)", "1.8.0.4597"),
+        ("g.spv", "glslangValidator", "Glslang Version: 8:7.13.0", "glslang, generator version"),
+    ],
+)
+def test_the_compiler_that_made_a_shader_is_named_if_ours_is_another(
+    load, made, shader, name, version, named
+):
+    workers = Catalog(lambda: [CatalogEntry(name, version=version)])
+    notes = load({shader: made[shader]}, catalog=workers).options.notes
+    assert [named in note for note in notes] == [True] * bool(named)
+
+
+def test_an_input_without_shaders_is_never_passed_over_in_silence(load, root, made):
+    write(root, {"a.dxil": made["a.dxil"], "other.pak": bytes(100)})
+
+    def job(*names):
+        return make_job(InputOptions(files=[*map(Path, names)]), Overrides(), is_local=False)
+
+    assert [each.command for each in job("a.dxil", "other.pak").options.skipped] == ["other.pak"]
+    with pytest.raises(SpecError, match="no compiled shader"):
+        job("other.pak")
+    with pytest.raises(SpecError, match="typo: there is no such file"):
+        job("a.dxil", "typo")
 
 
 @pytest.mark.slow
-def test_check_and_reduce_find_the_fault_of_a_shader_in_a_zip(root, made):
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_the_fault_of_a_shader_in_a_zip_is_found(root, made, driver, request):
     write(root, {"t.hlsl": TEXTURE_ARRAY})
     dxc(["-T", "ps_6_6", "-Zi", "-Qembed_debug", "t.hlsl", "-Fo", "t.dxil"], root)
     with zipfile.ZipFile(root / "game.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("../a.dxil", made["a.dxil"])
         archive.write(root / "t.dxil", "t.dxil")
     (root / "t.hlsl").unlink()
-    quick = ("--runs", 8, "--diagnosis-seconds", 0, "--format", "json")
-    done = shaderaudit("check", *quick, "game.zip", cwd=root)
-    assert {b["name"]: b["verdict"] for b in json.loads(done.stdout)["builds"]} == {
+    quick = ("--runs", 8, "--diagnosis-seconds", 0)
+    _, report = Driver(driver, request).report(*quick, "game.zip", cwd=root)
+    assert {b["name"]: b["verdict"] for b in report["builds"]} == {
         "src/a.hlsl (ps_6_0 ps X=3)": "reproducible",
         "t.hlsl (ps_6_6)": "nondeterministic",
     }
+    if driver == "submit":
+        return
     done = shaderaudit("reduce", "game.zip", "-o", "small", "--seconds", 0, cwd=root)
     assert done.returncode == 0, done.stderr
     assert "Taking t.hlsl" in done.stderr
