@@ -108,39 +108,31 @@ def _recorded_step(
             args, responses = expand_responses(args, root, directory, family, top)
         family = in_mode(family, args)
     arguments = [map_argument(a, lambda p: moved(p, top, SOURCE_ROOT)) for a in family.read(args)]
-    named = (*values(arguments, Use.SOURCE), *values(arguments, Use.READ))
     with suppress(CommandError, IndexError):  # It may be no compile, and name no source.
         arguments += family.missing_output(arguments)
+    inputs = [*values(arguments, Use.SOURCE), *values(arguments, Use.READ)]
     outputs = [o for o in family.outputs(arguments) if _is_inside(o.path, directory)]
-    logs = {*filter(None, _asides(arguments, directory, top).values())}
-    logs -= {under_root(output.path, directory) for output in outputs}
-    asides = () if family.opaque else ("*.d", *map(glob.escape, sorted(logs)))
-    outputs = [output._replace(optional=True) for output in outputs]
+    roles = {under_root(output.path, directory): output.role for output in outputs}
+    logs = sorted({*filter(None, _asides(arguments, directory, top).values())} - roles.keys())
+    asides = () if family.opaque else ("*.d", *map(glob.escape, logs))
+    unnamed = logs
     if run := build.recorded:
-        # A file that it names and did not read, such as a new archive, must not be there.
-        named = tuple(path for path in named if under_root(path, directory) in run.reads)
-        rewritten = (f"{SOURCE_ROOT}/{path}" for path in run.writes if path in run.reads)
-        named += tuple(path for path in rewritten if "//" not in path)
         left = [path for path in run.writes if not path.startswith("/")]
-        made = [path for path in left if not any(is_ignored(path, each) for each in asides)]
+        # A file that it names and did not read, such as a new archive, must not be there.
+        inputs = [path for path in inputs if under_root(path, directory) in run.reads]
+        inputs += (f"{SOURCE_ROOT}/{path}" for path in left if path in run.reads)
         if is_last:
-            roles = {under_root(output.path, directory): output.role for output in outputs}
-            outputs = [
-                DeclaredOutput(_role(path, roles), f"{SOURCE_ROOT}/{path}", optional=True)
-                for path in made or left
-            ]
-            outputs.sort(key=lambda output: [*Role].index(output.role))
-            asides = asides if made else ()
-    # Declaring them has their folders made.
-    outputs += (
-        DeclaredOutput(Role.OTHER, f"{SOURCE_ROOT}/{path}", optional=True)
-        for path in sorted(logs if asides else ())
-    )
+            outputs, unnamed = [], [*dict.fromkeys((*left, *logs))]
+        if all(any(is_ignored(path, each) for each in asides) for path in left):
+            asides = ()  # It only scans for dependencies, so its depfile is what it makes.
+    # Declaring a file has its folder made, and hides the one that an earlier build left.
+    outputs += (DeclaredOutput(_role(path, roles), f"{SOURCE_ROOT}/{path}") for path in unnamed)
+    outputs.sort(key=lambda output: [*Role].index(output.role))
     return Step(
         family,
         tuple(words),
-        tuple(outputs),
-        named,
+        tuple(output._replace(optional=True) for output in outputs),
+        tuple(inputs),
         tuple(values(arguments, Use.SEARCH)),
         tuple(dict.fromkeys(responses)),
         tuple(moved(path, top, SOURCE_ROOT) for path in family.measurements(arguments)),
