@@ -14,7 +14,7 @@ class Undecoded(Protocol):
 
     def decode(self, block: "Block", unwanted: Container[int] | None) -> "Block": ...
 
-    def last_blocks(self, block: "Block") -> list["Block"]: ...
+    def last_blocks(self, block: "Block", after: int) -> list["Block"]: ...
 
     def spelling(self, block: "Block") -> object:
         """The block's bytes, with all that decides how they decode."""
@@ -53,10 +53,13 @@ class Block:
         """
         return self.undecoded.decode(self, unwanted) if self.undecoded else self
 
-    def last_blocks(self) -> list["Block"]:
-        """The sub-blocks after the last record. A deferred block may give only the very last."""
+    def last_blocks(self, after: int = 0) -> list["Block"]:
+        """The sub-blocks after the last record. A deferred block may give only the very last.
+
+        `after` is a byte that they are known to follow, which shortens the search.
+        """
         if self.undecoded:
-            return self.undecoded.last_blocks(self)
+            return self.undecoded.last_blocks(self, max(after, self.start))
         return [block for block in self.blocks if block.position == len(self.records)]
 
     def children(self, block_id: int) -> list["Block"]:

@@ -97,16 +97,16 @@ class _Deferred:
         self.paid |= not head
         return filled
 
-    def last_blocks(self, block: Block) -> list[Block]:
+    def last_blocks(self, block: Block, after: int) -> list[Block]:
         """A sub-block that ends the block follows a word that gives its length, and a header."""
         reader, work_left = self.reader, self.reader.work_left
-        count = (block.end - block.start) // 4
-        words = struct.unpack_from(f"<{count}I", reader.data, block.start)
+        count = (block.end - after) // 4
+        words = struct.unpack_from(f"<{count}I", reader.data, after)
         # The last word holds only the end of the outer block.
         lengths = list(compress(range(count), map(eq, words, range(count - 2, 0, -1))))
         if not lengths or words[-1]:
             return []
-        start = block.start + 4 * lengths[0]
+        start = after + 4 * lengths[0]
         before = int.from_bytes(reader.data[start - 8 : start], "little")
         # Zeros pad the header, which ends with the width of its ids. LLVM writes 3 for these.
         header = before >> max(0, before.bit_length() - 10 - self.width)

@@ -107,7 +107,9 @@ class _StringSearch:
             return True
         blocks = body.head(unwanted={codes.LOCATION}).children(BlockId.METADATA)
         records = [record for block in blocks for record in block.records]
-        return self._names_one(records) or self._attaches_one(body, records)
+        return self._names_one(records) or self._attaches_one(
+            body, records, max((block.end for block in blocks), default=0)
+        )
 
     def _names_one(self, records: list[Record]) -> bool:
         # The first test is the quick one; the second tells an id from a line number.
@@ -118,9 +120,9 @@ class _StringSearch:
             if record[0] != codes.LOCATION
         )
 
-    def _attaches_one(self, body: Block, records: list[Record]) -> bool:
+    def _attaches_one(self, body: Block, records: list[Record], code_start: int) -> bool:
         """Whether an attachment that is not debug info may lead to one, as through a DIFile."""
-        blocks = body.last_blocks()
+        blocks = body.last_blocks(code_start)
         if blocks and blocks[-1].id == BlockId.USELIST:  # Only that follows the attachments.
             blocks = body.load().blocks
         attached = {

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row, worst
 from bitcode.llvm.explain.changes import ChangeWriter
-from bitcode.llvm.explain.groups import Note, few, finding
+from bitcode.llvm.explain.groups import Remark, few, finding
 from bitcode.llvm.explain.index import Index
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, joined
@@ -272,7 +272,7 @@ def moved_uses(mapping: NodeMapping, part: str, *, beside_debug: bool) -> Findin
         row = Row(f"uses of {value}: {_spelled(old)}", f"uses of {value}: {_spelled(new)}")
         sentence = clip(value) + (f" in {index.spoken_name(function)}" if function else "")
         notes.append(
-            Note(sentence, (row,), (index.name(x),), index.name(function), index.location(x))
+            Remark(sentence, (row,), (index.name(x),), index.name(function), index.location(x))
         )
     where = joined(few(note.sentence for note in notes), most=3)
     summary = f"the recorded order of uses differs for {where}"

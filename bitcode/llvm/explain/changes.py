@@ -9,7 +9,7 @@ from typing import Any
 from bitcode.alignment import align, gaps, moved, pair_equal
 from bitcode.comparison import Kind, Row
 from bitcode.llvm.explain import spelling
-from bitcode.llvm.explain.groups import Groups, Note, with_context
+from bitcode.llvm.explain.groups import Groups, Remark, with_context
 from bitcode.llvm.explain.printer import Contrast, Printer
 from bitcode.llvm.explain.spelling import clip, excerpts, joined
 from bitcode.llvm.graph import BASIC_BLOCK, DEBUG_LOC, LOOP_ID, NAMED_NODE, NULL, UNKNOWN, Sort
@@ -103,7 +103,9 @@ class ChangeWriter:
                 return Kind.REMOVED
         return Kind.CHANGED
 
-    def note(self, x: int, y: int, sentence: str, *rows: Row, names: tuple[str, ...] = ()) -> Note:
+    def note(
+        self, x: int, y: int, sentence: str, *rows: Row, names: tuple[str, ...] = ()
+    ) -> Remark:
         """Adds the function, the names and the source line that the nodes concern."""
         index, node = (self.a.index, x) if x else (self.b.index, y)
         owner = index.owner(node)
@@ -114,7 +116,7 @@ class ChangeWriter:
         if index.graph.shape(owner) is NAMED_NODE:
             name = index.graph.literal(owner, "name")
         location = index.location(owner) or self.b.index.location(y)
-        return Note(
+        return Remark(
             sentence, rows, (*names, name), index.name(function), location, self.place(x, y)
         )
 
@@ -134,7 +136,7 @@ class ChangeWriter:
             return f"{index.graph.shape(node).record} {clip(index.name(node))}".rstrip() + line
         return f"{index.spoken_name(node) or clip(printer.operand(node))}{line}"
 
-    def _content(self, kind: Kind, x: int, y: int) -> Note:
+    def _content(self, kind: Kind, x: int, y: int) -> Remark:
         row = Row(self.a.line(x), self.b.line(y))
         if kind is Kind.PERMUTED:
             return self._permuted_operands(x, y, row)
@@ -163,7 +165,7 @@ class ChangeWriter:
         pairs += [("an operand's type", old, new) for old, new in stated]
         return [(name, *self.contrast(old, new)) for name, old, new in pairs if partner[old] != new]
 
-    def _permuted_operands(self, x: int, y: int, whole: Row) -> Note:
+    def _permuted_operands(self, x: int, y: int, whole: Row) -> Remark:
         if self.a.graph.shape(x).sort is Sort.LOCAL:
             old, new = clip(whole.a or ""), clip(whole.b or "")
             if old == new:
@@ -240,7 +242,7 @@ class ChangeWriter:
                 else:
                     yield "", *self.contrast(ours[i], theirs[j])
 
-    def _presence(self, x: int, y: int) -> Note:
+    def _presence(self, x: int, y: int) -> Remark:
         printer, node = (self.a, x) if x else (self.b, y)
         line, shape = printer.line(node), printer.graph.shape(node)
         side, row = ("A", Row(line, None)) if x else ("B", Row(None, line))
@@ -256,7 +258,7 @@ class ChangeWriter:
             sentence = f"only {side} has {clip(line)}, which nothing uses"
         return self.note(x, y, sentence, row)
 
-    def _name(self, x: int, y: int) -> Note:
+    def _name(self, x: int, y: int) -> Remark:
         old, new = self.a.index.name(x), self.b.index.name(y)
         before, after = self.a.operand(x), self.b.operand(y)
         if before == after or "…" in before:
@@ -266,7 +268,7 @@ class ChangeWriter:
         note = self.note(x, y, f"{before} → {after}", *rows, names=(old, new))
         return note if self.a.graph.shape(x).sort is Sort.LOCAL else note._replace(place="")
 
-    def _location(self, x: int, y: int) -> Note:
+    def _location(self, x: int, y: int) -> Remark:
         here, there = self.a.graph.locations.get(x, NULL), self.b.graph.locations.get(y, NULL)
         old, new = here and self.a.operand(here), there and self.b.operand(there)
         what = _sentence("location", old or None, new or None)
@@ -278,7 +280,7 @@ class ChangeWriter:
         function = self.a.index.spoken_name(self.a.index.function(x))
         return self.note(x, y, what, *_rows(row, changes))._replace(place=function)
 
-    def _attachment(self, x: int, y: int, kind: str, ours: list[int], theirs: list[int]) -> Note:
+    def _attachment(self, x: int, y: int, kind: str, ours: list[int], theirs: list[int]) -> Remark:
         old, new = joined(ours, self.a.operand), joined(theirs, self.b.operand)
         row = Row(_attached(self.a.line(x), kind, old), _attached(self.b.line(y), kind, new))
         if len(ours) == len(theirs) == 1 or old == new:

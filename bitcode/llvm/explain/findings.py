@@ -7,7 +7,7 @@ from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row, worst
 from bitcode.hashed_names import HashOrigin, changed_hashes, hashes_in, without_hashes
 from bitcode.llvm.explain.back_ends import Consumers, report_probes, with_later_steps
 from bitcode.llvm.explain.changes import ChangeWriter
-from bitcode.llvm.explain.groups import Groups, Note, few, finding
+from bitcode.llvm.explain.groups import Groups, Remark, few, finding
 from bitcode.llvm.explain.inlining import report_inlining
 from bitcode.llvm.explain.moves import MoveReporter
 from bitcode.llvm.explain.printer import Printer, slot_name
@@ -148,7 +148,7 @@ class AttributeChanges:
             return Row(f"{name}={before}", f"{name}={after}")
         return row
 
-    def _note(self, x: int, y: int, slot: int, name: str, row: Row) -> Note:
+    def _note(self, x: int, y: int, slot: int, name: str, row: Row) -> Remark:
         changes = self.changes
         subject = [changes.place(x, y)]
         if callee := changes.a.index.callee(x):
@@ -206,7 +206,7 @@ def report_renaming(
     if hashed:
         impact = worst(one.impact for one in (*hashed, *echoes))
         notes = [
-            Note("", (_row(*pair),), pair, pair[0] * (one.a in a.bodies))
+            Remark("", (_row(*pair),), pair, pair[0] * (one.a in a.bodies))
             for one, pair in list(hashed.items())[:MAX_ROWS]
         ]
         hashes = list(

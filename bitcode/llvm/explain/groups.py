@@ -19,7 +19,7 @@ _CONTEXT = 2
 T = TypeVar("T")
 
 
-class Note(NamedTuple):
+class Remark(NamedTuple):
     """One difference, in words."""
 
     sentence: str
@@ -34,7 +34,7 @@ class Note(NamedTuple):
 class _Group:
     def __init__(self) -> None:
         self.count = 0
-        self.notes: list[Note] = []
+        self.notes: list[Remark] = []
 
 
 class Groups:
@@ -50,7 +50,7 @@ class Groups:
         kind: Kind,
         impact: Impact,
         record: str,
-        note: Callable[[], Note],
+        note: Callable[[], Remark],
         topic: str = "",
         reason: str = "",
     ) -> None:
@@ -64,7 +64,7 @@ class Groups:
             group.notes.append(note())
 
     def say(self, kind: Kind, impact: Impact, record: str, sentence: str, *rows: Row) -> None:
-        self.add(kind, impact, record, lambda: Note(sentence, rows))
+        self.add(kind, impact, record, lambda: Remark(sentence, rows))
 
     def add_whole(self, finding: Finding) -> None:
         self._whole.append(finding)
@@ -80,7 +80,13 @@ class Groups:
 
 
 def finding(
-    kind: Kind, impact: Impact, part: str, record: str, count: int, summary: str, notes: list[Note]
+    kind: Kind,
+    impact: Impact,
+    part: str,
+    record: str,
+    count: int,
+    summary: str,
+    notes: list[Remark],
 ) -> Finding:
     """Makes a finding from notes, with the artifact's text clipped and safe to print."""
     rows = [row for note in notes for row in note.rows][:MAX_ROWS]

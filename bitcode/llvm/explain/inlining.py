@@ -12,7 +12,7 @@ from typing import NamedTuple
 from bitcode.comparison import Impact, Kind, Row
 from bitcode.hashed_names import without_hashes
 from bitcode.llvm.explain.changes import ChangeWriter
-from bitcode.llvm.explain.groups import Note
+from bitcode.llvm.explain.groups import Remark
 from bitcode.llvm.explain.index import Index
 from bitcode.llvm.explain.spelling import clip
 from bitcode.llvm.graph import NULL, Sort
@@ -81,7 +81,7 @@ def report_inlining(changes: ChangeWriter, functions: dict[int, Impact]) -> None
         for callee, verdict in verdicts.items():
             rows = (Row(ours.row(callee), theirs.row(callee)),)
             sentence = f"{a.spoken_name(x)} {verdict}"
-            note = partial(Note, sentence, rows, (callee,), a.name(x), a.location(x))
+            note = partial(Remark, sentence, rows, (callee,), a.name(x), a.location(x))
             changes.groups.add(Kind.CHANGED, impact, "INLINING", note)
 
 

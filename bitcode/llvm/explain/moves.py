@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from bitcode.alignment import Pair
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
-from bitcode.llvm.explain.groups import Note, few, finding, with_context
+from bitcode.llvm.explain.groups import Remark, few, finding, with_context
 from bitcode.llvm.explain.printer import Printer
 from bitcode.llvm.explain.spelling import clip, joined
 from bitcode.llvm.graph import NULL
@@ -20,7 +20,7 @@ class _MovedRecords:
 
     def __init__(self) -> None:
         self.count = 0
-        self.notes: list[Note] = []
+        self.notes: list[Remark] = []
         self.rows: list[Row] = []
         self.offset = 0
         """Added to positions, so that the rows of different sequences stay apart."""
@@ -74,7 +74,7 @@ class MoveReporter:
                 moves.notes.append(self._note(order.a[i], order.function))
         moves.offset += max(len(order.a), len(order.b))
 
-    def _note(self, node: int, function: int) -> Note:
+    def _note(self, node: int, function: int) -> Remark:
         index = self.a.index
         variable = index.variable(node) if function else NULL
         name = index.name(variable or index.callee(node) or node)
@@ -84,14 +84,14 @@ class MoveReporter:
             subject += f" ({location.file}:{location.line})"
         # After inlining, the user knows a variable by the function that declares it.
         scope = index.subprogram(variable or node)
-        return Note(subject, (), (name,), index.name(scope or function), location)
+        return Remark(subject, (), (name,), index.name(scope or function), location)
 
     def _permuted(self, impact: Impact, record: str, moves: _MovedRecords) -> Finding:
         subjects = joined(few(note.sentence for note in moves.notes), most=_SHOWN)
         summary = f"{_counted(moves.count, f'{record} record')} permuted: {subjects}"
         if functions := few(note.function for note in moves.notes):
             summary += f" in {joined(functions, clip, _SHOWN)}"
-        notes = [Note("", tuple(moves.rows)), *moves.notes]
+        notes = [Remark("", tuple(moves.rows)), *moves.notes]
         return finding(Kind.PERMUTED, impact, self.part, record, moves.count, summary, notes)
 
     def _renumberings(self) -> list[Finding]:
@@ -104,7 +104,7 @@ class MoveReporter:
         findings = []
         for space, entries in spaces.items():
             notes = [
-                Note(
+                Remark(
                     "", (Row(self.a.line(x), self.b.line(y), id_a, id_b),), (self.a.index.name(x),)
                 )
                 for x, y, id_a, id_b in entries[:MAX_ROWS]

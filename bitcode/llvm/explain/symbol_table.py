@@ -7,7 +7,7 @@ from bitcode.alignment import Pair, moved, pair_equal
 from bitcode.bitstream.blocks import Block
 from bitcode.comparison import Finding, Impact, Kind, Row
 from bitcode.errors import MalformedError
-from bitcode.llvm.explain.groups import Groups, Note, finding, with_context
+from bitcode.llvm.explain.groups import Groups, Remark, finding, with_context
 from bitcode.llvm.explain.spelling import clip, joined
 from bitcode.llvm.file import BitcodeFile, StringTable
 from bitcode.llvm.roles.instructions import DEBUG_INTRINSICS
@@ -23,7 +23,7 @@ _HAS_UNCOMMON = 1 << 2
 PART = "SYMTAB"
 
 
-class Symbol(NamedTuple):
+class LinkerSymbol(NamedTuple):
     name: str
     ir_name: str
     flags: int
@@ -34,7 +34,7 @@ class Symbol(NamedTuple):
 
 
 class SymbolTable(NamedTuple):
-    symbols: tuple[Symbol, ...]
+    symbols: tuple[LinkerSymbol, ...]
     """Without the debug intrinsics, which the linker ignores."""
     target: tuple[str, ...]
     """The triple, the COFF linker options and the dependent libraries."""
@@ -65,7 +65,7 @@ def _read(blob: bytes, strings: StringTable, ignored: set[str]) -> SymbolTable:
     groups = [(name(*row[:2]), *row[2:]) for row in array(_COMDATS[version], *comdats)]
     extras = [(*row[:2], name(*row[2:4]), name(*row[4:])) for row in array(_UNCOMMON, *uncommons)]
     rows = array(_SYMBOL, *symbols)
-    found: list[Symbol] = []
+    found: list[LinkerSymbol] = []
     for module, (first, last, extra) in enumerate(array(_MODULE, *modules)):
         if first != len(found):
             raise IndexError(first)
@@ -74,7 +74,7 @@ def _read(blob: bytes, strings: StringTable, ignored: set[str]) -> SymbolTable:
             uncommon = extras[extra] if flags & _HAS_UNCOMMON else ()
             extra += bool(uncommon)
             found.append(
-                Symbol(name(*places[:2]), name(*places[2:]), flags, module, group, uncommon)
+                LinkerSymbol(name(*places[:2]), name(*places[2:]), flags, module, group, uncommon)
             )
     return SymbolTable(
         tuple(
@@ -85,7 +85,7 @@ def _read(blob: bytes, strings: StringTable, ignored: set[str]) -> SymbolTable:
     )
 
 
-def _is_debug(symbol: Symbol) -> bool:
+def _is_debug(symbol: LinkerSymbol) -> bool:
     # Mach-O puts an underscore before each name.
     return symbol.name.removeprefix("_") in DEBUG_INTRINSICS
 
@@ -151,13 +151,13 @@ def _permuted(a: SymbolTable, b: SymbolTable, pairs: list[Pair]) -> list[Finding
     notes = []
     for i, j, stayed in with_context(pairs, out_of_place):
         row = Row(_line(a.symbols[i]), _line(b.symbols[j]), i, j, stayed)
-        notes.append(Note("", (row,), () if stayed else (a.symbols[i].name,)))
+        notes.append(Remark("", (row,), () if stayed else (a.symbols[i].name,)))
     names = joined([a.symbols[i].name for i, _ in out_of_place], clip, 4)
     summary = f"the linker's symbols are in another order: {names} moved"
     return [finding(Kind.PERMUTED, Impact.CODE, PART, "SYMBOL", len(out_of_place), summary, notes)]
 
 
-def _line(symbol: Symbol) -> str:
+def _line(symbol: LinkerSymbol) -> str:
     details = [f"flags {symbol.flags:#x}", *map(str, symbol.comdat + symbol.uncommon)]
     if symbol.ir_name not in ("", symbol.name):
         details.append(f"for @{symbol.ir_name}")
