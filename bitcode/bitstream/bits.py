@@ -2,7 +2,7 @@
 
 Shifting and masking are slow in Python and indexing is quick, so the stream is first spread out to
 one byte per bit: `bits[p]` holds the six bits that start at bit `p`. Six is the width of nearly
-every field. A read past the end raises IndexError, on which a Window moves along the stream.
+every field. A read past the end raises IndexError, on which a BitWindow moves along the stream.
 """
 
 from collections.abc import Callable
@@ -31,7 +31,7 @@ def spread(data: bytes, start: int, end: int) -> bytearray:
     return bits
 
 
-class Window:
+class BitWindow:
     """The stretch of a stream that is spread out at present. What is skipped is never spread."""
 
     def __init__(self, data: bytes, end: int) -> None:

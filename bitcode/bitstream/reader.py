@@ -16,7 +16,7 @@ from bitcode.bitstream.abbreviations import (
     skipper,
     specialise,
 )
-from bitcode.bitstream.bits import Window, aligned, fixed, vbr
+from bitcode.bitstream.bits import BitWindow, aligned, fixed, vbr
 from bitcode.bitstream.blocks import BLOCKINFO, Bitstream, Block, Record
 from bitcode.budget import Budget
 from bitcode.errors import LimitError, MalformedError
@@ -136,7 +136,7 @@ class _Reader:
         self.unwanted: Container[int] = ()
         self.definitions: dict[bytes, tuple[bytearray, tuple[Field, ...]]] = {}
         """Recent definitions of abbreviations, by their first bits: each function repeats some."""
-        self.window = Window(data, self.end)
+        self.window = BitWindow(data, self.end)
         self.inherited = _Inherited({})
         self.known: dict[tuple[Field, ...], Abbreviation] = {}
         self.fields_left = MAX_ABBREVIATED_FIELDS
