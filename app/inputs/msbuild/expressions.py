@@ -82,7 +82,7 @@ class Expansions:
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class PropertyScope:
     """The names that an expression can use, in lower case."""
 
     properties: Mapping[str, Value]
@@ -159,7 +159,7 @@ _Truth = bool | UnevaluableError
 class _Condition:
     """Parses and decides at once. A part that is unknown is harmless if the rest decides."""
 
-    def __init__(self, text: str, scope: Scope) -> None:
+    def __init__(self, text: str, scope: PropertyScope) -> None:
         self._tokens: list[str] = ["", *reversed(_TOKEN.findall(text))]
         self._scope = scope
 

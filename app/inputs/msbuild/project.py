@@ -13,7 +13,7 @@ from xml.parsers import expat
 
 from app.inputs.msbuild.expressions import (
     Expansions,
-    Scope,
+    PropertyScope,
     UnevaluableError,
     Value,
     folder_holding,
@@ -202,7 +202,9 @@ class MsBuildProject:
             error.place = error.place or self.place(element)
             raise
 
-    def _scope(self, element: Element, metadata: Mapping[str, Value] | None = None) -> Scope:
+    def _scope(
+        self, element: Element, metadata: Mapping[str, Value] | None = None
+    ) -> PropertyScope:
         own: dict[str, Value] = {
             "msbuildthisfile": element.file.name,
             "msbuildthisfilename": element.file.stem,
@@ -211,7 +213,7 @@ class MsBuildProject:
         }
         properties = ChainMap(own, self._given, self._properties)
         folder = (element.file if element.kind.startswith("import") else self._file).parent
-        return Scope(properties, folder, metadata or {}, self._expansions)
+        return PropertyScope(properties, folder, metadata or {}, self._expansions)
 
     def _holds(self, *elements: Element, metadata: Mapping[str, Value] | None = None) -> bool:
         """Whether all their conditions hold. One that is false outweighs one that is unknown."""
