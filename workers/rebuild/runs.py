@@ -31,7 +31,7 @@ class _SandboxWatcher(BuildWatcher):
 
 
 @dataclass(slots=True)
-class _Outcome:
+class _Watched:
     status: int
     actions: list[Action]
     left: dict[str, FileVersion]
@@ -158,7 +158,7 @@ class BuildRunner:
     ) -> Iterator[tuple[Repeat, WatchedRun | None]]:
         """Yields each with its run as it ends, or with None if it took longer than `seconds`."""
         waiting = iter(repeats)
-        running: dict[int, tuple[Repeat, Pending[_Outcome]]] = {}
+        running: dict[int, tuple[Repeat, Pending[_Watched]]] = {}
         try:
             while True:
                 while len(running) < self._parallel and (each := next(waiting, None)):
@@ -176,7 +176,7 @@ class BuildRunner:
             for _, pending in running.values():
                 pending.end()
 
-    def _start(self, repeat: Repeat, seconds: float) -> Pending[_Outcome]:
+    def _start(self, repeat: Repeat, seconds: float) -> Pending[_Watched]:
         wanted = repeat.circumstances.environment(os.environ)
         steps = repeat.steps or [
             _with_variables(step, repeat.run.environment, wanted) for step in repeat.action.steps
@@ -186,7 +186,7 @@ class BuildRunner:
         kept = {v: repeat.run.file(v) for v in inputs if v.digest and not v.survives}
         scratch = os.open(repeat.run.folder, os.O_RDONLY)
 
-        def work(ours: Path) -> _Outcome:
+        def work(ours: Path) -> _Watched:
             store = Path(f"/proc/self/fd/{scratch}/store")
             _rewind(repeat, inputs, {v: store / file.name for v, file in kept.items()})
             if repeat.date_ns is not None and not any(v.is_precompiled_header for v in inputs):
@@ -207,7 +207,7 @@ def _watch(
     circumstances: Circumstances,
     ours: Path,
     on_start: Callable[[SeenCommand], None],
-) -> _Outcome:
+) -> _Watched:
     """Runs in the sandbox, as its first process."""
     circumstances.apply()
     (ours / "store").mkdir()
@@ -228,10 +228,10 @@ def _watch(
     unseen = f"the system hid what {', '.join(watcher.unseen)} did" if watcher.unseen else ""
     network = any(action.uses_network for action in actions)
     obstacle = watcher.obstacle or unseen
-    return _Outcome(status, actions, left, network, obstacle, watcher.answer_obstacle)
+    return _Watched(status, actions, left, network, obstacle, watcher.answer_obstacle)
 
 
-def _finished(pending: Pending[_Outcome], circumstances: Circumstances) -> WatchedRun:
+def _finished(pending: Pending[_Watched], circumstances: Circumstances) -> WatchedRun:
     outcome = pending.result()
     return WatchedRun(
         circumstances,
