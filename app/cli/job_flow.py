@@ -179,7 +179,6 @@ def _overrides(arguments: Namespace, own_keys: Mapping[str, object], skip: list[
     )
     return Overrides(
         keys={**_spec_keys(arguments), **own_keys},
-        fail_on=arguments.fail_on,
         flags=_words(arguments.flags),
         include_dirs=arguments.include,
         toolchain=program_here(arguments.toolchain),

@@ -10,7 +10,7 @@ import bitcode
 from app.client.outputs import encoded, report_file
 from app.diffing.folders import ComparedFiles
 from app.diffing.pair_text import pair_lines
-from app.diffing.report import ComparedFile, DiffReport, FileGroup
+from app.diffing.report import DiffReport, FileGroup, JudgedFile
 from app.reports.build_text import Labels, essence
 from app.reports.cases import GAP, Case, others
 from app.reports.comparison_text import comparison_lines, headline, known_sentence
@@ -89,7 +89,7 @@ def _heading(report: DiffReport) -> Line:
     return Line(mark, (f"{report.a} and {report.b}", Style.BOLD), GAP, report.tally)
 
 
-def _findings(file: ComparedFile) -> Iterator[Line]:
+def _findings(file: JudgedFile) -> Iterator[Line]:
     labelled = Labels(file.comparison)
     yield from comparison_lines(essence(file.comparison))
     for fault in file.known:
@@ -168,7 +168,7 @@ def _markdown(report: DiffReport) -> Iterator[str]:
 
 
 def _junit(report: DiffReport) -> Iterator[str]:
-    def case(file: ComparedFile, number: int, brief: bool) -> str:
+    def case(file: JudgedFile, number: int, brief: bool) -> str:
         lines = [] if brief else [Line(f"{file.name}: {file.sentence}"), *_findings(file)]
         if file.passed:
             body = junit.element("system-out", lines if file.problem else [Line(file.sentence)])
@@ -184,7 +184,7 @@ def _junit(report: DiffReport) -> Iterator[str]:
 
 
 def _sarif(report: DiffReport) -> Iterator[str]:
-    def result(file: ComparedFile) -> sarif.Json:
+    def result(file: JudgedFile) -> sarif.Json:
         lines = [f"{file.name}: {file.sentence}", *map(str, _findings(file))]
         return sarif.result(_RULE, file.name, 1, [file.name, file.problem]) | {
             "level": "note" if file.passed else "error",

@@ -16,7 +16,7 @@ from workers.model.faults import KnownFault
 
 
 @dataclass(frozen=True, slots=True)
-class ComparedFile:
+class JudgedFile:
     name: str
     comparison: Comparison
     passed: bool = True
@@ -42,10 +42,10 @@ class ComparedFile:
 class FileGroup:
     """The files that have one problem. The first stands for them all."""
 
-    files: list[ComparedFile]
+    files: list[JudgedFile]
 
     @property
-    def example(self) -> ComparedFile:
+    def example(self) -> JudgedFile:
         return self.files[0]
 
     @property
@@ -73,7 +73,7 @@ class FileGroup:
 class DiffReport:
     a: str
     b: str
-    files: list[ComparedFile]
+    files: list[JudgedFile]
     groups: list[FileGroup]
     """Worst first."""
     left_out: int
@@ -83,11 +83,11 @@ class DiffReport:
         return all(file.passed for file in self.files)
 
     @property
-    def differing(self) -> list[ComparedFile]:
+    def differing(self) -> list[JudgedFile]:
         return [file for file in self.files if file.problem]
 
     @property
-    def identical(self) -> list[ComparedFile]:
+    def identical(self) -> list[JudgedFile]:
         return [file for file in self.files if not file.problem]
 
     @property
@@ -121,12 +121,12 @@ def make_report(a: str, b: str, compared: ComparedFiles, fail_on: str) -> DiffRe
     files, by_problem = [], dict[str, FileGroup]()
     for name, found in compared.comparisons.items():
         if found.identical:
-            files.append(ComparedFile(name, found))
+            files.append(JudgedFile(name, found))
             continue
         side = lone.get(name)
         problem = f"only-in-{side.lower()}" if side else fingerprint(found, against=True)
         passed = not FailOn(fail_on).reached_by(found.impact)
-        files.append(ComparedFile(name, found, passed, problem, side, tuple(resembles(found))))
+        files.append(JudgedFile(name, found, passed, problem, side, tuple(resembles(found))))
         by_problem.setdefault(problem, FileGroup([])).files.append(files[-1])
     groups = sorted(
         by_problem.values(), key=lambda g: (-g.impact.rank, -len(g.files), g.example.problem)

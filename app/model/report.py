@@ -76,14 +76,14 @@ class BuildReport(BuildResult):
 
 
 def first_words(build: BuildResult) -> list[str]:
-    """Gives the start of a build's first command, looking inside make's `/bin/sh -c LINE`."""
+    """Gives a build's first command. Of make's `/bin/sh -c LINE`, it roughly splits the line."""
     words = build.commands[0] if build.commands else []
-    return ("".join(words[2:3]).split(maxsplit=4) if words[:2] == ["/bin/sh", "-c"] else words)[:4]
+    return "".join(words[2:3]).split() if words[:2] == ["/bin/sh", "-c"] else words
 
 
 def script_of(build: BuildResult) -> str:
     """Gives the script that a build runs, as its command names it, or nothing."""
-    return next((word for word in first_words(build) if word.endswith(_SCRIPTS)), "")
+    return next((word for word in first_words(build)[:4] if word.endswith(_SCRIPTS)), "")
 
 
 def judged(result: BuildResult, number: int, policy: Policy, today: date) -> BuildReport:

@@ -31,7 +31,7 @@ def shipped_counts(summary: Summary) -> list[tuple[ShippedMatch, str, str]]:
 
 
 def unused_waiver_sentences(summary: Summary) -> Iterator[str]:
-    """Which waivers have expired and, once every build is judged, which covered nothing."""
+    """Says which waivers have expired and, once the job is done, which covered nothing."""
     today = summary.created_at.date()
     for waiver in summary.unused_waivers:
         expired = waiver.expired(today)
@@ -56,11 +56,12 @@ def problem_title(problem: Problem, noun: str = "build") -> str:
 
 
 def toolchain_phrase(toolchain: ToolchainId) -> str:
-    return f"{toolchain.name}: {toolchain.version}, toolchain id {toolchain.digest[:SHORT_DIGEST]}"
+    version = f"{toolchain.version}, " * bool(toolchain.version)
+    return f"{toolchain.name}: {version}toolchain id {toolchain.digest[:SHORT_DIGEST]}"
 
 
 def scope_lead(summary: Summary) -> str:
-    """Where the verdicts hold, up to the list of toolchains."""
+    """Begins the sentence that says where the verdicts hold. The toolchains end it."""
     bare = {"none": "with no sandbox", WINDOWS_SANDBOX: _ON_WINDOWS}
     boxes = [bare.get(name, f"in {name}") for name in summary.sandboxes]
     where = filter(None, [listed(summary.platforms), " and ".join(boxes)])

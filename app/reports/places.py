@@ -1,8 +1,9 @@
 """Says which source file, and which line of it, a CI system should pin a build's result to."""
 
 import re
+from itertools import chain
 
-from app.model.report import script_of
+from app.model.report import first_words, script_of
 from app.reports.build_phrases import failure_reason
 from workers.commands.words import under_root
 from workers.compilers.arguments import Use
@@ -13,14 +14,13 @@ _COMPILER_PLACE = re.compile(r"(.{1,300}?):([0-9]{1,9}):")
 
 
 def source_of(build: BuildResult) -> str | None:
-    """Gives the first step's first source from the source root, or else its script or output."""
-    for words in build.commands[:1]:
-        family = guess_family(words)
-        for argument in () if family.opaque else family.read(words[1:]):
-            if argument.use is Use.SOURCE:
-                return under_root(argument.value, build.directory)
-    script = script_of(build) and under_root(script_of(build), build.directory)
-    return script or next((output.path for run in build.runs for output in run.outputs), None)
+    """Gives a build's script or first source, or else its first output, from the source root."""
+    words, named = first_words(build), [script_of(build)]
+    if words and not (family := guess_family(words)).opaque:
+        named += (each.value for each in family.read(words[1:]) if each.use is Use.SOURCE)
+    sources = (under_root(path, build.directory) for path in named if path)
+    written = (output.path for run in build.runs for output in run.outputs)
+    return next(filter(None, chain(sources, written)), None)
 
 
 def line_in(source: str, build: BuildResult) -> int:

@@ -49,7 +49,7 @@ def _outdated(problem: Problem, summary: Summary) -> Waiver | None:
 
 
 def _waiver(problem: Problem, old: Waiver | None, summary: Summary) -> list[str]:
-    # A report of the first release has only the examples.
+    # A report that the first release stored has no `failing_builds`.
     names = problem.failing_builds or [each.name for each in problem.examples[: problem.failing]]
     if len(names) == 1 and not re.search("[*?]", names[0]):
         builds = [f"builds = {_quoted(names[0])}"]
