@@ -84,6 +84,7 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "pivot_root": (155, 41),
 }
 _FIRST_X32_NUMBER = 0x4000_0000
+_FOURTH_ARGUMENT, _AT_EMPTY_PATH = 40, 0x1000
 
 _PR_SET_NO_NEW_PRIVS = 38
 _SET_MODE_FILTER = 1
@@ -144,9 +145,13 @@ def filter_program(names: tuple[str, ...], other_abis: bool) -> bytes:
     count = len(wanted)
     program = [
         (_LOAD, 0, 0, 4),
-        (_IF_EQUAL, 0, count + 4, architecture),
+        (_IF_EQUAL, 0, count + 7, architecture),
         (_LOAD, 0, 0, 0),
-        (_IF_AT_LEAST, count + 2, 0, _FIRST_X32_NUMBER),
+        (_IF_AT_LEAST, count + 5, 0, _FIRST_X32_NUMBER),
+        # glibc's `fstat` is this call with just that flag, and a sixth of all that a compile makes.
+        (_IF_EQUAL, 0, 2, numbers["newfstatat"]),
+        (_LOAD, 0, 0, _FOURTH_ARGUMENT),
+        (_IF_EQUAL, count, count + ("newfstatat" in names), _AT_EMPTY_PATH),
         *((_IF_EQUAL, count - at, 0, number) for at, number in enumerate(wanted)),
         *((_RETURN, 0, 0, action) for action in (_ALLOW, _NOTIFY, foreign)),
     ]
