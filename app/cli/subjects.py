@@ -110,7 +110,7 @@ def _of_input(
     scratch: Path,
     stop: threading.Event,
 ) -> tuple["Subject", dict[str, str]]:
-    from app.client.local import set_up
+    from app.client.local import audit_supplying, set_up
     from workers.diagnosis.subject import Subject
 
     keys = {key: value for key in _SPEC_KEYS if (value := getattr(given, key)) is not None}
@@ -138,6 +138,10 @@ def _of_input(
     context = set_up(job, scratch, given.jobs, stop).with_options(job.options)
     programs = {name: str(path) for name, path in job.compilers.items()}
     build = _one_that_varies(job, context) if job.builds[1:] else job.builds[0]
+    if not shaders:  # Only a run finds every file that the command needs.
+        [result], context = audit_supplying([Assignment(build=build)], context)
+        if result.missing:
+            raise TroubleError(result.message)
     return Subject(build, context, job.options), programs
 
 

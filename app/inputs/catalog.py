@@ -88,7 +88,10 @@ def _only_handles_files(words: Sequence[str]) -> bool:
 def unknown_compiler(program: str, *, is_local: bool = True) -> str:
     """Gives the reason why a command of this program was skipped."""
     if not is_local:
-        return f"{toolchain_name(program)[:60]} is not a toolchain of any worker"
+        return (
+            f"{toolchain_name(program)[:60]} is not a toolchain of any worker: add it on a "
+            "worker's machine with `shaderaudit toolchain add`"
+        )
     return f"{toolchain_name(program)[:60]} is neither on this machine nor a registered toolchain"
 
 

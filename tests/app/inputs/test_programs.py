@@ -137,3 +137,11 @@ def test_unregistered_programs_are_audited_as_they_are(root):
     assert [b["verdict"] for b in found] == [*["reproducible"] * 3, "nondeterministic"]
     assert found[0]["commands"] == [["gzip", "-kn", "a.c"]]
     assert not list(Path(root).glob("*.gz"))
+
+
+@pytest.mark.slow
+def test_bisect_gets_a_file_that_only_a_run_can_find(root):
+    write(root, {"a.c": 'asm(".incbin \\"data/blob\\"");', "data/blob": "1"})
+    compilers = tool("clang-16"), tool("clang-19")
+    done = shaderaudit("bisect", *compilers, "--runs", 2, "--", "clang", "-c", "a.c", cwd=root)
+    assert "The output changes between" in done.stdout, done.stdout + done.stderr

@@ -157,4 +157,4 @@ def test_a_real_recording_is_repeated_as_far_as_the_programs_are_there(root, dri
     expected |= {"id.h (date)": "nondeterministic"} if driver == "check" else {}
     found = {build["name"]: build["verdict"] for build in report["builds"]}
     assert found == expected, [(b["message"], b["runs"][-1]["log"]) for b in report["builds"]]
-    assert report["job"]["unrepeatable_count"] == (driver == "submit")
+    assert report["unrepeatable_count"] == (driver == "submit")
