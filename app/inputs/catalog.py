@@ -1,4 +1,4 @@
-"""Knows which programs can be audited, and which commands of other programs may be compiles."""
+"""Looks programs up among the registered toolchains, and tells which commands may be compiles."""
 
 import os
 import re
@@ -40,6 +40,9 @@ _UTILITIES = frozenset(
 _CMAKE_UTILITY = re.compile("cmake_|compare_|copy|create_|echo|make_dir|remove|rename|rm|tar|touch")
 # As "Compiling a.hlsl", "warning: ..." or "a.c:3:1: ...", which logs hold between their commands.
 _PROSE = re.compile(r"[A-Z][a-z]+|.*:|[\W\d]+|.*\(\d[\d,-]*\)")
+MAX_LINKS = 40
+
+_LINKER_INPUT = re.compile(r"\.(o|obj|lo|a|lib|so[.\d]*|dylib|dll|res|def|map|ld)$", re.IGNORECASE)
 
 
 def is_source(word: str) -> bool:
@@ -99,11 +102,6 @@ def reads_pipe(words: Sequence[str]) -> bool:
     """Says whether a compiler makes a file from its standard input, which a probe does not."""
     piped = any(word in ("-", "--stdin") and before != "-o" for before, word in pairwise(words))
     return piped and not {"/dev/null", "-E"}.intersection(words)
-
-
-MAX_LINKS = 40
-
-_LINKER_INPUT = re.compile(r"\.(o|obj|lo|a|lib|so[.\d]*|dylib|dll|res|def|map|ld)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)

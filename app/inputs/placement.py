@@ -210,7 +210,7 @@ class Placer:
         return as_on_disk(self.root / placed).relative_to(self.root).as_posix()
 
     def _already_placed(self, path: str) -> str | None:
-        """Reports show commands as they ran, and users paste them back."""
+        """Takes `/src/...` for the root, since users paste commands back from reports."""
         rest = below(SOURCE_ROOT, path)
         return rest if rest and (exists(self.root / rest) or not exists(path)) else None
 

@@ -184,9 +184,10 @@ class StandIn:
         if not self._toolchain:
             return words[0]
         old = self._catalog.family_of(words[0])
+        # A tool such as `opt` is replaced only by a toolchain that is known to be of its family.
         if old and (old is not self._family if self._family else old.takes_modules):
             return words[0]
-        # What is left is of its family, or is of a family that cannot be told.
+        # A registered program of no known family is not one of the new toolchain's kind.
         if not old and self._family and self._catalog.registered(words[0]):
             return words[0]
         self._replaced.add(old)

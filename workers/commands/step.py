@@ -29,6 +29,13 @@ from workers.model.roles import Role
 _SHELL_OPERATORS = frozenset(("&&", "||", "|", ";", "&", ">", ">>", "<", "2>", "2>&1"))
 _WRITTEN = (Use.OUTPUT, Use.SIDE_OUTPUT)
 _NOWHERE = ("-", "/dev/null", "NUL", "nul")
+_NOT_FOUND = re.compile(
+    r"^(.{1,999}?):\d+:\d+: (?:fatal )?error: '(.{1,999})' file not found", re.M
+)
+_PLACE = re.compile(r"^(?:In file included from )?([^:\n]{1,999}):\d+:", re.M)
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n\0]{1,999})', re.M)
+_MAX_FILES = 32
+_MAX_BYTES = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,15 +258,6 @@ def _normalised(argument: Argument, family: Family, *, respell: bool) -> Argumen
     if not family.opaque:
         argument = map_argument(argument, lambda path: path.replace("\\", "/"))
     return family.respell(argument) if respell else argument
-
-
-_NOT_FOUND = re.compile(
-    r"^(.{1,999}?):\d+:\d+: (?:fatal )?error: '(.{1,999})' file not found", re.M
-)
-_PLACE = re.compile(r"^(?:In file included from )?([^:\n]{1,999}):\d+:", re.M)
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n\0]{1,999})', re.M)
-_MAX_FILES = 32
-_MAX_BYTES = 2**20
 
 
 def explain_failure(step: Step, log: str, root: Path, directory: str) -> str | None:

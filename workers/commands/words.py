@@ -18,6 +18,15 @@ _PLAIN = re.compile(r"""[^\s"'\\]+""")
 _BACKSLASHES = re.compile(r"\\+")
 _BLANKS = re.compile(r"\s+")
 _SHORT_OPTION = re.compile(r"[-/][A-Za-z]{1,9}")
+_DRIVE = re.compile(r"[A-Za-z]:/")
+# A quotation that is never closed lasts to the end of the file.
+_GNU_QUOTED = r""""(?:\\.|[^"])*+"?|'(?:\\.|[^'])*+'?"""
+_GNU_WORD = re.compile(rf"(?:\\.|{_GNU_QUOTED}|[^ \t\r\n])++", re.DOTALL)
+_WINDOWS_WORD = re.compile(r'(?:\\[\\"]|"(?:\\[\\"]|[^"])*+"?|[^ \t\r\n\0])++')
+MAX_DEPTH = 16
+MAX_FILES = 256
+MAX_BYTES = 2**20
+"""For all the response files of one command. Linux passes a program about twice as much."""
 
 
 def split(line: str) -> list[str]:
@@ -105,9 +114,6 @@ class _Splitter:
         return after[0] == " " and (option[1:3] == "Fd" or previous[1:] == "Fd")
 
 
-_DRIVE = re.compile(r"[A-Za-z]:/")
-
-
 def map_paths(words: Sequence[str], family: Family, convert: Callable[[str], str]) -> list[str]:
     """Gives the command with `convert` applied to each path after its first word.
 
@@ -157,12 +163,6 @@ def is_ignored(path: str, pattern: str) -> bool:
     """A pattern is for the path from the source root, or for any end of it after a slash."""
     pattern = pattern.replace("\\", "/").removeprefix("./")
     return fnmatchcase(path, pattern) or fnmatchcase(path, f"*/{pattern}")
-
-
-MAX_DEPTH = 16
-MAX_FILES = 256
-MAX_BYTES = 2**20
-"""For all the response files of one command. Linux passes a program about twice as much."""
 
 
 def expand_responses(
@@ -244,12 +244,6 @@ def _words(data: bytes, name: str, quoting: Quoting) -> list[str]:
             return [*map(_windows_word, _WINDOWS_WORD.findall(text))]
     lines = text.splitlines()
     return [word for line in lines if not line.lstrip().startswith("#") for word in split(line)]
-
-
-# A quotation that is never closed lasts to the end of the file.
-_GNU_QUOTED = r""""(?:\\.|[^"])*+"?|'(?:\\.|[^'])*+'?"""
-_GNU_WORD = re.compile(rf"(?:\\.|{_GNU_QUOTED}|[^ \t\r\n])++", re.DOTALL)
-_WINDOWS_WORD = re.compile(r'(?:\\[\\"]|"(?:\\[\\"]|[^"])*+"?|[^ \t\r\n\0])++')
 
 
 def _gnu_word(written: str) -> str:

@@ -44,6 +44,8 @@ CACHES = frozenset(("ccache", "sccache", "buildcache", "distcc", "icecc", "gomac
 """Programs that stand before a compiler, or in its place, and may answer without running it."""
 _MODES = {family.mode: family for family in FAMILIES.values() if family.mode}
 SOURCE_SUFFIXES = tuple({s: None for family in FAMILIES.values() for s in family.source_suffixes})
+SYMPTOMS = (*Dxc.symptoms, *Clang.symptoms, *Opt.symptoms)
+"""The symptoms of every family, as a test checks. They are listed so that `diff` imports little."""
 
 
 def toolchain_name(first_word: str) -> str:
@@ -63,7 +65,7 @@ def _named(program: str) -> Family | None:
 
 
 def family_of(program: str) -> Family | None:
-    """Gives the family of a program with this name, if it is audited without being registered."""
+    """Gives the family of a program with this name, if toolchains of it are found on PATH."""
     family = _named(program)
     return family if family and family.programs else None
 
@@ -99,10 +101,6 @@ def guess_family(words: Sequence[str]) -> Family:
     args = " ".join(words[1:])
     signed = (f for f in FAMILIES.values() if f.signature and f.signature.search(args))
     return next(signed, FAMILIES[Clang.name])
-
-
-SYMPTOMS = (*Dxc.symptoms, *Clang.symptoms, *Opt.symptoms)
-"""The symptoms of every family, as a test checks. They are listed so that `diff` imports little."""
 
 
 def resembles(

@@ -25,6 +25,16 @@ _LOADED = re.compile(r"^\t(?:\S+ => )?(/.*) \(0x[0-9a-f]+\)$", re.M)
 _MISSING = re.compile(r"^\t(\S+) => not found", re.M)
 _NEWER_RUNTIME = re.compile(r"version `(GLIBC|GLIBCXX|CXXABI)_([\d.]+)' not found")
 _VERSION = re.compile(r"^.*\d\.\d.*$", re.M)
+LOADER_LOG = {"LD_DEBUG": "files"}
+"""With this, glibc's loader tells stderr of each program and library that it starts."""
+MAX_FILES = 256
+
+_MAX_SCRIPT_BYTES = 1 << 20
+_STARTED = re.compile(r"^ *\d+:\t(?:initialize program|calling init): (.+)$", re.M)
+_COMMENT = re.compile(r"^\s*#(?!!).*", re.M)
+_QUOTED = re.compile(r"""(?<=["'])[^"'\n$]+(?=["'])""")
+_WORD = re.compile(r"[\w./+@-]+")
+_CODE = re.compile(r".*\.(py|so[.\d]*)")
 
 
 class Survey(BaseModel, frozen=True):
@@ -183,18 +193,6 @@ def _version(
 def outermost(folders: Iterable[str]) -> tuple[str, ...]:
     unique = dict.fromkeys(folders)
     return tuple(f for f in unique if not any(str(above) in unique for above in Path(f).parents))
-
-
-LOADER_LOG = {"LD_DEBUG": "files"}
-"""With this, glibc's loader tells stderr of each program and library that it starts."""
-MAX_FILES = 256
-
-_MAX_SCRIPT_BYTES = 1 << 20
-_STARTED = re.compile(r"^ *\d+:\t(?:initialize program|calling init): (.+)$", re.M)
-_COMMENT = re.compile(r"^\s*#(?!!).*", re.M)
-_QUOTED = re.compile(r"""(?<=["'])[^"'\n$]+(?=["'])""")
-_WORD = re.compile(r"[\w./+@-]+")
-_CODE = re.compile(r".*\.(py|so[.\d]*)")
 
 
 def is_script(path: Path) -> bool:

@@ -18,6 +18,8 @@ from workers.toolchains.windows import PYTHON
 # Where the dynamic loader looks up libraries outside its default folders.
 _LOADER_CACHE = Path("/etc/ld.so.cache")
 _script_digest = cache(file_digest)
+_INSTALLED = "/usr/"
+_TOO_WIDE = ("/usr/lib", "/usr/lib64", "/usr/local", "/usr/local/lib", "/usr/share")
 
 
 @dataclass(frozen=True)
@@ -115,10 +117,6 @@ class Toolchain:
                 is_registered=self.is_registered,
             ),
         )
-
-
-_INSTALLED = "/usr/"
-_TOO_WIDE = ("/usr/lib", "/usr/lib64", "/usr/local", "/usr/local/lib", "/usr/share")
 
 
 def system_paths(named: Iterable[str], toolchains: Sequence[Toolchain]) -> list[Path]:

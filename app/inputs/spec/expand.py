@@ -1,4 +1,4 @@
-"""Turns a spec into its builds: split, multiplied, named. It touches no files."""
+"""Splits, multiplies and names the commands of a spec, which gives its builds. It reads no file."""
 
 import posixpath
 import re
