@@ -132,7 +132,8 @@ FORMATS = (
     )._replace(members="objects.inspect.universal_members"),
     _archive("archive", "an archive", rb"!<arch>\n")._replace(inspect="archive.ar.inspect_ar"),
     _archive("offload-bundle", "an offload bundle", rb"__CLANG_OFFLOAD_BUNDLE__"),
-    _archive("zip", "a zip", rb"PK\x03\x04|PK\x05\x06"),
+    # A Python application starts with the line that runs it.
+    _archive("zip", "a zip", rb"(?:#![^\n]*+\n)?PK\x03\x04|PK\x05\x06"),
     FileFormat(
         "thin-archive",
         "a thin archive",

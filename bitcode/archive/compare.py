@@ -41,7 +41,7 @@ def _read(data: Bytes, budget: Budget) -> tuple[Archive, str]:
         from bitcode.archive.tar import read_tar
 
         return read_tar(data, budget), "tar"
-    if data[:2] == b"PK":
+    if data[:2] in (b"PK", b"#!"):
         from bitcode.archive.zip import read_zip
 
         return read_zip(data, budget), "zip"

@@ -103,7 +103,7 @@ def _read_member(data: Bytes, entry: zipfile.ZipInfo, budget: Budget) -> tuple[A
     truths = entry.CRC, entry.compress_size, entry.file_size
     unstated = (0, 0xFFFFFFFF) if flags & _HAS_DESCRIPTOR else (0xFFFFFFFF,)
     if (
-        name != entry.orig_filename.encode("utf-8" if entry.flag_bits & _UTF_8 else "cp437")
+        name != _stored_name(entry)
         or (flags, method) != (entry.flag_bits, entry.compress_type)
         or any(n != truth and n not in unstated for n, truth in zip(promised, truths, strict=True))
     ):
@@ -120,7 +120,19 @@ def _read_member(data: Bytes, entry: zipfile.ZipInfo, budget: Budget) -> tuple[A
     )
     if flags & _HAS_DESCRIPTOR:
         end += _descriptor_size(data[end : end + 24], truths)
-    return ArchiveMember(entry.orig_filename, at, stored, shared(fields), packing), end
+    return ArchiveMember(_name(entry), at, stored, shared(fields), packing), end
+
+
+def _stored_name(entry: zipfile.ZipInfo) -> bytes:
+    return entry.orig_filename.encode("utf-8" if entry.flag_bits & _UTF_8 else "cp437")
+
+
+def _name(entry: zipfile.ZipInfo) -> str:
+    """Info-ZIP writes UTF-8 without saying so, which `zipfile` takes for code page 437."""
+    try:
+        return _stored_name(entry).decode()
+    except UnicodeDecodeError:
+        return entry.orig_filename
 
 
 def _directory_fields(entry: zipfile.ZipInfo) -> _Fields:
@@ -142,6 +154,8 @@ def _directory_fields(entry: zipfile.ZipInfo) -> _Fields:
     ]
     if flags := entry.flag_bits & ~(_ENCRYPTED | _LEVEL | _HAS_DESCRIPTOR | _UTF_8):
         fields[HeaderField.OTHER].append(f"flags {flags:#x}")
+    if not entry.flag_bits & _UTF_8 and not entry.orig_filename.isascii():
+        fields[HeaderField.OTHER].append("a name that is not marked as UTF-8")
     if entry.volume:
         fields[HeaderField.OTHER].append(f"disk {entry.volume}")
     return fields

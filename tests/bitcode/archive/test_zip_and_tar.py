@@ -19,6 +19,7 @@ WRITERS = {
     "lzma": lambda members: zipped(members, zipfile.ZIP_LZMA),
     "streamed": lambda members: zipped(members, streamed=True),
     "zip64": lambda members: zipped(members, streamed=True, zip64=True),
+    "application": lambda members: b"#!/usr/bin/python3\n" + zipped(members),
     "pax": tarred,
     "gnu": lambda members: tarred(members, tarfile.GNU_FORMAT),
 }
@@ -92,6 +93,12 @@ def test_what_gnu_tar_writes_on_two_days_differs_only_in_dates(tmp_path):
     command = ["tar", "-C", tmp_path, "--format=posix", "-czf", "-", "."]
     a, b = (subprocess.check_output([*command, f"--mtime=2020-01-0{day}"]) for day in (1, 2))
     assert outlines(a, b) == [DATE]
+
+
+def test_a_name_in_utf_8_is_read_as_such_though_the_zip_does_not_say_so():
+    unmarked = zipped({"ciel__.spv": OLD}).replace(b"ciel__", "cielé".encode())
+    assert [held.name for held in bitcode.unpack(unmarked)] == ["", "cielé.spv"]
+    assert outlines(unmarked, zipped({"cielé.spv": OLD})) == [OTHER]
 
 
 def test_a_damaged_member_is_unknown_and_leaves_the_others_explained():
