@@ -62,8 +62,6 @@ class Clue(StrEnum):
     SEED = "seed"
     UNIT_ID = "unit_id"
     SOURCE = "source"
-    COMPILER = "compiler"
-    ARGUMENTS = "arguments"
 
 
 class PartStatus(StrEnum):

@@ -14,7 +14,7 @@ from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.comparison import Comparison, Embedded, Finding, NameAt, conclude
 from bitcode.errors import BitcodeError, LimitError, MalformedError
 from bitcode.ranges import by_bytes, explained_or_by_bytes
-from bitcode.slices import Bytes, equal, whole
+from bitcode.slices import CHUNK, Bytes, equal, whole
 
 if TYPE_CHECKING:
     from bitcode.inspection import HeldFile, Inspection, Lint, LintFacts, Section
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MAX_NESTING = 12
 
 _HEAD = 4096
+_SHADER_MAGICS = (b"DXBC", b"BC\xc0\xde", b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 _SEARCH = "search.shader_members"
 
 
@@ -180,16 +181,30 @@ FORMATS = (
         in_slices=True,
     ),
 )
+_UNKNOWN = FORMATS[-1]
 
 
 def identify(data: Bytes) -> FileFormat:
     head = data[:_HEAD]
-    return next(
+    found = next(
         found
         for found in FORMATS
         if re.match(found.signature, head, re.DOTALL)
         and (not found.confirm or _load(found.confirm)(data))
     )
+    return _UNKNOWN if _is_first_of_several(data, found) else found
+
+
+def _is_first_of_several(data: Bytes, found: FileFormat) -> bool:
+    """A pack whose table is at its end, or that has none, starts just as a shader does."""
+    is_whole = found.id == "dxbc" and int.from_bytes(data[24:28], "little") >= len(data)
+    if is_whole or found.id not in ("dxbc", "spirv", "bitcode"):
+        return False
+    # Most shaders hold no second magic number, and so need not be measured.
+    if len(data) <= CHUNK and not any(map(data[24:].__contains__, _SHADER_MAGICS)):
+        return False
+    starts_pack: bool = _load("search.starts_with_two_shaders")(data)
+    return starts_pack
 
 
 def compare(a: Bytes, b: Bytes, *, seconds: float = 60) -> Comparison:
@@ -216,7 +231,17 @@ def explain(a: Bytes, b: Bytes, *, budget: Budget, depth: int = 0) -> Comparison
         return by_bytes(a, b, _undecoded(found))
     inner = {"explain": _Inside(budget, depth + 1)} if found.members else {}
     sides = _readable(a, found), _readable(b, found)
-    comparison: Comparison = _load(found.compare)(*sides, budget=budget, **inner)
+    try:
+        comparison: Comparison = _load(found.compare)(*sides, budget=budget, **inner)
+    except MalformedError as error:
+        if found is _UNKNOWN or not inner:
+            raise
+        # It may be a pack that starts with that signature by chance.
+        searched = _load(_UNKNOWN.compare)(a, b, budget=budget, **inner)
+        if not (shaders := [finding for finding in searched.findings if finding.member]):
+            raise
+        unread = by_bytes(a, b, str(error))
+        return conclude(unread.parts, [*unread.findings, *shaders])
     return comparison if comparison.findings else by_bytes(a, b, "no record differs")
 
 
@@ -274,7 +299,7 @@ def _members(
     try:
         members += _load(found.members)(_readable(data, found), budget) if found.members else ()
     except MalformedError as error:
-        return members, error
+        return members or deque(_load(_SEARCH)(data, budget)), error
     return members, None
 
 

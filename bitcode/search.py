@@ -6,11 +6,12 @@ import sys
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
+from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
 from bitcode import compression
-from bitcode.budget import Budget, most_unpacked
+from bitcode.budget import MAX_INSPECTION_SECONDS, Budget, most_unpacked
 from bitcode.errors import MalformedError
 from bitcode.slices import CHUNK, Bytes, Window
 from bitcode.wording import decoded
@@ -44,17 +45,24 @@ class Span(NamedTuple):
 
 def find_shaders(data: Bytes, budget: Budget) -> list[Span]:
     """The shaders in order. None overlaps another, so the bitcode in a container is not listed."""
-    found: list[Span] = []
+    return list(_shaders(data, budget))
+
+
+def starts_with_two_shaders(data: Bytes) -> bool:
+    first_two = list(islice(_shaders(data, Budget(MAX_INSPECTION_SECONDS)), 2))
+    return len(first_two) == 2 and first_two[0].start == 0
+
+
+def _shaders(data: Bytes, budget: Budget) -> Iterator[Span]:
     at, reach = 0, _FIRST_REACH
     while at < len(data):
         budget.check(at)
         if shader := _first_shader(data, at, reach, budget):
             budget.count_members(1, at)
-            found.append(shader)
+            yield shader
             at, reach = shader.stop, _FIRST_REACH
         else:
             at, reach = at + reach, min(4 * reach, CHUNK)
-    return found
 
 
 def _first_shader(data: Bytes, at: int, reach: int, budget: Budget) -> Span | None:

@@ -96,6 +96,24 @@ def test_one_of_many_equal_shaders_that_differs_has_not_moved():
     assert bitcode.compare(a, b).impact == "debug"
 
 
+@pytest.mark.parametrize("first", [OLD, DEBUG[0], EVERY_SHADER[-1]], ids=["spirv", "dxil", "llvm"])
+def test_a_pack_may_start_with_a_shader(first):
+    a, b = (first + data + b"table" for data in DEBUG)
+    assert bitcode.compare(a, b).impact == "debug"
+    assert [held.data for held in bitcode.unpack(a) if held.is_shader] == [first, DEBUG[0]]
+
+
+def test_a_file_that_only_starts_like_an_archive_is_unknown_and_still_searched():
+    a, b = (b"PK\3\4" + data for data in DEBUG)
+    comparison = bitcode.compare(a, b)
+    assert comparison.impact == "unknown"
+    assert "global.kFloor" in summaries(comparison, "ILDB")
+    assert [(held.format, bool(held.error)) for held in bitcode.unpack(a)] == [
+        ("zip", True),
+        ("dxbc", False),
+    ]
+
+
 def test_a_shader_on_one_side_is_named():
     a, b = packed({"sky.spv": OLD}), packed({"new.spv": NEW, "sky.spv": OLD})
     assert "shaders only in B: new.spv" in summaries(bitcode.compare(a, b))
