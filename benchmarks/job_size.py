@@ -26,11 +26,12 @@ from workers.tasks.protocol import Outcome
 SMALL, LARGE = 10_000, 100_000
 REPEATS = 25
 PAGES = {
-    "project page": "/",
-    "job page": "/jobs/{job}",
-    "job page, filtered": "/jobs/{job}?verdict=nondeterministic",
-    "job page, searched for one build": "/jobs/{job}?search=shader-{last}",
-    "build page": "/jobs/{job}/builds/{last}",
+    "project page": "{home}",
+    "job page": "{home}/jobs/{job}",
+    "job page, filtered": "{home}/jobs/{job}?verdict=nondeterministic",
+    "job page, searched for one build": "{home}/jobs/{job}?search=shader-{last}",
+    "build page": "{home}/jobs/{job}/builds/{last}",
+    "problem page": "{home}/problems/{problem}",
     "job listing": "/api/v1/jobs",
     "job status": "/api/v1/jobs/{job}",
     "build listing, last page": "/api/v1/jobs/{job}/builds?after={near_end}",
@@ -73,6 +74,7 @@ class Loaded:
             connection.exec_driver_sql("VACUUM ANALYZE")
         self.client.post("/sign-in", data={"token": stack.token()})
         self.names = {"job": job, "last": size, "near_end": size - 100}
+        self.names |= {"home": f"/projects/{stack.project}", "problem": results[1].problem}
 
     def milliseconds(self, page: str) -> float:
         response: httpx.Response = self.client.get(page.format(**self.names))
