@@ -11,8 +11,8 @@ from sqlalchemy.orm import Session
 
 from app.history.baseline import entry_of, standing_of
 from app.history.changes import BuildFacts, JobChanges, changes, needs_standing
-from app.model.baseline import Baseline
-from app.service.alerts import branches
+from app.model.baseline import Baseline, BaselineBuild
+from app.service import branches
 from app.service.context import NotFoundError, Service
 from app.service.queries import get_job
 from app.service.store.tables import BuildRow, JobRow
@@ -76,8 +76,15 @@ def baseline_of(service: Service, project_id: int, branch: str, names: Iterable[
             if (job.commit or job.id) == (jobs[0].commit or jobs[0].id):
                 old = job.summary.baseline
                 lints += [*job.summary.lints, *(old.lints if old else ())]
-        entries = [entry_of(report) for report in branches.reports_of(session, builds)]
-    return Baseline(source=clipped(earlier.source, 500), builds=entries, lints=lints)
+        # A steady build's row has all that a baseline needs, unless it is from an older release.
+        entries = {
+            build.name: BaselineBuild(name=build.name, verdict=build.verdict, inputs=build.inputs)
+            for build in builds
+            if build.verdict and build.verdict.is_clean and build.outputs
+        }
+        others = branches.reports_of(session, (b for b in builds if b.name not in entries))
+        entries |= {report.name: entry_of(report) for report in others}
+    return Baseline(source=clipped(earlier.source, 500), builds=[*entries.values()], lints=lints)
 
 
 def _against_baseline(session: Session, job: JobRow) -> JobChanges:

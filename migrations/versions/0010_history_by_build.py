@@ -59,6 +59,8 @@ def upgrade() -> None:
         op.bulk_insert(table, _problems_of(project, default))
         _count_commits(project, default)
     op.drop_table("open_problems")
+    # It held digests under identities that no build gets any more. The evidence has its job now.
+    op.drop_table("sightings")
 
 
 def _number_acknowledgements() -> None:

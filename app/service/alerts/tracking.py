@@ -21,7 +21,7 @@ from app.model.baseline import KnownDifference
 from app.model.problems import Example, Problem, by_cause
 from app.model.report import JobState
 from app.reports.build_phrases import chain_steps
-from app.service.alerts import branches
+from app.service import branches
 from app.service.alerts.message import Cleared, News, Raised, job_message
 from app.service.store.tables import (
     Acknowledgement,

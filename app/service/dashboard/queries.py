@@ -13,7 +13,7 @@ from app.model.problems import Problem
 from app.model.report import JobState, Summary
 from app.policy import Waiver
 from app.reports import cause_text
-from app.service.alerts.branches import IS_COUNTED
+from app.service.branches import IS_COUNTED
 from app.service.queries import get_build, get_comparison, has_problem
 from app.service.store.tables import (
     Acknowledgement,

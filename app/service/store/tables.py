@@ -417,18 +417,6 @@ class SourceFileRow(Base):
     size: Mapped[int] = mapped_column(BigInteger)
 
 
-class WitnessRow(Base):
-    """The first digest seen for some inputs, and the first that disagreed with it."""
-
-    __tablename__ = "sightings"
-
-    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), primary_key=True)
-    inputs: Mapped[str] = mapped_column(primary_key=True)
-    digest: Mapped[str] = mapped_column(primary_key=True)
-    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
-    host: Mapped[str]
-
-
 class FlakyBuild(Base):
     """A build, by name, that has been nondeterministic in some job."""
 

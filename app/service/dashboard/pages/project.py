@@ -4,9 +4,9 @@ from fastapi import APIRouter, Request, Response
 
 from app.service import triage
 from app.service.alerts import delivery
-from app.service.alerts.branches import default_branch
 from app.service.api.access import ServiceDep
 from app.service.api.schemas import Text
+from app.service.branches import default_branch
 from app.service.dashboard import chart, queries
 from app.service.dashboard.responses import page, redirect
 from app.service.dashboard.sessions import PROJECT, SignedInRoute, VisitorDep

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import func, select
 
 from app.reports.forms.json import render
-from app.service.store.tables import EvidenceRow, FlakyBuild, JobRow, WitnessRow
+from app.service.store.tables import EvidenceRow, FlakyBuild, JobRow
 from tests.support.reports import DIAGNOSIS, differing, digest, report_of, reproducible
 from tests.support.servers import tar_of
 from tests.support.tools import shaderaudit, tool
@@ -44,7 +44,7 @@ def test_a_published_job_is_marked_and_is_neither_signed_nor_evidence(site, proj
     assert "Open problems 1" in project.visit.read("/").text
     with site.database.reading() as session:
         owner = session.get(JobRow, job).project_id
-        for table in (EvidenceRow, WitnessRow, FlakyBuild):
+        for table in (EvidenceRow, FlakyBuild):
             assert not session.scalar(select(func.count()).where(table.project_id == owner))
 
 

@@ -3,10 +3,12 @@ import zipfile
 
 from sqlalchemy import select
 
-from app.service.store.tables import Batch, TokenKind
+from app.service.store.tables import Batch, ReductionRow, TokenKind
 from tests.support.dashboard import Visit, assert_inert
 from tests.support.jobs import add_script, spec
+from tests.support.reports import differing
 from tests.support.servers import Stack, until
+from workers.model.diagnosis import Reduction, ReductionOutcome
 
 FLAKY = 'if grep -q "<script>" "$1"; then cat /proc/sys/kernel/random/uuid; fi > "$3"'
 FILES = {"a.c": 'int spare;\nchar *secret = "<script>";\n', "calm.c": "int calm;\n"}
@@ -49,3 +51,21 @@ def test_the_button_queues_one_reduction_and_the_page_then_shows_the_small_sourc
         with zipfile.ZipFile(io.BytesIO(reader.get(link).content)) as folder:
             assert b"secret" not in folder.read("reduced/input.c")
             assert "reduced/report.md" in folder.namelist()
+
+
+def test_a_reduction_says_which_options_it_needs_to_differ(site, project):
+    job = project.store([differing("a")])
+    counts = dict.fromkeys(["original_line_count", "line_count", "candidate_count"], 1)
+    found = Reduction(
+        problem="p",
+        finished=True,
+        obfuscated=False,
+        kept=[],
+        compile_count=2,
+        vary=["path"],
+        **counts,
+    )
+    with site.database.writing() as session:
+        key = {"batch_id": int(job[6:13], 16), "job_id": job[6:], "number": 1}
+        session.add(ReductionRow(**key, obfuscate=False, outcome=ReductionOutcome(reduction=found)))
+    assert "checked with --vary path" in project.visit.read(f"{job}/builds/1").text

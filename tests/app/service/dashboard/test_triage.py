@@ -9,6 +9,7 @@ from sqlalchemy import delete, update
 
 from app.cli import run
 from app.client.connection import connect
+from app.history.baseline import entry_of
 from app.model.report import JobState
 from app.reports.forms import json as json_form
 from app.reports.forms.html import render
@@ -211,7 +212,10 @@ def test_the_changes_of_a_second_push_are_those_that_its_baseline_gave(site, pro
     service = Service(Settings(), site.database, Blobs(site.home / "blobs"))
     with site.database.reading() as session:
         owner = tokens.find(session, project.token).project_id
-    baseline = changes.baseline_of(service, owner, "main", []).model_dump(mode="json")
+    found = changes.baseline_of(service, owner, "main", [])
+    entries = {build.name: entry_of(build) for build in report_of(main).builds()}
+    assert {build.name: build for build in found.builds} == entries
+    baseline = found.model_dump(mode="json")
     _, second = (push(branch="topic", baseline=baseline) for _ in range(2))
 
     assert site.status(second, project.token)["baseline"]["counts"]["new"] == 1
