@@ -152,27 +152,37 @@ def _watch(
     may_deadlock: bool,
 ) -> tuple[int, str | None]:
     open_pipes = list(readers)
-    calls = [watcher.listener.fileno()] if watcher and watcher.listener else []
+    calls = watcher.listener.fileno() if watcher and watcher.listener else -1
+    poll = select.poll()
+    for descriptor in filter((-1).__ne__, (0, *open_pipes, calls)):
+        poll.register(descriptor, select.POLLIN)
+    only_a_call = [(calls, select.POLLIN)]
     next_look = time.monotonic() + _LOOK_EVERY
     # Pipes close just before their process can be waited for, or else it closed them itself.
     pause = 0.0001
     while True:
-        seconds = _LOOK_EVERY if open_pipes else pause
-        ready, _, _ = select.select([0, *open_pipes, *calls], [], [], seconds)
-        if watcher and calls and calls[0] in ready:
-            ready.remove(calls[0])
-            if watcher.serve():
-                if not ready and time.monotonic() < next_look:
-                    continue
-            elif watcher.listener and watcher.listener.has_ended():
-                calls.clear()  # Or we would spin for as long as the kernel frees the process.
-        if 0 in ready:  # Nothing is sent during a build: the worker has gone, or given up.
-            sys.exit(0)
-        for pipe in ready:
-            if data := os.read(pipe, 1 << 16):
-                readers[pipe](data)
+        if open_pipes:
+            ready = poll.poll(_LOOK_EVERY * 1000)
+        elif not (ready := poll.poll(0)):
+            select.select([0] if calls < 0 else [0, calls], [], [], pause)
+        # A compile makes hundreds of calls, and waits for the answer to each.
+        while watcher and ready == only_a_call and time.monotonic() < next_look:
+            watcher.serve()
+            ready = poll.poll(_LOOK_EVERY * 1000 if open_pipes else 0)
+        for descriptor, events in ready:
+            if descriptor == 0:  # Nothing is sent during a build: the worker has gone, or given up.
+                sys.exit(0)
+            if watcher and descriptor == calls:
+                if events & select.POLLIN:
+                    watcher.serve()
+                else:  # No watched process is left.
+                    poll.unregister(calls)
+                    calls = -1
+            elif data := os.read(descriptor, 1 << 16):
+                readers[descriptor](data)
             else:
-                open_pipes.remove(pipe)
+                open_pipes.remove(descriptor)
+                poll.unregister(descriptor)
         if not open_pipes:
             pause = min(1.5 * pause, _LOOK_EVERY)
         ended, status, usage = os.wait4(child, os.WNOHANG)

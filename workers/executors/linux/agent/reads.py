@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from workers.trace.watcher import CREATE, EXECUTE, LINK, LIST, MOVE, OPEN, STAT, WRITE, Accesses
@@ -12,9 +12,14 @@ from workers.trace.watcher import CREATE, EXECUTE, LINK, LIST, MOVE, OPEN, STAT,
 _DETOUR = re.compile(r"/(proc|dev)/(.*/)?(cwd|root|fd/\d+)/.")
 _NO_FILES = ("/proc/", "/dev/", "/sys/", "/opt/shaderaudit/", "/etc/ld.so.cache/")
 """The loader's cache only leads to libraries, which are then opened."""
+_FAKETIME_SETTINGS = (b"/.faketimerc", b"/etc/faketimerc")
 _WRITES = (WRITE, CREATE, MOVE, LINK)
 _MAX_LINKS = 40
 """The kernel follows no more on the way to one file."""
+
+_MAX_SETTLED = 20_000
+
+Access = tuple[str, bytes]
 
 _ELSEWHERE = ""
 """Stands for a place that is reached by a detour, and may be any."""
@@ -37,16 +42,25 @@ class Places:
 
         It is called while the run's files are still there. The folders `made` were made for it.
         """
-        found = self._uses((*accesses, *_interpreters(accesses)))
+        given, reads, absent = {*made, ""}, set[str](), set[str]()
+        # Most lookups are the same in every run, and in the part of a sandbox that never changes.
+        settled = _settled(self._root, self._system)
+        rest = []
+        for access in (*accesses, *_interpreters(accesses)):
+            if answer := settled.get(access) or self._settle(access, settled):
+                reads.add(answer[0])
+                absent.add(answer[1])
+            else:
+                rest.append(access)
+        found = self._uses(rest)
         written = {place for kind, place in found if kind in _WRITES}
         temporary = {p for kind, p in found if kind is CREATE and self._was_temporary(p)}
-        given, reads, absent = {*made, ""}, set(), set()
         for kind, place in found:
             if place.startswith("/"):
                 if place in written:  # It is a temporary file, or there is no sandbox.
                     continue
                 read = f"{OPEN if kind is EXECUTE else kind}:{place}"
-                if _is_shown(place, self._prefix, self._system):
+                if self._is_shown(place):
                     reads.add(read)
                 if self._machine_lacks(place) and not (written and _is_under(place, written)):
                     absent.add(read.replace(self._prefix, "", 1))
@@ -64,9 +78,30 @@ class Places:
                 place = folder
             if not _is_under(place, written) and self._was_temporary(place):
                 absent.add(f"{OPEN}:{place}")
-        return sorted(reads), sorted(absent)
+        return sorted(reads - {""}), sorted(absent - {""})
 
-    def _uses(self, accesses: Iterable[tuple[str, bytes]]) -> set[tuple[str, str]]:
+    def _settle(
+        self, access: Access, settled: dict[Access, tuple[str, str]]
+    ) -> tuple[str, str] | None:
+        """Gives a lookup as a read and as a failure, where it is either, unless that may change."""
+        kind, path = access[0], os.fsdecode(access[1])
+        if access[1].endswith(_FAKETIME_SETTINGS):  # It is we who make it look for those.
+            return "", ""
+        if self._prefix or kind in _WRITES or self._may_hold_links(path):
+            return None
+        places = _places(path, self._sources, self._prefix, self._root)
+        is_plain = len(places) == 1 and places[0][0].startswith("/")
+        if (
+            not is_plain
+            or self._may_hold_links(path := places[0][0])
+            or len(settled) == _MAX_SETTLED
+        ):
+            return None
+        read = f"{OPEN if kind is EXECUTE else kind}:{path}"
+        settled[access] = read * self._is_shown(path), read * (not os.path.lexists(path))
+        return settled[access]
+
+    def _uses(self, accesses: Iterable[Access]) -> set[tuple[str, str]]:
         """Gives each place that a path leads to or through, with what was done there."""
         found = set()
         for kind, raw in accesses:
@@ -124,22 +159,19 @@ class Places:
         return place[0] != "/" and not any(os.path.lexists(f"{top}/{place}") for top in tops)
 
     def _machine_lacks(self, path: str) -> bool:
-        if self._prefix:  # With no sandbox, only what lies beside the root is hidden.
-            return path.startswith(f"{self._prefix}/") and not os.path.lexists(path)
-        return not os.path.lexists(path) if path.startswith("/tmp/") else _is_absent_for_good(path)
+        # With no sandbox, only what lies beside the root is hidden.
+        return path.startswith(f"{self._prefix}/") and not os.path.lexists(path)
+
+    def _is_shown(self, path: str) -> bool:
+        spellings = (f"{path}/", f"{os.path.normpath(path)}/")
+        is_ours = bool(self._prefix) and spellings[0].startswith(f"{self._prefix}/")
+        return not is_ours and any(spelling.startswith(self._system) for spelling in spellings)
 
 
-@lru_cache(maxsize=8192)
-def _is_absent_for_good(path: str) -> bool:
-    """Looks at a path in the part of the sandbox that is read-only."""
-    return not os.path.lexists(path)
-
-
-@lru_cache(maxsize=8192)
-def _is_shown(path: str, prefix: str, system: tuple[str, ...]) -> bool:
-    spellings = (f"{path}/", f"{os.path.normpath(path)}/")
-    is_ours = bool(prefix) and spellings[0].startswith(f"{prefix}/")
-    return not is_ours and any(spelling.startswith(system) for spelling in spellings)
+@cache
+def _settled(root: str, system: tuple[str, ...]) -> dict[Access, tuple[str, str]]:
+    """Gives what earlier runs with this root and these folders of the machine have found out."""
+    return {}
 
 
 def _way(place: str) -> Iterator[str]:
@@ -153,7 +185,7 @@ def _is_under(place: str, tops: set[str]) -> bool:
     return bool(place)
 
 
-def _interpreters(accesses: Accesses) -> Iterator[tuple[str, bytes]]:
+def _interpreters(accesses: Accesses) -> Iterator[Access]:
     """The kernel opens a script's interpreter with no call that we could see."""
     programs = [path for kind, path in accesses if kind is EXECUTE]
     for program in programs:
