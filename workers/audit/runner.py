@@ -7,11 +7,9 @@ with FileSpool() as spool:
 """
 
 import errno
-import math
 import re
 import signal
 import socket
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -30,6 +28,8 @@ from workers.executors.executor import (
     SandboxSpec,
     Task,
     WrittenFile,
+    next_tick,
+    wait_until,
 )
 from workers.executors.spool import FileSpool, SpooledFile
 from workers.model.conditions import Conditions, Variation
@@ -87,8 +87,6 @@ def _other_name(path: str) -> str:
     return f"./{path}" if path in [*Role] else path
 
 
-_CLOCK_MARGIN = 0.02
-"""The clock that `time()` reads lags by up to a tick."""
 _PLAIN = Conditions()
 _SENT_FROM_OUTSIDE = {1: "SIGHUP", 2: "SIGINT", 9: "SIGKILL", 15: "SIGTERM"}
 """The signals that a person, a service manager or the kernel sends, and no fault raises."""
@@ -133,7 +131,7 @@ class Attempt:
     left_out: dict[str, Note] = field(default_factory=dict)
     """The files that it wrote and that are not compared, each with the reason."""
     next_second: float = 0
-    """From this time on, no clock reads a second in which it ran."""
+    """From this time on, no clock reads a second in which it ran. It is 0 if nobody need wait."""
     reads: list[str] | None = None
     unwatched: str = ""
     """What a watched run read, or else why that is not known."""
@@ -206,7 +204,7 @@ class Runner:
 
     def run_in(self, sandbox: Sandbox, request: RunRequest) -> Attempt:
         """Raises SandboxError if the sandbox breaks."""
-        time.sleep(min(max(request.not_before - time.time(), 0), 2 + _CLOCK_MARGIN))
+        wait_until(request.not_before)
         task = self._task(request)
         return self._attempt(request, *sandbox.run(task, self._spool, request.on_stderr))
 
@@ -268,22 +266,27 @@ class Runner:
             toolchain_digest=recipe.toolchain_digest,
             conditions=conditions.describe(),
         )
-        # A script may zip a file that it has just written, and a zip has only even seconds.
-        tick = 2 if any(toolchain.may_run_anything() for toolchain in recipe.toolchains) else 1
-        next_second = (math.floor(time.time() / tick) + 1) * tick + _CLOCK_MARGIN
         return Attempt(
             run,
             contents,
             reason,
             ending.step + 1,
             left_out,
-            next_second,
+            self._next_second(recipe),
             ending.reads,
             ending.unwatched,
             ending.absent,
             conditions,
             ending.not_varied,
         )
+
+    def _next_second(self, recipe: Recipe) -> float:
+        # A script may start a program that the moved clock does not reach, or zip a file that the
+        # kernel has just dated. A zip has only even seconds.
+        if any(toolchain.may_run_anything() for toolchain in recipe.toolchains):
+            return next_tick(2)
+        is_in_image = bool(recipe.toolchains[0].image)
+        return next_tick(1) if is_in_image or self._context.executor.obstacle(Variation.TIME) else 0
 
 
 def _status(

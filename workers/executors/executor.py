@@ -5,6 +5,8 @@ they read and how they ended. To add one, subclass `Executor`, or `LinuxExecutor
 of Linux sandbox, in a module beside this one, and list it in `choose.py`.
 """
 
+import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -132,6 +134,17 @@ PINNED_TIMES = {False: "2020-01-01 00:00:00", True: "2033-08-19 17:43:29"}
 NEXT_DAY = "UTC-24"
 """A time zone that moves the local date on by a day, where the clock itself cannot be moved."""
 _OTHER_PINNED_DATE = 2_008_086_209
+_CLOCK_MARGIN = 0.02
+"""The clock that `time()` reads lags by up to this."""
+
+
+def next_tick(seconds: int) -> float:
+    """Gives the time from which a clock that counts in such steps shows another than now."""
+    return (math.floor(time.time() / seconds) + 1) * seconds + _CLOCK_MARGIN
+
+
+def wait_until(tick: float) -> None:
+    time.sleep(min(max(tick - time.time(), 0), 2 + _CLOCK_MARGIN))
 
 
 def file_dates(conditions: Conditions, task: Task) -> FileDates:

@@ -31,7 +31,7 @@ def audited(tmp_path, monkeypatch):
     def audit(*endings):
         context, sandbox = make_context(tmp_path), Scripted(endings)
         monkeypatch.setattr(context.executor, "open", lambda *_: nullcontext(sandbox))
-        monkeypatch.setattr(runner, "_CLOCK_MARGIN", -2)
+        monkeypatch.setattr(runner, "wait_until", lambda _: None)
         return audit_one(context, script("true"))
 
     return audit

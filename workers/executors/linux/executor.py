@@ -22,6 +22,8 @@ from workers.executors.executor import (
     Task,
     WrittenFile,
     file_dates,
+    next_tick,
+    wait_until,
 )
 from workers.executors.linux.conditions import FAKETIME, Surroundings, libfaketime, surroundings_for
 from workers.executors.linux.layout import SOURCES, Mount, SandboxLayout
@@ -204,6 +206,7 @@ class _AgentSandbox:
     def __init__(self, executor: LinuxExecutor, session: Session, spec: SandboxSpec) -> None:
         self._executor, self._session, self._spec = executor, session, spec
         self.conditions = spec.conditions
+        self._next_second = next_tick(1)
         self._obstacles = executor.obstacles(spec.conditions.variations)
         self._seen = executor.surroundings_for(spec.conditions, spec.root)
         self._clock_obstacles = {
@@ -221,6 +224,8 @@ class _AgentSandbox:
             ending, files = self._session.run(self._task(task, self._seen), spool, on_stderr)
             obstacle = self._trouble_with_clock(task, ending)
         if obstacle:
+            if not self.conditions.pinned_clock:
+                wait_until(self._next_second)  # The first run ended before this sandbox began.
             seen = self._executor.surroundings_for(
                 self.conditions, self._spec.root, fake_time=False
             )
