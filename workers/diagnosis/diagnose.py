@@ -20,7 +20,7 @@ from workers.model.conditions import Conditions, Factor
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.notes import NoteKind
 from workers.model.request import SOURCE_ROOT, AuditOptions, Build, RecordedRun
-from workers.model.results import BuildResult, RunStatus, Verdict
+from workers.model.results import BuildResult, Counterpart, RunStatus, Verdict
 from workers.sources.archive import unpack
 from workers.stop import StoppedError
 
@@ -31,6 +31,11 @@ def diagnose(
     build: Build, result: BuildResult, context: JobContext, options: AuditOptions, seconds: float
 ) -> Diagnosis:
     """Gives what was found when `seconds` are over. Raises only StoppedError."""
+    # A build that also differs from what ships has that verdict, and lists this difference second.
+    own = (d for d in result.differences if d.counterpart is Counterpart.ITSELF and d.comparison)
+    if result.verdict is Verdict.DIFFERENT and (difference := next(own, None)):
+        result = result.model_copy()
+        result.set_differences([difference])
     if result.verdict is not Verdict.NONDETERMINISTIC:
         return _skipped("Only a build that differs from itself is diagnosed.")
     if seconds <= 0:
