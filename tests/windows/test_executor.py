@@ -1,6 +1,7 @@
 """Drives the Windows executor itself, with Python as the compiler."""
 
 import json
+import time
 
 import pytest
 
@@ -10,12 +11,13 @@ pytestmark = [pytest.mark.windows, pytest.mark.timeout(1200)]
 
 TASKS = r'''
 import json, sys, threading
+from dataclasses import replace
 from pathlib import Path
 from workers.compilers.families import FAMILIES
 from workers.executors.choose import choose_executor
 from workers.executors.executor import Command, Limits, SandboxSpec, Task
 from workers.executors.spool import FileSpool
-from workers.model.conditions import Conditions
+from workers.model.conditions import Conditions, second_run
 from workers.stop import StoppedError
 from workers.toolchains.toolchain import Toolchain
 
@@ -23,8 +25,12 @@ python = Toolchain("python", FAMILIES["other"], Path(sys.executable))
 spec = SandboxSpec(Path("sources").absolute(), (python,), Conditions(), Limits(output=1000))
 executor, stop, found = choose_executor(required=False), threading.Event(), {}
 
-def run(name, code, outputs=(), seconds=600, optional=(), on_stderr=None, **task):
-    step = Command(python, ["-IS", "-c", code], [*outputs], [], bool(on_stderr), optional)
+class Lister(type(python.family)):
+    def listing_flags(self, depfile):
+        return (depfile,)
+
+def run(name, code, outputs=(), seconds=600, optional=(), on_stderr=None, tool=python, **task):
+    step = Command(tool, ["-IS", "-c", code], [*outputs], [], bool(on_stderr), optional)
     with executor.open(spec, stop) as sandbox, FileSpool() as spool:
         ending, files = sandbox.run(Task([step], seconds, ".", "key", **task), spool, on_stderr)
         written = {f.path: [f.output, f.content.read().decode()] for f in files}
@@ -40,6 +46,11 @@ run("next", """import os, sys
 print(sorted(os.listdir()), open("inc/a.h").read(), open("keep.h").read(), os.getcwd())
 sys.stderr.write("dump")""", ["old.o"], on_stderr=streamed.append)
 found["streamed"] = b"".join(streamed).decode()
+run("listed", "import sys; [open(p, 'w').write('a.o: inc/a.h') for p in sys.argv[1:]]",
+    tool=Toolchain("lister", Lister(), python.path), watch=True)
+spec, plain = replace(spec, conditions=second_run()), spec
+run("second", "import os, time; print(time.gmtime(os.stat('keep.h').st_mtime).tm_year)")
+spec = plain
 run("large", "open('a', 'w').write('x' * 1001)")
 run("slow", "import time; time.sleep(9999)", seconds=0.1)
 run("parent", """import os, sys
@@ -76,9 +87,19 @@ def test_every_written_file_comes_back_and_a_task_has_its_own_files_and_variable
     assert messy["left_behind"] == ["left"]
 
 
-def test_an_executable_is_not_watched(runs):
+def test_an_executable_that_lists_nothing_is_not_watched(runs):
     assert runs["messy"]["reads"] is None
     assert "library" in runs["messy"]["unwatched"]
+
+
+def test_a_list_of_dependencies_stands_in_for_watching(runs):
+    assert {"open:inc/a.h", "list:inc", "list:."} <= {*runs["listed"]["reads"]}
+
+
+def test_the_second_run_has_other_file_dates_and_says_what_it_lacks(runs):
+    assert int(runs["second"]["log"]) > time.gmtime().tm_year
+    assert runs["second"]["not_varied"].keys() == {"time", "user", "order"}
+    assert runs["second"]["files"] == {}
 
 
 def test_the_next_run_has_pristine_sources_at_the_same_path_and_no_older_output(runs):

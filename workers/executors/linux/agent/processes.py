@@ -129,7 +129,7 @@ def run_step(
             os.close(out_end)
             os.close(err_end)
         deadline = time.monotonic() + seconds
-        code, limit = _watch(child, readers, deadline, limits, watcher, may_deadlock)
+        code, limit = _watch(child, _Events(readers, watcher), deadline, limits, may_deadlock)
         _end_all()
         for pipe, reader in readers.items():
             while data := os.read(pipe, 1 << 16):
@@ -143,48 +143,54 @@ def run_step(
             watcher.end_step()
 
 
-def _watch(
-    child: int,
-    readers: dict[int, Callable[[bytes], None]],
-    deadline: float,
-    limits: dict[str, int],
-    watcher: Watcher | None,
-    may_deadlock: bool,
-) -> tuple[int, str | None]:
-    open_pipes = list(readers)
-    calls = watcher.listener.fileno() if watcher and watcher.listener else -1
-    poll = select.poll()
-    for descriptor in filter((-1).__ne__, (0, *open_pipes, calls)):
-        poll.register(descriptor, select.POLLIN)
-    only_a_call = [(calls, select.POLLIN)]
-    next_look = time.monotonic() + _LOOK_EVERY
-    # Pipes close just before their process can be waited for, or else it closed them itself.
-    pause = 0.0001
-    while True:
-        if open_pipes:
-            ready = poll.poll(_LOOK_EVERY * 1000)
-        elif not (ready := poll.poll(0)):
-            select.select([0] if calls < 0 else [0, calls], [], [], pause)
+class _Events:
+    """What the agent waits for during a step: its output, its watched calls, and the worker."""
+
+    def __init__(
+        self, readers: dict[int, Callable[[bytes], None]], watcher: Watcher | None
+    ) -> None:
+        self._readers, self._watcher = dict(readers), watcher
+        self._calls = [watcher.listener.fileno()] if watcher and watcher.listener else []
+        self._poll = select.poll()
+        for descriptor in (0, *readers, *self._calls):
+            self._poll.register(descriptor, select.POLLIN)
+        self._pause = 0.0001
+
+    def serve(self, until: float) -> None:
+        """Waits a short while, and deals with whatever comes."""
+        if not self._readers:
+            # Pipes close just before their process can be waited for, or it closed them itself.
+            select.select([0, *self._calls], [], [], self._pause)
+            self._pause = min(1.5 * self._pause, _LOOK_EVERY)
+        poll, watcher = self._poll.poll, self._watcher
+        milliseconds = _LOOK_EVERY * 1000 if self._readers else 0
+        only_a_call = [(descriptor, select.POLLIN) for descriptor in self._calls]
         # A compile makes hundreds of calls, and waits for the answer to each.
-        while watcher and ready == only_a_call and time.monotonic() < next_look:
+        while (ready := poll(milliseconds)) and ready == only_a_call and time.monotonic() < until:
+            assert watcher
             watcher.serve()
-            ready = poll.poll(_LOOK_EVERY * 1000 if open_pipes else 0)
         for descriptor, events in ready:
-            if descriptor == 0:  # Nothing is sent during a build: the worker has gone, or given up.
-                sys.exit(0)
-            if watcher and descriptor == calls:
-                if events & select.POLLIN:
-                    watcher.serve()
-                else:  # No watched process is left.
-                    poll.unregister(calls)
-                    calls = -1
-            elif data := os.read(descriptor, 1 << 16):
-                readers[descriptor](data)
-            else:
-                open_pipes.remove(descriptor)
-                poll.unregister(descriptor)
-        if not open_pipes:
-            pause = min(1.5 * pause, _LOOK_EVERY)
+            self._take(descriptor, events)
+
+    def _take(self, descriptor: int, events: int) -> None:
+        if descriptor == 0:  # Nothing is sent during a build: the worker has gone, or given up.
+            sys.exit(0)
+        if descriptor in self._readers and (data := os.read(descriptor, 1 << 16)):
+            self._readers[descriptor](data)
+        elif self._watcher and descriptor in self._calls and events & select.POLLIN:
+            self._watcher.serve()
+        else:  # The pipe is closed, or no watched process is left.
+            self._poll.unregister(descriptor)
+            self._readers.pop(descriptor, None)
+            self._calls = [each for each in self._calls if each != descriptor]
+
+
+def _watch(
+    child: int, events: _Events, deadline: float, limits: dict[str, int], may_deadlock: bool
+) -> tuple[int, str | None]:
+    next_look = time.monotonic() + _LOOK_EVERY
+    while True:
+        events.serve(next_look)
         ended, status, usage = os.wait4(child, os.WNOHANG)
         if ended:
             code = os.waitstatus_to_exitcode(status)
