@@ -15,11 +15,13 @@ _HASHES = (
     r"|(?<=\?A0x)[0-9A-Fa-f]{1,8}(?=@)|(?<=__omp_offloading_)[0-9a-f]+_[0-9a-f]+(?=_)"
     # Rust's codegen units in an incremental build.
     r"|(?<![0-9a-z])[0-9a-z]{16,25}(?=(?:\.\w+)?\.rcgu\.)"
-    # Rust's legacy mangling and file names. HIP's unit id and gcc's seed drop leading zeros.
+    # Rust's legacy mangling and file names. HIP's unit id drops leading zeros.
     r"|(?<=17h)[0-9a-f]{16}(?=E)|(?<![0-9A-Za-z])[0-9a-f]{12,}+(?![0-9A-Za-z])"
 )
 # Rust's v0 mangling: a crate's id, and back references, which shift when an id's length does.
 _RUST_V0 = r"(?<=Cs)[0-9A-Za-z]{8,12}(?=_)|(?<=B)[0-9A-Za-z]{1,3}(?=_)"
+# gcc ends the names of these sections with its random seed.
+_GCC_LTO = ".gnu.lto_"
 
 
 class HashOrigin(NamedTuple):
@@ -47,6 +49,8 @@ def without_hashes(name: str) -> str:
     """The name with `<hash>` for each hash in it. Equal results only suggest a pair."""
     if re.search(r"(?:^|\.)_?_R[A-Z]", name):
         name = re.sub(_RUST_V0, HASH, name)
+    if name.startswith(_GCC_LTO):
+        return re.sub(r"(?<=\.)[0-9a-f]+$", HASH, name)
     return re.sub(_HASHES, HASH, name)
 
 
@@ -58,7 +62,7 @@ def hashes_in(name: str) -> list[tuple[HashOrigin | None, str]]:
         end = len(name) - len(after) if number == len(rest) else name.find(after, start + 1)
         origin = next((origin for lead, origin in _ORIGINS.items() if before.endswith(lead)), None)
         found.append(
-            (_SEED if name.startswith(".gnu.lto_") and not after else origin, name[start:end])
+            (_SEED if name.startswith(_GCC_LTO) and not after else origin, name[start:end])
         )
         before, start = after, end + len(after)
     return found

@@ -3,9 +3,11 @@
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-MAX_BYTES = 16 << 20
+MAX_BYTES = 4 << 20
+MAX_FIELDS = 300_000
 MAX_DEPTH = 6
 
 _OWNER, _METADATA = b"AMDGPU\0", 32
@@ -18,6 +20,8 @@ def kernel_metadata(notes: bytes) -> dict[str, dict[str, object]] | None:
     with suppress(ValueError, TypeError, struct.error, msgpack.UnpackException):
         document = msgpack.unpackb(_metadata_note(notes))
         kernels = dict(document).get("amdhsa.kernels", [])
+        if next(islice(_flat(document), MAX_FIELDS, None), None):
+            return None
         found = {str(dict(kernel).get(".name")): dict(_flat(kernel)) for kernel in kernels}
         return found | {"": dict(_flat(document | {"amdhsa.kernels": " ".join(found)}))}
     return None
@@ -43,7 +47,7 @@ def _flat(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, obj
         raise ValueError("the metadata is nested too deeply")
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from _flat(inner, f"{path}{key!s:.80}", depth + 1)
+            yield from _flat(inner, f"{path}{key!s:.48}", depth + 1)
     elif isinstance(value, list):
         for number, inner in enumerate(value):
             yield from _flat(inner, f"{path}[{number}]", depth + 1)

@@ -2,11 +2,14 @@
 
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 
 from bitcode.errors import MalformedError
 from bitcode.objects.model import NumberReader
 
 MAX_BYTES = 16 << 20
+MAX_LISTS = 500_000
 
 # For each kind of entry in DWARF 5: its numbers (n), addresses (a) and expression (e).
 _ENTRIES = {
@@ -19,13 +22,15 @@ _HEADER = struct.Struct("<IHBBI")
 def list_extents(section: str, data: bytes) -> list[range] | None:
     """Where each list lies. None if the section holds no lists, or none that we can read."""
     kind = section.rpartition("debug_")[2]
-    try:
-        if kind in _ENTRIES and len(data) <= MAX_BYTES:
-            return list(_version_5(data, _ENTRIES[kind]))
-        if kind in ("loc", "ranges") and len(data) <= MAX_BYTES:
-            return list(_version_4(data, has_expressions=kind == "loc"))
-    except (MalformedError, IndexError, struct.error):
-        pass
+    if kind not in (*_ENTRIES, "loc", "ranges") or len(data) > MAX_BYTES:
+        return None
+    if kind in _ENTRIES:
+        lists = _version_5(data, _ENTRIES[kind])
+    else:
+        lists = _version_4(data, has_expressions=kind == "loc")
+    with suppress(MalformedError, IndexError, struct.error):
+        if len(found := list(islice(lists, MAX_LISTS + 1))) <= MAX_LISTS:
+            return found
     return None
 
 
