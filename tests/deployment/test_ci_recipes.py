@@ -4,8 +4,10 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -141,6 +143,8 @@ def test_the_action_sets_a_baseline_by_night_and_gates_a_pull_request_on_it(tmp_
     assert at_fault(runner.report("rebuild")) == at_fault(runner.report("check")) == ["stamp.h"]
     assert runner.report("rebuild")["coverage"]["ships"] == ["*.h"]
     baseline = (runner.cache / "baseline.json").read_bytes()
+    with closing(sqlite3.connect(runner.cache / "evidence" / "evidence.sqlite")) as evidence:
+        assert evidence.execute("SELECT digest FROM artifacts").fetchall() == []
 
     checkout(runner.work)
     status, summary = runner.run("pull_request", "7/merge", **given)
@@ -148,8 +152,9 @@ def test_the_action_sets_a_baseline_by_night_and_gates_a_pull_request_on_it(tmp_
     assert runner.report("check")["reused"] >= 1
 
     checkout(runner.work, more=STAMP)
-    status, summary = runner.run("pull_request", "7/merge", **given)
+    status, summary = runner.run("pull_request", "7/merge", upload="true", **given)
     assert (status, at_fault(runner.report("check"))) == (1, ["more.h"])
+    assert [*runner.temp.glob("*/reports/check/*more*/*")]
     assert (runner.cache / "baseline.json").read_bytes() == baseline
 
     status, summary = runner.run("pull_request", "7/merge", command="exit 3")

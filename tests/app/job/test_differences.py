@@ -1,6 +1,7 @@
 """Each of a build's differences needs a waiver or a baseline entry of its own."""
 
 import json
+import subprocess
 import tomllib
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -126,3 +127,20 @@ def test_a_stale_build_that_also_varies_is_counted_and_gets_a_cause():
     stale, flaky = text.split("✗")[1:]
     assert ("heap layout" in stale, "heap layout" in flaky) == (False, True)
     assert text.endswith("1 different from what ships; 1 further difference.\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", DRIVERS)
+def test_what_accepts_a_stale_file_does_not_accept_that_its_build_varies(name, request, tmp_path):
+    driver, command = Driver(name, request), [tool("clang"), "-c", "a.c", "-o", "a.o"]
+    args = ["--against-shipped", "--diagnosis-seconds=0", "--extra-runs=0", "--", *command]
+    subprocess.run(command, cwd=write(tmp_path, {"a.c": 'char a[] = "Jan  1 1999";'}), check=True)
+    write(tmp_path, {"a.c": 'char a[] = "Jan  2 1999";'})
+    _, stale = driver.report("--report=base.json", *args, cwd=tmp_path)
+    waiver = f'problem = "{stale["builds"][0]["problem"]}"\nreason = "r"\nlink = "{WHY["link"]}"'
+    write(tmp_path, {"policy.toml": f"[[waivers]]\n{waiver}", "a.c": "char a[] = __DATE__;"})
+
+    for accepting in ("--policy=policy.toml", "--baseline=base.json"):
+        status, report = driver.report(accepting, *args, cwd=tmp_path)
+        still_failing = [each["verdict"] for each in report["problems"] if each["failing"]]
+        assert (status, still_failing) == (1, ["nondeterministic"])
