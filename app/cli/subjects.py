@@ -70,7 +70,7 @@ def read_subject(
 ) -> tuple["Subject", dict[str, str]]:
     """Gives it with the paths, by name, of those compilers that were named by a path."""
     if bool(bundle) == bool(given.command):
-        raise TroubleError("give one bundle or shader, or one command after `--`")
+        raise TroubleError("give one bundle, or one command after `--`, or one file of shaders")
     if bundle is None or _holds_shaders(bundle):
         return _of_input(given, bundle, toolchain, scratch, stop)
     if stray := next((name for name in _FOR_COMMANDS if getattr(given, name)), None):

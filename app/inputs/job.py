@@ -1,7 +1,6 @@
 """Makes a job of an input and the command line's options: its builds, and the files they see."""
 
 import os
-import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from app.inputs.paths import below, joined
+from app.inputs.paths import joined
 from app.inputs.placement import Placer
 from app.inputs.programs import Programs, StandIn, local_toolchain_set
 from app.inputs.reading import InputOptions, ParsedInput, read
@@ -18,7 +17,7 @@ from app.inputs.selection import Selection, select
 from app.inputs.shipped import build_root, find_shipped
 from app.inputs.spec.document import JobOptions, JobSpec, SpecError
 from app.inputs.spec.expand import Adapter, Words, expand
-from app.inputs.spec.names import STARTER, main_source
+from app.inputs.spec.names import STARTER
 from app.inputs.spec.parse import validate
 from app.inputs.subsets import SkipPatterns, Subset
 from app.model.scope import first_notes
@@ -187,12 +186,11 @@ def _choose(builds: list[Build], spec: JobSpec, overrides: Overrides) -> list[Bu
 
 
 def _with_named_variables(builds: list[Build], selection: Selection, placer: Placer) -> list[Build]:
-    """Passes on those of our own variables that a build's sources name, as with Rust's `env!`."""
+    """Passes on those of our own variables that the sources name, as with Rust's `env!`."""
 
     @cache
-    def named(family: Family, folder: str) -> dict[str, str]:
-        files = (path for path in selection.files if below(folder, path) or folder == "")
-        sources = (path for path in files if path.endswith(family.source_suffixes))
+    def named(family: Family) -> dict[str, str]:
+        sources = (path for path in selection.files if path.endswith(family.source_suffixes))
         read = ((path, (selection.root / path).read_bytes()) for path in sources)
         names = (name for path, data in read for name in family.variables_named(path, data))
         return {name: os.environ[name] for name in names if name in os.environ}
@@ -201,8 +199,7 @@ def _with_named_variables(builds: list[Build], selection: Selection, placer: Pla
         family = placer.catalog.family_of(build.steps[0][0].partition("@")[0])
         if build.written_at or not (family and family.sources_name_variables):
             return build
-        env = named(family, posixpath.dirname(main_source(build)))
-        return build.model_copy(update={"env": {**env, **build.env}})
+        return build.model_copy(update={"env": {**named(family), **build.env}})
 
     return [*map(with_variables, builds)]
 

@@ -10,6 +10,8 @@ from workers.compilers.arguments import Argument, CommandError, Options, Quoting
 from workers.compilers.family import RELEASE, SYSTEM, Family, Folders, LauncherChoice
 
 _ENV_MACRO = re.compile(rb'env!\s*[(\[{]\s*r?#*"([^"=\0\n]{1,200})"')
+_MODULE = re.compile(rb"\bmod\s+(?:r#)?(\w{1,200})\s*;")
+_NAMED_FILE = re.compile(rb'(?:include\w{0,6}!\s*\(|#\[path\s*=)\s*"([^"\0\n]{1,1024})"')
 _TOOLCHAIN_FILES = ("rust-toolchain", "rust-toolchain.toml")
 
 
@@ -32,6 +34,18 @@ class Rustc(Family):
 
     def quoting(self, args: Sequence[str]) -> Quoting:
         return Quoting.LINES
+
+    def imports(self, path: str, source: bytes) -> Sequence[str]:
+        """`mod b;` in `a.rs` means `b.rs` or `b/mod.rs`, beside it or else in the folder `a`."""
+        if not path.endswith(".rs"):
+            return ()
+        modules = (
+            f"{folder}{name.decode()}{end}"
+            for name in _MODULE.findall(source)
+            for folder in ("", f"{Path(path).stem}/")
+            for end in (".rs", "/mod.rs")
+        )
+        return [*modules, *(name.decode(errors="replace") for name in _NAMED_FILE.findall(source))]
 
     def variables_named(self, path: str, source: bytes) -> Sequence[str]:
         """Finds the names in `env!("NAME")` and `option_env!("NAME")`."""

@@ -71,8 +71,13 @@ def test_a_manifests_own_skip_counts_and_may_not_leave_nothing(load):
 def test_rustc_gets_the_variables_that_its_sources_name_and_no_others(load, monkeypatch):
     for name in ("A", "B", "SECRET"):
         monkeypatch.setenv(name, name.lower())
-    files = {"src/lib.rs": 'env!("A"); mod m;', "src/m.rs": 'option_env! ( "B" ); env!("UNSET")'}
-    job = load(files | {"other/x.rs": 'env!("SECRET")'}, command=["rustc", "src/lib.rs"])
+    files = {
+        "lib.rs": 'env!("A"); mod m;',
+        "m.rs": "pub mod n;",
+        "m/n/mod.rs": 'include!("../../gen/v.rs");',
+        "gen/v.rs": 'option_env! ( "B" ); env!("UNSET")',
+    }
+    job = load(files | {"other/x.rs": 'env!("SECRET")'}, command=["rustc", "lib.rs"])
     assert job.builds[0].env == {"A": "a", "B": "b"}
 
 
