@@ -21,7 +21,6 @@ from app.inputs.spec.names import STARTER
 from app.inputs.spec.parse import validate
 from app.inputs.subsets import SkipPatterns, Subset
 from app.model.scope import first_notes
-from app.policy import FailOn
 from workers.compilers.family import Family
 from workers.model.conditions import Variation
 from workers.model.request import SOURCE_ROOT, Against, Build
@@ -37,7 +36,6 @@ class Overrides:
 
     keys: Mapping[str, object] = field(default_factory=dict)
     """Keys of the spec, which take the place of the input's own."""
-    fail_on: FailOn | None = None
     flags: Sequence[str] = ()
     include_dirs: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
@@ -267,7 +265,6 @@ def _overridden(
     for build in spec.builds if overrides.against else ():
         build.against = overrides.against
     include_dirs = [_include_dir(folder, placer) for folder in overrides.include_dirs]
-    policy = spec.policy.model_copy(update={"fail_on": overrides.fail_on or spec.policy.fail_on})
     flags = [
         *spec.flags,
         *(word for define in defines for word in ("-D", define)),
@@ -277,7 +274,6 @@ def _overridden(
     return validate(
         {
             **dict(spec),
-            "policy": policy,
             "flags": flags,
             "env": {**spec.env, **overrides.env},
             "upload": [*spec.upload, *overrides.upload],
