@@ -1,12 +1,13 @@
 """The job of `rebuild`: takes a whole build to a report, with the cause of each fault."""
 
+import io
 import os
 import shutil
 import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 
 import bitcode
@@ -46,16 +47,14 @@ class RebuildJob:
     def __init__(
         self,
         options: JobOptions,
-        root: Path,
+        machine: Machine,
         scratch: Path,
         parallel: int | None,
         stop: threading.Event,
-        *,
-        network: bool,
     ) -> None:
         self._options, self._scratch, self._stop = options, scratch, stop
         self._parallel, self._progress = parallel or usable_cpus(), Progress()
-        runner = BuildRunner(Machine(root, scratch, network=network), self._parallel)
+        runner = BuildRunner(machine, self._parallel)
         self._build = WholeBuild(runner, options, self._progress)
         self._artifacts = scratch / "found"
         self._outcome = RebuildOutcome()
@@ -191,12 +190,14 @@ class RebuildJob:
         keys = {"runs": _RUNS_ALONE, "diagnosis_seconds": max(1, int(seconds))}
         keys["timeout"] = self._options.timeout
         scratch = Path(tempfile.mkdtemp(dir=self._scratch))
-        with suppress(TroubleError), (scratch / "builds").open("w+b") as file:
+        # Its progress would read like that of a second job.
+        quiet = redirect_stderr(io.StringIO())
+        with suppress(TroubleError), quiet, (scratch / "builds").open("w+b") as file:
             job = make_job(
                 given, Overrides({**keys, "vary": self._options.vary}, env=env), is_local=True
             )
             context = set_up(job, scratch, self._parallel, self._stop)
-            report = LocalJob(job, context, ReportSpool(file), self._progress).run()
+            report = LocalJob(job, context, ReportSpool(file), Progress()).run()
             for build in report.builds():
                 if (found := build.diagnosis) and found.bundle:
                     shutil.copyfile(

@@ -22,9 +22,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Generic, NoReturn, TypeVar
+from typing import Generic, NoReturn, Self, TypeVar
 
 from workers.errors import TroubleError
+from workers.executors.linux.agent.sources import remove
 from workers.trace import linux, seccomp
 
 T = TypeVar("T")
@@ -133,7 +134,14 @@ class Machine:
     def __init__(self, root: Path, scratch: Path, *, network: bool) -> None:
         self.root, self.network = str(root), network
         self.tops = _tops(root)
-        self._scratch = scratch.resolve()
+        self._scratch = Path(tempfile.mkdtemp(dir=scratch)).resolve()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Builds and overlays leave folders that even their owner may not write to."""
+        remove(self._scratch)
 
     def new_layer(self) -> Layer:
         return Layer(Path(tempfile.mkdtemp(dir=self._scratch)), self.tops)

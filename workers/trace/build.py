@@ -248,7 +248,7 @@ class BuildWatcher(Watcher):
             return
         elif not flags & _WRITING:
             self._read(command, path)
-        elif (not flags & os.O_EXCL) if os.path.lexists(path) else flags & os.O_CREAT:
+        elif _can_write(path, flags):
             self._write(command, path, keeps=not flags & os.O_TRUNC)
 
     def _make_folder(self, call: SystemCall, process: _Process) -> None:
@@ -256,12 +256,17 @@ class BuildWatcher(Watcher):
             process.command.folders_made.append(path)
 
     def _unlink(self, call: SystemCall, process: _Process) -> None:
-        self._retire(process.command, self._entry(path_of(call, USES[call.name][0])))
+        if _can_name(path := self._entry(path_of(call, USES[call.name][0]))):
+            self._retire(process.command, path)
 
     def _rename(self, call: SystemCall, process: _Process) -> None:
         old, new = (self._entry(path_of(call, use)) for use in USES[call.name])
         refuses = call.name == "renameat2" and call.arguments[4] & _RENAME_NOREPLACE
-        if not (old and new) or old == new or (refuses and os.path.lexists(new)):
+        if (
+            not (_can_name(old) and _can_name(new))
+            or old == new
+            or (refuses and os.path.lexists(new))
+        ):
             return
         if Path(old).parent.stat().st_dev != Path(new).parent.stat().st_dev:
             return  # The kernel refuses, and the caller then makes a copy.
@@ -287,7 +292,7 @@ class BuildWatcher(Watcher):
 
     def _link(self, call: SystemCall, process: _Process) -> None:
         *old, new = (self._entry(path_of(call, use)) for use in USES[call.name])
-        if new and not os.path.lexists(new):
+        if _can_name(new) and not os.path.lexists(new):
             version = self._write(process.command, new)
             if old:
                 self._read(process.command, old[0])
@@ -380,6 +385,18 @@ def describe(version: FileVersion, place: str) -> None:
                 version.digest = hashlib.file_digest(file, "sha256").hexdigest()
         version.size, version.mode = found.st_size, stat.S_IMODE(found.st_mode)
         version.modified = found.st_mtime_ns
+
+
+def _can_write(path: str, flags: int) -> bool:
+    """We see a call before the kernel does, so we must tell for ourselves whether it will work."""
+    if os.path.lexists(path):
+        return not flags & os.O_EXCL and os.access(path, os.W_OK)
+    return bool(flags & os.O_CREAT) and _can_name(path)
+
+
+def _can_name(path: str) -> bool:
+    """Tells whether a file can be made or removed at this path."""
+    return bool(path) and os.access(path.rpartition("/")[0] or "/", os.W_OK)
 
 
 def _stamp(found: os.stat_result) -> tuple[int, ...]:

@@ -42,6 +42,7 @@ def rebuild(arguments: Namespace) -> int:
             "`rebuild` needs Linux. Build into two folders, and give them to `shaderaudit diff`"
         )
     from app.client.rebuild import RebuildJob
+    from workers.rebuild.machine import Machine
 
     if not (command := arguments.command):
         raise TroubleError("put the build's command after `--`, as in: rebuild -- make")
@@ -56,7 +57,8 @@ def rebuild(arguments: Namespace) -> int:
             raise TroubleError("`rebuild` builds at the real path: leave `path` out of --vary")
         shipped = (arguments.shipped_root or root).resolve() if options.against_shipped else None
         prepare_outputs(arguments, shipped, is_local=True)
-        job = RebuildJob(options, root, scratch, arguments.jobs, stop, network=arguments.network)
-        report = job.report(command, arguments.ships, shipped, spool)
-        with published(arguments, options, root, report, job.fetch, scratch):
-            return conclude(arguments, report, job.fetch)
+        with Machine(root, scratch, network=arguments.network) as machine:
+            job = RebuildJob(options, machine, scratch, arguments.jobs, stop)
+            report = job.report(command, arguments.ships, shipped, spool)
+            with published(arguments, options, root, report, job.fetch, scratch):
+                return conclude(arguments, report, job.fetch)

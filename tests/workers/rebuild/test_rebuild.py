@@ -266,3 +266,15 @@ def test_a_precompiled_header_may_differ_by_its_sources_dates_alone(rebuild, fol
     assert faults(rebuild(*rules)[1]) == {}
     write(folder, {"h.h": "const char *h = __DATE__;"})
     assert list(faults(rebuild(*rules)[1])) == ["h.pch"]
+
+
+def test_it_needs_no_privileges_and_leaves_no_folder_behind(folder, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    ordinary = [tool("unshare"), "--map-user=54321", "--map-group=54321"]
+    build = "id -u > user; mkdir locked; touch locked/file; chmod 500 locked"
+    command = [*ordinary, SHADERAUDIT, "rebuild", "--format", "json", "--", "sh", "-c", build]
+    env = os.environ | {"TMPDIR": str(scratch)}
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 1, done.stderr
+    assert faults(json.loads(done.stdout))["user"]["diagnosis"]["factors"] == ["user"]
+    assert [*scratch.iterdir()] == []
