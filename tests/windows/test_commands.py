@@ -36,7 +36,9 @@ def caught(tmp_path_factory, stack):
     shutil.copy(EXAMPLES / "texture_array.hlsl", windows.folder)
     options = "--runs=6", "--diagnosis-seconds=1200", "--save=out", "--report=report.json"
     service = {"SHADERAUDIT_URL": stack.url, "SHADERAUDIT_TOKEN": stack.token()}
-    text, _ = windows.shaderaudit("check", *options, "--publish", "--", *FLAKY, status=1, **service)
+    text, _ = windows.shaderaudit(
+        "check", *options, "--publish", "--verbose", "--", *FLAKY, status=1, **service
+    )
     [saved] = (windows.folder / "out").iterdir()
     return windows, text, saved
 

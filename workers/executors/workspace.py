@@ -63,7 +63,7 @@ class Workspace:
         """Where the run's files stand. Whoever moves them says so here."""
         self._steps, self._files, self._dates, self._room = steps, files, dates, room
         self._given: dict[str, os.stat_result] = {}
-        self.sent: dict[str, tuple[int, ...]] = {}
+        self._sent: dict[str, tuple[int, ...]] = {}
         """The files that were collected or added, each with what tells if it changes again."""
         # What is written through a link to another folder of the sources lands in that folder.
         self._places = {n: self._place(n) or n for step in steps for n in step.outputs}
@@ -77,7 +77,8 @@ class Workspace:
         self.stale = [name for name in old if _same(name) not in read_first]
         """The outputs of an older build, which must be hidden."""
         copied = _all_names(self._sources) if dates.names is None else dates.names
-        found = {n: mode for n in copied if n not in self.stale and (mode := self._mode(n))}
+        hidden = {*map(_same, self.stale)}
+        found = {n: mode for n in copied if _same(n) not in hidden and (mode := self._mode(n))}
         self._redated = [*found]
         kept = (name for name in old if _same(name) in read_first)
         self.copied = [*dict.fromkeys([*kept, *(n for n in found if not stat.S_ISDIR(found[n]))])]
@@ -102,7 +103,7 @@ class Workspace:
                 if is_program(content):
                     self.path(name).chmod(0o755)
                 self._set_date(name, os.lstat(self._sources).st_mtime_ns + shift)
-                self.sent[name] = _mark(self.path(name).lstat())
+                self._sent[_same(name)] = _mark(self.path(name).lstat())
 
     def set_dates(self) -> None:
         """Is the last step before the run."""
@@ -110,7 +111,7 @@ class Workspace:
         for name in dict.fromkeys((*self._redated, *self.folders)) if self._redated else ():
             source = self._source(name)
             self._set_date(name, (source or os.lstat(self._sources)).st_mtime_ns + shift)
-            self._given[name] = os.lstat(f"{self.root}/{name}")
+            self._given[_same(name)] = os.lstat(f"{self.root}/{name}")
 
     def collect(self, number: int, touched: Iterable[str]) -> Iterator[tuple[str, int | None]]:
         """Yields the name of each file that a step wrote, and its place among the step's outputs.
@@ -138,7 +139,7 @@ class Workspace:
             yield name, output
             if self._dates.written is not None:
                 self._set_date(place, self._dates.written * 10**9)
-            self.sent[place] = _mark(self.path(place).lstat())
+            self._sent[_same(place)] = _mark(self.path(place).lstat())
 
     def pieces(self, name: str) -> Iterator[bytes]:
         """Yields the contents of a file that `collect` has named, or a link's target."""
@@ -146,20 +147,23 @@ class Workspace:
         make_readable(path)
         yield from _pieces(path)
 
+    def was_collected(self, name: str) -> bool:
+        return _same(name) in self._sent
+
     def size_of(self, touched: Iterable[str]) -> int:
         """Gives the size of all that the run has written and that has not been collected."""
         return sum(self.path(name).lstat().st_size for name in touched if self._is_new(name))
 
     def _is_new(self, name: str) -> bool:
         """Tells whether a file or a link has been written since it was given or collected."""
-        found = self._found(name)
-        if found and name in self._given and _mark(self._given[name]) == _mark(found):
+        found, given = self._found(name), self._given.get(_same(name))
+        if not found or (given and _mark(given) == _mark(found)):
             return False
-        if not found or not (is_link(found) or self._is_plain(name)):
+        if not (is_link(found) or self._is_plain(name)):
             return False
-        if name in self.sent:
-            return self.sent[name] != _mark(found)
-        given = self._given.get(name) or self._source(name)
+        if self.was_collected(name):
+            return self._sent[_same(name)] != _mark(found)
+        given = given or self._source(name)
         if not given or (given.st_size, given.st_mtime_ns) != (found.st_size, found.st_mtime_ns):
             return True
         # All the sources may have one date, which `cp -p` carries from one to another.

@@ -116,11 +116,10 @@ class SourceCopy:
     def _restore(self, plan: Workspace) -> None:
         found = _scan(self.home)
         # A file whose date was pinned has that of the one that it replaced, and maybe its size.
-        rewritten = {name.upper() for name in plan.sent}
         intact = {
             name
             for name, mark in found.items()
-            if mark == self._pristine.get(name) and name.upper() not in rewritten
+            if mark == self._pristine.get(name) and not plan.was_collected(name)
         }
         for name in sorted(found.keys() - intact, reverse=True):
             remove(self.home / name)
