@@ -127,7 +127,9 @@ def _vouched_for(builds: Sequence[Build], toolchains: Mapping[str, Toolchain]) -
             for path, digest in run.reads.items()
             if path[0] == "/" and not is_set_by_sandbox(path)
         )
-        toolchain = ours if unchanged and run.toolchain in (None, ours) else None
+        # A recording gives the toolchain of an action's last step only.
+        is_ours = run.toolchain in (None, ours) or len(build.steps) > 1
+        toolchain = ours if unchanged and is_ours else None
         return build.model_copy(
             update={"recorded": run.model_copy(update={"toolchain": toolchain})}
         )

@@ -36,6 +36,8 @@ RUNS_WHEN_UNEXPLAINED = 4
 """A file of the user's own build that differs from ours may be one output of a flaky build."""
 
 _MAX_MESSAGE_LINES = 30
+_DEBUG_OPTIONS = ("-g", "-Z", "/Z", "-fspv-debug", "-C", "-X", "--")
+"""How the options begin by which some compiler can be made to write debug info."""
 
 T = TypeVar("T")
 _Running = Generator[RunRequest, Attempt, T]
@@ -288,7 +290,7 @@ class _Audit:
         samples = [*map(_sample, sides)]
         steps = [step for series in sides for step in series.recipe.steps]
         result.debug_info |= any(step.family.asks_for_debug_info(step.words) for step in steps)
-        if not result.debug_info and not all(map(_compiles_only_sources, steps)):
+        if not result.debug_info and not all(map(_writes_no_debug_info, steps)):
             blobs = (blob for sample in samples if sample for blob in sample.files.values())
             result.debug_info = any(map(self._parser.has_debug_info, blobs))
         if self._options.lint and (sample := samples[0]):
@@ -393,12 +395,14 @@ def _sample(series: Series) -> Attempt | None:
     return next(iter(series.with_files.values()), None)
 
 
-def _compiles_only_sources(step: Step) -> bool:
-    """Tells whether its words alone say if it writes debug info. A module may bring its own."""
+def _writes_no_debug_info(step: Step) -> bool:
+    """Tells whether its words alone show that, which saves starting the parser."""
     family = step.family
     if family.opaque or family.takes_modules or not step.inputs:
         return False
-    modules = (".bc", ".ll", ".s", ".S", ".spv")
+    if any(word.startswith(_DEBUG_OPTIONS) for word in step.words):
+        return False
+    modules = (".bc", ".ll", ".s", ".S", ".spv")  # These may bring debug info of their own.
     return all(p.endswith(family.source_suffixes) and not p.endswith(modules) for p in step.inputs)
 
 

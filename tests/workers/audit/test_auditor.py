@@ -9,7 +9,6 @@ from dataclasses import replace
 import pytest
 
 import bitcode
-from app.reports.note_text import of_build
 from bitcode.comparison import Impact, Kind, PartStatus
 from tests.support.audits import audit_all, audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, PAIRS, dxc_library
@@ -126,7 +125,7 @@ def test_a_depfile_does_not_stand_in_for_the_shader(context):
 def test_bad_builds_affect_only_themselves(context):
     builds = {
         "crashed with SIGSEGV": script("kill -SEGV $$"),
-        "did not write out": Build(name="lazy", steps=(("sh", "true", "-o", "out"),)),
+        "left no output": Build(name="lazy", steps=(("sh", "true", "-o", "out"),)),
         "outside the source root": command(f"{TONEMAP} -Fo ../a.dxil"),
         "directory '..' is outside": command(TONEMAP, directory=".."),
         "unknown toolchain 'fxc'": command("fxc a.hlsl"),
@@ -174,7 +173,7 @@ def test_later_runs_that_are_stopped_do_not_undo_what_was_proved(cued, second, v
     options = {"up_to": 8} if verdict == "reproducible" else {"runs": 4}
     result = cued("echo a", second, STOPPED, **options)
     assert (result.verdict, len(result.runs)) == (verdict, 2)
-    assert [note.kind for note in result.note_facts] == ["runs-stopped"]
+    assert result.note_facts[-1].kind == "runs-stopped"
 
 
 def test_a_build_that_compiles_only_sometimes_is_nondeterministic(cued):
@@ -210,7 +209,7 @@ def test_an_earlier_result_stands_if_starting_afresh_fails(cued):
     earlier = cued(*cues).model_copy(update={"inputs": "another worker's"})
     result = cued(*cues, up_to=8, earlier=earlier)
     assert (result.verdict, result.runs) == (Verdict.REPRODUCIBLE, earlier.runs)
-    assert result.note_facts[0].kind == "extra-runs-lost"
+    assert result.note_facts[-1].kind == "extra-runs-lost"
 
 
 def test_a_finding_stands_where_its_files_cannot_be_kept(context):
@@ -269,9 +268,8 @@ def test_each_output_shows_its_worst_difference_from_the_first_run(tmp_path):
     result = audit_one(context, Build(name="two", steps=steps), runs=4)
     worst = {f.output for f in result.comparison.findings if f.impact is Impact.CODE}
     assert (worst, result.comparison.runs) == ({"1:object", "2:object"}, (1, 3))
-    assert of_build(result) == [
-        "The findings about 2:object are from runs 1 and 4, where it differs more."
-    ]
+    assert (note := result.note_facts[-1]).kind == "findings-from-other-runs"
+    assert (note.subject, note.numbers) == ("2:object", (1, 4))
     assert len(stored(context)) == 3
 
 

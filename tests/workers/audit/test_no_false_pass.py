@@ -112,7 +112,6 @@ def test_varying_time_varies_the_dates_of_files_unless_the_build_pins_them(tmp_p
         "echo 'what(): std::bad_alloc' >&2; kill -ABRT $$",
         "echo 'No space left on device' >&2; exit 1",
         "echo 'Cannot fork' >&2; exit 1",
-        "kill -KILL $$",
     ],
 )
 def test_a_compiler_that_sometimes_dies_is_not_excused_by_its_log(tmp_path, failure):
@@ -120,6 +119,11 @@ def test_a_compiler_that_sometimes_dies_is_not_excused_by_its_log(tmp_path, fail
     result = audit_one(make_context(tmp_path), build)
     assert result.verdict is Verdict.NONDETERMINISTIC
     assert [run.status for run in result.runs] == ["ok", "failed"]
+
+
+def test_a_run_that_is_always_killed_is_trouble_and_no_pass(tmp_path):
+    build = script('[ -z "$GLIBC_TUNABLES" ] || kill -KILL $$')
+    assert audit_one(make_context(tmp_path), build).verdict is Verdict.ERROR
 
 
 def test_variables_reach_one_build_alone_and_are_part_of_its_identity(tmp_path):
@@ -218,7 +222,7 @@ def wrapper_around(tmp_path, text):
 def test_a_wrapper_can_run_what_it_wraps_and_its_digest_covers_that(tmp_path):
     first = wrapper_around(tmp_path, 'echo one > "$2"')
     context = make_context(tmp_path, toolchains={"cc": first})
-    assert audit_one(context, command("cc")).verdict is Verdict.REPRODUCIBLE
+    assert audit_one(context, command("cc -o out")).verdict is Verdict.REPRODUCIBLE
     assert wrapper_around(tmp_path, 'echo two > "$2"').identity() != first.identity()
 
 
@@ -226,7 +230,7 @@ def test_runs_made_while_a_compiler_was_replaced_prove_nothing(tmp_path):
     context = make_context(tmp_path, toolchains={"cc": wrapper_around(tmp_path, 'echo > "$2"')})
     with pytest.raises(ToolchainError, match="cc was replaced"):
         auditor.audit(
-            [Assignment(build=command("cc"))],
+            [Assignment(build=command("cc -o out"))],
             context,
             AuditOptions(),
             lambda _: wrapper_around(tmp_path, 'echo two > "$2"'),
@@ -241,7 +245,7 @@ def test_any_compiler_finds_the_helpers_that_are_installed_with_it(tmp_path):
     helper.chmod(0o755)
     toolchain = from_path("driver", tmp_path / "sdk/bin/driver")
     context = make_context(tmp_path, toolchains={"driver": toolchain})
-    assert audit_one(context, command(f"driver {helper}")).verdict is Verdict.REPRODUCIBLE
+    assert audit_one(context, command(f"driver {helper} -o out")).verdict is Verdict.REPRODUCIBLE
     helper.write_text("#!/bin/sh\n")
     assert replace(toolchain).identity() != toolchain.identity()
 
