@@ -50,22 +50,15 @@ class BuildKeys:
         )
 
     def of_recorded_run(self, build: Build) -> str:
-        """Also digests the recorded run's tools, inputs and outputs, wherever its checkout was.
+        """Also digests the recorded run's tools and inputs, wherever its checkout was.
 
-        If an earlier job repeated a run with this key, the two are runs of one thing that agree.
+        Of its outputs only the names count, since a depfile holds the checkout's path.
         """
         assert build.recorded
-        run = build.recorded
-        lines = (
-            f"{path} {digest}"
-            for files in (run.reads, run.writes)
-            for path, digest in files.items()
-        )
-        if build.written_at:
-            lines = (line.replace(build.written_at, "") for line in lines)
-        return short_digest(
-            self.of(build), json.dumps([run.toolchain, len(run.reads), sorted(lines)])
-        )
+        run, root = build.recorded, build.written_at or "\0"
+        reads = sorted(f"{path.replace(root, '')} {digest}" for path, digest in run.reads.items())
+        writes = sorted(path.replace(root, "") for path in run.writes)
+        return short_digest(self.of(build), json.dumps([run.toolchain, reads, writes]))
 
 
 class Memory:

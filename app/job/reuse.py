@@ -88,28 +88,36 @@ def _answered(
     setups, options = {report.setup for report in job.reports()}, job.options
     flaky = job.flaky_names()
     for chunk in _matched(memory, tasks):
-        wanted = (m.repeats or [c for c in m.candidates if c.setup in setups] for m in chunk)
+        wanted = (
+            m.repeats[:MAX_CANDIDATES] or [c for c in m.candidates if c.setup in setups]
+            for m in chunk
+        )
         held = memory.store.load([candidate.id for each in wanted for candidate in each])
         results: list[tuple[BuildTask, BuildResult]] = []
         for task, build, candidates, repeats in chunk:
-            found = strongest((held[c.id] for c in repeats or candidates if c.id in held), options)
-            if (
-                found
-                and repeats
-                and build.name not in flaky
-                and _suffices(found, build, options, task)
-            ):
-                results.append((task, _after_recorded_run(found, build, options)))
-            elif found and not repeats and found.is_enough(build, options, task.up_to):
+            earlier = [held[c.id] for c in repeats if c.id in held and build.name not in flaky]
+            repeat = next((e for e in earlier if _confirms(e, build, options, task.up_to)), None)
+            found = strongest((held[c.id] for c in candidates if c.id in held), options)
+            if repeat:
+                results.append((task, _after_recorded_run(repeat, build, options)))
+            elif found and found.is_enough(build, options, task.up_to):
                 results.append((task, found.as_result(build.name, options)))
             else:
                 left.append(_with(task, sorted(candidates, key=lambda c: c.id not in held)))
         yield from outcomes.record_results(job, results).reports
 
 
-def _suffices(repeat: Evidence, build: Build, options: AuditOptions, task: BuildTask) -> bool:
-    has_runs = 1 + len(repeat.runs) >= max(options.runs, task.up_to)
-    return has_runs and repeat.has_what_is_asked(build.name, options)
+def _confirms(repeat: Evidence, build: Build, options: AuditOptions, up_to: int) -> bool:
+    """Tells whether earlier repeats gave what this job's recorded run did, and are enough."""
+    assert build.recorded
+    writes, root = build.recorded.writes, options.root_at
+    outputs = _moved(repeat.runs[0], repeat.root or root, root).final_outputs()
+    last = len(build.steps)  # What an earlier step wrote, a later one may have removed.
+    return (
+        all(writes.get(o.path, o.digest if o.step < last else None) == o.digest for o in outputs)
+        and 1 + len(repeat.runs) >= max(options.runs, up_to)
+        and repeat.has_what_is_asked(build.name, options)
+    )
 
 
 def _after_recorded_run(repeat: Evidence, build: Build, options: AuditOptions) -> BuildResult:

@@ -19,7 +19,7 @@ from workers.model.conditions import Conditions
 from workers.model.notes import Note, NoteKind
 from workers.model.reads import ReadKind, is_set_by_sandbox
 from workers.model.request import Build
-from workers.model.results import Output, Run, RunStatus
+from workers.model.results import BuildResult, Output, Run, RunStatus
 from workers.model.roles import Role
 
 
@@ -44,9 +44,13 @@ class RecordedCheck:
         return run.status is RunStatus.OK and not self._differing(run)
 
     def covers(self, run: Run) -> bool:
-        """Tells whether the recording holds a digest for all that this run's last step left."""
-        last = (output for output in run.outputs if output.step == len(self._recipe.steps))
-        return all(output.path in self._recorded.writes for output in last)
+        """Tells whether the recording holds a digest for all that this run left."""
+        return all(output.path in self._recorded.writes for output in run.final_outputs())
+
+    def contradicts(self, earlier: BuildResult) -> bool:
+        """Tells whether an earlier pass had other outputs, beyond headers known to hold dates."""
+        dated = {n.subject for n in earlier.note_facts if n.kind is NoteKind.HEADER_DATE_IGNORED}
+        return earlier.verdict.is_clean and not dated.issuperset(self._differing(earlier.runs[0]))
 
     def excuse(self, series: Series, watched: Sequence[Attempt]) -> Note | None:
         """Finds a way in which the repeats were given other inputs than the recorded run."""

@@ -157,6 +157,11 @@ class _Audit:
         if assignment.earlier:
             return assignment.earlier if holds(assignment.earlier) else None
         found = strongest(filter(holds, assignment.evidence), self._options)
+        if found and assignment.build.recorded:
+            # Only new runs can show why a recorded run differs: evidence has no files to compare.
+            check = RecordedCheck(assignment.build, self._sides[0].recipe, self._context)
+            if check.contradicts(found) and not (check.obstacle() or found.is_contradicted):
+                return None
         return found and found.as_result(assignment.build.name, self._options)
 
     def _resume(self, earlier: BuildResult) -> None:
@@ -173,6 +178,8 @@ class _Audit:
                 series.up_to = max(series.up_to, len(series.attempts) + 1)
         if isinstance(earlier, Evidence) and self._options.lint:
             first.needs_files |= earlier.linted_as != result.name
+        dated = (note for note in earlier.note_facts if note.kind is NoteKind.HEADER_DATE_IGNORED)
+        first.dated_headers = [note.subject for note in dated]
         self._admit(earlier.witness)
         first.explained = earlier.verdict is Verdict.NONDETERMINISTIC and first.differs
         self._admit(self._assignment.witness)

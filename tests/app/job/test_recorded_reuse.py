@@ -3,7 +3,9 @@
 import pytest
 
 from tests.support.evidence import EvidenceJobs
+from tests.support.projects import write
 from tests.support.scripted import Play, ScriptedExecutor, recorded_build
+from tests.support.tools import shaderaudit
 from workers.model.notes import NotReused, ReuseObstacle
 from workers.model.results import Verdict
 
@@ -18,10 +20,13 @@ def check(tmp_path, monkeypatch):
     def check(root, recorded="object", repeated="object", sources=SOURCES, more=(), **options):
         """As CMake does, the build puts the root's path in its object's name."""
         output = f"lib.dir{root}/in.o"
-        jobs.executor = ScriptedExecutor(Play({output: repeated}, absent=("open:optional.h",)))
+        jobs.executor = ScriptedExecutor(
+            Play({output: repeated}, reads=("open:in.txt", "open:optional.h"))
+        )
         words = ("sh", f"cc {root}/in.txt -o {output}")
-        build = recorded_build(sources, {output: recorded}, root, words)
-        _, [report] = jobs.run(sources | dict(more), [build], root_at=root, **options)
+        build = recorded_build(sources, {output: recorded, "in.d": root}, root, words)
+        options |= {"root_at": root, "ignore_outputs": ["*.d"]}
+        _, [report] = jobs.run(sources | dict(more), [build], **options)
         return len(jobs.executor.conditions), report
 
     return check
@@ -47,6 +52,22 @@ def test_an_output_that_holds_the_path_is_repeated_and_is_no_contradiction(check
 def test_evidence_never_hides_a_recorded_run_that_gave_something_else(check):
     check("/game", runs=4)
     assert check("/game", recorded="another")[1].verdict is Verdict.NONDETERMINISTIC
+
+
+def test_a_recorded_run_that_was_excused_is_excused_again(check):
+    for _ in range(2):
+        _, report = check("/game", recorded="before", more={"optional.h": ""})
+        assert (report.verdict, report.has_recorded_run) == (Verdict.REPRODUCIBLE, False)
+
+
+@pytest.mark.slow
+def test_a_recorded_precompiled_header_passes_again_from_evidence(tmp_path):
+    root = write(tmp_path / "game", {"h.h": "int h(void);", "a.c": "int a;"})
+    make = "clang-16 -x c-header h.h -o h.pch && clang-16 -include-pch h.pch -c a.c -o a.o"
+    shaderaudit("record", "-o", "builds.json", "--", "sh", "-c", make, cwd=root)
+    for last in ("runs after the recorded build", "reused"):
+        done = shaderaudit("check", "builds.json", "--evidence", tmp_path / "kept", cwd=root)
+        assert (done.returncode, last in done.stdout) == (0, True), done.stdout
 
 
 def test_a_build_that_has_lately_varied_gets_more_runs(check):

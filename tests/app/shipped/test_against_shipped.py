@@ -226,7 +226,7 @@ def test_outputs_are_found_inside_packs_by_name_or_else_by_digest(name, root, tm
 
 @pytest.mark.parametrize("name", DRIVERS)
 def test_only_a_final_file_of_a_recording_is_the_same_as_what_ships(name, root, request):
-    make = "clang -c -emit-llvm x.c -o x.bc && clang -c x.bc -o x.o"
+    make = "clang-16 -c -emit-llvm x.c -o x.bc && clang-16 -c x.bc -o x.o"
     shaderaudit("record", "-o", "builds.json", "--", "sh", "-c", make, cwd=root)
     given = ["--against-shipped", "builds.json"]
     status, report = Driver(name, request).report(*given, cwd=root)
