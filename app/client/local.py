@@ -27,13 +27,12 @@ from app.model.baseline import BaselineBuild
 from app.model.report import BuildReport, Report
 from workers.audit.auditor import audit
 from workers.audit.identity import machine_digest
-from workers.audit.lookups import may_be_a_new_source
 from workers.audit.recipe import JobContext, toolchains_digest
 from workers.errors import TroubleError
 from workers.executors.choose import choose_executor, usable_cpus
 from workers.model.diagnosis import Diagnosis
 from workers.model.evidence import Assignment
-from workers.model.reads import is_set_by_sandbox
+from workers.model.reads import is_set_by_sandbox, may_be_a_new_source
 from workers.model.request import Build
 from workers.model.results import BuildResult, Verdict, Witness
 from workers.sources import archive

@@ -15,7 +15,7 @@ from app.model.report import BuildReport
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.evidence import Evidence
 from workers.model.notes import NoteKind, NotReused, ReuseObstacle
-from workers.model.reads import ReadKind, Reads, is_of_the_machine
+from workers.model.reads import ReadKind, Reads, may_be_a_new_source
 from workers.model.request import AuditOptions, Build
 from workers.model.results import BuildResult, Run, Variant, Verdict, Witness
 from workers.sources.index import SourceIndex
@@ -184,9 +184,13 @@ def _why_not_reused(result: BuildResult, old: Evidence | None) -> NotReused:
     if old.inputs == result.inputs or any(run.job for run in result.runs):
         return NotReused(obstacle=ReuseObstacle.TOO_FEW_RUNS)
     before, now = _answers(old.reads), _answers(result.reads)
-    changed = next((read for read in before if now.get(read, before[read]) != before[read]), "")
+    changed = [read for read in before if now.get(read, before[read]) != before[read]]
+    if old.root != result.root and not any(map(may_be_a_new_source, changed)):
+        return NotReused(obstacle=ReuseObstacle.ROOT_MOVED)
     if changed or (old.setup == result.setup and old.reads.found != result.reads.found):
-        return NotReused(obstacle=ReuseObstacle.SOURCE_CHANGED, path=changed.partition(":")[2])
+        # A folder's answer mostly follows from the files in it, so a file is named if there is one.
+        read = max(changed, key=may_be_a_new_source, default="")
+        return NotReused(obstacle=ReuseObstacle.SOURCE_CHANGED, path=read.partition(":")[2])
     return NotReused(obstacle=ReuseObstacle.MACHINE_CHANGED)
 
 
@@ -205,7 +209,7 @@ def _portable(evidence: Evidence) -> Evidence:
         read: answer
         for read, answer in _answers(evidence.reads).items()
         if read.startswith(ReadKind.OPEN)
-        and not is_of_the_machine(read)
+        and may_be_a_new_source(read)
         and f"{evidence.root}/" not in f"{read}/"
     }
     reads = Reads(sources=[*kept], found=" ".join(kept.values()))

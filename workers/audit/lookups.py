@@ -7,7 +7,7 @@ from bitcode.wording import listed
 from workers.audit.recipe import Recipe
 from workers.audit.runner import Attempt
 from workers.errors import TroubleError
-from workers.model.reads import ReadKind, is_in_system, is_of_the_machine, is_set_by_sandbox
+from workers.model.reads import is_in_system, is_of_the_machine, is_set_by_sandbox
 from workers.sources.index import SourceIndex
 
 MAX_MISSING = 200
@@ -62,16 +62,6 @@ def is_installed(path: str, installations: Iterable[Path]) -> bool:
 
 def written_by(attempt: Attempt) -> set[str]:
     return {*attempt.left_out, *(output.path for output in attempt.run.outputs)}
-
-
-def may_be_a_new_source(read: str) -> bool:
-    """Tells whether a read may be of a file that was added since the build was recorded.
-
-    A repeat that agrees with the recorded run has shown that it needed nothing else, so a missing
-    folder or a shorter listing is not worth another run.
-    """
-    kind, _, path = read.partition(":")
-    return kind != ReadKind.LIST and not is_of_the_machine(read) and "." in path.rpartition("/")[2]
 
 
 def absent_outside(attempt: Attempt, recipe: Recipe) -> Iterator[str]:

@@ -14,7 +14,7 @@ from workers.audit.difference import (
     worst_difference,
 )
 from workers.audit.identity import IdentityCalculator, source_digests
-from workers.audit.lookups import MissingFilesError, may_be_a_new_source, missing_reads
+from workers.audit.lookups import MissingFilesError, missing_reads
 from workers.audit.parser import Parser
 from workers.audit.problem import fingerprint
 from workers.audit.recipe import PLATFORM, JobContext, Recipe, read_recipe
@@ -29,6 +29,7 @@ from workers.errors import TroubleError
 from workers.model.conditions import Conditions, second_run
 from workers.model.evidence import Assignment, Evidence, strongest
 from workers.model.notes import Note, NoteKind
+from workers.model.reads import may_be_a_new_source
 from workers.model.results import BuildResult, Difference, Variant, Verdict, Witness
 from workers.model.roles import Role
 

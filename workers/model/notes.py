@@ -71,6 +71,8 @@ class ReuseObstacle(StrEnum):
     """It would find something else at `path`, which is empty if that cannot be told."""
     MACHINE_CHANGED = "machine-changed"
     """The toolchain, the sandbox, or a file that it reads outside the source root is another."""
+    ROOT_MOVED = "root-moved"
+    """Earlier runs saw the sources at another path, which may have reached the output."""
     TOO_FEW_RUNS = "too-few-runs"
     """This job asks for more runs, or for something that the earlier ones did not keep."""
     NOT_WATCHED = "not-watched"

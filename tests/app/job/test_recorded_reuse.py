@@ -47,6 +47,7 @@ def test_an_output_that_holds_the_path_is_repeated_and_is_no_contradiction(check
     check("/home/ann/game")
     made, report = check("/builds/7", "elsewhere", "elsewhere")
     assert (made, report.verdict) == (1, Verdict.REPRODUCIBLE)
+    assert report.not_reused.obstacle is ReuseObstacle.ROOT_MOVED
 
 
 def test_evidence_never_hides_a_recorded_run_that_gave_something_else(check):
