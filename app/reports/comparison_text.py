@@ -36,6 +36,8 @@ _MAX_FINDINGS_A_PART = 8
 _COLUMN = 56
 _FOLDED = ""
 """The record of a finding that stands for several."""
+_ITSELF = ""
+"""Stands among a file's members for the file itself."""
 
 
 class HasImpact(Protocol):
@@ -102,13 +104,19 @@ class MemberFindings(NamedTuple):
 def by_member(findings: Iterable[Finding]) -> Iterator[MemberFindings]:
     """The findings as a tree, in their own order, but with a file's members kept together."""
     groups: dict[tuple[str, ...], list[Finding]] = {}
-    ranks: dict[tuple[str, ...], int] = {}
-    for finding in findings:
+    firsts: dict[tuple[str, ...], int] = {}
+    for number, finding in enumerate(findings):
         groups.setdefault(finding.member, []).append(finding)
         for depth in range(len(finding.member)):
-            ranks.setdefault(finding.member[: depth + 1], len(ranks))
+            firsts.setdefault(finding.member[: depth + 1], number)
+        firsts.setdefault((*finding.member, _ITSELF), number)
+
+    def place(member: tuple[str, ...]) -> list[int]:
+        path = (*member, _ITSELF)
+        return [firsts[path[: depth + 1]] for depth in range(len(path))]
+
     last: tuple[str, ...] = ()
-    for member in sorted(groups, key=lambda m: [ranks[m[: n + 1]] for n in range(len(m))]):
+    for member in sorted(groups, key=place):
         yield MemberFindings(member, member[common_prefix(member, last) :], groups[member])
         last = member
 

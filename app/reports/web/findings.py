@@ -56,6 +56,8 @@ def with_names(text: str, names: Sequence[str]) -> list[Piece]:
 
 MAX_PARTS = 60
 _WIDEST_PART = 6
+_HOLDERS = ("members", "shaders", "array")
+"""The parts in which an archive, a pack and a source keep their members."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +134,12 @@ def strips(comparison: Comparison) -> list[Strip]:
     outputs: dict[str, list[Part]] = {}
     for part in comparison.parts:
         outputs.setdefault(part.output, []).append(part)
-    grave = {(f.output, f.part) for f in comparison.findings if f.impact.rank >= Impact.CODE.rank}
+    grave = {
+        (finding.output, part)
+        for finding in comparison.findings
+        if finding.impact.rank >= Impact.CODE.rank
+        for part in (_HOLDERS if finding.member else (finding.part,))
+    }
     return [_strip(output, parts, grave) for output, parts in list(outputs.items())[:MAX_PARTS]]
 
 

@@ -101,3 +101,11 @@ def test_a_large_file_is_not_held_in_memory(tmp_path):
     tracemalloc.stop()
     assert [finding.record for finding in comparison.findings] == ["OpConstant"]
     assert peak < 20 << 20
+
+
+def test_the_worst_member_comes_before_the_dates_of_its_archive(tmp_path):
+    for day, shader in enumerate(CHANGED, 1):
+        archive = zipped({"sky.spv": shader.read_bytes()}, date_time=(2020, 1, day, 0, 0, 0))
+        (tmp_path / str(day)).write_bytes(archive)
+    lines = shaderaudit("diff", tmp_path / "1", tmp_path / "2").stdout.splitlines()
+    assert [line[:13].rstrip() for line in lines[1:]] == ["    sky.spv", "      globals", "    zip"]
