@@ -1,6 +1,7 @@
 """Lists the blocks and records of a bitcode file."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import compress
 from operator import itemgetter, not_
@@ -58,25 +59,25 @@ def has_debug_info(data: bytes) -> bool:
 def _section(block: Block, records: bool) -> Section:
     """Describes a block and those inside it. The reader bounds how deep this recurses."""
     counts: Counter[str] = Counter()
-    for code, count in Counter(map(itemgetter(0), block.records)).items():
+    codes = Counter(map(itemgetter(0), block.records))
+    for code, count in codes.items():
         counts[record_name(block.id, code)] += count
     return Section(
         block_name(block.id),
         block.end - block.start,
         tuple(counts.most_common()),
         tuple(_section(inner, records) for inner in block.blocks),
-        _records(block) if records else (),
+        _records(block, codes) if records else (),
     )
 
 
-def _records(block: Block) -> tuple[str, ...]:
+def _records(block: Block, codes: Iterable[int]) -> tuple[str, ...]:
     """Most records are a few numbers, which a format string spells much faster than `_record`."""
-    formats = {
-        code: _formats(record_name(block.id, code))
-        for code in set(map(itemgetter(0), block.records))
-    }
+    formats = {code: _formats(record_name(block.id, code)) for code in codes}
     lines = [
-        known[len(operands)] % (*operands,) if len(operands) < len(known := formats[code]) else ""
+        known[len(operands)] % tuple(operands)
+        if len(operands) < len(known := formats[code])
+        else ""
         for code, operands in block.records
     ]
     for index in {*block.blobs, *compress(range(len(lines)), map(not_, lines))}:

@@ -1,6 +1,7 @@
 """The ids of blocks, and the name of any record by its block and code."""
 
 from enum import IntEnum
+from functools import lru_cache
 
 from bitcode.llvm.roles import metadata
 from bitcode.llvm.roles.instructions import INSTRUCTIONS
@@ -123,6 +124,7 @@ _LAID_OUT: dict[int, dict[int, str]] = {
 }
 
 
+@lru_cache(maxsize=1024)
 def record_name(block_id: int, code: int) -> str:
     return (
         PLAIN_RECORDS.get(block_id, {}).get(code)
