@@ -18,6 +18,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, SchemaValidator, core_schema
 
 from app.inputs.spec.document import BuildSpec, JobSpec, SpecError
+from app.inputs.spec.expand import MAX_BUILDS
 from app.policy import Policy, Waiver
 from workers.model.request import Against
 
@@ -73,7 +74,20 @@ _TOML_HINTS = {
 
 def parse_json(data: bytes) -> JobSpec:
     check_json_size(data, MAX_TABLES, MAX_VALUES)
-    return validate(load_json(data))
+    document = load_json(data)
+    _check_lists(document)
+    return validate(document)
+
+
+def _check_lists(table: object, depth: int = 0) -> None:
+    """Refuses a list such as `builds` by its length, before each item has become a model."""
+    for key, value in table.items() if isinstance(table, dict) and depth < 2 else ():
+        if isinstance(value, list) and len(value) > MAX_BUILDS:
+            raise SpecError(
+                f"`{key:.100}` has {len(value):,} items, and the limit is {MAX_BUILDS:,}: "
+                "split the job into several"
+            )
+        _check_lists(value, depth + 1)
 
 
 def check_json_size(data: bytes, most_tables: int, most_values: int) -> None:

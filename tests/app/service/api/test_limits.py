@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.inputs.spec.document import SpecError
-from app.inputs.spec.parse import check_json_size
+from app.inputs.spec.parse import check_json_size, parse_json
 from app.reports.forms.json import render
 from tests.support.jobs import SOURCES, TONEMAP, many, spec
 from tests.support.reports import report_of, reproducible
@@ -101,6 +101,12 @@ def test_json_that_is_too_much_to_parse_is_refused_in_little_memory(sqlite_servi
     as_json = {"Content-Type": "application/json"}
     assert client.post("/api/v1/trees", content=bomb, headers=as_json).status_code == 413
     assert peak() - before < 200 << 20
+
+
+@pytest.mark.parametrize("keys", ['{"builds":[%s]}', '{"baseline":{"builds":[%s]}}'])
+def test_too_many_builds_are_refused_before_any_is_read(keys):
+    with pytest.raises(SpecError, match="250,001 items"):
+        parse_json((keys % ",".join(["{}"] * 250_001)).encode())
 
 
 @given(st.lists(st.text(alphabet='"\\{[,:é', max_size=6), max_size=6), st.integers(1, 5))
