@@ -49,9 +49,9 @@ runs:
         NAME: ${{ inputs.name }}
       run: |
         as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
-        if ! command -v bwrap > /dev/null; then
+        if ! command -v bwrap > /dev/null || ! command -v faketime > /dev/null; then
           as_root apt-get update -q
-          as_root apt-get install -qy bubblewrap
+          as_root apt-get install -qy bubblewrap faketime
         fi
         # Ubuntu 24.04 denies bubblewrap its namespaces by default.
         if grep -qs 1 /proc/sys/kernel/apparmor_restrict_unprivileged_userns; then

@@ -21,10 +21,15 @@
     # A run that finds a fault sets the baseline too.
     when: always
   script:
-    - command -v bwrap > /dev/null || { apt-get update -q && apt-get install -qy bubblewrap; }
-    - venv=$(mktemp -d) && python3 -m venv "$venv" && "$venv/bin/pip" install --quiet "$AUDIT_SOURCE"
     - |
-      "$venv/bin/shaderaudit" ci --options "${AUDIT_OPTIONS:-}" \
+      if ! command -v bwrap > /dev/null || ! command -v faketime > /dev/null; then
+        apt-get update -q && apt-get install -qy bubblewrap faketime
+      fi
+    - venv=$(mktemp -d) && python3 -m venv "$venv" && "$venv/bin/pip" install --quiet "$AUDIT_SOURCE"
+    # In a container /tmp is an overlay, which `rebuild` cannot use. The builds' folder is a volume.
+    - |
+      mkdir -p "$CI_PROJECT_DIR.shaderaudit"
+      TMPDIR="$CI_PROJECT_DIR.shaderaudit" "$venv/bin/shaderaudit" ci --options "${AUDIT_OPTIONS:-}" \
         -- bash -eo pipefail -c "$AUDIT_COMMAND"
   artifacts:
     when: always

@@ -167,6 +167,7 @@ def test_the_template_rebuilds_a_tag(tmp_path):
         "venv": str(Path(SHADERAUDIT).parents[1]),
         "GITHUB_ACTIONS": "",
         "CI_COMMIT_TAG": "v1",
+        "CI_PROJECT_DIR": str(tmp_path / "game"),
         "AUDIT_COMMAND": f"make CC='{tool('clang')}'",
         "AUDIT_OPTIONS": "--diagnosis-seconds=0",
     }
