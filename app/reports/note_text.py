@@ -67,6 +67,7 @@ _OBSTACLES = {
     ReuseObstacle.MACHINE_CHANGED: (
         "its toolchain, the sandbox or a file outside the source root has changed"
     ),
+    ReuseObstacle.ROOT_MOVED: "the checkout is at another path, which may reach its output",
     ReuseObstacle.TOO_FEW_RUNS: "this job asks for more than the earlier runs give",
     ReuseObstacle.NOT_WATCHED: "not all that it reads is known",
 }

@@ -78,7 +78,9 @@ class Runner:
     def __init__(self, folder):
         self.temp, self.cache, self.work = folder / "temp", folder / "cache", folder / "my game"
         # The sandbox works here already, and a test must not change the machine.
-        self.bin = write(folder / "bin", dict.fromkeys(("sudo", "sysctl"), "#!/bin/sh\n"))
+        self.bin = write(
+            folder / "bin", dict.fromkeys(("sudo", "sysctl", "apt-get"), "#!/bin/sh\n")
+        )
         for stub in self.bin.iterdir():
             stub.chmod(0o755)
 
