@@ -50,7 +50,8 @@ class SkipPatterns:
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns = patterns
-        self._programs = [toolchain_name(pattern) for pattern in patterns]
+        # A pattern with a folder is for sources: `vendor/clang` must not rule out every clang.
+        self._programs = [toolchain_name(p) for p in patterns if not re.search(r"[/\\]", p)]
 
     def without(self, builds: list[Build]) -> list[Build]:
         if not self._patterns:
@@ -75,11 +76,7 @@ class SkipPatterns:
     def _runs(self, program: str) -> bool:
         # Two programs of one name are told apart as `clang@1f2e3d4c`.
         name = toolchain_name(program).partition("@")[0]
-        pairs = zip(self._patterns, self._programs, strict=True)
-        # `tools/*` is for sources: its last part would match every program.
-        return any(
-            fnmatchcase(name, last) for whole, last in pairs if last == whole or "*" not in last
-        )
+        return any(fnmatchcase(name, pattern) for pattern in self._programs)
 
 
 def _programs(build: Build) -> Iterator[str]:

@@ -51,6 +51,7 @@ def test_check_takes_any_program_of_this_machine_and_submit_only_registered_ones
         ("*.hlsl", ["a.c", "lib/b.c"]),
         ("clang*", ["sky.hlsl (ps_6_0)", "fxc"]),
         ("lib/*", ["a.c", "sky.hlsl (ps_6_0)", "fxc"]),
+        ("vendor/clang", ["a.c", "lib/b.c", "sky.hlsl (ps_6_0)", "fxc"]),
         ("sky.hlsl (ps_6_0)", ["a.c", "lib/b.c", "fxc"]),
     ],
 )
