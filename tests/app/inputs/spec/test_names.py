@@ -5,7 +5,6 @@ from app.inputs.spec.names import NameParts
 from app.inputs.spec.parse import validate
 from app.policy import Waiver
 from bitcode.comparison import Impact
-from workers.model.results import BuildResult
 
 SHARED = [f"FFX_SHARED_SETTING_NUMBER_{n}=1" for n in range(8)]
 
@@ -35,5 +34,5 @@ def test_a_waiver_for_a_name_as_it_was_first_cut_still_covers_that_build_alone(v
     former = NameParts("pass.hlsl", ["cs_6_2", *SHARED, f"HDR={value}"]).text
     assert "HDR" not in former
     waiver = Waiver(builds=former, reason="known", link="https://example.com")
-    results = [BuildResult.model_construct(name=name) for name in names("HDR={0,1}")]
-    assert [waiver.covers(result, Impact.DEBUG) for result in results] == [not value, bool(value)]
+    accepted = [waiver.accepts(name, "any", Impact.DEBUG) for name in names("HDR={0,1}")]
+    assert accepted == [not value, bool(value)]
