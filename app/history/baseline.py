@@ -65,9 +65,16 @@ def standing_of_difference(
         return Standing.NEW
     if any(known.covers(KnownDifference.of(difference)) for known in before.differences):
         return Standing.ALREADY_THERE
-    # Only chance can hide a fault, and an identity does not cover the files that were shipped.
-    by_chance = difference.problem.startswith(Counterpart.ITSELF) and build.shipped is None
-    return Standing.MISSED if by_chance and _same_identity(build, before) else Standing.NEW
+    is_missed = _same_identity(build, before) and _may_hide_by_chance(build, difference)
+    return Standing.MISSED if is_missed else Standing.NEW
+
+
+def _may_hide_by_chance(build: BuildResult, difference: Difference) -> bool:
+    """An identity covers neither the shipped files, nor what only the user's own build had."""
+    repeats = {run.digest for run in build.runs if not run.recorded and run.digest}
+    only_recording_differs = len(repeats) < 2 and any(run.recorded for run in build.runs)
+    varies = difference.problem.startswith(Counterpart.ITSELF) and not only_recording_differs
+    return varies and build.shipped is None
 
 
 def _standing_of_clean(build: BuildResult, before: BaselineBuild) -> Standing | None:

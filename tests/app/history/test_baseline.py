@@ -29,6 +29,12 @@ def reported(result):
     return next(report_of([result]).builds())
 
 
+def unlike_its_recording(result):
+    result.runs[0].recorded = True
+    result.runs.append(result.runs[1])
+    return result
+
+
 def under(result, condition):
     result.runs[1].conditions = [condition]
     return result
@@ -42,6 +48,7 @@ def under(result, condition):
         (reproducible("a", inputs="1"), differing("a", inputs="2"), "new"),
         (reproducible("a"), differing("a"), "new"),
         (reproducible("a", inputs="1"), differing("a", inputs="1"), "missed"),
+        (reproducible("a", inputs="1"), unlike_its_recording(differing("a", inputs="1")), "new"),
         (reproducible("a", inputs="1"), different("a", inputs="1"), "new"),
         (reproducible("a", inputs="1"), reproducible("a", inputs="1"), "unchanged"),
         (differing("a", inputs="1"), differing("a", inputs="2"), "already_there"),
