@@ -18,7 +18,6 @@ import bitcode
 from app.attestation.signatures import EnvelopeError, PublicKey, unseal
 from app.attestation.statement import PREDICATE_TYPE, STATEMENT_TYPE, Statement
 from bitcode.slices import Bytes, digest
-from bitcode.wording import counted
 
 MAX_LINE_BYTES = 64 << 20
 
@@ -53,7 +52,7 @@ class FileCheck:
 class _JobStatements:
     """Which of one job's statements an attestation has."""
 
-    failing: int
+    failed: bool
     numbers: set[int] = field(default_factory=set)
     last: int | None = None
 
@@ -94,8 +93,8 @@ class AttestedFiles:
     def gap(self) -> str | None:
         """Says why the attestation does not cover all the final files of its jobs."""
         for job in self._jobs.values():
-            if job.failing:
-                return f"{counted(job.failing, 'build')} failed, whose files are not attested"
+            if job.failed:
+                return "its job did not pass, so some final files may have no statement"
             if job.numbers and len(job.numbers) != job.last:
                 return "some lines of the attestation have been removed"
         return None
@@ -154,7 +153,7 @@ class AttestedFiles:
         said = statement.predicate
         self._is_of_whole_build |= said.job.whole_build
         key = said.job.project, said.job.id, said.job.finished_at
-        job = self._jobs.setdefault(key, _JobStatements(said.job.failing))
+        job = self._jobs.setdefault(key, _JobStatements(said.job.passed is False))
         if said.number:
             job.numbers.add(said.number)
             job.last = said.number if said.is_last else job.last

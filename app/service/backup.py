@@ -22,7 +22,13 @@ from sqlalchemy import URL, select
 from sqlalchemy.orm import Session
 
 from app.service import home, signing, tokens
-from app.service.context import database_file, open_blobs, open_service, require_service
+from app.service.context import (
+    database_file,
+    open_blobs,
+    open_service,
+    require_same_database,
+    require_service,
+)
 from app.service.store.blobs import Blobs, key_of, stored_keys
 from app.service.store.database import Database
 from app.service.store.tables import Project, SigningKey, Token, now
@@ -110,6 +116,7 @@ def _write(target: Path, database: Path, folder: Path, keys: Iterable[str]) -> s
 def restore(settings: Settings, backup: Path) -> Restoration:
     """Restores the database and every sound file. Without a sound database, nothing changes."""
     database, done = _sqlite_file(settings), Restoration()
+    require_same_database(settings)
     with home.unserved(settings.home), TemporaryDirectory(dir=database.parent) as folder:
         copy, blobs = Path(folder, home.DATABASE), open_blobs(settings)
         blobs.storage.check()

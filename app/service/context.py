@@ -109,21 +109,28 @@ def existing_service(settings: Settings) -> Service:
 
 def require_service(settings: Settings) -> None:
     """Raises unless the settings lead to a service that the operator can be taken to mean."""
+    require_same_database(settings)
     file, where = database_file(settings), settings.home
-    claimed = home.claimed_for(where)
-    if not settings.database_url and claimed not in (None, home.DATABASE):
-        raise TroubleError(f"the service in {where} uses {claimed}: set SHADERAUDIT_DATABASE_URL")
     if file and not file.is_file():
         raise TroubleError(f"there is no database at {file}: {_AS_THE_SERVER}")
     if settings.database_url:
         return
-    if not claimed:
+    if not home.claimed_for(where):
         raise TroubleError(f"no service has run in {where}: {_AS_THE_SERVER}")
     # The default home may be left from a first try, while the real service has one of its own.
     if "home" not in settings.model_fields_set and not home.is_served(where):
         raise TroubleError(
             f"no service is running in {where}: set SHADERAUDIT_HOME as the server has it. "
             "If you do mean the stopped service there, set it to that folder"
+        )
+
+
+def require_same_database(settings: Settings) -> None:
+    """Raises if the settings fall back on SQLite, though this home's service does not."""
+    claimed = home.claimed_for(settings.home)
+    if not settings.database_url and claimed not in (None, home.DATABASE):
+        raise TroubleError(
+            f"the service in {settings.home} uses {claimed}: set SHADERAUDIT_DATABASE_URL"
         )
 
 

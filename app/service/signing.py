@@ -37,11 +37,11 @@ def all_keys(service: Service, project_id: int) -> Sequence[SigningKey]:
     while True:
         with service.database.reading() as session:
             keys = _keys(session, project_id)
-        if keys and keys[0].private_pem:
+        if _can_sign(keys):
             return keys
         # Another server may be giving the same number to another project's key.
         with suppress(IntegrityError), service.changing(project_id) as session:
-            if not any(key.private_pem for key in _keys(session, project_id)):
+            if not _can_sign(_keys(session, project_id)):
                 _add(session, project_id, PrivateKey.generate())
 
 
@@ -89,6 +89,10 @@ def revoke(service: Service, number: int) -> SigningKey:
 
 def next_number(session: Session) -> int:
     return (session.scalar(select(func.max(SigningKey.number))) or 0) + 1
+
+
+def _can_sign(keys: Sequence[SigningKey]) -> bool:
+    return bool(keys and keys[0].private_pem)
 
 
 def _keys(session: Session, project_id: int) -> Sequence[SigningKey]:

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 
 from app.cli.parsing import CommandParser
-from app.service.context import database_file, open_service
+from app.service.context import database_file, open_service, require_same_database
 from workers.settings import load_settings
 
 
@@ -15,6 +15,7 @@ def configure(parser: CommandParser) -> None:
 def migrate(given: Namespace) -> None:
     """Set the database up, or bring it up to date. `serve` also does so when it starts."""
     settings = load_settings()
+    require_same_database(settings)
     file = database_file(settings)
     is_new = file and not file.exists()
     open_service(settings)

@@ -113,5 +113,5 @@ def test_complete_notices_a_file_that_went_together_with_its_line(verify, lines)
 
 
 def test_the_attestation_of_a_job_that_failed_is_not_complete(verify):
-    assert verify(SHADERS, failing=1)["passed"]
-    assert not verify(SHADERS, "--complete", failing=1)["passed"]
+    assert verify(SHADERS, passed=False)["passed"]
+    assert not verify(SHADERS, "--complete", passed=False)["passed"]

@@ -58,7 +58,7 @@ def test_a_service_on_postgresql_is_not_taken_for_another(home, postgres, monkey
     run(["migrate"])
     assert run(["token", "create", "--worker"]) == 0
     monkeypatch.delenv("SHADERAUDIT_DATABASE_URL")
-    assert_all_refuse("uses postgresql")
+    assert_all_refuse("uses postgresql", [*COMMANDS, "migrate", "restore b.tar"])
 
 
 def test_a_project_is_the_same_in_any_case_and_spacing(home):

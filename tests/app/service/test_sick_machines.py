@@ -78,14 +78,18 @@ def test_sources_that_a_cleaner_removed_between_jobs_are_fetched_again(stack):
     assert verdicts(stack, stack.submit(spec(TONEMAP), SOURCES)) == {"reproducible": 1}
 
 
-@pytest.mark.parametrize("pattern", ["*/*/a.h", "*"], ids=["a source", "everything"])
-def test_what_a_cleaner_removes_between_two_runs_is_no_difference(stack, pattern):
+@pytest.mark.parametrize(
+    ("pattern", "told"),
+    [("*/*/a.h", "removed in its copy of the sources"), ("*", "removed from its scratch folder")],
+    ids=["a source", "everything"],
+)
+def test_what_a_cleaner_removes_between_two_runs_is_no_difference(stack, pattern, told):
     job = stack.submit(spec({"command": "slowcat -o out"}), {"a.h": "a", "b.h": "b"})
     until(lambda: runs_a("sleep", stack.workers[0]), "a run")
     for path in stack.tmp.glob(pattern):
         shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
     assert verdicts(stack, job) == {"reproducible": 1}
-    assert "files were removed" in stack.workers[0].log.read_text()
+    assert told in stack.workers[0].log.read_text()
 
 
 def test_a_worker_with_a_full_disk_stands_aside_says_why_and_comes_back(stack):

@@ -37,7 +37,9 @@ def test_a_read_only_token_changes_nothing_and_a_workers_token_reads_nothing(ser
         address = re.sub(r"\{\w+\}", "1", path)
         if path.startswith("/api/"):
             assert worker.request(method, address).status_code == 403, path
-        if method == "post":
+        if path == "/api/v1/baseline":  # It only reads, but its question is too long for a URL.
+            assert reader.post(address, json={"branch": "main"}).status_code == 404
+        elif method == "post":
             assert reader.request(method, address).status_code == 403, path
     claim = service.client().post("/api/v1/workers/w/batches/1/claim", headers={LEASE_HEADER: "x"})
     assert claim.status_code == 403
