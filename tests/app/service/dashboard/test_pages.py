@@ -65,7 +65,7 @@ def test_the_project_page_ties_a_problem_to_its_commit_and_its_toolchain(site, p
     assert text.count("→ 1.9 id ffffffffffff") == 1
     problems = text.partition("Open problems")[2].partition("Recent jobs")[0]
     assert "main culprit" in problems and "later" not in problems
-    assert "a 2 jobs" in text.partition("Flakiest builds")[2]
+    assert "a 2 jobs" in text.partition("Builds that vary most often")[2]
     assert "culprit" not in project.visit.read("/", branch="other").text
 
 

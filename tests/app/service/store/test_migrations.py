@@ -1,13 +1,16 @@
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import select
 
+from app.service.branches import load_problems
 from app.service.store.database import Database
-from app.service.store.tables import Base
+from app.service.store.tables import Base, JobRow, Project
 from tests.support.servers import free_port
-from tests.support.tools import shaderaudit
+from tests.support.tools import ROOT, shaderaudit
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -20,6 +23,27 @@ def test_the_migrations_build_exactly_the_models(url):
     database.migrate()
     with database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+
+
+def test_open_problems_of_an_earlier_release_are_divided_among_their_builds(tmp_path):
+    """That release had one row for main, first seen at c2, and none for what the branches added."""
+    shutil.unpack_archive(ROOT / "tests/data/released/0.2.0/sqlite/home.tar.xz", tmp_path)
+    database = Database(f"sqlite:///{next(tmp_path.rglob('shaderaudit.sqlite'))}")
+    database.migrate()
+    with database.reading() as session:
+        project = session.scalar(select(Project.id).filter_by(name="engine"))
+        found = [
+            (branch, each.build, session.get(JobRow, each.first_job_id).commit)
+            for branch in ("main", "feature", "fix", "release")
+            for each in load_problems(session, project, branch).values()
+            if each.is_open
+        ]
+    database.engine.dispose()
+    assert sorted(found) == [
+        ("feature", "hud.c", "f1"),
+        ("main", "a.c", "c2"),
+        ("main", "b.c", "c3"),
+    ]
 
 
 def test_servers_that_start_together_all_migrate(url):
