@@ -25,7 +25,7 @@ TITLES = {
     BuildChange.REMOVED: ("Removed", "that the project no longer has"),
     BuildChange.LEFT_OUT: (
         "Not in this job",
-        "that this job left out, and the project may still have",
+        "with an earlier result, which the project may still have",
     ),
     BuildChange.STEADY: ("Changed", "with other inputs than before, and still reproducible"),
     BuildChange.UNCHANGED: ("Unchanged", "with the same result as before"),

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.history.baseline import entry_of, standing_of
-from app.history.changes import BuildFacts, JobChanges, changes, needs_standing
+from app.history.changes import BuildChange, BuildFacts, JobChanges, changes, needs_standing
 from app.model.baseline import Baseline, BaselineBuild
 from app.service import branches
 from app.service.context import NotFoundError, Service
@@ -96,8 +96,11 @@ def _against_baseline(session: Session, job: JobRow) -> JobChanges:
     earlier |= {name: BuildFacts(name, None) for name in baseline.absent}
     builds = list(branches.facts_of(session, job.id))
     standings = {build.name: build.standing for build in builds}
-    is_listed = not (job.options.partial or job.summary.skipped_count or job.summary.ruled_out)
-    groups = changes(builds, earlier, standings, lambda _: is_listed)
+    # A baseline may join several jobs, so what this one lacks need not have been removed.
+    groups = changes(builds, earlier, standings, is_removed=lambda _: False)
+    for group in groups:
+        if group.change is BuildChange.LEFT_OUT:
+            group.count = baseline.absent_count  # It names only the first of them.
     return JobChanges(job=job.id, since=None, source=baseline.source, groups=groups)
 
 

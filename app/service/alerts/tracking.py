@@ -78,7 +78,7 @@ def _count(session: Session, job: JobRow) -> News:
     branches.store_problems(session, project, job.branch, before, after)
     _end_acknowledgements(session, project)
 
-    unchanged = partial(_unchanged, session, job, [job.branch, default])
+    unchanged = partial(_unchanged, session, job, [job.branch, default or job.branch])
     opened = rules.openings(before, after, on_default, kin, unchanged)
     quiet = set(session.scalars(select(Acknowledgement.problem).filter_by(project_id=project)))
     raised = _raised(

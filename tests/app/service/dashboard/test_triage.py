@@ -215,11 +215,11 @@ def test_the_changes_of_a_second_push_are_those_that_its_baseline_gave(site, pro
     found = changes.baseline_of(service, owner, "main", [])
     entries = {build.name: entry_of(build) for build in report_of(main).builds()}
     assert {build.name: build for build in found.builds} == entries
-    baseline = found.model_dump(mode="json")
+    baseline = found.model_dump(mode="json") | {"absent": ["other"], "absent_count": 1}
     _, second = (push(branch="topic", baseline=baseline) for _ in range(2))
 
     assert site.status(second, project.token)["baseline"]["counts"]["new"] == 1
-    wanted = {"new": "added", "already_there": "old", "missed": "hid"}
+    wanted = {"new": "added", "already_there": "old", "missed": "hid", "left_out": "other"}
     assert changes_of(project, f"/jobs/{second}") == wanted
 
 
