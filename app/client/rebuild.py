@@ -64,15 +64,17 @@ class RebuildJob:
         self, command: Sequence[str], ships: list[str], shipped: Path | None, spool: ReportSpool
     ) -> Report:
         build, options = self._build, self._options
+        coverage = Coverage(runs=options.runs, files=0, ships=ships)
+        build.ships = coverage.is_final if ships else None
         with self._progress:
             build.run(command)
             paths, records = build.files()
-            coverage = Coverage(runs=options.runs, files=len(paths), records=records, ships=ships)
+            coverage = coverage.model_copy(update={"files": len(paths), "records": records})
             for pattern in ships:
                 alone = coverage.model_copy(update={"ships": [pattern]})
                 if not any(alone.is_final(build.relative(path)) for path in paths):
                     raise TroubleError(f"--ships {pattern}: the build leaves no such file")
-            maker = ResultMaker(build, coverage.is_final if ships else None, self._artifacts)
+            maker = ResultMaker(build, self._artifacts)
             outcome = self._outcome = maker.outcome(paths, self._rules_out)
             self._left = {v.digest: build.runs[0].file(v) for v in build.runs[0].left.values()}
             if shipped:

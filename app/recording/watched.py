@@ -4,7 +4,6 @@ import os
 import shlex
 import shutil
 import socket
-import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -29,7 +28,7 @@ from workers.errors import TroubleError
 from workers.toolchains.registry import from_path
 from workers.trace.actions import SHELL, Action, ActionKind, ActionStep, final_files, find_actions
 from workers.trace.build import BuildWatcher, FileVersion, SeenCommand, describe
-from workers.trace.build_systems import is_record
+from workers.trace.build_systems import is_hidden_outside, is_record
 
 # The sandbox has its own of these.
 _NO_INPUTS = ("/etc/", "/run/", "/usr/lib/locale/", "/usr/share/locale/", "/usr/share/zoneinfo/")
@@ -71,24 +70,45 @@ class WatchedBuild:
         self._makers = {version: action for action in everything for version in action.writes}
         self._final = final_files(everything)
         actions = [action for action in everything if any(map(_is_left, action.writes))]
-        compiles = {action: found for action in actions if (found := self._compile_of(action))}
-        recording.widen_root([*cached, *compiles.values()], self._catalog)
+        recording.widen_root(
+            [*cached, *filter(None, map(self._compile_of, actions))], self._catalog
+        )
         entries: dict[Action, dict[str, Any]] = {}
-        for action in filter(self._leaves_an_output, actions):
+        due = [a for a in actions if any(self._is_output(v) for v in a.writes if _is_left(v))]
+        seen = set(due)
+        for action in due:
             try:
                 entries[action] = self._entry(action)
             except _UnrepeatableError as error:
                 # The action that started it runs it again too.
                 if not any(ancestor in entries for ancestor in action.ancestors()):
-                    words = self._variables.masked(action.steps[0].words)
-                    is_due = action in compiles and not action.status
-                    (recording.skip if is_due else recording.leave)(words, str(error))
+                    self._note(action, str(error))
+                    due += (makers := self._makers_of_lost_inputs(action, seen))
+                    seen.update(makers)
         # A parallel build starts its actions in another order each time.
         recording.builds = sorted(entries.values(), key=lambda e: [*e["recorded"]["writes"]])
         recording.add_plain(cached, self._catalog)
         for name, count in watcher.unseen.items():
             recording.skip([name], f"the system hid {count:,} of its calls, which may be compiles")
+        if watcher.obstacle:
+            recording.skip(watcher.commands[0].words[:1], watcher.obstacle)
         return recording
+
+    def _note(self, action: Action, reason: str) -> None:
+        """A download's words are left out, since an address can hold a password."""
+        words = self._variables.masked(action.steps[0].words)
+        is_due = self._compile_of(action) and not action.status
+        add = self._recording.skip if is_due else self._recording.leave
+        add(words[:1] if action.uses_network else words, reason)
+
+    def _makers_of_lost_inputs(self, action: Action, seen: set[Action]) -> list[Action]:
+        """Gives the actions that would have been its first steps, to be repeated on their own.
+
+        What only a build system read and then removed is one of its probes.
+        """
+        lost = (v for v in action.reads if not v.survives and _is_input(v))
+        makers = dict.fromkeys(filter(None, map(self._makers.get, lost)))
+        return [m for m in makers if m not in seen and action.kind is not ActionKind.BUILD_SYSTEM]
 
     def _is_compiler(self, program: str) -> bool:
         is_registered = self._catalog.registered(program) and not self._catalog.family_of(program)
@@ -138,15 +158,8 @@ class WatchedBuild:
         on_path = (shutil.which(name, path=joined(command.directory, f)) for f in folders)
         return next((p for p in (named, *on_path) if p and not self._is_cache(p)), program)
 
-    def _leaves_an_output(self, action: Action) -> bool:
-        """A download is an input, and what is left in a cache or a temporary folder is nothing."""
-        if action.uses_network and action.kind is ActionKind.COMMAND and not action.children:
-            return False
-        return any(_is_left(v) and self._is_output(v.path) for v in action.writes)
-
-    def _is_output(self, path: str) -> bool:
-        is_aside = "/." in path or Path(path).parent == Path(tempfile.gettempdir()).resolve()
-        return not is_aside or self._from_root(path) != path
+    def _is_output(self, version: FileVersion) -> bool:
+        return not is_hidden_outside(version.path, str(self._recording.root))
 
     def _entry(self, action: Action) -> dict[str, Any]:
         chain = self._chain(action)
@@ -157,7 +170,7 @@ class WatchedBuild:
         passing = {v for v in used if not v.survives or v.is_precompiled_header}
         left = sorted(made - passing, key=lambda version: version.born)
         writes = {self._from_root(v.path): v for v in left if not is_record(v.path)}
-        writes = {path: v for path, v in sorted(writes.items()) if self._is_output(v.path)}
+        writes = {path: v for path, v in sorted(writes.items()) if self._is_output(v)}
         machine = frozenset(v for v in reads if self._from_root(v.path) == v.path)
         if machine not in self._machine_reads:
             self._machine_reads[machine] = len(self._machine_reads)
@@ -195,11 +208,12 @@ class WatchedBuild:
 
     def _check(self, action: Action) -> None:
         words = [word for step in action.steps for word in (*step.words, step.directory)]
+        uses_network = any(each.uses_network for each in action.with_descendants())
         reasons = {
             "it is a build system's own work": action.kind is ActionKind.BUILD_SYSTEM,
             "several commands wrote to one file": action.kind is ActionKind.SHARED_FILE,
             "it failed in the build": action.status != 0,
-            "it uses the network": any(each.uses_network for each in action.with_descendants()),
+            "it uses the network, so its files count as inputs": uses_network,
             "its words hold a secret": self._variables.secret_in(words),
             "its words or its directory are not UTF-8": not _is_text(words),
             "it has too many steps": len(action.steps) > MAX_STEPS,

@@ -4,10 +4,13 @@ An action is at fault if it gave two outputs from the same inputs. One whose inp
 repeated on the first run's inputs, to tell a second fault from a difference that it only passed on.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
+from math import inf
 from pathlib import Path
 
 from workers.rebuild.runs import BuildRunner, Repeat, WatchedRun
@@ -80,6 +83,7 @@ class Inquiry:
         self.first, self.other = first, other
         self._suspects: dict[Action, Suspect] = {}
         self._changes: dict[FileVersion, FileChange] = {}
+        self._read_by: dict[tuple[Action | None, ...], list[FileChange]] = {}
         self._queue: list[FileChange] = []
 
     def suspects(self, paths: Iterable[str]) -> list[Suspect]:
@@ -201,10 +205,21 @@ class Inquiry:
             suspect.inputs = self._differing(a.reads if a else {}, b.reads if b else {})
             suspect.words_vary = _given(a, self.first) != _given(b, self.other)
             if suspect.words_vary:
-                told = self._differing(_known_before(a), _known_before(b))
+                told = [*self._known_before(a, b)]
                 suspect.words_follow_inputs = bool(told)
                 suspect.inputs += told
         return self._suspects[key]
+
+    def _known_before(self, a: Action | None, b: Action | None) -> Iterator[FileChange]:
+        """Yields the differing files that its ancestors had read by then, as by `$(cat id.txt)`."""
+        for pair in zip_longest(*(side.ancestors() if side else () for side in (a, b))):
+            reads = [ancestor.reads if ancestor else {} for ancestor in pair]
+            if pair not in self._read_by:
+                self._read_by[pair] = self._differing(*reads)
+            for change in self._read_by[pair]:
+                sides = zip((change.a, change.b), reads, (a, b), strict=True)
+                if any(v and side and when.get(v, inf) < side.started for v, when, side in sides):
+                    yield change
 
     def _differing(self, a: Iterable[FileVersion], b: Iterable[FileVersion]) -> list[FileChange]:
         """Pairs the files that the build made and that two actions read, where they differ."""
@@ -237,9 +252,10 @@ class Inquiry:
 
 def digest_left(run: WatchedRun, path: str) -> str | None:
     """Gives the digest of what a path held after a run, which may be what it held before."""
-    if not (version := run.left.get(path)) and not run.upper.place(path).exists():
-        describe(version := FileVersion(path), path)
-    return version.digest if version else None
+    if not (version := run.left.get(path)):
+        place = run.upper.place(path)
+        describe(version := FileVersion(path), str(place) if os.path.lexists(place) else path)
+    return version.digest
 
 
 def _keys(action: Action | None) -> Iterator[str]:
@@ -273,9 +289,3 @@ def _given(action: Action | None, run: WatchedRun) -> list[object]:
 
 def _set_by_build(step: ActionStep, run: WatchedRun) -> dict[str, str]:
     return {name: v for name, v in step.variables.items() if run.environment.get(name) != v}
-
-
-def _known_before(action: Action | None) -> Iterator[FileVersion]:
-    """Yields what those that started an action had read by then, such as by `$(cat id.txt)`."""
-    for ancestor in action.ancestors() if action else ():
-        yield from (v for v, moment in ancestor.reads.items() if action and moment < action.started)

@@ -34,11 +34,8 @@ class RebuildOutcome:
 
 
 class ResultMaker:
-    def __init__(
-        self, build: WholeBuild, ships: Callable[[str], bool] | None, artifacts: Path
-    ) -> None:
-        """`ships` tells which files are final, if the user has said so."""
-        self._build, self._ships, self._artifacts = build, ships, artifacts
+    def __init__(self, build: WholeBuild, artifacts: Path) -> None:
+        self._build, self._ships, self._artifacts = build, build.ships, artifacts
         self._final = {v.path for run in build.runs for v in final_files(run.actions)}
         self._notes = build.notes()
         self._names = Counter[str]()

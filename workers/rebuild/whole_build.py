@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -20,7 +20,7 @@ from workers.rebuild.circumstances import TEMPORARY, TOMORROW, Circumstances
 from workers.rebuild.machine import Layer
 from workers.rebuild.runs import BuildRunner, WatchedRun
 from workers.trace.actions import ActionStep
-from workers.trace.build_systems import is_record
+from workers.trace.build_systems import is_hidden_outside, is_record
 
 _SECONDS_APART = 2.1
 """The least time between the starts of two runs, since a zip keeps dates to two seconds."""
@@ -54,6 +54,8 @@ class WholeBuild:
     ) -> None:
         self.runner, self.root = runner, runner.machine.root
         self.runs: list[WatchedRun] = []
+        self.ships: Callable[[str], bool] | None = None
+        """Tells which files are final, by their paths from the root, if the user has said so."""
         self._options, self._progress = options, progress
         self._later = Circumstances(
             clock=TOMORROW,
@@ -115,11 +117,9 @@ class WholeBuild:
         return self._is_output(path) and not self._is_record(path)
 
     def _is_output(self, path: str) -> bool:
-        """Outside the folder, a hidden file is some tool's cache."""
         name = self.relative(path)
-        if name == path and (
-            "/." in path or path.startswith((f"{TEMPORARY}/", "/run/", "/var/cache/"))
-        ):
+        is_passing = name == path and path.startswith((f"{TEMPORARY}/", "/run/", "/var/cache/"))
+        if is_passing or is_hidden_outside(path, self.root):
             return False
         return not any(
             fnmatchcase(each, pattern)
@@ -128,7 +128,7 @@ class WholeBuild:
         )
 
     def _is_record(self, path: str) -> bool:
-        if not is_record(path):
+        if not is_record(path) or (self.ships and self.ships(self.relative(path))):
             return False
         makers = (run.makers[run.left[path]] for run in self.runs if path in run.left)
         return all(is_record(path, maker.steps[0].words) for maker in makers)

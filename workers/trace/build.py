@@ -342,7 +342,7 @@ class BuildWatcher(Watcher):
         """With `keeps`, what the file holds stays, as when it is appended to."""
         old = self._current(path) if keeps else None
         if old and old.born and not old.is_read:
-            if command not in self.writers[old]:
+            if command is not self.writers[old][-1]:
                 self.writers[old].append(command)
             return old
         if old:

@@ -1,5 +1,6 @@
 """What is known of build systems: which programs are one, and which files are their own records."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -15,11 +16,12 @@ _CMAKE_OWN_JOBS = {"cmake_depends", "cmake_progress_start", "cmake_echo_color"}
 _RECORDS = re.compile(
     r"""/(
         \.ninja_(log|deps|lock)$
-      | CMakeFiles/(CMake(Output|Error)\.log$|CMakeConfigureLog\.yaml$|Progress/|[\d.]+[^/]*/)
+      | CMakeFiles/(CMake(Output|Error)\.log$|CMakeConfigureLog\.yaml$|Progress/)
+      | CMakeFiles/\d+\.\d+\.[^/]*(?<!\.dir)/
       | CMakeFiles/.*(compiler_)?depend\.(make|internal|ts)$
       | \.cmake/api/ | Testing/Temporary/
       | meson-(logs|private|info)/
-      | config\.(log|status|cache)$ | autom4te\.cache/ | \.sconsign[^/]*$
+      | config\.log$ | autom4te\.cache/ | \.sconsign[^/]*$
       | \.fingerprint/ | \.rustc_info\.json$ | (debug|release)/incremental/ | \.cargo-\w*-?lock$
       | \.git/ | hsperfdata_[^/]+/
     )""",
@@ -52,3 +54,10 @@ def is_record(path: str, words: Sequence[str] = ()) -> bool:
     if "/__pycache__/" in path:
         return not _COMPILES_PYTHON.search(" ".join(words))
     return bool(_RECORDS.search(path))
+
+
+def is_hidden_outside(path: str, root: str) -> bool:
+    """Tells whether a file is a tool's cache beyond the source root, as those in ~/.cache are."""
+    if path.startswith(f"{root}/"):
+        return False
+    return "/." in path[len(os.path.commonpath([path, root]).rstrip("/")) :]

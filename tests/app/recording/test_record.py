@@ -162,10 +162,15 @@ def test_commands_that_add_to_one_file_at_once_are_left_to_rebuild(record, folde
 
 def test_a_probe_is_told_by_what_it_leaves_and_not_by_its_name(record, folder):
     write(folder, {"conftest.c": "int c;", "bad.c": "int"})
-    script = """mkdir ShowIncome; $CC -c conftest.c; $CC -c a.c -o ShowIncome/a.o
+    script = """mkdir -p ShowIncome CMakeFiles/3d.dir; $CC -c conftest.c
+        $CC -c a.c -o ShowIncome/a.o; $CC -c a.c -o CMakeFiles/3d.dir/a.o
         $CC -c bad.c 2>/dev/null; $CC -c b.c -o try.o; rm try.o"""
     manifest = record(script)[1]
-    assert commands(manifest) == ["-c a.c -o ShowIncome/a.o", "-c conftest.c"]
+    assert commands(manifest) == [
+        "-c a.c -o CMakeFiles/3d.dir/a.o",
+        "-c a.c -o ShowIncome/a.o",
+        "-c conftest.c",
+    ]
     assert manifest["skipped"] == []
 
 
@@ -194,7 +199,10 @@ def test_a_download_is_an_input(record, folder):
         address = f"http://127.0.0.1:{server.server_port}/a.c"
         fetch = f"from urllib.request import *; urlretrieve('{address}', 'got.c')"
         manifest = record(f'{sys.executable} -c "{fetch}"; $CC -c got.c', no_proxy="127.0.0.1")[1]
-    assert (commands(manifest), manifest["unrepeatable"]) == (["-c got.c"], [])
+    assert commands(manifest) == ["-c got.c"]
+    assert manifest["unrepeatable"] == [
+        {"command": sys.executable, "reason": "it uses the network, so its files count as inputs"}
+    ]
     assert manifest["builds"][0]["recorded"]["reads"] == {"got.c": sha256(folder / "a.c")}
 
 
@@ -243,6 +251,13 @@ def test_what_cannot_be_repeated_is_listed_with_the_reason(record, folder):
         "it is a build system's own work",
         "the build changed log afterwards",
     ]
+
+
+def test_a_compile_is_kept_though_its_object_only_feeds_what_cannot_be_repeated(record, folder):
+    write(folder, {"Makefile": "all:\n\t$(CC) -c a.c\n\t-cat a.o absent > out\n\trm a.o"})
+    manifest = record("exec make")[1]
+    assert commands(manifest) == ["-c a.c"]
+    assert reasons(manifest["unrepeatable"]) == ["it failed in the build"]
 
 
 def test_any_compiler_is_kept_whole_even_under_one_driver(record, folder):

@@ -278,3 +278,12 @@ def test_it_needs_no_privileges_and_leaves_no_folder_behind(folder, tmp_path):
     assert done.returncode == 1, done.stderr
     assert faults(json.loads(done.stdout))["user"]["diagnosis"]["factors"] == ["user"]
     assert [*scratch.iterdir()] == []
+
+
+def test_a_build_folder_beside_the_sources_is_compared_even_below_a_hidden_one(tmp_path):
+    folder = write(tmp_path / ".ci" / "src", {"a": "a"})
+    build = f"cp a b; mkdir ../out ../.cache; {RANDOM} > ../out/x; {RANDOM} > ../.cache/x"
+    done = shaderaudit(
+        "rebuild", *NO_CAUSES, "--format", "json", "--", "sh", "-c", build, cwd=folder
+    )
+    assert list(faults(json.loads(done.stdout))) == [f"{tmp_path}/.ci/out/x"]
