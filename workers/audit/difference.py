@@ -9,7 +9,6 @@ from pathlib import Path
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Location, conclude, merge
 from workers.audit.parser import Parser, unexplained
 from workers.audit.problem import fingerprint
-from workers.audit.recipe import JobContext
 from workers.audit.runner import Attempt
 from workers.commands.words import moved, under_root
 from workers.model.notes import Note, NoteKind
@@ -34,9 +33,7 @@ def numbered(comparison: Comparison, *runs: int) -> RunComparison:
     return RunComparison(False, comparison.impact, comparison.parts, comparison.findings, runs)
 
 
-def worst_difference(
-    runs: Mapping[int, Attempt], parser: Parser, artifacts: Path | JobContext
-) -> RunDifference:
+def worst_difference(runs: Mapping[int, Attempt], parser: Parser, artifacts: Path) -> RunDifference:
     """Compares the first of `runs`, which are keyed by number, with each of the others."""
     (first, a), *others = runs.items()
     known: dict[tuple[str, str], Comparison] = {}
@@ -56,7 +53,7 @@ def worst_difference(
     try:
         for number in {first, *(number for number, _ in shown.values())}:
             for blob in runs[number].files.values():
-                blob.store(artifacts if isinstance(artifacts, Path) else artifacts.artifacts)
+                blob.store(artifacts)
     except OSError as error:  # The finding stands without its files.
         notes.append(Note(kind=NoteKind.OUTPUTS_NOT_KEPT, reason=error.strerror or ""))
     merged = merge((label, found) for label, (_, found) in shown.items())

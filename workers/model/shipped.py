@@ -4,7 +4,6 @@ from enum import StrEnum
 
 from pydantic import BaseModel, Field
 
-LACKS_A_FILE = "a shipped file is missing"
 RELEASE_CONTENTS = ".shaderaudit-release.json"
 """The name of a `ReleaseContents` among the shipped files."""
 
@@ -74,6 +73,6 @@ class ShippedResult(BaseModel):
     def headline(self) -> str:
         """Gives what builds that differ for the same reason share."""
         if self.match is ShippedMatch.MISSING:
-            return LACKS_A_FILE
+            return "a shipped file is missing"
         labels = ", and ".join(reason.label for reason in self.reasons)
         return ("perhaps " * self.guessed + labels) if labels else "no reason is recorded"
