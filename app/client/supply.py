@@ -13,15 +13,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from app.inputs.paths import exists
 from app.inputs.selection import Selection, Tree, widen
-from workers.audit.lookups import is_installed
-from workers.audit.recipe import JobContext, installation_of
-from workers.model.reads import ReadKind, is_in_system, is_of_the_machine
+from workers.model.reads import (
+    ReadKind,
+    installations_of,
+    is_in_system,
+    is_installed,
+    is_of_the_machine,
+)
 from workers.sources import archive
 from workers.sources.withheld import MAX_MARKS, Mark, WithheldNames
-from workers.toolchains.toolchain import Toolchain
+
+if TYPE_CHECKING:  # `submit` uses this module on systems where no executor loads.
+    from workers.audit.recipe import JobContext
+    from workers.toolchains.toolchain import Toolchain
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,7 @@ class UserFiles:
         return any(_is_unlisted(path, self._held, self.selection) for path, _ in entries)
 
 
-def supplied(context: JobContext, reads: Collection[str]) -> JobContext | None:
+def supplied(context: "JobContext", reads: Collection[str]) -> "JobContext | None":
     """Adds to a local job what these reads would find, or gives None if it may add nothing.
 
     Outside the root, builds get only what is installed with the system or with their tools. A
@@ -92,12 +100,12 @@ def supplied(context: JobContext, reads: Collection[str]) -> JobContext | None:
 
 
 def _showing(
-    toolchains: Mapping[str, Toolchain], reads: Iterable[str], selection: Selection
-) -> Mapping[str, Toolchain]:
+    toolchains: Mapping[str, "Toolchain"], reads: Iterable[str], selection: Selection
+) -> Mapping[str, "Toolchain"]:
     wanted = {Path(read.partition(":")[2]) for read in reads if is_of_the_machine(read)}
     if not wanted:
         return toolchains
-    installed = (folder for each in toolchains.values() for folder in installation_of(each))
+    installed = installations_of(toolchain.path for toolchain in toolchains.values())
     places = {selection.root, *installed}
     allowed = {
         path

@@ -166,7 +166,8 @@ class IdentityCalculator:
         on_machine = reads.found_by(system)
         root = context.executor.root(Conditions(), recipe.key, recipe.root)
         commands = [(side.recipe.identity_fields(), side.alternate.same_process) for side in sides]
-        inputs = digest_of([self._surroundings, root, commands, found, on_machine])
+        cpu = _processor_of(sides)
+        inputs = digest_of([self._surroundings, root, commands, found, on_machine, cpu])
         return inputs, f"{machine}-{on_machine[:24]}"
 
     def _machine(self, sides: Sequence[Series]) -> tuple[str, SystemReads]:
@@ -176,8 +177,7 @@ class IdentityCalculator:
         steps = (step for recipe in recipes for step in recipe.steps)
         # Such a path is shown only if it exists, so its name counts even where it does not.
         named = {p for s in steps for p in (*s.inputs, *s.include_dirs) if p.startswith("/usr/")}
-        cpu = processor() if any(recipe.asks_the_cpu for recipe in recipes) else []
-        key = (*toolchains, *sorted(named), *cpu)
+        key = (*toolchains, *sorted(named), *_processor_of(sides))
         if key not in self._machines:
             root = self._context.executor.root(Conditions(), "", recipes[0].root)
             placed = [
@@ -189,6 +189,10 @@ class IdentityCalculator:
             digest = digest_of([self._surroundings, root, key, placed, shown])
             self._machines[key] = digest[:24], SystemReads([*toolchains.values()])
         return self._machines[key]
+
+
+def _processor_of(sides: Sequence[Series]) -> list[str]:
+    return processor() if any(series.recipe.asks_the_cpu for series in sides) else []
 
 
 def _named(recipe: Recipe) -> Iterator[str]:

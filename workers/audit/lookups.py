@@ -1,13 +1,12 @@
 """Notices a run that looked for something which the user has and the sandbox lacked."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 from bitcode.wording import listed
 from workers.audit.recipe import Recipe
 from workers.audit.runner import Attempt
 from workers.errors import TroubleError
-from workers.model.reads import is_in_system, is_of_the_machine, is_set_by_sandbox
+from workers.model.reads import installations_of, is_installed, is_of_the_machine, is_set_by_sandbox
 from workers.sources.index import SourceIndex
 
 MAX_MISSING = 200
@@ -47,17 +46,9 @@ def missing_reads(attempt: Attempt, recipe: Recipe, index: SourceIndex) -> list[
         *absent_outside(attempt, recipe),
     }
     if not index.withheld.is_of_this_machine:  # What is installed on a worker is not the user's.
-        reads = {
-            read for read in reads if not is_installed(read.partition(":")[2], recipe.installations)
-        }
+        tools = installations_of(toolchain.path for toolchain in recipe.toolchains)
+        reads = {read for read in reads if not is_installed(read.partition(":")[2], tools)}
     return sorted(r for r in reads if not recipe.provides(r) and index.withholds(r))
-
-
-def is_installed(path: str, installations: Iterable[Path]) -> bool:
-    """Tells whether a path is among those of the system, or in one of these tools' folders."""
-    if not path.startswith("/"):
-        return False
-    return is_in_system(path) or any(map(Path(path).is_relative_to, (Path("/opt"), *installations)))
 
 
 def written_by(attempt: Attempt) -> set[str]:

@@ -102,10 +102,6 @@ class Recipe:
         return any(SYSTEM[0] in toolchain.runtime() for toolchain in self.toolchains)
 
     @property
-    def installations(self) -> list[Path]:
-        return [folder for toolchain in self.toolchains for folder in installation_of(toolchain)]
-
-    @property
     def asks_the_cpu(self) -> bool:
         """Tells whether it compiles for whichever processor it runs on, as with -march=native."""
         words = (*self.env.values(), *(word for step in self.steps for word in step.words))
@@ -142,14 +138,6 @@ class Recipe:
 def toolchains_digest(toolchains: Iterable[Toolchain]) -> str:
     digests = list(dict.fromkeys(toolchain.identity().digest for toolchain in toolchains))
     return digests[0] if len(digests) == 1 else digest_of(digests)
-
-
-def installation_of(toolchain: Toolchain) -> set[Path]:
-    """Gives the folders in which a program may look for its own files."""
-    folders = {path.parent for path in (toolchain.path, toolchain.path.resolve())}
-    return {folder.parent if folder.name in ("bin", "lib") else folder for folder in folders} - {
-        Path("/")
-    }
 
 
 def read_recipe(

@@ -5,7 +5,9 @@ root, or else absolute and then of the machine. A lookup that failed is a read l
 """
 
 import re
+from collections.abc import Iterable
 from enum import StrEnum
+from pathlib import Path
 
 from pydantic import BaseModel, Field
 
@@ -41,6 +43,20 @@ _SET_BY_SANDBOX = re.compile(
 def is_in_system(path: str) -> bool:
     """Tells whether a path is in the folders where the system installs programs and settings."""
     return bool(_SYSTEM.match(path))
+
+
+def is_installed(path: str, installations: Iterable[Path]) -> bool:
+    """Tells whether a path is among those of the system, or in one of these tools' folders."""
+    if not path.startswith("/"):
+        return False
+    return is_in_system(path) or any(map(Path(path).is_relative_to, (Path("/opt"), *installations)))
+
+
+def installations_of(programs: Iterable[Path]) -> set[Path]:
+    """Gives the folders in which these programs may look for their own files."""
+    folders = {path.parent for program in programs for path in (program, program.resolve())}
+    tops = {folder.parent if folder.name in ("bin", "lib") else folder for folder in folders}
+    return tops - {Path("/")}
 
 
 def is_set_by_sandbox(path: str) -> bool:

@@ -14,7 +14,7 @@ SOURCES = {"in.txt": "input"}
 
 @pytest.fixture
 def check(tmp_path, monkeypatch):
-    monkeypatch.setattr("workers.audit.runner.time.sleep", lambda seconds: None)
+    monkeypatch.setattr("workers.audit.runner.wait_until", lambda moment: None)
     jobs = EvidenceJobs(tmp_path)
 
     def check(root, recorded="object", repeated="object", sources=SOURCES, more=(), **options):

@@ -62,7 +62,7 @@ def test_a_reused_report_is_the_fresh_one(jobs):
     assert [*map(without_runs, reused)] == [*map(without_runs, fresh)]
     differing = {name for name, value in after if value != getattr(before, name)}
     assert differing == {"created_at", "finished_at", "run_count", "reused", "reused_runs"}
-    assert jobs.run(files, builds, **options, policy={"fail_on": "never"})[0].passed
+    assert jobs.run(files, builds, **options, policy={"fail_on": "never"})[0].failing == 0
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from workers.audit import auditor
 from workers.audit.runner import RunRequest
 from workers.audit.series import MAX_RUNS_TO_CAPTURE
 from workers.executors.unsandboxed import Unsandboxed
-from workers.model.conditions import Variation
+from workers.model.conditions import Variation, second_run
 from workers.model.evidence import Assignment
 from workers.model.request import Against, AuditOptions, Build
 from workers.model.results import BuildResult, RunStatus, Verdict, Witness
@@ -79,7 +79,7 @@ def test_steady_builds_are_reproducible_and_leave_no_artifacts(context):
     assert [result.debug_info for result in results] == [False, True, True]
     assert [counts(result) for result in results] == [[2]] * 3
     assert results[0].commands == [[*TONEMAP.split(), "-Fo", "tonemap.dxil"]]
-    assert [run.conditions for run in results[0].runs] == [[], ["other allocator settings"]]
+    assert [run.conditions for run in results[0].runs] == [[], second_run().describe()]
     assert not stored(context)
 
 
@@ -200,7 +200,7 @@ def test_earlier_runs_count_only_if_their_inputs_are_ours(context):
     resumed = audit_one(context, build, up_to=3, earlier=earlier)
     assert (resumed.runs[:2], len(resumed.runs), resumed.debug_info) == (earlier.runs, 3, True)
     (context.sources / "tonemap.hlsl").write_text(FILES["tonemap.hlsl"].read_text() + "\n")
-    afresh = audit_one(context, build, up_to=3, earlier=earlier)
+    afresh = audit_one(replace(context), build, up_to=3, earlier=earlier)
     assert (afresh.runs[0].host != "elsewhere", len(afresh.runs)) == (True, 3)
 
 

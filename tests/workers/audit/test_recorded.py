@@ -11,16 +11,11 @@ from workers.model.results import Verdict
 SOURCES = {"in.txt": "input"}
 SAME, OTHER = Play({"out": "one"}), Play({"out": "two"})
 
-pytestmark = pytest.mark.usefixtures("no_waiting")
-
 
 @pytest.fixture
-def no_waiting(monkeypatch):
-    monkeypatch.setattr("workers.audit.runner.time.sleep", lambda seconds: None)
+def audited(tmp_path, monkeypatch):
+    monkeypatch.setattr("workers.audit.runner.wait_until", lambda moment: None)
 
-
-@pytest.fixture
-def audited(tmp_path):
     def audit(*plays, files=SOURCES, writes=SAME.writes, runs=2, **run):
         context = scripted_context(tmp_path, files, *plays)
         run = {"toolchain": context.toolchains["sh"].identity().digest, **run}

@@ -27,7 +27,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_runs_on_a_damaged_copy_give_no_result(tmp_path, damage, monkeypatch):
-    monkeypatch.setattr("workers.audit.runner.time.sleep", lambda seconds: None)
+    monkeypatch.setattr("workers.audit.runner.wait_until", lambda moment: None)
     context = scripted_context(tmp_path, {"in.txt": "input", "unread": ""}, Play({"out": ""}))
     assert context.tree_index.files.keys() == {"in.txt", "unread"}
     DAMAGE[damage](context.sources / "unread")
