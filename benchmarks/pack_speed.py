@@ -2,6 +2,7 @@
 
 import struct
 import sys
+import time
 import zipfile
 from collections.abc import Iterator
 from itertools import count
@@ -25,7 +26,7 @@ def figures(scratch: Path) -> Iterator[Figure]:
 
 
 def two_zips(scratch: Path) -> Figure:
-    """Processor time. The shaders are copies of the recorded pairs, and neither program caches."""
+    """Wall time. The shaders are copies of the recorded pairs, and neither program caches."""
     pairs = _recorded("dxil")
     zips = scratch / "a.zip", scratch / "b.zip"
     for side, path in enumerate(zips):
@@ -34,10 +35,13 @@ def two_zips(scratch: Path) -> Figure:
                 shader = pairs[number // 10 % len(pairs)][0 if number % 10 else side]
                 entry = zipfile.ZipInfo(f"set{number // 100}/{number}.dxil")
                 archive.writestr(entry, shader, zipfile.ZIP_DEFLATED)
-    ours = usage_of(*_DIFF, *zips, status=1, expected="records permuted")
-    theirs = usage_of("diffoscope", *zips, status=1)
+    started = time.perf_counter()
+    usage_of(*_DIFF, *zips, status=1, expected="records permuted")
+    ours = time.perf_counter() - started
+    usage_of("diffoscope", *zips, status=1)
+    theirs = time.perf_counter() - started - ours
     work = f"`diff` of two zips of {SHADERS:,} shaders, a tenth differing"
-    return Figure(work, "diffoscope", ours.seconds, theirs.seconds, "s", 0.1)
+    return Figure(work, "diffoscope", ours, theirs, "s", 0.1)
 
 
 def two_packs(scratch: Path) -> Iterator[Figure]:

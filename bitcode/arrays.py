@@ -22,9 +22,11 @@ from bitcode.comparison import (
     Impact,
     Kind,
     Part,
+    Pending,
     Row,
     conclude,
     part_status,
+    ready,
 )
 from bitcode.errors import MalformedError
 from bitcode.pairing import pair_pieces
@@ -241,12 +243,12 @@ def compare_sources(a: bytes, b: bytes, *, budget: Budget, explain: Explain) -> 
     left, right = _read(a, budget), _read(b, budget)
     pairs = _pair(left.arrays, right.arrays)
 
-    def compare(pair: Pair) -> list[Finding]:
+    def start(pair: Pair) -> Pending:
         x, y = left.arrays[pair[0]], right.arrays[pair[1]]
-        return _compare_arrays(_label(x, pair[0]), x, y, explain)
+        return ready(_compare_arrays(_label(x, pair[0]), x, y, explain))
 
     differing = [(i, j) for i, j in pairs if left.arrays[i].items != right.arrays[j].items]
-    inner = compare_members(differing, compare, budget, "array")
+    inner = compare_members(differing, start, budget, "array")
     around = _compare_lists(left.arrays, right.arrays, pairs)
     around += _compare_code(left, right, are_moved=any(f.kind is Kind.PERMUTED for f in around))
     # The number of a line is part of the program if it asks for it.
@@ -329,9 +331,8 @@ def _compare_code(a: _Source, b: _Source, *, are_moved: bool) -> list[Finding]:
         impact=Impact.CODE,
         is_source=False,
     )
-    # The lines are counted without the arrays and comments, so they are no places in the file.
     return [
-        with_clues(replace(finding, locations=()), *texts)
+        with_clues(finding, *texts)
         for finding in findings
         if not (are_moved and finding.kind is Kind.PERMUTED)
     ]
@@ -376,4 +377,4 @@ def _compare_comments(a: _Source, b: _Source, *, arrays_differ: bool) -> Iterato
             key = Kind.DERIVED, Impact.ENCODING, "text", "COMMENT"
             yield Finding(*key, 1, summary, rows=findings[0].rows)
         else:
-            yield from (with_clues(replace(f, locations=()), old, new) for f in findings)
+            yield from (with_clues(f, old, new) for f in findings)

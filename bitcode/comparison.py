@@ -187,6 +187,17 @@ class Embedded(NamedTuple):
     b: bytes
 
 
+Pending = Callable[[], list[Finding]]
+"""Gives findings, and waits for them if need be."""
+
+Start = Callable[[Pending], Pending]
+"""Starts some work, which can be pickled, perhaps in another process."""
+
+
+def ready(findings: list[Finding]) -> Pending:
+    return lambda: findings
+
+
 class Explain(Protocol):
     """Compares what lies inside two files. A format that holds other files is given one."""
 
@@ -195,6 +206,9 @@ class Explain(Protocol):
 
     def member(self, name: str, a: Bytes, b: Bytes) -> list[Finding]:
         """The findings about two files, as a member of that name. Unreadable ones are `unknown`."""
+
+    def start(self, name: str, a: Bytes, b: Bytes) -> Pending:
+        """Does what `member` does, but may leave it to another process."""
 
     def embedded(
         self, name: str, a: bytes, b: bytes, names: tuple[NameAt, NameAt] | None = None

@@ -7,11 +7,21 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
-from bitcode.comparison import Comparison, Embedded, Finding, NameAt, conclude
+from bitcode.comparison import (
+    Comparison,
+    Embedded,
+    Finding,
+    NameAt,
+    Pending,
+    Start,
+    conclude,
+    ready,
+)
 from bitcode.errors import BitcodeError, LimitError, MalformedError
 from bitcode.ranges import by_bytes, explained_or_by_bytes
 from bitcode.slices import CHUNK, Bytes, equal, whole
@@ -22,6 +32,7 @@ if TYPE_CHECKING:
 MAX_NESTING = 12
 
 _HEAD = 4096
+_SHADERS = ("dxbc", "spirv", "bitcode")
 _SHADER_MAGICS = (b"DXBC", b"BC\xc0\xde", b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 _SEARCH = "search.shader_members"
 
@@ -198,7 +209,7 @@ def identify(data: Bytes) -> FileFormat:
 def _is_first_of_several(data: Bytes, found: FileFormat) -> bool:
     """A pack whose table is at its end, or that has none, starts just as a shader does."""
     is_whole = found.id == "dxbc" and int.from_bytes(data[24:28], "little") >= len(data)
-    if is_whole or found.id not in ("dxbc", "spirv", "bitcode"):
+    if is_whole or found.id not in _SHADERS:
         return False
     # Most shaders hold no second magic number, and so need not be measured.
     if len(data) <= CHUNK and not any(map(data[24:].__contains__, _SHADER_MAGICS)):
@@ -207,19 +218,24 @@ def _is_first_of_several(data: Bytes, found: FileFormat) -> bool:
     return starts_pack
 
 
-def compare(a: Bytes, b: Bytes, *, seconds: float = 60) -> Comparison:
-    """How B differs from A. What cannot be explained within `seconds` has impact `unknown`."""
+def compare(a: Bytes, b: Bytes, *, seconds: float = 60, start: Start | None = None) -> Comparison:
+    """How B differs from A. What cannot be explained within `seconds` has impact `unknown`.
+
+    With `start`, the shaders in an archive or a pack are handed to it, to be compared side by side.
+    """
     if equal(a, b):
         return conclude((), ())
     try:
-        return explain(a, b, budget=Budget(seconds, len(a) + len(b)))
+        return explain(a, b, budget=Budget(seconds, len(a) + len(b)), start=start)
     except BitcodeError as error:
         return by_bytes(a, b, str(error))
     except Exception as error:  # The bytes differ: a fault in our reading must not hide that.
         return by_bytes(a, b, f"the comparison failed with {error!r}")
 
 
-def explain(a: Bytes, b: Bytes, *, budget: Budget, depth: int = 0) -> Comparison:
+def explain(
+    a: Bytes, b: Bytes, *, budget: Budget, depth: int = 0, start: Start | None = None
+) -> Comparison:
     """Compares unequal artifacts, and raises BitcodeError where `compare` would fall back."""
     _check_depth(depth)
     found, other = identify(a), identify(b)
@@ -229,7 +245,7 @@ def explain(a: Bytes, b: Bytes, *, budget: Budget, depth: int = 0) -> Comparison
         return by_bytes(a, b, f"A is {found.name} and B is {other.name}")
     if not found.compare:
         return by_bytes(a, b, _undecoded(found))
-    inner = {"explain": _Inside(budget, depth + 1)} if found.members else {}
+    inner = {"explain": _Inside(budget, depth + 1, start)} if found.members else {}
     sides = _readable(a, found), _readable(b, found)
     try:
         comparison: Comparison = _load(found.compare)(*sides, budget=budget, **inner)
@@ -251,15 +267,24 @@ class _Inside:
 
     budget: Budget
     depth: int
+    elsewhere: Start | None = None
 
     def __call__(self, a: Bytes, b: Bytes) -> Comparison:
-        return explain(a, b, budget=self.budget, depth=self.depth)
+        return explain(a, b, budget=self.budget, depth=self.depth, start=self.elsewhere)
 
     def member(self, name: str, a: Bytes, b: Bytes) -> list[Finding]:
         if equal(a, b):
             return []
         findings = explained_or_by_bytes(lambda: self(a, b).findings, a, b, part="file")
         return [finding.inside(name) for finding in findings]
+
+    def start(self, name: str, a: Bytes, b: Bytes) -> Pending:
+        # What holds files stays here, where all that is unpacked counts against one budget.
+        if self.elsewhere and max(len(a), len(b)) <= CHUNK and identify(a).id in _SHADERS:
+            return self.elsewhere(
+                partial(_Inside(self.budget, self.depth).member, name, a[:], b[:])
+            )
+        return ready(self.member(name, a, b))
 
     def embedded(
         self, name: str, a: bytes, b: bytes, names: tuple[NameAt, NameAt] | None = None

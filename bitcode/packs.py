@@ -19,6 +19,7 @@ from bitcode.comparison import (
     Kind,
     NameAt,
     Part,
+    Pending,
     Row,
     conclude,
     part_status,
@@ -129,15 +130,17 @@ def _compare_shaders(
     """The findings about each pair of shaders, and those about the list of them."""
     pairs = _pair(a, b, same_layout)
 
-    def compare(pair: Pair) -> list[Finding]:
+    def start(pair: Pair) -> Pending:
         i, j = pair
-        if holder and not a.names[i] and len(a.shaders) == 1:
-            return explain.member(holder, a.shader(i), b.shader(j))
-        findings = explain.member(a.label(i), a.shader(i), b.shader(j))
-        return [f.inside(holder) for f in findings] if holder and not a.names[i] else findings
+        if not holder or a.names[i]:
+            return explain.start(a.label(i), a.shader(i), b.shader(j))
+        if len(a.shaders) == 1:
+            return explain.start(holder, a.shader(i), b.shader(j))
+        findings = explain.start(a.label(i), a.shader(i), b.shader(j))
+        return lambda: [finding.inside(holder) for finding in findings()]
 
     differing = [(i, j) for i, j in pairs if a.digests[i] != b.digests[j]]
-    contents = compare_members(differing, compare, budget, _PART)
+    contents = compare_members(differing, start, budget, _PART)
     tally = Tally()
     for side, kind, letter, paired in (
         (a, Kind.REMOVED, "A", {i for i, _ in pairs}),

@@ -1,5 +1,6 @@
 """Gathers many small differences into a few findings, for files with thousands of pieces."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -13,6 +14,7 @@ from bitcode.comparison import (
     Kind,
     Part,
     PartStatus,
+    Pending,
     Row,
     member_name,
     part_status,
@@ -23,6 +25,7 @@ from bitcode.wording import contrasted, counted, listed
 MAX_UNFOLDED = 16
 MAX_MEMBERS_NAMED = 10_000
 
+_MAX_PENDING = 64
 _Pair = TypeVar("_Pair")
 
 
@@ -93,17 +96,17 @@ def folded(findings: Sequence[Finding], noun: str) -> list[Finding]:
 
 
 def compare_members(
-    pairs: Sequence[_Pair], compare: Callable[[_Pair], list[Finding]], budget: Budget, part: str
+    pairs: Sequence[_Pair], start: Callable[[_Pair], Pending], budget: Budget, part: str
 ) -> list[Finding]:
     """The findings of many members: the worst few whole, and the others folded.
 
     If the budget runs out, what was found so far stands, and the rest is `unknown`.
     """
-    members = []
+    members, pending = [], deque[Pending]()
     for done, pair in enumerate(pairs):
         try:
             budget.check()
-            members.append(compare(pair))
+            pending.append(start(pair))
         except LimitError as error:
             left = len(pairs) - done
             summary = f"{counted(left, 'member')} could not be compared: {error.message}"
@@ -111,6 +114,9 @@ def compare_members(
                 [Finding(Kind.UNEXPLAINED, Impact.UNKNOWN, part, "MEMBER", left, summary)]
             )
             break
+        if len(pending) > _MAX_PENDING:
+            members.append(pending.popleft()())
+    members += (findings() for findings in pending)
     ordered = sorted(filter(None, members), key=lambda each: -max(f.impact.rank for f in each))
     return _folded(ordered, "member", MAX_UNFOLDED)
 

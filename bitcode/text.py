@@ -72,7 +72,13 @@ def compare_text(
     found = Finding(Kind.CHANGED, impact, part, record, 0, "", names=(name,))
     text = _Texts(name, left, right, lines_before + 1)
     if is_source:
-        return [_changes(text, hunks, replace(found, clues=(Clue.SOURCE,)), _CONTEXT)]
+        places = (
+            Location(name, new[0] + text.first, clipped(right[new[0]], _MAX_ROW_CHARS))
+            for _, new in hunks
+            if new
+        )
+        found = replace(found, locations=(*islice(places, _MAX_LOCATIONS),), clues=(Clue.SOURCE,))
+        return [_changes(text, hunks, found, _CONTEXT)]
     return _moves(text, hunks, found) or [_changes(text, hunks, found, _CONTEXT)]
 
 
@@ -86,16 +92,10 @@ class _Texts(NamedTuple):
 
 def _changes(text: _Texts, hunks: Sequence[_Hunk], found: Finding, context: int) -> Finding:
     count = sum(max(map(len, hunk)) for hunk in hunks)
-    places = (
-        Location(text.name, new[0] + text.first, clipped(text.right[new[0]], _MAX_ROW_CHARS))
-        for _, new in hunks
-        if new
-    )
     return replace(
         found,
         count=count,
         summary=f"{text.name} differs in {counted(count, 'line')}: {_first_change(text, hunks[0])}",
-        locations=tuple(islice(places, _MAX_LOCATIONS)),
         rows=tuple(islice(_rows(text, hunks, context), MAX_ROWS)),
     )
 
@@ -130,7 +130,7 @@ def _moves(text: _Texts, hunks: Sequence[_Hunk], found: Finding) -> list[Finding
         summary = (
             f"{text.name} has the same words in another order: {_first_change(text, hunks[0])}"
         )
-        return [replace(_changes(text, hunks, permuted, _CONTEXT), summary=summary)]
+        return [replace(_changes(text, hunks, permuted, _CONTEXT), record="WORD", summary=summary)]
     return []
 
 

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import bitcode
 from bitcode.budget import MAX_FILE_BYTES
+from bitcode.comparison import Start
 from bitcode.slices import CHUNK, Bytes
 from workers.errors import TroubleError
 
@@ -48,9 +49,11 @@ def open_artifact(path: Path) -> Iterator[Bytes]:
         yield data
 
 
-def compare_files(a: Path, b: Path, seconds: float) -> bitcode.Comparison:
+def compare_files(
+    a: Path, b: Path, seconds: float, start: Start | None = None
+) -> bitcode.Comparison:
     with open_artifact(a) as left, open_artifact(b) as right:
-        return bitcode.compare(left, right, seconds=seconds)
+        return bitcode.compare(left, right, seconds=seconds, start=start)
 
 
 def _read_all(file: BinaryIO) -> bytes:

@@ -1,15 +1,13 @@
 """Pairs the files of two folders by relative path, and compares the pairs on all cores."""
 
 import os
-import signal
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from app.diffing.artifacts import compare_files
+from app.diffing.processes import CORES, process_pool
 from app.inputs.paths import PathPatterns
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, conclude
 from workers.errors import TroubleError
@@ -49,26 +47,12 @@ def compare_folders(
 
 def _compare_all(a: Path, b: Path, names: list[str], seconds: int) -> list[Comparison]:
     compare = partial(_compare, a, b, seconds)
-    # 61 is the most that Windows allows.
-    workers = min(len(names), os.cpu_count() or 1, 61)
+    workers = min(len(names), CORES)
     if workers < 2:
         return [*map(compare, names)]
-    # Dying of SIGTERM at once would leave the workers waiting for ever.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    pool = ProcessPoolExecutor(workers, initializer=_end_quietly_on_signals)
-    try:
+    with process_pool(workers) as pool:
         chunk = max(1, min(_MAX_CHUNK, len(names) // (_MAX_CHUNK * workers)))
         return [*pool.map(compare, names, chunksize=chunk)]
-    except BrokenProcessPool as error:
-        raise TroubleError("a comparison was killed, perhaps for want of memory") from error
-    finally:
-        pool.shutdown(cancel_futures=True)
-        signal.signal(signal.SIGTERM, before)
-
-
-def _end_quietly_on_signals() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_DFL)
 
 
 def _compare(a: Path, b: Path, seconds: int, name: str) -> Comparison:

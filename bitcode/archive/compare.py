@@ -18,9 +18,11 @@ from bitcode.comparison import (
     Impact,
     Kind,
     Part,
+    Pending,
     Row,
     conclude,
     part_status,
+    ready,
 )
 from bitcode.errors import BitcodeError, MalformedError
 from bitcode.hashed_names import without_hashes
@@ -69,11 +71,11 @@ def compare_archives(a: Bytes, b: Bytes, *, budget: Budget, explain: Explain) ->
     pairing = _pair(left, right)
     tally = Tally()
 
-    def compare(pair: Pair) -> list[Finding]:
+    def start(pair: Pair) -> Pending:
         return _compare_contents(left.members[pair[0]], right.members[pair[1]], explain, tally)
 
     differing = [(i, j) for i, j in pairing.pairs if not _same(left.members[i], right.members[j])]
-    contents = compare_members(differing, compare, budget, part)
+    contents = compare_members(differing, start, budget, part)
     _compare_lists(left, right, pairing, part, tally)
     pairs = [(left.members[i], right.members[j]) for i, j in pairing.pairs]
     for x, y in [*pairs, *_table_pairs(left, right)]:
@@ -121,7 +123,7 @@ def _same(x: ArchiveMember, y: ArchiveMember) -> bool:
 
 def _compare_contents(
     x: ArchiveMember, y: ArchiveMember, explain: Explain, tally: Tally
-) -> list[Finding]:
+) -> Pending:
     old, new = x.open(), y.open()
     try:
         old[:1], new[:1]  # Only now is a packed member unpacked and checked.
@@ -133,9 +135,8 @@ def _compare_contents(
             finding = compare_bytes(
                 x.stored, y.stored, part="file", impact=Impact.UNKNOWN, reason=reason
             )
-        return [finding.inside(x.name)]
-    findings = explain.member(x.name, old, new)
-    if x.packing and y.packing and (not findings or x.packing.method != y.packing.method):
+        return ready([finding.inside(x.name)])
+    if x.packing and y.packing and (x.packing.method != y.packing.method or equal(old, new)):
         before, after = (
             f"{m.packing.method}, {len(m.stored):,} bytes" for m in (x, y) if m.packing
         )
@@ -147,7 +148,7 @@ def _compare_contents(
             name=x.name,
             clue=Clue.COMPRESSION,
         )
-    return findings
+    return explain.start(x.name, old, new)
 
 
 def _compare_lists(a: Archive, b: Archive, pairing: Pairing, part: str, tally: Tally) -> None:

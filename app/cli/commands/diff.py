@@ -12,6 +12,7 @@ from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.cli.parsing import CommandParser, number
 from app.diffing.artifacts import compare_files, open_artifact
 from app.diffing.pair_text import pair_document, pair_lines
+from app.diffing.processes import on_all_cores
 from app.reports.terminal import print_json, print_lines
 
 FORMS = ("text", "json", "junit", "sarif", "markdown", "html")
@@ -42,7 +43,8 @@ def diff(given: Namespace) -> int:
         raise TroubleError("--include and --exclude choose among the files of two folders")
     if _is_recording(given.a) and _is_recording(given.b):
         return _recordings(given)
-    found = compare_files(given.a, given.b, given.seconds)
+    with on_all_cores() as start:
+        found = compare_files(given.a, given.b, given.seconds, start)
     if given.format == "text":
         print_lines(pair_lines(f"{given.a} and {given.b}", found, detail=given.detail))
     if given.report or given.fail_on != "any" or given.format not in ("text", "json"):

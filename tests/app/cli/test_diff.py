@@ -109,3 +109,27 @@ def test_the_worst_member_comes_before_the_dates_of_its_archive(tmp_path):
         (tmp_path / str(day)).write_bytes(archive)
     lines = shaderaudit("diff", tmp_path / "1", tmp_path / "2").stdout.splitlines()
     assert [line[:13].rstrip() for line in lines[1:]] == ["    sky.spv", "      globals", "    zip"]
+
+
+def test_many_shaders_give_the_same_findings_on_all_cores_as_on_one(tmp_path):
+    for side, shader in enumerate(CHANGED):
+        data = shader.read_bytes()
+        shaders = {f"{n}.spv": data.replace(b"main", b"%04d" % n) for n in range(90)}
+        (tmp_path / str(side)).write_bytes(zipped({"game.pak": packed(shaders)}))
+    files = tmp_path / "0", tmp_path / "1"
+    findings = json.loads(shaderaudit("diff", "--format", "json", *files).stdout)["findings"]
+    alone = compare_files(*files, 60).findings
+    assert [each["summary"] for each in findings] == [each.summary for each in alone]
+    assert sum(1 + len(each["also_in"]) for each in findings) == 90
+
+
+def test_only_whole_lines_that_moved_are_drawn_as_moved(tmp_path):
+    def page(other):
+        (tmp_path / "a").write_text("#define A 0\n#define B 1\n")
+        (tmp_path / "b").write_text(other)
+        return shaderaudit("diff", "--format", "html", tmp_path / "a", tmp_path / "b").stdout
+
+    assert '<figure class="permutation' in page("#define B 1\n#define A 0\n")
+    words = page("#define B 0\n#define A 1\n")
+    assert '<table class="side-by-side">' in words
+    assert "the text:1" not in words
