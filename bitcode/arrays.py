@@ -50,7 +50,7 @@ _COMMENT_OR_LITERAL = re.compile(
     r'|(?<=R)"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z)'  # C++'s raw string
     r'|(?<=\br)"[^"]*+"?|(?<=\bbr)"[^"]*+"?|(?<=r#)".*?(?:"#|\Z)|(?<=r##)".*?(?:"##|\Z)'  # Rust's
     rf"|(?P<escapes>{_ESCAPES}(?:\s*+{_ESCAPES})*+)"
-    r'|"(?:[^"\\]|\\.)*+"?'
+    r'|(?P<string>"(?:[^"\\]|\\.)*+"?)'
     r"|'(?:[^'\\]|\\.[^'\n]{0,8})'"
     r"|(?:(?<=include )|(?<=include))<[^>\n]*+>?)",
     re.DOTALL,
@@ -60,9 +60,11 @@ _HIDE = {ord(letter): 0xD800 + ord(letter) for letter in " \t\n{}[]#\\`$;"}
 _SHOW = {hidden: letter for letter, hidden in _HIDE.items()}
 _UNSURE_COMMENT = re.compile(r"/\*.*?/\*(?!/\Z)|(?:\\|\?\?/)[ \t]*+(?:\n|\Z)", re.DOTALL)
 """C and Rust disagree on where these end: one that nests, and one with a line that continues."""
+_UNSURE = "`"
+"""Marks the code as unreadable, since neither language has this character."""
 _NOT_C_OR_RUST = re.compile(
     r"^[ \t]*+#(?![ \t]*+(?:if|el|endif|define|undef|include|embed|pragma|line|error|warning|\d"
-    r'|$)|!?\[)|[`$]|"""|\\(?!\n)|r###',
+    r'|$)|!?\[)|[`$]|"""|\\(?!\n)|r###|^package\s',
     re.MULTILINE,
 )
 
@@ -172,8 +174,9 @@ def _read(data: Bytes, budget: Budget) -> _Source:
             escapes = "".join(found[0].split('"')[1::2])
             values = escapes.encode().decode("unicode_escape").encode("latin-1")
             return '""{' + ",".join(map(str, values)) + "}"
-        # No comment after an unsure one can be trusted, and a backtick rules the source out.
-        return found[0].translate(_HIDE) + "`" * bool(found["comment"])
+        # After a doubtful comment or a stray quote we cannot tell comments from code.
+        is_unsure = found["comment"] or "\n" in (found["string"] or "").replace("\\\n", "")
+        return found[0].translate(_HIDE) + _UNSURE * bool(is_unsure)
 
     code = _COMMENT_OR_LITERAL.sub(set_aside, text[start:])
     arrays, pieces, at = [], [], 0
@@ -279,7 +282,7 @@ def _compare_arrays(name: str, x: _Array, y: _Array, explain: Explain) -> list[F
         return [found.inside(name)]
     (old, old_type), (new, new_type) = x.contents, y.contents
     findings = explain.member(name, old, new)
-    # An array in no format of ours is the program's own data, which is code.
+    # Text, and bytes in no format of ours, are the program's own data, which is code.
     unknown = {f.part for f in findings if f.impact is Impact.UNKNOWN and f.member == (name,)}
     if unknown & {"file", "pack"}:
         findings, old, new = explain.embedded(name, old, new)
@@ -287,8 +290,7 @@ def _compare_arrays(name: str, x: _Array, y: _Array, explain: Explain) -> list[F
             reason = "the data differs"
             found = compare_bytes(old, new, part="array", impact=Impact.CODE, reason=reason)
             findings.append(found.inside(name))
-    elif "text" in unknown:
-        findings = [replace(finding, impact=Impact.CODE) for finding in findings]
+    findings = [replace(f, impact=Impact.CODE) if f.record == "LINE" else f for f in findings]
     if old_type != new_type:
         summary = "the numbers have another size or sign"
         findings.append(

@@ -114,6 +114,11 @@ def test_a_length_follows_from_its_array_only_if_it_is_that_length():
     assert bitcode.compare(a, b.replace(b"= %d;" % len(new), b"= 7;")).impact == "code"
 
 
+def test_the_line_endings_of_a_text_in_an_array_are_the_programs_data():
+    a, b = (as_arrays({"source": b"void main() {}" + end}) for end in (b"\n", b"\r\n"))
+    assert bitcode.compare(a, b).impact == "code"
+
+
 def test_other_data_in_an_array_is_code():
     (finding,) = bitcode.compare(as_arrays({"key": DATA}), as_arrays({"key": DATA[::-1]})).findings
     assert (finding.kind, finding.impact, finding.member) == ("changed", "code", ("key",))
@@ -132,6 +137,8 @@ def test_other_data_in_an_array_is_code():
         ("// {}\nint line = __LINE__;", "code"),
         ("// C joins this line to the next, and Rust does not \\\nint {};", "unknown"),
         ("/* Rust /* nests */ // {} */", "unknown"),
+        ('#error 5" disk\nchar *url = "http://{}";', "unknown"),
+        ("package shaders\n//go:build {}", "unknown"),
         ("# In Python this divides.\nx = y // {}", "unknown"),
     ],
 )
