@@ -14,7 +14,7 @@ class Undecoded(Protocol):
 
     def decode(self, block: "Block", unwanted: Container[int] | None) -> "Block": ...
 
-    def last_blocks(self, block: "Block", after: int) -> list["Block"]: ...
+    def find(self, block: "Block", block_id: int, after: int) -> list["Block"]: ...
 
     def spelling(self, block: "Block") -> object:
         """The block's bytes, with all that decides how they decode."""
@@ -53,14 +53,11 @@ class Block:
         """
         return self.undecoded.decode(self, unwanted) if self.undecoded else self
 
-    def last_blocks(self, after: int = 0) -> list["Block"]:
-        """The sub-blocks after the last record. A deferred block may give only the very last.
-
-        `after` is a byte that they are known to follow, which shortens the search.
-        """
+    def find(self, block_id: int, after: int = 0) -> list["Block"]:
+        """The sub-blocks of that id that start after a byte, with the least decoding."""
         if self.undecoded:
-            return self.undecoded.last_blocks(self, max(after, self.start))
-        return [block for block in self.blocks if block.position == len(self.records)]
+            return self.undecoded.find(self, block_id, max(after, self.start))
+        return [block for block in self.children(block_id) if block.start > after]
 
     def children(self, block_id: int) -> list["Block"]:
         return [block for block in self.blocks if block.id == block_id]

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Container
 from hashlib import blake2b
 from itertools import compress
-from operator import eq
+from operator import le
 from typing import NamedTuple
 
 from bitcode.bitstream.abbreviations import (
@@ -97,25 +97,32 @@ class _Deferred:
         self.paid |= not head
         return filled
 
-    def last_blocks(self, block: Block, after: int) -> list[Block]:
-        """A sub-block that ends the block follows a word that gives its length, and a header."""
+    def find(self, block: Block, block_id: int, after: int) -> list[Block]:
+        """Looks at every place where such a sub-block could start. In doubt, it decodes them all.
+
+        A sub-block follows a word that gives its length, and before that, at any bit, its header.
+        """
         reader, work_left = self.reader, self.reader.work_left
         count = (block.end - after) // 4
         words = struct.unpack_from(f"<{count}I", reader.data, after)
-        # The last word holds only the end of the outer block.
-        lengths = list(compress(range(count), map(eq, words, range(count - 2, 0, -1))))
-        if not lengths or words[-1]:
+        header = f"{block_id:08b}{_ENTER_BLOCK:0{self.width}b}"
+        places = []
+        for number in compress(range(count), map(le, words, range(count - 2, 0, -1))):
+            if words[number]:
+                start = after + 4 * number
+                # From the last bit back: up to 31 of padding, 4 or 8 for the width, the header.
+                bits = f"{int.from_bytes(reader.data[start - 12 : start], 'little'):096b}"
+                if header in bits[4 : 39 + len(header)]:
+                    places.append((number, bits.lstrip("0")))
+        if not places:
             return []
-        start = after + 4 * lengths[0]
-        before = int.from_bytes(reader.data[start - 8 : start], "little")
-        # Zeros pad the header, which ends with the width of its ids. LLVM writes 3 for these.
-        header = before >> max(0, before.bit_length() - 10 - self.width)
-        is_plain = len(lengths) == 1 and header % (1 << self.width) == _ENTER_BLOCK
-        if not is_plain or header >> self.width + 7 != 0b110:
-            return self.decode(block, None).last_blocks()
+        # As LLVM writes it, the block comes last and its ids are 3 bits wide.
+        number, bits = places[0]
+        if words[number] != count - 2 - number or not bits.startswith(f"11{header}"):
+            return self.decode(block, None).find(block_id, after)
         outer = Block(block.id, block.start, block.end, block.position)
         reader.inherited, reader.unwanted = self.inherited, ()
-        reader.enter(outer, 8 * (start - 8) + before.bit_length() - 10, 2)
+        reader.enter(outer, 8 * (after + 4 * number - 12) + len(bits) - 10, 2)
         reader.work_left = work_left
         return outer.blocks
 

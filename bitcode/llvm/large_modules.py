@@ -29,6 +29,7 @@ from bitcode.llvm.roles.blocks import BlockId
 from bitcode.llvm.roles.instructions import CALLEE, CALLS, DEBUG_INTRINSICS
 from bitcode.llvm.roles.values import METADATA
 
+_ATTACHMENTS = BlockId.METADATA_ATTACHMENT
 _PROVENANCE = ("FILE", "COMPILE_UNIT")
 _TAKE_NO_STRING = DEBUG_INTRINSICS | {"llvm.experimental.noalias.scope.decl"}
 _WITH_STRINGS_OR_OFFSETS = (BlockId.BLOCKINFO, BlockId.METADATA, BlockId.VALUE_SYMTAB)
@@ -105,11 +106,13 @@ class _StringSearch:
         data = self._reader.module.data
         if any(data.find(mark, body.start, body.end) >= 0 for mark in _METADATA_INPUTS):
             return True
-        blocks = body.head(unwanted={codes.LOCATION}).children(BlockId.METADATA)
-        records = [record for block in blocks for record in block.records]
-        return self._names_one(records) or self._attaches_one(
-            body, records, max((block.end for block in blocks), default=0)
-        )
+        head = body.head(unwanted={codes.LOCATION})
+        records = [record for block in head.children(BlockId.METADATA) for record in block.records]
+        if self._names_one(records):
+            return True
+        rest = max((block.end for block in head.blocks), default=0)
+        blocks = [*head.children(_ATTACHMENTS), *body.find(_ATTACHMENTS, rest)]
+        return self._attaches_one(blocks, records)
 
     def _names_one(self, records: list[Record]) -> bool:
         # The first test is the quick one; the second tells an id from a line number.
@@ -120,15 +123,11 @@ class _StringSearch:
             if record[0] != codes.LOCATION
         )
 
-    def _attaches_one(self, body: Block, records: list[Record], code_start: int) -> bool:
+    def _attaches_one(self, blocks: list[Block], records: list[Record]) -> bool:
         """Whether an attachment that is not debug info may lead to one, as through a DIFile."""
-        blocks = body.last_blocks(code_start)
-        if blocks and blocks[-1].id == BlockId.USELIST:  # Only that follows the attachments.
-            blocks = body.load().blocks
         attached = {
             (self._reader.tables.kinds.get(kind), target + 1)
             for block in blocks
-            if block.id == BlockId.METADATA_ATTACHMENT
             for _, operands in block.records
             for kind, target in zip(operands[-2::-2], operands[::-2], strict=False)
         }

@@ -92,7 +92,7 @@ def test_a_deferred_block_loads_as_it_would_have_been_read():
     skimmed, whole = (side.children(15)[0].records for side in (head, plain))
     assert sum(r[1][0] for r in skimmed if r[0] == 7) == sum(r[0] == 7 for r in whole) > 0
     assert [r for r in skimmed if r[0] != 7] == [r for r in whole if r[0] != 7]
-    assert write(deferred.last_blocks()) == write(plain.blocks[-1:])
+    assert write(deferred.find(16)) == write(plain.children(16)) != write([])
 
 
 @pytest.mark.parametrize("defer", [(), (30,)])

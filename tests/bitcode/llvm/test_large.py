@@ -11,7 +11,17 @@ from bitcode.llvm import large_modules
 from bitcode.llvm.compare import compare_bitcode
 from bitcode.llvm.resolve.module import ModuleReader
 from bitcode.llvm.roles.blocks import BlockId
-from tests.bitcode.llvm.building import NEW, OLD, SOURCES, clang, compare, ildb, run, variants
+from tests.bitcode.llvm.building import (
+    NEW,
+    OLD,
+    SOURCES,
+    assembled,
+    clang,
+    compare,
+    ildb,
+    run,
+    variants,
+)
 from tests.bitcode.llvm.editing import Module
 
 KITCHEN = ("kitchen.c", "-O2", "-g")
@@ -162,14 +172,31 @@ USERS_OF_A_FILE = {
 @pytest.mark.parametrize("release", [OLD, NEW])
 @pytest.mark.parametrize("user", USERS_OF_A_FILE)
 def test_a_path_that_an_attachment_leads_to_is_code(user, release):
-    text = f"""{USERS_OF_A_FILE[user]}
+    text = with_a_file(USERS_OF_A_FILE[user])
+    assert variants(text, ("one", "two"), release=release).impact is Impact.CODE
+
+
+@pytest.mark.parametrize("position", range(1, 6))
+def test_attachments_are_found_wherever_they_stand_in_a_body(position):
+    def moved(data):
+        module = Module(data)
+        (body,) = module.top.children(BlockId.FUNCTION)
+        body.children(BlockId.METADATA_ATTACHMENT)[0].position = position
+        return module.write()
+
+    stores = "store volatile i8 0, ptr null\n" * 4
+    text = with_a_file(f"define void @f() nounwind !mine !1 {{ {stores} ret void }}")
+    assert compare(*map(moved, assembled(text, ("one", "two")))).impact is Impact.CODE
+
+
+def with_a_file(definitions):
+    return f"""{definitions}
     !llvm.dbg.cu = !{{!0}}
     !llvm.module.flags = !{{!2}}
     !0 = distinct !DICompileUnit(language: DW_LANG_C99, file: !1, emissionKind: FullDebug)
     !1 = !DIFile(filename: "a.c", directory: "@1")
     !2 = !{{i32 2, !"Debug Info Version", i32 3}}
     """
-    assert variants(text, ("one", "two"), release=release).impact is Impact.CODE
 
 
 def many_functions(rewritten, constant=3):
