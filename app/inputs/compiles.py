@@ -2,8 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
@@ -71,13 +70,14 @@ def find_makers(commands: Sequence[CommandFiles]) -> list[dict[str, int]]:
     return makers
 
 
-def chain(builds: Sequence[BuildSpec], files: Sequence[CommandFiles], placer: Placer) -> None:
+def _chained(picked: Sequence[tuple[BuildSpec, CommandFiles]], placer: Placer) -> list[BuildSpec]:
     """Turns each build of one command that needs others into a build of steps.
 
     A build has one directory and one environment. So a module that was made with others is taken
     from the disk if it is there, since making it here could give other bytes. A precompiled header
     is always made again, since it holds the dates of its sources.
     """
+    builds, files = [build for build, _ in picked], [named for _, named in picked]
     commands = {at: tuple(b.command) for at, b in enumerate(builds) if isinstance(b.command, list)}
 
     def is_remade(path: str, maker: int, reader: int) -> bool:
@@ -91,7 +91,7 @@ def chain(builds: Sequence[BuildSpec], files: Sequence[CommandFiles], placer: Pl
         if makers
     }
     if not needed:
-        return
+        return builds
     steps: dict[int, list[int]] = {}
     try:
         for at in TopologicalSorter(needed).static_order():
@@ -116,6 +116,7 @@ def chain(builds: Sequence[BuildSpec], files: Sequence[CommandFiles], placer: Pl
                 for step in whole
             ]
     placer.needs.made -= from_disk
+    return builds
 
 
 def _moved(words: Words, old: str, new: str, placer: Placer) -> list[str]:
@@ -133,69 +134,60 @@ def _moved(words: Words, old: str, new: str, placer: Placer) -> list[str]:
     return [program, *(word for a in arguments for word in map_argument(a, absolute).words)]
 
 
-@dataclass(slots=True)
-class PickedCompiles:
-    builds: list[BuildSpec] = field(default_factory=list)
-    files: list[CommandFiles] = field(default_factory=list)
-    """What each build names."""
-    skipped: list[SkippedCommand] = field(default_factory=list)
-    """The commands that may be compiles, and that cannot be audited."""
-    others: Counter[str] = field(default_factory=Counter)
-    """How many commands of each program are no builds, the skipped ones included."""
-
-    def add(
-        self, build: BuildSpec, family: Family, arguments: list[Argument], placer: Placer
-    ) -> None:
-        """Adds a build of one command, or the builds that can be audited in its place."""
-        words = list(build.command or ())
-        is_known = placer.catalog.family_of(words[0])
-        for part in _for_each_output(arguments, family) if is_known else [arguments]:
-            command = [words[0], *(word for argument in part for word in argument.words)]
-            is_whole = part is arguments
-            self.builds.append(build if is_whole else build.model_copy(update={"command": command}))
-            self.files.append(placed_files(family, part, build.directory, placer))
+def _compiles_of(
+    build: BuildSpec, family: Family, arguments: list[Argument], placer: Placer
+) -> Iterator[tuple[BuildSpec, CommandFiles]]:
+    """Yields a build of one command, or one for each of its compiles, with the files it names."""
+    program = (build.command or "")[0]
+    is_known = placer.catalog.family_of(program)
+    for part in _for_each_output(arguments, family) if is_known else [arguments]:
+        command = [program, *(word for argument in part for word in argument.words)]
+        one = build if part is arguments else build.model_copy(update={"command": command})
+        yield one, placed_files(family, part, build.directory, placer)
 
 
-def pick_recorded(builds: Iterable[BuildSpec], placer: Placer) -> PickedCompiles:
+def pick_recorded(builds: Iterable[BuildSpec], placer: Placer) -> list[BuildSpec]:
     """Takes the compiles that a recording lists without their reads and writes.
 
     Those that a person has added, and those that were watched, stay as they are.
     """
-    picked = PickedCompiles()
+    picked: list[tuple[BuildSpec, CommandFiles]] = []
     for build in builds:
         is_observed = build.recorded or build.written_at
         if isinstance(build.command, list) and build.command and not (build.name or is_observed):
-            picked.add(build, *placer.arguments(tuple(build.command), build.directory), placer)
+            family, arguments = placer.arguments(tuple(build.command), build.directory)
+            picked += _compiles_of(build, family, arguments, placer)
         else:
-            picked.builds.append(build)
-            picked.files.append(CommandFiles([], [], []))
-    return picked
+            picked.append((build, CommandFiles([], [], [])))
+    return _chained(picked, placer)
 
 
 def pick_compiles(
     invocations: Iterable[Invocation], placer: Placer, programs: Programs
-) -> PickedCompiles:
-    picked, catalog = PickedCompiles(), placer.catalog
+) -> tuple[list[BuildSpec], list[SkippedCommand], Counter[str]]:
+    """Gives the builds, the skipped commands, and a count by program of all that are no builds."""
+    picked: list[tuple[BuildSpec, CommandFiles]] = []
+    catalog, skipped, others = placer.catalog, [], Counter[str]()
     for invocation in invocations:
         words = tuple(invocation.words)
         if invocation.is_garbled or not (
             catalog.is_compiler(words[0]) or _runs_here(invocation, placer, programs)
         ):
-            picked.others[toolchain_name(words[0])] += 1
+            others[toolchain_name(words[0])] += 1
             if reason := _why_skipped(invocation, placer, programs):
-                picked.skipped.append(SkippedCommand.of(words, reason))
+                skipped.append(SkippedCommand.of(words, reason))
             continue
         directory = placer.directory(invocation.directory)
         family, arguments = placer.arguments(words, directory)
         if not catalog.compiles(words, arguments):
-            picked.others[f"{toolchain_name(words[0])} (not a compile)"] += 1
+            others[f"{toolchain_name(words[0])} (not a compile)"] += 1
             if reads_pipe(words):
-                picked.skipped.append(SkippedCommand.of(words, PIPED))
+                skipped.append(SkippedCommand.of(words, PIPED))
             continue
         build = BuildSpec(command=list(words), literal=True)
         build.directory, build.env = directory, dict(invocation.env)
-        picked.add(build, family, arguments, placer)
-    return picked
+        picked += _compiles_of(build, family, arguments, placer)
+    return _chained(picked, placer), skipped, others
 
 
 def _runs_here(invocation: Invocation, placer: Placer, programs: Programs) -> bool:

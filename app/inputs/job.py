@@ -146,7 +146,7 @@ def make_job(given: InputOptions, overrides: Overrides, *, is_local: bool) -> Jo
         notes.append(_show_root_at(selection.included_root, spec))
     machine_files = actions.machine_files(exact)
     for build in chosen if placer.machine_files else ():
-        named = placer.machine_files.intersection(build.env.values())
+        named = placer.machine_files.intersection(":".join(build.env.values()).split(":"))
         machine_files.setdefault(build.steps[0][0], set()).update(map(Path, named))
     job = Job(
         spec.options(),

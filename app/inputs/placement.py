@@ -32,8 +32,17 @@ class Move(NamedTuple):
 class Placer:
     """Rewrites the paths in commands for the sandbox, and gathers the files that they need."""
 
-    def __init__(self, root: Path, start: Path, catalog: Catalog, move: Move | None = None) -> None:
+    def __init__(
+        self,
+        root: Path,
+        start: Path,
+        catalog: Catalog,
+        move: Move | None = None,
+        *,
+        is_local: bool = False,
+    ) -> None:
         """A relative directory is taken to be from `start`."""
+        self._is_local = is_local
         self.root = root
         self.start = start
         self.catalog = catalog
@@ -113,13 +122,20 @@ class Placer:
         placed, family = dict(env), self.catalog.family(words)
         for name, value in env.items():
             if is_search_path(name, family):
-                folders = (f and self._path(f, directory, Use.SEARCH) for f in _folders(value))
+                folders = (f and self._searched(f, directory) for f in _folders(value))
                 placed[name] = ":".join(folders)
             elif ABSOLUTE.match(value) and self.from_root(value):
                 placed[name] = self._path(value, directory, Use.READ)
             elif value.startswith("/") and family.reads_variable(name) and exists(value):
                 self.machine_files.add(value)
         return placed
+
+    def _searched(self, folder: str, directory: str) -> str:
+        """A folder of this machine in a search path, such as an SDK's, is shown to a local job."""
+        if self._is_local and folder.startswith("/") and self.from_root(folder) is None:
+            self.machine_files.update(filter(exists, [folder]))
+            return folder
+        return self._path(folder, directory, Use.SEARCH)
 
     def start_again(self, directories: Iterable[str]) -> None:
         """Forgets what the commands so far need, so that some of them can be placed anew."""

@@ -1,6 +1,7 @@
 """Tells the forms of input apart, and reads each into a spec."""
 
 import atexit
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -9,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from app.inputs.catalog import Catalog, may_compile
-from app.inputs.compiles import chain, pick_compiles, pick_recorded
+from app.inputs.compiles import pick_compiles, pick_recorded
 from app.inputs.logs import read_command_lines, read_compile_commands
 from app.inputs.paths import below, exists, joined
 from app.inputs.placement import Move, Placer, root_holding
@@ -28,7 +29,9 @@ from app.inputs.spec.parse import load_json, parse_toml, validate
 from app.inputs.text import STDIN, read_text
 from app.model.scope import SkippedCommand
 from bitcode.wording import counted, listed
+from workers.commands.step import is_search_path
 from workers.commands.words import split
+from workers.compilers.families import in_mode
 from workers.scratch import ScratchFolder
 
 MANIFEST = "shaderaudit.toml"
@@ -85,8 +88,10 @@ def read(given: InputOptions) -> ParsedInput:
         _refuse_misplaced(given, "a command", has_profiles=True)
         words = split(given.command[0]) if len(given.command) == 1 else given.command
         words, state = unwrapped(words)
+        # A command that ran elsewhere had another environment than ours.
+        own = {} if given.recorded_root or not words else _own_variables(words, given.catalog)
         build = {"command": list(words), "directory": state.directory, "env": state.env}
-        return _of_spec(validate({"builds": [build], "partial": True}), given, None)
+        return _of_spec(validate({"builds": [build], "env": own, "partial": True}), given, None)
     files = [given.file] if given.file else list(given.files)
     if absent := next((file for file in files if files[1:] and not file.exists()), None):
         raise SpecError(f"{absent}: there is no such file or folder")
@@ -111,6 +116,20 @@ def read(given: InputOptions) -> ParsedInput:
         raise SpecError(f"{file}: it is not text, and no compiled shader was found in it")
     with _naming(file):
         return _of_tlogs(file, given) if file.suffix.lower() == ".tlog" else _of_file(file, given)
+
+
+def _own_variables(words: Sequence[str], catalog: Catalog) -> dict[str, str]:
+    """Gives those of our variables that a typed command's compiler would read in this shell."""
+    family = catalog.family_of(words[0])
+    if not family:
+        return {}
+    family = in_mode(family, words)
+    return {
+        name: value
+        for name, value in os.environ.items()
+        # A job separates folders with colons, so it cannot hold those of a Windows search path.
+        if family.reads_variable(name) and not (os.name == "nt" and is_search_path(name, family))
+    }
 
 
 def read_recording(file: Path) -> JobSpec:
@@ -215,7 +234,7 @@ def _placer(
     if not (given.directory or own_root or start.is_relative_to(root)):
         start = here if here.is_relative_to(root) else root
     move = Move(given.recorded_root, root) if given.recorded_root else move
-    return Placer(root, start, given.catalog, move)
+    return Placer(root, start, given.catalog, move, is_local=given.is_local)
 
 
 def _of_spec(
@@ -232,9 +251,7 @@ def _of_spec(
             build.directory = placer.directory(build.directory)
     if spec.recorded_root:
         spec.partial = True
-        picked = pick_recorded(spec.builds, placer)
-        chain(picked.builds, picked.files, placer)
-        spec.builds, spec.skipped = picked.builds, [*spec.skipped, *picked.skipped]
+        spec.builds = pick_recorded(spec.builds, placer)
     return ParsedInput(spec, placer, recorded=bool(spec.recorded_root))
 
 
@@ -299,15 +316,14 @@ def _of_log(
     is_partial: bool = False,
 ) -> ParsedInput:
     programs = Programs(placer, is_local=given.is_local, recorded=True)
-    picked = pick_compiles(invocations, placer, programs)
-    builds, skipped = picked.builds, [*skipped, *picked.skipped]
-    others = listed(f"{count:,} {name[:40]}" for name, count in picked.others.most_common())
+    builds, unaudited, counts = pick_compiles(invocations, placer, programs)
+    skipped = [*skipped, *unaudited]
+    others = listed(f"{count:,} {name[:40]}" for name, count in counts.most_common())
     if not builds:
         raise SpecError(_why_empty(others, skipped))
-    chain(builds, picked.files, placer)
     notes = []
-    if picked.others:
-        notes.append(f"Skipped {counted(picked.others.total(), 'other command')}: {others}.")
+    if counts:
+        notes.append(f"Skipped {counted(counts.total(), 'other command')}: {others}.")
     if given.multiply:
         for build in builds:
             build.literal = False

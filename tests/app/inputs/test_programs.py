@@ -151,3 +151,18 @@ def test_bisect_gets_a_file_that_only_a_run_can_find(root):
     compilers = tool("clang-16"), tool("clang-19")
     done = shaderaudit("bisect", *compilers, "--runs", 2, "--", "clang", "-c", "a.c", cwd=root)
     assert "The output changes between" in done.stdout, done.stdout + done.stderr
+
+
+def test_a_typed_command_gets_the_variables_that_its_compiler_reads(load, tmp_path, monkeypatch):
+    sdk = write(tmp_path / "sdk", {"x.h": ""})
+    for name, value in {"SOURCE_DATE_EPOCH": "1", "CPATH": f"{sdk}:inc", "SECRET": "s"}.items():
+        monkeypatch.setenv(name, value)
+    command = ["clang", "-c", "a.c"]
+    job = load({}, is_local=True, command=command)
+    assert job.builds[0].env == {"SOURCE_DATE_EPOCH": "1", "CPATH": f"{sdk}:inc"}
+    assert job.machine_files == {"clang": {sdk}}
+    job = load({}, Overrides(env={"SOURCE_DATE_EPOCH": "2"}), command=["CPATH=inc", *command])
+    assert job.builds[0].env == {"SOURCE_DATE_EPOCH": "2", "CPATH": "inc"}
+    with pytest.raises(SpecError, match="outside the source root"):
+        load({}, command=command)
+    assert not load({"commands.txt": "clang -c a.c"}).builds[0].env
