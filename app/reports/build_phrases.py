@@ -11,6 +11,7 @@ from app.policy import Waiver
 from app.reports.comparison_text import IMPACT_PHRASES, headline
 from bitcode.comparison import Impact
 from bitcode.wording import clipped, counted, listed
+from workers.model.conditions import Factor
 from workers.model.diagnosis import Diagnosis, DiagnosisState, Reduction
 from workers.model.results import BuildResult, RunStatus, Verdict
 
@@ -152,13 +153,18 @@ def variant_rows(build: BuildResult) -> Iterator[str]:
         yield f"and {counted(len(build.variants) - MAX_VARIANTS, 'more output')}"
 
 
+def factors_phrase(factors: Sequence[Factor]) -> str:
+    """Some labels hold commas or an "and" of their own, so three or more take semicolons."""
+    return ("; " if len(factors) > 2 else " and ").join(factor.label for factor in factors)
+
+
 def cause_sentence(diagnosis: Diagnosis | None) -> str:
     """Such as `heap layout; first visible after "SROA"`. Empty if nothing was tried."""
     if diagnosis is None or diagnosis.state is DiagnosisState.SKIPPED:
         return ""
     if diagnosis.state is DiagnosisState.PENDING:
         return "still being looked for"
-    factors = " and ".join(factor.label for factor in diagnosis.factors) or "not found"
+    factors = factors_phrase(diagnosis.factors) or "not found"
     if title := diagnosis.first_pass_title:
         return f'{factors}; first visible after "{title}" ({diagnosis.first_pass})'
     if diagnosis.first_pass:

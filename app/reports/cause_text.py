@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from app.model.problems import Cause, Problem
 from app.model.report import BuildReport, Summary
 from app.reports import job_phrases
+from app.reports.build_phrases import factors_phrase
 from app.reports.omissions import noun
 from bitcode.wording import counted, listed
 
@@ -89,4 +90,4 @@ def name(cause: Cause) -> str:
     if cause.fault:
         return cause.fault.title
     after = f', first visible after "{cause.first_pass}"' if cause.first_pass else ""
-    return " and ".join(factor.label for factor in cause.factors) + after
+    return factors_phrase(cause.factors) + after

@@ -46,7 +46,7 @@ _SENTENCES = {
     NoteKind.MEASUREMENTS_NOT_COMPARED: (
         "Files in which a run measures itself, as with -ftime-trace, were not compared."
     ),
-    NoteKind.DEPFILES_NOT_COMPARED: "Depfiles and logs were not compared.",
+    NoteKind.DEPFILES_NOT_COMPARED: "Depfiles, logs and Python's caches were not compared.",
     NoteKind.TEMPORARY_FILES_NOT_COMPARED: (
         "Files left in the folder for temporary files were not compared."
     ),

@@ -199,6 +199,10 @@ def test_a_job_without_debug_info_is_told_so():
         (Diagnosis(state="pending"), "still being looked for"),
         (Diagnosis(state="done"), "not found"),
         (Diagnosis(state="done", factors=["path", "time"]), "the build path and the clock"),
+        (
+            Diagnosis(state="done", factors=["user", "time", "heap"]),
+            "user and host name; the clock; heap layout",
+        ),
         (Diagnosis(state="skipped", notes=["The time ran out."]), "The time ran out."),
     ],
 )
