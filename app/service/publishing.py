@@ -136,8 +136,9 @@ def _summary(service: Service, path: Path) -> Summary:
 
 
 def _scope(client_summary: Summary) -> dict[str, object]:
-    """Gives what the report says was left out, which no `spec` can take back."""
+    """Gives what the report says was asked for and left out, which no `spec` can take back."""
     scope = {name: getattr(client_summary, name) for name in Scope.model_fields}
+    scope["vary"] = tuple(dict.fromkeys(client_summary.vary))
     return scope | {name: scope[name][:MAX_SKIPPED] for name in ("skipped", "unrepeatable")}
 
 
@@ -247,6 +248,7 @@ def _record(session: Session, row: JobRow, client_summary: Summary, path: Path) 
     summary = job.summary
     summary.published = True
     summary.notes = [NOTE, *first_notes(client_summary.notes, _MAX_NOTES)]
+    summary.not_applied = client_summary.not_applied[: tally.MAX_NOTES]
     if summary.baseline and client_summary.baseline:
         summary.baseline.lints = client_summary.baseline.lints[: tally.MAX_LINTS]
     tally.finish(summary, client_summary.lints, now())

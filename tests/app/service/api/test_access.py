@@ -38,7 +38,7 @@ def test_a_read_only_token_changes_nothing_and_a_workers_token_reads_nothing(ser
         if path.startswith("/api/"):
             assert worker.request(method, address).status_code == 403, path
         if path == "/api/v1/baseline":  # It only reads, but its question is too long for a URL.
-            assert reader.post(address, json={"branch": "main"}).status_code == 404
+            assert reader.post(address, json={"branch": "main"}).status_code == 200
         elif method == "post":
             assert reader.request(method, address).status_code == 403, path
     claim = service.client().post("/api/v1/workers/w/batches/1/claim", headers={LEASE_HEADER: "x"})

@@ -13,6 +13,7 @@ from tests.support.reports import differing, report_of, reproducible
 from tests.support.servers import tar_of
 from tests.support.tools import shaderaudit, tool
 from workers.errors import TroubleError
+from workers.model.notes import Note, NoteKind
 from workers.model.results import RunStatus, Verdict
 from workers.model.shipped import ShippedFile, ShippedResult
 
@@ -52,8 +53,13 @@ def test_a_clean_verdict_that_its_own_runs_contradict_is_refused(stack):
     assert publish(stack, {"verdict": Verdict.SAME, "runs": agreeing}).status_code == 201
 
 
-def test_what_a_report_skipped_fails_it_on_the_service_too(stack):
-    assert stack.status(publish(stack, {}, skipped_count=1).json()["id"])["passed"] is False
+@pytest.mark.parametrize(
+    "summary",
+    [{"skipped_count": 1}, {"not_applied": [Note(kind=NoteKind.SAME_PROCESS_NOT_APPLIED)]}],
+    ids=["a command", "a variation"],
+)
+def test_what_a_report_left_undone_fails_it_on_the_service_too(stack, summary):
+    assert stack.status(publish(stack, {}, **summary).json()["id"])["passed"] is False
 
 
 @pytest.fixture
