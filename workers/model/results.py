@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from bitcode.comparison import Comparison, Impact
 from bitcode.inspection import LintFacts
@@ -142,11 +143,34 @@ class Difference(BaseModel):
 
     @property
     def counterpart(self) -> Counterpart:
-        return Counterpart(self.problem[0])
+        return Counterpart(self.problem[:1] or Counterpart.ITSELF)
 
     @property
     def impact(self) -> Impact:
         return self.comparison.impact if self.comparison else Impact(self.problem.split("-")[1])
+
+
+class _DifferenceViews(BaseModel):
+    """A list of differences as JSON shows it."""
+
+    problem: str | None = None
+    comparison: RunComparison | None = None
+    known: list[KnownFault] = []
+    other_problems: list[str] = []
+    other_differences: list[Difference] = []
+
+    def differences(self) -> list[Difference]:
+        if not (self.problem or self.comparison):
+            return []
+        first = Difference(problem=self.problem or "", comparison=self.comparison, known=self.known)
+        kept = {difference.problem: difference for difference in self.other_differences}
+        return [
+            first,
+            *(kept.get(name) or Difference(problem=name) for name in self.other_problems),
+        ]
+
+
+_VIEWS = frozenset(_DifferenceViews.model_fields)
 
 
 class Variant(BaseModel):
@@ -189,16 +213,9 @@ class BuildResult(BaseModel):
     debug_info: bool = Field(False, description="Whether any compared output held debug info.")
     runs: list[Run] = []
     variants: list[Variant] = []
-    comparison: RunComparison | None = None
+    differences: SkipJsonSchema[list[Difference]] = Field([], exclude=True)
+    """Every way in which its output differs. The first has the verdict, and JSON has the views."""
     shipped: ShippedResult | None = None
-    problem: str | None = None
-    other_problems: list[str] = Field(
-        [], description="The ids of its further differences, which a waiver of `problem` leaves."
-    )
-    other_differences: list[Difference] = Field(
-        [], description="Those of `other_problems` whose findings were kept."
-    )
-    known: list[KnownFault] = []
     affects: list[str] = Field([], description="The other files that differ because of this build.")
     chain: list[str] = Field([], description="One way from the fault to a final file.")
     witness: Witness | None = None
@@ -208,28 +225,59 @@ class BuildResult(BaseModel):
     not_compared: list[str] = Field([], description="Files that it wrote; `notes` say why.")
     lint_facts: list[LintFacts] = []
 
+    @computed_field(description="The id of the difference that has the verdict.")  # type: ignore[prop-decorator]
     @property
-    def differences(self) -> list[Difference]:
-        """Gives every way in which its output differs, with the one that has the verdict first."""
-        if not self.problem:
-            return []
-        kept = {difference.problem: difference for difference in self.other_differences}
-        others = (kept.get(name) or Difference(problem=name) for name in self.other_problems)
-        first = Difference(problem=self.problem, comparison=self.comparison, known=self.known)
-        return [first, *others]
+    def problem(self) -> str | None:
+        return (self.differences[0].problem or None) if self.differences else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def comparison(self) -> RunComparison | None:
+        return self.differences[0].comparison if self.differences else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def known(self) -> list[KnownFault]:
+        return self.differences[0].known if self.differences else []
+
+    @known.setter
+    def known(self, faults: list[KnownFault]) -> None:
+        self.differences = self.model_copy(update={"known": faults}).differences
+
+    @computed_field(description="The ids of its further differences. Each needs its own waiver.")  # type: ignore[prop-decorator]
+    @property
+    def other_problems(self) -> list[str]:
+        return [difference.problem for difference in self.differences[1:]]
+
+    @computed_field(description="Those of `other_problems` whose findings were kept.")  # type: ignore[prop-decorator]
+    @property
+    def other_differences(self) -> list[Difference]:
+        return [difference for difference in self.differences[1:] if difference.comparison]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_views(cls, given: Any) -> Any:
+        """JSON holds the views of `differences`, from which the list is made again."""
+        if not isinstance(given, dict) or _VIEWS.isdisjoint(given):
+            return given
+        fields = {name: value for name, value in given.items() if name not in _VIEWS}
+        return fields | {"differences": _DifferenceViews.model_validate(given).differences()}
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Pydantic would take a new value for a view without a word, and ignore it."""
+        if update and not _VIEWS.isdisjoint(update):
+            update = self._read_views({name: getattr(self, name) for name in _VIEWS} | {**update})  # type: ignore[operator]
+        return super().model_copy(update=update, deep=deep)
 
     @property
     def has_recorded_run(self) -> bool:
         return any(run.recorded for run in self.runs)
 
     def set_differences(self, differences: Sequence[Difference]) -> None:
-        """Lays one or more differences out in the fields that reports show, with the verdict."""
-        first, *others = differences
-        varies = first.counterpart is Counterpart.ITSELF
+        """Gives it one or more differences, and the verdict that the first of them means."""
+        varies = differences[0].counterpart is Counterpart.ITSELF
         self.verdict = Verdict.NONDETERMINISTIC if varies else Verdict.DIFFERENT
-        self.problem, self.comparison, self.known = first.problem, first.comparison, first.known
-        self.other_problems = [difference.problem for difference in others]
-        self.other_differences = [difference for difference in others if difference.comparison]
+        self.differences = list(differences)
 
     def add_notes(self, *notes: Note) -> None:
         self.note_facts = [*dict.fromkeys([*self.note_facts, *notes])]
