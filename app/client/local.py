@@ -33,7 +33,7 @@ from workers.executors.choose import choose_executor, usable_cpus
 from workers.model.diagnosis import Diagnosis
 from workers.model.evidence import Assignment
 from workers.model.reads import is_set_by_sandbox, may_be_a_new_source
-from workers.model.request import Build
+from workers.model.request import AuditOptions, Build
 from workers.model.results import BuildResult, Verdict, Witness
 from workers.sources import archive
 from workers.sources.index import DamagedSourcesError, SourceIndex
@@ -76,6 +76,7 @@ def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event)
 def audit_supplying(
     work: Sequence[Assignment],
     context: JobContext,
+    options: AuditOptions | None = None,
     on_result: Callable[[BuildResult], None] | None = None,
 ) -> tuple[list[BuildResult], JobContext]:
     """Audits builds, and again those that lacked a file which can be supplied.
@@ -83,10 +84,11 @@ def audit_supplying(
     It gives their results, and the context with those files in it.
     """
     results: dict[int, BuildResult] = {}
+    options = options or context.options
     waiting = [*range(len(work))]
     while True:
         try:
-            found = audit([work[at] for at in waiting], context, context.options, on_result)
+            found = audit([work[at] for at in waiting], context, options, on_result)
         except DamagedSourcesError as error:
             raise TroubleError(
                 f"{error}, perhaps by a cleaner of temporary files. Those runs were not "
@@ -235,7 +237,7 @@ class LocalJob(_JobHere):
     ) -> None:
         super().__init__(job.options, [(b.name, b.toolchains) for b in job.builds], spool, progress)
         self._builds = _vouched_for(job.builds, context.toolchains)
-        self._use(context.with_options(job.options))
+        self._use(context)
         if store:
             self.memory = Memory(store, uuid4().hex, self.options, self._definitions, self._index)
         if self.memory and self.options.reuse:
@@ -276,7 +278,7 @@ class LocalJob(_JobHere):
             work = [
                 t.assignment(self._builds[t.number - 1], self.report(t.number), held) for t in tasks
             ]
-            results, context = audit_supplying(work, self._context, advance)
+            results, context = audit_supplying(work, self._context, self.options, advance)
             self._use(context)
             if self.memory and self.options.reuse:
                 self.memory.explain_misses(zip((t.number for t in tasks), results, strict=True))

@@ -235,7 +235,7 @@ class BuildResult(BaseModel):
     def comparison(self) -> RunComparison | None:
         return self.differences[0].comparison if self.differences else None
 
-    @computed_field  # type: ignore[prop-decorator]
+    @computed_field(json_schema_extra={"default": []})  # type: ignore[prop-decorator]
     @property
     def known(self) -> list[KnownFault]:
         return self.differences[0].known if self.differences else []
@@ -244,7 +244,10 @@ class BuildResult(BaseModel):
     def known(self, faults: list[KnownFault]) -> None:
         self.differences = self.model_copy(update={"known": faults}).differences
 
-    @computed_field(description="The ids of its further differences. Each needs its own waiver.")  # type: ignore[prop-decorator]
+    @computed_field(  # type: ignore[prop-decorator]
+        description="The ids of its further differences. Each needs its own waiver.",
+        json_schema_extra={"default": []},
+    )
     @property
     def other_problems(self) -> list[str]:
         return [difference.problem for difference in self.differences[1:]]
