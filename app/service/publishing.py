@@ -248,7 +248,8 @@ def _record(session: Session, row: JobRow, client_summary: Summary, path: Path) 
     summary = job.summary
     summary.published = True
     summary.notes = [NOTE, *first_notes(client_summary.notes, _MAX_NOTES)]
-    summary.not_applied = client_summary.not_applied[: tally.MAX_NOTES]
+    unapplied = [*summary.not_applied, *client_summary.not_applied[: tally.MAX_NOTES]]
+    summary.not_applied = list(dict.fromkeys(unapplied))
     if summary.baseline and client_summary.baseline:
         summary.baseline.lints = client_summary.baseline.lints[: tally.MAX_LINTS]
     tally.finish(summary, client_summary.lints, now())
