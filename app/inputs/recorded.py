@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from app.inputs.catalog import compiler_behind, unknown_compiler
+from app.inputs.catalog import Catalog, compiler_behind, unknown_compiler
 from app.inputs.paths import exists, joined
 from app.inputs.placement import Placer
 from app.inputs.programs import Programs, StandIn
@@ -67,7 +67,8 @@ class RecordedActions:
 
     def prepare(self, spec: JobSpec) -> None:
         builds: list[BuildSpec] = []
-        unnamed: list[tuple[BuildSpec, NameParts, RecordedRun]] = []
+        unnamed: list[tuple[BuildSpec, RecordedRun]] = []
+        names: list[tuple[NameParts, str]] = []
         for entry in spec.builds:
             inherited = {name: os.environ[name] for name in entry.inherited if name in os.environ}
             entry.env = {**inherited, **entry.env}
@@ -83,9 +84,14 @@ class RecordedActions:
             if entry.name and run:
                 self.runs[entry.name] = run
             elif run:
-                unnamed.append((entry, self._name(entry, steps[-1], run), run))
+                unnamed.append((entry, run))
+                names.append(
+                    _name(steps[-1], entry.directory, run.writes, self._placer, entry.written_at)
+                )
             self._apply_options(entry, steps, spec)
-        self._name_distinctly(unnamed, {entry.name for entry in builds if entry.name})
+        taken = [entry.name for entry in builds if entry.name]
+        for (entry, run), name in zip(unnamed, _distinct(names, taken), strict=True):
+            entry.name, self.runs[name] = name, run
         if not builds:
             reason = (spec.skipped or spec.unrepeatable or [SkippedCommand.of([""], "empty")])[0]
             raise SpecError(f"none of its commands can be repeated: {reason.reason}")
@@ -166,22 +172,16 @@ class RecordedActions:
         is_compiler = self._placer.catalog.family_of(words[0])
         return self._stand_in.program(words) if is_compiler else words[0]
 
-    def _compiles(self, words: Words, directory: str) -> bool:
-        if not self._placer.catalog.family_of(words[0]):
-            return False
-        family, arguments = self._placer.arguments(words, directory)
-        return family.compiles(arguments)
-
     def _apply_options(self, entry: BuildSpec, steps: list[Words], spec: JobSpec) -> None:
         """Gives the job's flags to the compiles. A changed command is not the one that was run."""
         assert entry.written_at
         changed = [(self._program(step), *step[1:]) for step in steps]
         for at, step in enumerate(steps if spec.flags else ()):
-            if self._compiles(step, entry.directory):
+            if _compiles(step, entry.directory, self._placer):
                 flags = self._placer.place((step[0], *spec.flags), entry.directory)
                 real = (moved_within(flag, SOURCE_ROOT, entry.written_at) for flag in flags)
                 changed[at] = with_flags(changed[at], tuple(real))
-        if entry.against and not self._compiles(steps[0], entry.directory):
+        if entry.against and not _compiles(steps[0], entry.directory, self._placer):
             entry.against = None
         own = {**self._search_path_of(entry), **entry.env}
         entry.env = {**own, **spec.env}
@@ -197,38 +197,59 @@ class RecordedActions:
         folders = [f for f in self._search_path if f in used and f not in _DEFAULT_PATH]
         return {"PATH": ":".join([*dict.fromkeys(folders), *_DEFAULT_PATH])} if folders else {}
 
-    def _name(self, entry: BuildSpec, words: Words, run: RecordedRun) -> NameParts:
-        """A command that compiles no source is named by what it writes, as `lib/fx.a (ar)`."""
-        if not self._compiles(words, entry.directory):
-            return NameParts(min(_telling_outputs(run)), [" | ".join(_telling_programs(words))])
-        words = self._placer.with_responses(words, entry.directory)
-        placed = [moved_within(word, self.written_at, SOURCE_ROOT) for word in words]
-        return default_name([placed], entry.directory, entry.against)
 
-    def _name_distinctly(
-        self, unnamed: Sequence[tuple[BuildSpec, NameParts, RecordedRun]], taken: set[str]
-    ) -> None:
-        """Builds that would share a name all add an output, so that their order does not count."""
-        better = telling_names(parts for _, parts, _ in unnamed if parts.is_cut)
-        plain = [better.get(parts.text, parts.text) for _, parts, _ in unnamed]
-        counts, repeats = Counter([*plain, *taken]), Counter[str]()
-        for (entry, parts, run), name in zip(unnamed, plain, strict=True):
-            if counts[name] > 1 and (output := min(_telling_outputs(run))) != parts.base:
-                name = f"{name} -> {output}"
-                name = name if len(name) < 480 else f"{name[:470]} #{mark(name)}"
-            repeats[name] += 1
-            entry.name = name if repeats[name] == 1 else f"{name} #{repeats[name]}"
-            self.runs[entry.name] = run
+def action_names(
+    actions: Iterable[tuple[Sequence[str], str, Iterable[str]]], root: Path, catalog: Catalog
+) -> list[str]:
+    """Names actions as a recording's are named, so that one waiver serves `check` and `rebuild`.
+
+    Each is given as its words, its directory from the root, and its outputs: from the root too, or
+    else absolute.
+    """
+    placer, behind = Placer(root, root, catalog), cache(compiler_behind)
+    names = [
+        _name((behind(words[0]), *words[1:]), directory, outputs, placer, root.as_posix())
+        for words, directory, outputs in actions
+    ]
+    return _distinct(names, ())
+
+
+def _compiles(words: Words, directory: str, placer: Placer) -> bool:
+    if not placer.catalog.family_of(words[0]):
+        return False
+    family, arguments = placer.arguments(words, directory)
+    return family.compiles(arguments)
+
+
+def _name(
+    words: Words, directory: str, outputs: Iterable[str], placer: Placer, written_at: str
+) -> tuple[NameParts, str]:
+    """Gives an action's plain name, and the output that tells it from others of that name.
+
+    A command that compiles no source is named by what it writes, as `lib/fx.a (ar)`.
+    """
+    programs = [*dict.fromkeys(names[-1] for names in programs_run(words))][:3]
+    output = min(outputs, key=lambda p: (p[0] == "/", p.endswith(".d"), p), default=programs[0])
+    if not _compiles(words, directory, placer):
+        return NameParts(output, [" | ".join(programs)]), output
+    words = placer.with_responses(words, directory)
+    placed = [moved_within(word, written_at, SOURCE_ROOT) for word in words]
+    return default_name([placed], directory, None), output
+
+
+def _distinct(names: Sequence[tuple[NameParts, str]], taken: Iterable[str]) -> list[str]:
+    """Actions that would share a name all add an output, so that their order does not count."""
+    better = telling_names(parts for parts, _ in names if parts.is_cut)
+    plain = [better.get(parts.text, parts.text) for parts, _ in names]
+    counts, repeats, distinct = Counter([*plain, *taken]), Counter[str](), []
+    for (parts, output), name in zip(names, plain, strict=True):
+        if counts[name] > 1 and output != parts.base:
+            name = f"{name} -> {output}"
+            name = name if len(name) < 480 else f"{name[:470]} #{mark(name)}"
+        repeats[name] += 1
+        distinct.append(name if repeats[name] == 1 else f"{name} #{repeats[name]}")
+    return distinct
 
 
 def _inside(paths: Iterable[str]) -> list[str]:
     return [path for path in paths if not path.startswith("/")]
-
-
-def _telling_programs(words: Words) -> list[str]:
-    return [*dict.fromkeys(names[-1] for names in programs_run(words))][:3]
-
-
-def _telling_outputs(run: RecordedRun) -> list[str]:
-    left = _inside(run.writes)
-    return [path for path in left if not path.endswith(".d")] or left

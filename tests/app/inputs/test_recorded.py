@@ -1,11 +1,13 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from app.client.remote import spec_pieces
 from app.inputs.catalog import Catalog, CatalogEntry
 from app.inputs.job import Overrides
+from app.inputs.recorded import action_names
 from app.inputs.spec.document import SpecError
 from app.inputs.spec.expand import expand
 from app.inputs.spec.parse import parse_json
@@ -80,6 +82,14 @@ def test_a_script_is_named_and_ruled_out_by_its_own_name(load_recording, actions
     for pattern in ("ids.py", "python3"):
         job = load_recording(*actions, overrides=Overrides(skip=[pattern]))
         assert job.not_chosen == {"id.h (ids.py)"}
+
+
+def test_rebuild_gives_actions_the_names_that_a_recording_does(load_recording, actions):
+    actions.append(action("clang -c /ci/a.c -o b.o", "a.c", "b.o"))
+    given = [(each["command"], ".", each["recorded"]["writes"]) for each in actions]
+    names = action_names([*given, (["/bin/true"], ".", [])], Path("/ci"), Catalog())
+    assert names == [*(build.name for build in load_recording(*actions).builds), "true (true)"]
+    assert names[1] == "a.c -> a.o"
 
 
 def test_names_do_not_depend_on_the_order_of_a_parallel_build(load_recording):
