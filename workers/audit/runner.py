@@ -18,6 +18,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from workers.audit.recipe import JobContext, Recipe, digest_of
+from workers.commands.step import Step
 from workers.commands.words import is_ignored, under_root
 from workers.executors.executor import (
     Command,
@@ -60,7 +61,7 @@ def sort_outputs(
             found.left_out[file.path] = Note(kind=NoteKind.OUTPUTS_IGNORED, subject=pattern)
         elif role is Role.OTHER and any(fnmatchcase(file.path, p) for p in measurements):
             found.left_out[file.path] = Note(kind=NoteKind.MEASUREMENTS_NOT_COMPARED)
-        elif role is Role.OTHER and any(is_ignored(file.path, p) for p in step.asides):
+        elif role is Role.OTHER and _is_aside(file, step):
             found.left_out[file.path] = Note(kind=NoteKind.DEPFILES_NOT_COMPARED)
         else:
             number, content = file.step + 1, file.content
@@ -80,6 +81,14 @@ def sort_outputs(
                 )
             )
     return found
+
+
+def _is_aside(file: WrittenFile, step: Step) -> bool:
+    """Tells whether it is a depfile, a log, or what Python keeps of a module that it imports."""
+    is_cache = file.output is None and "/__pycache__/" in f"/{file.path}"
+    if is_cache and not any(re.search("compileall|py_compile", word) for word in step.words):
+        return True
+    return any(is_ignored(file.path, pattern) for pattern in step.asides)
 
 
 def _other_name(path: str) -> str:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from itertools import groupby, islice
 
 from bitcode.comparison import Clue, Comparison, Finding, Impact, Kind
-from workers.diagnosis.experiment import Experiment, Trial, TrialPair, layouts
+from workers.diagnosis.experiment import Experiment, ExperimentError, Trial, TrialPair, layouts
 from workers.model.conditions import DEFAULT_VARIATIONS, Conditions, Factor, Variation
 from workers.model.request import AuditOptions
 
@@ -25,8 +25,6 @@ MAX_HEAPS = 64
 _PINNED = Conditions(pinned_clock=True, pinned_files=True)
 _SECONDS_FOR_TWO_TICKS = 2.2
 _RUNS_TO_FOLLOW_THE_CLOCK = 12
-_CHOSEN = frozenset((Variation.LOCALE, Variation.ENVIRONMENT, Variation.CPUS))
-"""What sets the user's own build apart from every one of our runs."""
 # Which of these a heap fault shows, and in which records, is chance.
 _SHUFFLES = (Kind.PERMUTED, Kind.RENUMBERED)
 
@@ -70,6 +68,8 @@ class FactorSearch:
         if self.is_steady or self._is_to_blame(*candidates):
             self.suspects += (each for each in candidates if self._is_to_blame(each))
         self.has_cleared_all = not self.suspects
+        if not self.pair and not self._baseline[0].digest:
+            raise ExperimentError(f"It fails in every run here: {self._baseline[0].attempt.reason}")
         if not self.pair:
             self._sample_until_it_differs(MAX_HEAPS)
         if not self.pair:
@@ -85,7 +85,9 @@ class FactorSearch:
     def run_briefly(self) -> None:
         """Is for a build whose repeats agree with each other, but not with the user's own run."""
         self._sample()
-        self.suspects += (each for each in self._candidates(_CHOSEN) if self._is_to_blame(each))
+        # A recorded build is repeated at its own path, but all else may set it apart.
+        candidates = self._candidates(frozenset(Variation) - {Variation.PATH})
+        self.suspects += (each for each in candidates if self._is_to_blame(each))
         if not self.pair:
             self.notes.append(
                 "Its output stays the same here whatever is varied. In the recorded build it may "

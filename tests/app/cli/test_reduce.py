@@ -116,14 +116,16 @@ def test_a_macro_that_the_fault_needs_is_not_expanded(tmp_path):
 
 
 def test_when_time_is_up_the_best_so_far_is_written(tmp_path, flaky_script):
-    found, folder = reduced(tmp_path, "--seconds=0", "--", "flaky", "a.c", env=flaky_script)
+    found, folder = reduced(
+        tmp_path, "--seconds=0", "--", "flaky", "a.c", "-o", "a.out", env=flaky_script
+    )
     assert (found["finished"], found["line_count"]) == (False, 301)
     assert "stopped before its end" in (folder / "report.md").read_text()
 
 
 def test_ctrl_c_writes_the_best_so_far(tmp_path, flaky_script, monkeypatch):
     monkeypatch.setenv("SHADERAUDIT_HOME", flaky_script["SHADERAUDIT_HOME"])
-    command = [SHADERAUDIT, "reduce", "-o", "small", "--", "flaky", "a.c"]
+    command = [SHADERAUDIT, "reduce", "-o", "small", "--", "flaky", "a.c", "-o", "a.out"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
         next(line for line in process.stderr if line.startswith("Reducing"))
@@ -136,7 +138,7 @@ def test_ctrl_c_writes_the_best_so_far(tmp_path, flaky_script, monkeypatch):
 def test_a_build_without_a_fault_is_trouble(tmp_path, flaky_script):
     (tmp_path / "a.c").write_text("int calm;\n")
     done = shaderaudit(
-        "reduce", "-o", "small", "--", "flaky", "a.c", cwd=tmp_path, env=flaky_script
+        "reduce", "-o", "small", "--", "flaky", "a.c", "-o", "a.out", cwd=tmp_path, env=flaky_script
     )
     assert (done.returncode, "nothing to reduce" in done.stderr) == (2, True)
     assert not any((tmp_path / "small").iterdir())

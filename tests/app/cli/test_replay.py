@@ -68,7 +68,7 @@ def test_a_fixed_compiler_passes_on_many_heaps(tmp_path):
 def test_bad_bundles_are_refused_and_run_nothing_of_their_own(shader_bundle, tmp_path):
     mark = tmp_path / "mark"
     cases = {
-        "upgrade shaderaudit": {"version": 2},
+        "upgrade shaderaudit": {"version": 3},
         "damaged: timeout": {"timeout": 10**9},
         "no step 2": {"step": 2},
         "name a compiler with --toolchain": {"steps": [["/usr/bin/touch", str(mark)]]},

@@ -58,6 +58,14 @@ def test_dates_in_sources_and_between_steps_are_caught(tmp_path):
     assert [len(result.variants) for result in results] == [2, 2, 2]
 
 
+def test_pythons_cache_holds_a_date_and_counts_only_if_it_is_what_the_build_makes(tmp_path):
+    context = make_context(tmp_path, {"gen.py": "import helper\n", "helper.py": "print(1)\n"})
+    lines = ["python3 gen.py", "python3 -m compileall -q helper.py"]
+    imports, compiles = audit_all(context, map(script, lines))
+    assert (imports.verdict, len(imports.not_compared)) == (Verdict.REPRODUCIBLE, 1)
+    assert compiles.verdict is Verdict.NONDETERMINISTIC
+
+
 def test_without_libfaketime_the_local_date_still_moves(tmp_path, monkeypatch):
     monkeypatch.setattr(executor, "libfaketime", lambda: None)
     result = audit_one(make_context(tmp_path, FILES), command("clang -c date.c"))

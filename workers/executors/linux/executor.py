@@ -4,11 +4,12 @@ import hashlib
 import os
 import re
 import secrets
+import subprocess
 import tempfile
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -25,6 +26,7 @@ from workers.executors.executor import (
     next_tick,
     wait_until,
 )
+from workers.executors.linux.agent.wire import NOBODY
 from workers.executors.linux.conditions import FAKETIME, Surroundings, libfaketime, surroundings_for
 from workers.executors.linux.layout import SOURCES, Mount, SandboxLayout
 from workers.executors.linux.runtime import (
@@ -44,8 +46,10 @@ from workers.stop import StopSignal
 from workers.toolchains.toolchain import Toolchain
 
 _RESERVED = ("/opt/shaderaudit", "/proc", "/dev")
-_REFUSAL = re.compile(r"libfaketime|ASan runtime does not come first")
-"""What the loader or a sanitizer says as it refuses to start a program with libfaketime."""
+_REFUSAL = re.compile(r"libfaketime\S*(?::|\)|' from LD_PRELOAD)|ASan runtime does not come first")
+"""What the loader or a sanitizer says if a program cannot be started with libfaketime."""
+_PROBE = f"import ctypes, os; os.getuid() or os.setresuid({NOBODY}, {NOBODY}, {NOBODY})"
+"""What can keep the agent from starting, in a fraction of its time."""
 
 
 class LinuxExecutor(Executor):
@@ -67,7 +71,18 @@ class LinuxExecutor(Executor):
         return {}
 
     def check(self) -> None:
-        self._abilities  # noqa: B018
+        if not self._starts_python():
+            self._abilities  # noqa: B018 (it raises, with the sandbox's own words)
+
+    def _starts_python(self) -> bool:
+        python = runtime(isolated=self.isolated)
+        words = [*self.prefix(SandboxLayout(Path(), python.mounts)), *python.python, "-IS", "-c"]
+        with suppress(OSError, subprocess.TimeoutExpired):
+            done = subprocess.run(
+                [*words, _PROBE], input=b"", capture_output=True, env=self.environment(), timeout=60
+            )
+            return done.returncode == 0
+        return False
 
     def lend(self, sources: Path) -> None:
         """Gives our copy of the sources to the agent's user, if it can.
@@ -236,7 +251,7 @@ class _AgentSandbox:
         return ending, files
 
     def _trouble_with_clock(self, task: Task, ending: Ending) -> str | None:
-        """Says so if it was libfaketime that kept a run from ending well."""
+        """Gives the reason if libfaketime kept a run from ending well, or could not be loaded."""
         toolchain = task.commands[ending.step].toolchain
         if ending.limit == "deadlock":
             # An allocator such as jemalloc reads the clock as it starts, and libfaketime allocates.
@@ -244,7 +259,7 @@ class _AgentSandbox:
             if not toolchain.may_run_anything():
                 self._clock_obstacles[toolchain.name] = obstacle
             return obstacle
-        if ending.code and "FAKETIME" in self._seen.environment and _REFUSAL.search(ending.log):
+        if "FAKETIME" in self._seen.environment and _REFUSAL.search(ending.log):
             return f"{toolchain.name} does not start with libfaketime"
         return None
 

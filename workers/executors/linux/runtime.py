@@ -96,16 +96,16 @@ def _libraries(interpreter: Path) -> tuple[Path, list[Path]]:
     files = [str(interpreter)]
     if ctypes and ctypes.has_location and ctypes.origin:
         files.append(ctypes.origin)
-    paths = _linked(*files)
+    paths = _linked("ldd", *files)
     loaders = [path for path in paths if path.name.startswith(("ld-", "ld64."))]
     if not loaders:
         raise SandboxError(f"{interpreter} is linked statically: use another build of Python")
     return min(loaders), sorted({path.name: path for path in paths - {*loaders}}.values())
 
 
-def _linked(*files: str) -> set[Path]:
+def _linked(*command: str) -> set[Path]:
     try:
-        listing = subprocess.run(["ldd", *files], capture_output=True, text=True).stdout
+        listing = subprocess.run(command, capture_output=True, text=True).stdout
     except OSError as error:
         raise SandboxError(f"ldd, which finds Python's libraries, did not run: {error}") from error
     return {Path(path) for path in re.findall(r"^\t(?:.* => )?(/.*) \(0x", listing, re.MULTILINE)}
@@ -113,7 +113,8 @@ def _linked(*files: str) -> set[Path]:
 
 @cache
 def libraries_of(library: Path) -> set[Path]:
-    return _linked(str(library))
+    loader, _ = _libraries(_interpreter())
+    return _linked(str(loader), "--list", str(library))
 
 
 @cache
