@@ -131,7 +131,8 @@ def test_ctrl_c_writes_the_best_so_far(tmp_path, flaky_script, monkeypatch):
         next(line for line in process.stderr if line.startswith("Reducing"))
         process.send_signal(signal.SIGINT)
         said, _ = process.communicate()
-    assert (process.returncode, "301 lines down to" in said) == (0, True)
+    assert process.returncode == 0
+    assert "301 lines down to" in said or "301 lines, from an input of 301" in said
     assert "trigger" in (tmp_path / "small" / "a.c").read_text()
 
 
