@@ -85,7 +85,7 @@ def test_a_script_is_named_and_ruled_out_by_its_own_name(load_recording, actions
 
 
 def test_rebuild_gives_actions_the_names_that_a_recording_does(load_recording, actions):
-    actions.append(action("clang -c /ci/a.c -o b.o", "a.c", "b.o"))
+    actions.append(action(f"{tool('clang-16')} -c /ci/a.c -o b.o", "a.c", "b.o"))
     given = [(each["command"], ".", each["recorded"]["writes"]) for each in actions]
     names = action_names([*given, (["/bin/true"], ".", [])], Path("/ci"), Catalog())
     assert names == [*(build.name for build in load_recording(*actions).builds), "true (true)"]
