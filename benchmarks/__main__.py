@@ -15,6 +15,7 @@ SUITES = (
     "object_speed",
     "pack_speed",
     "service_speed",
+    "start_speed",
     "job_size",
     "fairness",
     "record_speed",

@@ -1,4 +1,4 @@
-"""Follows the README and the guide in a copy of examples/, as a reader would.
+"""Follows the README and the guide in a copy of examples/game, as a reader would.
 
 Each `$` line of a `console` block is run, and must print what the page shows. `sh` blocks are for
 what needs another machine or another compiler, and test_pages.py checks only their options.
@@ -26,11 +26,18 @@ def steady(line):
     return re.sub(r"\d+ (outputs|local values)|, such as .*", "", line).strip()
 
 
+def is_among(line, printed):
+    """A line that ends in `...` stands for any that starts the same."""
+    if line.endswith("..."):
+        return any(each.startswith(line.removesuffix("...").rstrip()) for each in printed)
+    return not line or line in printed
+
+
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
 def test_its_commands_print_what_it_shows(page, tmp_path):
     dxc_library(), tool("clang"), tool("make")
-    folder = shutil.copytree(EXAMPLES, tmp_path / "examples")
+    folder = shutil.copytree(EXAMPLES / "game", tmp_path / "game")
     env = os.environ | {"PATH": f"{Path(SHADERAUDIT).parent}{os.pathsep}{os.environ['PATH']}"}
     text, ran = (ROOT / page).read_text("utf-8"), 0
 
@@ -44,7 +51,8 @@ def test_its_commands_print_what_it_shows(page, tmp_path):
             fails = bool(re.search("^(✗|Failed)", shown, re.MULTILINE))
             assert done.returncode == fails, f"{command}\n{said}"
             lines = shown.splitlines()[-1:] if REDUCE.search(command) else shown.splitlines()
-            missing = {*map(steady, lines)} - {*map(steady, said.splitlines()), "..."}
+            printed = [*map(steady, said.splitlines())]
+            missing = [line for line in map(steady, lines) if not is_among(line, printed)]
             assert not missing, f"{command}\n{said}"
             ran += 1
 
