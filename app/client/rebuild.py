@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stderr, suppress
+from functools import partial
 from pathlib import Path
 
 import bitcode
@@ -17,6 +18,7 @@ from app.client.spool import ReportSpool
 from app.inputs.catalog import Catalog, compiler_behind, local_toolchains
 from app.inputs.job import Overrides, make_job
 from app.inputs.reading import InputOptions
+from app.inputs.recorded import action_names
 from app.inputs.shipped import gather_shipped
 from app.inputs.spec.document import JobOptions
 from app.inputs.subsets import SkipPatterns
@@ -74,7 +76,8 @@ class RebuildJob:
                 alone = coverage.model_copy(update={"ships": [pattern]})
                 if not any(alone.is_final(build.relative(path)) for path in paths):
                     raise TroubleError(f"--ships {pattern}: the build leaves no such file")
-            maker = ResultMaker(build, self._artifacts)
+            namer = partial(action_names, root=Path(build.root), catalog=Catalog(local_toolchains))
+            maker = ResultMaker(build, self._artifacts, namer)
             outcome = self._outcome = maker.outcome(paths, self._rules_out)
             self._left = {v.digest: build.runs[0].file(v) for v in build.runs[0].left.values()}
             if shipped:

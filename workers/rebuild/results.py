@@ -23,6 +23,10 @@ SANDBOX = "overlay"
 _RUNS_A_SCRIPT = re.compile(r"python[\d.]*|pypy3?|perl|ruby|node|lua|(ba|da)?sh")
 
 
+Namer = Callable[[list[tuple[list[str], str, list[str]]]], list[str]]
+"""Names actions, given each one's words, directory and outputs."""
+
+
 @dataclass(slots=True)
 class RebuildOutcome:
     results: list[BuildResult] = field(default_factory=list)
@@ -34,7 +38,8 @@ class RebuildOutcome:
 
 
 class ResultMaker:
-    def __init__(self, build: WholeBuild, artifacts: Path) -> None:
+    def __init__(self, build: WholeBuild, artifacts: Path, namer: Namer) -> None:
+        self._namer = namer
         self._build, self._ships, self._artifacts = build, build.ships, artifacts
         self._final = {v.path for run in build.runs for v in final_files(run.actions)}
         self._notes = build.notes()
@@ -49,9 +54,9 @@ class ResultMaker:
             found.setdefault(fault.suspect.action, []).append(fault)
         outcome, compared = RebuildOutcome(), set(paths)
         actions = [a for a in self._build.runs[0].actions if any(self._left(a, compared))]
-        everyone = dict.fromkeys([*actions, *found])
+        names = self._names_of(list(dict.fromkeys([*actions, *found])))
         with Parser() as parser:
-            for name, action in sorted(((self._name(a), a) for a in everyone), key=_in_order):
+            for name, action in sorted(((name, a) for a, name in names.items()), key=_in_order):
                 result = self._blank(name, action)
                 faults = [each for each in found.get(action, ()) if each.suspect.is_at_fault]
                 doubts = [
@@ -70,19 +75,26 @@ class ResultMaker:
                 else:
                     self._clear(result, left, passes_on=action in found)
                 if any(each.suspect.differs_by_header_date for each in found.get(action, ())):
-                    result.add_notes(Note(kind=NoteKind.HEADER_DATE_IGNORED, subject=result.name))
+                    result.add_notes(
+                        Note(kind=NoteKind.HEADER_DATE_IGNORED, subject=self._shown(left[0].path))
+                    )
                 outcome.results.append(result)
         return outcome
 
     def _left(self, action: Action, compared: set[str]) -> Iterator[FileVersion]:
         return (v for v in action.writes if v.survives and v.path in compared)
 
-    def _name(self, action: Action) -> str:
-        """An action is named after what it leaves, which is the same in every build."""
-        left = [v.path for v in action.writes if v.survives and self._build.is_compared(v.path)]
-        if action.kind is ActionKind.BUILD_SYSTEM or not left:
-            return _author(action.steps[0])
-        return self._build.relative(min(left, key=lambda path: (path.endswith(".d"), path)))
+    def _names_of(self, actions: list[Action]) -> dict[Action, str]:
+        """An action has the name that it has in a recording, so that one waiver serves both."""
+        described = {}
+        for action in actions:
+            left = [v.path for v in action.writes if v.survives and self._build.is_compared(v.path)]
+            if left and action.kind is not ActionKind.BUILD_SYSTEM:
+                step = action.steps[-1]
+                words = [*map(_printable, step.with_redirects(step.program))]
+                described[action] = words, self._shown(step.directory), [*map(self._shown, left)]
+        names = dict(zip(described, self._namer(list(described.values())), strict=True))
+        return {action: names.get(action) or _author(action.steps[0]) for action in actions}
 
     def _blank(self, name: str, action: Action) -> BuildResult:
         self._names[name] += 1

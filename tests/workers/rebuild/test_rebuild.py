@@ -44,8 +44,13 @@ def rebuild(folder):
 
 
 def faults(report):
+    """Gives the commands at fault, by the first file of each."""
     assert isinstance(report, dict), report
-    return {b["name"]: b for b in report["builds"] if b["verdict"] == "nondeterministic"}
+    return {first_file(b): b for b in report["builds"] if b["verdict"] == "nondeterministic"}
+
+
+def first_file(build):
+    return min(output["path"] for run in build["runs"] for output in run["outputs"])
 
 
 def contents(folder):
@@ -168,7 +173,7 @@ def test_a_baseline_or_skip_lets_an_old_fault_pass_but_not_a_new_one(rebuild, fo
         1,
         {"old": True, "new": False},
     )
-    status, report = rebuild(old, "good:; touch $@", options=("--skip", "old"))
+    status, report = rebuild(old, "good:; touch $@", options=("--skip", "old*"))
     assert (status, report["ruled_out"]) == (0, 1)
 
 
@@ -225,7 +230,7 @@ def test_what_ships_is_attested_saved_and_compared(rebuild, folder, tmp_path):
     assert rebuild(*rules, options=("--shipped-root", release))[0] == 0
     (release / "doc").write_text("stale")
     status, report = rebuild(*rules, options=("--shipped-root", release))
-    assert (status, [b["name"] for b in report["builds"] if not b["passed"]]) == (1, ["doc"])
+    assert (status, [first_file(b) for b in report["builds"] if not b["passed"]]) == (1, ["doc"])
 
 
 def test_it_is_published_like_any_job(rebuild, request):
@@ -287,3 +292,13 @@ def test_a_build_folder_beside_the_sources_is_compared_even_below_a_hidden_one(t
         "rebuild", *NO_CAUSES, "--format", "json", "--", "sh", "-c", build, cwd=folder
     )
     assert list(faults(json.loads(done.stdout))) == [f"{tmp_path}/.ci/out/x"]
+
+
+def test_a_command_has_the_name_that_it_has_in_a_recording(rebuild, folder):
+    write(folder, {"gen.sh": "echo"})
+    rules = "x.h:; sh gen.sh > $@", "a.o b.o:; $(CC) -c a.c -o $@", "lib.a: a.o; ar rcD $@ $^"
+    names = {build["name"] for build in rebuild(*rules)[1]["builds"]}
+    shaderaudit("record", "-o", "b.json", "--", "make", cwd=folder, env={"CC": tool("clang")})
+    listed = shaderaudit("check", "--dry-run", "--format", "json", "b.json", cwd=folder).stdout
+    assert names == {build["name"] for build in json.loads(listed)["builds"]}
+    assert names == {"x.h (gen.sh)", "a.c -> a.o", "a.c -> b.o", "lib.a (ar)"}
