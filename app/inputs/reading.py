@@ -93,7 +93,8 @@ def read(given: InputOptions) -> ParsedInput:
         build = {"command": list(words), "directory": state.directory, "env": state.env}
         return _of_spec(validate({"builds": [build], "env": own, "partial": True}), given, None)
     files = [given.file] if given.file else list(given.files)
-    if absent := next((file for file in files if files[1:] and not file.exists()), None):
+    may_be_shaders = len(files) > 1 and not any(f.suffix.lower() in _TEXT_INPUTS for f in files)
+    if may_be_shaders and (absent := next((file for file in files if not file.exists()), None)):
         raise SpecError(f"{absent}: there is no such file or folder")
     if files and all(map(_may_hold_shaders, files)) and (parsed := _of_shaders(files, given)):
         return parsed
