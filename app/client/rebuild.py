@@ -60,6 +60,7 @@ class RebuildJob:
         self._build = WholeBuild(runner, options, self._progress)
         self._artifacts = scratch / "found"
         self._outcome = RebuildOutcome()
+        self._variables = VariableRule(os.environ)
         self._left: dict[str | None, Path] = {}
 
     def report(
@@ -82,7 +83,7 @@ class RebuildJob:
             self._left = {v.digest: build.runs[0].file(v) for v in build.runs[0].left.values()}
             if shipped:
                 self._compare_with(shipped)
-            masked = VariableRule(os.environ).masked
+            masked = self._variables.masked
             for result in outcome.results:
                 result.commands = [*map(masked, result.commands)]
             unrepeated = [SkippedCommand.of(masked(w), why) for w, why in outcome.unrepeated]
@@ -131,7 +132,8 @@ class RebuildJob:
         except TimeoutError:
             found.notes.append("Not every factor was tried: raise --diagnosis-seconds.")
         if fault.suspect.words_vary:
-            sources = " and ".join(f"`{' '.join(words)}`" for words in trials.sources_of_words)
+            queries = map(self._variables.masked, trials.sources_of_words)
+            sources = " and ".join(f"`{' '.join(words)}`" for words in queries)
             found.notes.append(
                 "Its own words or variables differ between the runs"
                 + (f": they hold the output of {sources}." if sources else ".")
@@ -160,6 +162,8 @@ class RebuildJob:
         is_inside = f"{step.directory}/".startswith(f"{root}/")
         if not (compile and is_inside) or more or step.redirects or fault.suspect.words_vary:
             return None
+        if self._variables.secret_in([*words, *compile.env.values()]):
+            return None  # A bundle would hold it.
         copy = Path(tempfile.mkdtemp(dir=self._scratch))
         (directory := copy / self._build.relative(step.directory)).mkdir(
             parents=True, exist_ok=True

@@ -14,6 +14,7 @@ from app.inputs.compiles import CommandFiles
 from app.inputs.placement import root_holding
 from app.inputs.shell import Invocation
 from app.model.scope import SkippedCommand
+from app.recording.variables import HOLDS_A_SECRET, VariableRule
 from workers.commands.words import expand_located
 from workers.compilers.arguments import CommandError
 from workers.compilers.families import installed_family, toolchain_name
@@ -31,16 +32,17 @@ class Recording:
     """Sets of files outside the root, with their digests. Many actions read the same set."""
     skipped: list[SkippedCommand] = field(default_factory=list)
     unrepeatable: list[SkippedCommand] = field(default_factory=list)
+    variables: VariableRule = field(default_factory=lambda: VariableRule(os.environ))
     logs: Sequence[Path] | None = None
     """Where the commands came from, if the build could not be watched."""
 
     def skip(self, words: Sequence[str], reason: str) -> None:
         """Notes a command that should be audited and cannot be, which is trouble for `check`."""
-        self.skipped.append(SkippedCommand.of(words, reason))
+        self.skipped.append(SkippedCommand.of(self.variables.masked(words), reason))
 
     def leave(self, words: Sequence[str], reason: str) -> None:
         """Notes an action that is left to `rebuild`."""
-        self.unrepeatable.append(SkippedCommand.of(words, reason))
+        self.unrepeatable.append(SkippedCommand.of(self.variables.masked(words), reason))
 
     def add_plain(self, compiles: Iterable[Invocation], catalog: Catalog) -> None:
         """Adds compiles whose own run was not watched, each once, after those that feed it."""
@@ -52,9 +54,11 @@ class Recording:
             depths[key] = max((made.get(p, -1) for p in (*named.sources, *named.reads)), default=-1)
             made |= dict.fromkeys(named.outputs, depths[key] + 1)
         for _, key in sorted((depth, key) for key, depth in depths.items()):
-            compile = unique[key]
+            if self.variables.secret_in((compile := unique[key]).words):
+                self.skip(compile.words, HOLDS_A_SECRET)
+                continue
             entry = {"command": compile.words, "directory": compile.directory, "literal": True}
-            own = {name: v for name, v in compile.env.items() if os.environ.get(name) != v}
+            own = {n: v for n, v in compile.env.items() if self.variables.is_the_builds_own(n, v)}
             names = sorted(compile.env.keys() - own.keys())
             self.builds.append(entry | without_empty(env=own, inherited=names))
 

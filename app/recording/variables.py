@@ -10,8 +10,11 @@ from pathlib import Path
 from workers.compilers.family import Family
 from workers.trace.actions import ActionStep
 
+HOLDS_A_SECRET = "its words hold a secret"
+
 _SECRET_NAME = re.compile(
-    r"TOKEN|SECRET|PASS(WORD|WD|PHRASE)|CREDENTIAL|(?<![A-Z])(KEY|AUTH|PAT)\b"
+    r"TOKEN|SECRET|PASS(WORD|WD|PHRASE)|CREDENTIAL|(?<![A-Z])((API)?KEY|AUTH|PAT|PASS)(?![A-Z])",
+    re.IGNORECASE,
 )
 _NAME = re.compile(rb"\b[A-Z_][A-Z0-9_]{1,99}\b")
 _VALID_NAME = re.compile(r"[A-Za-z_]\w{0,199}", re.ASCII)
@@ -42,6 +45,10 @@ class VariableRule:
             found = [word.replace(secret, f"${name}") for word in found]
         return found
 
+    def is_the_builds_own(self, name: str, value: str) -> bool:
+        """Tells whether a variable's value may be written: no part of it was inherited."""
+        return self._own.get(name) != value and not any(text in value for text in self._private)
+
     def split(
         self, step: ActionStep, family: Family, sources: Iterable[str]
     ) -> tuple[dict[str, str], list[str]]:
@@ -56,7 +63,7 @@ class VariableRule:
         for name, value in step.variables.items():
             if not _VALID_NAME.fullmatch(name):
                 continue
-            if self._own.get(name) != value and not any(text in value for text in self._private):
+            if self.is_the_builds_own(name, value):
                 written[name] = value
             elif name not in _OF_THE_MACHINE and not _SECRET_NAME.search(name):
                 is_general = family.opaque and _READ_BY_MANY.fullmatch(name)

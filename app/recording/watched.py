@@ -22,13 +22,13 @@ from app.recording.manifest import (
     with_responses,
     without_empty,
 )
-from app.recording.variables import VariableRule
+from app.recording.variables import HOLDS_A_SECRET
 from workers.compilers.families import CACHES, installed_family, runs_a_compiler, toolchain_name
 from workers.errors import TroubleError
 from workers.toolchains.registry import from_path
 from workers.trace.actions import SHELL, Action, ActionKind, ActionStep, final_files, find_actions
 from workers.trace.build import BuildWatcher, FileVersion, SeenCommand, describe
-from workers.trace.build_systems import is_hidden_outside, is_record
+from workers.trace.build_systems import is_record, is_tool_cache
 
 # The sandbox has its own of these.
 _NO_INPUTS = ("/etc/", "/run/", "/usr/lib/locale/", "/usr/share/locale/", "/usr/share/zoneinfo/")
@@ -41,7 +41,6 @@ class _UnrepeatableError(Exception):
 class WatchedBuild:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._variables = VariableRule(dict(os.environ))
         self._expanded: dict[int, list[str]] = {}
         """The words of each command that had a response file, by the `id` of its own words."""
         self._responses: set[str] = set()
@@ -96,7 +95,7 @@ class WatchedBuild:
 
     def _note(self, action: Action, reason: str) -> None:
         """A download's words are left out, since an address can hold a password."""
-        words = self._variables.masked(action.steps[0].words)
+        words = action.steps[0].words
         is_due = self._compile_of(action) and not action.status
         add = self._recording.skip if is_due else self._recording.leave
         add(words[:1] if action.uses_network else words, reason)
@@ -159,7 +158,7 @@ class WatchedBuild:
         return next((p for p in (named, *on_path) if p and not self._is_cache(p)), program)
 
     def _is_output(self, version: FileVersion) -> bool:
-        return not is_hidden_outside(version.path, str(self._recording.root))
+        return not is_tool_cache(version.path, str(self._recording.root))
 
     def _entry(self, action: Action) -> dict[str, Any]:
         chain = self._chain(action)
@@ -169,7 +168,7 @@ class WatchedBuild:
         used = {version for each in family for version in each.reads}
         passing = {v for v in used if not v.survives or v.is_precompiled_header}
         left = sorted(made - passing, key=lambda version: version.born)
-        writes = {self._from_root(v.path): v for v in left if not is_record(v.path)}
+        writes = {self._from_root(v.path): v for v in left if not v.is_record}
         writes = {path: v for path, v in sorted(writes.items()) if self._is_output(v)}
         machine = frozenset(v for v in reads if self._from_root(v.path) == v.path)
         if machine not in self._machine_reads:
@@ -207,19 +206,22 @@ class WatchedBuild:
         return sorted(chain, key=lambda link: link.started)
 
     def _check(self, action: Action) -> None:
-        words = [word for step in action.steps for word in (*step.words, step.directory)]
+        words = [word for step in action.steps for word in self._all_words(step)]
         uses_network = any(each.uses_network for each in action.with_descendants())
         reasons = {
             "it is a build system's own work": action.kind is ActionKind.BUILD_SYSTEM,
             "several commands wrote to one file": action.kind is ActionKind.SHARED_FILE,
             "it failed in the build": action.status != 0,
             "it uses the network, so its files count as inputs": uses_network,
-            "its words hold a secret": self._variables.secret_in(words),
+            HOLDS_A_SECRET: self._recording.variables.secret_in(words),
             "its words or its directory are not UTF-8": not _is_text(words),
             "it has too many steps": len(action.steps) > MAX_STEPS,
         }
         if reason := next((reason for reason, holds in reasons.items() if holds), None):
             raise _UnrepeatableError(reason)
+
+    def _all_words(self, step: ActionStep) -> list[str]:
+        return [*step.words, *self._expanded.get(id(step.words), ()), step.directory]
 
     def _commands(self, steps: list[ActionStep], sources: Sequence[str]) -> dict[str, object]:
         """The last step gives the directory and variables. A shell gives any other its own."""
@@ -244,7 +246,7 @@ class WatchedBuild:
 
     def _split(self, step: ActionStep, sources: Sequence[str]) -> tuple[dict[str, str], list[str]]:
         family = installed_family(toolchain_name(self._compiler_behind(step.program)))
-        return self._variables.split(step, family, sources)
+        return self._recording.variables.split(step, family, sources)
 
     def _digests(self, versions: Iterable[FileVersion]) -> dict[str, str]:
         found = {}
@@ -260,12 +262,12 @@ class WatchedBuild:
 
 
 def _is_left(version: FileVersion) -> bool:
-    return version.survives and not is_record(version.path)
+    return version.survives and not version.is_record
 
 
 def _is_input(version: FileVersion) -> bool:
     """A log or a cache that this build wrote is no input, since the next build writes another."""
-    return not (version.path.startswith(_NO_INPUTS) or (version.born and is_record(version.path)))
+    return not (version.path.startswith(_NO_INPUTS) or version.is_record)
 
 
 def _is_text(words: Iterable[str]) -> bool:

@@ -16,7 +16,6 @@ from pathlib import Path
 from workers.rebuild.runs import BuildRunner, Repeat, WatchedRun
 from workers.trace.actions import Action, ActionKind, ActionStep
 from workers.trace.build import FileVersion, describe
-from workers.trace.build_systems import is_record
 
 OTHER_DATE_NS = 2_008_086_209 * 10**9
 """The date of an action's inputs when it is repeated as on the other machine."""
@@ -30,8 +29,9 @@ class FileChange:
     b: FileVersion | None
     is_left: bool = False
     """It is there when the build ends, and is one of the files that are compared."""
-    feeds: "list[FileChange]" = field(default_factory=list)
-    """The changes that were made from it."""
+    copies: "list[FileChange]" = field(default_factory=list)
+    feeds: "list[Suspect]" = field(default_factory=list)
+    """The actions that read it and made something of their own that differs."""
 
     @property
     def path(self) -> str:
@@ -49,6 +49,8 @@ class Suspect:
     a: Action | None
     b: Action | None
     outputs: list[FileChange] = field(default_factory=list)
+    made: list[FileChange] = field(default_factory=list)
+    """Those of its outputs that are no mere copy of an input."""
     inputs: list[FileChange] = field(default_factory=list)
     """Those that differ, and those from which its words may have been made."""
     words_vary: bool = False
@@ -68,8 +70,11 @@ class Suspect:
     def reach(self) -> dict[FileChange, FileChange | None]:
         """Gives its outputs and all that was made from them, each with the change before it."""
         found: dict[FileChange, FileChange | None] = dict.fromkeys(self.outputs)
+        passed: set[Suspect] = set()
         for change in (queue := list(self.outputs)):
-            for later in change.feeds:
+            readers = [suspect for suspect in change.feeds if suspect not in passed]
+            passed.update(readers)
+            for later in (*change.copies, *(each for s in readers for each in s.made)):
                 if later not in found:
                     found[later] = change
                     queue.append(later)
@@ -93,13 +98,17 @@ class Inquiry:
             if digest_left(self.first, path) != digest_left(self.other, path):
                 self._change(a, b).is_left = True
         for change in self._queue:
-            suspect = self._suspect(change)
-            suspect.outputs.append(change)
-            # A copy of an input has nothing of the action's other inputs in it.
-            copied = [each for each in suspect.inputs if each.digests == change.digests]
-            for each in copied or suspect.inputs:
-                each.feeds.append(change)
-        return list(dict.fromkeys(self._suspects.values()))
+            self._suspect(change).outputs.append(change)
+        suspects = list(self._suspects.values())
+        for suspect in suspects:
+            given = {change.digests: change for change in suspect.inputs}
+            for change in suspect.outputs:
+                # A copy of an input has nothing of the action's other inputs in it.
+                original = given.get(change.digests)
+                (original.copies if original else suspect.made).append(change)
+            for change in suspect.inputs if suspect.made else ():
+                change.feeds.append(suspect)
+        return suspects
 
     def judge(
         self,
@@ -111,10 +120,9 @@ class Inquiry:
         """Decides who is at fault. `tell` is given the number of repeats done, and to be done."""
         to_repeat = {}
         for suspect in suspects:
-            given = {change.digests for change in suspect.inputs}
-            if not given:
+            if not suspect.inputs:
                 suspect.is_at_fault = True
-            elif not given.issuperset(change.digests for change in suspect.outputs):
+            elif suspect.made:
                 suspect.doubt = self._obstacle(suspect)
                 if suspect.a and not suspect.doubt:
                     to_repeat[suspect.a] = suspect
@@ -143,7 +151,7 @@ class Inquiry:
             suspect.action: suspect
             for suspect in suspects
             if suspect.is_at_fault and not suspect.words_vary
-            if all(c.a and c.a.is_precompiled_header and not c.feeds for c in suspect.outputs)
+            if all(c.a and c.a.is_precompiled_header for c in suspect.reach())
         }
         repeats = (Repeat(self.first, action, self.other.circumstances) for action in headers)
         for repeat, run in runner.repeat(repeats, seconds):
@@ -152,7 +160,7 @@ class Inquiry:
                 suspect.is_at_fault, suspect.differs_by_header_date = False, True
 
     def _check_repeats(self, accused: list[Suspect], runner: BuildRunner, seconds: float) -> None:
-        """Clears an action that gives its new output on any machine, once it is run alone."""
+        """Clears an action whose repeat differed only because it ran outside the whole build."""
         by_action = {suspect.action: suspect for suspect in accused}
         controls = (Repeat(self.first, action, self.first.circumstances) for action in by_action)
         for repeat, run in runner.repeat(controls, seconds):
@@ -187,9 +195,6 @@ class Inquiry:
         return Repeat(self.first, action, self.other.circumstances, steps, date_ns=OTHER_DATE_NS)
 
     def _change(self, a: FileVersion | None, b: FileVersion | None) -> FileChange:
-        known = [self._changes[v] for v in (a, b) if v in self._changes and v]
-        if known:
-            return known[0]
         self._queue.append(change := FileChange(a, b))
         self._changes.update({version: change for version in (a, b) if version})
         return change
@@ -223,7 +228,7 @@ class Inquiry:
 
     def _differing(self, a: Iterable[FileVersion], b: Iterable[FileVersion]) -> list[FileChange]:
         """Pairs the files that the build made and that two actions read, where they differ."""
-        made = [[v for v in side if v.born and not is_record(v.path)] for side in (a, b)]
+        made = [[v for v in side if v.born and not v.is_record] for side in (a, b)]
         only_a, only_b = (
             _unmatched(made[0], made[1], self.other),
             _unmatched(made[1], made[0], self.first),
@@ -233,9 +238,12 @@ class Inquiry:
             for version in only_a:
                 if version not in self._changes and name_of(version.path) in partners:
                     self._change(version, partners.pop(name_of(version.path)))
-        changes = [self._change(v, self.other.left.get(v.path)) for v in only_a]
-        changes += (self._change(self.first.left.get(v.path), v) for v in only_b)
-        return list(dict.fromkeys(changes))
+        # What only one of the two read may still be a file that both runs left.
+        for version in (v for v in only_a if v not in self._changes):
+            self._change(version, self.other.left.get(version.path) if version.survives else None)
+        for version in (v for v in only_b if v not in self._changes):
+            self._change(self.first.left.get(version.path) if version.survives else None, version)
+        return list(dict.fromkeys(self._changes[version] for version in (*only_a, *only_b)))
 
     @cached_property
     def _in_first(self) -> dict[str, Action]:
@@ -268,12 +276,12 @@ def _unmatched(
     versions: list[FileVersion], others: list[FileVersion], other_run: WatchedRun
 ) -> list[FileVersion]:
     """A temporary file may have another name in each run, so its digest alone can match."""
-    passing = {version.digest for version in others if not version.survives}
+    passing = {v.digest for v in others}
     return [
         version
         for version in versions
         if (version.path, version.digest) not in other_run.contents
-        and (version.survives or version.digest not in passing)
+        and (version.digest not in passing or (version.survives and version.path in other_run.left))
     ]
 
 

@@ -145,7 +145,7 @@ class Circumstances:
             os.chdir(step.directory)
             words = step.with_redirects(step.program) if step.redirects else step.words
             program = words[0] if step.redirects else step.program
-            os.execve(program, words, step.variables | {"PWD": step.directory})
+            os.execve(program, words, step.environment | {"PWD": step.directory})
         except OSError as error:
             os.write(2, os.fsencode(f"{step.words[0]}: {error.strerror}\n"))
         finally:

@@ -232,13 +232,13 @@ class Machine:
             if top not in writable and top not in _ALWAYS_OVERLAID:
                 continue
             lowers = [place for layer in below if (place := layer.place(top)).is_dir()]
-            real = _apart(top, folder) if lowers and folder.is_relative_to(top) else Path(top)
             (work := folder / f"work{number}").mkdir()
-            options = (
-                f"lowerdir={':'.join(map(_escaped, [*lowers, real]))},"
-                f"upperdir={_escaped(upper.make_folder(top))},workdir={_escaped(work)}"
-            )
             try:
+                real = _apart(top, folder) if lowers and folder.is_relative_to(top) else Path(top)
+                options = (
+                    f"lowerdir={':'.join(map(_escaped, [*lowers, real]))},"
+                    f"upperdir={_escaped(upper.make_folder(top))},workdir={_escaped(work)}"
+                )
                 # Without `volatile`, the end of each run would wait for the whole disk to sync.
                 _mount("overlay", f"{view}{top}", "overlay", f"{options},userxattr,volatile")
             except OSError as error:

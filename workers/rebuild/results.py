@@ -119,13 +119,20 @@ class ResultMaker:
     ) -> Run:
         known = {path: version for path, version in files if version.digest}
         described = {self._shown(path): (v.digest or "", v.size) for path, v in known.items()}
-        final = {self._shown(path) for path in known if may_ship and self._is_final(path)}
+        final = {
+            self._shown(path)
+            for path, v in known.items()
+            if may_ship and v.survives and self._is_final(path)
+        }
         made = finished_run(described, final, sandbox=SANDBOX, host=platform.node())
         made.conditions = self._build.conditions(run)
         return made
 
     def _clear(self, result: BuildResult, left: list[FileVersion], *, passes_on: bool) -> None:
-        """An action that passed a difference on gave these files twice, from these inputs."""
+        """For an action that only passed a difference on, the runs shown are run 1 and its repeat.
+
+        Those gave the same files, which are not final, since the whole build did not.
+        """
         files = [(version.path, version) for version in left]
         runs = self._build.runs[:2] if passes_on else self._build.runs
         result.runs = [self._run(run, files, may_ship=not passes_on) for run in runs]
@@ -168,7 +175,7 @@ class ResultMaker:
         reach: dict[FileChange, FileChange | None] = {}
         for fault in faults:
             reach |= fault.suspect.reach()
-        own = {change.path for change in faults[0].suspect.outputs}
+        own = {change.path for change in faults[0].suspect.outputs if change.is_left}
         result.affects = sorted(
             {self._shown(c.path) for c in reach if c.is_left and c.path not in own}
         )

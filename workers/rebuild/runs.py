@@ -17,6 +17,7 @@ from workers.rebuild.circumstances import TEMPORARY, Circumstances, spare_jemall
 from workers.rebuild.machine import Layer, Machine, Pending, copy_owner_and_mode
 from workers.trace.actions import Action, ActionStep, find_actions
 from workers.trace.build import BuildWatcher, FileVersion, SeenCommand, describe
+from workers.trace.build_systems import is_record
 from workers.trace.seccomp import SystemCall
 
 EARLIER_NS = 62 * 10**9
@@ -123,7 +124,12 @@ class BuildRunner:
         def tell(started: SeenCommand) -> None:
             os.write(writer, os.fsencode(Path(started.program).name))
 
-        pending = self.machine.start(lambda ours: _watch(steps, circumstances, ours, tell), below)
+        def work(ours: Path) -> _Watched:
+            circumstances.apply()
+            _refresh_git_index(steps[0], circumstances)
+            return _watch(steps, circumstances, ours, tell)
+
+        pending = self.machine.start(work, below)
         try:
             while reader in select.select([reader, pending.fileno()], [], [])[0]:
                 on_command(os.read(reader, 4096).decode(errors="replace"))
@@ -181,6 +187,7 @@ class BuildRunner:
         steps = repeat.steps or [
             _with_variables(step, repeat.run.environment, wanted) for step in repeat.action.steps
         ]
+        steps = [replace(step, environment=step.variables) for step in steps]
         inputs = repeat.action.inputs()
         # The sandbox cannot reach our folders by their paths.
         kept = {v: repeat.run.file(v) for v in inputs if v.digest and not v.survives}
@@ -191,6 +198,7 @@ class BuildRunner:
             _rewind(repeat, inputs, {v: store / file.name for v, file in kept.items()})
             if repeat.date_ns is not None and not any(v.is_precompiled_header for v in inputs):
                 _redate(inputs, self.machine.root, repeat.date_ns)
+            repeat.circumstances.apply()
             return _watch(steps, repeat.circumstances, ours, lambda _: None)
 
         root = f"{self.machine.root}/"
@@ -202,6 +210,20 @@ class BuildRunner:
             os.close(scratch)
 
 
+def _refresh_git_index(build: ActionStep, circumstances: Circumstances) -> None:
+    """Git's index holds each file's date, inode and owner, which a real checkout would have right.
+
+    Otherwise a version stamp from `git diff-index` would call our copies of the sources changed.
+    """
+    folder, git = Path(build.directory), shutil.which("git")
+    if git and any((each / ".git").exists() for each in (folder, *folder.parents)):
+        step = replace(build, program=git, words=["git", "update-index", "-q", "--refresh"])
+        watcher = BuildWatcher(lambda _: None)
+        watcher.follow(circumstances.launch(watcher, step))
+        watcher.end_step()
+        os.ftruncate(1, 0)
+
+
 def _watch(
     steps: Sequence[ActionStep],
     circumstances: Circumstances,
@@ -209,7 +231,6 @@ def _watch(
     on_start: Callable[[SeenCommand], None],
 ) -> _Watched:
     """Runs in the sandbox, as its first process."""
-    circumstances.apply()
     (ours / "store").mkdir()
     watcher = _SandboxWatcher(
         on_start,
@@ -254,6 +275,7 @@ def _add_unseen_files(run: WatchedRun) -> None:
             describe(version := FileVersion(path, born=1), str(run.upper.place(path)))
             describe(original := FileVersion(path), path)
             if version.digest != original.digest:
+                version.is_record = is_record(path)
                 run.left[path] = version
                 run.actions[0].writes.append(version)
 

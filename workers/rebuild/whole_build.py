@@ -1,5 +1,6 @@
 """Makes the runs of a whole build, and says which of the files that they leave are compared."""
 
+import errno
 import os
 import shutil
 import time
@@ -20,7 +21,7 @@ from workers.rebuild.circumstances import TEMPORARY, TOMORROW, Circumstances
 from workers.rebuild.machine import Layer
 from workers.rebuild.runs import BuildRunner, WatchedRun
 from workers.trace.actions import ActionStep
-from workers.trace.build_systems import is_hidden_outside, is_record
+from workers.trace.build_systems import is_tool_cache
 
 _SECONDS_APART = 2.1
 """The least time between the starts of two runs, since a zip keeps dates to two seconds."""
@@ -108,7 +109,9 @@ class WholeBuild:
                 text += ". That run is as another user on another host, a day later"
         if run.tried_network and not self.runner.machine.network:
             text += ". It tried to use the network, which it may do only with --network"
-        return f"{text}. Its log ends:\n{run.log().rstrip()}"
+        if os.strerror(errno.EXDEV) in (log := run.log().rstrip()):
+            text += ". The sandbox cannot rename a folder that was there before: remove it first"
+        return f"{text}. Its log ends:\n{log}"
 
     def relative(self, path: str) -> str:
         return "." if path == self.root else path.removeprefix(f"{self.root}/")
@@ -118,23 +121,19 @@ class WholeBuild:
 
     def _is_output(self, path: str) -> bool:
         name = self.relative(path)
-        is_passing = name == path and path.startswith((f"{TEMPORARY}/", "/run/", "/var/cache/"))
-        if is_passing or is_hidden_outside(path, self.root):
-            return False
-        return not any(
+        return not path.startswith(f"{TEMPORARY}/") and not any(
             fnmatchcase(each, pattern)
             for pattern in self._options.ignore_outputs
             for each in (name, name.rpartition("/")[2])
         )
 
     def _is_record(self, path: str) -> bool:
-        if not is_record(path) or (self.ships and self.ships(self.relative(path))):
-            return False
-        makers = (run.makers[run.left[path]] for run in self.runs if path in run.left)
-        return all(is_record(path, maker.steps[0].words) for maker in makers)
+        versions = (run.left[path] for run in self.runs if path in run.left)
+        is_record = all(version.is_record for version in versions) or is_tool_cache(path, self.root)
+        return is_record and not (self.ships and self.ships(self.relative(path)))
 
     def files(self) -> tuple[list[str], int]:
-        """Gives the files that are compared, and counts the build system's own records."""
+        """Gives the files that are compared, and counts the logs and caches that are not."""
         outputs = sorted(filter(self._is_output, {path for run in self.runs for path in run.left}))
         compared = [path for path in outputs if not self._is_record(path)]
         return compared, len(outputs) - len(compared)

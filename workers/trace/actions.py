@@ -18,7 +18,7 @@ from enum import Enum, auto
 from itertools import pairwise
 
 from workers.trace.build import BuildWatcher, FileVersion, SeenCommand
-from workers.trace.build_systems import NOISE, is_build_system, is_record
+from workers.trace.build_systems import NOISE, is_build_system
 
 SHELL = "/bin/sh"
 _STANDARD_INPUT = {"-", "--stdin", "/dev/stdin"}
@@ -145,7 +145,7 @@ class _Grouping:
                 writers = self._writers.get(version, [])
                 # A response file is as good as words.
                 is_words = has_responses and set(writers) <= {*_line(command)}
-                if writers and not (version.survives or is_words or is_record(version.path)):
+                if writers and not (version.survives or is_words or version.is_record):
                     self._join_ends([command, *writers])
         self._join_idle()
         return self._collect()
@@ -212,7 +212,7 @@ class _Grouping:
             up
             for version, writers in self._writers.items()
             for writer in writers
-            if not is_record(version.path, writer.words) or writer in self._build_systems
+            if not version.is_record or writer in self._build_systems
             for up in _line(writer)
         }
         self._joined.update(c for c in self._commands if c.parent and c not in busy)
@@ -310,4 +310,4 @@ def final_files(actions: Iterable[Action]) -> set[FileVersion]:
             left.difference_update(v for v in action.writes if v.digest not in made)
         elif action.writes:
             used.update(action.reads)
-    return {version for version in left - used if not is_record(version.path)}
+    return {version for version in left - used if not version.is_record}

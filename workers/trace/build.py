@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from workers.trace import memory, seccomp
+from workers.trace.build_systems import is_record
 from workers.trace.linux import process_of
 from workers.trace.seccomp import SystemCall
 from workers.trace.watcher import USES, Watcher, flags_of, path_of
@@ -39,6 +40,8 @@ class FileVersion:
     """How a file that the build found looked when it was first read."""
     is_read: bool = False
     """By a command that did not write it."""
+    is_record: bool = False
+    """It is a log or a cache that this build wrote."""
     survives: bool = True
     is_settled: bool = False
     digest: str | None = None
@@ -284,6 +287,7 @@ class BuildWatcher(Watcher):
         if self.writers.get(version) == [command] and not version.is_read:
             self._retire(command, new)
             version.path, self._files[new], self._files[old] = new, version, None
+            version.is_record = is_record(new, command.words)
             self._real_folders.pop(os.fsencode(new), None)
         else:
             self._read(command, old)
@@ -350,6 +354,7 @@ class BuildWatcher(Watcher):
             command.reads.setdefault(old, self.clock)
         self._retire(command, path)
         version = self._files[path] = FileVersion(path, self.clock)
+        version.is_record = is_record(path, command.words)
         self.writers[version] = [command]
         return version
 

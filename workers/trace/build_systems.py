@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 _NAMES = re.compile(
     r"g?make|bmake|ninja|samu|cmake|ctest|meson(\.py)?|cargo|scons|bazel(isk)?|buck2?|gn|xmake"
@@ -22,7 +23,7 @@ _RECORDS = re.compile(
       | \.cmake/api/ | Testing/Temporary/
       | meson-(logs|private|info)/
       | config\.log$ | autom4te\.cache/ | \.sconsign[^/]*$
-      | \.fingerprint/ | \.rustc_info\.json$ | (debug|release)/incremental/ | \.cargo-\w*-?lock$
+      | \.fingerprint/ | \.rustc_info\.json$ | \.cargo-\w*-?lock$
       | \.git/ | hsperfdata_[^/]+/
     )""",
     re.VERBOSE,
@@ -31,7 +32,7 @@ _COMPILES_PYTHON = re.compile(r"compileall|py_?compile")
 
 NOISE = frozenset(
     """_ PWD OLDPWD SHLVL MAKEFLAGS MFLAGS MAKELEVEL MAKEOVERRIDES MAKE_TERMOUT MAKE_TERMERR
-    CARGO_MAKEFLAGS NUM_JOBS FAKETIME_SHARED""".split()  # noqa: SIM905
+    CARGO_MAKEFLAGS FAKETIME_SHARED""".split()  # noqa: SIM905
 )
 """Variables that only tell of the shell or the build system round a command, such as its pipes."""
 
@@ -53,11 +54,14 @@ def is_record(path: str, words: Sequence[str] = ()) -> bool:
     """
     if "/__pycache__/" in path:
         return not _COMPILES_PYTHON.search(" ".join(words))
+    if "/incremental/" in path and any(word.startswith("incremental=") for word in words):
+        return True  # Of rustc.
     return bool(_RECORDS.search(path))
 
 
-def is_hidden_outside(path: str, root: str) -> bool:
-    """Tells whether a file is a tool's cache beyond the source root, as those in ~/.cache are."""
-    if path.startswith(f"{root}/"):
-        return False
-    return "/." in path[len(os.path.commonpath([path, root]).rstrip("/")) :]
+def is_tool_cache(path: str, root: str) -> bool:
+    """Tells whether a file outside the source root is hidden, or in a hidden folder of HOME."""
+    home = os.path.realpath(Path.home())
+    first = path.removeprefix(f"{home}/").partition("/")[0]
+    in_home = first.startswith(".") and not f"{root}/".startswith(f"{home}/{first}/")
+    return not path.startswith(f"{root}/") and (in_home or Path(path).name.startswith("."))

@@ -192,6 +192,23 @@ def test_no_inherited_value_is_written(record, folder):
     assert not any(text in json.dumps(manifest) for text in ("horse", "strawberry", "123456789"))
 
 
+@pytest.mark.parametrize("name", ["API_KEY_PROD", "DB_PASS", "npm_token"])
+def test_a_secret_reaches_no_recording_through_a_response_file_or_a_cache(record, name):
+    script = f"""echo -DT=${name} > a.rsp; $CC @a.rsp -c a.c; rm a.rsp
+        ccache $CC -DT=${name} -c b.c; cp a.c c.c"""
+    manifest = record(script, **{name: "correct-horse"})[1]
+    assert reasons(manifest["skipped"]) == ["its words hold a secret"] * 2
+    assert "correct-horse" not in json.dumps(manifest)
+
+
+def test_an_output_that_only_looks_like_a_cache_is_recorded(record, folder):
+    write(folder, {"m.py": "", "release/incremental/keep": ""})
+    manifest = record(f"{sys.executable} -m compileall -q m.py; cp a.c release/incremental/patch")[
+        1
+    ]
+    assert [name.partition("/")[0] for name in by_output(manifest)] == ["__pycache__", "release"]
+
+
 def test_a_download_is_an_input(record, folder):
     handler = partial(SimpleHTTPRequestHandler, directory=folder)
     with HTTPServer(("127.0.0.1", 0), handler) as server:

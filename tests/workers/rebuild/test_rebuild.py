@@ -285,13 +285,46 @@ def test_it_needs_no_privileges_and_leaves_no_folder_behind(folder, tmp_path):
     assert [*scratch.iterdir()] == []
 
 
-def test_a_build_folder_beside_the_sources_is_compared_even_below_a_hidden_one(tmp_path):
-    folder = write(tmp_path / ".ci" / "src", {"a": "a"})
-    build = f"cp a b; mkdir ../out ../.cache; {RANDOM} > ../out/x; {RANDOM} > ../.cache/x"
-    done = shaderaudit(
-        "rebuild", *NO_CAUSES, "--format", "json", "--", "sh", "-c", build, cwd=folder
-    )
-    assert list(faults(json.loads(done.stdout))) == [f"{tmp_path}/.ci/out/x"]
+def test_outside_the_folder_only_the_caches_in_home_are_left_out(rebuild, tmp_path):
+    rule = f"out:; for f in ../.out ~/.cache; do mkdir -p $$f; {RANDOM} > $$f/x; done"
+    report = rebuild(rule, env={"HOME": str(tmp_path / "home")})[1]
+    assert (report["coverage"]["files"], report["coverage"]["records"]) == (1, 1)
+    assert list(faults(report)) == [f"{tmp_path}/.out/x"]
+
+
+def test_the_build_gets_the_users_flags_for_make(rebuild):
+    rule = f"out:; [ -z '$(MODE)' ] || {RANDOM} > $@; touch $@"
+    assert rebuild(rule, env={"MAKEFLAGS": "MODE=release"})[0] == 1
+
+
+def test_a_temporary_name_in_an_output_is_the_fault_of_who_puts_it_there(rebuild, folder):
+    write(folder, {"a.c": "const char *a = __FILE__;"})
+    rule = "a.o:; t=$$(mktemp -d); cp a.c $$t; $(CC) -c $$t/a.c"
+    status, report = rebuild(rule, options=(*NO_CAUSES, "--fail-on", "code"))
+    assert (status, list(faults(report))) == (1, ["a.o"])
+
+
+def test_a_clean_checkout_is_clean_in_both_runs(rebuild, folder):
+    write(folder, {".gitignore": "Makefile"})
+    git = [tool("git"), "-c", "user.name=n", "-c", "user.email=n@example.com"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "first"]):
+        subprocess.run([*git, *words], cwd=folder, check=True, capture_output=True)
+    status, report = rebuild("out:; git diff-index --quiet HEAD -- && touch $@")
+    assert status == 0, report
+
+
+def test_no_secret_reaches_the_report(rebuild, folder):
+    write(folder, {"v.sh": "date +%F"})
+    rule = "out:; /bin/echo $(shell sh v.sh $(npm_token)) > $@; : $(npm_token)"
+    status, report = rebuild(rule, options=(), env={"npm_token": "correct-horse"})
+    assert (status, "$npm_token" in json.dumps(report)) == (1, True)
+    assert "correct-horse" not in json.dumps(report)
+
+
+def test_a_faulty_file_that_a_later_command_rewrites_is_not_what_ships(rebuild):
+    rule = f"out:; {RANDOM} > $@\n\tsed -i s/^/x/ $@"
+    status, report = rebuild(rule, options=(*NO_CAUSES, "--against-shipped"))
+    assert (status, [build["affects"] for build in faults(report).values()]) == (1, [["out"]])
 
 
 def test_a_command_has_the_name_that_it_has_in_a_recording(rebuild, folder):
