@@ -23,13 +23,13 @@ PAGES = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("ci.md", 
 BLOCKS = re.findall(r"(?s)```yaml\n(.*?)```", PAGES)
 WORKFLOWS = [block for block in BLOCKS if re.search("(?m)^jobs:", block)]
 
-STAMP = "import os\nprint(f'#define STAMP {os.getpid()}')\n"
+STAMP = 'echo "#define STAMP $$"\n'
 MAKEFILE = """\
 all: blend.o stamp.h
 blend.o: blend.c
 \t$(CC) -c $< -o $@
-%.h: %.py
-\tpython3 $< > $@
+%.h: %.sh
+\tsh $< > $@
 """
 
 
@@ -68,8 +68,8 @@ def test_the_docs_grant_what_the_upload_of_sarif_needs():
 def checkout(folder, **files):
     """Makes a fresh checkout, at the same path each time. Its generator is at fault."""
     shutil.rmtree(folder, ignore_errors=True)
-    sources = {"Makefile": MAKEFILE, "blend.c": BLEND, "stamp.py": STAMP}
-    return write(folder, sources | {f"{name}.py": text for name, text in files.items()})
+    sources = {"Makefile": MAKEFILE, "blend.c": BLEND, "stamp.sh": STAMP}
+    return write(folder, sources | {f"{name}.sh": text for name, text in files.items()})
 
 
 class Runner:
@@ -136,12 +136,12 @@ def at_fault(report):
 
 def test_the_action_sets_a_baseline_by_night_and_gates_a_pull_request_on_it(tmp_path):
     runner = Runner(tmp_path)
-    command = f"make CC='{tool('clang')}' all $(ls *.py | sed 's/py$/h/')"
+    command = f"make CC='{tool('clang')}' all $(ls *.sh | sed 's/sh$/h/')"
     given = {"command": command, "options": "--diagnosis-seconds 0 --ships '*.h' --extra-runs=0"}
 
     checkout(runner.work)
     status, summary = runner.run("schedule", "main", **given)
-    assert (status, summary.count("shaderaudit: failed")) == (1, 2)
+    assert (status, summary.count("shaderaudit: failed")) == (1, 2), summary
     assert at_fault(runner.report("rebuild")) == at_fault(runner.report("check")) == ["stamp.h"]
     assert runner.report("rebuild")["coverage"]["ships"] == ["*.h"]
     baseline = (runner.cache / "baseline.json").read_bytes()
