@@ -85,8 +85,7 @@ def _release(listener: seccomp.Listener) -> None:
     """
     poll = select.poll()
     poll.register(listener, select.POLLIN)
-    in_use = not any(events & select.POLLHUP for _, events in poll.poll(0))
-    if in_use and os.fork() == 0:
+    if not listener.has_ended() and os.fork() == 0:
         try:
             os.setsid()
             os.chdir("/")

@@ -19,7 +19,7 @@ from typing import NoReturn
 
 from workers.executors.linux.conditions import libfaketime
 from workers.rebuild.machine import bind
-from workers.trace import linux, memory
+from workers.trace import linux, process_memory
 from workers.trace.actions import ActionStep
 from workers.trace.seccomp import SystemCall
 from workers.trace.watcher import USES, Watcher
@@ -158,7 +158,9 @@ def spare_jemalloc(call: SystemCall, path: bytes) -> None:
     The loader is about to open the library, and is given the name of a harmless one instead.
     """
     if path == _CLOCK.encode() and _has_jemalloc(Path(f"/proc/{call.pid}/exe").readlink()):
-        memory.write(call.pid, call.arguments[USES[call.name][0].path or 0], _NO_CLOCK.encode())
+        process_memory.write(
+            call.pid, call.arguments[USES[call.name][0].path or 0], _NO_CLOCK.encode()
+        )
 
 
 @cache

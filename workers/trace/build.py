@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from workers.trace import memory, seccomp
+from workers.trace import process_memory, seccomp
 from workers.trace.build_systems import is_record
 from workers.trace.linux import process_of
 from workers.trace.seccomp import SystemCall
@@ -199,9 +199,9 @@ class BuildWatcher(Watcher):
         parent = process.command
         command = SeenCommand(
             str(Path(program)),
-            [*map(os.fsdecode, memory.strings(call.pid, words))] or [program],
+            [*map(os.fsdecode, process_memory.strings(call.pid, words))] or [program],
             seccomp.folder_of(call.pid, seccomp.AT_FDCWD),
-            self._environment(memory.strings(call.pid, variables)),
+            self._environment(process_memory.strings(call.pid, variables)),
             None if parent is self._outside else parent,
             self.clock,
             _streams(call.pid),
@@ -237,7 +237,7 @@ class BuildWatcher(Watcher):
             command = command.parent if command.replaces_parent else None
 
     def _connect(self, call: SystemCall, process: _Process) -> None:
-        family = int.from_bytes(memory.read(call.pid, call.arguments[1], 2), sys.byteorder)
+        family = int.from_bytes(process_memory.read(call.pid, call.arguments[1], 2), sys.byteorder)
         process.command.uses_network |= family in (socket.AF_INET, socket.AF_INET6)
 
     def _open(self, call: SystemCall, process: _Process) -> None:
@@ -301,7 +301,7 @@ class BuildWatcher(Watcher):
             if old:
                 self._read(process.command, old[0])
             else:
-                version.link = os.fsdecode(memory.string(call.pid, call.arguments[0]))
+                version.link = os.fsdecode(process_memory.string(call.pid, call.arguments[0]))
                 self._real_folders.clear()
 
     def _entry(self, spelt: bytes) -> str:

@@ -12,7 +12,7 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
-from workers.trace import linux, memory, seccomp
+from workers.trace import linux, process_memory, seccomp
 from workers.trace.seccomp import SystemCall
 
 OPEN, STAT, LIST = "open", "stat", "list"
@@ -74,7 +74,7 @@ _MAX_ANSWER_BYTES = 1 << 20
 def path_of(call: SystemCall, use: PathUse) -> bytes:
     """Gives the absolute path that a call names, or nothing if it is about an open file."""
     address = 0 if use.path is None else call.arguments[use.path]
-    path = memory.string(call.pid, address) if address else b""
+    path = process_memory.string(call.pid, address) if address else b""
     if path[:1] == b"/" or not (path or use.kind in (LIST, EXECUTE)):
         return path
     descriptor = seccomp.AT_FDCWD if use.folder is None else call.arguments[use.folder]
@@ -86,7 +86,7 @@ def flags_of(call: SystemCall, use: PathUse) -> int:
     """Gives the flags with which a call opens its path."""
     flags = 0 if use.flags is None else call.arguments[use.flags]
     if call.name == "openat2":  # It takes the address of a structure that starts with them.
-        return int.from_bytes(memory.read(call.pid, flags, 8), sys.byteorder)
+        return int.from_bytes(process_memory.read(call.pid, flags, 8), sys.byteorder)
     return flags
 
 
@@ -197,7 +197,7 @@ class Watcher:
 
         address, size = call.arguments[0], min(call.arguments[1], _MAX_ANSWER_BYTES)
         draw = self._draws[call.pid] = self._draws.get(call.pid, 0) + 1
-        memory.write(
+        process_memory.write(
             call.pid, address, hashlib.shake_128(b"%a %d" % (self._seed, draw)).digest(size)
         )
         return size
@@ -238,7 +238,7 @@ def _reversed_listing(call: SystemCall) -> int:
         entries.append(data[at:end])
         at = end
     if entries:
-        memory.write(call.pid, address, b"".join(reversed(entries)))
+        process_memory.write(call.pid, address, b"".join(reversed(entries)))
     return len(data)
 
 
