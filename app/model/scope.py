@@ -38,7 +38,7 @@ class Coverage(BaseModel):
 
     runs: int = Field(ge=0, description="How often the whole build ran.")
     files: int = Field(ge=0, description="The files that it left and that were compared.")
-    records: int = Field(0, ge=0, description="The build system's own records, not compared.")
+    records: int = Field(0, ge=0, description="The logs and caches that were not compared.")
     ships: list[_Text] = Field([], max_length=256, description="The patterns of --ships.")
 
     def is_final(self, path: str) -> bool:

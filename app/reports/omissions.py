@@ -31,7 +31,7 @@ def coverage_sentence(summary: Summary) -> str:
 def _of_rebuild(coverage: Coverage) -> str:
     said = f"Compared {counted(coverage.files, 'file')} that the whole build left"
     if coverage.records:
-        said += f", and not {counted(coverage.records, 'record')} of the build system's own"
+        said += f", and not {coverage.records:,} more among its logs and caches"
     return (
         said
         + f". Only those that match {listed(coverage.ships)} count" * bool(coverage.ships)
