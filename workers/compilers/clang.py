@@ -78,6 +78,8 @@ class Clang(Family):
         *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "OBJC_INCLUDE_PATH", "SDKROOT"),
         *("SOURCE_DATE_EPOCH", "CCC_OVERRIDE_OPTIONS", "MACOSX_DEPLOYMENT_TARGET"),
     )
+    epoch_since = "clang 16"
+    """The first release that takes its dates from SOURCE_DATE_EPOCH."""
     debug_flags = "-g"
     dump_flags = tuple(word for flag in Opt.dump_flags for word in ("-mllvm", flag))
     first_dumps = Opt.first_dumps
@@ -169,14 +171,14 @@ class Clang(Family):
             return " ".join(_path_remedies(words))
         if factor is Factor.TIME and "SOURCE_DATE_EPOCH" in env:
             return (
-                "The compiler ignores the SOURCE_DATE_EPOCH that is set, as clang does before "
-                "release 16: remove __DATE__, __TIME__ and __TIMESTAMP__."
+                "The compiler ignores the SOURCE_DATE_EPOCH that is set, as releases before "
+                f"{self.epoch_since} do: remove __DATE__, __TIME__ and __TIMESTAMP__."
             )
         if factor is Factor.TIME:
             finder = "" if "-Wdate-time" in words else ", which -Wdate-time finds"
             return (
-                "Set SOURCE_DATE_EPOCH (clang 16 and later), or remove __DATE__, __TIME__ and "
-                f"__TIMESTAMP__{finder}."
+                f"Set SOURCE_DATE_EPOCH ({self.epoch_since} and later), or remove __DATE__, "
+                f"__TIME__ and __TIMESTAMP__{finder}."
             )
         return None
 

@@ -15,6 +15,7 @@ class Gcc(Clang):
     pattern = rf"([\w.]+-)*(gcc|g\+\+){RELEASE}"
     companions = ()
     variables = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "SOURCE_DATE_EPOCH")
+    epoch_since = "gcc 7"
     dump_flags = ()
     symptoms = ()
 
