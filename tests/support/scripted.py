@@ -41,7 +41,7 @@ class ScriptedExecutor(Executor):
             spool.write(text.encode())
             place = declared.index(path) if path in declared else None
             files.append(WrittenFile(0, place, path, spool.finish()))
-        seen = {"reads": [*play.reads, *play.absent], "absent": [*play.absent]}
+        seen = {"reads": [*play.reads], "absent": [*play.absent]}
         return Ending(code=play.code, **seen if task.watch else {}), files
 
     def check(self):

@@ -1,12 +1,19 @@
 """Notices a run that looked for something which the user has and the sandbox lacked."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from bitcode.wording import listed
 from workers.audit.recipe import Recipe
 from workers.audit.runner import Attempt
 from workers.errors import TroubleError
-from workers.model.reads import installations_of, is_installed, is_of_the_machine, is_set_by_sandbox
+from workers.model.reads import (
+    ReadKind,
+    installations_of,
+    is_installed,
+    is_of_the_machine,
+    is_set_by_sandbox,
+)
 from workers.sources.index import SourceIndex
 
 MAX_MISSING = 200
@@ -49,6 +56,19 @@ def missing_reads(attempt: Attempt, recipe: Recipe, index: SourceIndex) -> list[
         tools = installations_of(toolchain.path for toolchain in recipe.toolchains)
         reads = {read for read in reads if not is_installed(read.partition(":")[2], tools)}
     return sorted(r for r in reads if not recipe.provides(r) and index.withholds(r))
+
+
+def is_stray_folder(read: str, recipe: Recipe) -> bool:
+    """Tells whether a read seems to be of a folder that is neither in the root nor of a tool.
+
+    A recorded command is shown every file that it read there, so such a folder held nothing that it
+    used. Launchers such as pyenv's look into many.
+    """
+    kind, _, path = read.partition(":")
+    tools = installations_of(toolchain.path for toolchain in recipe.toolchains)
+    if not is_of_the_machine(read) or is_installed(path, tools):
+        return False
+    return kind == ReadKind.LIST or not Path(path).suffix
 
 
 def written_by(attempt: Attempt) -> set[str]:

@@ -5,15 +5,31 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 
 import bitcode
 from bitcode.formats import read_lint_facts
 
 MAX_MEMORY = 4 << 30
 
+_SHADERS_TRIED = 20
+_SECONDS_TO_UNPACK = 2
+
+
+def _holds_debug_info(data: bytes) -> bool:
+    """Also tries the first shaders inside a pack. The answer only decides a piece of advice."""
+    if bitcode.has_debug_info(data):
+        return True
+    with suppress(bitcode.LimitError):
+        held = bitcode.unpack(data, seconds=_SECONDS_TO_UNPACK)
+        shaders = (each for each in held if each.member and each.is_shader)
+        return any(bitcode.has_debug_info(each.data) for each in islice(shaders, _SHADERS_TRIED))
+    return False
+
+
 _JOBS: dict[str, Callable[..., object]] = {
     "compare": bitcode.compare,
-    "has_debug_info": bitcode.has_debug_info,
+    "has_debug_info": _holds_debug_info,
     "lint_facts": read_lint_facts,
 }
 

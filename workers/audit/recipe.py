@@ -14,7 +14,6 @@ from workers.commands.step import Step, read_steps
 from workers.commands.words import map_paths, moved, under_root
 from workers.compilers.arguments import CommandError, Use
 from workers.compilers.families import guess_family
-from workers.compilers.family import SYSTEM
 from workers.executors.executor import Executor, Limits, SandboxError
 from workers.model.reads import ReadKind
 from workers.model.request import SOURCE_ROOT, AuditOptions, Build
@@ -95,11 +94,6 @@ class Recipe:
     @cached_property
     def toolchain_digest(self) -> str:
         return toolchains_digest(self.toolchains)
-
-    @property
-    def sees_system(self) -> bool:
-        """Tells whether it is shown all of the machine's programs, which no digest covers."""
-        return any(SYSTEM[0] in toolchain.runtime() for toolchain in self.toolchains)
 
     @property
     def asks_the_cpu(self) -> bool:

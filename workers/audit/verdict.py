@@ -14,7 +14,7 @@ from workers.audit.difference import (
     worst_difference,
 )
 from workers.audit.identity import IdentityCalculator, source_digests
-from workers.audit.lookups import MissingFilesError, missing_reads
+from workers.audit.lookups import MissingFilesError, is_stray_folder, missing_reads
 from workers.audit.parser import Parser
 from workers.audit.problem import fingerprint
 from workers.audit.recipe import PLATFORM, JobContext, Recipe, read_recipe
@@ -234,6 +234,8 @@ class _Audit:
             while True:
                 attempt = yield request
                 missing = missing_reads(attempt, request.recipe, self._context.tree_index)
+                if missing and self._assignment.build.recorded:
+                    missing = [r for r in missing if not is_stray_folder(r, request.recipe)]
                 if missing and self._recorded and self._recorded.agrees_with(attempt.run):
                     missing = [*filter(may_be_a_new_source, missing)]
                 if missing:

@@ -2,11 +2,14 @@
 
 import pytest
 
-from tests.support.audits import audit_one
+from tests.support.audits import audit_one, make_context, script
+from tests.support.compilers import dxc
+from tests.support.projects import write
 from tests.support.scripted import Play, recorded_build, scripted_context
 from workers.model.conditions import Variation
 from workers.model.notes import NoteKind
 from workers.model.results import Verdict
+from workers.sources.withheld import Mark, WithheldNames
 
 SOURCES = {"in.txt": "input"}
 SAME, OTHER = Play({"out": "one"}), Play({"out": "two"})
@@ -93,8 +96,27 @@ def test_repeats_that_all_fail_are_a_failure_and_no_difference(audited):
     assert audited(Play(code=1)).verdict is Verdict.FAILED
 
 
+@pytest.mark.parametrize(
+    ("lookup", "verdict"),
+    [("list:/home/ann/plugins", Verdict.NONDETERMINISTIC), ("open:/home/ann/new.h", Verdict.ERROR)],
+)
+def test_a_folder_outside_the_root_that_it_only_probes_is_no_trouble(tmp_path, lookup, verdict):
+    plays = (Play({"out": text}, absent=(lookup,)) for text in "ab")
+    context = scripted_context(tmp_path, SOURCES, *plays)
+    context.tree_index.withheld = WithheldNames.of([(Mark.UNEXPLORED, "/home")])
+    assert audit_one(context, recorded_build(SOURCES, SAME.writes)).verdict is verdict
+
+
 def test_only_final_files_are_marked_final(audited):
     both = {"out": "one", "main.o": "two"}
     result = audited(Play(both), writes=both, final=("out",))
     for run in result.runs:
         assert {o.path: o.final for o in run.outputs} == {"out": True, "main.o": False}
+
+
+@pytest.mark.slow
+def test_debug_info_inside_a_pack_counts_as_audited(tmp_path):
+    write(tmp_path, {"x.hlsl": "float4 main() : SV_Target { return 1; }"})
+    dxc(["-T", "ps_6_0", "-Zi", "-Qembed_debug", "x.hlsl", "-Fo", "x.dxil"], tmp_path)
+    context = make_context(tmp_path, {"x.dxil": tmp_path / "x.dxil"})
+    assert audit_one(context, script("echo our header; cat x.dxil")).debug_info
