@@ -46,7 +46,10 @@ from workers.stop import StopSignal
 from workers.toolchains.toolchain import Toolchain
 
 _RESERVED = ("/opt/shaderaudit", "/proc", "/dev")
-_REFUSAL = re.compile(r"libfaketime\S*(?::|\)|' from LD_PRELOAD)|ASan runtime does not come first")
+_REFUSAL = re.compile(
+    r"libfaketime\S*(?::|\)|' from LD_PRELOAD)|ASan runtime does not come first"
+    r"|while loading shared libraries: lib(?:m|dl|rt|pthread)\.so"
+)
 """What the loader or a sanitizer says if a program cannot be started with libfaketime."""
 _PROBE = f"import ctypes, os; os.getuid() or os.setresuid({NOBODY}, {NOBODY}, {NOBODY})"
 """What can keep the agent from starting, in a fraction of its time."""
@@ -95,7 +98,7 @@ class LinuxExecutor(Executor):
         seen = self.surroundings_for(spec.conditions, spec.root)
         image, shown = spec.toolchains[0].image_id(), [*spec.system_paths]
         clock: list[Mount] = []
-        if "FAKETIME" in seen.environment and (library := libfaketime()):
+        if self.isolated and "FAKETIME" in seen.environment and (library := libfaketime()):
             clock.append(Mount(library, FAKETIME))
             shown += () if image else libraries_of(library)
         mounts = toolchain_mounts(

@@ -8,7 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from workers.executors.workspace import (
     StepFiles,
     Workspace,
 )
+from workers.trace import linux
 from workers.trace.watcher import PathWatcher, Watcher
 
 Message = dict[str, Any]
@@ -63,6 +64,9 @@ class Agent:
             scratch.mkdir()
         elif can_mount or _works(enter):
             enter()
+            if not can_mount:  # An engine gives its folder the mode that the image has there.
+                with suppress(OSError):  # AppArmor may allow the namespace, and no mount in it.
+                    linux.mount("tmpfs", str(root), f"size={self._limits['output'] * 2}")
         else:
             confine.become(setup["user"])
         self._layer = overlay if can_mount else Copy(self._sources, root)
