@@ -266,8 +266,9 @@ def _is_left(version: FileVersion) -> bool:
 
 
 def _is_input(version: FileVersion) -> bool:
-    """A log or a cache that this build wrote is no input, since the next build writes another."""
-    return not (version.path.startswith(_NO_INPUTS) or version.is_record)
+    """A log or a cache that this build wrote or replaced is no input: the next writes another."""
+    is_replaced = not (version.born or version.survives) and is_record(version.path)
+    return not (version.path.startswith(_NO_INPUTS) or version.is_record or is_replaced)
 
 
 def _is_text(words: Iterable[str]) -> bool:

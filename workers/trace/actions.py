@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import pairwise
+from pathlib import Path
 
 from workers.trace.build import BuildWatcher, FileVersion, SeenCommand
 from workers.trace.build_systems import NOISE, is_build_system
@@ -146,7 +147,7 @@ class _Grouping:
                 # A response file is as good as words.
                 is_words = has_responses and set(writers) <= {*_line(command)}
                 if writers and not (version.survives or is_words or version.is_record):
-                    self._join_ends([command, *writers])
+                    self._join_ends([command, *writers], version)
         self._join_idle()
         return self._collect()
 
@@ -186,12 +187,18 @@ class _Grouping:
                 return
             way.append(each)
 
-    def _join_ends(self, ends: list[SeenCommand]) -> None:
-        """Joins the commands, and all between them, to the nearest that started them all."""
+    def _join_ends(self, ends: list[SeenCommand], temporary: FileVersion) -> None:
+        """Joins the commands, and all between them, to the nearest that started them all.
+
+        Steps that pass a file on in the build's own folders, as a link and `strip` do, stay apart.
+        """
         ways = [[*_line(end)] for end in ends]
         common = set(ways[0]).intersection(*ways[1:])
         top = next((each for each in ways[0] if each in common), None)
-        if top and top not in self._above_build_system:
+        if not top or top in self._above_build_system:
+            return
+        folder = Path(temporary.path).parent
+        if top in ends or not (folder.is_relative_to(top.directory) and folder.is_dir()):
             self._joined.update(each for way in ways for each in way if each not in common)
 
     def _join_idle(self) -> None:

@@ -209,6 +209,21 @@ def test_an_output_that_only_looks_like_a_cache_is_recorded(record, folder):
     assert [name.partition("/")[0] for name in by_output(manifest)] == ["__pycache__", "release"]
 
 
+def test_a_generator_is_kept_when_python_renews_its_cache_of_a_module(record, folder):
+    write(folder, {"gen.py": "import m", "m.py": "print(1)"})
+    script = f"{sys.executable} gen.py > out"
+    record(script, PYTHONDONTWRITEBYTECODE="")
+    write(folder, {"m.py": "print(22)"})
+    manifest = record(f"{script}; cp a.c c.c", PYTHONDONTWRITEBYTECODE="")[1]
+    assert by_output(manifest)["out"]["recorded"]["reads"].keys() == {"gen.py", "m.py"}
+
+
+def test_a_script_that_edits_an_output_in_place_is_not_taken_for_one_command(record):
+    builds = by_output(record("$CC -c a.c; ld -r a.o -o app; strip app")[1])
+    assert builds.keys() == {"a.o", "app"}
+    assert [step[1:] for step in builds["app"]["steps"]] == [["-r", "a.o", "-o", "app"], ["app"]]
+
+
 def test_a_download_is_an_input(record, folder):
     handler = partial(SimpleHTTPRequestHandler, directory=folder)
     with HTTPServer(("127.0.0.1", 0), handler) as server:

@@ -2,7 +2,7 @@ import os
 import select
 import socket
 
-from workers.trace import seccomp
+from workers.trace import process_memory, seccomp
 
 
 def test_chosen_calls_are_reported_with_their_arguments_and_then_go_on(tmp_path):
@@ -22,9 +22,10 @@ def test_chosen_calls_are_reported_with_their_arguments_and_then_go_on(tmp_path)
     seen = []
     while len(seen) < 2 and select.select([listener], [], [], 60)[0]:
         call = listener.receive()
-        with seccomp.Caller(call.pid) as caller:
-            words = caller.strings(call.arguments[1]) if call.name == "execve" else []
-            seen.append((call.name, caller.folder(), caller.string(call.arguments[0]), words))
+        first, second = call.arguments[:2]
+        words = process_memory.strings(call.pid, second) if call.name == "execve" else []
+        folder = seccomp.folder_of(call.pid, seccomp.AT_FDCWD)
+        seen.append((call.name, folder, process_memory.string(call.pid, first), words))
         assert not listener.has_ended()
         assert listener.resume(call)
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 7
