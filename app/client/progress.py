@@ -7,6 +7,7 @@ from typing import Self
 
 from app.job.plan import Stage
 from app.model.report import JobState, Summary
+from app.reports.comparison_text import IMPACT_PHRASES
 from app.reports.terminal import Line, Style, print_lines, printable
 from workers.model.results import Verdict
 
@@ -66,7 +67,7 @@ class Progress:
         if self._announced or not problem or summary.state is JobState.DONE:
             return
         self._announced = True
-        found = f"{problem.examples[0].name}: {problem.summary}"
+        found = f"{problem.examples[0].name} ({IMPACT_PHRASES[problem.impact].partition(':')[0]})"
         message = f"Failing so far: {found}. More runs and the search for the cause follow."
         if self._bar:
             self._bar.console.print(printable(message), markup=False, highlight=False, emoji=False)

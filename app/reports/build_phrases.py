@@ -11,9 +11,10 @@ from app.policy import Waiver
 from app.reports.comparison_text import IMPACT_PHRASES, headline
 from bitcode.comparison import Impact
 from bitcode.wording import clipped, counted, listed
+from workers.compilers.families import installed_family
 from workers.model.conditions import Factor
 from workers.model.diagnosis import Diagnosis, DiagnosisState, Reduction
-from workers.model.results import BuildResult, RunStatus, Verdict
+from workers.model.results import BuildResult, RunStatus, ToolchainId, Verdict
 
 MAX_VARIANTS = 3
 COUNTED_VERDICTS = {
@@ -56,14 +57,25 @@ def runs_phrase(build: BuildResult) -> str:
     return f"{_what_runs_showed(build)}, in {jobs}, on {hosts} ({share})"
 
 
+def shared_phrase(builds: Sequence[BuildResult]) -> str:
+    """Says what is true of all these builds, which have one verdict and no difference."""
+    runs = [sum(run.status is RunStatus.OK for run in build.runs) for build in builds]
+    if builds[0].verdict is Verdict.REPRODUCIBLE and min(runs) < max(runs):
+        return f"identical in {min(runs)} to {max(runs)} runs"
+    return _what_runs_showed(builds[0])
+
+
 def _what_runs_showed(build: BuildResult) -> str:
     runs = [run for run in build.runs if run.status is not RunStatus.STOPPED]
     match build.verdict:
+        case Verdict.FAILED if not are_compilers(build.toolchains):
+            return "failed"
         case Verdict.REPRODUCIBLE:
             return f"identical in {counted(len(runs), 'run')}"
         case Verdict.NONDETERMINISTIC if compiles_sometimes(build):
             compiled = sum(run.status is RunStatus.OK for run in runs)
-            return f"compiled in only {compiled} of {counted(len(runs), 'run')}"
+            verb = "compiled" if are_compilers(build.toolchains) else "succeeded"
+            return f"{verb} in only {compiled} of {counted(len(runs), 'run')}"
         case Verdict.NONDETERMINISTIC if repeats := _agreeing_repeats(build):
             return f"identical in {counted(repeats, 'repeat')}, but unlike the recorded run"
         case Verdict.NONDETERMINISTIC:
@@ -75,6 +87,11 @@ def _what_runs_showed(build: BuildResult) -> str:
             where = f" of side {side.upper()}" if build.commands_b else ""
             return f"{counted(seen, 'output')} in {total}{where}"
     return (SHIPPED_VERDICTS if build.shipped else COUNTED_VERDICTS)[build.verdict]
+
+
+def are_compilers(toolchains: Sequence[ToolchainId]) -> bool:
+    """Tells whether what these programs do may be called compiling."""
+    return bool(toolchains) and not any(installed_family(t.name).opaque for t in toolchains)
 
 
 def _agreeing_repeats(build: BuildResult) -> int:

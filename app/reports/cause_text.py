@@ -58,8 +58,9 @@ def reach_sentence(problem: Problem, summary: Summary) -> str:
         found = f"The cause was found for {diagnosed:,} of the {problem.count:,} {noun(summary)}s"
         said.append(f"{found}; the others may have another.")
     if any(whole.id == problem.id and whole.count > problem.count for whole in summary.problems):
-        said += [] if diagnosed else ["No cause is known for these."]
-        said.append("Builds with other causes have this problem's id too.")
+        said.append(
+            f"Another fault gives this id too, so a waiver should also name its {noun(summary)}s."
+        )
     return " ".join(said)
 
 

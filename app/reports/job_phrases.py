@@ -6,7 +6,7 @@ from app.model.baseline import OLD, Standing
 from app.model.problems import Problem
 from app.model.report import JobState, Summary
 from app.reports import note_text
-from app.reports.build_phrases import COUNTED_VERDICTS, SHIPPED_VERDICTS
+from app.reports.build_phrases import COUNTED_VERDICTS, SHIPPED_VERDICTS, are_compilers
 from app.reports.omissions import coverage_sentence, noun, omissions_phrase
 from bitcode.wording import counted, listed
 from workers.compilers.families import installed_family
@@ -111,6 +111,8 @@ def _debug_info_advice(summary: Summary) -> Iterator[str]:
 def counts_phrase(summary: Summary) -> str:
     """Such as `4 nondeterministic, 92 reproducible`."""
     verdicts = COUNTED_VERDICTS if summary.shipped is None else SHIPPED_VERDICTS
+    if not are_compilers(summary.toolchains):
+        verdicts = verdicts | {Verdict.FAILED: "failed"}
     return ", ".join(
         f"{summary.counts[verdict]:,} {words}"
         for verdict, words in verdicts.items()
@@ -145,15 +147,14 @@ def outcome_detail(summary: Summary) -> str:
     elif summary.state is JobState.DONE and summary.reused and not summary.run_count:
         text = f"{builds} with no new run"
     elif summary.state is JobState.DONE:
-        text = f"{builds} in {counted(summary.run_count, 'run')}"
-        text += " after the recorded build" * bool(summary.recorded)
+        text = f"{builds} in {counted(summary.run_count, 'repeat' if summary.recorded else 'run')}"
     else:
         text = f"{summary.finished:,} of {builds} audited"
     found = [counts_phrase(summary)] if summary.counts else []
     if baseline := summary.baseline:
         new, fixed = (baseline.counts.get(each, 0) for each in (Standing.NEW, Standing.FIXED))
         old = sum(baseline.counts.get(each, 0) for each in OLD)
-        found.insert(0, f"{new:,} new, {fixed:,} fixed, {old:,} already there")
+        found.append(f"against the baseline, {new:,} new, {fixed:,} fixed, {old:,} already there")
     differing = sum(summary.counts.get(v, 0) for v in (Verdict.NONDETERMINISTIC, Verdict.DIFFERENT))
     if (further := sum(problem.count for problem in summary.problems) - differing) > 0:
         found.append(counted(further, "further difference"))

@@ -31,7 +31,7 @@ def coverage_sentence(summary: Summary) -> str:
 def _of_rebuild(coverage: Coverage) -> str:
     said = f"Compared {counted(coverage.files, 'file')} that the whole build left"
     if coverage.records:
-        said += f", and not {coverage.records:,} more among its logs and caches"
+        said += f", leaving out {counted(coverage.records, 'log or cache file')}"
     return (
         said
         + f". Only those that match {listed(coverage.ships)} count" * bool(coverage.ships)

@@ -10,14 +10,16 @@ from collections.abc import Iterable, Iterator
 
 from app.model.report import JobState, Report, Summary
 from app.reports import baseline_text, job_phrases, note_text, omissions, waiver_text
+from app.reports.build_phrases import shared_phrase
 from app.reports.build_text import Labels, shortened
 from app.reports.cases import GAP, Case, cases
 from app.reports.comparison_text import IMPACT_STYLES, headline
 from app.reports.inert import inert
-from app.reports.outline import Outline, outline
-from app.reports.terminal import Line, Style, print_lines
+from app.reports.outline import Group, Outline, outline
+from app.reports.terminal import Line, Span, Style, print_lines
 from bitcode.wording import clipped, counted, listed
 from workers.model.notes import NoteKind
+from workers.model.results import Verdict
 
 FAILS, ALLOWED, PASSES = ("✗ ", Style.RED), ("! ", Style.YELLOW), ("✓ ", Style.GREEN)
 _WIDEST_ALIGNED = 60
@@ -143,15 +145,20 @@ def _steady(found: Outline) -> Iterator[Line]:
 
 def _steady_in_short(found: Outline) -> Iterator[Line]:
     """Gives one line for all the builds that showed no difference, if there are any."""
-    groups = found.steady_groups()
-    if len(groups) == 1:
-        ((verdict, group),) = groups
-        names = ", ".join(group.names)
-        fits = group.count == 1 or (group.count <= 3 and len(names) <= _WIDEST_ALIGNED)
-        who = names if fits else counted(group.count, "build")
-        yield Line(PASSES, who, GAP, (verdict, Style.GREEN))
-    elif groups:
-        yield Line(PASSES, listed((f"{g.count:,} {verdict}" for verdict, g in groups), 3, "; "))
+    by_verdict: dict[Verdict, list[tuple[str, Group]]] = {}
+    for words, group in found.steady_groups():
+        by_verdict.setdefault(group.example.verdict, []).append((words, group))
+    spans: list[Span] = []
+    for pairs in by_verdict.values():
+        groups = [group for _, group in pairs]
+        count = sum(group.count for group in groups)
+        names = ", ".join(name for group in groups for name in group.names)
+        fits = count == 1 or (count <= 3 and len(names) <= _WIDEST_ALIGNED)
+        who = names if fits else counted(count, "build")
+        said = pairs[0][0] if len(pairs) == 1 else shared_phrase([g.example for g in groups])
+        spans += ["; " * bool(spans), who, GAP, (said, Style.GREEN)]
+    if spans:
+        yield Line(PASSES, *spans)
 
 
 def _tolerated(summary: Summary) -> Iterator[Line]:

@@ -44,7 +44,7 @@ def test_every_form_shows_the_way_to_what_ships_and_only_commands_at_fault(form)
 
     assert " → ".join(CHAIN) in re.sub(r"</code></li>\s*<li><code>", " → ", text)
     assert "2 commands in 2 runs of the whole build" in text
-    assert "Compared 40 files that the whole build left, and not 3 more among its logs" in text
+    assert "Compared 40 files that the whole build left, leaving out 3 log or cache" in text
     assert ("other.o" in text, "steady.c" in text) == (True, False)
 
 

@@ -10,7 +10,15 @@ from app.model.report import JobState
 from app.model.scope import SkippedCommand
 from app.reports import note_text
 from app.reports.forms import FORMS, Format, text
-from tests.support.reports import DIAGNOSIS, DXC, baseline_of, differing, report_of, reproducible
+from tests.support.reports import (
+    DIAGNOSIS,
+    DXC,
+    baseline_of,
+    differing,
+    failed,
+    report_of,
+    reproducible,
+)
 from workers.model.notes import Note, NoteKind, NotReused, ReuseObstacle
 
 WHY = {"reason": "Reported", "link": "https://example.com/1"}
@@ -83,11 +91,17 @@ def test_a_skipped_command_takes_one_short_line(shown):
     assert re.search(r"(?m)^ fxc -DA=1.{,90}a\.hlsl$", output)
 
 
-@pytest.mark.parametrize("verbose", [False, True])
-def test_only_builds_that_were_reused_are_said_to_be(shown, verbose):
-    output = shown([reused("old.hlsl"), reproducible("new.hlsl")], verbose)
-    assert output.count("(reused)") == 1
-    assert re.search(r"(new\.hlsl|1) identical in 2 runs(;|\n)", output)
+def test_only_builds_that_were_reused_are_said_to_be(shown):
+    results = [reused("old.hlsl"), reproducible("new.hlsl", 8)]
+    assert shown(results).startswith("✓ new.hlsl, old.hlsl identical in 2 to 8 runs\n")
+    full = shown([reused("old.hlsl"), reproducible("new.hlsl")], True)
+    assert (full.count("(reused)"), "✓ new.hlsl identical in 2 runs\n" in full) == (1, True)
+
+
+@pytest.mark.parametrize(("program", "times"), [("dxc", 2), ("date", 0)])
+def test_only_a_compiler_fails_to_compile(shown, program, times):
+    build = failed("a", toolchains=[DXC.model_copy(update={"name": program})])
+    assert shown([build]).count("failed to compile") == times
 
 
 def test_verbose_says_why_each_build_was_not_reused(shown):
@@ -104,7 +118,7 @@ def test_repeats_that_agree_against_the_recorded_run_are_told_as_that(shown):
     output = shown([build])
     assert "identical in 2 repeats, but unlike the recorded run" in output
     assert "your recorded run counts as the first" in output
-    assert "1 build in 2 runs after the recorded build" in output
+    assert "1 build in 2 repeats" in output
 
 
 @pytest.mark.parametrize(
@@ -136,4 +150,4 @@ def test_the_first_failure_is_told_once_while_the_job_goes_on(capsys):
     for results in ([reproducible("a")], [differing("b")], [differing("b"), differing("c")]):
         progress.announce(report_of(results, state=JobState.RUNNING).summary)
     (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith("Failing so far: b: ILDB")
+    assert line.startswith("Failing so far: b (debug info only).")
