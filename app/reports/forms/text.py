@@ -186,6 +186,9 @@ def _caveats(summary: Summary) -> list[str]:
         said.append(f"This machine could not vary {listed((n.subject for n in missed), 10)}.")
     if any(note.kind is NoteKind.ROOT_MOVED for note in summary.note_facts):
         said.append("The sources could not be shown at their real path.")
+    changed = (n.subject for n in summary.note_facts if n.kind is NoteKind.RECORDED_INPUT_CHANGED)
+    if files := listed(changed, 3):
+        said.append(f"The recording is out of date, since {files} changed after it: record again.")
     said += (f"Absent from this job: {row.names}." for row in baseline_text.absent(summary, 3))
     return said
 

@@ -151,3 +151,8 @@ def test_the_first_failure_is_told_once_while_the_job_goes_on(capsys):
         progress.announce(report_of(results, state=JobState.RUNNING).summary)
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("Failing so far: b (debug info only).")
+
+
+def test_a_short_pass_says_that_its_recording_is_out_of_date(shown):
+    note = Note(kind="recorded-input-changed", subject="a.c")
+    assert "out of date, since a.c changed" in shown([reproducible("a", note_facts=[note])])
