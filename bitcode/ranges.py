@@ -1,6 +1,7 @@
 """Compares bytes that we cannot decode, by the ranges in which they differ."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, zip_longest
 
 from bitcode.comparison import (
@@ -89,7 +90,12 @@ def compare_unread(a: Sequence[bytes], b: Sequence[bytes], part: str, what: str)
     if old == new:
         return []
     x, y = next(pair for pair in zip_longest(old, new, fillvalue=b"") if pair[0] != pair[1])
-    return [compare_bytes(x, y, part=part, impact=Impact.UNKNOWN, reason=f"{what}; within them")]
+    reason = f"{what}, counted from their start"
+    found = compare_bytes(x, y, part=part, impact=Impact.UNKNOWN, reason=reason)
+    if x and y:
+        return [found]
+    summary = f"{what}: only {'A' if x else 'B'} has {counted(len(x or y), 'byte')}"
+    return [replace(found, summary=summary)]
 
 
 def _differing_rows(a: Bytes, b: Bytes) -> Iterator[int]:

@@ -187,6 +187,8 @@ def _compare_headers(x: ArchiveMember, y: ArchiveMember, part: str, tally: Tally
         key = Kind.RENAMED, Impact.DEBUG if is_harmless else Impact.CODE, part, "MEMBER"
         tally.add(key, lead, phrase, Row(name, y.name), name=name)
     for field in HeaderField if x.fields != y.fields else ():
+        if field is HeaderField.MODE and _access(x) != _access(y):
+            continue  # The finding about access has said so.
         values = zip_longest(x.fields.get(field, ()), y.fields.get(field, ()), fillvalue="")
         if change := next(((old, new) for old, new in values if old != new), None):
             old, new = (value or "none" for value in change)
@@ -234,6 +236,10 @@ def _table_pairs(a: Archive, b: Archive) -> Iterator[tuple[ArchiveMember, Archiv
     names = zip(a.name_tables, b.name_tables, strict=False)
     for name, pairs in (("the symbol table", indexes), ("the table of names", names)):
         yield from ((replace(x, name=name), replace(y, name=name)) for x, y in pairs)
+
+
+def _access(member: ArchiveMember) -> object:
+    return member.fields.get(HeaderField.ACCESS)
 
 
 def _base_name(member: ArchiveMember) -> str:

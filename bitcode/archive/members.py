@@ -1,5 +1,6 @@
 """What every kind of archive is read into."""
 
+import stat
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -14,6 +15,7 @@ class HeaderField(Enum):
 
     DATE = "dates", Impact.DEBUG, Clue.DATE
     OWNER = "owners", Impact.DEBUG, Clue.OWNER
+    ACCESS = "permissions", Impact.CODE, Clue.PERMISSIONS
     MODE = "permissions", Impact.DEBUG, Clue.PERMISSIONS
     COMMENT = "comments", Impact.DEBUG, None
     ARCHIVER = "notes on the archiver and its system", Impact.DEBUG, None
@@ -75,10 +77,13 @@ class Archive:
     comment: str = ""
 
 
-def file_type(kind: str, mode: int) -> str:
-    """What changes how an unpacked file behaves. The other permissions follow the umask."""
-    traits = {0o100: "executable", 0o4000: "setuid", 0o2000: "setgid"} if kind == "file" else {}
-    return " ".join([*(trait for bit, trait in traits.items() if mode & bit), kind])
+def access(mode: int, owners: Sequence[str]) -> list[str]:
+    """What decides who can use an unpacked file, and as whom it runs.
+
+    The usual umasks differ in whether the group and others may write, so that is left out.
+    """
+    runs_as = owners if mode & (stat.S_ISUID | stat.S_ISGID) else ()
+    return [f"{mode & 0o7755:03o}", *(f"{mode & 0o7755:o}, run as {owner}" for owner in runs_as)]
 
 
 def shared(fields: Mapping[HeaderField, Sequence[str]]) -> Mapping[HeaderField, Sequence[str]]:

@@ -4,7 +4,7 @@ import tarfile
 from collections import defaultdict
 from collections.abc import Iterator
 
-from bitcode.archive.members import Archive, ArchiveMember, HeaderField, file_type, shared
+from bitcode.archive.members import Archive, ArchiveMember, HeaderField, access, shared
 from bitcode.budget import Budget
 from bitcode.errors import MalformedError
 from bitcode.slices import Bytes, Reader, Window, whole
@@ -20,6 +20,9 @@ _KINDS = {
     tarfile.DIRTYPE: "folder",
     tarfile.SYMTYPE: "link",
     tarfile.LNKTYPE: "hard link",
+    tarfile.CHRTYPE: "character device",
+    tarfile.BLKTYPE: "block device",
+    tarfile.FIFOTYPE: "named pipe",
 }
 _EXTENDED_FIELDS = {
     "atime": HeaderField.DATE,
@@ -59,15 +62,16 @@ def read_tar(data: Bytes, budget: Budget) -> Archive:
 
 
 def _fields(entry: tarfile.TarInfo) -> dict[HeaderField, list[str]]:
-    kind = file_type(_KINDS.get(entry.type, f"type {entry.type!r}"), entry.mode)
+    kind = _KINDS.get(entry.type, f"a member of type {escaped(entry.type)}")
     if entry.linkname:
         kind += f" to {_text(entry.linkname)}"
-    if entry.isdev():
+    if entry.ischr() or entry.isblk():
         kind += f" {entry.devmajor}:{entry.devminor}"
     fields = defaultdict[HeaderField, list[str]](list)
     fields[HeaderField.DATE] = [date(entry.mtime)]
     names = f" ({_text(entry.uname)}:{_text(entry.gname)})" if entry.uname or entry.gname else ""
     fields[HeaderField.OWNER] = [f"{entry.uid}:{entry.gid}{names}"]
+    fields[HeaderField.ACCESS] = access(entry.mode, fields[HeaderField.OWNER])
     fields[HeaderField.MODE] = [f"{entry.mode:o}"]
     fields[HeaderField.FILE_TYPE] = [kind]
     for key, value in sorted(entry.pax_headers.items()):

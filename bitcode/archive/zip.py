@@ -19,7 +19,7 @@ from bitcode.archive.members import (
     ArchiveMember,
     HeaderField,
     MemberPacking,
-    file_type,
+    access,
     shared,
 )
 from bitcode.budget import Budget, most_unpacked
@@ -99,6 +99,11 @@ def _read_member(data: Bytes, entry: zipfile.ZipInfo, budget: Budget) -> tuple[A
     fields[HeaderField.ARCHIVER].append(f"local version {version}")
     for field, value in (*_extra_fields(entry.extra, entry), *_extra_fields(extra, entry)):
         fields[field].append(value)
+    mode = entry.external_attr >> 16
+    if not mode and entry.create_system != _UNIX:
+        # A zip from Windows has no permissions, and its members are unpacked with the usual ones.
+        mode = 0o755 if entry.orig_filename.endswith("/") else 0o644
+    fields[HeaderField.ACCESS] = access(mode, fields.get(HeaderField.OWNER, ()))
     # A reader that streams the zip goes by the local header, so that must say the same.
     truths = entry.CRC, entry.compress_size, entry.file_size
     unstated = (0, 0xFFFFFFFF) if flags & _HAS_DESCRIPTOR else (0xFFFFFFFF,)
@@ -144,7 +149,7 @@ def _directory_fields(entry: zipfile.ZipInfo) -> _Fields:
     fields: _Fields = defaultdict(list)
     fields[HeaderField.DATE] = [_dos_date(entry.date_time)]
     fields[HeaderField.MODE] = [f"{mode:o}", f"attributes {entry.external_attr & 0xFFFF:#x}"]
-    fields[HeaderField.FILE_TYPE] = [file_type(kind, mode if entry.create_system == _UNIX else 0)]
+    fields[HeaderField.FILE_TYPE] = [kind]
     fields[HeaderField.COMMENT] = [escaped(entry.comment)]
     fields[HeaderField.ARCHIVER] = [
         f"system {entry.create_system}",

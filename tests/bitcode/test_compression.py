@@ -25,7 +25,9 @@ def test_contents_are_told_apart_from_the_level_of_compression(name):
 @pytest.mark.parametrize("name", COMPRESSORS)
 def test_what_follows_a_stream_or_is_cut_from_it_is_unknown(name):
     a = COMPRESSORS[name](OLD)
-    assert bitcode.compare(a, a + b"more").impact == "unknown"
+    comparison = bitcode.compare(a, a + b"more")
+    assert comparison.impact == "unknown"
+    assert summaries(comparison).endswith(f"outside the {name} stream: only B has 4 bytes")
     assert "cut short" in summaries(bitcode.compare(a, a[:-1]))
 
 

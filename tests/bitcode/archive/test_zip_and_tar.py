@@ -56,6 +56,7 @@ DATE = ("changed", "debug", "DATE", "date")
 OWNER = ("changed", "debug", "OWNER", "owner")
 MODE = ("changed", "debug", "MODE", "permissions")
 TYPE = ("changed", "code", "FILE_TYPE")
+ACCESS = ("changed", "code", "ACCESS", "permissions")
 OTHER = ("unexplained", "unknown", "OTHER")
 
 
@@ -66,13 +67,17 @@ OTHER = ("unexplained", "unknown", "OTHER")
         (zipped, {"extra": struct.pack("<2HBI", 0x5455, 5, 1, 86400)}, [DATE], "1970-01-02"),
         (zipped, {"extra": struct.pack("<2H2BHBH", 0x7875, 7, 1, 2, 7, 2, 8)}, [OWNER], "7:8"),
         (zipped, {"extra": struct.pack("<3H", 0xCAFE, 2, 1)}, [OTHER], "0xcafe"),
-        (zipped, {"external_attr": 0o664 << 16}, [MODE], "600 → 664"),
-        (zipped, {"external_attr": 0o700 << 16}, [TYPE, MODE], "file → executable file"),
+        (zipped, {"external_attr": 0o622 << 16}, [MODE], "600 → 622"),
+        (zipped, {"external_attr": 0o700 << 16}, [ACCESS], "600 → 700"),
         (zipped, {"method": 0}, [("encoding", "encoding", "COMPRESSION", "compression")], "stored"),
         (zipped, {"streamed": True}, [("encoding", "encoding", "LAYOUT")], "same members"),
         (tarred, {"mtime": 1.25}, [DATE], "00:00:01.25 UTC"),
         (tarred, {"uid": 7, "uname": "ci"}, [OWNER], "0:0 → 7:0 (ci:)"),
-        (tarred, {"mode": 0o755}, [TYPE, MODE], "executable"),
+        (tarred, {"mode": 0o664}, [MODE], "644 → 664"),
+        (tarred, {"mode": 0o755}, [ACCESS], "644 → 755"),
+        (tarred, {"mode": 0o640}, [ACCESS], "644 → 640"),
+        (tarred, {"mode": 0}, [ACCESS], "644 → 000"),
+        (tarred, {"mode": 0o1644}, [ACCESS], "644 → 1644"),
         (tarred, {"pax_headers": {"SCHILY.xattr.user.a": "b"}}, [OTHER], "xattr"),
     ],
 )
@@ -80,6 +85,18 @@ def test_how_members_were_packed_is_told_apart_from_contents(write, fields, expe
     a, b = write(MEMBERS), write(MEMBERS, **fields)
     assert outlines(a, b) == expected
     assert words in summaries(bitcode.compare(a, b))
+
+
+@pytest.mark.parametrize("mode", [0o4755, 0o2755])
+def test_the_owner_of_a_file_that_runs_as_its_owner_is_code(mode):
+    assert ACCESS in outlines(*(tarred(MEMBERS, mode=mode, uid=n, gid=n) for n in (0, 1000)))
+    owners = (struct.pack("<2H2BHBH", 0x7875, 7, 1, 2, n, 2, n) for n in (0, 1000))
+    assert ACCESS in outlines(*(zipped(MEMBERS, external_attr=mode << 16, extra=x) for x in owners))
+
+
+def test_a_device_is_named_in_words():
+    a, b = (tarred({"tty": b""}, type=tarfile.CHRTYPE, devmajor=n) for n in (1, 5))
+    assert "character device 1:0 → character device 5:0" in summaries(bitcode.compare(a, b))
 
 
 def test_a_link_is_known_by_its_target():
