@@ -11,7 +11,7 @@ from workers.diagnosis import bundle
 from workers.diagnosis.bug_report import bug_report
 from workers.diagnosis.experiment import Experiment, ExperimentError, TrialPair, open_experiment
 from workers.diagnosis.factors import MAX_SEEDS, FactorSearch, find_seeds, repeats
-from workers.diagnosis.passes import find_pass
+from workers.diagnosis.passes import BEFORE_ANY_PASS, PassFinding, find_pass
 from workers.diagnosis.reads import SourcesRead, sources_read
 from workers.diagnosis.remedies import remedies
 from workers.errors import TroubleError
@@ -189,6 +189,9 @@ class _Investigation:
     def _name_pass(self) -> None:
         assert self._pair
         named = find_pass(self._experiment, self._pair)
+        # A date, a name or a path gets in through the front end, which an old clang does not dump.
+        if named.is_first and {Factor.HEAP, Factor.RANDOM}.isdisjoint(self._found.factors):
+            named = PassFinding(None, named.excerpt, BEFORE_ANY_PASS)
         self._found.first_pass, self._found.first_pass_title = named.name, named.title
         self._found.excerpt = named.excerpt
         self._found.notes += filter(None, [named.note])

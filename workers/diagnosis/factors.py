@@ -71,6 +71,8 @@ class FactorSearch:
         if not self.pair and not self._baseline[0].digest:
             raise ExperimentError(f"It fails in every run here: {self._baseline[0].attempt.reason}")
         if not self.pair:
+            self._try_a_running_clock()
+        if not self.pair:
             self._sample_until_it_differs(MAX_HEAPS)
         if not self.pair:
             self.notes.append(
@@ -123,6 +125,16 @@ class FactorSearch:
             candidates = behind._candidates(DEFAULT_VARIATIONS.union(self._options.vary))
             self.suspects = [each for each in candidates if behind._is_to_blame(each)]
         return behind.is_steady
+
+    def _try_a_running_clock(self) -> None:
+        """Two stopped clocks agree on fractions of a second, and on how long anything takes."""
+        first, trials = self._baseline[0], list[Trial]()
+        for conditions in islice(layouts(replace(self._base, pinned_clock=False)), WITH_FACTOR):
+            trials.append(self._experiment.run(conditions))
+            if trials[-1].digest == first.digest:
+                return
+        self._baseline += trials
+        self.pair, self.unpinned = TrialPair(first, trials[0]), Factor.TIME
 
     def _follows_the_clock(self) -> bool:
         """The kernel dates new files by the real clock, which we cannot stop."""

@@ -94,6 +94,7 @@ class Dumps:
 
 
 MAX_RUNS = 32
+BEFORE_ANY_PASS = "The runs differ before any pass: the cause is in the front end or its input."
 _EXCERPT_LINES = 16
 _CONTEXT = 2
 _WINDOW = 60
@@ -109,6 +110,8 @@ class PassFinding:
     title: str | None = None
     before: list[str] = field(default_factory=list)
     """The last dump on which the two runs agree."""
+    is_first: bool = False
+    """No dump came before this pass's, so its input may have differed already."""
 
 
 def find_pass(experiment: Experiment, pair: TrialPair, flags: Iterable[str] = ()) -> PassFinding:
@@ -155,13 +158,12 @@ def _first_difference(a: Dumps, b: Dumps, first_dumps: tuple[str, ...]) -> PassF
             continue
         excerpt = _excerpt(a.lines(x), b.lines(y))
         if not begun and name.endswith(first_dumps):
-            note = "The runs differ before any pass: the cause is in the front end or its input."
-            return PassFinding(None, excerpt, note)
+            return PassFinding(None, excerpt, BEFORE_ANY_PASS)
         note = "" if index else "That is the first pass, so the cause may lie before it."
         before = a.lines(a.dumps[index - 1])[1:] if index else []
         if titled := _TITLED.fullmatch(name):
-            return PassFinding(titled["name"], excerpt, note, titled["title"], before)
-        return PassFinding(name, excerpt, note, before=before)
+            return PassFinding(titled["name"], excerpt, note, titled["title"], before, not index)
+        return PassFinding(name, excerpt, note, before=before, is_first=not index)
     return PassFinding(
         note="The runs differ after none of the passes: the difference arises as the output is "
         "written, or in something that dumps do not show."

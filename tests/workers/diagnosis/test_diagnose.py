@@ -89,6 +89,14 @@ def test_a_leak_in_clang_is_blamed_on_its_factor_before_any_pass(
     assert remedy in found.remedies[0]
 
 
+def test_a_date_is_not_blamed_on_the_first_pass_of_a_clang_that_dumps_nothing_earlier(
+    context, few_samples
+):
+    found = diagnosed(context, command("clang-14 -c -emit-llvm stamp.c"))
+    assert (found.factors, found.first_pass) == (["time"], None)
+    assert "before any pass" in found.notes[0]
+
+
 def test_the_remedy_for_the_build_path_works(context):
     build = command("clang -c -emit-llvm -g blend.c -ffile-prefix-map=/src=.")
     assert audit_one(context, build, vary=["path"]).verdict == "reproducible"
@@ -129,6 +137,7 @@ def test_the_number_of_cpus_is_blamed_where_it_can_be_varied(context, few_sample
     ("leak", "blamed"),
     [
         ("date +%s%N", ["time"]),
+        ("date +%N", ["time"]),
         ("date -r blend.c", ["time"]),
         ("touch new; date -r new; rm new", ["time"]),
         ("echo $$", ["process"]),
