@@ -1,7 +1,6 @@
 """Tells the forms of input apart, and reads each into a spec."""
 
 import atexit
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -27,9 +26,9 @@ from app.inputs.spec.document import JobSpec, SpecError
 from app.inputs.spec.expand import has_choices
 from app.inputs.spec.parse import load_json, parse_toml, validate
 from app.inputs.text import STDIN, read_text
+from app.inputs.variables import typed_variables
 from app.model.scope import SkippedCommand
 from bitcode.wording import counted, listed
-from workers.commands.step import is_search_path
 from workers.commands.words import split
 from workers.compilers.families import in_mode
 from workers.scratch import ScratchFolder
@@ -86,12 +85,7 @@ def read(given: InputOptions) -> ParsedInput:
         if given.file or given.files:
             raise SpecError("give an input file or a command after `--`, but not both")
         _refuse_misplaced(given, "a command", has_profiles=True)
-        words = split(given.command[0]) if len(given.command) == 1 else given.command
-        words, state = unwrapped(words)
-        # A command that ran elsewhere had another environment than ours.
-        own = {} if given.recorded_root or not words else _own_variables(words, given.catalog)
-        build = {"command": list(words), "directory": state.directory, "env": state.env}
-        return _of_spec(validate({"builds": [build], "env": own, "partial": True}), given, None)
+        return _of_command(given)
     files = [given.file] if given.file else list(given.files)
     may_be_shaders = len(files) > 1 and not any(f.suffix.lower() in _TEXT_INPUTS for f in files)
     if may_be_shaders and (absent := next((file for file in files if not file.exists()), None)):
@@ -119,18 +113,23 @@ def read(given: InputOptions) -> ParsedInput:
         return _of_tlogs(file, given) if file.suffix.lower() == ".tlog" else _of_file(file, given)
 
 
-def _own_variables(words: Sequence[str], catalog: Catalog) -> dict[str, str]:
-    """Gives those of our variables that a typed command's compiler would read in this shell."""
-    family = catalog.family_of(words[0])
-    if not family:
-        return {}
-    family = in_mode(family, words)
-    return {
-        name: value
-        for name, value in os.environ.items()
-        # A job separates folders with colons, so it cannot hold those of a Windows search path.
-        if family.reads_variable(name) and not (os.name == "nt" and is_search_path(name, family))
-    }
+def _of_command(given: InputOptions) -> ParsedInput:
+    words, state = unwrapped(split(given.command[0]) if len(given.command) == 1 else given.command)
+    build = {"command": list(words), "directory": state.directory, "env": state.env}
+    parsed = _of_spec(validate({"builds": [build], "partial": True}), given, None)
+    # A command that ran elsewhere had another environment than ours.
+    if words and not given.recorded_root:
+        family = given.catalog.family_of(words[0])
+        directory = parsed.placer.root / parsed.spec.builds[0].directory
+        parsed.spec.env, secrets = typed_variables(
+            words, directory, family and in_mode(family, words)
+        )
+        if secrets := [name for name in secrets if name not in state.env]:
+            parsed.caveats.append(
+                f"The command mentions {listed(secrets)}. What may be secret is kept back. "
+                "If it decides the output, give it with --env."
+            )
+    return parsed
 
 
 def read_recording(file: Path) -> JobSpec:

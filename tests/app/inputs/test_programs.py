@@ -166,3 +166,22 @@ def test_a_typed_command_gets_the_variables_that_its_compiler_reads(load, tmp_pa
     with pytest.raises(SpecError, match="outside the source root"):
         load({}, command=command)
     assert not load({"commands.txt": "clang -c a.c"}).builds[0].env
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["sh", "g.sh"], ["./g.sh"], ["sh", "-c", "sh g.sh > o"], ["python3", "my tools/gen.py"]],
+)
+def test_a_typed_script_gets_the_variables_that_it_mentions(load, monkeypatch, command):
+    for name in ("STAMP", "inner", "API_TOKEN", "UNMENTIONED"):
+        monkeypatch.setenv(name, "1")
+    files = {
+        "g.sh": '. "$HERE/lib/more.sh"; echo $STAMP $HOME $PWD',
+        "lib/more.sh": "echo $inner $API_TOKEN; . ./g.sh",
+        "my tools/gen.py": "import names; os.environ['STAMP']",
+        "my tools/names.py": "getenv('inner'), getenv('API_TOKEN')",
+    }
+    job = load(files, is_local=True, command=command)
+    watched = {"STAMP", "inner", "API_TOKEN", "UNMENTIONED", "HOME", "PWD"}
+    assert job.builds[0].env.keys() & watched == {"STAMP", "inner"}
+    assert ["API_TOKEN" in note for note in job.options.notes] == [True]
