@@ -32,7 +32,7 @@ from workers.errors import TroubleError
 from workers.executors.choose import choose_executor, usable_cpus
 from workers.model.diagnosis import Diagnosis
 from workers.model.evidence import Assignment
-from workers.model.reads import is_set_by_sandbox, may_be_a_new_source
+from workers.model.reads import is_set_by_sandbox
 from workers.model.request import AuditOptions, Build
 from workers.model.results import BuildResult, Verdict, Witness
 from workers.sources import archive
@@ -256,10 +256,8 @@ class LocalJob(_JobHere):
         """Adds the files that earlier jobs had to add, without which their evidence cannot hold."""
         wanted = set[str]()
         for builds in in_chunks(self._builds):
-            recorded = {memory.keys.of(build): bool(build.recorded) for build in builds}
-            for key, listed in memory.store.read_lists(recorded):
-                reads = json.loads(listed)
-                wanted.update(filter(may_be_a_new_source, reads) if recorded[key] else reads)
+            for _, listed in memory.store.read_lists([*map(memory.keys.of, builds)]):
+                wanted.update(json.loads(listed))
         lacking = [*filter(self._index().withholds, wanted)]
         self._use(supplied(self._context, lacking) or self._context)
 

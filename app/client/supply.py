@@ -15,8 +15,10 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from app.inputs.job import Job
 from app.inputs.paths import exists
 from app.inputs.selection import Selection, Tree, widen
+from workers.commands.words import moved, under_root
 from workers.model.reads import (
     ReadKind,
     installations_of,
@@ -24,6 +26,7 @@ from workers.model.reads import (
     is_installed,
     is_of_the_machine,
 )
+from workers.model.request import SOURCE_ROOT
 from workers.sources import archive
 from workers.sources.withheld import MAX_MARKS, Mark, WithheldNames
 
@@ -47,7 +50,8 @@ class UserFiles:
             return self.outside(path) is not None
         if kind == ReadKind.LIST and self._holds_more(path):
             return True
-        return path not in self._held and exists(f"{self.selection.root}/{path}")
+        is_settled = path in self._held or path in self.selection.outputs
+        return not is_settled and exists(f"{self.selection.root}/{path}")
 
     def outside(self, path: str) -> str | None:
         """Gives what the user's build finds where ours, outside the root, found nothing."""
@@ -68,6 +72,34 @@ class UserFiles:
     def _holds_more(self, folder: str) -> bool:
         entries = Tree(self.selection.root, self.selection.exclude).entries(folder)
         return any(_is_unlisted(path, self._held, self.selection) for path, _ in entries)
+
+
+def prepared(job: Job, key: Path | None) -> Job:
+    """Keeps the signing key from a job's builds, and adds what its recorded commands will look at.
+
+    A recording lists no folders. A run would find that out, but only at the cost of another.
+    """
+    selection, reads, written = job.selection.barring(filter(None, [key])), set[str](), set[str]()
+    named = set[tuple[str, str, str]]()
+    for build in job.builds:
+        if run := build.recorded:
+            written.update(run.writes)
+            top = build.written_at or SOURCE_ROOT
+            named.update((word, build.directory, top) for step in build.steps for word in step[1:])
+            scripts = (path for path in run.reads if path.endswith(".py") and path[0] != "/")
+            reads.update(f"{ReadKind.LIST}:{posixpath.dirname(path) or '.'}" for path in scripts)
+    for word, directory, top in named:
+        spelt = moved(word[2:] if word.startswith(("-I", "-L")) else word, top, SOURCE_ROOT)
+        # `a/../b` needs the folder `a` too.
+        for path in filter(
+            None, (under_root(p, directory) for p in {spelt, spelt.partition("/..")[0]})
+        ):
+            if "\0" not in path and os.path.isdir(selection.root / path):  # noqa: PTH112
+                reads.add(f"{ReadKind.OPEN}:{path}")
+    selection = replace(selection, outputs=frozenset(written - {*selection.files}))
+    return replace(
+        job, selection=widen(selection, reads, follow_links=False) if reads else selection
+    )
 
 
 def supplied(context: "JobContext", reads: Collection[str]) -> "JobContext | None":
@@ -141,7 +173,11 @@ def withheld_names(selection: Selection, root_at: str, asked: Collection[str]) -
     unexplored: list[str] = []
     while waiting:
         folder = waiting.popleft()
-        lacking = [(path, entry) for path, entry in tree.entries(folder) if path not in held]
+        lacking = [
+            (path, entry)
+            for path, entry in tree.entries(folder)
+            if path not in held and path not in selection.outputs
+        ]
         spent = len(marks) + len(unexplored) + len(waiting)
         if spent + 2 * len(lacking) >= MAX_MARKS:
             unexplored.append(folder)
@@ -183,4 +219,4 @@ def _held_by(selection: Selection) -> set[str]:
 def _is_unlisted(path: str, held: Collection[str], selection: Selection) -> bool:
     """Tells whether a name is missing from its folder's listing. Hidden ones are meant to be."""
     is_hidden = posixpath.basename(path).startswith(".")
-    return not (is_hidden or path in held or path in selection.stubs)
+    return not (is_hidden or path in held or path in selection.stubs or path in selection.outputs)

@@ -15,7 +15,7 @@ from app.model.report import BuildReport
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.evidence import Evidence
 from workers.model.notes import NoteKind, NotReused, ReuseObstacle
-from workers.model.reads import ReadKind, Reads, may_be_a_new_source
+from workers.model.reads import ReadKind, Reads
 from workers.model.request import AuditOptions, Build
 from workers.model.results import BuildResult, Run, Variant, Verdict, Witness
 from workers.sources.index import SourceIndex
@@ -185,13 +185,17 @@ def _why_not_reused(result: BuildResult, old: Evidence | None) -> NotReused:
         return NotReused(obstacle=ReuseObstacle.TOO_FEW_RUNS)
     before, now = _answers(old.reads), _answers(result.reads)
     changed = [read for read in before if now.get(read, before[read]) != before[read]]
-    if old.root != result.root and not any(map(may_be_a_new_source, changed)):
+    if old.root != result.root and not any(map(_seems_a_file, changed)):
         return NotReused(obstacle=ReuseObstacle.ROOT_MOVED)
     if changed or (old.setup == result.setup and old.reads.found != result.reads.found):
         # A folder's answer mostly follows from the files in it, so a file is named if there is one.
-        read = max(changed, key=may_be_a_new_source, default="")
+        read = max(changed, key=_seems_a_file, default="")
         return NotReused(obstacle=ReuseObstacle.SOURCE_CHANGED, path=read.partition(":")[2])
     return NotReused(obstacle=ReuseObstacle.MACHINE_CHANGED)
+
+
+def _seems_a_file(read: str) -> bool:
+    return read.startswith(ReadKind.OPEN) and "." in read.rpartition("/")[2].removeprefix("open:.")
 
 
 def _answers(reads: Reads) -> dict[str, str]:
@@ -208,9 +212,7 @@ def _portable(evidence: Evidence) -> Evidence:
     kept = {
         read: answer
         for read, answer in _answers(evidence.reads).items()
-        if read.startswith(ReadKind.OPEN)
-        and may_be_a_new_source(read)
-        and f"{evidence.root}/" not in f"{read}/"
+        if f"{evidence.root}/" not in f"{read}/"
     }
     reads = Reads(sources=[*kept], found=" ".join(kept.values()))
     return evidence.model_copy(update={"reads": reads})

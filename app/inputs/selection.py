@@ -209,6 +209,8 @@ class Selection:
     exclude: Sequence[str] = ()
     barred: frozenset[Path] = frozenset()
     """The real paths of files and folders that no build may see, such as a signing key."""
+    outputs: frozenset[str] = frozenset()
+    """What a recorded build made and no command read. Earlier commands did not find it there."""
 
     def describe(self) -> str:
         return f"{counted(len(self.files), 'file')} ({decimal(self.size)}) from {self.root}"
@@ -271,7 +273,7 @@ def widen(selection: Selection, reads: Iterable[str], *, follow_links: bool) -> 
     for kind, _, path in (read.partition(":") for read in sorted(reads)):
         place = selection.root / path
         picker.placed(path)  # The links on the way are wanted even if they lead to nothing.
-        if not exists(place) or tree.is_excluded(path):
+        if not exists(place) or tree.is_excluded(path) or path in selection.outputs:
             continue
         if tree.leaves_root(path):
             is_ours = picker.placed(path) in picker.folders
@@ -283,7 +285,8 @@ def widen(selection: Selection, reads: Iterable[str], *, follow_links: bool) -> 
         elif place.is_dir():
             picker.folders.add(picker.placed(path))
             for name, _ in tree.entries(path) if kind == ReadKind.LIST else ():
-                picker.add_name(name)
+                if name not in selection.outputs:
+                    picker.add_name(name)
     return picker.added_to(selection)
 
 

@@ -1,5 +1,6 @@
 """Finds the files that the user's own build left, and keeps them from the builds' sight."""
 
+import hashlib
 import io
 import mmap
 import os
@@ -129,14 +130,19 @@ def shipped_entries(files: dict[str, Path]) -> Iterator[TreeEntry]:
     An output that is not at its own path is paired with the files of its name, within packs too.
     If there is none, a worker looks for its digest in that list.
     """
-    yield from file_entries(files.items())
-    if not (isinstance(files, ShippedPlaces) and files.release and files.elsewhere):
-        return
+    yield from file_entries((path, file) for path, file in files.items() if file.is_file())
     contents, sought = ReleaseContents(), defaultdict(list)
-    for path in files.elsewhere:
+    for path, file in files.items():
+        if file.is_symlink():  # An output that is a link is known by the name of its target.
+            target = hashlib.sha256(os.fsencode(os.readlink(file))).hexdigest()  # noqa: PTH115
+            contents.by_name[path] = {target: path}
+    release = files.release if isinstance(files, ShippedPlaces) and files.elsewhere else None
+    if not (release or contents.by_name):
+        return
+    for path in files.elsewhere if isinstance(files, ShippedPlaces) else ():
         sought[posixpath.basename(path)].append(path)
     nearest: dict[str, tuple[int, bytes]] = {}
-    for label, name, held in _held_in(files.release):
+    for label, name, held in _held_in(release) if release else ():
         contents.anywhere.setdefault(held.sha256, label)
         for path in sought.get(posixpath.basename(name), ()):
             likeness = _common_ending(path, name)

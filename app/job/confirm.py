@@ -1,12 +1,25 @@
 """Decides which builds get more runs, because their pass is in doubt."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from app.inputs.spec.document import JobOptions
+from app.job import outcomes
 from app.job.plan import BuildState, BuildTask, JobView, Plan, Stage
 from app.model.baseline import Standing
-from workers.model.results import Verdict, Witness
+from bitcode.comparison import Finding, Impact, Kind
+from workers.audit.problem import fingerprint
+from workers.model.results import (
+    BuildResult,
+    Counterpart,
+    Difference,
+    RunComparison,
+    Verdict,
+    Witness,
+)
+from workers.model.shipped import ShippedMatch, ShippedReason, ShippedResult
 
 WITNESS_RUNS = 16
 """How often a build may run in search of the output that an earlier job saw."""
@@ -17,22 +30,75 @@ def plan_confirm(job: JobView, now: datetime) -> Plan:
 
     Those that are unchanged since the baseline are left out: nothing in them could fail the job.
     """
+    stale = [*outcomes.record_results(job, _made_from_stale_files(job)).reports]
+    settled = {report.number for report in stale}
     if not (suspects := set(job.summary.suspects)):
-        return Plan(Stage.CONFIRM)
+        return Plan(Stage.CONFIRM, reports=stale)
     steady = Verdict.SAME if job.options.against_shipped else Verdict.REPRODUCIBLE
     builds = [
         build
         for build in job.builds()
         if build.verdict is steady
+        and build.number not in settled
         and build.standing is not Standing.UNCHANGED
         and suspects.intersection(build.toolchains)
     ]
     spent = sum(max(0, build.run_count - job.options.runs) for build in once_flaky(job))
     totals = more_runs(job.options, [build.run_count for build in builds], spent)
     pairs = zip(builds, totals, strict=True)
-    return _planned(
-        job, [BuildTask(b.number, b.toolchains, n) for b, n in pairs if n > b.run_count]
+    tasks = [BuildTask(b.number, b.toolchains, n) for b, n in pairs if n > b.run_count]
+    return replace(_planned(job, tasks), reports=stale)
+
+
+def _made_from_stale_files(job: JobView) -> list[tuple[BuildTask, BuildResult]]:
+    """Overturns the passes of recorded builds that read a file which its own build did not give.
+
+    Each build is repeated on the files that are on disk. So a link may match what ships, although
+    the sources no longer give the object that it read.
+    """
+    if not job.options.against_shipped:
+        return []
+    made, given = set[str](), set[tuple[str, str]]()
+    for report in job.reports():
+        made.update({*report.recorded_writes} - {*report.not_compared})
+        given.update((o.path, o.digest) for r in report.runs if not r.recorded for o in r.outputs)
+    readers, writes = defaultdict(list), {}
+    waiting: list[tuple[int, str]] = []
+    for report in job.reports() if made else ():
+        writes[report.number] = report.recorded_writes
+        for path in made.intersection(report.source_files) - {*report.recorded_writes}:
+            readers[path].append(report.number)
+            if (path, report.source_files[path]) not in given:
+                waiting.append((report.number, path))
+    causes: dict[int, str] = {}
+    for number, cause in waiting:
+        if number not in causes:
+            causes[number] = cause
+            waiting += ((reader, cause) for path in writes[number] for reader in readers[path])
+    found = ((job.report(number), cause) for number, cause in sorted(causes.items()))
+    overturned = [
+        (BuildTask(report.number, ()), _stale(report, cause))
+        for report, cause in found
+        if report and report.verdict.is_clean
+    ]
+    job.summary.confirming += len(overturned)
+    return overturned
+
+
+def _stale(report: BuildResult, cause: str) -> BuildResult:
+    said = f"it is made from {cause}, which the command that writes that file did not give again"
+    finding = Finding(Kind.UNEXPLAINED, Impact.UNKNOWN, "file", "INPUT", 1, said)
+    comparison = RunComparison(False, Impact.UNKNOWN, findings=(finding,))
+    problem = Counterpart.SHIPPED + fingerprint(comparison)[1:]
+    result = report.model_copy()
+    result.set_differences([Difference(problem=problem, comparison=comparison)])
+    result.shipped = ShippedResult(
+        match=ShippedMatch.DIFFERENT,
+        files=report.shipped.files if report.shipped else [],
+        reasons=[ShippedReason.SOURCE],
+        explanation=said,
     )
+    return result
 
 
 def plan_contradicted(job: JobView, found: Iterable[tuple[BuildTask, Witness]]) -> Plan:

@@ -29,7 +29,7 @@ from workers.errors import TroubleError
 from workers.model.conditions import Conditions, second_run
 from workers.model.evidence import Assignment, Evidence, strongest
 from workers.model.notes import Note, NoteKind
-from workers.model.reads import may_be_a_new_source
+from workers.model.reads import is_installed
 from workers.model.results import BuildResult, Difference, Variant, Verdict, Witness
 from workers.model.roles import Role
 
@@ -89,6 +89,8 @@ class _Audit:
             env=build.env,
             platform=PLATFORM,
         )
+        if build.recorded and self._options.against_shipped:
+            self.result.recorded_writes = sorted(build.recorded.writes)
 
     def run(self) -> BuildAudit:
         assignment, result = self._assignment, self.result
@@ -132,6 +134,9 @@ class _Audit:
         recipes = [read_recipe(build, context)]
         result.commands = recipes[0].commands
         result.root, result.source_files = recipes[0].root, source_digests(recipes[0], context)
+        if build.recorded and self._options.against_shipped:
+            found = ((path, context.tree_index.digest_at(path)) for path in build.recorded.reads)
+            result.source_files |= {path: digest for path, digest in found if digest}
         if recipes[0].root_obstacle:
             result.add_notes(Note(kind=NoteKind.ROOT_MOVED, reason=recipes[0].root_obstacle))
         if build.against and self._options.against_shipped:
@@ -237,7 +242,7 @@ class _Audit:
                 if missing and self._assignment.build.recorded:
                     missing = [r for r in missing if not is_stray_folder(r, request.recipe)]
                 if missing and self._recorded and self._recorded.agrees_with(attempt.run):
-                    missing = [*filter(may_be_a_new_source, missing)]
+                    missing = [r for r in missing if not is_installed(r.partition(":")[2], ())]
                 if missing:
                     raise MissingFilesError(missing)
                 request = work.send(attempt)

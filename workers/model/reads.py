@@ -64,16 +64,6 @@ def is_set_by_sandbox(path: str) -> bool:
     return bool(_SET_BY_SANDBOX.match(path))
 
 
-def may_be_a_new_source(read: str) -> bool:
-    """Tells whether a read may be of a file that was added since the build was recorded.
-
-    A repeat that agrees with the recorded run has shown that it needed nothing else, so a missing
-    folder or a shorter listing is not worth another run.
-    """
-    kind, _, path = read.partition(":")
-    return kind != ReadKind.LIST and not is_of_the_machine(read) and "." in path.rpartition("/")[2]
-
-
 class Reads(BaseModel):
     """The reads of a build's watched runs, sorted."""
 

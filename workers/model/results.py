@@ -216,6 +216,9 @@ class BuildResult(BaseModel):
     differences: SkipJsonSchema[list[Difference]] = Field([], exclude=True)
     """Every way in which its output differs. The first has the verdict, and JSON has the views."""
     shipped: ShippedResult | None = None
+    recorded_writes: list[str] = Field(
+        [], description="With `against_shipped`, the files that its recorded run left."
+    )
     affects: list[str] = Field([], description="The other files that differ because of this build.")
     chain: list[str] = Field([], description="One way from the fault to a final file.")
     witness: Witness | None = None

@@ -4,7 +4,6 @@ import shutil
 import threading
 from argparse import Namespace
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 from app.cli.git_bisect import add_git_bisect, fit_for_git, with_git_statuses
@@ -13,6 +12,7 @@ from app.cli.job_options import add_job_options
 from app.cli.parsing import CommandParser
 from app.cli.publishing import add_publishing, published, require_service
 from app.client.progress import Progress
+from app.client.supply import prepared
 from app.inputs.catalog import Catalog, local_toolchains
 
 
@@ -32,7 +32,7 @@ def check(arguments: Namespace) -> int:
         require_service(arguments)
         keys = {"reuse": bool(arguments.evidence)}
         job = prepare(arguments, Catalog(local_toolchains), is_local=True, keys=keys)
-        job = replace(job, selection=job.selection.barring(filter(None, [arguments.key])))
+        job = prepared(job, arguments.key)
         fit_for_git(arguments, job.options)
         from app.client.evidence import EvidenceFolder
         from app.client.local import LocalJob, set_up

@@ -2,7 +2,6 @@
 
 import threading
 from argparse import Namespace
-from dataclasses import replace
 from functools import partial
 
 from app.cli.exits import PASSED, TroubleError
@@ -13,6 +12,7 @@ from app.client import baselines, remote
 from app.client.ci import with_provenance
 from app.client.connection import Connection, connect
 from app.client.progress import Progress, say
+from app.client.supply import prepared
 from app.inputs.catalog import Catalog, CatalogEntry
 from app.reports.forms import Format
 from app.reports.terminal import Line, print_lines
@@ -43,7 +43,7 @@ def submit(arguments: Namespace) -> int:
         keys = {"reuse": True} if arguments.reuse else {}
         catalog = Catalog(partial(_service_toolchains, arguments))
         job = with_provenance(prepare(arguments, catalog, is_local=False, keys=keys))
-        job = replace(job, selection=job.selection.barring(filter(None, [arguments.key])))
+        job = prepared(job, arguments.key)
 
         with connect(load_settings(), advice=_ADVICE) as client:
             connection = Connection(client, arguments.wait_timeout)

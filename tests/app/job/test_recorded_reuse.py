@@ -66,7 +66,7 @@ def test_a_recorded_precompiled_header_passes_again_from_evidence(tmp_path):
     root = write(tmp_path / "game", {"h.h": "int h(void);", "a.c": "int a;"})
     make = "clang-16 -x c-header h.h -o h.pch && clang-16 -include-pch h.pch -c a.c -o a.o"
     shaderaudit("record", "-o", "builds.json", "--", "sh", "-c", make, cwd=root)
-    for last in ("runs after the recorded build", "reused"):
+    for last in ("repeats", "reused"):
         done = shaderaudit("check", "builds.json", "--evidence", tmp_path / "kept", cwd=root)
         assert (done.returncode, last in done.stdout) == (0, True), done.stdout
 
