@@ -14,6 +14,7 @@ from itertools import groupby, islice
 
 from bitcode.comparison import Clue, Comparison, Finding, Impact, Kind
 from workers.diagnosis.experiment import Experiment, ExperimentError, Trial, TrialPair, layouts
+from workers.executors.executor import next_tick, wait_until
 from workers.model.conditions import DEFAULT_VARIATIONS, Conditions, Factor, Variation
 from workers.model.request import AuditOptions
 
@@ -129,6 +130,7 @@ class FactorSearch:
     def _try_a_running_clock(self) -> None:
         """Two stopped clocks agree on fractions of a second, and on how long anything takes."""
         first, trials = self._baseline[0], list[Trial]()
+        wait_until(next_tick(2))  # All runs so far may have dated their files in one second.
         for conditions in islice(layouts(replace(self._base, pinned_clock=False)), WITH_FACTOR):
             trials.append(self._experiment.run(conditions))
             if trials[-1].digest == first.digest:
