@@ -7,22 +7,15 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from app.inputs.variables import LARGEST_SCRIPT, OF_THE_MACHINE, READ_BY_MANY, SECRET_NAME
 from workers.compilers.family import Family
 from workers.trace.actions import ActionStep
 
 HOLDS_A_SECRET = "its words hold a secret"
 
-_SECRET_NAME = re.compile(
-    r"TOKEN|SECRET|PASS(WORD|WD|PHRASE)|CREDENTIAL|(?<![A-Z])((API)?KEY|AUTH|PAT|PASS)(?![A-Z])",
-    re.IGNORECASE,
-)
 _NAME = re.compile(rb"\b[A-Z_][A-Z0-9_]{1,99}\b")
 _VALID_NAME = re.compile(r"[A-Za-z_]\w{0,199}", re.ASCII)
-_READ_BY_MANY = re.compile(r"SOURCE_DATE_EPOCH|TZ|LANG|LC_\w+|LD_LIBRARY_PATH|PYTHON\w+|PERL\w+")
-# The sandbox sets these itself, and varies them.
-_OF_THE_MACHINE = frozenset(("HOME", "USER", "LOGNAME", "HOSTNAME", "PATH", "TMPDIR", "SHELL"))
 _SHORTEST_SECRET = 8
-_LARGEST_SCRIPT = 1 << 20
 
 
 class VariableRule:
@@ -33,7 +26,7 @@ class VariableRule:
         long = {name: value for name, value in own.items() if len(value) >= _SHORTEST_SECRET}
         private = {name: value for name, value in long.items() if not _is_path(value)}
         self._private = list(private.values())
-        self._secrets = {v: name for name, v in private.items() if _SECRET_NAME.search(name)}
+        self._secrets = {v: name for name, v in private.items() if SECRET_NAME.search(name)}
         self._named_in = cache(self._names_in_file)
 
     def secret_in(self, words: Iterable[str]) -> bool:
@@ -65,15 +58,15 @@ class VariableRule:
                 continue
             if self.is_the_builds_own(name, value):
                 written[name] = value
-            elif name not in _OF_THE_MACHINE and not _SECRET_NAME.search(name):
-                is_general = family.opaque and _READ_BY_MANY.fullmatch(name)
+            elif name not in OF_THE_MACHINE and not SECRET_NAME.search(name):
+                is_general = family.opaque and READ_BY_MANY.fullmatch(name)
                 if is_general or name in named or family.reads_variable(name):
                     inherited.append(name)
         return dict(sorted(written.items())), sorted(inherited)
 
     def _names_in_file(self, path: str, family: Family) -> set[str]:
         with suppress(OSError), Path(path).open("rb") as file:
-            text = file.read(_LARGEST_SCRIPT)
+            text = file.read(LARGEST_SCRIPT)
             found = _names(text) if family.opaque else family.variables_named(path, text)
             return self._own.keys() & found
         return set()
