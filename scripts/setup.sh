@@ -76,7 +76,7 @@ wanted_packages() {
         have rustc || echo rustc
         have cargo || echo cargo
         echo clang-19 glslang-tools glslc libclang-rt-16-dev lld-16 lld-22 xxd
-        echo ccache cmake gcc make ninja-build
+        echo ccache cmake gcc git make ninja-build procps
         echo bubblewrap chromium faketime libc6-dev netavark openssl podman runc spirv-tools "$SERVERS"
         [ "$(id -u)" = 0 ] || echo uidmap
         ;;

@@ -326,11 +326,13 @@ def test_a_build_that_is_cut_short_keeps_its_status_and_the_earlier_recording(fo
     build = ["sh", "-c", f"{tool('clang')} -c a.c; echo; read line"]
     command = [SHADERAUDIT, "record", "-o", "b.json", "--", *build]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    # Tests that run in the background have inherited the order to ignore Ctrl-C.
+    command = [tool("env"), "--default-signal=INT", *command]
     with subprocess.Popen(command, cwd=folder, start_new_session=True, **pipes) as process:
         process.stdout.readline()
         # A terminal sends Ctrl-C to the whole group.
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
-        assert process.wait() == 128 + number
+        assert process.wait(60) == 128 + number
         assert b"cut short" in process.stderr.read()
     assert (folder / "b.json").read_text() == "earlier"
 

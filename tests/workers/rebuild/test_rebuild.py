@@ -195,17 +195,17 @@ def test_the_network_needs_the_option(rebuild):
 
 def test_ctrl_c_leaves_nothing_behind(folder, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
-    command = [SHADERAUDIT, "rebuild", "--", "sh", "-c", "echo > began; exec sleep 987654"]
+    command = [SHADERAUDIT, "rebuild", "--", "sh", "-c", "echo > began; exec sleep 59.87"]
     env = os.environ | {"TMPDIR": str(scratch)}
     with subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE) as process:
-        while not any(scratch.glob("*/*/upper/**/began")):
+        while not any(scratch.rglob("began")):
             assert process.poll() is None
             time.sleep(0.02)
         process.send_signal(signal.SIGINT)
         assert b"Traceback" not in process.stderr.read()
     assert process.returncode not in (0, 1)
     assert [*scratch.iterdir()] == []
-    assert subprocess.run(["pgrep", "-fx", "sleep 987654"]).returncode == 1
+    assert subprocess.run(["pgrep", "-fx", "sleep 59.87"]).returncode == 1
 
 
 def test_what_ships_is_attested_saved_and_compared(rebuild, folder, tmp_path):
