@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 SUITES = (
     "audit_speed",
+    "small_jobs",
     "evidence_speed",
     "catch_rate",
     "bitcode_speed",
