@@ -95,7 +95,9 @@ class AttestedFiles:
         for job in self._jobs.values():
             if job.failed:
                 return "its job did not pass, so some final files may have no statement"
-            if job.numbers and len(job.numbers) != job.last:
+            if not job.numbers:
+                return "its lines are not numbered, so a removed one would not show: attest again"
+            if len(job.numbers) != job.last:
                 return "some lines of the attestation have been removed"
         return None
 
@@ -133,6 +135,7 @@ class AttestedFiles:
             unseen.pop(subject.name, None)
             return FileCheck(label, sha256, subject, pack=pack)
         if other and not namesakes:
+            # A store that names files by their contents holds equal ones once.
             self._unseen.pop(sha256, None)
             return FileCheck(label, sha256, other, pack=pack)
         if other:

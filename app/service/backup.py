@@ -211,8 +211,11 @@ def _keep_keys_retired(session: Session, present: Path, done: Restoration) -> No
         for row in _rows(present, "SELECT * FROM projects")
     }
     for row in later.values():
-        if project := projects.get(row.get("project_id")):
-            kept = {name: row[name] for name in ("key_id", "public_pem", "private_pem")}
+        project = projects.get(row.get("project_id"))
+        # A key that all projects shared signs no more, but what it signed must still verify.
+        if project or (row.get("project_id") is None and any(projects.values())):
+            kept = {name: row[name] for name in ("key_id", "public_pem")}
+            kept["private_pem"] = row["private_pem"] if project else None
             kept |= {name: _time(row[name]) for name in ("created_at", "revoked_at")}
             session.add(SigningKey(number=signing.next_number(session), project=project, **kept))
 

@@ -182,6 +182,9 @@ def _fault(build: BuildReport) -> str | None:
     """Names what no audit could have given, and what the database could not hold."""
     if not all(map(_NAME.fullmatch, [build.name, *("".join(s[:1]) for s in build.commands)])):
         return "a name is empty, too long or holds a NUL"
+    digests = filter(None, [build.inputs, *(run.digest for run in build.runs)])
+    if not all(map(_NAME.fullmatch, digests)):
+        return "a digest is too long or holds a NUL"
     problems = [*filter(None, [build.problem]), *build.other_problems]
     if not all(map(_PROBLEM.fullmatch, problems)):
         return "its problem's id is not one"

@@ -203,7 +203,9 @@ def _difference(row: dict[str, Any]) -> str:
         _BUILDS.c.job_id == row["last_job_id"], _BUILDS.c.number == row["number"]
     )
     comparison = json.loads(op.get_bind().execute(report).scalar_one())["comparison"]
-    findings = [each for each in comparison["findings"] if each["kind"] != "derived"]
+    findings = [
+        each for each in (comparison or {}).get("findings", ()) if each["kind"] != "derived"
+    ]
     findings.sort(key=lambda each: _IMPACTS.index(each["impact"]))
     impacts = {each["output"]: each["impact"] for each in findings}
     return json.dumps({"problem": row["problem"], "impacts": impacts})

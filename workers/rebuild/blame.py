@@ -126,8 +126,12 @@ class Inquiry:
                 suspect.doubt = self._obstacle(suspect)
                 if suspect.a and not suspect.doubt:
                     to_repeat[suspect.a] = suspect
-        repeats = (self._repeat_of(action, suspect) for action, suspect in to_repeat.items())
-        for done, (repeat, run) in enumerate(runner.repeat(repeats, seconds), 1):
+        repeats = {action: self._repeat_of(action, each) for action, each in to_repeat.items()}
+        for repeat in runner.unchanged(list(repeats.values()), seconds):
+            del repeats[repeat.action]
+            tell(len(to_repeat) - len(repeats), len(to_repeat))
+        doubtful = runner.repeat(repeats.values(), seconds)
+        for done, (repeat, run) in enumerate(doubtful, len(to_repeat) - len(repeats) + 1):
             tell(done, len(to_repeat))
             suspect = to_repeat[repeat.action]
             if run is None or run.status != (repeat.action.status or 0):

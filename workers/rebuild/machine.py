@@ -38,7 +38,7 @@ _NOT_FILES = ("/proc", "/sys", "/dev")
 # Builds keep temporary files in the first. An overlay on the second cuts off the sockets there.
 _ALWAYS_OVERLAID = ("/tmp", "/run")
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
-_NEEDS = "`rebuild` needs Linux 5.12 or later, and the right to make user namespaces"
+_NEEDS = "`rebuild` needs Linux 5.12 and the right to make user namespaces: see docs/isolation.md"
 
 
 class MachineSandboxError(TroubleError):

@@ -8,8 +8,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import compress, islice
 from pathlib import Path
+from typing import TypeVar
 
 from workers.compilers.families import runs_a_compiler
 from workers.executors.linux.agent.sources import remove
@@ -20,6 +22,10 @@ from workers.trace.build import BuildWatcher, FileVersion, SeenCommand, describe
 from workers.trace.build_systems import is_record
 from workers.trace.seccomp import SystemCall
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+_BATCH = 50
 EARLIER_NS = 62 * 10**9
 """How much older the sources are in a later run. A longer shift could make targets out of date."""
 _MAX_REDATED_FILES, _MAX_REDATED_BYTES = 10_000, 128 << 20
@@ -163,31 +169,49 @@ class BuildRunner:
         self, repeats: Iterable[Repeat], seconds: float
     ) -> Iterator[tuple[Repeat, WatchedRun | None]]:
         """Yields each with its run as it ends, or with None if it took longer than `seconds`."""
-        waiting = iter(repeats)
-        running: dict[int, tuple[Repeat, Pending[_Watched]]] = {}
+        for each, pending in self._in_parallel(repeats, lambda each: self._start(each, seconds)):
+            try:
+                yield each, _finished(pending, each.circumstances)
+            except TimeoutError:
+                yield each, None
+
+    def unchanged(self, repeats: Sequence[Repeat], seconds: float) -> Iterator[Repeat]:
+        """Yields those that give the outputs of their run again. It may miss some that do.
+
+        Many share one sandbox, which costs less than half of one for each. They must all be of one
+        run, and have the same circumstances.
+        """
+
+        def start(batch: Sequence[Repeat]) -> Pending[list[bool]]:
+            work = partial(_repeat_in_turn, batch, self.machine.root)
+            return self._start_after(batch[0].run, work, seconds)
+
+        size = min(_BATCH, len(repeats) // self._parallel + 1)
+        batches = (repeats[at : at + size] for at in range(0, len(repeats), size))
+        for batch, pending in self._in_parallel(batches, start):
+            with suppress(TimeoutError):
+                yield from compress(batch, pending.result())
+            remove(pending.folder)
+
+    def _in_parallel(
+        self, tasks: Iterable[T], start: Callable[[T], Pending[R]]
+    ) -> Iterator[tuple[T, Pending[R]]]:
+        """Yields each task once its sandbox has ended."""
+        waiting = iter(tasks)
+        running: dict[int, tuple[T, Pending[R]]] = {}
         try:
             while True:
-                while len(running) < self._parallel and (each := next(waiting, None)):
-                    pending = self._start(each, seconds)
-                    running[pending.fileno()] = each, pending
+                for task in islice(waiting, self._parallel - len(running)):
+                    pending = start(task)
+                    running[pending.fileno()] = task, pending
                 if not running:
                     return
-                each, pending = running.pop(select.select(running, [], [])[0][0])
-                try:
-                    run = _finished(pending, each.circumstances)
-                except TimeoutError:
-                    run = None
-                yield each, run
+                yield running.pop(select.select(running, [], [])[0][0])
         finally:
             for _, pending in running.values():
                 pending.end()
 
     def _start(self, repeat: Repeat, seconds: float) -> Pending[_Watched]:
-        wanted = repeat.circumstances.environment(os.environ)
-        steps = repeat.steps or [
-            _with_variables(step, repeat.run.environment, wanted) for step in repeat.action.steps
-        ]
-        steps = [replace(step, environment=step.variables) for step in steps]
         inputs = repeat.action.inputs()
         # The sandbox cannot reach our folders by their paths.
         kept = {v: repeat.run.file(v) for v in inputs if v.digest and not v.survives}
@@ -196,18 +220,71 @@ class BuildRunner:
         def work(ours: Path) -> _Watched:
             store = Path(f"/proc/self/fd/{scratch}/store")
             _rewind(repeat, inputs, {v: store / file.name for v, file in kept.items()})
-            if repeat.date_ns is not None and not any(v.is_precompiled_header for v in inputs):
-                _redate(inputs, self.machine.root, repeat.date_ns)
+            _redate(inputs, self.machine.root, repeat.date_ns)
             repeat.circumstances.apply()
-            return _watch(steps, repeat.circumstances, ours, lambda _: None)
+            return _watch(_steps_of(repeat), repeat.circumstances, ours, lambda _: None)
 
-        root = f"{self.machine.root}/"
-        writable = repeat.run.upper.changed_tops()
-        writable += (top for top in self.machine.tops if root.startswith(f"{top}/"))
         try:
-            return self.machine.start(work, [repeat.run.upper], seconds, writable)
+            return self._start_after(repeat.run, work, seconds)
         finally:
             os.close(scratch)
+
+    def _start_after(
+        self, run: WatchedRun, work: Callable[[Path], R], seconds: float
+    ) -> Pending[R]:
+        """Starts a sandbox in which the machine is as this run left it."""
+        root, writable = f"{self.machine.root}/", run.upper.changed_tops()
+        writable += (top for top in self.machine.tops if root.startswith(f"{top}/"))
+        return self.machine.start(work, [run.upper], seconds, writable)
+
+
+def _steps_of(repeat: Repeat) -> list[ActionStep]:
+    steps = repeat.steps
+    if not steps:
+        wanted = repeat.circumstances.environment(os.environ)
+        steps = [_with_variables(s, repeat.run.environment, wanted) for s in repeat.action.steps]
+    return [replace(step, environment=step.variables) for step in steps]
+
+
+def _repeat_in_turn(batch: Sequence[Repeat], root: str, ours: Path) -> list[bool]:
+    """Runs in the sandbox. An action that gives its outputs again leaves all as it found it.
+
+    One that needs more to be undone than its own outputs is passed over.
+    """
+    (circumstances := batch[0].circumstances).apply()
+    results: list[bool] = []
+    spoilt: set[str] = set()
+    for repeat in batch:
+        action, inputs = repeat.action, repeat.action.inputs()
+        outputs = [version for version in action.writes if not version.is_record]
+        is_intact = all(v.survives and v.path not in spoilt for v in inputs)
+        is_plain = not (action.children or action.folders_made or any(_made_later(repeat)))
+        is_same = is_intact and is_plain and not any(v.is_precompiled_header for v in inputs)
+        if is_same:
+            _rewind(repeat, inputs, {})
+            _redate(inputs, root, repeat.date_ns)
+            watcher = _SandboxWatcher(
+                lambda _: None, reverse_listings=circumstances.reverse_listings
+            )
+            is_same = _run_steps(_steps_of(repeat), circumstances, watcher) == action.status
+            for version in outputs:
+                describe(now := FileVersion(version.path), version.path)
+                is_same &= now.digest == version.digest
+            spoilt.update(v.path for v in outputs if not (is_same and v.survives))
+        results.append(is_same)
+    return results
+
+
+def _run_steps(
+    steps: Sequence[ActionStep], circumstances: Circumstances, watcher: BuildWatcher
+) -> int:
+    status = 0
+    for step in steps:
+        status = status or watcher.follow(circumstances.launch(watcher, step))
+        with suppress(ProcessLookupError):  # Such as a compiler cache's server.
+            os.kill(-1, signal.SIGKILL)
+        watcher.end_step()
+    return status
 
 
 def _refresh_git_index(build: ActionStep, circumstances: Circumstances) -> None:
@@ -218,9 +295,7 @@ def _refresh_git_index(build: ActionStep, circumstances: Circumstances) -> None:
     folder, git = Path(build.directory), shutil.which("git")
     if git and any((each / ".git").exists() for each in (folder, *folder.parents)):
         step = replace(build, program=git, words=["git", "update-index", "-q", "--refresh"])
-        watcher = BuildWatcher(lambda _: None)
-        watcher.follow(circumstances.launch(watcher, step))
-        watcher.end_step()
+        _run_steps([step], circumstances, BuildWatcher(lambda _: None))
         os.ftruncate(1, 0)
 
 
@@ -238,12 +313,7 @@ def _watch(
         reverse_listings=circumstances.reverse_listings,
         random_seed=circumstances.random_seed,
     )
-    status = 0
-    for step in steps:
-        status = status or watcher.follow(circumstances.launch(watcher, step))
-        with suppress(ProcessLookupError):  # Such as a compiler cache's server.
-            os.kill(-1, signal.SIGKILL)
-        watcher.end_step()
+    status = _run_steps(steps, circumstances, watcher)
     actions = find_actions(watcher, runs_a_compiler)
     left = {v.path: v for action in actions for v in action.writes if v.survives}
     unseen = f"the system hid what {', '.join(watcher.unseen)} did" if watcher.unseen else ""
@@ -290,14 +360,9 @@ def _with_variables(step: ActionStep, old: dict[str, str], new: dict[str, str]) 
 def _rewind(repeat: Repeat, inputs: list[FileVersion], kept: dict[FileVersion, Path]) -> None:
     """Takes what the whole run left back to what the action found when it started."""
     action, family = repeat.action, repeat.action.with_descendants()
-    listed = {folder for each in family for folder in each.listed}
     needed = {version.path for version in inputs}
     gone = [version.path for each in family for version in each.writes]
-    for folder in listed:
-        with suppress(OSError):
-            paths = (f"{folder}/{entry.name}" for entry in Path(folder).iterdir())
-            later = (repeat.run.left.get(path) for path in paths)
-            gone += (v.path for v in later if v and v.born > action.started)
+    gone += _made_later(repeat)
     for path in gone:
         if path not in needed:
             Path(path).unlink(missing_ok=True)
@@ -321,7 +386,21 @@ def _rewind(repeat: Repeat, inputs: list[FileVersion], kept: dict[FileVersion, P
         Path(step.directory).mkdir(parents=True, exist_ok=True)
 
 
-def _redate(inputs: list[FileVersion], root: str, date_ns: int) -> None:
+def _made_later(repeat: Repeat) -> Iterator[str]:
+    """Yields the files that others made, after the action started, in the folders that it lists."""
+    family = repeat.action.with_descendants()
+    for folder in {folder for each in family for folder in each.listed}:
+        with suppress(OSError):
+            for entry in Path(folder).iterdir():
+                version = repeat.run.left.get(str(entry))
+                is_later = version and version.born > repeat.action.started
+                if version and is_later and repeat.run.makers[version] not in family:
+                    yield version.path
+
+
+def _redate(inputs: list[FileVersion], root: str, date_ns: int | None) -> None:
+    if date_ns is None or any(version.is_precompiled_header for version in inputs):
+        return
     for version in inputs:
         if version.born or version.path.startswith((f"{root}/", f"{TEMPORARY}/")):
             with suppress(OSError):

@@ -98,7 +98,7 @@ def _claim(database: Database, message_id: int) -> OutboxMessage | None:
             update(OutboxMessage)
             .filter_by(id=message_id, state=DeliveryState.PENDING)
             .where(OutboxMessage.due_at <= now())
-            .values(due_at=now() + CLAIM, attempts=OutboxMessage.attempts + 1)
+            .values(due_at=now() + CLAIM, attempts=OutboxMessage.attempts + 1, error=None)
             .returning(OutboxMessage)
         )
 
