@@ -56,8 +56,8 @@ def add_job_options(parser: CommandParser) -> None:
         nargs="*",
         type=Path,
         metavar="INPUT",
-        help="A manifest (shaderaudit.toml by default), a file of commands, - for stdin, "
-        "a compile_commands.json, a .vcxproj, a .tlog or a ShaderMake .cfg; "
+        help="A recording, a manifest (shaderaudit.toml by default), a file of commands, "
+        "- for stdin, a compile_commands.json, a .vcxproj, a .tlog or a ShaderMake .cfg; "
         "or shaders with embedded source, or a pack or folder that holds them.",
     )
 
@@ -119,7 +119,7 @@ def add_audit_options(parser: CommandParser) -> None:
     earlier = "A JSON report or, for submit, a branch. Only what it lacks then fails."
     add("--baseline", metavar="FILE_OR_BRANCH", help=earlier)
     add("--against-shipped", **_SWITCH, help="Compare with the files that your own build left.")
-    add("--shipped-root", **_FOLDER, help="Compare with the files of this unpacked release.")
+    add("--shipped-root", **_FOLDER, help="Compare with this release: a folder or a pack.")
     add("--timeout", **number(0), help="Seconds that one step may take; 300 by default.")
     add("--diagnosis-seconds", **number(0), help="Time to find causes; 120 by default, 0 for none.")
 

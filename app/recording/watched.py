@@ -51,7 +51,7 @@ class WatchedBuild:
         self._compiler_behind = cache(compiler_behind)
         self._is_cache = cache(lambda program: Path(os.path.realpath(program)).name in CACHES)
         self._toolchain = cache(_toolchain_digest)
-        self._digest = cache(_digest_of_read)
+        self._by_path: dict[str, FileVersion] = {}
 
     def started(self, command: SeenCommand) -> None:
         """Is called while the command waits, so the files that it was given still exist."""
@@ -67,6 +67,7 @@ class WatchedBuild:
         watcher.forget(behind_cache)
         everything = find_actions(watcher, cache(self._is_compiler))
         self._makers = {version: action for action in everything for version in action.writes}
+        self._by_path = {v.path: v for action in everything for v in action.reads if v.survives}
         self._final = final_files(everything)
         actions = [action for action in everything if any(map(_is_left, action.writes))]
         recording.widen_root(
@@ -257,6 +258,15 @@ class WatchedBuild:
                 raise _UnrepeatableError(f"{Path(version.path).name} was changed during the build")
         return dict(sorted(found.items()))
 
+    def _digest(self, version: FileVersion) -> str | None:
+        """A link was read for the file that it leads to, which is digested only once."""
+        if version.link is not None:
+            target = os.path.realpath(version.path)
+            version = self._by_path.setdefault(target, FileVersion(target))
+        if not version.is_settled:
+            describe(version, version.path)
+        return version.digest
+
     def _from_root(self, path: str) -> str:
         return path.removeprefix(f"{self._recording.root}/")
 
@@ -277,15 +287,6 @@ def _is_text(words: Iterable[str]) -> bool:
     except UnicodeEncodeError:
         return False
     return True
-
-
-def _digest_of_read(version: FileVersion) -> str | None:
-    """A link was read for the file that it leads to."""
-    if version.link is not None:
-        version = FileVersion(os.path.realpath(version.path))
-    if not version.is_settled:
-        describe(version, version.path)
-    return version.digest
 
 
 def _toolchain_digest(program: str) -> str | None:

@@ -90,13 +90,14 @@ class _Gate:
             ours += ["--baseline", str(baseline)]
         else:
             say("There is no baseline yet, so every problem counts as new.")
-        status = self._audit("check", ours, [str(self._recording)])
+        try:
+            status = self._audit("check", ours, [str(self._recording)])
+        finally:
+            # The kept outputs and bundles hold sources, and CI may upload the cache after any run.
+            if not self._saves and (evidence := self._cache / "evidence").exists():
+                drop_files(evidence)
         if sets_baseline and status != TROUBLE:
             shutil.copyfile(self._report("check", Format.JSON), baseline)
-            if not self._saves:
-                drop_files(
-                    self._cache / "evidence"
-                )  # They hold sources, and the cache is uploaded.
             _tell_github("GITHUB_OUTPUT", "keep=true\n")
         return status
 

@@ -53,8 +53,9 @@ def rebuild(arguments: Namespace) -> int:
     with report_workspace(stop) as (scratch, spool):
         require_service(arguments)
         options = options_alone(arguments)
-        if Variation.PATH in options.vary:
+        if Variation.PATH in " ".join(arguments.vary).replace(",", " ").split():
             raise TroubleError("`rebuild` builds at the real path: leave `path` out of --vary")
+        options.vary = tuple(each for each in options.vary if each is not Variation.PATH)
         shipped = (arguments.shipped_root or root).resolve() if options.against_shipped else None
         prepare_outputs(arguments, shipped, is_local=True)
         with Machine(root, scratch, network=arguments.network) as machine:

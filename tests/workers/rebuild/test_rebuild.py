@@ -335,3 +335,9 @@ def test_a_command_has_the_name_that_it_has_in_a_recording(rebuild, folder):
     listed = shaderaudit("check", "--dry-run", "--format", "json", "b.json", cwd=folder).stdout
     assert names == {build["name"] for build in json.loads(listed)["builds"]}
     assert names == {"x.h (gen.sh)", "a.c -> a.o", "a.c -> b.o", "lib.a (ar)"}
+
+
+def test_all_variations_leave_the_path_alone(rebuild):
+    rules = "where:; pwd > $@", "zone:; date +%z > $@"
+    assert list(faults(rebuild(*rules, options=(*NO_CAUSES, "--vary", "all"))[1])) == ["zone"]
+    assert rebuild(*rules, options=("--vary", "path"))[0] == 2
