@@ -133,7 +133,8 @@ class Pending(Generic[T]):
 class Machine:
     def __init__(self, root: Path, scratch: Path, *, network: bool) -> None:
         self.root, self.network = str(root), network
-        self.tops = _tops(root)
+        self._above_mounts = _above_mounts()
+        self.tops = _tops(root, self._above_mounts)
         self._scratch = Path(tempfile.mkdtemp(dir=scratch)).resolve()
 
     def __enter__(self) -> Self:
@@ -234,13 +235,20 @@ class Machine:
             lowers = [place for layer in below if (place := layer.place(top)).is_dir()]
             (work := folder / f"work{number}").mkdir()
             try:
-                real = _apart(top, folder) if lowers and folder.is_relative_to(top) else Path(top)
+                real, entries = Path(top), {}
+                if top in self._above_mounts:
+                    real, entries = _outline(top, folder, view)
+                elif lowers and folder.is_relative_to(top):
+                    real = _apart(top, folder)
                 options = (
                     f"lowerdir={':'.join(map(_escaped, [*lowers, real]))},"
                     f"upperdir={_escaped(upper.make_folder(top))},workdir={_escaped(work)}"
                 )
                 # Without `volatile`, the end of each run would wait for the whole disk to sync.
                 _mount("overlay", f"{view}{top}", "overlay", f"{options},userxattr,volatile")
+                for name, source in entries.items():
+                    with suppress(OSError):
+                        _mount(source, f"{view}{top}/{name}", flags=_BIND | _RECURSIVE)
             except OSError as error:
                 if f"{self.root}/".startswith(f"{top}/"):  # Any other just stays read-only.
                     raise RuntimeError(
@@ -253,6 +261,23 @@ class Machine:
         seccomp.system_call("pivot_root", ".", ".")
         linux.unmount(".")
         os.chdir("/")
+
+
+def _outline(top: str, folder: Path, view: Path) -> tuple[Path, dict[str, str]]:
+    """Stands in for a folder that has mounts beneath it, and so cannot be a layer itself.
+
+    It gives a folder with an empty place for each entry, and the read-only entries to mount there.
+    """
+    outline, entries = Path(tempfile.mkdtemp(dir=folder)), {}
+    shown = f"/proc/self/fd/{os.open(f'{view}{top}', os.O_RDONLY)}"
+    for entry in Path(top).iterdir():
+        with suppress(OSError):
+            if entry.is_symlink():
+                (outline / entry.name).symlink_to(entry.readlink())
+            elif entry.is_dir() or entry.is_file():
+                (Path.mkdir if entry.is_dir() else Path.touch)(outline / entry.name)
+                entries[entry.name] = f"{shown}/{entry.name}"
+    return outline, entries
 
 
 def _apart(top: str, folder: Path) -> Path:
@@ -309,23 +334,27 @@ def _escaped(path: Path) -> str:
     return re.sub(r"[\\,:]", r"\\\g<0>", str(path))
 
 
-def _tops(root: Path) -> tuple[str, ...]:
-    """Chooses the folders to overlay, each after those that hold it.
-
-    An overlay does not show what is mounted beneath it, so a folder with such a mount stays
-    read-only, and its subfolders are overlaid instead.
-    """
+def _above_mounts() -> set[str]:
+    """Gives the folders beneath which another file system is mounted."""
     lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
     unescaped = (
         re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), n.split()[4]) for n in lines
     )
-    above_mounts = {str(up) for point in unescaped for up in Path(os.fsdecode(point)).parents}
+    return {str(up) for point in unescaped for up in Path(os.fsdecode(point)).parents}
+
+
+def _tops(root: Path, above_mounts: set[str]) -> tuple[str, ...]:
+    """Chooses the folders to overlay, each after those that hold it.
+
+    An overlay does not show what is mounted beneath it, so a folder with such a mount stays
+    read-only, and its subfolders are overlaid instead. /tmp must be writable all the same.
+    """
     if str(root) in above_mounts:
         raise MachineSandboxError(
             f"Another file system is mounted inside {root}, which `rebuild` cannot overlay. "
             "Start it from a folder that has none."
         )
-    tops, folders = set(), ["/"]
+    tops, folders = {"/tmp"}, ["/"]
     for folder in folders:
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:

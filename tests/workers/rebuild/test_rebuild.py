@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -341,3 +342,21 @@ def test_all_variations_leave_the_path_alone(rebuild):
     rules = "where:; pwd > $@", "zone:; date +%z > $@"
     assert list(faults(rebuild(*rules, options=(*NO_CAUSES, "--vary", "all"))[1])) == ["zone"]
     assert rebuild(*rules, options=("--vary", "path"))[0] == 2
+
+
+@pytest.mark.parametrize("user", [0, 54321])
+def test_a_mount_beneath_tmp_leaves_it_writable(folder, user):
+    """As an AppImage or a container makes one."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as point:
+        outer = [tool("unshare"), "--map-root-user", "--mount", "sh", "-ec"]
+        script = f'mount -t tmpfs none {point}; echo there > {point}/file; exec "$@"'
+        inner = [tool("unshare"), f"--map-user={user}", f"--map-group={user}"] * bool(user)
+        build = (
+            f"cp {point}/file out; rm $(mktemp -p /tmp); {RANDOM} > $TMPDIR/x; sort $TMPDIR/x > y"
+        )
+        command = [SHADERAUDIT, "rebuild", "--format", "json", "--", "sh", "-ec", build]
+        words = [*outer, script, "sh", *inner, *command]
+        done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 1, done.stderr
+    [fault] = faults(json.loads(done.stdout)).values()
+    assert (fault["affects"], fault["diagnosis"]["factors"]) == (["y"], ["random"])
