@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from app.inputs.variables import LARGEST_SCRIPT, OF_THE_MACHINE, READ_BY_MANY, SECRET_NAME
 from workers.compilers.family import Family
-from workers.trace.actions import ActionStep
 
 HOLDS_A_SECRET = "its words hold a secret"
 
@@ -43,7 +42,11 @@ class VariableRule:
         return self._own.get(name) != value and not any(text in value for text in self._private)
 
     def split(
-        self, step: ActionStep, family: Family, sources: Iterable[str]
+        self,
+        words: Sequence[str],
+        variables: Mapping[str, str],
+        family: Family,
+        sources: Iterable[str],
     ) -> tuple[dict[str, str], list[str]]:
         """Gives the variables to write, and the names of the inherited ones that it may read.
 
@@ -52,8 +55,8 @@ class VariableRule:
         """
         written, inherited = {}, []
         named = {name for path in sources for name in self._named_in(path, family)}
-        named.update(_names(os.fsencode(" ".join(step.words))) if family.opaque else ())
-        for name, value in step.variables.items():
+        named.update(_names(os.fsencode(" ".join(words))) if family.opaque else ())
+        for name, value in variables.items():
             if not _VALID_NAME.fullmatch(name):
                 continue
             if self.is_the_builds_own(name, value):

@@ -247,7 +247,7 @@ class WatchedBuild:
 
     def _split(self, step: ActionStep, sources: Sequence[str]) -> tuple[dict[str, str], list[str]]:
         family = installed_family(toolchain_name(self._compiler_behind(step.program)))
-        return self._recording.variables.split(step, family, sources)
+        return self._recording.variables.split(step.words, step.variables, family, sources)
 
     def _digests(self, versions: Iterable[FileVersion]) -> dict[str, str]:
         found = {}

@@ -235,7 +235,7 @@ class Machine:
             lowers = [place for layer in below if (place := layer.place(top)).is_dir()]
             (work := folder / f"work{number}").mkdir()
             try:
-                real, entries = Path(top), {}
+                real, entries = Path(top), dict[str, str]()
                 if top in self._above_mounts:
                     real, entries = _outline(top, folder, view)
                 elif lowers and folder.is_relative_to(top):
