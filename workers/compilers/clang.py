@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-from bitcode.comparison import Kind
 from workers.compilers.arguments import (
     Argument,
     CommandError,
@@ -18,9 +17,7 @@ from workers.compilers.arguments import (
 from workers.compilers.dxc import Dxc
 from workers.compilers.family import RELEASE, SYSTEM, Family, Folders, output_argument
 from workers.compilers.llvm_tools import Opt
-from workers.compilers.symptoms import Sign, Symptom
 from workers.model.conditions import Factor
-from workers.model.faults import KnownFault
 
 _EITHER = uses(
     search="-I -isystem-after -isystem -iquote -idirafter -isysroot",
@@ -85,19 +82,6 @@ class Clang(Family):
     first_dumps = Opt.first_dumps
     module_dump_flags: tuple[str, ...] = ("-mllvm", *Opt.module_dump_flags)
     pass_runner = Opt.pass_runner
-    symptoms: tuple[Symptom, ...] = (
-        Symptom(
-            KnownFault(
-                "llvm-85585",
-                "LLVM issue 85585: symbols made by .symver are written in varying order",
-                "https://github.com/llvm/llvm-project/issues/85585",
-                fixed_in="LLVM 19",
-                remedy="Upgrade clang, or compile the files that use .symver without LTO.",
-            ),
-            Sign(("SYMTAB",), (Kind.PERMUTED,)),
-            never=(Sign(("MODULE",)),),
-        ),
-    )
 
     def quoting(self, args: Sequence[str]) -> Quoting:
         return Quoting.WINDOWS if "--rsp-quoting=windows" in args else Quoting.GNU
@@ -247,7 +231,6 @@ class ClangDxc(Dxc):
     companions = Clang.companions
     records_own_path = True
     dump_flags = ()
-    symptoms = ()
 
     def folders(self, ask: Callable[[Sequence[str]], str]) -> Folders:
         return _folders(ask)

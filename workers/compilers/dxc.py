@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from bitcode.comparison import Comparison, Impact, Kind, Row
+from bitcode.comparison import Comparison, Impact
 from workers.compilers import dxc_driver
 from workers.compilers.arguments import Argument, Use, uses, values
 from workers.compilers.family import (
@@ -17,8 +17,6 @@ from workers.compilers.family import (
     WindowsLibrary,
     output_argument,
 )
-from workers.compilers.symptoms import REAL_CHANGES, Sign, Symptom, reorders_operands
-from workers.model.faults import KnownFault
 from workers.model.roles import Role
 
 if TYPE_CHECKING:
@@ -55,84 +53,6 @@ _RELEASES = {
     ),
 }
 _HOME = "https://github.com/microsoft/DirectXShaderCompiler"
-_DEBUG_PARTS = ("ILDB", "PRIV")
-_DEBUG_INFO_CHANGED = Sign((*_DEBUG_PARTS, "SRCI"), REAL_CHANGES)
-_INPUTS_CHANGED = (
-    Sign(records=("SOURCE", "ARGUMENT")),
-    Sign(_DEBUG_PARTS, (Kind.CHANGED,), ("NODE",), (Impact.DEBUG,)),
-)
-
-
-def _changes_more_than_values(row: Row) -> bool:
-    """Reassociation puts one value in the place of another, and changes nothing else."""
-    a, b = (re.sub(r"%[\w.]+", "%", side or "") for side in (row.a, row.b))
-    return a != b
-
-
-_SYMPTOMS = (
-    Symptom(
-        KnownFault(
-            "dxc-8899",
-            "DirectXShaderCompiler PR 8899: debug info of static globals is written in heap order",
-            f"{_HOME}/pull/8899",
-            fixed_in="",
-            remedy="Use a DXC older than v1.9.2602, or one with this fix.",
-        ),
-        Sign(_DEBUG_PARTS, (Kind.PERMUTED,), name=r"^global\."),
-        never=(_DEBUG_INFO_CHANGED,),
-        weak_signs=(
-            Sign(_DEBUG_PARTS, (Kind.CHANGED,), ("DEBUG_LOC",)),
-            Sign(_DEBUG_PARTS, records=("USELIST",)),
-        ),
-        passes=("static-global-to-alloca",),
-    ),
-    Symptom(
-        KnownFault(
-            "dxc-8171",
-            "DirectXShaderCompiler issue 8171: names of resource handles get other suffixes",
-            f"{_HOME}/issues/8171",
-            fixed_in="v1.9.2607",
-            remedy="Upgrade DXC.",
-        ),
-        Sign(_DEBUG_PARTS, (Kind.RENAMED,), name=r"_(texture|UAV|sampler|cbuffer)\w*\d$"),
-        never=(_DEBUG_INFO_CHANGED,),
-        passes=("hlsl-dxil-lower-handle-for-lib",),
-    ),
-    Symptom(
-        KnownFault(
-            "dxc-5259",
-            "DirectXShaderCompiler PR 5259: debug info of static globals is sometimes missing",
-            f"{_HOME}/pull/5259",
-            fixed_in="v1.8.2403",
-            remedy="Upgrade DXC.",
-        ),
-        Sign(_DEBUG_PARTS, (Kind.ADDED, Kind.REMOVED), ("GLOBAL_VAR",)),
-        never=(Sign(impacts=(Impact.CODE, Impact.UNKNOWN)), *_INPUTS_CHANGED),
-    ),
-    Symptom(
-        KnownFault(
-            "dxc-6659",
-            "DirectXShaderCompiler issue 6659: arithmetic is sometimes reassociated differently",
-            f"{_HOME}/issues/6659",
-            fixed_in="v1.8.2407",
-            remedy="Upgrade DXC.",
-        ),
-        Sign(("DXIL",), (Kind.CHANGED,), ("INST_BINOP",)),
-        never=(Sign(("DXIL",), row=_changes_more_than_values), *_INPUTS_CHANGED),
-    ),
-    Symptom(
-        KnownFault(
-            "dxc-4088",
-            "DirectXShaderCompiler issue 4088: the interface of an entry point is listed in "
-            "varying order",
-            f"{_HOME}/issues/4088",
-            fixed_in="v1.6.2112",
-            remedy="Upgrade DXC.",
-        ),
-        Sign(kinds=(Kind.PERMUTED,), records=("OpEntryPoint",), row=reorders_operands),
-        never=(Sign(kinds=REAL_CHANGES),),
-    ),
-)
 
 
 class Dxc(Family):
@@ -185,7 +105,6 @@ class Dxc(Family):
     # It first shows each function after its verifier, and then the rest of the module after a
     # pass that only reads its metadata.
     first_dumps = ("(verify)", "(hlsl-hlensure)")
-    symptoms: tuple[Symptom, ...] = _SYMPTOMS
 
     def read(self, args: Sequence[str]) -> list[Argument]:
         return [

@@ -4,23 +4,19 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from bitcode.comparison import Comparison, Impact, Kind
 from workers.compilers.clang import Clang, ClangCl, ClangDxc
 from workers.compilers.dxc import Dxc
 from workers.compilers.family import RELEASE, Family, Other
 from workers.compilers.gcc import Gcc
 from workers.compilers.glslang import Glslang, Glslc
+from workers.compilers.known_faults import resembles as resembles
 from workers.compilers.llvm_tools import LlvmLink, Opt
 from workers.compilers.rustc import Rustc
 from workers.compilers.slangc import Slangc
 from workers.compilers.spirv_opt import SpirvOpt
-from workers.compilers.symptoms import shows
-from workers.model.conditions import Factor
-from workers.model.faults import KnownFault
 
 FAMILIES: dict[str, Family] = {
     family.name: family
@@ -44,8 +40,6 @@ CACHES = frozenset(("ccache", "sccache", "buildcache", "distcc", "icecc", "gomac
 """Programs that stand before a compiler, or in its place, and may answer without running it."""
 _MODES = {family.mode: family for family in FAMILIES.values() if family.mode}
 SOURCE_SUFFIXES = tuple({s: None for family in FAMILIES.values() for s in family.source_suffixes})
-SYMPTOMS = (*Dxc.symptoms, *Clang.symptoms, *Opt.symptoms)
-"""The symptoms of every family, as a test checks. They are listed so that `diff` imports little."""
 
 
 def toolchain_name(first_word: str) -> str:
@@ -101,24 +95,3 @@ def guess_family(words: Sequence[str]) -> Family:
     args = " ".join(words[1:])
     signed = (f for f in FAMILIES.values() if f.signature and f.signature.search(args))
     return next(signed, FAMILIES[Clang.name])
-
-
-def resembles(
-    comparison: Comparison, factors: Sequence[Factor] = (), first_pass: str | None = None
-) -> tuple[KnownFault, ...]:
-    """Gives the faults that fit a difference and what a diagnosis, if any, found out about it."""
-    if factors and Factor.HEAP not in factors:
-        return ()
-    causes = [finding for finding in comparison.findings if finding.kind is not Kind.DERIVED]
-    weighty = [finding for finding in causes if finding.impact is not Impact.ENCODING]
-    faults = []
-    for symptom in SYMPTOMS:
-        weak = [shows([finding], *symptom.weak_signs) for finding in weighty or causes]
-        strong = shows(weighty, symptom.sign)
-        if strong and not shows(weighty, *symptom.never):
-            faults.append(symptom.fault)
-        elif factors and first_pass in symptom.passes:
-            faults.append(replace(symptom.fault, tentative=not (strong or any(weak))))
-        elif weak and all(weak) and first_pass is None:
-            faults.append(replace(symptom.fault, tentative=True))
-    return tuple(faults)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from bitcode.comparison import Comparison
 from workers.compilers.arguments import Argument, Options, Quoting, Use, uses, values
-from workers.compilers.symptoms import Symptom
 from workers.model.conditions import Factor
 from workers.model.roles import Role
 
@@ -178,7 +177,6 @@ class Family:
     """With these too, each dump is a whole module, which `pass_runner` can read."""
     pass_runner: str = ""
     """The program in its own folder that runs one of its passes alone."""
-    symptoms: tuple[Symptom, ...] = ()
 
     def read(self, args: Sequence[str]) -> list[Argument]:
         """Groups the words after a command's first into arguments."""

@@ -5,11 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from bitcode.comparison import Kind
 from workers.compilers.arguments import Options, Quoting, uses
 from workers.compilers.family import Family
-from workers.compilers.symptoms import REAL_CHANGES, Sign, Symptom, reorders_operands
-from workers.model.faults import KnownFault
 
 # They take every option with one dash or two, and its value after `=` or as a word.
 _OPTIONS = {
@@ -75,19 +72,6 @@ class Opt(_LlvmTool):
     first_dumps = ("At Start",)
     module_dump_flags = ("-print-module-scope",)
     pass_runner = "opt"
-    symptoms = (
-        Symptom(
-            KnownFault(
-                "llvm-188821",
-                "LLVM PR 188821: the incoming values of a phi are listed in varying order",
-                "https://github.com/llvm/llvm-project/pull/188821",
-                fixed_in="LLVM 23",
-                remedy="Upgrade LLVM.",
-            ),
-            Sign(("MODULE",), (Kind.PERMUTED,), ("INST_PHI",), row=reorders_operands),
-            never=(Sign(kinds=REAL_CHANGES),),
-        ),
-    )
 
     def single_pass_flags(self, name: str) -> list[tuple[str, ...]]:
         """`GVNSinkPass` is `gvn-sink` in a pipeline, and `InstCombinePass` is `instcombine`."""

@@ -9,7 +9,7 @@ from bitcode.comparison import conclude
 from tests.support.artifacts import SURFACE, compiled, recorded
 from tests.support.spirv import assemble, disassemble
 from tests.support.tools import PAIRS, newest
-from workers.compilers.families import FAMILIES, SYMPTOMS, resembles
+from workers.compilers.known_faults import resembles
 from workers.model.conditions import Factor
 
 CASES = tomllib.loads((PAIRS / "cases.toml").read_text())
@@ -96,8 +96,3 @@ def test_the_order_of_uses_alone_may_be_the_fault_of_static_globals():
     uses = Finding(Kind.ENCODING, Impact.ENCODING, "ILDB", "USELIST", 1, "")
     [fault] = resembles(conclude([], [uses]), [Factor.HEAP])
     assert (fault.id, fault.tentative) == ("dxc-8899", True)
-
-
-def test_the_faults_of_every_family_are_looked_for():
-    every = {each.fault.id: each for family in FAMILIES.values() for each in family.symptoms}
-    assert list(SYMPTOMS) == list(every.values())
