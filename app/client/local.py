@@ -27,9 +27,10 @@ from app.model.baseline import BaselineBuild
 from app.model.report import BuildReport, Report
 from workers.audit.auditor import audit
 from workers.audit.identity import machine_digest
-from workers.audit.recipe import JobContext, toolchains_digest
+from workers.audit.recipe import JobContext
 from workers.errors import TroubleError
 from workers.executors.choose import choose_executor, usable_cpus
+from workers.executors.executor import toolchains_digest
 from workers.model.diagnosis import Diagnosis
 from workers.model.evidence import Assignment
 from workers.model.reads import is_set_by_sandbox

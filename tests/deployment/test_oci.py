@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.containers import containers, import_image, own_podman, podman
+from tests.support.recipes import plain_recipe
 from tests.support.servers import until
 from tests.support.tools import SHADERAUDIT, lacking, shaderaudit, tool
-from workers.executors.executor import SandboxError, SandboxSpec
+from workers.executors.executor import Limits, RunRequest, SandboxError
 from workers.executors.linux.layout import SandboxLayout
 from workers.executors.oci import Podman
 from workers.model.conditions import Conditions
@@ -83,7 +84,8 @@ def test_an_image_is_run_by_the_id_that_was_digested_and_not_by_its_tag(project,
     toolchain = load_toolchains()["cc"]
     surveyed = podman("image", "inspect", "--format={{.Id}}", toolchain.image).strip()
 
-    with Podman().open(SandboxSpec(project, (toolchain,), Conditions()), threading.Event()):
+    request = RunRequest(plain_recipe(toolchain, []), Conditions())
+    with Podman().open(request, project, Limits(), threading.Event()):
         words = podman("inspect", "--format={{.Config.CreateCommand}}", *containers()).split()
     assert (surveyed in words, toolchain.image in words) == (True, False)
 

@@ -28,21 +28,20 @@ class ScriptedExecutor(Executor):
         self.plays, self.conditions = plays, []
 
     @contextmanager
-    def open(self, spec, stop):
-        self._spec = spec
+    def open(self, first, sources, limits, stop):
         yield self
 
-    def run(self, task, spool, on_stderr):
+    def run(self, request, seconds, spool):
         play = self.plays[min(len(self.conditions), len(self.plays) - 1)]
-        self.conditions.append(self._spec.conditions)
-        declared, files = task.commands[0].outputs, []
+        self.conditions.append(request.conditions)
+        declared, files = request.recipe.step_files[0].outputs, []
         for path, text in play.writes.items():
             spool.begin()
             spool.write(text.encode())
             place = declared.index(path) if path in declared else None
             files.append(WrittenFile(0, place, path, spool.finish()))
         seen = {"reads": [*play.reads], "absent": [*play.absent]}
-        return Ending(code=play.code, **seen if task.watch else {}), files
+        return Ending(code=play.code, **seen if request.watch else {}), files
 
     def check(self):
         pass

@@ -1,38 +1,41 @@
 """Drives the Windows executor itself, with Python as the compiler."""
 
+import inspect
 import json
 import time
 
 import pytest
 
+from tests.support import recipes
 from tests.support.wine import Windows
 
 pytestmark = [pytest.mark.windows, pytest.mark.timeout(1200)]
 
 TASKS = r'''
 import json, sys, threading
-from dataclasses import replace
 from pathlib import Path
 from workers.compilers.families import FAMILIES
 from workers.executors.choose import choose_executor
-from workers.executors.executor import Command, Limits, SandboxSpec, Task
+from workers.executors.executor import Limits, RunRequest
 from workers.executors.spool import FileSpool
 from workers.model.conditions import Conditions, second_run
 from workers.stop import StoppedError
 from workers.toolchains.toolchain import Toolchain
 
 python = Toolchain("python", FAMILIES["other"], Path(sys.executable))
-spec = SandboxSpec(Path("sources").absolute(), (python,), Conditions(), Limits(output=1000))
+sources, limits = Path("sources").absolute(), Limits(output=1000)
 executor, stop, found = choose_executor(required=False), threading.Event(), {}
 
 class Lister(type(python.family)):
     def listing_flags(self, depfile):
         return (depfile,)
 
-def run(name, code, outputs=(), seconds=600, optional=(), on_stderr=None, tool=python, **task):
-    step = Command(tool, ["-IS", "-c", code], [*outputs], [], bool(on_stderr), optional)
-    with executor.open(spec, stop) as sandbox, FileSpool() as spool:
-        ending, files = sandbox.run(Task([step], seconds, ".", "key", **task), spool, on_stderr)
+def run(name, code, outputs=(), seconds=600, optional=(), tool=python, env=None,
+        conditions=Conditions(), **more):
+    recipe = plain_recipe(tool, ["-IS", "-c", code], outputs=outputs, optional=optional, env=env)
+    request = RunRequest(recipe, conditions, streamed_step=1, **more)
+    with executor.open(request, sources, limits, stop) as sandbox, FileSpool() as spool:
+        ending, files = sandbox.run(request, seconds, spool)
         written = {f.path: [f.output, f.content.read().decode()] for f in files}
     found[name] = ending.model_dump() | {"files": written}
 
@@ -40,7 +43,8 @@ run("messy", """import os
 open("OUT/a.o", "w").write(open("given.txt").read() + os.environ["MINE"] + os.getcwd())
 open("Inc/a.h", "w").write("new"); os.remove("keep.h"); os.mkdir("keep.h")
 open(os.environ["TEMP"] + "/left", "w"); print("SHADERAUDIT_HOME" in os.environ)""",
-    ["out/a.o", "b.o"], optional=[1], env={"Mine": "+"}, files={"given.txt": b"given"}, watch=True)
+    ["out/a.o", "b.o"], optional=["b.o"], env={"Mine": "+"}, files={"given.txt": b"given"},
+    watch=True)
 streamed = []
 run("next", """import os, sys
 print(sorted(os.listdir()), open("inc/a.h").read(), open("keep.h").read(), os.getcwd())
@@ -48,9 +52,8 @@ sys.stderr.write("dump")""", ["old.o"], on_stderr=streamed.append)
 found["streamed"] = b"".join(streamed).decode()
 run("listed", "import sys; [open(p, 'w').write('a.o: inc/a.h') for p in sys.argv[1:]]",
     tool=Toolchain("lister", Lister(), python.path), watch=True)
-spec, plain = replace(spec, conditions=second_run()), spec
-run("second", "import os, time; print(time.gmtime(os.stat('keep.h').st_mtime).tm_year)")
-spec = plain
+run("second", "import os, time; print(time.gmtime(os.stat('keep.h').st_mtime).tm_year)",
+    conditions=second_run())
 run("large", "open('a', 'w').write('x' * 1001)")
 run("slow", "import time; time.sleep(9999)", seconds=0.1)
 run("parent", """import os, sys
@@ -72,7 +75,7 @@ def windows(tmp_path_factory):
 @pytest.fixture(scope="module")
 def runs(windows):
     windows.write({"sources/inc/a.h": "old", "sources/keep.h": "kept", "sources/old.o": "stale"})
-    windows.write({"tasks.py": TASKS})
+    windows.write({"tasks.py": inspect.getsource(recipes) + TASKS})
     done = windows.python("exec(open('tasks.py').read())")
     assert done.returncode == 0, done.stderr.decode(errors="replace")
     return json.loads(done.stdout)

@@ -10,8 +10,9 @@ from dataclasses import replace
 
 from workers.audit.parser import Parser
 from workers.audit.recipe import JobContext
-from workers.audit.runner import Attempt, Runner, RunRequest
+from workers.audit.runner import Attempt, Runner
 from workers.audit.verdict import BuildAudit, BuildAuditor
+from workers.executors.executor import RunRequest
 from workers.executors.spool import FileSpool
 from workers.model.evidence import Assignment
 from workers.model.reads import WHOLE_TREE

@@ -14,11 +14,11 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from workers.audit.lookups import absent_outside, written_by
-from workers.audit.recipe import PLATFORM, JobContext, Recipe, digest_of
-from workers.audit.runner import Attempt, RunRequest
+from workers.audit.recipe import PLATFORM, JobContext
+from workers.audit.runner import Attempt
 from workers.audit.series import Series
-from workers.commands.words import under_root
-from workers.digests import file_digest
+from workers.digests import digest_of, file_digest
+from workers.executors.executor import Recipe, RunRequest
 from workers.model.conditions import Conditions
 from workers.model.notes import Note, NoteKind
 from workers.model.reads import WHOLE_TREE, ReadKind, Reads, is_of_the_machine
@@ -198,16 +198,14 @@ def _processor_of(sides: Sequence[Series]) -> list[str]:
 def _named(recipe: Recipe) -> Iterator[str]:
     """Gives the reads that we make for a build, to expand its command and lay out its folder."""
     yield f"{ReadKind.OPEN}:{recipe.directory}"
-    for step in recipe.steps:
-        paths = (*step.responses, *(under_root(path, recipe.directory) for path in step.inputs))
-        yield from (f"{ReadKind.OPEN}:{path}" for path in paths if path)
+    for step, files in zip(recipe.steps, recipe.step_files, strict=True):
+        yield from (f"{ReadKind.OPEN}:{path}" for path in (*step.responses, *files.inputs) if path)
 
 
 def source_digests(recipe: Recipe, context: JobContext) -> dict[str, str]:
     """Gives the SHA-256 of each of the job's files that the commands name."""
     digests = {}
-    named = (under_root(path, recipe.directory) for step in recipe.steps for path in step.inputs)
-    for path in filter(None, named):
+    for path in (path for step in recipe.step_files for path in step.inputs):
         # A step may read what an earlier one made, which is not among the sources.
         if digest := context.tree_index.digest_at(path):
             digests[path] = digest

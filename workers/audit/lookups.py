@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bitcode.wording import listed
-from workers.audit.recipe import Recipe
 from workers.audit.runner import Attempt
 from workers.errors import TroubleError
+from workers.executors.executor import Recipe
 from workers.model.reads import (
     ReadKind,
     installations_of,

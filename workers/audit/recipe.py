@@ -1,21 +1,19 @@
 """Reads one side of a build into the steps that will run, with what all of a job's runs share."""
 
-import hashlib
-import json
 import platform
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path, PurePosixPath
-from typing import Literal
+from pathlib import Path
 
-from workers.commands.step import Step, read_steps
+from workers.commands.step import read_steps
 from workers.commands.words import map_paths, moved, under_root
 from workers.compilers.arguments import CommandError, Use
 from workers.compilers.families import guess_family
-from workers.executors.executor import Executor, Limits, SandboxError
-from workers.model.reads import ReadKind
+from workers.digests import digest_of
+from workers.executors.executor import Executor, Limits, SandboxError, Side
+from workers.executors.executor import Recipe as Recipe
 from workers.model.request import SOURCE_ROOT, AuditOptions, Build
 from workers.sources.index import SourceIndex
 from workers.stop import StopSignal
@@ -66,72 +64,6 @@ class JobContext:
 
 
 PLATFORM = f"{platform.system()} {platform.machine()}"
-
-Side = Literal["a", "b"]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    steps: tuple[Step, ...]
-    toolchains: tuple[Toolchain, ...]
-    """One for each step."""
-    directory: str
-    side: Side
-    key: str
-    """The same for both sides, and with any flags: they must all run at one path."""
-    env: Mapping[str, str]
-    system_paths: Mapping[Path, str]
-    """What the commands name outside the source root and the toolchains, with its digests."""
-    root: str = SOURCE_ROOT
-    """Where its runs see the sources."""
-    root_obstacle: str = ""
-    """Why that is not where the job asked for."""
-
-    @property
-    def commands(self) -> list[list[str]]:
-        return [list(step.words) for step in self.steps]
-
-    @cached_property
-    def toolchain_digest(self) -> str:
-        return toolchains_digest(self.toolchains)
-
-    @property
-    def asks_the_cpu(self) -> bool:
-        """Tells whether it compiles for whichever processor it runs on, as with -march=native."""
-        words = (*self.env.values(), *(word for step in self.steps for word in step.words))
-        return any("=native" in word for word in words)
-
-    def provides(self, read: str) -> bool:
-        """Tells whether a read finds the same in any tree, since we lay that path out ourselves.
-
-        A run finds the folders of its outputs made, and older outputs hidden.
-        """
-        kind, _, path = read.partition(":")
-        return kind != ReadKind.LIST and path in self._laid_out
-
-    @cached_property
-    def _laid_out(self) -> set[str]:
-        inputs, outputs = set[str | None](), set[str]()
-        for step in self.steps:
-            inputs.update(under_root(path, self.directory) for path in step.inputs)
-            written = (under_root(output.path, self.directory) for output in step.outputs)
-            outputs.update(path for path in written if path and path not in inputs)
-        return outputs | {str(folder) for path in outputs for folder in PurePosixPath(path).parents}
-
-    def identity_fields(self) -> tuple[object, ...]:
-        """What of it may decide the outputs. A toolchain's name does not."""
-        steps = [
-            (toolchain.digest_and_location(), step.at(SOURCE_ROOT)[1:])
-            for toolchain, step in zip(self.toolchains, self.steps, strict=True)
-        ]
-        env = sorted(self.steps[0].variables_at(self.env, SOURCE_ROOT).items())
-        system = sorted((str(path), digest) for path, digest in self.system_paths.items())
-        return self.directory, self.toolchain_digest, steps, env, system
-
-
-def toolchains_digest(toolchains: Iterable[Toolchain]) -> str:
-    digests = list(dict.fromkeys(toolchain.identity().digest for toolchain in toolchains))
-    return digests[0] if len(digests) == 1 else digest_of(digests)
 
 
 def read_recipe(
@@ -187,10 +119,6 @@ def _first_compile(commands: list[list[str]], directory: str) -> list[list[str]]
 
     header = named(first, Use.SOURCE, Use.OUTPUT) if later else set()
     return [first, *(w for w in later if w[0] == first[0] and header & named(w, Use.READ))]
-
-
-def digest_of(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
 def _toolchain(name: str, context: JobContext) -> Toolchain:

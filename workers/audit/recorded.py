@@ -10,10 +10,11 @@ from bitcode.wording import listed
 from workers.audit.difference import RunDifference, unknown_difference, worst_difference
 from workers.audit.identity import machine_digest
 from workers.audit.parser import Parser
-from workers.audit.recipe import JobContext, Recipe
+from workers.audit.recipe import JobContext
 from workers.audit.runner import Attempt
 from workers.audit.series import Series
 from workers.commands.words import is_ignored, under_root
+from workers.executors.executor import Recipe
 from workers.executors.spool import SpooledFile
 from workers.model.conditions import Conditions
 from workers.model.notes import Note, NoteKind

@@ -15,86 +15,27 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
-from workers.audit.recipe import JobContext, Recipe, digest_of
+from workers.audit.recipe import JobContext
 from workers.commands.step import Step
 from workers.commands.words import is_ignored, under_root
 from workers.executors.executor import (
-    Command,
     Ending,
     Limits,
+    Recipe,
     Sandbox,
     SandboxError,
-    SandboxSpec,
-    Task,
     WrittenFile,
     next_tick,
     wait_until,
 )
+from workers.executors.executor import RunRequest as RunRequest
 from workers.executors.spool import FileSpool, SpooledFile
 from workers.model.conditions import Conditions, Variation
 from workers.model.notes import Note, NoteKind
 from workers.model.reads import ReadKind
-from workers.model.results import Output, Run, RunStatus
+from workers.model.results import Output, Run, RunStatus, digest_of_outputs
 from workers.model.roles import Role
-
-
-class RunOutputs(NamedTuple):
-    compared: list[Output]
-    contents: dict[str, SpooledFile]
-    """By each output's label."""
-    left_out: dict[str, Note]
-    """The other files' paths, each with the reason."""
-
-
-def sort_outputs(
-    recipe: Recipe, ending: Ending, files: Sequence[WrittenFile], ignored: Sequence[str]
-) -> RunOutputs:
-    temporary = Note(kind=NoteKind.TEMPORARY_FILES_NOT_COMPARED)
-    found = RunOutputs([], {}, {f"/tmp/{name}": temporary for name in ending.left_behind})
-    for file in files:
-        step = recipe.steps[file.step]
-        role = Role.OTHER if file.output is None else step.outputs[file.output].role
-        measurements = (under_root(path, recipe.directory) or path for path in step.measurements)
-        if pattern := next((p for p in ignored if is_ignored(file.path, p)), None):
-            found.left_out[file.path] = Note(kind=NoteKind.OUTPUTS_IGNORED, subject=pattern)
-        elif role is Role.OTHER and any(fnmatchcase(file.path, p) for p in measurements):
-            found.left_out[file.path] = Note(kind=NoteKind.MEASUREMENTS_NOT_COMPARED)
-        elif role is Role.OTHER and _is_aside(file, step):
-            found.left_out[file.path] = Note(kind=NoteKind.DEPFILES_NOT_COMPARED)
-        else:
-            number, content = file.step + 1, file.content
-            name = _other_name(file.path) if role is Role.OTHER else role.value
-            label = f"{number}:{name}" if len(recipe.steps) > 1 else name
-            if label in found.contents:  # A folder that was given more than one PDB.
-                label = f"{number}.{len(found.contents) + 1}:{name}"
-            found.contents[label] = content
-            found.compared.append(
-                Output(
-                    role=role,
-                    path=file.path,
-                    digest=content.digest,
-                    size=content.size,
-                    step=number,
-                    label=label,
-                )
-            )
-    return found
-
-
-def _is_aside(file: WrittenFile, step: Step) -> bool:
-    """Tells whether it is a depfile, a log, or what Python keeps of a module that it imports."""
-    is_cache = file.output is None and "/__pycache__/" in f"/{file.path}"
-    if is_cache and not any(re.search("compileall|py_compile", word) for word in step.words):
-        return True
-    return any(is_ignored(file.path, pattern) for pattern in step.asides)
-
-
-def _other_name(path: str) -> str:
-    """Keeps a file whose name is a role's from being taken for that role."""
-    return f"./{path}" if path in [*Role] else path
-
 
 _PLAIN = Conditions()
 _SENT_FROM_OUTSIDE = {1: "SIGHUP", 2: "SIGINT", 9: "SIGKILL", 15: "SIGTERM"}
@@ -106,24 +47,6 @@ _HELPER_KILLED = re.compile(
     re.MULTILINE,
 )
 """How the drivers of gcc and clang say that a program they started was sent such a signal."""
-
-
-class RunRequest(NamedTuple):
-    """A run to be made."""
-
-    recipe: Recipe
-    conditions: Conditions
-    streamed_step: int = 0
-    """The number of the step whose stderr goes to `on_stderr` instead of the log."""
-    on_stderr: Callable[[bytes], None] | None = None
-    not_before: float = 0
-    """The time, by `time.time`, before which it must not start."""
-    watch: bool = False
-    """Asks for `Attempt.reads`."""
-    files: Mapping[str, bytes] = {}
-    """As in `Task`: files that this run alone finds beside the sources."""
-    uses: Sequence[str] | None = None
-    """As in `Task`: the sources that it is known to use, or None if it may use any."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,9 +105,7 @@ class Runner:
         """Yields each request's index and attempt. Requests share sandboxes where they can."""
         groups: dict[object, deque[tuple[int, RunRequest]]] = {}
         for index, request in enumerate(requests):
-            names = frozenset((each.name, each.shown) for each in request.recipe.toolchains)
-            key = names, request.conditions, request.recipe.root, *request.recipe.system_paths
-            groups.setdefault(key, deque()).append((index, request))
+            groups.setdefault(request.sandbox_key, deque()).append((index, request))
         for waiting in groups.values():
             while waiting:
                 try:
@@ -201,21 +122,12 @@ class Runner:
     def open(self, first: RunRequest) -> AbstractContextManager[Sandbox]:
         """Starts a sandbox for this request, and for others with its toolchains and conditions."""
         context = self._context
-        spec = SandboxSpec(
-            context.sources,
-            first.recipe.toolchains,
-            first.conditions,
-            context.limits,
-            first.recipe.root,
-            tuple(first.recipe.system_paths),
-        )
-        return context.executor.open(spec, context.stop)
+        return context.executor.open(first, context.sources, context.limits, context.stop)
 
     def run_in(self, sandbox: Sandbox, request: RunRequest) -> Attempt:
         """Raises SandboxError if the sandbox breaks."""
         wait_until(request.not_before)
-        task = self._task(request)
-        return self._attempt(request, *sandbox.run(task, self._spool, request.on_stderr))
+        return self._attempt(request, *sandbox.run(request, self._seconds, self._spool))
 
     def _fill_sandbox(
         self, waiting: deque[tuple[int, RunRequest]]
@@ -225,48 +137,13 @@ class Runner:
                 attempt = self.run_in(sandbox, waiting[0][1])
                 yield waiting.popleft()[0], attempt
 
-    def _task(self, request: RunRequest) -> Task:
-        recipe = request.recipe
-        root = self._context.executor.root(request.conditions, recipe.key, recipe.root)
-        commands = []
-        for number, (toolchain, step) in enumerate(
-            zip(recipe.toolchains, recipe.steps, strict=True), 1
-        ):
-            words = step.at(root)
-            inputs = filter(None, (under_root(path, recipe.directory) for path in step.inputs))
-            outputs = [
-                f"{under_root(o.path, recipe.directory)}{'/' * o.is_folder}" for o in step.outputs
-            ]
-            stream = request.on_stderr is not None and number == request.streamed_step
-            optional = [at for at, output in enumerate(step.outputs) if output.optional]
-            commands.append(Command(toolchain, [*words[1:]], outputs, [*inputs], stream, optional))
-        env = recipe.steps[0].variables_at(recipe.env, root)
-        return Task(
-            commands,
-            self._seconds,
-            recipe.directory,
-            recipe.key,
-            env,
-            request.files,
-            request.watch,
-            request.uses,
-        )
-
     def _attempt(self, request: RunRequest, ending: Ending, files: list[WrittenFile]) -> Attempt:
         recipe = request.recipe
         status, reason = _status(recipe, ending, self._context.limits, self._seconds)
-        ignored = self._context.ignore_outputs
-        outputs, contents, left_out = (
-            sort_outputs(recipe, ending, files, ignored) if status is RunStatus.OK else ([], {}, {})
-        )
-        if status is RunStatus.OK and not outputs:
-            status, reason = RunStatus.FAILED, "It left no output to compare."
         applied = request.conditions.variations.difference(ending.not_varied)
         conditions = replace(request.conditions, variations=applied)
         run = Run(
             status=status,
-            digest=digest_of([(o.label, o.path, o.digest) for o in outputs]) if outputs else None,
-            outputs=outputs,
             side=recipe.side,
             log=ending.log.replace("\0", "")[: 2 * self._context.limits.log],
             seconds=round(ending.seconds, 4),
@@ -275,19 +152,27 @@ class Runner:
             toolchain_digest=recipe.toolchain_digest,
             conditions=conditions.describe(),
         )
-        return Attempt(
+        attempt = Attempt(
             run,
-            contents,
-            reason,
-            ending.step + 1,
-            left_out,
-            self._next_second(recipe),
-            ending.reads,
-            ending.unwatched,
-            ending.absent,
-            conditions,
-            ending.not_varied,
+            reason=reason,
+            step=ending.step + 1,
+            next_second=self._next_second(recipe),
+            reads=ending.reads,
+            unwatched=ending.unwatched,
+            absent=ending.absent,
+            conditions=conditions,
+            not_varied=ending.not_varied,
         )
+        if status is not RunStatus.OK:
+            return attempt
+        for name in ending.left_behind:
+            attempt.left_out[f"/tmp/{name}"] = Note(kind=NoteKind.TEMPORARY_FILES_NOT_COMPARED)
+        _sort_outputs(attempt, recipe, files, self._context.ignore_outputs)
+        if not run.outputs:
+            run.status = RunStatus.FAILED
+            return replace(attempt, reason="It left no output to compare.")
+        run.digest = digest_of_outputs(run.outputs)
+        return attempt
 
     def _next_second(self, recipe: Recipe) -> float:
         # A script may start a program that the moved clock does not reach, or zip a file that the
@@ -296,6 +181,52 @@ class Runner:
             return next_tick(2)
         is_in_image = bool(recipe.toolchains[0].image)
         return next_tick(1) if is_in_image or self._context.executor.obstacle(Variation.TIME) else 0
+
+
+def _sort_outputs(
+    attempt: Attempt, recipe: Recipe, files: Sequence[WrittenFile], ignored: Sequence[str]
+) -> None:
+    """Adds each file that a run wrote to its outputs, or else to those that are left out."""
+    for file in files:
+        step = recipe.steps[file.step]
+        role = Role.OTHER if file.output is None else step.outputs[file.output].role
+        measurements = (under_root(path, recipe.directory) or path for path in step.measurements)
+        if pattern := next((p for p in ignored if is_ignored(file.path, p)), None):
+            attempt.left_out[file.path] = Note(kind=NoteKind.OUTPUTS_IGNORED, subject=pattern)
+        elif role is Role.OTHER and any(fnmatchcase(file.path, p) for p in measurements):
+            attempt.left_out[file.path] = Note(kind=NoteKind.MEASUREMENTS_NOT_COMPARED)
+        elif role is Role.OTHER and _is_aside(file, step):
+            attempt.left_out[file.path] = Note(kind=NoteKind.DEPFILES_NOT_COMPARED)
+        else:
+            number, content = file.step + 1, file.content
+            name = _other_name(file.path) if role is Role.OTHER else role.value
+            label = f"{number}:{name}" if len(recipe.steps) > 1 else name
+            if label in attempt.files:  # A folder that was given more than one PDB.
+                label = f"{number}.{len(attempt.files) + 1}:{name}"
+            attempt.files[label] = content
+            attempt.run.outputs.append(
+                Output(
+                    role=role,
+                    path=file.path,
+                    digest=content.digest,
+                    size=content.size,
+                    step=number,
+                    label=label,
+                )
+            )
+
+
+def _is_aside(file: WrittenFile, step: Step) -> bool:
+    """Tells whether it is a depfile, a log, or what Python keeps of a module that it imports."""
+    is_cache = file.output is None and "/__pycache__/" in f"/{file.path}"
+    if is_cache and not any(re.search("compileall|py_compile", word) for word in step.words):
+        return True
+    return any(is_ignored(file.path, pattern) for pattern in step.asides)
+
+
+def _other_name(path: str) -> str:
+    """Keeps a file whose name is a role's from being taken for that role."""
+    return f"./{path}" if path in [*Role] else path
 
 
 def _status(

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from workers.audit.recipe import Recipe
-from workers.audit.runner import Attempt, RunRequest
+from workers.audit.runner import Attempt
 from workers.commands.words import under_root
+from workers.executors.executor import Recipe, RunRequest
 from workers.model.conditions import DEFAULT_VARIATIONS, Conditions, Variation
 from workers.model.notes import Note, NoteKind
 from workers.model.results import Run, RunStatus
@@ -119,9 +119,8 @@ class Series:
         return None
 
     def _sources(self) -> list[str]:
-        directory = self.recipe.directory
-        named = (under_root(path, directory) for step in self.recipe.steps for path in step.inputs)
-        return sorted({*filter(None, named), *(n for n in self.uses or () if n[0] != "/")})
+        named = (path for step in self.recipe.step_files for path in step.inputs)
+        return sorted({*named, *(n for n in self.uses or () if n[0] != "/")})
 
     def _excuse_header_dates(self) -> Generator[RunRequest, Attempt, None]:
         """Stops varying the dates of files, if they change nothing but precompiled headers.

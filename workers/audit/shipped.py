@@ -16,10 +16,11 @@ from bitcode.wording import listed
 from workers.audit.difference import numbered, with_source_lines
 from workers.audit.parser import Parser
 from workers.audit.reasons import recorded_reasons
-from workers.audit.recipe import JobContext, Recipe
+from workers.audit.recipe import JobContext
 from workers.audit.runner import Attempt
 from workers.commands.words import under_root
 from workers.errors import TroubleError
+from workers.executors.executor import Recipe
 from workers.executors.spool import SpooledFile
 from workers.model.conditions import Conditions
 from workers.model.notes import Note, NoteKind

@@ -17,15 +17,16 @@ from workers.audit.identity import IdentityCalculator, source_digests
 from workers.audit.lookups import MissingFilesError, is_stray_folder, missing_reads
 from workers.audit.parser import Parser
 from workers.audit.problem import fingerprint
-from workers.audit.recipe import PLATFORM, JobContext, Recipe, read_recipe
+from workers.audit.recipe import PLATFORM, JobContext, read_recipe
 from workers.audit.recorded import RecordedCheck
-from workers.audit.runner import Attempt, RunRequest
+from workers.audit.runner import Attempt
 from workers.audit.series import MAX_LISTED, Series, not_compared, run_notes
 from workers.audit.shipped import Rebuild, ShippedCheck
 from workers.commands.step import Step, explain_failure
 from workers.compilers.arguments import CommandError
 from workers.compilers.families import resembles
 from workers.errors import TroubleError
+from workers.executors.executor import Recipe, RunRequest
 from workers.model.conditions import Conditions, second_run
 from workers.model.evidence import Assignment, Evidence, strongest
 from workers.model.notes import Note, NoteKind

@@ -1,25 +1,30 @@
 """The interface through which every run is made.
 
-An executor is given commands, their files and their conditions, and returns what they wrote, what
-they read and how they ended. To add one, subclass `Executor`, or `LinuxExecutor` for another kind
-of Linux sandbox, in a module beside this one, and list it in `choose.py`.
+An executor is given a `RunRequest`, which is a recipe and its conditions, and returns what the run
+wrote, what it read and how it ended. To add one, subclass `Executor`, or `LinuxExecutor` for
+another kind of Linux sandbox, in a module beside this one, and list it in `choose.py`.
 """
 
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, NamedTuple, Protocol
 
 from pydantic import BaseModel, Field
 
+from workers.commands.step import Step
+from workers.commands.words import under_root
+from workers.digests import digest_of
 from workers.errors import TroubleError
 from workers.executors.spool import FileSpool, SpooledFile
-from workers.executors.workspace import FileDates
+from workers.executors.workspace import FileDates, StepFiles
 from workers.model.conditions import Conditions, Variation
+from workers.model.reads import ReadKind
 from workers.model.request import SOURCE_ROOT
 from workers.sources.archive import FILE_TIME
 from workers.stop import StopSignal
@@ -41,59 +46,124 @@ class Limits:
     log: int = 16 << 10
 
 
-@dataclass(frozen=True, slots=True)
-class SandboxSpec:
-    """What all the runs in one sandbox have in common."""
+Side = Literal["a", "b"]
 
-    sources: Path
+
+@dataclass(frozen=True)
+class Recipe:
+    """One side of an action, as this machine will run it."""
+
+    steps: tuple[Step, ...]
     toolchains: tuple[Toolchain, ...]
-    conditions: Conditions
-    limits: Limits = field(default_factory=Limits)
-    root: str = SOURCE_ROOT
-    """Where the job asks for the sources to be seen."""
-    system_paths: tuple[Path, ...] = ()
-    """More files and folders of this machine, to be shown read-only at the same paths."""
-
-
-@dataclass(frozen=True, slots=True)
-class Command:
-    """One step of a run. The paths in `outputs` and `inputs` are from the source root."""
-
-    toolchain: Toolchain
-    args: list[str]
-    outputs: list[str]
-    """Their folders are made, and older files hidden. One that ends in `/` is a folder of PDBs."""
-    inputs: list[str]
-    stream: bool = False
-    """Whether its stderr goes to the caller instead of the log."""
-    optional: Sequence[int] = ()
-    """The places of the `outputs` that it need not write."""
-
-
-@dataclass(frozen=True, slots=True)
-class Task:
-    """One run of a build, which starts from pristine sources."""
-
-    commands: list[Command]
-    seconds: float
-    """For each command."""
+    """One for each step."""
     directory: str
+    side: Side
     key: str
-    """Names the build, as for `Executor.root`."""
-    env: Mapping[str, str] = field(default_factory=dict)
-    """The build's own variables, which only its commands get."""
-    files: Mapping[str, bytes] = field(default_factory=dict)
-    """Files that this run finds beside the sources, which hold none of these names.
+    """The same for both sides, and with any flags: they must all run at one path."""
+    env: Mapping[str, str]
+    system_paths: Mapping[Path, str]
+    """What the commands name outside the source root and the toolchains, with its digests."""
+    root: str = SOURCE_ROOT
+    """Where its runs see the sources."""
+    root_obstacle: str = ""
+    """Why that is not where the job asked for."""
+
+    @property
+    def commands(self) -> list[list[str]]:
+        return [list(step.words) for step in self.steps]
+
+    @cached_property
+    def toolchain_digest(self) -> str:
+        return toolchains_digest(self.toolchains)
+
+    @property
+    def asks_the_cpu(self) -> bool:
+        """Tells whether it compiles for whichever processor it runs on, as with -march=native."""
+        words = (*self.env.values(), *(word for step in self.steps for word in step.words))
+        return any("=native" in word for word in words)
+
+    def provides(self, read: str) -> bool:
+        """Tells whether a read finds the same in any tree, since we lay that path out ourselves.
+
+        A run finds the folders of its outputs made, and older outputs hidden.
+        """
+        kind, _, path = read.partition(":")
+        return kind != ReadKind.LIST and path in self._laid_out
+
+    @cached_property
+    def _laid_out(self) -> set[str]:
+        inputs, outputs = set[str](), set[str]()
+        for step in self.step_files:
+            inputs.update(step.inputs)
+            outputs.update({path.removesuffix("/") for path in step.outputs} - inputs)
+        return outputs | {str(folder) for path in outputs for folder in PurePosixPath(path).parents}
+
+    @cached_property
+    def step_files(self) -> list[StepFiles]:
+        """Gives the files that each step names, from the source root."""
+        here = self.directory
+        return [
+            StepFiles(
+                [*filter(None, (under_root(path, here) for path in step.inputs))],
+                [f"{under_root(o.path, here)}{'/' * o.is_folder}" for o in step.outputs],
+                [at for at, output in enumerate(step.outputs) if output.optional],
+            )
+            for step in self.steps
+        ]
+
+    def variables_at(self, root: str) -> dict[str, str]:
+        """Gives the build's own variables for a run that sees the source root at this path."""
+        return self.steps[0].variables_at(self.env, root)
+
+    def identity_fields(self) -> tuple[object, ...]:
+        """What of it may decide the outputs. A toolchain's name does not."""
+        steps = [
+            (toolchain.digest_and_location(), step.at(SOURCE_ROOT)[1:])
+            for toolchain, step in zip(self.toolchains, self.steps, strict=True)
+        ]
+        env = sorted(self.variables_at(SOURCE_ROOT).items())
+        system = sorted((str(path), digest) for path, digest in self.system_paths.items())
+        return self.directory, self.toolchain_digest, steps, env, system
+
+
+def toolchains_digest(toolchains: Iterable[Toolchain]) -> str:
+    digests = list(dict.fromkeys(toolchain.identity().digest for toolchain in toolchains))
+    return digests[0] if len(digests) == 1 else digest_of(digests)
+
+
+class RunRequest(NamedTuple):
+    """A run to be made. It starts from pristine sources."""
+
+    recipe: Recipe
+    conditions: Conditions
+    streamed_step: int = 0
+    """The number, from 1, of the step whose stderr goes to `on_stderr` instead of the log."""
+    on_stderr: Callable[[bytes], None] | None = None
+    not_before: float = 0
+    """The time, by `time.time`, before which it must not start."""
+    watch: bool = False
+    """Asks for what it reads, and for what it looks up in vain."""
+    files: Mapping[str, bytes] = {}
+    """Files that this run alone finds beside the sources, which hold none of these names.
 
     They are named from the source root, and a name that ends in `/` is a folder.
     """
-    watch: bool = False
-    """Asks for `Ending.reads` and `Ending.absent`."""
     uses: Sequence[str] | None = None
     """The sources that it is known to use, or None if it may use any.
 
     Only these get other dates and inode numbers, since each takes a copy.
     """
+
+    @property
+    def sandbox_key(self) -> Hashable:
+        """Requests with the same key can take turns in one sandbox."""
+        recipe = self.recipe
+        toolchains = frozenset((each.name, each.shown) for each in recipe.toolchains)
+        return toolchains, self.conditions, recipe.root, *recipe.system_paths
+
+    def streams(self, step: int) -> bool:
+        """Tells whether the stderr of this step, numbered from 0, goes to `on_stderr`."""
+        return self.on_stderr is not None and step + 1 == self.streamed_step
 
 
 class Ending(BaseModel):
@@ -147,16 +217,17 @@ def wait_until(tick: float) -> None:
     time.sleep(min(max(tick - time.time(), 0), 2 + _CLOCK_MARGIN))
 
 
-def file_dates(conditions: Conditions, task: Task) -> FileDates:
+def file_dates(request: RunRequest) -> FileDates:
     """Says which dates a run's files get."""
+    conditions = request.conditions
     variations, written = conditions.variations, None
     if conditions.pinned_files:
         written = _OTHER_PINNED_DATE if Variation.TIME in variations else FILE_TIME
     if Variation.FILE_DATES in variations:
         ahead = _OTHER_PINNED_DATE - FILE_TIME if conditions.pinned_clock else SECONDS_AHEAD
-        return FileDates(task.uses, ahead, written)
+        return FileDates(request.uses, ahead, written)
     needs_copies = conditions.pinned_files or Variation.INODE in variations
-    return FileDates(task.uses if needs_copies else (), 0, written)
+    return FileDates(request.uses if needs_copies else (), 0, written)
 
 
 class WrittenFile(NamedTuple):
@@ -168,12 +239,12 @@ class WrittenFile(NamedTuple):
 
 
 class Sandbox(Protocol):
-    """A place in which tasks run one after another, none of which sees what another did."""
+    """A place in which runs follow one another, none of which sees what another did."""
 
     def run(
-        self, task: Task, spool: FileSpool, on_stderr: Callable[[bytes], None] | None
+        self, request: RunRequest, seconds: float, spool: FileSpool
     ) -> tuple[Ending, list[WrittenFile]]:
-        """Raises SandboxError if the sandbox breaks, after which it is of no use."""
+        """Allows each step these seconds. After a SandboxError, the sandbox is of no use."""
 
 
 class Executor(ABC):
@@ -191,8 +262,13 @@ class Executor(ABC):
         """Raises SandboxError if it does not work on this machine."""
 
     @abstractmethod
-    def open(self, spec: SandboxSpec, stop: StopSignal) -> AbstractContextManager[Sandbox]:
-        """Starts a sandbox for the calling thread. Once `stop` is set, runs raise StoppedError."""
+    def open(
+        self, first: RunRequest, sources: Path, limits: Limits, stop: StopSignal
+    ) -> AbstractContextManager[Sandbox]:
+        """Starts a sandbox in the calling thread, for requests with the `sandbox_key` of the first.
+
+        Once `stop` is set, its runs raise StoppedError.
+        """
 
     @abstractmethod
     def root(self, conditions: Conditions, key: str, asked: str) -> str:

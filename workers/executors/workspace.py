@@ -18,11 +18,13 @@ _same = os.path.normcase
 
 
 class StepFiles(NamedTuple):
-    """The files that one step is known to read and write, as `Command` has them."""
+    """The files that one step is known to read and write."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
+    """Their folders are made, and older files hidden. One that ends in `/` is a folder of PDBs."""
     optional: Sequence[int]
+    """The places of the `outputs` that it need not write."""
 
 
 class FileDates(NamedTuple):

@@ -13,8 +13,8 @@ from bitcode.comparison import Impact, Kind, PartStatus
 from tests.support.audits import audit_all, audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, PAIRS, dxc_library
 from workers.audit import auditor
-from workers.audit.runner import RunRequest
 from workers.audit.series import MAX_RUNS_TO_CAPTURE
+from workers.executors.executor import RunRequest
 from workers.executors.unsandboxed import Unsandboxed
 from workers.model.conditions import Variation, second_run
 from workers.model.evidence import Assignment

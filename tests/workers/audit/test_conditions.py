@@ -6,7 +6,8 @@ import pytest
 from tests.support.audits import audit_all, audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, dxc_library, lacking
 from workers.audit.recipe import read_recipe
-from workers.audit.runner import Runner, RunRequest
+from workers.audit.runner import Runner
+from workers.executors.executor import RunRequest
 from workers.executors.linux import executor
 from workers.executors.spool import FileSpool
 from workers.executors.unsandboxed import Unsandboxed

@@ -1,9 +1,12 @@
 """A forked compile starts as a copy of the agent, and must keep none of its powers."""
 
+from dataclasses import replace
+
 from tests.support.audits import make_context, with_backends
-from workers.executors.linux.layout import SOURCES, SandboxLayout
-from workers.executors.linux.session import AgentStep, AgentTask
+from tests.support.recipes import plain_recipe
+from workers.executors.executor import RunRequest
 from workers.executors.spool import FileSpool
+from workers.model.conditions import Conditions
 
 DRIVER = """
 import os
@@ -28,10 +31,11 @@ def compile_once(library, arguments):
 @with_backends()
 def test_a_fork_has_no_capabilities_and_none_of_the_agents_files(tmp_path, backend):
     context = make_context(tmp_path, {"nosy.py": DRIVER}, backend)
-    step = AgentStep([f"{SOURCES}/nosy.py", "library", "-Zi"], fork=True)
-    session = context.executor.start_agent(
-        SandboxLayout(context.sources), environment={"GIVEN": "yes"}
-    )
-    with FileSpool() as spool, session as agent:
-        ending, _ = agent.run(AgentTask([step], 60), spool)
+    dxc = context.toolchains["dxc"]
+    nosy = replace(dxc, library=dxc.library._replace(driver=context.sources / "nosy.py"))
+    nosy.__dict__["_identified"] = dxc._identified  # This driver could not give a version.
+    request = RunRequest(plain_recipe(nosy, ["-Zi"], env={"GIVEN": "yes"}), Conditions())
+    opening = context.executor.open(request, context.sources, context.limits, context.stop)
+    with FileSpool() as spool, opening as sandbox:
+        ending, _ = sandbox.run(request, 60, spool)
     assert (ending.code, ending.log) == (3, repr(([], {0}, b"", "yes", ["-Zi"])))

@@ -24,8 +24,8 @@ from tests.support.audits import (
 )
 from tests.support.tools import ROOT
 from workers.audit.recipe import read_recipe
-from workers.audit.runner import Runner, RunRequest
-from workers.executors.executor import Limits
+from workers.audit.runner import Runner
+from workers.executors.executor import Limits, RunRequest
 from workers.executors.spool import FileSpool
 from workers.model.conditions import Conditions
 from workers.model.request import Build

@@ -8,9 +8,9 @@ import pytest
 from workers.executors.executor import Limits, SandboxError
 from workers.executors.linux.agent import wire
 from workers.executors.linux.layout import SandboxLayout
-from workers.executors.linux.session import AgentStep, AgentTask
 from workers.executors.spool import FileSpool
 from workers.executors.unsandboxed import Unsandboxed
+from workers.executors.workspace import StepFiles
 
 
 def frame(kind, payload):
@@ -45,7 +45,8 @@ ANSWERS = {
 def run(answer, folder):
     layout = SandboxLayout(folder, limits=Limits(output=100))
     with FileSpool() as spool, Impostor(answer).start_agent(layout) as session:
-        _, files = session.run(AgentTask([AgentStep(["compiler"], outputs=["out"])], 10), spool)
+        message = {"step_files": [StepFiles([], ["out"], [])], "seconds": 10, "watch": False}
+        _, files = session.run(message, spool)
         return [file.content.read() for file in files]
 
 

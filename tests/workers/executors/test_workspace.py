@@ -5,22 +5,28 @@ import os
 import pytest
 
 from tests.support.audits import make_context, with_backends, with_every_backend
-from workers.executors.executor import Command, SandboxSpec, Task
+from tests.support.recipes import plain_recipe
+from workers.executors.executor import RunRequest
 from workers.executors.spool import FileSpool
 from workers.model.conditions import Conditions, second_run
 
 pytestmark = pytest.mark.slow
 
 
-def run_scripts(context, *scripts, conditions=Conditions(), shown=(), outputs=(), **task):  # noqa: B008
+def opened(context, first):
+    return context.executor.open(first, context.sources, context.limits, context.stop)
+
+
+def run_scripts(context, *scripts, conditions=Conditions(), shown=(), outputs=(), **request):  # noqa: B008
     """Runs each in one sandbox, and gives its ending and the files that it wrote."""
-    shell, done = context.toolchains["sh"], []
-    spec = SandboxSpec(context.sources, (shell,), conditions, system_paths=shown)
-    with FileSpool() as spool, context.executor.open(spec, context.stop) as sandbox:
-        for script in scripts:
-            steps = [script] if isinstance(script, str) else script
-            commands = [Command(shell, [f"set -e; {step}"], [*outputs], []) for step in steps]
-            ending, files = sandbox.run(Task(commands, 60, ".", "key", **task), spool, None)
+    requests, done = [], []
+    for script in scripts:
+        steps = ([f"set -e; {step}"] for step in ([script] if isinstance(script, str) else script))
+        recipe = plain_recipe(context.toolchains["sh"], *steps, outputs=outputs, shown=shown)
+        requests.append(RunRequest(recipe, conditions, **request))
+    with FileSpool() as spool, opened(context, requests[0]) as sandbox:
+        for each in requests:
+            ending, files = sandbox.run(each, 60, spool)
             done.append((ending, {file.path: file.content.read().decode() for file in files}))
     return done
 
@@ -57,15 +63,14 @@ def test_scripts_links_and_changes_to_the_sources_work_alike_in_both_runs(tmp_pa
 
 
 @with_every_backend
-def test_a_tasks_own_files_are_seen_by_it_alone_and_are_not_its_outputs(tmp_path, backend):
+def test_a_runs_own_files_are_seen_by_it_alone_and_are_not_its_outputs(tmp_path, backend):
     context = make_context(tmp_path, backend=backend)
     shell = context.toolchains["sh"]
-    spec = SandboxSpec(context.sources, (shell,), Conditions())
-    command = Command(shell, ["{ echo */; cat in/*; } > out; true"], ["out"], [])
-    seen = []
-    with FileSpool() as spool, context.executor.open(spec, context.stop) as sandbox:
+    recipe = plain_recipe(shell, ["{ echo */; cat in/*; } > out; true"], outputs=["out"])
+    request, seen = RunRequest(recipe, Conditions()), []
+    with FileSpool() as spool, opened(context, request) as sandbox:
         for files in ({"in/é": b"\xff\0", "empty/": b""}, {"in/b": b"two"}):
-            _, written = sandbox.run(Task([command], 60, ".", "key", files=files), spool, None)
+            _, written = sandbox.run(request._replace(files=files), 60, spool)
             seen.append({file.path: file.content.read() for file in written})
     assert seen == [{"out": b"empty/ in/\n\xff\0"}, {"out": b"in/\ntwo"}]
 

@@ -1,4 +1,4 @@
-"""Runs tasks through our agent, inside whatever sandbox a subclass puts around it."""
+"""Makes runs through our agent, inside whatever sandbox a subclass puts around it."""
 
 import hashlib
 import os
@@ -8,19 +8,20 @@ import subprocess
 import tempfile
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from workers.executors.executor import (
     Ending,
     Executor,
+    Limits,
+    RunRequest,
     Sandbox,
     SandboxError,
-    SandboxSpec,
-    Task,
     WrittenFile,
     file_dates,
     next_tick,
@@ -38,7 +39,7 @@ from workers.executors.linux.runtime import (
     runtime,
     toolchain_mounts,
 )
-from workers.executors.linux.session import AgentStep, AgentTask, Ready, Session, open_session
+from workers.executors.linux.session import Ready, Session, open_session
 from workers.executors.spool import FileSpool
 from workers.model.conditions import DEFAULT_VARIATIONS, Conditions, Variation, second_run
 from workers.model.request import SOURCE_ROOT
@@ -94,32 +95,33 @@ class LinuxExecutor(Executor):
         """
 
     @contextmanager
-    def open(self, spec: SandboxSpec, stop: StopSignal) -> Iterator[Sandbox]:
-        seen = self.surroundings_for(spec.conditions, spec.root)
-        image, shown = spec.toolchains[0].image_id(), [*spec.system_paths]
+    def open(
+        self, first: RunRequest, sources: Path, limits: Limits, stop: StopSignal
+    ) -> Iterator[Sandbox]:
+        recipe, toolchains = first.recipe, first.recipe.toolchains
+        seen = self.surroundings_for(first.conditions, recipe.root)
+        image, shown = toolchains[0].image_id(), [*recipe.system_paths]
         clock: list[Mount] = []
         if self.isolated and "FAKETIME" in seen.environment and (library := libfaketime()):
             clock.append(Mount(library, FAKETIME))
             shown += () if image else libraries_of(library)
-        mounts = toolchain_mounts(
-            spec.toolchains, (p for p in shown if _may_be_shown(p, seen.root))
-        )
-        inside = f"{spec.root}/"  # What lies there must be among the sources.
+        mounts = toolchain_mounts(toolchains, (p for p in shown if _may_be_shown(p, seen.root)))
+        inside = f"{recipe.root}/"  # What lies there must be among the sources.
         layout = SandboxLayout(
-            spec.sources,
+            sources,
             mounts=(*clock, *(m for m in mounts if not f"{m.target}/".startswith(inside))),
             root=seen.root,
             user=seen.user,
             hostname=seen.hostname,
             image=image,
-            writes_anywhere=any(toolchain.may_run_anything() for toolchain in spec.toolchains),
-            limits=spec.limits,
+            writes_anywhere=any(toolchain.may_run_anything() for toolchain in toolchains),
+            limits=limits,
         )
         if layout.writes_anywhere:
-            self.lend(spec.sources)
-        forks = any(is_forked(toolchain, spec.conditions) for toolchain in spec.toolchains)
+            self.lend(sources)
+        forks = any(is_forked(toolchain, first.conditions) for toolchain in toolchains)
         with self.start_agent(layout, stop, seen.environment if forks else None) as session:
-            yield _AgentSandbox(self, session, spec)
+            yield _AgentSandbox(self, session, first)
 
     def start_agent(
         self,
@@ -221,90 +223,96 @@ def _may_be_shown(path: Path, root: str) -> bool:
 
 
 class _AgentSandbox:
-    def __init__(self, executor: LinuxExecutor, session: Session, spec: SandboxSpec) -> None:
-        self._executor, self._session, self._spec = executor, session, spec
-        self.conditions = spec.conditions
+    def __init__(self, executor: LinuxExecutor, session: Session, first: RunRequest) -> None:
+        self._executor, self._session = executor, session
+        self._conditions, self._root = first.conditions, first.recipe.root
+        self._system_paths = [*map(str, first.recipe.system_paths)]
         self._next_second = next_tick(1)
-        self._obstacles = executor.obstacles(spec.conditions.variations)
-        self._seen = executor.surroundings_for(spec.conditions, spec.root)
+        self._obstacles = executor.obstacles(first.conditions.variations)
+        self._seen = executor.surroundings_for(first.conditions, self._root)
+        self._fakes_time = "FAKETIME" in self._seen.environment
         self._clock_obstacles = {
             toolchain.name: f"{toolchain.name} is linked statically, so libfaketime cannot reach it"
-            for toolchain in spec.toolchains
+            for toolchain in first.recipe.toolchains
             if not (toolchain.library or toolchain.image) and is_static(toolchain.path)
         }
 
     def run(
-        self, task: Task, spool: FileSpool, on_stderr: Callable[[bytes], None] | None
+        self, request: RunRequest, seconds: float, spool: FileSpool
     ) -> tuple[Ending, list[WrittenFile]]:
-        known = (self._clock_obstacles.get(command.toolchain.name) for command in task.commands)
-        obstacle = next(filter(None, known), None) if "FAKETIME" in self._seen.environment else None
+        def run_in(seen: Surroundings) -> tuple[Ending, list[WrittenFile]]:
+            message = self._message(request, seconds, seen)
+            return self._session.run(message, spool, request.on_stderr)
+
+        toolchains = request.recipe.toolchains
+        known = (self._clock_obstacles.get(toolchain.name) for toolchain in toolchains)
+        obstacle = next(filter(None, known), None) if self._fakes_time else None
         if not obstacle:
-            ending, files = self._session.run(self._task(task, self._seen), spool, on_stderr)
-            obstacle = self._trouble_with_clock(task, ending)
+            ending, files = run_in(self._seen)
+            obstacle = self._trouble_with_clock(toolchains[ending.step], ending)
         if obstacle:
-            if not self.conditions.pinned_clock:
+            if not self._conditions.pinned_clock:
                 wait_until(self._next_second)  # The first run ended before this sandbox began.
-            seen = self._executor.surroundings_for(
-                self.conditions, self._spec.root, fake_time=False
-            )
-            ending, files = self._session.run(self._task(task, seen), spool, on_stderr)
-            if Variation.TIME in self.conditions.variations:
+            seen = self._executor.surroundings_for(self._conditions, self._root, fake_time=False)
+            ending, files = run_in(seen)
+            if Variation.TIME in self._conditions.variations:
                 ending.not_varied[Variation.TIME] = obstacle
         ending.not_varied |= self._obstacles
         return ending, files
 
-    def _trouble_with_clock(self, task: Task, ending: Ending) -> str | None:
+    def _trouble_with_clock(self, toolchain: Toolchain, ending: Ending) -> str | None:
         """Gives the reason if libfaketime kept a run from ending well, or could not be loaded."""
-        toolchain = task.commands[ending.step].toolchain
         if ending.limit == "deadlock":
             # An allocator such as jemalloc reads the clock as it starts, and libfaketime allocates.
             obstacle = f"{toolchain.name} hangs under libfaketime"
             if not toolchain.may_run_anything():
                 self._clock_obstacles[toolchain.name] = obstacle
             return obstacle
-        if "FAKETIME" in self._seen.environment and _REFUSAL.search(ending.log):
+        if self._fakes_time and _REFUSAL.search(ending.log):
             return f"{toolchain.name} does not start with libfaketime"
         return None
 
-    def _task(self, task: Task, seen: Surroundings) -> AgentTask:
-        executor, conditions = self._executor, self.conditions
-        folder = executor.folder(task.key)
-        environment = {**seen.with_variables(task.env), "TMPDIR": f"{folder}/tmp"}
+    def _message(self, request: RunRequest, seconds: float, seen: Surroundings) -> dict[str, Any]:
+        """Spells a request out for the agent, which knows nothing of recipes and conditions."""
+        recipe, conditions = request.recipe, self._conditions
+        folder = self._executor.folder(recipe.key)
+        root = folder + seen.root
+        environment = {**seen.with_variables(recipe.variables_at(root)), "TMPDIR": f"{folder}/tmp"}
         steps = [
-            AgentStep(
-                [*self._first_words(c.toolchain, seen.root), *c.args],
+            {
+                "argv": [*self._first_words(toolchain, seen.root), *step.at(root)[1:]],
                 # The driver's interpreter would otherwise stir the heap with a random number.
-                {**environment, "PYTHONHASHSEED": "0"} if c.toolchain.library else environment,
-                c.outputs,
-                c.inputs,
-                stream=c.stream,
-                optional=c.optional,
-                fork=is_forked(c.toolchain, conditions),
+                "environment": environment | ({"PYTHONHASHSEED": "0"} if toolchain.library else {}),
+                "stream": request.streams(at),
+                "fork": is_forked(toolchain, conditions),
+            }
+            for at, (toolchain, step) in enumerate(
+                zip(recipe.toolchains, recipe.steps, strict=True)
             )
-            for c in task.commands
         ]
-        shown = [folder for command in task.commands for folder in command.toolchain.runtime()]
-        shown += map(str, self._spec.system_paths)
-        return AgentTask(
-            steps,
-            task.seconds,
-            task.directory,
-            folder,
-            fixed_layout=conditions.seed is not None,
-            one_cpu=seen.one_cpu,
-            files={name: content.decode("latin-1") for name, content in task.files.items()},
-            watch=task.watch,
-            system=(shown if executor.isolated else ["/"]) if task.watch else (),
-            dates=file_dates(conditions, task),
-            other_inodes=seen.other_inodes,
-            other_pid=seen.other_pid,
-            reverse_listings=seen.reverse_listings,
-            pinned_random=conditions.pinned_random,
-            fakes_time="FAKETIME" in seen.environment,
-        )
+        shown = [*(path for t in recipe.toolchains for path in t.runtime()), *self._system_paths]
+        return {
+            "steps": steps,
+            "step_files": recipe.step_files,
+            "seconds": seconds,
+            "directory": recipe.directory,
+            "prefix": folder,
+            "files": {name: content.decode("latin-1") for name, content in request.files.items()},
+            "dates": file_dates(request),
+            "watch": request.watch,
+            # The machine's folders in which a watched run's reads are of interest too.
+            "system": (shown if self._executor.isolated else ["/"]) if request.watch else (),
+            "fixed_layout": conditions.seed is not None,
+            "pinned_random": conditions.pinned_random,
+            "one_cpu": seen.one_cpu,
+            "other_inodes": seen.other_inodes,
+            "other_pid": seen.other_pid,
+            "reverse_listings": seen.reverse_listings,
+            "fakes_time": "FAKETIME" in seen.environment,
+        }
 
     def _first_words(self, toolchain: Toolchain, root: str) -> list[str]:
-        isolated, asked = self._executor.isolated, self._spec.root
-        if isolated and not toolchain.library and toolchain.path.is_relative_to(asked):
-            return [f"{root}/{toolchain.path.relative_to(asked)}"]
-        return first_words(toolchain, self.conditions, isolated=isolated)
+        isolated = self._executor.isolated
+        if isolated and not toolchain.library and toolchain.path.is_relative_to(self._root):
+            return [f"{root}/{toolchain.path.relative_to(self._root)}"]
+        return first_words(toolchain, self._conditions, isolated=isolated)

@@ -9,61 +9,20 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import IO, Annotated, Literal
+from typing import IO, Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from workers.executors.executor import Ending, Limits, SandboxError, WrittenFile
 from workers.executors.linux.agent import wire
 from workers.executors.spool import FileSpool
-from workers.executors.workspace import FileDates
+from workers.executors.workspace import StepFiles
 from workers.stop import StoppedError, StopSignal
 
 MAX_FILES = 1000
 _SECONDS_TO_START = 300
 _SECONDS_OF_GRACE = 60
 _SECONDS_TO_END = 10
-_OWN_DATES = FileDates()
-
-
-@dataclass(frozen=True, slots=True)
-class AgentStep:
-    """One step. Paths are relative to the source root; an output that ends in `/` is a folder."""
-
-    argv: list[str]
-    environment: dict[str, str] = field(default_factory=dict)
-    outputs: list[str] = field(default_factory=list)
-    inputs: list[str] = field(default_factory=list)
-    stream: bool = False
-    """Whether its stderr goes to the caller instead of the log."""
-    optional: Sequence[int] = ()
-    fork: bool = False
-    """Then `argv` is a library driver's, which runs in a fork of the agent."""
-
-
-@dataclass(frozen=True, slots=True)
-class AgentTask:
-    steps: list[AgentStep]
-    seconds: float
-    """For each step."""
-    directory: str = "."
-    prefix: str = ""
-    """From `LinuxExecutor.folder`."""
-    fixed_layout: bool = False
-    one_cpu: bool = False
-    files: dict[str, str] = field(default_factory=dict)
-    """`Task.files`, with each byte as the character of that number."""
-    watch: bool = False
-    system: Sequence[str] = ()
-    """The machine's folders in which a watched run's reads are of interest too."""
-    dates: FileDates = _OWN_DATES
-    other_inodes: bool = False
-    other_pid: bool = False
-    reverse_listings: bool = False
-    pinned_random: bool = False
-    fakes_time: bool = False
-    """Has it end with the limit `deadlock` if libfaketime makes one of its programs hang."""
 
 
 class Ready(BaseModel):
@@ -137,10 +96,14 @@ class Session:
         self.abilities = ready
 
     def run(
-        self, task: AgentTask, spool: FileSpool, on_stderr: Callable[[bytes], None] | None = None
+        self,
+        message: dict[str, Any],
+        spool: FileSpool,
+        on_stderr: Callable[[bytes], None] | None = None,
     ) -> tuple[Ending, list[WrittenFile]]:
-        """Raises SandboxError if the sandbox breaks, after which the session is of no use."""
-        self._send(task, task.seconds * len(task.steps) + _SECONDS_OF_GRACE)
+        """Has the agent make one run. After a SandboxError, the session is of no use."""
+        steps: Sequence[StepFiles] = message["step_files"]
+        self._send(message, message["seconds"] * len(steps) + _SECONDS_OF_GRACE)
         files: list[WrittenFile] = []
         file: FileStart | None = None
         room = self._limits.output
@@ -149,7 +112,7 @@ class Session:
             kind, payload = self._frame()
             if kind == wire.STDERR and on_stderr:
                 on_stderr(payload)
-            elif kind in (wire.READS, wire.ABSENT) and task.watch:
+            elif kind in (wire.READS, wire.ABSENT) and message["watch"]:
                 lists.setdefault(kind, bytearray()).extend(payload)
                 if len(lists[kind]) > wire.MAX_READ_BYTES:
                     raise self._broken("its answer made no sense")
@@ -160,8 +123,8 @@ class Session:
                 if file:
                     files.append(WrittenFile(file.step, file.output, file.path, spool.finish()))
                 event = self._event(payload if kind == wire.EVENT else b"")
-                if isinstance(event, Ending) and _declared(task, event.step, event.missing):
-                    if _left_out(task, event, {(f.step, f.output) for f in files}):
+                if isinstance(event, Ending) and _declared(steps, event.step, event.missing):
+                    if _left_out(steps, event, {(f.step, f.output) for f in files}):
                         raise self._broken("it left out an output without saying so")
                     said = {
                         k: v.decode(errors="replace").split("\0")[:-1] for k, v in lists.items()
@@ -169,7 +132,7 @@ class Session:
                     event.reads, event.absent = said.get(wire.READS), said.get(wire.ABSENT, [])
                     return event, files
                 if not isinstance(event, FileStart) or not _declared(
-                    task, event.step, event.output
+                    steps, event.step, event.output
                 ):
                     raise self._broken("it answered with an output that was not asked for")
                 if len(files) == MAX_FILES:
@@ -181,7 +144,7 @@ class Session:
         if self._stop.is_set():
             raise StoppedError
         self._deadline = time.monotonic() + seconds
-        line = json.dumps(message, default=_fields).encode() + b"\n"
+        line = json.dumps(message).encode() + b"\n"
         with suppress(BrokenPipeError):  # Reading the answer finds out why.
             self._requests.write(line)
             self._requests.flush()
@@ -221,20 +184,18 @@ class Session:
         return SandboxError(f"The sandbox failed: {lines[-1] if lines else otherwise}")
 
 
-def _fields(message: AgentTask | AgentStep) -> dict[str, object]:
-    return {name: getattr(message, name) for name in message.__slots__}
+def _declared(steps: Sequence[StepFiles], step: int, output: int | None) -> bool:
+    return step < len(steps) and (output is None or output < len(steps[step].outputs))
 
 
-def _declared(task: AgentTask, step: int, output: int | None) -> bool:
-    return step < len(task.steps) and (output is None or output < len(task.steps[step].outputs))
-
-
-def _left_out(task: AgentTask, ending: Ending, sent: set[tuple[int, int | None]]) -> bool:
+def _left_out(
+    steps: Sequence[StepFiles], ending: Ending, sent: set[tuple[int, int | None]]
+) -> bool:
     if ending.code or ending.limit or ending.trouble or ending.missing is not None:
         return False
     return any(
         (number, index) not in sent and index not in step.optional
-        for number, step in enumerate(task.steps)
+        for number, step in enumerate(steps)
         for index in range(len(step.outputs))
     )
 

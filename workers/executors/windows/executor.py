@@ -1,4 +1,4 @@
-"""Runs tasks on Windows. Builds get a private copy of the sources and limits, but no sandbox."""
+"""Makes runs on Windows. Builds get a private copy of the sources and limits, but no sandbox."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from tempfile import mkdtemp
 
@@ -18,20 +18,19 @@ from workers.compilers.arguments import Use, values
 from workers.compilers.families import in_mode
 from workers.executors.executor import (
     NEXT_DAY,
-    Command,
     Ending,
     Executor,
+    Limits,
+    RunRequest,
     Sandbox,
     SandboxError,
-    SandboxSpec,
-    Task,
     WrittenFile,
     file_dates,
 )
 from workers.executors.log import Log
 from workers.executors.spool import FileSpool
 from workers.executors.windows.reads import folders_searched, reads_of
-from workers.executors.workspace import MissingOutputError, NoRoomError, StepFiles, Workspace
+from workers.executors.workspace import MissingOutputError, NoRoomError, Workspace
 from workers.model.conditions import Conditions, Variation
 from workers.model.reads import ReadKind, is_of_the_machine
 from workers.model.request import SOURCE_ROOT
@@ -49,6 +48,7 @@ from workers.executors.windows.processes import Limit, run_command  # noqa: E402
 from workers.executors.windows.workspace import SourceCopy  # noqa: E402
 
 _OTHER_ROOT = "/another/checkout"
+_Reader = Callable[[bytes], None]
 _READS = "reads"
 _OBSTACLES = {
     Variation.TIME: "Windows cannot give one process another clock",
@@ -81,13 +81,15 @@ class WindowsExecutor(Executor):
             raise SandboxError(f"Windows refuses a job object: {error.strerror}") from error
 
     @contextmanager
-    def open(self, spec: SandboxSpec, stop: StopSignal) -> Iterator[Sandbox]:
+    def open(
+        self, first: RunRequest, sources: Path, limits: Limits, stop: StopSignal
+    ) -> Iterator[Sandbox]:
         with self._lock:
-            copy = next((each for each in self._idle if each.sources == spec.sources), None)
+            copy = next((each for each in self._idle if each.sources == sources), None)
             self._idle = [each for each in self._idle if each is not copy]
-        copy = copy or SourceCopy(spec.sources, Path(mkdtemp(dir=self._scratch.path)))
+        copy = copy or SourceCopy(sources, Path(mkdtemp(dir=self._scratch.path)))
         try:
-            yield _WindowsSandbox(self, spec, copy, stop)
+            yield _WindowsSandbox(self, limits, copy, stop)
         finally:
             with self._lock:
                 self._idle.insert(0, copy)
@@ -126,63 +128,72 @@ class WindowsExecutor(Executor):
 @dataclass(frozen=True, slots=True)
 class _WindowsSandbox:
     executor: WindowsExecutor
-    spec: SandboxSpec
+    limits: Limits
     copy: SourceCopy
     stop: StopSignal
 
     def run(
-        self, task: Task, spool: FileSpool, on_stderr: Callable[[bytes], None] | None
+        self, request: RunRequest, seconds: float, spool: FileSpool
     ) -> tuple[Ending, list[WrittenFile]]:
-        folder = workspace.run_folder(task.key)
-        root = Path(self.executor.root(self.spec.conditions, task.key, self.spec.root))
+        recipe = request.recipe
+        root = Path(self.executor.root(request.conditions, recipe.key, recipe.root))
         plan = Workspace(
-            self.spec.sources,
+            self.copy.sources,
             root,
-            task.directory,
-            [StepFiles(c.inputs, c.outputs, c.optional) for c in task.commands],
-            task.files,
-            file_dates(self.spec.conditions, task),
-            self.spec.limits.output,
+            recipe.directory,
+            recipe.step_files,
+            request.files,
+            file_dates(request),
+            self.limits.output,
         )
-        run = _WindowsRun(self, task, plan, spool, on_stderr)
+        run = _WindowsRun(self, request, seconds, plan, spool)
         try:
-            with workspace.occupy(folder, self.stop), self.copy.fresh(plan):
+            with (
+                workspace.occupy(workspace.run_folder(recipe.key), self.stop),
+                self.copy.fresh(plan),
+            ):
                 ending = run.complete(root)
-            ending.not_varied = self.executor.obstacles(self.spec.conditions.variations)
+            ending.not_varied = self.executor.obstacles(request.conditions.variations)
             return ending, run.files
         except OSError as error:
             raise SandboxError(f"Its copy of the sources could not be used: {error}") from error
 
 
 class _WindowsRun:
-    """One task, from the moment that the sources stand at its path."""
+    """One run, from the moment that the sources stand at its path."""
 
     def __init__(
         self,
         sandbox: _WindowsSandbox,
-        task: Task,
+        request: RunRequest,
+        seconds: float,
         plan: Workspace,
         spool: FileSpool,
-        on_stderr: Callable[[bytes], None] | None,
     ) -> None:
         self.files: list[WrittenFile] = []
-        self._spec, self._copy, self._stop = sandbox.spec, sandbox.copy, sandbox.stop
-        self._task, self._plan, self._spool, self._on_stderr = task, plan, spool, on_stderr
-        self._folder = workspace.run_folder(task.key)
-        self._ending, self._log = Ending(), Log(self._spec.limits.log)
+        self._limits, self._copy, self._stop = sandbox.limits, sandbox.copy, sandbox.stop
+        self._request, self._seconds, self._plan, self._spool = request, seconds, plan, spool
+        self._recipe, self._conditions = recipe, conditions = request.recipe, request.conditions
+        root = sandbox.executor.root(conditions, recipe.key, recipe.root)
+        self._args = [step.at(root)[1:] for step in recipe.steps]
+        self._variables = recipe.variables_at(root)
+        self._folder = workspace.run_folder(recipe.key)
+        self._ending, self._log = Ending(), Log(self._limits.log)
 
     def complete(self, root: Path) -> Ending:
         ending, started = self._ending, time.monotonic()
         (temporary := self._folder / "tmp").mkdir()
         try:
             self._copy.prepare(self._plan)
-            for ending.step, command in enumerate(self._task.commands):
-                ending.code, ending.limit = self._run(command, self._log.add)
+            for ending.step, toolchain in enumerate(self._recipe.toolchains):
+                streamed = self._request.on_stderr if self._request.streams(ending.step) else None
+                readers = self._log.add, streamed or self._log.add
+                ending.code, ending.limit = self._run(toolchain, self._args[ending.step], readers)
                 if not (ending.code or ending.limit):
                     self._collect(root)
                 if ending.code or ending.limit or ending.missing is not None:
                     break
-            if self._task.watch:
+            if self._request.watch:
                 self._note_reads(root)
         except OSError as error:
             ending.trouble = str(error)
@@ -191,36 +202,39 @@ class _WindowsRun:
         ending.seconds = time.monotonic() - started
         return ending
 
-    def _run(self, command: Command, log: Callable[[bytes], None]) -> tuple[int, Limit | None]:
-        toolchain, limits = command.toolchain, self._spec.limits
-        argv, environment = [str(toolchain.path), *command.args], self._environment()
+    def _run(
+        self, toolchain: Toolchain, args: list[str], readers: tuple[_Reader, _Reader]
+    ) -> tuple[int, Limit | None]:
+        """The `readers` are given its stdout and its stderr."""
+        limits = self._limits
+        argv, environment = [str(toolchain.path), *args], self._environment()
         if toolchain.library:
             argv[:0] = PYTHON, "-S", "-s", "-P", "-B", "-X", "utf8", str(toolchain.driver())
             environment |= self._driver_settings()
-        one_cpu = Variation.CPUS in self._spec.conditions.variations
+        one_cpu = Variation.CPUS in self._conditions.variations
         with JobObject(limits.memory, limits.processes, one_cpu=one_cpu) as job:
             return run_command(
                 job,
                 argv,
                 environment,
-                self._plan.path(self._task.directory),
-                self._task.seconds,
-                (log, self._on_stderr if command.stream and self._on_stderr else log),
+                self._plan.path(self._recipe.directory),
+                self._seconds,
+                readers,
                 self._stop,
             )
 
     def _environment(self) -> dict[str, str]:
         ours = bare_environment()
-        if Variation.ENVIRONMENT in self._spec.conditions.variations:
+        if Variation.ENVIRONMENT in self._conditions.variations:
             ours.update(PATH=f"{ours['PATH']};C:\\nonexistent", SHADERAUDIT_VARIED="1")
-        if Variation.TIME in self._spec.conditions.variations:
+        if Variation.TIME in self._conditions.variations:
             ours["TZ"] = NEXT_DAY
-        own = {name.upper(): value for name, value in self._task.env.items()}
+        own = {name.upper(): value for name, value in self._variables.items()}
         return ours | own | dict.fromkeys(("TEMP", "TMP"), str(self._folder / "tmp"))
 
     def _driver_settings(self) -> dict[str, str]:
         """Gives the variables that `WindowsLibrary` describes."""
-        conditions, seed = self._spec.conditions, self._spec.conditions.seed
+        conditions, seed = self._conditions, self._conditions.seed
         if seed is None and conditions.other_allocator:
             seed = secrets.randbits(62)
         return {
@@ -245,13 +259,13 @@ class _WindowsRun:
 
     def _note_reads(self, root: Path) -> None:
         ending, files, folders = self._ending, list[str](), set[str]()
-        for number, command in enumerate(self._task.commands[: ending.step + 1]):
-            if command.toolchain.library:
+        for number, toolchain in enumerate(self._recipe.toolchains[: ending.step + 1]):
+            if toolchain.library:
                 if not (noted := self._folder / f"{_READS}{number}").is_file():
                     ending.unwatched = "the compiler ended before its driver could list them"
                     return
                 files += filter(None, os.fsdecode(noted.read_bytes()).split("\0"))
-            elif listed := self._dependencies(command):
+            elif listed := self._dependencies(number):
                 files += listed[0]
                 folders |= listed[1]
             else:
@@ -264,27 +278,28 @@ class _WindowsRun:
             return
         ending.reads = [*searched, *opened]
         inside = (read for read in ending.reads if not is_of_the_machine(read))
-        sources = self._spec.sources
+        sources = self._copy.sources
         for name in (read.partition(":")[2] for read in inside):
             if not (self._plan.path(name).exists() or Path(f"{sources}/{name}").exists()):
                 ending.absent.append(f"{ReadKind.OPEN}:{name}")
 
-    def _dependencies(self, command: Command) -> tuple[list[str], set[str]] | None:
+    def _dependencies(self, step: int) -> tuple[list[str], set[str]] | None:
         """Runs a compiler again for its list of the files that it reads, and where it looks."""
-        family = in_mode(command.toolchain.family, command.args)
-        here, depfile = self._plan.path(self._task.directory), self._folder / f"{_READS}.d"
-        named = [str(self._plan.path(name)) for name in command.inputs]
+        toolchain, args = self._recipe.toolchains[step], self._args[step]
+        family = in_mode(toolchain.family, args)
+        here, depfile = self._plan.path(self._recipe.directory), self._folder / f"{_READS}.d"
+        named = [str(self._plan.path(name)) for name in self._recipe.step_files[step].inputs]
         if not (flags := family.listing_flags(str(depfile))):
             return (named, set()) if family.takes_modules else None
         depfile.unlink(missing_ok=True)
-        listing = replace(command, args=[*command.args, *flags], stream=False)
-        if self._run(listing, lambda _: None) != (0, None) or not depfile.is_file():
+        unread = (lambda _: None, lambda _: None)
+        if self._run(toolchain, [*args, *flags], unread) != (0, None) or not depfile.is_file():
             return None
         prerequisites = depfile.read_text("utf-8", "surrogateescape").partition(": ")[2]
         files = [*named, *(str(here / name) for name in family.listed_files(prerequisites))]
-        variables = (v for name, v in self._task.env.items() if is_search_path(name, family))
+        variables = (v for name, v in self._variables.items() if is_search_path(name, family))
         search_path = [
-            *values(family.read(command.args), Use.SEARCH),
+            *values(family.read(args), Use.SEARCH),
             *(folder for value in variables for folder in value.split(os.pathsep)),
         ]
         return files, folders_searched(files, (str(here / each) for each in (".", *search_path)))

@@ -115,7 +115,7 @@ class Agent:
             self._sources,
             Path(f"{self._private.home if self._private else ''}{self._root}"),
             task["directory"],
-            [StepFiles(s["inputs"], s["outputs"], s["optional"]) for s in task["steps"]],
+            [StepFiles(*files) for files in task["step_files"]],
             {name: content.encode("latin-1") for name, content in task["files"].items()},
             FileDates(*task["dates"]),
             self._limits["output"],
