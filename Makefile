@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # What never runs on Windows: the Linux executors and recorder, and the service with its commands.
 LINUX_ONLY := linux|executors/(bubblewrap|oci|unsandboxed)|^workers/tasks/
 LINUX_ONLY := $(LINUX_ONLY)|^app/service/|^workers/(trace|rebuild)/|client/rebuild|recording/watched
-LINUX_ONLY := $(LINUX_ONLY)|commands/(serve|worker|migrate|strike|backup|restore|storage|token|key|slack)\.py
+LINUX_ONLY := $(LINUX_ONLY)|commands/(serve|worker|maintenance|token|key|slack)\.py
 
 .PHONY: setup demo quick-lint lint quick test test-compose test-windows benchmarks
 

@@ -13,7 +13,7 @@ import httpx
 from sqlalchemy import select
 
 from app.model.report import BuildReport
-from app.service import driver
+from app.service import batches
 from app.service.context import Service
 from app.service.store.blobs import Blobs
 from app.service.store.tables import Batch
@@ -51,9 +51,9 @@ def record_copies(stack: Stack, clean: BuildReport, flaky: BuildReport) -> None:
                 (clean if row.number % 100 else flaky).model_copy(
                     update={"name": row.name, "inputs": None}
                 )
-                for _, row in driver.tasks_of(session, batch)
+                for _, row in batches.tasks_of(session, batch)
             ]
-            driver.record(service, session, batch, Outcome(results=results))
+            batches.record(service, session, batch, Outcome(results=results))
 
 
 class Loaded:

@@ -3,15 +3,18 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from app.model.baseline import Standing
 from app.model.problems import Problem
-from app.model.report import BuildReport, JobState, Summary
+from app.model.report import BuildReport, JobState, Summary, first_words, script_of
 from app.policy import Waiver
 from app.reports.comparison_text import IMPACT_PHRASES, headline
 from bitcode.comparison import Impact
 from bitcode.wording import clipped, counted, listed
-from workers.compilers.families import installed_family
+from workers.commands.words import under_root
+from workers.compilers.arguments import Use
+from workers.compilers.families import guess_family, installed_family
 from workers.model.conditions import Factor
 from workers.model.diagnosis import Diagnosis, DiagnosisState, Reduction
 from workers.model.results import BuildResult, RunStatus, ToolchainId, Verdict
@@ -31,6 +34,7 @@ SHIPPED_VERDICTS = COUNTED_VERDICTS | {
 }
 _MAX_STEPS = 8
 _ERROR_LINE = re.compile(r"\berror\b[^:]{0,20}:", re.IGNORECASE)
+_COMPILER_PLACE = re.compile(r"(.{1,300}?):([0-9]{1,9}):")
 _ONLY_STATUS = re.compile(r"exited with status \d+\.$")
 
 
@@ -248,3 +252,23 @@ def bundle_url(summary: Summary, build: BuildReport) -> str | None:
         return None
     server = summary.url.removesuffix(f"/jobs/{summary.id}")
     return f"{server}/api/v1/jobs/{summary.id}/builds/{build.number}/bundle"
+
+
+def source_of(build: BuildResult) -> str | None:
+    """Gives a build's script or first source, or else its first output, from the source root."""
+    words, named = first_words(build), [script_of(build)]
+    if words and not (family := guess_family(words)).opaque:
+        named += (each.value for each in family.read(words[1:]) if each.use is Use.SOURCE)
+    sources = (under_root(path, build.directory) for path in named if path)
+    written = (output.path for run in build.runs for output in run.outputs)
+    return next(filter(None, chain(sources, written)), None)
+
+
+def line_in(source: str, build: BuildResult) -> int:
+    """The first line of `source` that a finding or the compiler's error names; else 1."""
+    findings = build.comparison.findings if build.comparison else ()
+    named = [(place.file, place.line) for finding in findings for place in finding.locations]
+    if error := _COMPILER_PLACE.match(failure_reason(build)):
+        named.append((error[1], int(error[2])))
+    lines = (n for file, n in named if n > 0 and under_root(file, build.directory) == source)
+    return next(lines, 1)

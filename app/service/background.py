@@ -15,8 +15,8 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from app.job import stages
-from app.service import driver, fleet, leases, retention
-from app.service.alerts.delivery import deliver_due
+from app.service import batches, fleet, leases, retention
+from app.service.alerts import deliver_due
 from app.service.context import Service
 from app.service.dispatch import Dispatcher
 from app.service.store.tables import Batch, BatchKind, BatchState, JobRow, now
@@ -91,6 +91,8 @@ def _succeeds(name: str, action: Callable[[], None]) -> bool:
 
 
 class Sweeper:
+    """Queues overdue batches again, and ends the diagnoses whose job has no time left."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._last_sweep = self._steady_since = time.monotonic()
@@ -116,7 +118,7 @@ class Sweeper:
                 log.exception("cannot take back a batch", extra={"job": batch.job_id})
 
     def _diagnoses_out_of_time(self, session: Session) -> list[Batch]:
-        """Waiting for a busy worker costs a job none of its time, but waiting for none does."""
+        """A job's time for diagnosis is paused while able workers are busy, but not if none is."""
         waiting = (Batch.state == BatchState.WAITING, Batch.kind == BatchKind.DIAGNOSE)
         diagnoses = session.execute(select(Batch, JobRow).join(JobRow).where(*waiting)).all()
         workers = fleet.live_workers(self._service, session) if diagnoses else []
@@ -135,7 +137,7 @@ class Sweeper:
             if batch is None or (batch.state, batch.deadline) != (seen.state, seen.deadline):
                 return
             if batch.state is BatchState.WAITING:
-                driver.give_up(self._service, session, batch, stages.OUT_OF_TIME)
+                batches.give_up(self._service, session, batch, stages.OUT_OF_TIME)
                 return
             about = {"job": batch.job_id, "batch": batch.id, "worker": batch.worker_id}
             log.warning("took back a batch that was %s and is overdue", batch.state, extra=about)

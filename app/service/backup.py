@@ -58,7 +58,7 @@ class Restoration:
     withdrawn: list[str] = field(default_factory=list)
     """The tokens and keys that were revoked or retired after the backup, and stay so."""
     unchecked: list[str] = field(default_factory=list)
-    """Those that work again, though nothing here says whether they were revoked since."""
+    """The tokens and keys that work again, and that the replaced database knew nothing of."""
 
 
 def back_up(settings: Settings, target: Path) -> Backup:
@@ -113,7 +113,7 @@ def _write(target: Path, database: Path, folder: Path, keys: Iterable[str]) -> s
     return written
 
 
-def restore(settings: Settings, backup: Path) -> Restoration:
+def restore_from(settings: Settings, backup: Path) -> Restoration:
     """Restores the database and every sound file. Without a sound database, nothing changes."""
     database, done = _sqlite_file(settings), Restoration()
     require_same_database(settings)
@@ -190,7 +190,7 @@ def _keep_tokens_revoked(session: Session, present: Path, done: Restoration) -> 
 
 
 def _keep_keys_retired(session: Session, present: Path, done: Restoration) -> None:
-    """It also keeps the keys that were made since, so that what they signed still verifies."""
+    """Carries over what became of the keys since the backup, and adds the keys made since."""
     query = "SELECT * FROM signing_keys ORDER BY number"
     later = {row["key_id"]: row for row in _rows(present, query)}
     for key in session.scalars(select(SigningKey).order_by(SigningKey.number)):

@@ -37,7 +37,7 @@ def default_branch(session: Session, project_id: int) -> str | None:
 
 
 def on_branch(project_id: int, branch: str | None) -> tuple[ColumnElement[bool], ...]:
-    """Gives the conditions for a branch's jobs. A rerun may be of any old commit, so is none."""
+    """Gives the conditions for a branch's jobs. It leaves out reruns, which repeat old commits."""
     named = JobRow.branch == (branch or None)
     return JobRow.project_id == project_id, named, JobRow.rerun_of.is_(None)
 
@@ -100,7 +100,7 @@ class Rosters:
 
 
 def _roster(session: Session, job_id: str, with_later_shards: bool) -> Roster:
-    """Without the later shards, only the last shard of a commit has a whole roster."""
+    """Lists the builds of a job and of its commit's earlier shards, or of all its shards."""
     job = session.get_one(JobRow, job_id)
     size, shards = job.summary.total + job.summary.left_out, [job]
     if job.summary.left_out:

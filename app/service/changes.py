@@ -140,7 +140,7 @@ def _with_outputs(session: Session, builds: Iterable[BuildFacts]) -> dict[str, B
 
 
 def _before(session: Session, job: JobRow) -> _Earlier:
-    """A rerun follows its original. A build that is new to a branch follows the default branch."""
+    """Chooses the jobs to compare with: a rerun's original, or its branch and then the default."""
     if job.rerun_of:
         return _Earlier(f"job {job.rerun_of:.8}", [job.rerun_of])
     own = _branch(session, job.project_id, job.branch, job.summary.published, job)
@@ -184,10 +184,10 @@ def _branch(
     if before:
         conditions.append(JobRow.created_at < before.created_at)
         if before.commit and before.summary.left_out and branch == before.branch:
-            # The other shards of its commit are beside it, and not before it.
+            # Other shards of the same commit are no earlier result to compare with.
             conditions.append(JobRow.commit.is_distinct_from(before.commit))
     if not published:
-        conditions.append(JobRow.sources != "")  # A client that publishes sends none.
+        conditions.append(JobRow.sources != "")  # Only a published job has no sources.
     jobs = session.execute(branches.finished_jobs(*conditions).add_columns(JobRow.commit)).all()
     name = f"the branch {branch}" if branch else "the jobs without a branch"
     if not jobs:

@@ -1,13 +1,18 @@
-"""Accepts two artifacts that were built elsewhere, for a worker to compare."""
+"""Accepts two artifacts that were built elsewhere for a worker to compare, and finds them again."""
 
+from collections.abc import Sequence
 from typing import IO
 
-from app.service.batching import check_room
-from app.service.context import Service
+from sqlalchemy import or_, select, tuple_
+from sqlalchemy.orm import Session, defer
+
+from app.service.batches import check_room
+from app.service.context import NotFoundError, Service
 from app.service.store.tables import Batch, BatchKind, ComparisonRow
+from bitcode.comparison import Impact
 
 NamedFile = tuple[str, IO[bytes]]
-"""The name is only ever shown."""
+"""A name, which is shown and never used as a path, and the contents."""
 
 
 def accept(service: Service, project_id: int, a: NamedFile, b: NamedFile) -> str:
@@ -43,3 +48,33 @@ def accept(service: Service, project_id: int, a: NamedFile, b: NamedFile) -> str
 
 def _label(name: str) -> str:
     return name.replace("\0", "")[:255]
+
+
+def get_comparison(session: Session, project_id: int, comparison_id: str) -> ComparisonRow:
+    row = session.get(ComparisonRow, comparison_id) if comparison_id.isalnum() else None
+    if row is None or row.project_id != project_id:
+        raise NotFoundError("comparison")
+    return row
+
+
+def list_comparisons(
+    session: Session,
+    project_id: int,
+    search: str | None,
+    impact: Impact | None,
+    *,
+    after: str | None,
+    limit: int,
+) -> Sequence[ComparisonRow]:
+    """Lists them newest first, without their results, which can be large."""
+    row = ComparisonRow
+    query = select(row).filter_by(project_id=project_id).options(defer(row.result))
+    if search:
+        names = (name.icontains(search, autoescape=True) for name in (row.name_a, row.name_b))
+        query = query.where(or_(*names))
+    if impact:
+        query = query.filter_by(impact=impact)
+    if after:
+        last = get_comparison(session, project_id, after)
+        query = query.where(tuple_(row.created_at, row.id) < (last.created_at, last.id))
+    return session.scalars(query.order_by(row.created_at.desc(), row.id.desc()).limit(limit)).all()

@@ -8,15 +8,16 @@ job goes ahead of a large one's next batch, and no stream of small jobs starves 
 """
 
 import random
+import warnings
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import func, select, update
 
 from app.service import fleet
-from app.service.broker import Broker
 from app.service.context import Service
 from app.service.store.tables import (
     DIAGNOSIS_LANE,
@@ -27,6 +28,65 @@ from app.service.store.tables import (
     Worker,
     now,
 )
+from workers.tasks.queue import TASK, make_celery, queue_name
+
+_BINDING = "_kombu.binding."
+
+
+class Broker:
+    """Sends batches' ids through Celery, and looks after the workers' queues."""
+
+    def __init__(self, url: str) -> None:
+        # kombu's SQL transport causes this warning at its first query, and we cannot mend it.
+        warnings.filterwarnings("ignore", "The ``noload`` loader strategy is deprecated")
+        self._celery = make_celery(url)
+        self._sending = self._celery.connection_for_write()
+
+    def send(self, worker_id: str, batch_id: int) -> None:
+        """Tells a worker of a batch. Only one thread may call this."""
+        try:
+            queue = queue_name(worker_id)
+            self._celery.send_task(TASK, args=[batch_id], queue=queue, connection=self._sending)
+        except Exception:
+            # After a failover, the old connection would lead to a read-only replica for ever.
+            self._sending.collect()
+            self._sending = self._celery.connection_for_write()
+            raise
+
+    def ping(self) -> None:
+        """Raises unless the broker takes a write, as a replica does not."""
+        with self._channel() as channel:
+            channel.queue_purge(queue_name("none"))
+
+    def tidy(self, workers: Collection[str]) -> None:
+        """Deletes every queue but those of `workers`. One that comes back makes its queue anew."""
+        kept = set(map(queue_name, workers))
+        with self._channel() as channel:
+            if hasattr(channel, "queue_cls"):
+                _tidy_sqlite(channel, kept)
+                return
+            for key in channel.client.scan_iter(f"{_BINDING}{queue_name('*')}", count=1000):
+                if (name := key.decode().removeprefix(_BINDING)) not in kept:
+                    # kombu deletes only what the same channel has declared.
+                    queue = self._celery.amqp.queues.new_missing(name)(channel)
+                    queue.declare()
+                    queue.delete()
+
+    @contextmanager
+    def _channel(self) -> Iterator[Any]:
+        with self._celery.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            yield connection.default_channel
+
+
+def _tidy_sqlite(channel: Any, kept: set[str]) -> None:
+    """kombu's SQL transport never removes a queue, nor a message that it has delivered."""
+    session, queues, messages = channel.session, channel.queue_cls, channel.message_cls
+    gone = queues.name.not_in(kept)
+    spent = ~messages.visible | messages.queue_id.in_(session.query(queues.id).filter(gone))
+    session.query(messages).filter(spent).delete(synchronize_session=False)
+    session.query(queues).filter(gone).delete(synchronize_session=False)
+    session.commit()
 
 
 class _Head(NamedTuple):
@@ -37,6 +97,27 @@ class _Head(NamedTuple):
     kind: BatchKind
     needs: str
     id: int
+
+
+class Turns:
+    """Counts how much work each project, or each job, has had, to decide whose turn it is."""
+
+    def __init__(self) -> None:
+        self._level = 0
+        self._had: dict[Hashable, int] = {}
+
+    def waiting(self, owners: Iterable[Hashable]) -> None:
+        """Notes who has work waiting. Time spent without any earns no credit."""
+        ahead = {owner: had for owner, had in self._had.items() if had > self._level}
+        self._had = ahead | {owner: self._had.get(owner, self._level) for owner in owners}
+
+    def place(self, owner: Hashable, cost: int) -> int:
+        """Gives the place in line of a batch that costs this much. The lowest goes first."""
+        return self._had[owner] + cost
+
+    def serve(self, owner: Hashable, cost: int) -> None:
+        self._level = max(self._level, self._had[owner])
+        self._had[owner] += cost
 
 
 class Dispatcher:
@@ -76,7 +157,7 @@ class Dispatcher:
                 session.scalars(begun.where(JobRow.id.in_(diagnosed))) if diagnosed else ()
             )
         busy = Counter((row.worker_id, row.kind in DIAGNOSIS_LANE) for row in out)
-        # If no worker has the job's digests, any other ends the builds with the reason.
+        # If no worker has the job's exact toolchains, another takes the batch and reports errors.
         able = {
             head: pinned.get(head) or [w for w in workers if fleet.can_take(w, head.needs)]
             for head in heads
@@ -140,22 +221,3 @@ class Dispatcher:
 def _width(worker: Worker, head: _Head) -> int:
     """Diagnosis has one lane of its own, so that it never holds up a verdict."""
     return 1 if head.kind in DIAGNOSIS_LANE else worker.slots
-
-
-class Turns:
-    def __init__(self) -> None:
-        self._level = 0
-        self._had: dict[Hashable, int] = {}
-
-    def waiting(self, owners: Iterable[Hashable]) -> None:
-        """Notes who has work waiting. Time spent without any earns no credit."""
-        ahead = {owner: had for owner, had in self._had.items() if had > self._level}
-        self._had = ahead | {owner: self._had.get(owner, self._level) for owner in owners}
-
-    def place(self, owner: Hashable, cost: int) -> int:
-        """Gives the place in line of a batch that costs this much. The lowest goes first."""
-        return self._had[owner] + cost
-
-    def serve(self, owner: Hashable, cost: int) -> None:
-        self._level = max(self._level, self._had[owner])
-        self._had[owner] += cost

@@ -14,6 +14,10 @@ from workers.tasks.protocol import Heartbeat, HeartbeatReply
 _MAX_NAME_CHARACTERS = 64
 
 
+def list_workers(session: Session) -> Sequence[Worker]:
+    return session.scalars(select(Worker).order_by(Worker.seen_at.desc())).all()
+
+
 def is_live(service: Service, worker: Worker) -> bool:
     return worker.slots > 0 and _is_heard(service, worker)
 

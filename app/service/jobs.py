@@ -15,10 +15,9 @@ from app.inputs.spec.parse import parse_json
 from app.job import tally
 from app.model.report import JobState
 from app.service import fleet, trees
-from app.service.alerts.tracking import backdate
-from app.service.batching import check_room
+from app.service.batches import StoredJob, check_room
 from app.service.context import RefusalError, Service
-from app.service.driver import StoredJob
+from app.service.problems import backdate
 from app.service.queries import get_job, reruns_of
 from app.service.store.blobs import Staged
 from app.service.store.tables import Batch, BuildRow, JobRow, now

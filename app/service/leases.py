@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from app.job import reuse, stages
 from app.job.outcomes import unpinned
 from app.model.report import JobState
-from app.service import driver, fleet, reductions
+from app.service import batches, fleet, reductions
 from app.service.context import NotFoundError, RefusalError, Service
 from app.service.store.tables import (
     Batch,
@@ -68,7 +68,7 @@ def finish(service: Service, proof: LeaseProof, outcome: Outcome) -> None:
         if why := _belongs_elsewhere(service, session, batch, outcome):
             release(service, session, batch, f"no worker had the job's toolchains. {why}")
         else:
-            driver.record(service, session, batch, outcome)
+            batches.record(service, session, batch, outcome)
 
 
 def _belongs_elsewhere(
@@ -93,7 +93,7 @@ def hand_back(service: Service, proof: LeaseProof, error: str | None) -> None:
 def release(service: Service, session: Session, batch: Batch, why: str) -> None:
     """Queues a batch again, unless it has had its attempts."""
     if batch.attempts >= MAX_ATTEMPTS:
-        driver.give_up(service, session, batch, f"Tried {batch.attempts} times, and {why}")
+        batches.give_up(service, session, batch, f"Tried {batch.attempts} times, and {why}")
     else:
         batch.state = BatchState.WAITING
         batch.lease = batch.deadline = None
@@ -153,7 +153,7 @@ def _work(session: Session, batch: Batch) -> Work:
     if batch.kind is BatchKind.REDUCE:
         return reductions.work_for(session, batch)
     job = session.get_one(JobRow, batch.job_id)
-    tasks = driver.tasks_of(session, batch)
+    tasks = batches.tasks_of(session, batch)
     first = tasks[0][1]
     if batch.kind is BatchKind.DIAGNOSE and first.report:
         waiting = session.scalar(select(func.count()).where(Batch.job_id == job.id)) or 1
@@ -168,7 +168,7 @@ def _work(session: Session, batch: Batch) -> Work:
                 job.summary, job.options, now(), waiting, job.diagnosis_started_at
             ),
         )
-    held = reuse.for_tasks(driver.StoredJob(session, job), (task for task, _ in tasks))
+    held = reuse.for_tasks(batches.StoredJob(session, job), (task for task, _ in tasks))
     assignments = [task.assignment(row.definition, row.report, held) for task, row in tasks]
     return AuditWork(
         job=job.id,

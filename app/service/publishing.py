@@ -28,8 +28,8 @@ from app.model.report import SCHEMA_VERSION, BuildReport, JobState, Summary
 from app.model.scope import MAX_SKIPPED, Scope, first_notes
 from app.reports.forms.json import split_report
 from app.service import jobs, trees
+from app.service.batches import StoredJob
 from app.service.context import RefusalError, Service
-from app.service.driver import StoredJob
 from app.service.store.blobs import Staged
 from app.service.store.tables import JobRow, now
 from workers.model.request import Build

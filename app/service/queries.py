@@ -1,4 +1,4 @@
-"""Reads a project's jobs, builds and comparisons, for the API and the dashboard alike."""
+"""Reads a project's jobs and builds, for the API and the dashboard alike."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from app.model.report import BuildReport, JobState, Report, Summary
 from app.reports.note_text import worded_summary
 from app.service import fleet
 from app.service.context import NotFoundError, Service
-from app.service.store.tables import Batch, BuildRow, ComparisonRow, JobRow, Worker
+from app.service.store.tables import Batch, BuildRow, JobRow
 from bitcode.comparison import Impact
 from workers.model.results import Verdict
 
@@ -59,13 +59,6 @@ def get_build(session: Session, job: JobRow, number: int) -> BuildRow:
     if not 1 <= number <= job.summary.total:
         raise NotFoundError("build")
     return session.get_one(BuildRow, (job.id, number), options=[undefer("*")])
-
-
-def get_comparison(session: Session, project_id: int, comparison_id: str) -> ComparisonRow:
-    row = session.get(ComparisonRow, comparison_id) if comparison_id.isalnum() else None
-    if row is None or row.project_id != project_id:
-        raise NotFoundError("comparison")
-    return row
 
 
 def list_jobs(
@@ -123,10 +116,6 @@ def has_problem(problem: str) -> list[ColumnElement[bool]]:
     others = BuildRow.other_problems
     further = and_(others.is_not(None), others.contains(f" {problem} ", autoescape=True))
     return [BuildRow.problem == problem, further]
-
-
-def list_workers(session: Session) -> Sequence[Worker]:
-    return session.scalars(select(Worker).order_by(Worker.seen_at.desc())).all()
 
 
 def job_url(service: Service, job_id: str) -> str:

@@ -6,7 +6,7 @@ from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
 from app.service import fleet, jobs, queries
-from app.service.batching import check_room
+from app.service.batches import check_room
 from app.service.context import RefusalError, Service
 from app.service.store.tables import Batch, BatchKind, BatchState, BuildRow, JobRow, ReductionRow
 from workers.model.diagnosis import ReductionOutcome
@@ -14,7 +14,7 @@ from workers.model.results import Verdict
 from workers.tasks.protocol import ReductionWork
 
 SECONDS = 180
-"""For the search. No diagnosis runs on that worker meanwhile."""
+"""How long the search may take. No diagnosis runs on that worker meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def request(
             return
         jobs.renew_sources(service, session, job)
         check_room(session, service.settings, project_id, 1)
-        # It is no batch of the job's, which would then wait for it.
+        # The batch names no job, or that job would count as unfinished until it ends.
         kind, needs = BatchKind.REDUCE, build.needs
         session.add(
             batch := Batch(project_id=project_id, kind=kind, needs=needs, builds=[], size=1)

@@ -5,8 +5,7 @@ from datetime import timedelta
 
 from sqlalchemy import CompoundSelect, delete, func, select, union
 
-from app.service import evidence
-from app.service.alerts import tracking
+from app.service import evidence, problems
 from app.service.context import Service
 from app.service.store.tables import (
     Batch,
@@ -68,7 +67,7 @@ def lapse_idle_branches(service: Service) -> None:
         projects = session.scalars(select(BuildProblemRow.project_id).distinct()).all()
     for project_id in projects:
         with service.changing(project_id) as session:
-            tracking.lapse_idle(session, project_id)
+            problems.lapse_idle(session, project_id)
 
 
 def remove_expired_sessions_and_workers(service: Service) -> None:

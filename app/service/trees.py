@@ -20,7 +20,7 @@ from workers.sources import archive
 from workers.sources.listing import Listing
 
 MAX_PACKS = 200
-"""A worker with nothing cached fetches them all, so the least useful are asked for again."""
+"""A new worker must fetch all of a job's packs, so files in any further ones are sent again."""
 _MAX_WASTE = 16 << 20
 _LEAST_USEFUL_SHARE = 1 / 16
 

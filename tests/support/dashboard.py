@@ -10,7 +10,7 @@ from sqlalchemy import insert, select
 
 from app.inputs.spec.document import JobOptions
 from app.model.report import JobState
-from app.service.alerts import tracking
+from app.service import problems
 from app.service.store.tables import BuildRow, JobRow, Project
 from tests.support.reports import SERVER
 from tests.support.tools import tool
@@ -66,9 +66,9 @@ def end_job(database, job_id):
         job = session.get(JobRow, job_id)
         job.state = job.summary.state
         if job.state is JobState.DONE:
-            tracking.job_ended(session, job, SERVER)
+            problems.job_ended(session, job, SERVER)
         elif job.state is JobState.CANCELLED:
-            tracking.backdate(session, job)
+            problems.backdate(session, job)
 
 
 def _row(job, build):

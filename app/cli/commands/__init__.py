@@ -1,4 +1,4 @@
-"""The commands. Each is a module with a function `configure(parser)`, and a row of `COMMANDS`."""
+"""The commands. Each is a row of `COMMANDS`, and a module with a function `configure(parser)`."""
 
 from collections.abc import Container
 from importlib import import_module
@@ -32,18 +32,11 @@ COMMANDS = {
     "slack": "Send a project's alerts to a Slack channel.",
     "completion": "Print a script that makes a shell complete these commands.",
 }
-SERVICE_COMMANDS = (
-    "serve",
-    "worker",
-    "migrate",
-    "strike",
-    "backup",
-    "restore",
-    "storage",
-    "token",
-    "key",
-    "slack",
-)
+
+
+_MAINTENANCE = ("migrate", "strike", "backup", "restore", "storage")
+"""These share the module `maintenance`, which has a function `configure_NAME` for each."""
+SERVICE_COMMANDS = ("serve", "worker", *_MAINTENANCE, "token", "key", "slack")
 """Those that are for the service's own machines, and so not for Windows."""
 
 
@@ -59,6 +52,8 @@ def make_parser(loaded: Container[str] = COMMANDS) -> CommandParser:
     # The others are needed only to be listed, in the help or after a mistyped name.
     for name in [name for name in COMMANDS if name in loaded] or COMMANDS:
         parser = commands.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])
-        if name in loaded:
+        if name in loaded and name in _MAINTENANCE:
+            getattr(import_module(f"{__name__}.maintenance"), f"configure_{name}")(parser)
+        elif name in loaded:
             import_module(f"{__name__}.{name}").configure(parser)
     return root

@@ -13,7 +13,7 @@ from app.client.connection import Connection, connect
 from app.client.outputs import save_artifacts, write_reports
 from app.history.changes import BuildChange, JobChanges
 from app.model.report import JobState, Summary
-from app.reports.changes_text import change_lines
+from app.reports.baseline_text import change_lines
 from app.reports.forms import Format
 from app.reports.omissions import omissions_phrase
 from app.reports.terminal import print_json, print_lines

@@ -11,9 +11,8 @@ from sqlalchemy.orm import Session
 
 from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser
-from app.service import tokens
-from app.service.alerts import delivery, webhook
-from app.service.alerts.message import trial_message
+from app.service import alerts, tokens
+from app.service.alerts import trial_message
 from app.service.context import existing_service
 from app.service.store.tables import Project
 from bitcode.wording import counted
@@ -41,9 +40,9 @@ def set_webhook(given: Namespace) -> None:
         typed = getpass.getpass("The webhook's URL (not shown): ")
     else:
         typed = sys.stdin.buffer.read(10_000).decode("utf-8-sig", "replace")
-    url = webhook.checked(typed)
+    url = alerts.checked_url(typed)
     with _changing(given.project) as (session, project):
-        waiting = delivery.set_webhook(session, project, url)
+        waiting = alerts.set_webhook(session, project, url)
     print(f"Alerts for {given.project} are on. Try them with `shaderaudit slack test`.")
     if waiting:
         print(f"{counted(waiting, 'alert')} that Slack had not taken will go there now.")
@@ -52,7 +51,7 @@ def set_webhook(given: Namespace) -> None:
 def unset(given: Namespace) -> None:
     """Forget the webhook, and drop the alerts that are still waiting."""
     with _changing(given.project) as (session, project):
-        delivery.set_webhook(session, project, None)
+        alerts.set_webhook(session, project, None)
     print(f"Alerts for {given.project} are off.")
 
 
@@ -62,7 +61,7 @@ def test(given: Namespace) -> None:
         url = project.slack_webhook
     if not url:
         raise TroubleError(f"{given.project} has no webhook: run `shaderaudit slack set` first")
-    webhook.post(url, json.dumps(trial_message(given.project)))
+    alerts.post(url, json.dumps(trial_message(given.project)))
     print("Slack accepted the trial message.")
 
 

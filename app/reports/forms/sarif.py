@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 from app.model.report import BuildReport, JobState, Report, Summary
 from app.reports import baseline_text, build_phrases, cause_text, job_phrases, note_text
+from app.reports.build_phrases import line_in, source_of
 from app.reports.build_text import judged_lines
 from app.reports.forms.json import array, encoded
 from app.reports.omissions import skipped_groups
-from app.reports.places import line_in, source_of
 from app.reports.terminal import printable
 from bitcode.comparison import Impact
 from bitcode.wording import clipped, counted

@@ -3,7 +3,7 @@
 from typing import Annotated, cast
 from urllib.parse import unquote
 
-from fastapi import Depends, Request
+from fastapi import Depends, Query, Request
 from fastapi.security import HTTPBearer
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
@@ -69,6 +69,9 @@ ServiceDep = Annotated[Service, Depends(_service)]
 WritesProject = Annotated[int, Depends(_writer)]
 WorkerToken = Annotated[int, Depends(worker_token)]
 
+
+Text = Annotated[str | None, Query(max_length=500, pattern=r"^[^\x00]*$")]
+"""A parameter of free text. PostgreSQL cannot compare a string that holds a NUL."""
 
 GUARDED = ("/api/", "/metrics")
 """A route under these paths cannot forget its token. The dashboard checks its own cookie."""

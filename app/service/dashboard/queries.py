@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Row, exists, func, or_, select, tuple_
-from sqlalchemy.orm import Session, defer
+from sqlalchemy import Row, exists, func, or_, select
+from sqlalchemy.orm import Session
 
 from app.history.evidence import in_chunks
 from app.model.problems import Problem
@@ -14,13 +14,12 @@ from app.model.report import JobState, Summary
 from app.policy import Waiver
 from app.reports import cause_text
 from app.service.branches import IS_COUNTED
-from app.service.queries import get_build, get_comparison, has_problem
+from app.service.queries import get_build, has_problem
 from app.service.store.tables import (
     Acknowledgement,
     Batch,
     BuildProblemRow,
     BuildRow,
-    ComparisonRow,
     FlakyBuild,
     JobRow,
 )
@@ -222,26 +221,3 @@ def waivers(session: Session, job: JobRow, problem: str) -> list[Waiver]:
     waived = select(BuildRow.report).filter_by(job_id=job.id, problem=problem, waived=True)
     reports = session.scalars(waived.order_by(BuildRow.number).limit(_WAIVED_BUILDS_READ))
     return list(dict.fromkeys(report.waiver for report in reports if report and report.waiver))
-
-
-def list_comparisons(
-    session: Session,
-    project_id: int,
-    search: str | None,
-    impact: Impact | None,
-    *,
-    after: str | None,
-    limit: int,
-) -> Sequence[ComparisonRow]:
-    """Lists them newest first, without their results, which can be large."""
-    row = ComparisonRow
-    query = select(row).filter_by(project_id=project_id).options(defer(row.result))
-    if search:
-        names = (name.icontains(search, autoescape=True) for name in (row.name_a, row.name_b))
-        query = query.where(or_(*names))
-    if impact:
-        query = query.filter_by(impact=impact)
-    if after:
-        last = get_comparison(session, project_id, after)
-        query = query.where(tuple_(row.created_at, row.id) < (last.created_at, last.id))
-    return session.scalars(query.order_by(row.created_at.desc(), row.id.desc()).limit(limit)).all()

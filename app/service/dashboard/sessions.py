@@ -1,24 +1,27 @@
-"""Who is signed in, and what a request must pass before a page sees it.
+"""What every page goes through: the check of who is signed in, and the answer's safe headers.
 
-These are classes of route rather than dependencies, since FastAPI may read a body before those.
+The checks are classes of route and not dependencies, since FastAPI may read a body before those.
 """
 
 import secrets
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Any, cast
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl, quote, urlencode
 
 from fastapi import Depends, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from sqlalchemy import delete
 from starlette.concurrency import run_in_threadpool
 
+from app.reports.web.rendering import environment
 from app.service import tokens
 from app.service.api import transfers
+from app.service.api.errors import as_refusal
 from app.service.context import RefusalError
-from app.service.dashboard.responses import error_page, redirect, sign_in_path
 from app.service.store.database import Database
 from app.service.store.tables import BrowserSession, TokenKind, now
 
@@ -28,6 +31,19 @@ PROJECT = "/projects/{project}"
 """How the address of every page of a project begins."""
 
 
+MAX_FORM_BYTES = 8192
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+_FOLDER = Path(__file__).parent
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "private, no-store",
+}
+
+
 @dataclass(frozen=True, slots=True)
 class Visitor:
     project_id: int
@@ -35,7 +51,7 @@ class Visitor:
     can_act: bool
     csrf: str
     name: str
-    """That of the token, which is all that is known of who this is."""
+    """The token's name. The service knows nothing else about the person."""
     projects: Mapping[str, int]
     """The ids of all that the token covers, by name."""
 
@@ -50,7 +66,7 @@ class Visitor:
 
 
 def start(database: Database, token_secret: str) -> str:
-    """Gives the secret for the cookie."""
+    """Signs a browser in with a token, and gives the secret for its cookie."""
     with database.reading() as session:
         token = tokens.find(session, token_secret)
     if token is None:
@@ -87,9 +103,37 @@ def end(database: Database, secret: str) -> None:
         session.execute(delete(BrowserSession).where(BrowserSession.hash == tokens.hashed(secret)))
 
 
-MAX_FORM_BYTES = 8192
+def _tail(text: str, most: int) -> str:
+    """Shortens a path from its start, since its end is what tells files apart."""
+    return text if len(text) <= most else f"…{text[1 - most :]}"
 
-Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+
+_TEMPLATES = environment(_FOLDER)
+_TEMPLATES.filters["tail"] = _tail
+
+
+def page(request: Request, template: str, status: int = 200, **values: object) -> HTMLResponse:
+    visitor = getattr(request.state, "visitor", None)
+    text = _TEMPLATES.get_template(template).render(visitor=visitor, **values)
+    return HTMLResponse(text, status, _HEADERS)
+
+
+def error_page(request: Request, error: Exception) -> HTMLResponse:
+    refusal = as_refusal(error)
+    return page(
+        request, "error.html", refusal.status, refusal=refusal, sign_in_path=sign_in_path(request)
+    )
+
+
+def redirect(path: str) -> RedirectResponse:
+    return RedirectResponse(path, 303, _HEADERS)
+
+
+def sign_in_path(request: Request) -> str:
+    wanted = quote(request.scope["path"]) + (f"?{request.url.query}" if request.url.query else "")
+    if request.method != "GET" or wanted == "/":
+        return "/sign-in"
+    return f"/sign-in?{urlencode({'next': wanted}, safe='/')}"
 
 
 class OpenRoute(APIRoute):

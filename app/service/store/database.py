@@ -111,7 +111,7 @@ def _unusable(error: DBAPIError) -> TroubleError:
 
 
 def is_disk_full(error: Exception) -> bool:
-    """Tells whether this is the system's, SQLite's or PostgreSQL's word for a full disk."""
+    """Tells whether an error of the system, SQLite or PostgreSQL means that the disk is full."""
     cause = getattr(error, "orig", error)
     return (
         getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT)

@@ -230,7 +230,7 @@ class BuildRow(Base):
     folded: Mapped[str] = mapped_column(
         default=lambda insert: insert.get_current_parameters()["name"].casefold()
     )
-    """Its name in no letter case, to search."""
+    """Its name, case-folded for searches."""
     needs: Mapped[str]
     """Its toolchains' names, sorted and joined by spaces."""
     verdict: Mapped[Verdict | None]
@@ -468,7 +468,7 @@ class BuildProblemRow(Base):
 
 
 class Acknowledgement(Base):
-    """Someone's word that an open problem is known, on whichever branch it shows."""
+    """A note that an open problem is known. It holds for every branch."""
 
     __tablename__ = "acknowledgements"
     __table_args__ = (Index(None, "project_id", "problem"), {"sqlite_autoincrement": True})

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import select
 
-from app.service.alerts import delivery, tracking
+from app.service import alerts, problems
 from app.service.store.database import Database
 from app.service.store.tables import BuildProblemRow, JobRow, OutboxMessage, Project, now
 from tests.support.dashboard import end_job, store_results
@@ -50,7 +50,7 @@ class Studio:
 
     def deliver(self, after=0):
         self.time += timedelta(seconds=after)
-        delivery.deliver_due(self.database)
+        alerts.deliver_due(self.database)
 
     def open_problems(self):
         """Gives the branch, build, first commit and clean jobs of each, sorted."""
@@ -94,7 +94,7 @@ def studio(request, engine, _empty_store, tmp_path, webhook, monkeypatch):
     else:
         database = Database(f"sqlite:///{shutil.copy(_empty_store, tmp_path)}")
     made = Studio(database, webhook)
-    for module in (delivery, tracking):
+    for module in (alerts, problems):
         monkeypatch.setattr(module, "now", lambda: made.time)
     yield made
     database.engine.dispose()

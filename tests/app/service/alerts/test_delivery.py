@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from app.cli import run
-from app.service.alerts import delivery
+from app.service import alerts
 from app.service.store.tables import Project
 from tests.support.reports import differing
 from tests.support.slack import SECRET, Webhook, words
@@ -111,7 +111,7 @@ def test_what_one_webhook_refused_or_held_back_goes_to_the_next(studio, webhook,
     with Webhook() as other:
         other.answers = [(503, "", {})]
         with studio.database.writing() as session:
-            assert delivery.set_webhook(session, session.get(Project, 1), other.url) == 2
+            assert alerts.set_webhook(session, session.get(Project, 1), other.url) == 2
         for _ in range(3):
             studio.deliver(after=1)
     assert branches(other) == ["1", "2"]
@@ -141,7 +141,7 @@ def test_many_senders_post_a_message_once(studio, webhook):
     queue(studio, "1", "2")
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(delivery.deliver_due, [studio.database] * 8))
+        list(pool.map(alerts.deliver_due, [studio.database] * 8))
 
     assert branches(webhook) == ["1"]
 
@@ -152,7 +152,7 @@ def test_a_message_whose_sender_died_is_sent_when_its_claim_runs_out(studio, web
 
     queue(studio, "1", "2")
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr("app.service.alerts.webhook.post", die)
+        patch.setattr("app.service.alerts.post", die)
         studio.deliver()
 
     studio.deliver(after=44)

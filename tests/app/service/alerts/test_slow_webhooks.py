@@ -6,8 +6,7 @@ from contextlib import suppress
 import pytest
 from sqlalchemy import update
 
-from app.service import background
-from app.service.alerts import webhook as posting
+from app.service import alerts, background
 from app.service.context import Service
 from app.service.dispatch import Dispatcher
 from app.service.store.blobs import Blobs
@@ -19,7 +18,7 @@ from workers.settings import Settings
 
 
 def test_no_webhook_waits_for_another(studio, webhook, tmp_path, monkeypatch):
-    monkeypatch.setattr(posting, "TIMEOUT_SECONDS", 600)
+    monkeypatch.setattr(alerts, "TIMEOUT_SECONDS", 600)
     # Neither answers until both have been asked.
     both = threading.Barrier(2, timeout=60)
     with Webhook() as other:
@@ -42,15 +41,15 @@ def test_an_answer_that_trickles_in_is_not_waited_for(monkeypatch):
                 connection.sendall(b"x")
                 time.sleep(0.05)
 
-    monkeypatch.setattr(posting, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(alerts, "TIMEOUT_SECONDS", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=trickle, daemon=True).start()
-        with pytest.raises(posting.WebhookError, match="TimeoutError") as raised:
-            posting.post(f"http://127.0.0.1:{listener.getsockname()[1]}/", "{}")
+        with pytest.raises(alerts.WebhookError, match="TimeoutError") as raised:
+            alerts.post(f"http://127.0.0.1:{listener.getsockname()[1]}/", "{}")
     assert raised.value.transient
 
 
 @pytest.mark.parametrize("kind", ["workflows", "triggers"])
 def test_the_url_of_a_workflow_is_refused(kind):
-    with pytest.raises(posting.WebhookError, match="incoming webhook"):
-        posting.checked(f"https://hooks.slack.com/{kind}/T0/A0/1/secret")
+    with pytest.raises(alerts.WebhookError, match="incoming webhook"):
+        alerts.checked_url(f"https://hooks.slack.com/{kind}/T0/A0/1/secret")

@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from app.model.report import JobState
 from app.model.scope import Coverage
-from app.service.alerts import tracking
+from app.service import problems
 from app.service.store.tables import Acknowledgement
 from tests.support.reports import NOW, SERVER, compared, different, differing, failed, reproducible
 from tests.support.slack import words
@@ -307,7 +307,7 @@ def test_a_branch_has_news_only_of_what_it_adds_and_lapses_when_idle(studio):
     def after(days):
         studio.time += timedelta(days=days)
         with studio.database.writing() as session:
-            tracking.lapse_idle(session, 1)
+            problems.lapse_idle(session, 1)
         return [(branch, build) for branch, build, *_ in studio.open_problems()]
 
     assert after(29) == [("main", "a"), ("topic", "z")]

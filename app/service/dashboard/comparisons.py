@@ -6,13 +6,10 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
-from app.service import comparisons, fleet, queries
-from app.service.api.access import ServiceDep
-from app.service.api.schemas import Text
+from app.service import comparisons, fleet
+from app.service.api.access import ServiceDep, Text
 from app.service.context import RefusalError
-from app.service.dashboard.queries import list_comparisons
-from app.service.dashboard.responses import page, redirect
-from app.service.dashboard.sessions import PROJECT, SignedInRoute, VisitorDep
+from app.service.dashboard.sessions import PROJECT, SignedInRoute, VisitorDep, page, redirect
 from bitcode.comparison import Impact
 from workers.compilers.families import resembles
 
@@ -32,7 +29,7 @@ def compare_page(
 ) -> Response:
     search = (search or "").strip()
     with service.database.reading() as session:
-        found = list_comparisons(
+        found = comparisons.list_comparisons(
             session, visitor.project_id, search, impact or None, after=after, limit=PAGE + 1
         )
         return page(
@@ -67,7 +64,7 @@ def comparison_page(
     start: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
     with service.database.reading() as session:
-        row = queries.get_comparison(session, visitor.project_id, comparison_id)
+        row = comparisons.get_comparison(session, visitor.project_id, comparison_id)
         waiting_for = fleet.why_waiting(service, session, [""])
     return page(
         request,

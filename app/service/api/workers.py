@@ -1,20 +1,39 @@
 """The list of workers, and the routes that only workers use."""
 
+from datetime import datetime
 from tempfile import TemporaryFile
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Path, Request, Response
+from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from app.service import fleet, leases, queries
+from app.service import fleet, leases
 from app.service.api.access import ReadsProject, ServiceDep, WorkerToken
-from app.service.api.schemas import WorkerEntry, WorkerList
 from app.service.api.transfers import file_response
+from workers.model.results import ToolchainId
 from workers.tasks.protocol import LEASE_HEADER, Handback, Heartbeat, HeartbeatReply, Outcome, Work
 
 router = APIRouter(prefix="/workers", tags=["workers"])
 
 WorkerId = Annotated[str, Path(pattern=r"^[\w-]{1,64}$")]
+
+
+class WorkerEntry(BaseModel):
+    id: str
+    host: str
+    sandbox: str
+    slots: int
+    toolchains: list[ToolchainId]
+    families: dict[str, str] = Field({}, description="Each toolchain's family, by its name.")
+    started_at: datetime
+    seen_at: datetime = Field(description="Its last heartbeat.")
+    live: bool
+    trouble: str | None = Field(None, description="Why it is standing aside, if it is.")
+
+
+class WorkerList(BaseModel):
+    workers: list[WorkerEntry]
 
 
 async def _proof(
@@ -33,7 +52,7 @@ ProofDep = Annotated[leases.LeaseProof, Depends(_proof)]
 def list_workers(service: ServiceDep, _: ReadsProject) -> WorkerList:
     """The workers heard from in the last day, and their toolchains."""
     with service.database.reading() as session:
-        workers = queries.list_workers(session)
+        workers = fleet.list_workers(session)
     entries = [
         WorkerEntry(
             **vars(worker),

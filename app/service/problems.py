@@ -1,6 +1,6 @@
-"""Counts each job in its branch's history, and queues a message when there is news.
+"""Keeps each branch's open problems and people's notes on them, and queues an alert for news.
 
-The rules are in `app.history.branches`. All that is here runs under the project's lock, so of two
+The rules are in `app.history.branches`. Every change is made under the project's lock, so of two
 jobs that end together only one has news.
 """
 
@@ -22,17 +22,21 @@ from app.model.problems import Example, Problem, by_cause
 from app.model.report import JobState
 from app.reports.build_phrases import chain_steps
 from app.service import branches
-from app.service.alerts.message import Cleared, News, Raised, job_message
+from app.service.alerts import Cleared, News, Raised, job_message
+from app.service.context import NotFoundError, RefusalError, Service
 from app.service.store.tables import (
     Acknowledgement,
     BuildProblemRow,
     BuildRow,
     JobRow,
     OutboxMessage,
+    Project,
     now,
 )
 from workers.model.results import Counterpart, Verdict
 
+MAX_NOTE = 500
+MAX_NOTES = 100
 LAPSE_AFTER = timedelta(days=30)
 
 
@@ -56,6 +60,7 @@ def backdate(session: Session, job: JobRow) -> None:
 
 
 def _count(session: Session, job: JobRow) -> News:
+    """Adds a job's results to its branch's problems, and gives what has changed."""
     project, default = job.project_id, branches.default_branch(session, job.project_id)
     before = branches.load_problems(session, project, job.branch)
     rosters = branches.Rosters(session)
@@ -151,7 +156,7 @@ def _same_identity(a: BuildFacts, b: BuildFacts) -> bool:
 def _take_over(
     session: Session, project_id: int, default: str, shown: Iterable[BuildProblem]
 ) -> None:
-    """Marks what other branches share with the default one, as after a merge, as not theirs."""
+    """Marks as inherited the problems that other branches share with the default branch."""
     theirs = [each for each in shown if each.is_present]
     others = branches.branches_with_problems(session, project_id, is_open=True) if theirs else ()
     for branch in {*others} - {default}:
@@ -159,16 +164,6 @@ def _take_over(
         shared = rules.already_there(before.values(), theirs, {}, lambda _: ())
         after = before | {key: replace(before[key], inherited=True) for key in shared}
         branches.store_problems(session, project_id, branch, before, after)
-
-
-def follow_default(session: Session, project_id: int, default: str) -> None:
-    """Decides anew what each branch inherits, once another branch has become the default."""
-    for branch in branches.branches_with_problems(session, project_id, inherited=True):
-        before = branches.load_problems(session, project_id, branch)
-        after = {key: replace(each, inherited=False) for key, each in before.items()}
-        branches.store_problems(session, project_id, branch, before, after)
-    theirs = branches.load_problems(session, project_id, default)
-    _take_over(session, project_id, default, theirs.values())
 
 
 def _raised(
@@ -241,8 +236,49 @@ def lapse_idle(session: Session, project_id: int) -> None:
     _end_acknowledgements(session, project_id)
 
 
+def acknowledge(service: Service, project_id: int, problem: str, note: str, author: str) -> None:
+    """Adds a note, which quiets Slack about an open problem until it closes."""
+    note = note.strip()
+    if not 0 < len(note) <= MAX_NOTE or "\0" in note:
+        raise RefusalError(422, "bad_request", f"write a note of up to {MAX_NOTE} characters")
+    with service.changing(project_id) as session:
+        key = {"project_id": project_id, "problem": problem}
+        if not session.scalar(select(BuildProblemRow.id).filter_by(**key, is_open=True).limit(1)):
+            raise NotFoundError("open problem")
+        notes = session.scalars(select(Acknowledgement).filter_by(**key)).all()
+        if any((each.note, each.author) == (note, author) for each in notes):
+            return  # A double click.
+        if len(notes) >= MAX_NOTES:
+            raise RefusalError(409, "too_many", f"a problem has at most {MAX_NOTES} notes")
+        session.add(Acknowledgement(**key, note=note, author=author))
+
+
+def withdraw(service: Service, project_id: int, note_id: int) -> None:
+    with service.changing(project_id) as session:
+        session.execute(delete(Acknowledgement).filter_by(project_id=project_id, id=note_id))
+
+
 def _end_acknowledgements(session: Session, project_id: int) -> None:
-    """Forgets those of problems that are open nowhere, so that a problem's return is news."""
+    """Deletes the notes on problems that are open nowhere, so that one that returns is news."""
     still_open = select(BuildProblemRow.problem).filter_by(project_id=project_id, is_open=True)
     ours = delete(Acknowledgement).filter_by(project_id=project_id)
     session.execute(ours.where(Acknowledgement.problem.not_in(still_open)))
+
+
+def set_default_branch(service: Service, project_id: int, branch: str) -> None:
+    with service.changing(project_id) as session:
+        jobs = select(JobRow.id).filter_by(project_id=project_id, branch=branch)
+        if "\0" in branch or not session.scalar(jobs.limit(1)):
+            raise NotFoundError("branch")
+        session.get_one(Project, project_id).default_branch = branch
+        _follow_default(session, project_id, branch)
+
+
+def _follow_default(session: Session, project_id: int, default: str) -> None:
+    """Decides anew what each branch inherits, once another branch has become the default."""
+    for branch in branches.branches_with_problems(session, project_id, inherited=True):
+        before = branches.load_problems(session, project_id, branch)
+        after = {key: replace(each, inherited=False) for key, each in before.items()}
+        branches.store_problems(session, project_id, branch, before, after)
+    theirs = branches.load_problems(session, project_id, default)
+    _take_over(session, project_id, default, theirs.values())

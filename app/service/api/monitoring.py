@@ -1,17 +1,28 @@
-"""Prometheus metrics. They cover the whole service, so they name no project."""
+"""Health, readiness and Prometheus metrics. They cover the whole service, and name no project."""
 
 import time
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from fastapi import APIRouter, Request, Response
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+from pydantic import BaseModel
 from sqlalchemy import func, select
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.model.report import JobState
 from app.service import fleet
-from app.service.context import Service
+from app.service.api.access import AnyToken, ServiceDep
+from app.service.api.errors import documented
+from app.service.background import OUTAGES
+from app.service.context import RefusalError, Service
 from app.service.store.tables import (
     Batch,
     BatchState,
@@ -21,6 +32,45 @@ from app.service.store.tables import (
     OutboxMessage,
     now,
 )
+
+router = APIRouter(tags=["operation"])
+
+
+class Health(BaseModel):
+    status: str = "ok"
+
+
+@router.head("/healthz", include_in_schema=False)
+@router.get("/healthz")
+async def health() -> Health:
+    """The process answers."""
+    return Health()
+
+
+@router.head("/readyz", include_in_schema=False)
+@router.get("/readyz", responses=documented(503))
+def readiness(request: Request, service: ServiceDep) -> Health:
+    """The database, the broker and the file storage answer too, and the disk has room."""
+    with service.database.reading() as session:
+        session.execute(select(1))
+    if service.disk_is_full():
+        raise RefusalError(503, "disk_full", "the server's disk is full", 30)
+    service.blobs.storage.check()
+    try:
+        request.app.state.dispatcher.broker.ping()
+    except OUTAGES as error:
+        raise RefusalError(503, "unavailable", "the broker is unavailable for now", 2) from error
+    return Health()
+
+
+@router.get(
+    "/metrics",
+    response_class=Response,
+    responses={200: {"content": {"text/plain": {}}}, **documented(401, 503)},
+)
+def metrics(request: Request, _: AnyToken) -> Response:
+    """For Prometheus, with a token of any kind."""
+    return Response(generate_latest(request.app.state.metrics), media_type=CONTENT_TYPE_LATEST)
 
 
 class StoreCollector(Collector):

@@ -1,12 +1,13 @@
-"""Drives the planner for the service: stores what a batch found, and queues what follows.
+"""Drives the planner: queues its tasks in batches, stores their results, and asks what follows.
 
 Everything here runs inside `Service.changing`.
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from sqlalchemy import select
+from sqlalchemy import func, insert, select
 from sqlalchemy.orm import Session, undefer
 
 from app.history.evidence import EvidenceStore
@@ -17,10 +18,9 @@ from app.job.stages import next_plan
 from app.model.baseline import BaselineBuild
 from app.model.report import BuildReport, JobState
 from app.service import trees
-from app.service.alerts.tracking import job_ended
-from app.service.batching import add_batches
 from app.service.context import RefusalError, Service
 from app.service.evidence import ProjectDatabase
+from app.service.problems import job_ended
 from app.service.store.tables import (
     Batch,
     BatchKind,
@@ -34,10 +34,18 @@ from bitcode.comparison import Comparison, Finding, Impact, Kind
 from workers.model.diagnosis import ReductionOutcome
 from workers.model.request import Build
 from workers.model.results import BuildResult
+from workers.settings import Settings
 from workers.sources.index import SourceIndex
 from workers.tasks.protocol import Outcome
 
 log = logging.getLogger(__name__)
+
+
+MAX_BATCH_BUILDS = 50
+"""Enough builds to make a sandbox and a round trip cheap, and few enough to take turns often."""
+_FEWEST_BATCHES = 12
+_RETRY_AFTER = 30
+_KINDS = {Stage.CONFIRM: BatchKind.CONFIRM, Stage.DIAGNOSE: BatchKind.DIAGNOSE}
 
 
 class StoredJob:
@@ -102,7 +110,7 @@ class StoredJob:
         return self._loaded.get(number) or self.session.get_one(BuildRow, (self.row.id, number))
 
     def load(self, numbers: Sequence[int]) -> list[Build]:
-        """Gives builds' definitions, and holds on to the rows for their reports' sake."""
+        """Gives builds' definitions. It keeps their rows, so that `report` needs no query."""
         query = select(BuildRow).where(BuildRow.job_id == self.row.id, BuildRow.number.in_(numbers))
         self._loaded = {
             row.number: row for row in self.session.scalars(query.options(undefer("*")))
@@ -112,6 +120,44 @@ class StoredJob:
     def _sources(self) -> SourceIndex | None:
         listing = self._service and trees.load(self._service, self.row.project_id, self.row.listing)
         return listing.index() if listing else None
+
+
+def check_room(session: Session, settings: Settings, project_id: int, builds: int) -> None:
+    """Refuses more work if the project's share of the queue is full."""
+    queued, jobs = session.execute(
+        select(
+            func.coalesce(func.sum(Batch.size), 0),
+            func.count(Batch.job_id.distinct()) + func.count() - func.count(Batch.job_id),
+        ).where(Batch.project_id == project_id)
+    ).one()
+    # An empty queue takes any job that is small enough to be a job, or it would wait for ever.
+    if queued and queued + builds > settings.max_queued_builds:
+        full = f"{queued:,} builds queued, and may have {settings.max_queued_builds:,}"
+    elif jobs >= settings.max_queued_jobs:
+        full = f"{jobs:,} unfinished jobs and comparisons, which is its limit"
+    else:
+        return
+    raise RefusalError(429, "queue_full", f"this project has {full}", _RETRY_AFTER)
+
+
+def add_batches(session: Session, job: JobRow, plan: Plan) -> None:
+    """Queues a plan's tasks. Those of one batch need the same toolchains."""
+    kind = _KINDS.get(plan.stage, BatchKind.AUDIT)
+    # Batches are served in order, and each diagnosis is one, so those keep the plan's order.
+    alone = kind is BatchKind.DIAGNOSE
+    size = max(1, min(MAX_BATCH_BUILDS, len(plan.tasks) // _FEWEST_BATCHES))
+    groups: defaultdict[tuple[str, int], list[list[object]]] = defaultdict(list)
+    for task in plan.tasks:
+        entry = [task.number, task.up_to, *task.evidence]
+        groups[" ".join(task.toolchains), alone and task.number].append(entry)
+    shared = {"project_id": job.project_id, "job_id": job.id, "kind": kind}
+    rows = [
+        {**shared, "needs": needs, "builds": builds, "size": len(builds)}
+        for (needs, _), group in groups.items()
+        for builds in (group[start : start + size] for start in range(0, len(group), size))
+    ]
+    if rows:
+        session.execute(insert(Batch), rows)
 
 
 def tasks_of(session: Session, batch: Batch) -> list[tuple[BuildTask, BuildRow]]:

@@ -1,5 +1,6 @@
-"""The list of jobs, a job's page, and what can be done with a job."""
+"""The list of jobs, the pages of a job and of a build, and what can be done from them."""
 
+import re
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
@@ -8,16 +9,20 @@ from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_va
 from sqlalchemy.orm import Session
 
 from app.model.report import BuildReport
-from app.reports.changes_text import TITLES
+from app.reports.baseline_text import TITLES
+from app.reports.build_phrases import why_no_cause
 from app.reports.forms import Format
-from app.service import changes, jobs, queries
-from app.service.api.access import ServiceDep
-from app.service.api.schemas import Text
-from app.service.api.transfers import attestation_response, keys_response, report_response
+from app.service import changes, jobs, queries, reductions
+from app.service.api.access import ServiceDep, Text
+from app.service.api.transfers import (
+    attestation_response,
+    file_response,
+    keys_response,
+    report_response,
+)
 from app.service.context import RefusalError
-from app.service.dashboard.queries import branches
-from app.service.dashboard.responses import page, redirect
-from app.service.dashboard.sessions import PROJECT, SignedInRoute, VisitorDep
+from app.service.dashboard.queries import branches, diagnosed, history, showings
+from app.service.dashboard.sessions import PROJECT, SignedInRoute, VisitorDep, page, redirect
 from app.service.store.tables import JobRow
 from bitcode.comparison import Impact
 from workers.model.results import Verdict
@@ -25,6 +30,7 @@ from workers.model.results import Verdict
 router = APIRouter(prefix=PROJECT, route_class=SignedInRoute)
 
 PAGE = 50
+_JOBS_OF_HISTORY = 12
 _FAILURES_SHOWN = 3
 
 
@@ -49,7 +55,7 @@ class BuildQuery(BaseModel):
     @field_validator("verdict", "impact", mode="before")
     @classmethod
     def _a_known_word(cls, word: object, field: ValidationInfo) -> object:
-        """People type these into addresses."""
+        """People type these into addresses, so take any letter case and name the choices."""
         known = Verdict if field.field_name == "verdict" else Impact
         word = str(word).lower().replace("flaky", Verdict.NONDETERMINISTIC)
         if word not in list(known):
@@ -119,6 +125,21 @@ def job_page(
         )
 
 
+def _failures(session: Session, job: JobRow) -> dict[Verdict, list[BuildReport]]:
+    """The first few builds that gave nothing to compare."""
+    return {
+        verdict: [
+            row.report
+            for row in queries.list_builds(
+                session, job, queries.BuildFilter(verdict), after=0, limit=_FAILURES_SHOWN
+            )
+            if row.report
+        ]
+        for verdict in (Verdict.FAILED, Verdict.ERROR)
+        if job.summary.counts.get(verdict)
+    }
+
+
 @router.get("/jobs/{job_id}/changes")
 def changes_page(
     request: Request, service: ServiceDep, visitor: VisitorDep, job_id: str, since: Text = None
@@ -164,21 +185,6 @@ def rerun_from_page(
     return redirect(f"{visitor.home}/jobs/{jobs.rerun(service, visitor.project_id, job_id, seen)}")
 
 
-def _failures(session: Session, job: JobRow) -> dict[Verdict, list[BuildReport]]:
-    """The first few builds that gave nothing to compare."""
-    return {
-        verdict: [
-            row.report
-            for row in queries.list_builds(
-                session, job, queries.BuildFilter(verdict), after=0, limit=_FAILURES_SHOWN
-            )
-            if row.report
-        ]
-        for verdict in (Verdict.FAILED, Verdict.ERROR)
-        if job.summary.counts.get(verdict)
-    }
-
-
 @router.get("/jobs/{job_id}/attestation")
 def download_attestation(service: ServiceDep, visitor: VisitorDep, job_id: str) -> Response:
     return attestation_response(service, visitor.project_id, job_id)
@@ -188,3 +194,58 @@ def download_attestation(service: ServiceDep, visitor: VisitorDep, job_id: str) 
 @router.get("/jobs/{job_id}/keys.pem")
 def download_keys(service: ServiceDep, visitor: VisitorDep) -> Response:
     return keys_response(service, visitor.project_id)
+
+
+@router.get("/jobs/{job_id}/builds/{number}")
+def build_page(
+    request: Request,
+    service: ServiceDep,
+    visitor: VisitorDep,
+    job_id: str,
+    number: int,
+    start: Annotated[int, Query(ge=0)] = 0,
+    problem: Text = None,
+) -> Response:
+    """Of a build with several differences, it shows that of `problem`, or else the first."""
+    with service.database.reading() as session:
+        job = queries.get_job(session, visitor.project_id, job_id)
+        row = queries.get_build(session, job, number)
+        views = row.report.by_difference() if row.report else []
+        build = next((view for view in views if view.problem == problem), row.report and views[0])
+        found = next((p for p in job.summary.problems if build and p.id == build.problem), None)
+        undiagnosed = why_no_cause(build, job.summary) if build else ""
+        shown = [(job, found)] if found and undiagnosed else []
+        others = showings(session, visitor.project_id, shown[0][1].id) if shown else []
+        return page(
+            request,
+            "build.html",
+            job=queries.summary_of(service, session, job),
+            row=row,
+            build=build,
+            differences=views,
+            problem=found,
+            undiagnosed=undiagnosed,
+            sibling=diagnosed(session, [*shown, *others]),
+            history=history(session, visitor.project_id, row.name, _JOBS_OF_HISTORY),
+            reduction=reductions.status(service, session, row),
+            start=start,
+            stored=lambda digest: service.blobs.has(visitor.project_id, digest),
+        )
+
+
+@router.get("/files/{digest}")
+def download_file(
+    service: ServiceDep, visitor: VisitorDep, digest: str, name: str = ""
+) -> Response:
+    """`name` is only what the browser saves it as."""
+    plain = re.sub(r"[^\w.-]", "_", name[-100:])
+    return file_response(service, visitor.project_id, digest, plain)
+
+
+@router.post("/jobs/{job_id}/builds/{number}/reduce")
+def reduce_from_page(
+    request: Request, service: ServiceDep, visitor: VisitorDep, job_id: str, number: int
+) -> Response:
+    obfuscate = bool(request.state.form.get("obfuscate"))
+    reductions.request(service, visitor.project_id, job_id, number, obfuscate=obfuscate)
+    return redirect(f"{visitor.home}/jobs/{job_id}/builds/{number}#reduction")
