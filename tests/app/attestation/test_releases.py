@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from app.attestation.signatures import PrivateKey
+from app.attestation.signatures import PrivateKey, seal, unseal
 from app.attestation.statement import attest
 from app.cli import run
 from app.model.scope import Coverage
@@ -39,8 +39,16 @@ def verify(tmp_path, report_of, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     key, releases = PrivateKey.generate(), iter(range(100))
 
-    def verify(release, *options, attested=SHADERS, lines=slice(None), **summary):
-        signed = list(attest(report_of(attested, summary), key))[lines]
+    def resealed(line, without):
+        statement = json.loads(unseal(line.encode(), [key.public])[0])
+        for name in without:
+            del statement["predicate"][name]
+        return seal(json.dumps(statement).encode(), key) if without else line
+
+    def verify(release, *options, attested=SHADERS, lines=slice(None), without=(), **summary):
+        signed = [resealed(line, without) for line in attest(report_of(attested, summary), key)][
+            lines
+        ]
         write(tmp_path, {"a.jsonl": "".join(signed), "key.pub": key.public.pem()})
         folder = write(Path(f"r{next(releases)}"), release)
         given = ["verify", "--attestation", "a.jsonl", "--key", "key.pub", str(folder), *options]
@@ -110,6 +118,14 @@ def test_complete_notices_a_file_that_went_together_with_its_line(verify, lines)
     release = dict(list(SHADERS.items())[lines])
     assert verify(release, lines=lines)["passed"]
     assert "removed" in verify(release, "--complete", lines=lines)["incomplete"]
+
+
+def test_statements_of_an_earlier_release_verify_but_cannot_show_that_none_is_missing(verify):
+    release = dict(list(SHADERS.items())[:2])
+    earlier = {"lines": slice(2), "without": ["number", "isLast"]}
+    assert verify(release, **earlier)["passed"]
+    found = verify(release, "--complete", **earlier)
+    assert not found["passed"] and "not numbered" in found["incomplete"]
 
 
 def test_the_attestation_of_a_job_that_failed_is_not_complete(verify):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from app.attestation.signatures import PrivateKey
 from app.cli import run
 from tests.support.homes import Home
 from tests.support.servers import Stack
@@ -113,3 +114,22 @@ def test_what_was_revoked_after_a_backup_stays_revoked(home, capsys):
     home.erase()
     run(["restore", "b.tar"])
     assert "revoked after the backup was made: token 1, key 1." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("same_service", [True, False])
+def test_a_key_that_all_projects_shared_outlasts_a_restore_of_its_own_service(home, same_service):
+    run(["backup", "b.tar"])
+    shared = PrivateKey.generate()
+    with closing(sqlite3.connect(home.database)) as database, database:
+        database.execute(
+            "INSERT INTO signing_keys (number, key_id, public_pem, private_pem, created_at) "
+            "VALUES (1, ?, ?, ?, '2026-03-02 09:30:00')",
+            (shared.public.id, shared.public.pem(), shared.pem()),
+        )
+        if not same_service:
+            database.execute("UPDATE projects SET created_at = '2020-01-01 00:00:00'")
+
+    run(["restore", "b.tar"])
+
+    kept = [(k["id"], k["state"]) for k in home.listed("key") if k["project"] is None]
+    assert kept == [(shared.public.id, "retired")] * same_service

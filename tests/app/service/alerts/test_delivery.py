@@ -1,5 +1,6 @@
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 
@@ -144,6 +145,24 @@ def test_many_senders_post_a_message_once(studio, webhook):
         list(pool.map(alerts.deliver_due, [studio.database] * 8))
 
     assert branches(webhook) == ["1"]
+
+
+def test_a_message_that_is_being_posted_again_cannot_be_queued_a_second_time(studio, webhook):
+    webhook.answers = [(503, "", {})]
+    queue(studio, "1")
+    studio.deliver()
+    studio.time += timedelta(seconds=2)
+    under_way = []
+    alerts.deliver_due(studio.database, start=under_way.append)
+
+    with studio.database.writing() as session:
+        alerts.send_again(session, 1)
+    studio.deliver()
+    (post,) = under_way
+    post()
+
+    assert branches(webhook) == ["1"]
+    assert [row.state for row in studio.outbox()] == ["sent"]
 
 
 def test_a_message_whose_sender_died_is_sent_when_its_claim_runs_out(studio, webhook):

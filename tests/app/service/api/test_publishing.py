@@ -53,6 +53,14 @@ def test_a_clean_verdict_that_its_own_runs_contradict_is_refused(stack):
     assert publish(stack, {"verdict": Verdict.SAME, "runs": agreeing}).status_code == 201
 
 
+@pytest.mark.parametrize("digest", ["ab\0cd", "a" * 501], ids=["a NUL", "too long"])
+def test_a_digest_that_a_database_could_not_hold_is_refused(stack, digest):
+    runs = [run.model_copy(update={"digest": digest}) for run in reproducible("a").runs]
+    for build in ({"inputs": digest}, {"runs": runs}):
+        answer = publish(stack, build)
+        assert (answer.status_code, "a digest is too long" in answer.text) == (422, True)
+
+
 @pytest.mark.parametrize(
     "summary",
     [{"skipped_count": 1}, {"not_applied": [Note(kind=NoteKind.SAME_PROCESS_NOT_APPLIED)]}],
