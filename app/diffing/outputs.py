@@ -15,9 +15,8 @@ from app.reports.build_text import Labels, essence
 from app.reports.cases import GAP, Case, others
 from app.reports.comparison_text import comparison_lines, headline, known_sentence
 from app.reports.forms import Format, junit, markdown, sarif, text
-from app.reports.inert import inert
 from app.reports.outline import MAX_DETAILED, MAX_LISTED, MAX_NAMED
-from app.reports.terminal import Line, Style, print_json, print_lines
+from app.reports.terminal import Line, Style, inert, print_json, print_lines
 from bitcode.wording import counted
 from workers.errors import TroubleError
 

@@ -1,4 +1,4 @@
-"""Lines of styled text, and a printer that keeps users' text from acting on a terminal."""
+"""Lines of styled text, and ways to keep users' text from acting on a terminal or a CI log."""
 
 import os
 import re
@@ -9,6 +9,8 @@ from typing import TextIO
 
 # C0 and C1 controls, the marks that reorder or break lines, and lone surrogates.
 _ACTIVE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# GitHub (`##[`), Azure (`##vso[`) and TeamCity (`##teamcity[`) look for these anywhere in a line.
+_MARKER = re.compile(r"(?<=#)#(?=(?:vso|teamcity)?\[)", re.IGNORECASE)
 # Our own marks, for a stream whose encoding lacks them.
 _ASCII_MARKS = str.maketrans({"✓": "+", "✗": "x", "→": "->", "…": "...", "×": "x", "│": "|"})
 
@@ -54,6 +56,24 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
     if keep_lines:
         return "\n".join(map(printable, text.replace("\r\n", "\n").split("\n")))
     return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def defused(text: str, spelling: str = r"\\x23") -> str:
+    """Respells the second `#` of each marker. `spelling` is a template for `re.sub`."""
+    return _MARKER.sub(spelling, text)
+
+
+def inert(line: Line) -> Line:
+    """The line with no marker, and not starting with `::`, which GitHub takes for a command."""
+    text = str(line)
+    command = text.lstrip().startswith("::")
+    if not command and "##" not in text:
+        return line
+    spans = [(defused(words), style) for words, style in line.spans]
+    if command:
+        first = next(i for i, (words, _) in enumerate(spans) if words.strip())
+        spans[first] = (spans[first][0].replace(":", r"\x3a", 1), spans[first][1])
+    return Line(*spans)
 
 
 def print_lines(lines: Iterable[Line], stream: TextIO | None = None) -> None:
