@@ -29,7 +29,7 @@ def fit_for_git(given: Namespace, options: JobOptions) -> None:
 
 
 def with_git_statuses(run: Run) -> Run:
-    """git would take our status for trouble to mean "bad"."""
+    """Turns trouble into SKIP or ABORT, since git would read our exit status 2 as "bad"."""
 
     @wraps(run)
     def wrapped(given: Namespace) -> int | None:

@@ -29,7 +29,7 @@ from workers.toolchains.toolchain import Toolchain
 
 if TYPE_CHECKING:
     from workers.audit.recipe import JobContext
-    from workers.diagnosis.subject import Subject
+    from workers.diagnosis.repeats import Subject
 
 _SHADERS_AT_ONCE = 64
 _SPEC_KEYS = ("same_process", "timeout", "root_at")
@@ -76,7 +76,7 @@ def read_subject(
     if stray := next((name for name in _FOR_COMMANDS if getattr(given, name)), None):
         raise TroubleError(f"--{stray.replace('_', '-')} is for a command: a bundle has its own")
     # These are slow to load, and `completion` has no use for them.
-    from workers.diagnosis.subject import open_bundle
+    from workers.diagnosis.bundle import open_bundle
     from workers.executors.choose import choose_executor, usable_cpus
 
     executor, known = choose_executor(required=True), registry.load_toolchains()
@@ -111,7 +111,7 @@ def _of_input(
     stop: threading.Event,
 ) -> tuple["Subject", dict[str, str]]:
     from app.client.local import audit_supplying, set_up
-    from workers.diagnosis.subject import Subject
+    from workers.diagnosis.repeats import Subject
 
     keys = {key: value for key in _SPEC_KEYS if (value := getattr(given, key)) is not None}
     job = make_job(

@@ -7,15 +7,17 @@ from itertools import pairwise
 
 from bitcode.comparison import Comparison, Impact
 from workers.audit.problem import fingerprint
-from workers.diagnosis.experiment import Trial, open_experiment
-from workers.diagnosis.sampling import (
+from workers.diagnosis.repeats import (
     FAILURES,
     Sampler,
+    Subject,
+    Trial,
     check_compiles,
+    check_sides,
     disagreement,
+    open_experiment,
     runs_to_clear,
 )
-from workers.diagnosis.subject import Subject, check_sides
 from workers.errors import TroubleError
 from workers.model.diagnosis import REPLAY_RUNS, BisectedToolchain, Bisection
 from workers.model.results import Verdict
@@ -25,7 +27,7 @@ _FIRST_LOOK = 8
 _RATE_RUNS = 20
 _MAX_RATE_RUNS = 200
 _RARE_OUTPUTS = 4
-"""A rate is measured until so many runs have missed the commonest output."""
+"""A rate is measured until this many runs have given another output than the commonest."""
 
 OnProgress = Callable[[str], None]
 
@@ -159,7 +161,11 @@ def _find_fault(probes: list[_Probe], runs: int) -> bool:
 
 
 def _bisect_fault(probes: list[_Probe], found: Bisection) -> None:
-    """Searches again whenever a rarer fault than any before raises the runs that clear one."""
+    """Finds where the fault comes or goes.
+
+    The rarer a fault, the more runs it takes to call a toolchain clean. So the search starts again
+    whenever it meets a toolchain in which the fault is rarer than before.
+    """
 
     def clean_runs() -> int:
         faulty = [probe for probe in probes if probe.differs]
@@ -218,7 +224,7 @@ def _boundary(probes: list[_Probe], test: Callable[[_Probe], bool]) -> tuple[_Pr
     low, high = map(probes.index, ends)
     start = test(probes[low])
     if start == test(probes[high]):
-        # Whatever comes must go again, so no half can be ruled out.
+        # The ends agree, so no half can be ruled out: try each toolchain between them in turn.
         others = (at for at in range(low, high) if probes[at].works() and test(probes[at]) != start)
         if (high := next(others, low)) == low:
             return None

@@ -11,19 +11,22 @@ import os
 import re
 import stat
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from workers.diagnosis.experiment import Trial
-from workers.diagnosis.reads import SourcesRead
+from workers.audit.recipe import JobContext
+from workers.diagnosis.repeats import Subject, Trial, sides_for
+from workers.diagnosis.sources import SourcesRead
 from workers.errors import TroubleError
+from workers.executors.executor import Executor
 from workers.model.conditions import Conditions, Factor, Variation
-from workers.model.request import SOURCE_ROOT, RecordedRun, RootPath, Variables
+from workers.model.request import SOURCE_ROOT, AuditOptions, Build, RecordedRun, RootPath, Variables
 from workers.model.results import Output, ToolchainId
 from workers.sources.archive import ArchiveError, unpack
+from workers.toolchains.toolchain import Toolchain
 
 MANIFEST = "bundle.json"
 SOURCES = "sources"
@@ -129,7 +132,7 @@ def output_members(side: str, trial: Trial) -> Iterator[Member]:
 
 
 def write_zip(path: Path, members: Iterable[Member | tuple[str, Iterable[bytes]]]) -> None:
-    """The same members give the same bytes."""
+    """Writes a zip that is reproducible itself: the same members give the same bytes."""
     room = MAX_BYTES
     with zipfile.ZipFile(path, "w") as archive:
         for name, pieces, is_executable, is_link in (Member(*member) for member in members):
@@ -171,6 +174,41 @@ def read_bundle(path: Path, folder: Path) -> Manifest:
     if manifest.step > len(manifest.steps):
         raise BundleError(f"{MANIFEST} in {path} is damaged: it has no step {manifest.step}")
     for side in (manifest.a, manifest.b):
-        if manifest.version == 1 and Variation.TIME in side.vary:  # It took in the dates of files.
+        # In version 1, the variation `time` also changed the dates of files.
+        if manifest.version == 1 and Variation.TIME in side.vary:
             side.vary.append(Variation.FILE_DATES)
     return manifest
+
+
+def open_bundle(
+    path: Path,
+    scratch: Path,
+    toolchains: Mapping[str, Toolchain],
+    executor: Executor,
+    candidate: Toolchain | None = None,
+) -> tuple[Subject, Manifest]:
+    """Unpacks it under `scratch`. `candidate` takes the place of the toolchain that differed."""
+    manifest = read_bundle(path, folder := scratch / "bundle")
+    suspect = manifest.steps[manifest.step - 1][0]
+    if not candidate and suspect not in toolchains:
+        versions = [t.version for t in manifest.toolchains if t.name == suspect]
+        raise BundleError(
+            f"the bundle needs {' '.join([suspect, *versions])[:300]}, which is none of "
+            f"{', '.join(toolchains)}: name a compiler with --toolchain"
+        )
+    steps = tuple(map(tuple, manifest.steps))
+    build = Build(
+        name=manifest.name,
+        steps=steps,
+        directory=manifest.directory,
+        env=manifest.env,
+        recorded=manifest.recorded,
+        written_at=manifest.written_at,
+    )
+    options = AuditOptions.model_construct(
+        timeout=manifest.timeout, root_at=manifest.root_at, ignore_outputs=manifest.ignore_outputs
+    )
+    context = JobContext(folder / SOURCES, manifest.tree, toolchains, executor, scratch)
+    sides = sides_for(manifest.factors, manifest.a.conditions(), manifest.b.conditions())
+    subject = Subject(build, context.with_options(options), options, manifest.step, sides)
+    return subject.with_toolchain(candidate) if candidate else subject, manifest

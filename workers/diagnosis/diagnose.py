@@ -9,11 +9,11 @@ from workers.audit.recipe import PLATFORM, JobContext, read_recipe
 from workers.compilers.families import resembles
 from workers.diagnosis import bundle
 from workers.diagnosis.bug_report import bug_report
-from workers.diagnosis.experiment import Experiment, ExperimentError, TrialPair, open_experiment
 from workers.diagnosis.factors import MAX_SEEDS, FactorSearch, find_seeds, repeats
 from workers.diagnosis.passes import BEFORE_ANY_PASS, PassFinding, find_pass
-from workers.diagnosis.reads import SourcesRead, sources_read
 from workers.diagnosis.remedies import remedies
+from workers.diagnosis.repeats import Experiment, ExperimentError, TrialPair, open_experiment
+from workers.diagnosis.sources import SourcesRead, sources_read
 from workers.errors import TroubleError
 from workers.executors.spool import SpooledFile
 from workers.model.conditions import Conditions, Factor
@@ -94,7 +94,7 @@ class _Investigation:
         self._pair = search.pair
         if self._pair:
             self._pinned = bool(search.blamed) and search.is_steady
-            self._stage("No bundle was made", 0.75, self._reduce_sources)
+            self._stage("No bundle was made", 0.75, self._keep_needed_sources)
         if search.unpinned is Factor.HEAP:
             self._stage("No seeds were found", 0.85, self._pin)
         found.factors, found.notes = search.blamed, search.notes + found.notes
@@ -115,7 +115,7 @@ class _Investigation:
                 known=found.known,
                 family=step.family,
             )
-        self._stage("No bundle was made", 1, lambda: self._hand_over(context))
+        self._stage("No bundle was made", 1, lambda: self._write_bundle(context))
         return found
 
     def _stage(self, failure: str, share: float, work: Callable[[], None]) -> None:
@@ -139,8 +139,8 @@ class _Investigation:
         else:
             self._search.run()
 
-    def _reduce_sources(self) -> None:
-        """From here on, runs see only what the bundle will hold, which proves it to be enough."""
+    def _keep_needed_sources(self) -> None:
+        """Gives later runs only the sources that the bundle will hold, to prove them enough."""
         assert self._pair
         experiment = self._experiment
         names = sources_read(experiment, dict.fromkeys(side.conditions for side in self._pair))
@@ -196,7 +196,7 @@ class _Investigation:
         self._found.excerpt = named.excerpt
         self._found.notes += filter(None, [named.note])
 
-    def _hand_over(self, context: JobContext) -> None:
+    def _write_bundle(self, context: JobContext) -> None:
         experiment, pair = self._experiment, self._pair
         if pair is None or self._sources is None:
             return

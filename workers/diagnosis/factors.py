@@ -13,7 +13,7 @@ from dataclasses import replace
 from itertools import groupby, islice
 
 from bitcode.comparison import Clue, Comparison, Finding, Impact, Kind
-from workers.diagnosis.experiment import Experiment, ExperimentError, Trial, TrialPair, layouts
+from workers.diagnosis.repeats import Experiment, ExperimentError, Trial, TrialPair, layouts
 from workers.executors.executor import next_tick, wait_until
 from workers.model.conditions import DEFAULT_VARIATIONS, Conditions, Factor, Variation
 from workers.model.request import AuditOptions
@@ -26,7 +26,7 @@ MAX_HEAPS = 64
 _PINNED = Conditions(pinned_clock=True, pinned_files=True)
 _SECONDS_FOR_TWO_TICKS = 2.2
 _RUNS_TO_FOLLOW_THE_CLOCK = 12
-# Which of these a heap fault shows, and in which records, is chance.
+# A heap fault shows either of these kinds, in any records, so they all count as one sign.
 _SHUFFLES = (Kind.PERMUTED, Kind.RENUMBERED)
 
 
@@ -35,7 +35,7 @@ Suspect = Variation | None
 
 
 class FactorSearch:
-    """Its attributes hold what is known so far, should time run out."""
+    """Its attributes always hold what is known so far, since time may run out at any run."""
 
     def __init__(
         self, experiment: Experiment, options: AuditOptions, base: Conditions = _PINNED
@@ -86,7 +86,7 @@ class FactorSearch:
                 self.pair = TrialPair(self.pair.a, together)
 
     def run_briefly(self) -> None:
-        """Is for a build whose repeats agree with each other, but not with the user's own run."""
+        """Replaces `run` if the repeats agree with each other, but not with the recorded run."""
         self._sample()
         # A recorded build is repeated at its own path, but all else may set it apart.
         candidates = self._candidates(frozenset(Variation) - {Variation.PATH})
@@ -110,7 +110,10 @@ class FactorSearch:
             )
 
     def try_random_numbers(self) -> None:
-        """Is for a machine that cannot pin the heap. A rare fault would pass this test by luck."""
+        """Tells random numbers from the heap, on a machine that cannot pin the heap.
+
+        Only a frequent fault is tested, since a rare one would seem cured by luck.
+        """
         while len(self._baseline) < WITHOUT_FACTOR:
             self._sample()
         commonest = max(Counter(trial.digest for trial in self._baseline).values())
@@ -128,7 +131,7 @@ class FactorSearch:
         return behind.is_steady
 
     def _try_a_running_clock(self) -> None:
-        """Two stopped clocks agree on fractions of a second, and on how long anything takes."""
+        """Finds a leak of durations or fractions of a second, which a stopped clock hides."""
         first, trials = self._baseline[0], list[Trial]()
         wait_until(next_tick(2))  # All runs so far may have dated their files in one second.
         for conditions in islice(layouts(replace(self._base, pinned_clock=False)), WITH_FACTOR):
@@ -139,7 +142,7 @@ class FactorSearch:
         self.pair, self.unpinned = TrialPair(first, trials[0]), Factor.TIME
 
     def _follows_the_clock(self) -> bool:
-        """The kernel dates new files by the real clock, which we cannot stop."""
+        """Tells whether the output moves on with the real clock, by which the kernel dates files."""
         trials: list[Trial] = []
         end = time.monotonic() + _SECONDS_FOR_TWO_TICKS
         while len(trials) < _RUNS_TO_FOLLOW_THE_CLOCK or time.monotonic() < end:
@@ -177,7 +180,7 @@ class FactorSearch:
             self.unpinned = self._first_guess(self._experiment.compare(first, other))
 
     def _first_guess(self, comparison: Comparison) -> Factor | None:
-        """Takes it for the heap, unless the difference shows something that is not pinned."""
+        """Blames the heap, unless the difference holds a date or an inode number."""
         clues = [finding.clues for finding in _weighty(comparison)]
         if any(Clue.INODE in each for each in clues):  # Each sandbox has its own device numbers.
             return Factor.INODE

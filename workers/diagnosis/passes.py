@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 from bitcode.wording import clipped
 from workers.compilers.family import Family
-from workers.diagnosis.experiment import Experiment, ExperimentError, Trial, TrialPair, layouts
+from workers.diagnosis.repeats import Experiment, ExperimentError, Trial, TrialPair, layouts
 from workers.model.conditions import Conditions
 
 MAX_DUMPS = 500_000
@@ -36,7 +36,7 @@ class Dump(NamedTuple):
 
 
 class Dumps:
-    """Give it stderr through `feed`, then call `finish`."""
+    """Splits a compiler's stderr into one dump for each pass. Call `feed`, and then `finish`."""
 
     def __init__(self, file: IO[bytes], family: Family) -> None:
         self._heading = re.compile(family.dump_heading)
@@ -181,7 +181,7 @@ def _excerpt(a: list[str], b: list[str]) -> list[str]:
 
 
 def _tidied(diff: Iterable[str], heading: str) -> Iterator[str]:
-    """The window's line numbers would mislead, and a long run of `-` would crowd out the `+`."""
+    """Puts the dump's heading in place of line numbers, and cuts long runs of `-` or `+` lines."""
     title, run, previous = f" {heading.strip('*;#: ')}", 0, ""
     for line in diff:
         run, previous = run + 1 if line[0] == previous else 1, line[0]

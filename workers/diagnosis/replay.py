@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
 
-from workers.diagnosis.bundle import BundleError, Manifest
-from workers.diagnosis.experiment import Experiment, Trial, layouts, open_experiment
-from workers.diagnosis.subject import check_sides, open_bundle
+from workers.diagnosis.bundle import BundleError, Manifest, open_bundle
+from workers.diagnosis.repeats import Experiment, Trial, check_sides, layouts, open_experiment
 from workers.executors.executor import Executor
 from workers.model.diagnosis import REPLAY_RUNS, Replay
 from workers.scratch import ScratchFolder

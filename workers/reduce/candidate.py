@@ -1,9 +1,8 @@
-"""A build with all the files that it reads, held in memory, and written out to be run."""
+"""A build with all the files that it reads, held in memory so that it can be edited."""
 
 import hashlib
-import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,11 +14,11 @@ from workers.commands.words import under_root
 from workers.compilers.arguments import Argument, Use, values
 from workers.compilers.family import Family
 from workers.diagnosis import bundle
-from workers.diagnosis.experiment import Experiment
-from workers.diagnosis.reads import SourcesRead, sources_read
+from workers.diagnosis.repeats import Experiment
+from workers.diagnosis.sources import SourcesRead, sources_read
 from workers.errors import TroubleError
 from workers.executors.workspace import is_program
-from workers.model.request import SOURCE_ROOT, AuditOptions, Build
+from workers.model.request import Build
 from workers.sources.archive import unpack
 
 MAX_BYTES = 64 << 20
@@ -133,12 +132,6 @@ def decoded(data: bytes) -> str:
     return data.decode("utf-8-sig", errors="surrogateescape").replace("\r\n", "\n")
 
 
-MANIFEST = "shaderaudit.toml"
-REPORT = "report.md"
-BUNDLE = "bundle.zip"
-IR_FILE = "before-pass.ll"
-
-
 def as_sources(files: Mapping[str, bytes], context: JobContext, scratch: Path) -> JobContext:
     """Gives a context whose sources are just these files, with the times and modes of any job's."""
     folder = Path(mkdtemp(dir=scratch))
@@ -152,53 +145,3 @@ def as_sources(files: Mapping[str, bytes], context: JobContext, scratch: Path) -
     )
     tree = unpack(folder / "files.zip", folder / "files")
     return replace(context, sources=folder / "files" / bundle.SOURCES, tree=tree, index=None)
-
-
-def write_input(
-    folder: Path,
-    candidate: CandidateBuild,
-    commands: Sequence[Sequence[str]],
-    options: AuditOptions,
-) -> None:
-    """Writes its files, and a manifest with which `shaderaudit check` shows the problem there."""
-    (folder / candidate.directory).mkdir(parents=True, exist_ok=True)
-    for name, data in candidate.files.items():
-        (folder / name.rpartition("/")[0]).mkdir(parents=True, exist_ok=True)
-        if not name.endswith("/"):
-            (folder / name).write_bytes(data)
-            if is_program(data):
-                (folder / name).chmod(0o755)
-    lines = _manifest(candidate, commands, options)
-    (folder / MANIFEST).write_bytes("".join(f"{line}\n" for line in lines).encode(errors="replace"))
-
-
-def _manifest(
-    candidate: CandidateBuild, commands: Sequence[Sequence[str]], options: AuditOptions
-) -> Iterator[str]:
-    yield "# In this folder, `shaderaudit check` shows the problem."
-    yield from _pairs(
-        runs=options.runs,
-        vary=options.vary,
-        same_process=options.same_process,
-        root_at=options.root_at != SOURCE_ROOT and options.root_at,
-        ignore_outputs=options.ignore_outputs,
-    )
-    yield "\n[[builds]]"
-    yield from _pairs(
-        command=len(commands) == 1 and commands[0],
-        steps=len(commands) > 1 and commands,
-        directory=candidate.directory != "." and candidate.directory,
-        literal=any("{" in word for words in commands for word in words),
-    )
-    if candidate.env:
-        yield "\n[builds.env]"
-        yield from (f"{_toml(name)} = {_toml(value)}" for name, value in candidate.env.items())
-
-
-def _pairs(**keys: object) -> Iterator[str]:
-    return (f"{key} = {_toml(value)}" for key, value in keys.items() if value)
-
-
-def _toml(value: object) -> str:
-    """JSON's strings, numbers, booleans and arrays are TOML's too."""
-    return json.dumps(value, ensure_ascii=False)

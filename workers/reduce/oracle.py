@@ -1,22 +1,126 @@
-"""Says whether a candidate still shows the problem, from runs on ever other heaps."""
+"""Compiles candidates on several threads, and says whether each still shows the problem."""
 
 import threading
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from queue import SimpleQueue
+from typing import Any, NamedTuple, Self, TypeVar
 
 from bitcode.comparison import Comparison, Impact
+from workers.audit.parser import Parser
 from workers.audit.problem import fingerprint
+from workers.audit.recipe import read_recipe
+from workers.audit.runner import Runner, RunRequest
 from workers.compilers.arguments import CommandError
 from workers.compilers.families import resembles
-from workers.diagnosis.experiment import ExperimentError, Trial
-from workers.diagnosis.sampling import check_compiles
-from workers.diagnosis.subject import Sides
-from workers.executors.executor import SandboxError
+from workers.diagnosis.repeats import Experiment, ExperimentError, Sides, Trial, check_compiles
+from workers.executors.executor import Sandbox, SandboxError
 from workers.executors.spool import FileSpool
+from workers.model.conditions import Conditions
 from workers.model.results import RunStatus
 from workers.reduce.candidate import CandidateBuild
-from workers.reduce.pool import CandidateRunner
+
+RUNS_PER_SANDBOX = 64
+"""A sandbox is replaced after this many, since a library compiler keeps its addresses in one."""
+
+T = TypeVar("T")
+
+
+@dataclass
+class _OpenSandbox:
+    sandbox: Sandbox
+    closer: ExitStack
+    runs: int = 0
+
+
+class CandidateRunner:
+    """Makes one thread's runs in sandboxes that it keeps. Each run is sent its own files."""
+
+    def __init__(self, pool: "CandidatePool", parser: Parser) -> None:
+        self._pool, self._experiment = pool, replace(pool.experiment, parser=parser)
+        self._open: dict[tuple[Conditions, str], _OpenSandbox] = {}
+        self.runs = 0
+
+    def run(self, candidate: CandidateBuild, conditions: Conditions, spool: FileSpool) -> Trial:
+        """Raises CommandError if its command is not one that can be run."""
+        context = replace(self._experiment.context, tree=candidate.digest)
+        context = context.with_options(
+            context.options.model_copy(update={"root_at": candidate.root})
+        )
+        recipe = read_recipe(candidate.build(), context)
+        runner, key = Runner(context, spool, self._pool.seconds), (conditions, candidate.root)
+        with ExitStack() as closer:
+            if held := self._open.pop(key, None):
+                closer.enter_context(held.closer)
+            else:
+                # The first recipe has every toolchain and system folder that a later one needs.
+                widest = replace(self._experiment.recipe, root=recipe.root)
+                opening = runner.open(RunRequest(widest, conditions))
+                held = _OpenSandbox(closer.enter_context(opening), closer)
+            self.runs += 1
+            request = RunRequest(recipe, conditions, files=candidate.files)
+            attempt = runner.run_in(held.sandbox, request)
+            if held.runs + 1 < self._pool.runs_per_sandbox:
+                self._open[key] = _OpenSandbox(held.sandbox, closer.pop_all(), held.runs + 1)
+        return Trial(conditions, attempt)
+
+    def compare(self, a: Trial, b: Trial) -> Comparison:
+        return self._experiment.compare(a, b)
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].closer.close()
+
+
+class CandidatePool:
+    """Runs candidates of the experiment's build, whose own sources must be an empty folder."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.seconds: float = experiment.timeout
+        self.runs_per_sandbox = RUNS_PER_SANDBOX
+        self.size = experiment.context.parallel
+        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[CandidateRunner], Any]] | None]
+        self._jobs = SimpleQueue()
+        self._runners: list[CandidateRunner] = []
+        self._threads = [threading.Thread(target=self._serve) for _ in range(self.size)]
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.experiment.alarm.set()
+        for _thread in self._threads:
+            self._jobs.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    @property
+    def runs(self) -> int:
+        return sum(runner.runs for runner in self._runners)
+
+    def submit(self, work: Callable[[CandidateRunner], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._jobs.put((future, work))
+        return future
+
+    def _serve(self) -> None:
+        with Parser(self.experiment.alarm) as parser, ExitStack() as stack:
+            self._runners.append(runner := CandidateRunner(self, parser))
+            stack.callback(runner.close)
+            while job := self._jobs.get():
+                future, work = job
+                if future.set_running_or_notify_cancel():
+                    try:
+                        future.set_result(work(runner))
+                    except Exception as error:
+                        future.set_exception(error)
+
 
 SURVEY_RUNS = 12
 MAX_SURVEY_RUNS = 64
@@ -24,7 +128,7 @@ _KINDS_COMPARED = 4
 
 
 class ProblemKey(NamedTuple):
-    """What must stay the same. Unrelated faults can share an id, so known ones count too."""
+    """Identifies the problem to keep. Unrelated faults can share an id, so known ones count too."""
 
     id: str
     impact: Impact
@@ -47,10 +151,12 @@ class Observation:
 
 @dataclass(frozen=True)
 class Oracle:
+    """The test that a candidate must pass: two of its runs differ as the original's do."""
+
     sides: Sides
     problem: ProblemKey
     companions: frozenset[ProblemKey]
-    """What the original also shows now and then, which neither counts nor rejects."""
+    """Other problems that the original sometimes shows. They neither pass nor fail a candidate."""
     may_fail: bool
     """The original compiles only some of the time."""
 

@@ -7,25 +7,32 @@ from functools import partial
 from pathlib import Path
 
 from bitcode.wording import counted
-from workers.diagnosis.experiment import Experiment, ExperimentError, open_experiment
 from workers.diagnosis.factors import MAX_HEAPS, FactorSearch
-from workers.diagnosis.sampling import Sampler, check_compiles, disagreement
-from workers.diagnosis.subject import Sides, Subject, check_sides, sides_for
+from workers.diagnosis.repeats import (
+    Experiment,
+    ExperimentError,
+    Sampler,
+    Sides,
+    Subject,
+    check_compiles,
+    check_sides,
+    disagreement,
+    open_experiment,
+    sides_for,
+)
 from workers.executors.spool import FileSpool
 from workers.model.diagnosis import REDUCTION_SECONDS, Reduction
 from workers.reduce.candidate import CandidateBuild, as_sources
 from workers.reduce.commands import shrink_command
-from workers.reduce.conclusion import conclude
-from workers.reduce.includes import expand_macros, inline_includes
 from workers.reduce.obfuscation import obfuscate
-from workers.reduce.oracle import survey
-from workers.reduce.pool import CandidatePool, CandidateRunner
+from workers.reduce.oracle import CandidatePool, CandidateRunner, survey
+from workers.reduce.result import conclude
 from workers.reduce.search import THOROUGH, Search
-from workers.reduce.sources import shrink_sources
+from workers.reduce.sources import expand_macros, inline_includes, shrink_sources
 from workers.stop import Stop, StoppedError, StopSignal
 
 _TIMEOUT_FACTOR = 10
-"""A candidate may compile so many times as long as the original did, or for so many seconds."""
+"""A candidate may take this many times as long as the original, and at least this many seconds."""
 _MIN_GAIN_RATIO = 0.9
 """A round that removes no line, and leaves more than this share of the tokens, gained little."""
 
@@ -103,7 +110,7 @@ def reduce(subject: Subject, folder: Path, options: ReductionOptions) -> Reducti
 
 
 def _find_sides(experiment: Experiment, subject: Subject) -> Sides:
-    """A fault of the clock, say, must be looked for with two clocks and not by waiting."""
+    """Finds the conditions under which the build differs, such as two settings of the clock."""
     with Sampler(experiment, subject.audit_sides()) as sampler:
         while not any(sampler.digests):
             check_compiles(sampler.extend(len(sampler.trials) + 1))
@@ -136,7 +143,7 @@ def _begin(
 
 
 def _without_idle_patterns(subject: Subject, search: Search) -> Subject:
-    """The patterns of `ignore_outputs` would disclose names, so they go unless they are of use."""
+    """Drops the patterns of `ignore_outputs` if they match nothing, since they disclose names."""
 
     def leaves_files_out(runner: CandidateRunner) -> bool:
         with FileSpool() as spool:

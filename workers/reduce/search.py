@@ -8,11 +8,10 @@ from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 
-from workers.diagnosis.sampling import disagreement
+from workers.diagnosis.repeats import disagreement
 from workers.reduce.candidate import CandidateBuild
 from workers.reduce.languages.edits import Cuts
-from workers.reduce.oracle import Observation, Oracle
-from workers.reduce.pool import CandidatePool
+from workers.reduce.oracle import CandidatePool, Observation, Oracle
 from workers.stop import StoppedError
 
 QUICK, THOROUGH = 0.05, 0.002
@@ -21,7 +20,7 @@ MAX_RUNS = 200
 OFTEN = 0.3
 """The share of pairs of runs that should still differ, unless the original has under twice it."""
 _BEST_RATE = 0.8
-"""No more is assumed, since a smaller input seldom shows a fault as often as a larger one."""
+"""The highest rate that is assumed, since a smaller input tends to show a fault less often."""
 _LATE_RUN = 4
 _RATE_SMOOTHING = 0.8
 _SMALLEST_GROUP = 3
@@ -108,7 +107,7 @@ class Search:
         return self._agreeing_runs.get(candidate.digest) == math.inf
 
     def settle(self) -> None:
-        """Measures the best, and goes back from it if luck let in one that seldom differs."""
+        """Measures the best, and returns to an earlier candidate if it differs too seldom."""
         steps_back = 1
         while not (rate := self._measure(self.best)) and len(self._history) > 1:
             for _ in range(min(steps_back, len(self._history) - 1)):

@@ -13,7 +13,7 @@ from workers.audit.parser import explain
 from workers.audit.recipe import JobContext
 from workers.diagnosis.bundle import write_zip
 from workers.diagnosis.diagnose import diagnose, varying_side
-from workers.diagnosis.subject import Subject
+from workers.diagnosis.repeats import Subject
 from workers.errors import TroubleError
 from workers.executors.executor import Executor
 from workers.executors.spool import SpooledFile

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.audits import command, make_context
 from workers.diagnosis.bisection import bisect
-from workers.diagnosis.subject import Subject
+from workers.diagnosis.repeats import Subject
 from workers.model.request import AuditOptions
 from workers.toolchains.registry import from_path
 

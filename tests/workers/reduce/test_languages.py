@@ -7,10 +7,13 @@ import subprocess
 import pytest
 
 from tests.support.tools import newest
-from workers.reduce.languages.c_declarations import DeclarationGraph, conditionals
-from workers.reduce.languages.c_inlining import function_edits
-from workers.reduce.languages.c_like import CLike
-from workers.reduce.languages.c_statements import statement_cuts
+from workers.reduce.languages.c_like import (
+    CLike,
+    DeclarationGraph,
+    conditionals,
+    function_edits,
+    statement_cuts,
+)
 from workers.reduce.languages.c_syntax import Tokens, laid_out
 from workers.reduce.languages.edits import Language, spliced
 from workers.reduce.languages.llvm_ir import LlvmIr

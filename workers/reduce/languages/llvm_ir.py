@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import dataclass
 from itertools import count, pairwise
 
 from workers.reduce.languages.edits import (
@@ -16,20 +17,18 @@ from workers.reduce.languages.edits import (
     spliced,
     words_in,
 )
-from workers.reduce.languages.ir_functions import (
-    FUNCTION,
-    LABEL,
-    NAME,
-    IrBlock,
-    is_phi,
-    mended,
-    read_blocks,
-)
 
+_NAME = r'(?:[-\w.$]+|"[^"\n]*")'
+_LOCAL = re.compile(f"%{_NAME}")
+_TARGET = re.compile(rf"\blabel (%{_NAME})")
+_RESULT = re.compile(rf"(%{_NAME}) = ")
+_INCOMING = re.compile(rf",? ?\[\s*[^\[\]]+,\s*(%{_NAME})\s*\]")
+_FUNCTION = re.compile(r"^(define .*\{)\n((?:(?!define ).*\n)*?)\}\n", re.MULTILINE)
+_LABEL = re.compile(rf"({_NAME}):")
 _STRING = r'"[^"\n]*"'
-_ENTITY = re.compile(rf"{FUNCTION.pattern}|^.+\n", re.MULTILINE)
-_SYMBOL = re.compile(rf"[@$%]{NAME}|[!#]\d+")
-_DEFINES = re.compile(rf"(?:(?:define|declare) [^@]*|attributes )?([@$%]{NAME}|[!#]\d+)")
+_ENTITY = re.compile(rf"{_FUNCTION.pattern}|^.+\n", re.MULTILINE)
+_SYMBOL = re.compile(rf"[@$%]{_NAME}|[!#]\d+")
+_DEFINES = re.compile(rf"(?:(?:define|declare) [^@]*|attributes )?([@$%]{_NAME}|[!#]\d+)")
 _CONTINUES = re.compile(r"\n\s*(?=to label |(?:cleanup|catch|filter)\s|i\d+ -?\w+, label |\])")
 _LINKAGE = r"\b(?:private|internal|available_externally|(?:linkonce|weak)(?:_odr)?) "
 _AFTER_PARAMETERS = r"(?: (?:personality|section|comdat|prefix|prologue|align|!\w+ !)\b.*)? ?\{$"
@@ -42,6 +41,18 @@ _DECORATIONS = (
 )
 """Kinds of detail that a fault seldom needs. Each goes from the whole module, or stays."""
 
+
+@dataclass(frozen=True)
+class IrBlock:
+    label: str
+    """With its `%`; empty for an entry block that has none."""
+    lines: tuple[str, ...]
+
+    @property
+    def targets(self) -> list[str]:
+        return _TARGET.findall(self.lines[-1]) if self.lines else []
+
+
 _Change = Callable[[list[IrBlock], list[tuple[int, ...]]], list[IrBlock]]
 
 
@@ -51,7 +62,7 @@ class LlvmIr(Language):
         text = re.sub(rf"({_STRING})|;.*", lambda found: found[1] or "", text)
         lines = _CONTINUES.sub(" ", text).split("\n")
         text = "".join(f"{line.rstrip()}\n" for line in lines if line.strip())
-        text = FUNCTION.sub(_with_entry_label, text)
+        text = _FUNCTION.sub(_with_entry_label, text)
         prefix = next(
             p for p in (f"n{n or ''}." for n in count()) if not re.search(f"[%@]{p}", text)
         )
@@ -85,7 +96,7 @@ def _with_entry_label(function: re.Match[str]) -> str:
     """An entry block without a label has the number after those of the parameters."""
     header, body = function[1], function[2]
     number = len(re.findall(r" %\d+[,)]", header))
-    if not LABEL.match(body) and re.search(rf"%{number}\s*\]", body):
+    if not _LABEL.match(body) and re.search(rf"%{number}\s*\]", body):
         body = f"{number}:\n{body}"
     return f"{header}\n{body}}}\n"
 
@@ -112,7 +123,7 @@ def _unused(text: str) -> Cuts[str]:
 
 def _bodies(text: str) -> Cuts[str]:
     edits = []
-    for function in FUNCTION.finditer(text):
+    for function in _FUNCTION.finditer(text):
         header = re.sub(_AFTER_PARAMETERS, "", re.sub(_LINKAGE, "", function[1]))
         edits.append([Splice(*function.span(), f"declare{header.removeprefix('define')}\n")])
     return cuts_of(text, edits)
@@ -138,7 +149,7 @@ def _in_functions(
     """Makes a pass of a way to list places in a function, and a way to change some of them."""
 
     def cuts(text: str) -> Cuts[str]:
-        functions = {found.span(2): read_blocks(found[2]) for found in FUNCTION.finditer(text)}
+        functions = {found.span(2): _read_blocks(found[2]) for found in _FUNCTION.finditer(text)}
         found = [(span, p) for span, blocks in functions.items() for p in places(blocks)][::-1]
 
         def make(chosen: range) -> str:
@@ -146,7 +157,7 @@ def _in_functions(
             for span, place in found[chosen.start : chosen.stop]:
                 wanted[span].append(place)
             bodies = (
-                Splice(*span, mended(change(functions[span], each), functions[span]))
+                Splice(*span, _mended(change(functions[span], each), functions[span]))
                 for span, each in wanted.items()
             )
             return spliced(text, bodies)
@@ -190,7 +201,7 @@ def _joins(blocks: list[IrBlock]) -> list[tuple[int]]:
     return [
         (number,)
         for number, (block, after) in enumerate(pairwise(blocks))
-        if block.targets == [after.label] and not any(map(is_phi, after.lines))
+        if block.targets == [after.label] and not any(map(_is_phi, after.lines))
     ]
 
 
@@ -204,3 +215,67 @@ def _joined(blocks: list[IrBlock], chosen: list[tuple[int, ...]]) -> list[IrBloc
         IrBlock(block.label, tuple(old.sub(lambda _: second.label, line) for line in block.lines))
         for block in (*blocks[:number], both, *blocks[number + 2 :])
     ]
+
+
+def _read_blocks(body: str) -> list[IrBlock]:
+    blocks: list[tuple[str, list[str]]] = []
+    for line in body.splitlines():
+        if label := _LABEL.fullmatch(line):
+            blocks.append((f"%{label[1]}", []))
+        else:
+            blocks = blocks or [("", [])]
+            blocks[-1][1].append(line.strip())
+    return [IrBlock(label, tuple(lines)) for label, lines in blocks]
+
+
+def _is_phi(line: str) -> bool:
+    return " = phi " in line
+
+
+def _mended(blocks: list[IrBlock], before: list[IrBlock]) -> str:
+    """Writes a function's body with no mention of the blocks and values that it had `before`."""
+    labels = {block.label for block in blocks}
+    blocks = [_ending_within(block, labels) for block in blocks]
+    sources: dict[str, list[str]] = {label: [] for label in labels}
+    for block in blocks:
+        for target in block.targets:
+            sources[target].append(block.label)
+    blocks = [_entered_from(block, sources[block.label]) for block in blocks]
+    lost = _results(before) - _results(blocks)
+    body = "".join(
+        f"{block.label[1:]}:\n" * bool(block.label) + "".join(f"  {line}\n" for line in block.lines)
+        for block in blocks
+    )
+    return _LOCAL.sub(lambda name: "undef" if name[0] in lost else name[0], body)
+
+
+def _results(blocks: list[IrBlock]) -> set[str]:
+    return {found[1] for block in blocks for found in map(_RESULT.match, block.lines) if found}
+
+
+def _ending_within(block: IrBlock, labels: set[str]) -> IrBlock:
+    left = [target for target in block.targets if target in labels]
+    if left == block.targets:
+        return block
+    ending = f"br label {left[0]}" if left else "unreachable"
+    if block.lines[-1].startswith("switch ") and block.targets[0] in labels:
+        case = rf" i\d+ -?\w+, label (%{_NAME})"
+        ending = re.sub(case, lambda m: m[0] * (m[1] in labels), block.lines[-1])
+    return IrBlock(block.label, (*block.lines[:-1], ending))
+
+
+def _entered_from(block: IrBlock, sources: list[str]) -> IrBlock:
+    """Leaves each phi one value for each edge into its block, and removes it if there is none."""
+    lines = []
+    for line in block.lines:
+        if _is_phi(line) and (first := _INCOMING.search(line)):
+            values = {found[1]: found[0].lstrip(", ") for found in _INCOMING.finditer(line)}
+            order = {label: place for place, label in enumerate(values)}
+            kept = [
+                values[s]
+                for s in sorted(filter(order.__contains__, sources), key=order.__getitem__)
+            ]
+            lines += [f"{line[: first.start()]} {', '.join(kept)}"] * bool(kept)
+        else:
+            lines.append(line)
+    return IrBlock(block.label, tuple(lines))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from workers.audit.recipe import Recipe
 from workers.commands.words import moved, under_root
 from workers.compilers.family import DeclaredOutput
-from workers.diagnosis.experiment import Experiment
+from workers.diagnosis.repeats import Experiment
 from workers.model.conditions import Conditions
 from workers.model.reads import ReadKind, is_of_the_machine
 from workers.model.request import SOURCE_ROOT
@@ -26,7 +26,7 @@ class SourcesRead(NamedTuple):
 
     names: list[str]
     only_listed: Sequence[str] = ()
-    """What a folder holds that the build lists. It needs these names, but not their contents."""
+    """The entries of folders that the build lists. It needs their names, but not their contents."""
 
 
 def sources_read(experiment: Experiment, sides: Iterable[Conditions] = (_PLAIN,)) -> SourcesRead:
@@ -74,12 +74,12 @@ def _named_and_listed(experiment: Experiment) -> list[str]:
         mentioned = (word.partition("=")[2] for word in step.words if word.startswith("-f"))
         for path in (*step.inputs, *mentioned, *step.include_dirs, *_listed(experiment, index)):
             path = moved(path.replace(os.sep, "/"), seen_at, SOURCE_ROOT)
-            names.update(under_root(each, recipe.directory) for each in _way(path))
+            names.update(under_root(each, recipe.directory) for each in _with_detours(path))
     return _present(root, names - _older_outputs(recipe))
 
 
-def _way(path: str) -> Iterator[str]:
-    """`a/../b` is found only if `a` exists, and `-I b` is warned of unless `b` does."""
+def _with_detours(path: str) -> Iterator[str]:
+    """Yields a path and each folder that it leaves by `..`, since `a/../b` needs `a` to exist."""
     yield path
     for found in re.finditer(r"/\.\.(?=/|$)", path):
         yield path[: found.start()]

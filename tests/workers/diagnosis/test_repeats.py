@@ -1,6 +1,6 @@
 import pytest
 
-from workers.diagnosis.sampling import MISS, disagreement, runs_to_clear
+from workers.diagnosis.repeats import MISS, disagreement, runs_to_clear
 
 
 def test_the_rate_is_the_share_of_pairs_that_differ():

@@ -1,8 +1,9 @@
 """Measures the reduced input in fresh runs, diagnoses it, and writes the folder and its report."""
 
+import json
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,21 +13,26 @@ from workers.audit.difference import numbered
 from workers.diagnosis.bug_report import bug_report, code_block, code_span, markdown
 from workers.diagnosis.bundle import read_bundle
 from workers.diagnosis.diagnose import diagnose
-from workers.diagnosis.experiment import Experiment, ExperimentError, TrialPair, open_experiment
 from workers.diagnosis.passes import find_pass
-from workers.diagnosis.sampling import Sampler, disagreement, runs_to_clear
-from workers.diagnosis.subject import Sides, Subject
+from workers.diagnosis.repeats import (
+    Experiment,
+    ExperimentError,
+    Sampler,
+    Sides,
+    Subject,
+    TrialPair,
+    disagreement,
+    open_experiment,
+    runs_to_clear,
+)
+from workers.executors.workspace import is_program
 from workers.model.conditions import DEFAULT_VARIATIONS
 from workers.model.diagnosis import MAX_SHOWN, ReducedSource, Reduction
-from workers.model.request import MAX_RUNS, AuditOptions, Build
+from workers.model.request import MAX_RUNS, SOURCE_ROOT, AuditOptions, Build
 from workers.model.results import BuildResult, Verdict
 from workers.reduce.candidate import (
-    BUNDLE,
-    IR_FILE,
-    REPORT,
     CandidateBuild,
     as_sources,
-    write_input,
 )
 from workers.reduce.oracle import Oracle, ProblemKey
 from workers.reduce.search import MAX_RUNS as MAX_FRESH_RUNS
@@ -34,6 +40,10 @@ from workers.scratch import ScratchFolder
 from workers.toolchains.registry import from_path
 from workers.toolchains.toolchain import Toolchain
 
+MANIFEST = "shaderaudit.toml"
+REPORT = "report.md"
+BUNDLE = "bundle.zip"
+IR_FILE = "before-pass.ll"
 RUNS = 32
 
 
@@ -253,3 +263,53 @@ def _single_pass(
 
 def _write_report(folder: Path, text: str) -> None:
     (folder / REPORT).write_bytes(text.encode(errors="replace"))
+
+
+def write_input(
+    folder: Path,
+    candidate: CandidateBuild,
+    commands: Sequence[Sequence[str]],
+    options: AuditOptions,
+) -> None:
+    """Writes its files, and a manifest with which `shaderaudit check` shows the problem there."""
+    (folder / candidate.directory).mkdir(parents=True, exist_ok=True)
+    for name, data in candidate.files.items():
+        (folder / name.rpartition("/")[0]).mkdir(parents=True, exist_ok=True)
+        if not name.endswith("/"):
+            (folder / name).write_bytes(data)
+            if is_program(data):
+                (folder / name).chmod(0o755)
+    lines = _manifest(candidate, commands, options)
+    (folder / MANIFEST).write_bytes("".join(f"{line}\n" for line in lines).encode(errors="replace"))
+
+
+def _manifest(
+    candidate: CandidateBuild, commands: Sequence[Sequence[str]], options: AuditOptions
+) -> Iterator[str]:
+    yield "# In this folder, `shaderaudit check` shows the problem."
+    yield from _pairs(
+        runs=options.runs,
+        vary=options.vary,
+        same_process=options.same_process,
+        root_at=options.root_at != SOURCE_ROOT and options.root_at,
+        ignore_outputs=options.ignore_outputs,
+    )
+    yield "\n[[builds]]"
+    yield from _pairs(
+        command=len(commands) == 1 and commands[0],
+        steps=len(commands) > 1 and commands,
+        directory=candidate.directory != "." and candidate.directory,
+        literal=any("{" in word for words in commands for word in words),
+    )
+    if candidate.env:
+        yield "\n[builds.env]"
+        yield from (f"{_toml(name)} = {_toml(value)}" for name, value in candidate.env.items())
+
+
+def _pairs(**keys: object) -> Iterator[str]:
+    return (f"{key} = {_toml(value)}" for key, value in keys.items() if value)
+
+
+def _toml(value: object) -> str:
+    """JSON's strings, numbers, booleans and arrays are TOML's too."""
+    return json.dumps(value, ensure_ascii=False)
