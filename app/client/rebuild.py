@@ -34,6 +34,7 @@ from workers.errors import TroubleError
 from workers.executors.choose import usable_cpus
 from workers.model.conditions import Factor
 from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.notes import Note, NoteKind
 from workers.model.request import Build
 from workers.rebuild.factors import FactorTrials
 from workers.rebuild.machine import Machine
@@ -130,14 +131,12 @@ class RebuildJob:
         try:
             found.factors = trials.factors(fault.suspect, report.comparison)
         except TimeoutError:
-            found.notes.append("Not every factor was tried: raise --diagnosis-seconds.")
+            found.note_facts.append(Note(kind=NoteKind.REPEATS_TIMED_OUT))
+            found.timed_out = True
         if fault.suspect.words_vary:
             queries = map(self._variables.masked, trials.sources_of_words)
-            sources = " and ".join(f"`{' '.join(words)}`" for words in queries)
-            found.notes.append(
-                "Its own words or variables differ between the runs"
-                + (f": they hold the output of {sources}." if sources else ".")
-            )
+            sources = tuple(map(" ".join, queries))
+            found.note_facts.append(Note(kind=NoteKind.WORDS_VARY, names=sources))
         inner = Factor.HEAP in found.factors and self._of_shader(fault, deadline - time.monotonic())
         if inner and inner.factors:
             return inner

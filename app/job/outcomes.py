@@ -10,7 +10,7 @@ from app.model.report import BuildReport, Summary, judged
 from app.model.scope import Coverage
 from bitcode.comparison import Finding, Impact, Kind
 from workers.audit.problem import fingerprint
-from workers.model.diagnosis import Diagnosis, DiagnosisState
+from workers.model.diagnosis import Diagnosis
 from workers.model.notes import Note, NoteKind
 from workers.model.results import (
     BuildResult,
@@ -135,4 +135,9 @@ def record_diagnosis(job: JobView, number: int, diagnosis: Diagnosis) -> Plan:
 
 def lost_diagnosis(reason: str) -> Diagnosis:
     """Stands in for a diagnosis that could not be carried out."""
-    return Diagnosis(state=DiagnosisState.SKIPPED, notes=[reason])
+    return Diagnosis.skipped(NoteKind.DIAGNOSIS_LOST, reason)
+
+
+def late_diagnosis() -> Diagnosis:
+    """Stands in for a diagnosis whose turn came after the job's time for them was used up."""
+    return Diagnosis.skipped(NoteKind.TURN_TOO_LATE)

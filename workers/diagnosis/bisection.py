@@ -20,6 +20,7 @@ from workers.diagnosis.repeats import (
 )
 from workers.errors import TroubleError
 from workers.model.diagnosis import REPLAY_RUNS, BisectedToolchain, Bisection
+from workers.model.notes import Note, NoteKind
 from workers.model.results import Verdict
 from workers.toolchains.toolchain import Toolchain
 
@@ -49,7 +50,7 @@ def bisect(
         if _find_fault(probes, runs):
             _bisect_fault(probes, found)
         elif subject.sides:
-            found.notes.append("The bundle's fault showed with none of these toolchains.")
+            found.note_facts.append(Note(kind=NoteKind.NO_TOOLCHAIN_VARIES))
         else:
             _bisect_output(probes, found)
         found.toolchains = [probe.summary() for probe in probes]
@@ -188,7 +189,7 @@ def _bisect_fault(probes: list[_Probe], found: Bisection) -> None:
     if pair:
         found.comparison = next(probe for probe in pair if probe.differs).fault()
     elif _ends(probes):
-        found.notes.append("The build differs from itself with every toolchain that compiles it.")
+        found.note_facts.append(Note(kind=NoteKind.EVERY_TOOLCHAIN_VARIES))
     _conclude(probes, pair, found, lambda probe: probe.differs)
 
 
@@ -211,7 +212,7 @@ def _bisect_output(probes: list[_Probe], found: Bisection) -> None:
     if pair := _boundary(probes, has_changed):
         found.comparison = pair[0].compare(pair[1])
     else:
-        found.notes.append("Every toolchain that compiles the build gives the same output.")
+        found.note_facts.append(Note(kind=NoteKind.ALL_TOOLCHAINS_AGREE))
     for probe in filter(_Probe.works, probes):
         has_changed(probe)
     _conclude(probes, pair, found, has_changed)
@@ -245,9 +246,9 @@ def _conclude(
         return
     found.boundary = pair[0].name, pair[1].name
     if between := probes[probes.index(pair[0]) + 1 : probes.index(pair[1])]:
-        names = ", ".join(probe.name for probe in between)
-        found.notes.append(f"It may change at {names}, which could not compile the build.")
+        names = tuple(probe.name for probe in between)
+        found.note_facts.append(Note(kind=NoteKind.BOUNDARY_UNCERTAIN, names=names))
     tried = [probe for probe in probes if probe.trials and not probe.failure]
     for a, b in pairwise(tried):
         if test(a) != test(b) and (a, b) != pair:
-            found.notes.append(f"It also changes between {a.name} and {b.name}.")
+            found.note_facts.append(Note(kind=NoteKind.ANOTHER_BOUNDARY, names=(a.name, b.name)))

@@ -1,7 +1,7 @@
 """The bundle: a zip that shows a difference again on another machine. One that is read is hostile.
 
 bundle.json     the Manifest
-report.md       a bug report
+report.md       a BugReport, in Markdown
 sources/        what the build reads
 outputs/a, b    what the two sides wrote
 """
@@ -11,24 +11,27 @@ import os
 import re
 import stat
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
+from bitcode.comparison import Comparison
 from workers.audit.recipe import JobContext
 from workers.diagnosis.repeats import Subject, Trial, sides_for
 from workers.diagnosis.sources import SourcesRead
 from workers.errors import TroubleError
 from workers.executors.executor import Executor
 from workers.model.conditions import Conditions, Factor, Variation
+from workers.model.diagnosis import Diagnosis, Reduction, SinglePass
 from workers.model.request import SOURCE_ROOT, AuditOptions, Build, RecordedRun, RootPath, Variables
 from workers.model.results import Output, ToolchainId
 from workers.sources.archive import ArchiveError, unpack
 from workers.toolchains.toolchain import Toolchain
 
 MANIFEST = "bundle.json"
+REPORT = "report.md"
 SOURCES = "sources"
 MAX_BYTES = 512 << 20
 """The limit on the sources and outputs of a bundle that we write, before compression."""
@@ -108,6 +111,21 @@ class Manifest(BaseModel):
     a: BundleSide
     b: BundleSide
     discloses: list[str] = Field(description="Every variable, source and output in the bundle.")
+
+
+class BugReport(NamedTuple):
+    """What `report.md` tells, in a bundle or in the folder of a reduction."""
+
+    manifest: Manifest | None = None
+    """None for a reduction that has no bundle, and then there is no diagnosis to tell of."""
+    diagnosis: Diagnosis | None = None
+    comparison: Comparison | None = None
+    reduction: Reduction | None = None
+    single_pass: SinglePass | None = None
+
+
+ReportWriter = Callable[[BugReport], str]
+"""Gives its Markdown. Callers pass in that of `app.reports`, which has all the wording."""
 
 
 def source_members(root: Path, read: SourcesRead) -> Iterator[Member]:

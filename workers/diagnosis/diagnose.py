@@ -8,9 +8,8 @@ from bitcode.comparison import Comparison
 from workers.audit.recipe import PLATFORM, JobContext, read_recipe
 from workers.compilers.families import resembles
 from workers.diagnosis import bundle
-from workers.diagnosis.bug_report import bug_report
 from workers.diagnosis.factors import MAX_SEEDS, FactorSearch, find_seeds, repeats
-from workers.diagnosis.passes import BEFORE_ANY_PASS, PassFinding, find_pass
+from workers.diagnosis.passes import PassFinding, find_pass
 from workers.diagnosis.remedies import remedies
 from workers.diagnosis.repeats import Experiment, ExperimentError, TrialPair, open_experiment
 from workers.diagnosis.sources import SourcesRead, sources_read
@@ -18,17 +17,20 @@ from workers.errors import TroubleError
 from workers.executors.spool import SpooledFile
 from workers.model.conditions import Conditions, Factor
 from workers.model.diagnosis import Diagnosis, DiagnosisState
-from workers.model.notes import NoteKind
+from workers.model.notes import DiagnosisStage, Note, NoteKind
 from workers.model.request import SOURCE_ROOT, AuditOptions, Build, RecordedRun
 from workers.model.results import BuildResult, Counterpart, RunStatus, Verdict
 from workers.sources.archive import unpack
 from workers.stop import StoppedError
 
-_BY_REPETITION = "so `replay` repeats the build until it differs"
-
 
 def diagnose(
-    build: Build, result: BuildResult, context: JobContext, options: AuditOptions, seconds: float
+    build: Build,
+    result: BuildResult,
+    context: JobContext,
+    options: AuditOptions,
+    seconds: float,
+    write_report: bundle.ReportWriter = str,
 ) -> Diagnosis:
     """Gives what was found when `seconds` are over. Raises only StoppedError."""
     # A build that also differs from what ships has that verdict, and lists this difference second.
@@ -37,22 +39,18 @@ def diagnose(
         result = result.model_copy()
         result.set_differences([difference])
     if result.verdict is not Verdict.NONDETERMINISTIC:
-        return _skipped("Only a build that differs from itself is diagnosed.")
+        return Diagnosis.skipped(NoteKind.DOES_NOT_VARY)
     if seconds <= 0:
-        return _skipped("No time was left for a diagnosis.")
+        return Diagnosis.skipped(NoteKind.NO_TIME_LEFT)
     context = context.with_options(options)
     try:
         with open_experiment(
             varying_side(build, result, context), context, options.timeout
         ) as experiment:
             investigation = _Investigation(experiment, result, options, seconds)
-            return investigation.complete(context)
+            return investigation.complete(context, write_report)
     except (TroubleError, OSError) as error:
-        return _skipped(f"The build could not be diagnosed: {error}")
-
-
-def _skipped(reason: str) -> Diagnosis:
-    return Diagnosis(state=DiagnosisState.SKIPPED, notes=[reason])
+        return Diagnosis.skipped(NoteKind.DIAGNOSIS_FAILED, str(error))
 
 
 def varying_side(build: Build, result: BuildResult, context: JobContext) -> Build:
@@ -86,22 +84,22 @@ class _Investigation:
         self._comparison: Comparison | None = None
         self._pinned = False
 
-    def complete(self, context: JobContext) -> Diagnosis:
+    def complete(self, context: JobContext, write_report: bundle.ReportWriter) -> Diagnosis:
         """Each stage must end by its share of the budget, so that a slow one starves no other."""
         found = self._found
-        self._stage("Not every factor was tried", 0.6, self._find_factors)
+        self._stage(DiagnosisStage.FACTORS, 0.6, self._find_factors)
         search = self._search
         self._pair = search.pair
         if self._pair:
             self._pinned = bool(search.blamed) and search.is_steady
-            self._stage("No bundle was made", 0.75, self._keep_needed_sources)
+            self._stage(DiagnosisStage.BUNDLE, 0.75, self._keep_needed_sources)
         if search.unpinned is Factor.HEAP:
-            self._stage("No seeds were found", 0.85, self._pin)
-        found.factors, found.notes = search.blamed, search.notes + found.notes
+            self._stage(DiagnosisStage.SEEDS, 0.85, self._pin)
+        found.factors, found.note_facts = search.blamed, search.notes + found.note_facts
         if self._pair is None:
             return found
-        self._stage("The bundle's outputs were not compared", 0.9, self._compare)
-        self._stage("No pass was named", 1, self._name_pass)
+        self._stage(DiagnosisStage.COMPARISON, 0.9, self._compare)
+        self._stage(DiagnosisStage.PASS, 1, self._name_pass)
         if (comparison := self._result.comparison) and found.factors:
             recipe = self._experiment.recipe
             step = recipe.steps[self._pair.step - 1]
@@ -115,10 +113,10 @@ class _Investigation:
                 known=found.known,
                 family=step.family,
             )
-        self._stage("No bundle was made", 1, lambda: self._write_bundle(context))
+        self._stage(DiagnosisStage.BUNDLE, 1, lambda: self._write_bundle(context, write_report))
         return found
 
-    def _stage(self, failure: str, share: float, work: Callable[[], None]) -> None:
+    def _stage(self, stage: DiagnosisStage, share: float, work: Callable[[], None]) -> None:
         alarm = self._experiment.alarm
         alarm.deadline = self._start + share * self._seconds
         try:
@@ -126,10 +124,11 @@ class _Investigation:
         except StoppedError:
             if alarm.parent.is_set():
                 raise
-            self._found.notes.append(f"{failure}: time ran out. Raise `diagnosis_seconds`.")
+            self._found.note_facts.append(Note(kind=NoteKind.STAGE_TIMED_OUT, subject=stage))
             self._found.timed_out = True
         except (TroubleError, OSError) as error:
-            self._found.notes.append(f"{failure}. {error}")
+            note = Note(kind=NoteKind.STAGE_FAILED, subject=stage, reason=str(error))
+            self._found.note_facts.append(note)
 
     def _find_factors(self) -> None:
         self._experiment = self._experiment.with_known_sources()
@@ -161,24 +160,18 @@ class _Investigation:
         if not self._experiment.context.executor.seeds_repeat():
             search.try_random_numbers()
             if search.unpinned is Factor.HEAP:
-                found.notes.append(
-                    f"This sandbox cannot turn ASLR off, {_BY_REPETITION}. Heap layout is blamed "
-                    "because all else was pinned; threads would look the same."
-                )
+                found.note_facts.append(Note(kind=NoteKind.HEAP_NOT_PINNED))
             return
         # Unless something else matters the clock is left alone, so a replay needs no libfaketime.
         pin = not search.has_cleared_all
         pair = find_seeds(self._experiment, Conditions(pinned_clock=pin, pinned_files=pin))
         if pair is None:
-            found.notes.append(f"All of {MAX_SEEDS} heap seeds agreed, {_BY_REPETITION}.")
+            found.note_facts.append(Note(kind=NoteKind.SEEDS_AGREE, numbers=(MAX_SEEDS,)))
         elif repeats(self._experiment, pair):
             self._pair, self._pinned = pair, True
             found.seeds = [side.conditions.seed or 0 for side in pair]
         elif not self._experiment.context.executor.pins_heap:
-            found.notes.append(
-                f"Seeds do not repeat on this system, {_BY_REPETITION}. Heap layout is the likely "
-                "cause; threads or random numbers would look the same."
-            )
+            found.note_facts.append(Note(kind=NoteKind.SEEDS_DO_NOT_REPEAT))
         else:
             search.rule_out_heap()
 
@@ -191,12 +184,12 @@ class _Investigation:
         named = find_pass(self._experiment, self._pair)
         # A date, a name or a path gets in through the front end, which an old clang does not dump.
         if named.is_first and {Factor.HEAP, Factor.RANDOM}.isdisjoint(self._found.factors):
-            named = PassFinding(None, named.excerpt, BEFORE_ANY_PASS)
+            named = PassFinding(None, named.excerpt, Note(kind=NoteKind.BEFORE_ANY_PASS))
         self._found.first_pass, self._found.first_pass_title = named.name, named.title
         self._found.excerpt = named.excerpt
-        self._found.notes += filter(None, [named.note])
+        self._found.note_facts += filter(None, [named.note])
 
-    def _write_bundle(self, context: JobContext) -> None:
+    def _write_bundle(self, context: JobContext, write_report: bundle.ReportWriter) -> None:
         experiment, pair = self._experiment, self._pair
         if pair is None or self._sources is None:
             return
@@ -230,10 +223,10 @@ class _Investigation:
                 *(member.name for member in outputs),
             ],
         )
-        report = bug_report(manifest, self._found, self._comparison)
+        report = write_report(bundle.BugReport(manifest, self._found, self._comparison))
         documents = [
             bundle.Member(bundle.MANIFEST, [manifest.model_dump_json(indent=2).encode()]),
-            bundle.Member("report.md", [report.encode()]),
+            bundle.Member(bundle.REPORT, [report.encode()]),
         ]
         members = bundle.source_members(experiment.context.sources, self._sources)
         bundle.write_zip(

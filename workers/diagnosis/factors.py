@@ -16,6 +16,7 @@ from bitcode.comparison import Clue, Comparison, Finding, Impact, Kind
 from workers.diagnosis.repeats import Experiment, ExperimentError, Trial, TrialPair, layouts
 from workers.executors.executor import next_tick, wait_until
 from workers.model.conditions import DEFAULT_VARIATIONS, Conditions, Factor, Variation
+from workers.model.notes import Note, NoteKind
 from workers.model.request import AuditOptions
 
 WITHOUT_FACTOR = 16
@@ -44,7 +45,7 @@ class FactorSearch:
         """What was seen to change the output."""
         self.unpinned: Factor | None = None
         """What the runs differ by although nothing is varied, if they do."""
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.pair: TrialPair | None = None
         self.has_cleared_all = False
         self._experiment, self._options, self._base = experiment, options, base
@@ -76,10 +77,7 @@ class FactorSearch:
         if not self.pair:
             self._sample_until_it_differs(MAX_HEAPS)
         if not self.pair:
-            self.notes.append(
-                f"The difference did not come back in {MAX_HEAPS} runs on this machine: it is "
-                "rare, needs several factors at once, or lies between machines."
-            )
+            self.notes.append(Note(kind=NoteKind.DID_NOT_RECUR, numbers=(MAX_HEAPS,)))
         elif len(self.suspects) > 1 and self.is_steady:
             together = self._experiment.run(_varied(self._base, *self.suspects))
             if together.digest != self.pair.a.digest:
@@ -92,10 +90,7 @@ class FactorSearch:
         candidates = self._candidates(frozenset(Variation) - {Variation.PATH})
         self.suspects += (each for each in candidates if self._is_to_blame(each))
         if not self.pair:
-            self.notes.append(
-                "Its output stays the same here whatever is varied. In the recorded build it may "
-                "have read a variable, a pipe or the network, or the fault is rare."
-            )
+            self.notes.append(Note(kind=NoteKind.ONLY_RECORDED_RUN_DIFFERS))
 
     def rule_out_heap(self) -> None:
         """Finds what else the runs differ by, once they are known to differ on one heap."""
@@ -104,10 +99,7 @@ class FactorSearch:
             return
         self.unpinned = Factor.RANDOM
         if not self._search_behind_random_numbers():
-            self.notes.append(
-                "It differs even with the heap and the system's random numbers pinned: look for "
-                "threads, or a program that reads /dev/urandom."
-            )
+            self.notes.append(Note(kind=NoteKind.DIFFERS_WHEN_PINNED))
 
     def try_random_numbers(self) -> None:
         """Tells random numbers from the heap, on a machine that cannot pin the heap.
@@ -142,7 +134,7 @@ class FactorSearch:
         self.pair, self.unpinned = TrialPair(first, trials[0]), Factor.TIME
 
     def _follows_the_clock(self) -> bool:
-        """Tells whether the output moves on with the real clock, by which the kernel dates files."""
+        """Tells whether the output follows the real clock, by which the kernel dates new files."""
         trials: list[Trial] = []
         end = time.monotonic() + _SECONDS_FOR_TWO_TICKS
         while len(trials) < _RUNS_TO_FOLLOW_THE_CLOCK or time.monotonic() < end:
@@ -157,7 +149,7 @@ class FactorSearch:
             reason = self._experiment.context.executor.obstacle(variation)
             if reason and variation in self._options.vary:
                 self.notes.append(
-                    f"The effect of {variation.factor.label} was not tried: {reason}."
+                    Note(kind=NoteKind.FACTOR_NOT_TRIED, subject=variation.factor, reason=reason)
                 )
             # Where the clock cannot be moved, the local date still can.
             if not reason or variation is Variation.TIME:

@@ -14,6 +14,7 @@ from bitcode.wording import clipped
 from workers.compilers.family import Family
 from workers.diagnosis.repeats import Experiment, ExperimentError, Trial, TrialPair, layouts
 from workers.model.conditions import Conditions
+from workers.model.notes import Note, NoteKind
 
 MAX_DUMPS = 500_000
 MAX_KEPT = 256 << 20
@@ -94,7 +95,6 @@ class Dumps:
 
 
 MAX_RUNS = 32
-BEFORE_ANY_PASS = "The runs differ before any pass: the cause is in the front end or its input."
 _EXCERPT_LINES = 16
 _CONTEXT = 2
 _WINDOW = 60
@@ -106,7 +106,7 @@ _TITLED = re.compile(r"(?P<title>.+) \((?P<name>[\w.-]+)\)")
 class PassFinding:
     name: str | None = None
     excerpt: list[str] = field(default_factory=list)
-    note: str = ""
+    note: Note | None = None
     title: str | None = None
     before: list[str] = field(default_factory=list)
     """The last dump on which the two runs agree."""
@@ -124,7 +124,7 @@ def find_pass(experiment: Experiment, pair: TrialPair, flags: Iterable[str] = ()
     if family.opaque:  # It is no compiler, and has no passes.
         return PassFinding()
     if not family.dump_flags:
-        return PassFinding(note=f"No pass can be named: {name} prints no dumps.")
+        return PassFinding(note=Note(kind=NoteKind.NO_DUMPS, subject=name))
     experiment = experiment.with_flags([*family.dump_flags, *flags], step)
 
     def run(conditions: Conditions, dumps: Dumps) -> Trial:
@@ -158,16 +158,13 @@ def _first_difference(a: Dumps, b: Dumps, first_dumps: tuple[str, ...]) -> PassF
             continue
         excerpt = _excerpt(a.lines(x), b.lines(y))
         if not begun and name.endswith(first_dumps):
-            return PassFinding(None, excerpt, BEFORE_ANY_PASS)
-        note = "" if index else "That is the first pass, so the cause may lie before it."
+            return PassFinding(None, excerpt, Note(kind=NoteKind.BEFORE_ANY_PASS))
+        note = None if index else Note(kind=NoteKind.IN_FIRST_PASS)
         before = a.lines(a.dumps[index - 1])[1:] if index else []
         if titled := _TITLED.fullmatch(name):
             return PassFinding(titled["name"], excerpt, note, titled["title"], before, not index)
         return PassFinding(name, excerpt, note, before=before, is_first=not index)
-    return PassFinding(
-        note="The runs differ after none of the passes: the difference arises as the output is "
-        "written, or in something that dumps do not show."
-    )
+    return PassFinding(note=Note(kind=NoteKind.AFTER_ALL_PASSES))
 
 
 def _excerpt(a: list[str], b: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from workers.diagnosis.bundle import BundleError, Manifest, open_bundle
 from workers.diagnosis.repeats import Experiment, Trial, check_sides, layouts, open_experiment
 from workers.executors.executor import Executor
 from workers.model.diagnosis import REPLAY_RUNS, Replay
+from workers.model.notes import Note, NoteKind
 from workers.scratch import ScratchFolder
 from workers.toolchains.toolchain import Toolchain
 
@@ -70,22 +71,23 @@ def _replay(experiment: Experiment, manifest: Manifest, most: int) -> Replay:
         toolchains=identities,
         runs=[trial.attempt.run for trial in shown],
         comparison=experiment.compare(*shown) if differs else None,
-        notes=[] if first_time else list(_what_is_otherwise(experiment, manifest, same_tools)),
+        note_facts=[] if first_time else list(_unlike_the_bundle(experiment, manifest, same_tools)),
     )
 
 
-def _what_is_otherwise(
+def _unlike_the_bundle(
     experiment: Experiment, manifest: Manifest, same_tools: bool
-) -> Iterator[str]:
+) -> Iterator[Note]:
+    """Says why the two runs may not give the outputs that the bundle holds."""
     executor = experiment.context.executor
     if not same_tools:
-        made = ", ".join(f"{t.name} {t.version} [{t.digest[:12]}]" for t in manifest.toolchains)
-        yield f"The bundle was made with other files: {made}."
+        made = tuple(f"{t.name} {t.version} [{t.digest[:12]}]" for t in manifest.toolchains)
+        yield Note(kind=NoteKind.OTHER_TOOLCHAINS, names=made)
     if manifest.a.seed is None or not manifest.pinned:
         return
     if not executor.seeds_repeat():
-        yield "This sandbox cannot turn ASLR off, so seeds do not repeat here."
+        yield Note(kind=NoteKind.SEEDS_NOT_APPLIED)
     elif (
         same_tools and executor.heap_context(experiment.recipe.toolchains) != manifest.heap_context
     ):
-        yield "The sandbox, Python or shaderaudit is not the bundle's, so seeds give other heaps."
+        yield Note(kind=NoteKind.OTHER_HEAPS)

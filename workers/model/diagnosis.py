@@ -1,6 +1,8 @@
 """What a diagnosis, a replay, a bisection or a reduction found out about a build that differs."""
 
+from dataclasses import dataclass
 from enum import StrEnum
+from typing import Annotated, Self
 
 from pydantic import BaseModel, Field
 
@@ -8,9 +10,14 @@ from bitcode.comparison import Comparison, Impact
 from bitcode.wording import counted
 from workers.model.conditions import Factor, Variation
 from workers.model.faults import KnownFault
+from workers.model.notes import Note, NoteKind
 from workers.model.results import Run, ToolchainId, Verdict
 
 REPLAY_RUNS = 64
+
+Sentences = Annotated[list[str], Field(description="What else was found, or could not be tried.")]
+"""Reports fill these in from the facts. What an earlier release stored has only the sentences."""
+NoteFacts = Annotated[list[Note], Field(description="The same notes, as data.")]
 
 
 class DiagnosisState(StrEnum):
@@ -31,8 +38,13 @@ class Diagnosis(BaseModel):
     remedies: list[str] = []
     seeds: list[int] = Field([], description="Two heap seeds that each repeat another output.")
     bundle: str | None = Field(None, description="The digest of a bundle for `shaderaudit replay`.")
-    notes: list[str] = Field([], description="What else was found, or could not be tried.")
+    notes: Sentences = []
+    note_facts: NoteFacts = []
     timed_out: bool = Field(False, description="Whether a stage was cut short for lack of time.")
+
+    @classmethod
+    def skipped(cls, kind: NoteKind, reason: str = "") -> Self:
+        return cls(state=DiagnosisState.SKIPPED, note_facts=[Note(kind=kind, reason=reason)])
 
 
 class Replay(BaseModel):
@@ -43,7 +55,8 @@ class Replay(BaseModel):
     toolchains: list[ToolchainId]
     runs: list[Run] = Field(description="Two that differ, or else the first two.")
     comparison: Comparison | None
-    notes: list[str]
+    notes: Sentences = []
+    note_facts: NoteFacts = []
 
 
 class BisectedToolchain(BaseModel):
@@ -68,16 +81,31 @@ class Bisection(BaseModel):
         None, description="The agreeing runs that make a miss less likely than 1 in 1,000."
     )
     comparison: Comparison | None = Field(None, description="The difference at the boundary.")
-    notes: list[str] = []
+    notes: Sentences = []
+    note_facts: NoteFacts = []
 
 
 REDUCTION_SECONDS = 600
 MAX_SHOWN = 64 << 10
+IR_FILE = "before-pass.ll"
 
 
 class ReducedSource(BaseModel):
     path: str
     text: str = Field(description="Its first 64 KiB.")
+
+
+@dataclass(frozen=True)
+class SinglePass:
+    """What the pass that a diagnosis named does when it is run alone."""
+
+    name: str
+    ir: str
+    """The module as it stands before the pass."""
+    command: tuple[str, ...] = ()
+    """Empty unless it gave different outputs. The `note` then says why."""
+    rate: float = 0
+    note: Note | None = None
 
 
 class Reduction(BaseModel):
@@ -100,7 +128,8 @@ class Reduction(BaseModel):
     pass_command: list[str] = Field([], description="It shows the fault with that pass alone.")
     known: list[KnownFault] = []
     seconds: float = 0
-    notes: list[str] = []
+    notes: Sentences = []
+    note_facts: NoteFacts = []
 
     def check_options(self) -> list[str]:
         """Gives the options without which `check` would find the reduced build reproducible."""

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from bitcode.wording import counted
+from workers.diagnosis.bundle import ReportWriter
 from workers.diagnosis.factors import MAX_HEAPS, FactorSearch
 from workers.diagnosis.repeats import (
     Experiment,
@@ -59,7 +60,9 @@ class ReductionOptions:
     on_progress: Callable[[str, str], None] = lambda stage, detail: None
 
 
-def reduce(subject: Subject, folder: Path, options: ReductionOptions) -> Reduction:
+def reduce(
+    subject: Subject, folder: Path, options: ReductionOptions, write_report: ReportWriter
+) -> Reduction:
     """Shrinks a build that differs from itself, and writes the result to `folder`.
 
     Raises StoppedError if the context stops, or `enough` is set before the problem shows.
@@ -105,7 +108,7 @@ def reduce(subject: Subject, folder: Path, options: ReductionOptions) -> Reducti
         )
     options.on_progress("Checking the result in fresh runs", "")
     programs = {} if options.obfuscate else options.programs
-    found = conclude(found, search.best, search.oracle, subject, folder, programs)
+    found = conclude(found, search.best, search.oracle, subject, folder, programs, write_report)
     return found.model_copy(update={"seconds": round(time.monotonic() - started, 1)})
 
 

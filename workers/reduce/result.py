@@ -1,17 +1,14 @@
 """Measures the reduced input in fresh runs, diagnoses it, and writes the folder and its report."""
 
 import json
-import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from bitcode.comparison import Comparison
-from bitcode.wording import counted
 from workers.audit.difference import numbered
-from workers.diagnosis.bug_report import bug_report, code_block, code_span, markdown
-from workers.diagnosis.bundle import read_bundle
+from workers.diagnosis.bundle import REPORT, BugReport, ReportWriter, read_bundle
 from workers.diagnosis.diagnose import diagnose
 from workers.diagnosis.passes import find_pass
 from workers.diagnosis.repeats import (
@@ -27,7 +24,8 @@ from workers.diagnosis.repeats import (
 )
 from workers.executors.workspace import is_program
 from workers.model.conditions import DEFAULT_VARIATIONS
-from workers.model.diagnosis import MAX_SHOWN, ReducedSource, Reduction
+from workers.model.diagnosis import IR_FILE, MAX_SHOWN, ReducedSource, Reduction, SinglePass
+from workers.model.notes import Note, NoteKind
 from workers.model.request import MAX_RUNS, SOURCE_ROOT, AuditOptions, Build
 from workers.model.results import BuildResult, Verdict
 from workers.reduce.candidate import (
@@ -41,125 +39,10 @@ from workers.toolchains.registry import from_path
 from workers.toolchains.toolchain import Toolchain
 
 MANIFEST = "shaderaudit.toml"
-REPORT = "report.md"
 BUNDLE = "bundle.zip"
-IR_FILE = "before-pass.ll"
-RUNS = 32
-
-
-@dataclass(frozen=True)
-class SinglePass:
-    name: str
-    ir: str
-    command: tuple[str, ...] = ()
-    """Empty unless it gave different outputs."""
-    rate: float = 0
-    note: str = ""
-
-
-def isolate_pass(experiment: Experiment, pair: TrialPair, sides: Sides) -> SinglePass | None:
-    """Gives nothing for a compiler whose passes cannot be run alone, or if none is to blame."""
-    toolchain = experiment.recipe.toolchains[pair.step - 1]
-    family = experiment.recipe.steps[pair.step - 1].family
-    if not family.module_dump_flags:
-        return None
-    found = find_pass(experiment, pair, family.module_dump_flags)
-    if not found.name or not found.before:
-        return None
-    single = SinglePass(found.name, "".join(f"{line}\n" for line in found.before))
-    runner = next(_runners(experiment, toolchain.path.with_name(family.pass_runner)), None)
-    if runner is None:
-        note = f"It was not run alone, since there is no {family.pass_runner} beside the compiler."
-        return replace(single, note=note)
-    context = as_sources({IR_FILE: single.ir.encode()}, experiment.context, experiment.scratch)
-    context = replace(context, toolchains={runner.name: runner})
-    for flags in runner.family.single_pass_flags(found.name):
-        command = (runner.name, *flags, IR_FILE, "-o", "after-pass.ll")
-        with (
-            open_experiment(
-                Build(name=IR_FILE, steps=(command,)), context, experiment.timeout
-            ) as alone,
-            Sampler(alone, sides) as sampler,
-        ):
-            if not sampler.extend(1)[0].digest:
-                continue
-            sampler.extend(RUNS, until_it_differs=True)
-            if sampler.differs:
-                sampler.extend(RUNS // 2)
-                return replace(single, command=command, rate=disagreement(sampler.digests))
-            note = (
-                f"Run alone on this IR, it gave one output in {RUNS} runs. It may need what "
-                "earlier passes leave outside the IR, such as the order of uses."
-            )
-            return replace(single, note=note)
-    return replace(single, note=f"{runner.name} could not run it alone.")
-
-
-def _runners(experiment: Experiment, path: Path) -> Iterator[Toolchain]:
-    """Prefers a name by which the user knows it, and of those the one that has its release."""
-    if path.is_file():
-        known = experiment.context.toolchains.values()
-        same = [each for each in known if not each.image and each.path.resolve() == path.resolve()]
-        yield from sorted(same, key=lambda each: -len(each.name))
-        yield from_path(path.name, path)
-
-
-_MAX_LINES = 200
-
-
-def reduction_sections(reduction: Reduction, single: SinglePass | None) -> dict[str, list[str]]:
-    return {
-        "The reduced input": list(_input(reduction)),
-        "The pass alone": list(_single_pass_lines(single)) if single else [],
-        "What had to stay": list(_disclosure(reduction)) if reduction.obfuscated else [],
-    }
-
-
-def _input(reduction: Reduction) -> Iterator[str]:
-    for source in reduction.sources:
-        yield f"{code_span(source.path)}:"
-        yield _listing(source.text, source.path.rpartition(".")[2])
-    yield code_block(map(shlex.join, reduction.commands), "sh")
-    if options := reduction.check_options():
-        yield f"`shaderaudit check` shows the problem only with {code_span(shlex.join(options))}."
-    yield (
-        f"It gave {reduction.rate_phrase()}. The original, of "
-        f"{counted(reduction.original_line_count, 'line')}, shows the same kind of difference, "
-        f"whose id in shaderaudit is {code_span(reduction.problem)}."
-    )
-    yield from reduction.notes
-
-
-def _single_pass_lines(single: SinglePass) -> Iterator[str]:
-    yield f"{code_span(IR_FILE)} is the module as it stands before {code_span(single.name)}:"
-    yield _listing(single.ir, "llvm")
-    if single.command:
-        yield f"Two runs of this command differ {single.rate:.0%} of the time:"
-        yield code_block([shlex.join(single.command)], "sh")
-    else:
-        yield single.note
-
-
-def _disclosure(reduction: Reduction) -> Iterator[str]:
-    yield (
-        "Names, strings and comments were replaced or dropped. Keywords, numbers, the compiler's "
-        "name and the flags that remain are as they were."
-    )
-    if reduction.kept:
-        yield "Without these, the build failed or the problem did not show:"
-        yield code_block(reduction.kept)
-
-
-def _listing(text: str, language: str) -> str:
-    lines = text.splitlines()
-    rest = [f"[and {counted(len(lines) - _MAX_LINES, 'line')} more]"] * (len(lines) > _MAX_LINES)
-    return code_block([*lines[:_MAX_LINES], *rest], language if language.isalnum() else "text")
-
-
 FRESH_RUNS = 20
 DIAGNOSIS_SECONDS = 120
-_UNFINISHED = "The search was stopped before its end, so a smaller input may exist."
-_LOST = "The problem showed during the search, but in none of the fresh runs."
+_PASS_RUNS = 32
 
 
 def conclude(
@@ -169,6 +52,7 @@ def conclude(
     subject: Subject,
     folder: Path,
     programs: Mapping[str, str],
+    write_report: ReportWriter,
 ) -> Reduction:
     """Completes `found`. The input is written first, so that it outlasts an interruption."""
     options = AuditOptions(
@@ -190,45 +74,47 @@ def conclude(
             found = _with_input(found, best, experiment)
             found.vary, found.same_process = [*options.vary], options.same_process
             commands = [[programs.get(first, first), *rest] for first, *rest in found.commands]
-            write_input(folder, best, commands, options)
+            _write_input(folder, best, commands, options)
             shown = _measure(experiment, sampler, oracle.problem)
             found.run_count, found.output_count = len(sampler.trials), len({*sampler.digests})
             if shown is None:
-                found.notes.append(_LOST)
-                _write_report(folder, markdown("A reduced input", reduction_sections(found, None)))
+                found.note_facts.append(Note(kind=NoteKind.PROBLEM_LOST))
+                _write(folder / REPORT, write_report(BugReport(reduction=found)))
                 return found
             pair, comparison = shown
             found.rate = round(disagreement(sampler.digests), 3)
             runs = min(runs_to_clear(sampler.digests), MAX_RUNS)
-            write_input(folder, best, commands, options.model_copy(update={"runs": runs}))
+            _write_input(folder, best, commands, options.model_copy(update={"runs": runs}))
             result = BuildResult(
                 name=experiment.build.name,
                 verdict=Verdict.NONDETERMINISTIC,
                 comparison=numbered(comparison, 1, 2),
             )
-            diagnosis = diagnose(experiment.build, result, context, options, DIAGNOSIS_SECONDS)
+            diagnosis = diagnose(
+                experiment.build, result, context, options, DIAGNOSIS_SECONDS, write_report
+            )
             found.first_pass, found.known = diagnosis.first_pass, diagnosis.known or []
             single = _single_pass(experiment, pair, oracle, found, folder)
         if diagnosis.bundle:
             shutil.copy(context.artifacts / diagnosis.bundle, folder / BUNDLE)
             manifest = read_bundle(folder / BUNDLE, scratch / "bundle")
-            report = bug_report(manifest, diagnosis, comparison, reduction_sections(found, single))
+            report = BugReport(manifest, diagnosis, comparison, found, single)
         else:
-            found.notes += diagnosis.notes
-            report = markdown("A reduced input", reduction_sections(found, single))
-    _write_report(folder, report)
+            found.note_facts += diagnosis.note_facts
+            report = BugReport(reduction=found, single_pass=single)
+    _write(folder / REPORT, write_report(report))
     return found
 
 
 def _with_input(found: Reduction, best: CandidateBuild, experiment: Experiment) -> Reduction:
     texts = {name: best.files[name][:MAX_SHOWN].decode(errors="replace") for name in best.texts}
-    notes = [] if found.finished else [_UNFINISHED]
+    notes = [] if found.finished else [Note(kind=NoteKind.SEARCH_UNFINISHED)]
     if binary := [name for name in best.sources if name not in texts]:
-        notes.append(f"Only text is reduced, so {', '.join(binary)} stayed whole.")
+        notes.append(Note(kind=NoteKind.BINARY_FILES_KEPT, names=tuple(binary)))
     changes = {
         "sources": [ReducedSource(path=name, text=text) for name, text in texts.items()],
         "commands": experiment.recipe.commands,
-        "notes": notes,
+        "note_facts": notes,
     }
     return found.model_copy(update=changes)
 
@@ -251,9 +137,9 @@ def _single_pass(
     experiment: Experiment, pair: TrialPair, oracle: Oracle, found: Reduction, folder: Path
 ) -> SinglePass | None:
     try:
-        single = isolate_pass(experiment, pair, oracle.sides) if found.first_pass else None
+        single = _isolate_pass(experiment, pair, oracle.sides) if found.first_pass else None
     except ExperimentError as error:
-        found.notes.append(f"The pass was not tried alone. {error}")
+        found.note_facts.append(Note(kind=NoteKind.PASS_NOT_ISOLATED, reason=str(error)))
         return None
     if single:
         (folder / IR_FILE).write_bytes(single.ir.encode())
@@ -261,11 +147,51 @@ def _single_pass(
     return single
 
 
-def _write_report(folder: Path, text: str) -> None:
-    (folder / REPORT).write_bytes(text.encode(errors="replace"))
+def _isolate_pass(experiment: Experiment, pair: TrialPair, sides: Sides) -> SinglePass | None:
+    """Gives nothing for a compiler whose passes cannot be run alone, or if none is to blame."""
+    toolchain = experiment.recipe.toolchains[pair.step - 1]
+    family = experiment.recipe.steps[pair.step - 1].family
+    if not family.module_dump_flags:
+        return None
+    found = find_pass(experiment, pair, family.module_dump_flags)
+    if not found.name or not found.before:
+        return None
+    single = SinglePass(found.name, "".join(f"{line}\n" for line in found.before))
+    runner = next(_runners(experiment, toolchain.path.with_name(family.pass_runner)), None)
+    if runner is None:
+        note = Note(kind=NoteKind.NO_PASS_RUNNER, subject=family.pass_runner)
+        return replace(single, note=note)
+    context = as_sources({IR_FILE: single.ir.encode()}, experiment.context, experiment.scratch)
+    context = replace(context, toolchains={runner.name: runner})
+    for flags in runner.family.single_pass_flags(found.name):
+        command = (runner.name, *flags, IR_FILE, "-o", "after-pass.ll")
+        with (
+            open_experiment(
+                Build(name=IR_FILE, steps=(command,)), context, experiment.timeout
+            ) as alone,
+            Sampler(alone, sides) as sampler,
+        ):
+            if not sampler.extend(1)[0].digest:
+                continue
+            sampler.extend(_PASS_RUNS, until_it_differs=True)
+            if sampler.differs:
+                sampler.extend(_PASS_RUNS // 2)
+                return replace(single, command=command, rate=disagreement(sampler.digests))
+            note = Note(kind=NoteKind.PASS_STEADY_ALONE, numbers=(_PASS_RUNS,))
+            return replace(single, note=note)
+    return replace(single, note=Note(kind=NoteKind.PASS_RUNNER_FAILED, subject=runner.name))
 
 
-def write_input(
+def _runners(experiment: Experiment, path: Path) -> Iterator[Toolchain]:
+    """Prefers a name by which the user knows it, and of those the one that has its release."""
+    if path.is_file():
+        known = experiment.context.toolchains.values()
+        same = [each for each in known if not each.image and each.path.resolve() == path.resolve()]
+        yield from sorted(same, key=lambda each: -len(each.name))
+        yield from_path(path.name, path)
+
+
+def _write_input(
     folder: Path,
     candidate: CandidateBuild,
     commands: Sequence[Sequence[str]],
@@ -280,7 +206,11 @@ def write_input(
             if is_program(data):
                 (folder / name).chmod(0o755)
     lines = _manifest(candidate, commands, options)
-    (folder / MANIFEST).write_bytes("".join(f"{line}\n" for line in lines).encode(errors="replace"))
+    _write(folder / MANIFEST, "".join(f"{line}\n" for line in lines))
+
+
+def _write(path: Path, text: str) -> None:
+    path.write_bytes(text.encode(errors="replace"))
 
 
 def _manifest(

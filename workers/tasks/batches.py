@@ -11,7 +11,7 @@ from pathlib import Path
 from workers.audit.auditor import audit
 from workers.audit.parser import explain
 from workers.audit.recipe import JobContext
-from workers.diagnosis.bundle import write_zip
+from workers.diagnosis.bundle import ReportWriter, write_zip
 from workers.diagnosis.diagnose import diagnose, varying_side
 from workers.diagnosis.repeats import Subject
 from workers.errors import TroubleError
@@ -40,6 +40,7 @@ class BatchRunner:
     sandbox: Executor
     sources: SourceCache
     health: HealthCheck
+    write_report: ReportWriter
 
     def run(self, lease: Lease) -> None:
         with suppress(LeaseLostError):
@@ -86,31 +87,31 @@ class BatchRunner:
                     shipped = stack.enter_context(self.sources.use(work.shipped, download))
                     context = replace(context, shipped=shipped.folder)
                 results = audit(work.assignments, context, work.options)
-                reasons = self._store(lease, folder)
+                notes = self._store(lease, folder)
                 for result in (r for r in results if r.comparison or work.options.keep_outputs):
-                    result.add_notes(
-                        *(Note(kind=NoteKind.OUTPUTS_NOT_KEPT, reason=each) for each in reasons)
-                    )
+                    result.add_notes(*notes)
                 return Outcome(results=results)
             if isinstance(work, ReductionWork):
-                reduced = run_reduction(work, context)
+                reduced = run_reduction(work, context, self.write_report)
                 self._store(lease, folder)
                 return Outcome(reduction=reduced)
-            diagnosis = diagnose(work.build, work.result, context, work.options, work.seconds)
-        if reasons := self._store(lease, folder):
+            diagnosis = diagnose(
+                work.build, work.result, context, work.options, work.seconds, self.write_report
+            )
+        if notes := self._store(lease, folder):
             diagnosis.bundle = None
-            diagnosis.notes += (f"Some files could not be stored: {each}" for each in reasons)
+            diagnosis.note_facts += notes
         return Outcome(diagnosis=diagnosis)
 
-    def _store(self, lease: Lease, folder: Path) -> list[str]:
-        """Uploads the artifacts, and gives the reasons why any could not be. The verdict stands."""
+    def _store(self, lease: Lease, folder: Path) -> list[Note]:
+        """Uploads the artifacts, and notes why any could not be. The verdict stands."""
         reasons = set()
         for path in folder.iterdir():
             try:
                 self.api.upload(lease, path)
             except ApiError as error:
                 reasons.add(str(error))
-        return sorted(reasons)
+        return [Note(kind=NoteKind.OUTPUTS_NOT_KEPT, reason=each) for each in sorted(reasons)]
 
 
 _OVERRUN = 5
@@ -118,7 +119,9 @@ _OVERRUN = 5
 _TOO_SLOW = "The build is too slow for the service's limit: run `shaderaudit reduce` on its bundle."
 
 
-def run_reduction(work: ReductionWork, context: JobContext) -> ReductionOutcome:
+def run_reduction(
+    work: ReductionWork, context: JobContext, write_report: ReportWriter
+) -> ReductionOutcome:
     limit = Stop(context.stop, time.monotonic() + _OVERRUN * work.seconds)
     context = replace(context.with_options(work.options), stop=limit)
     options = ReductionOptions(work.seconds, work.obfuscate, work.result.problem)
@@ -126,7 +129,7 @@ def run_reduction(work: ReductionWork, context: JobContext) -> ReductionOutcome:
         folder, archive = scratch.path / "reduced", scratch.path / "reduced.zip"
         try:
             build = varying_side(work.build, work.result, context)
-            reduction = reduce(Subject(build, context, work.options), folder, options)
+            reduction = reduce(Subject(build, context, work.options), folder, options, write_report)
             files = sorted(path for path in folder.rglob("*") if path.is_file())
             names = (path.relative_to(scratch.path).as_posix() for path in files)
             write_zip(archive, zip(names, ([path.read_bytes()] for path in files), strict=True))

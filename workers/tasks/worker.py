@@ -9,6 +9,7 @@ from contextlib import suppress
 from celery import Celery, signals
 from celery.exceptions import SecurityWarning
 
+from workers.diagnosis.bundle import ReportWriter
 from workers.errors import TroubleError
 from workers.executors.choose import choose_executor
 from workers.scratch import ScratchFolder
@@ -26,7 +27,9 @@ GRACE_SECONDS = 8
 """How long running batches may go on after SIGTERM. Docker kills a container after 10."""
 
 
-def run_worker(*, url: str, token: str, broker_url: str, slots: int, worker_id: str) -> None:
+def run_worker(
+    *, url: str, token: str, broker_url: str, slots: int, worker_id: str, write_report: ReportWriter
+) -> None:
     sandbox = choose_executor(required=True)
     api = ApiClient(url, token, worker_id)
     with ScratchFolder() as scratch:
@@ -34,7 +37,7 @@ def run_worker(*, url: str, token: str, broker_url: str, slots: int, worker_id: 
         health = HealthCheck(scratch, sources, sandbox.name)
         presence = Presence(api, load_toolchains, sandbox.name, health.trouble)
         presence.start()
-        runner = BatchRunner(api, load_toolchains, sandbox, sources, health)
+        runner = BatchRunner(api, load_toolchains, sandbox, sources, health, write_report)
 
         def run_batch(batch: int) -> None:
             with presence.holding(batch) as lease:

@@ -11,6 +11,7 @@ from app.cli.job_flow import workspace
 from app.cli.parsing import CommandParser, number
 from app.cli.subjects import add_subject_options, find_toolchain, read_subject
 from app.client.progress import Progress
+from app.reports import note_text
 from app.reports.comparison_text import IMPACT_PHRASES, comparison_lines
 from app.reports.terminal import Line, Style, print_json, print_lines
 from bitcode.comparison import Impact
@@ -66,7 +67,7 @@ def bisect(given: Namespace) -> int:
                 on_progress=lambda detail: progress.show("Bisecting", detail=detail),
             )
     if given.format == "json":
-        print_json(found.model_dump(mode="json"))
+        print_json(note_text.worded(found).model_dump(mode="json"))
     else:
         print_lines(_lines(found))
     if sum(each.verdict is not Verdict.FAILED for each in found.toolchains) < 2:
@@ -93,7 +94,7 @@ def _lines(found: Bisection) -> Iterator[Line]:
             f"With the fault, two runs differ {found.rate:.0%} of the time. At that rate, "
             f"{found.clean_runs} runs miss it less than once in 1,000."
         )
-    yield from map(Line, found.notes)
+    yield from map(Line, note_text.of(found))
 
 
 def _outcome(toolchain: BisectedToolchain) -> str:

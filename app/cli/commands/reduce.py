@@ -12,6 +12,7 @@ from app.cli.job_flow import workspace
 from app.cli.parsing import CommandParser, number
 from app.cli.subjects import add_subject_options, read_subject
 from app.client.progress import Progress
+from app.reports import note_text
 from app.reports.build_phrases import reduction_phrase
 from app.reports.comparison_text import known_sentence
 from app.reports.terminal import Line, Style, print_json, print_lines
@@ -46,6 +47,7 @@ def reduce(given: Namespace) -> int:
     stop = threading.Event()
     with workspace(stop) as scratch:
         subject, programs = read_subject(given, given.bundle, given.toolchain, scratch, stop)
+        from app.reports.bug_report import bug_report
         from workers.reduce.reduce import ReductionOptions, reduce
 
         # A folder that cannot be made should cost no search.
@@ -59,11 +61,11 @@ def reduce(given: Namespace) -> int:
                     programs=programs,
                     on_progress=lambda stage, detail: progress.show(stage, detail=detail),
                 )
-                found = reduce(subject, folder, options)
+                found = reduce(subject, folder, options, bug_report)
         except StoppedError:
             raise TroubleError("interrupted before the fault showed") from None
     if given.format == "json":
-        print_json(found.model_dump(mode="json"))
+        print_json(note_text.worded(found).model_dump(mode="json"))
     else:
         print_lines(_lines(found, folder))
     return PASSED if found.rate else TROUBLE
@@ -101,7 +103,7 @@ def _lines(found: Reduction, folder: Path) -> Iterator[Line]:
         ("alone", shlex.join(found.pass_command)),
         *(("known", known_sentence(fault)) for fault in found.known),
         ("kept", ", ".join(found.kept)),
-        *(("note", note) for note in found.notes),
+        *(("note", note) for note in note_text.of(found)),
     ]
     yield from (Line((f"{label:9}", Style.DIM), text) for label, text in facts if text)
     yield Line(f"Wrote {', '.join(sorted(path.name for path in folder.iterdir()))} in {folder}")

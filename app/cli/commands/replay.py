@@ -9,6 +9,7 @@ from app.cli.exits import DIFFERENT, PASSED
 from app.cli.git_bisect import add_git_bisect, with_git_statuses
 from app.cli.parsing import CommandParser, number
 from app.cli.subjects import find_toolchain
+from app.reports import note_text
 from app.reports.comparison_text import comparison_lines, headline
 from app.reports.job_phrases import toolchain_phrase
 from app.reports.terminal import Line, Style, print_json, print_lines
@@ -39,7 +40,7 @@ def replay(given: Namespace) -> int:
     candidate = None if given.toolchain is None else find_toolchain(given.toolchain, known)
     result = replay(given.bundle, known, sandbox, candidate=candidate, runs=given.runs)
     if given.format == "json":
-        print_json(result.model_dump(mode="json"))
+        print_json(note_text.worded(result).model_dump(mode="json"))
     else:
         print_lines(_lines(result))
     return DIFFERENT if result.differs else PASSED
@@ -60,4 +61,4 @@ def _lines(result: Replay) -> Iterator[Line]:
             yield from (Line((f"{o.digest}  {o.path}", Style.DIM), indent=11) for o in run.outputs)
         yield from comparison_lines(result.comparison, indent=4)
     yield Line((f"Built with {', '.join(map(toolchain_phrase, result.toolchains))}.", Style.DIM))
-    yield from (Line((note, Style.DIM)) for note in result.notes)
+    yield from (Line((note, Style.DIM)) for note in note_text.of(result))

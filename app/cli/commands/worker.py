@@ -20,6 +20,7 @@ def configure(parser: CommandParser) -> None:
 
 def worker(given: Namespace) -> None:
     """Run one more worker for SHADERAUDIT_URL, with SHADERAUDIT_WORKER_TOKEN."""
+    from app.reports.bug_report import bug_report
     from workers.tasks.worker import run_worker
 
     settings = load_settings()
@@ -42,6 +43,7 @@ def worker(given: Namespace) -> None:
         broker_url=settings.broker,
         slots=given.slots or len(os.sched_getaffinity(0)),
         worker_id=given.embedded or secrets.token_hex(6),
+        write_report=bug_report,
     )
 
 

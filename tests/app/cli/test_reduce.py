@@ -120,7 +120,8 @@ def test_when_time_is_up_the_best_so_far_is_written(tmp_path, flaky_script):
         tmp_path, "--seconds=0", "--", "flaky", "a.c", "-o", "a.out", env=flaky_script
     )
     assert (found["finished"], found["line_count"]) == (False, 301)
-    assert "stopped before its end" in (folder / "report.md").read_text()
+    assert found["note_facts"][0]["kind"] == "search-unfinished"
+    assert found["notes"][0] in (folder / "report.md").read_text()
 
 
 def test_ctrl_c_writes_the_best_so_far(tmp_path, flaky_script, monkeypatch):

@@ -62,7 +62,11 @@ def test_a_fixed_compiler_passes_on_many_heaps(tmp_path):
     fixed = shaderaudit("replay", bundle, "--toolchain", newest("clang"), "--runs", "8")
     assert fixed.returncode == 0
     assert "identical in 8 runs" in fixed.stdout
-    assert "made with other files: clang-16" in fixed.stdout
+    assert "clang-16" in fixed.stdout.splitlines()[-1]
+    as_json = shaderaudit("replay", bundle, "--toolchain", newest("clang"), "--runs=2", "--format=json")
+    found = json.loads(as_json.stdout)
+    assert found["note_facts"][0]["kind"] == "other-toolchains"
+    assert found["note_facts"][0]["names"][0] in found["notes"][0]
 
 
 def test_bad_bundles_are_refused_and_run_nothing_of_their_own(shader_bundle, tmp_path):

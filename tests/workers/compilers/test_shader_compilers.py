@@ -1,5 +1,7 @@
 """Each family beyond dxc and clang, with its real compiler."""
 
+from app.reports.bug_report import bug_report
+from workers.model.notes import NoteKind
 import zipfile
 
 import pytest
@@ -96,9 +98,10 @@ def test_a_leaked_path_is_diagnosed_and_its_bundle_holds_only_what_is_read(
 ):
     build = command(f"{line} -g".replace("fx/", "/src/fx/"))
     options = AuditOptions(vary=[Variation.PATH])
-    found = diagnose(build, audit_one(context, build, vary=options.vary), context, options, 200)
+    result = audit_one(context, build, vary=options.vary)
+    found = diagnose(build, result, context, options, 200, bug_report)
     assert found.factors == ["path"]
-    assert ("before any pass" in found.notes[0]) == line.startswith("slangc")
+    assert (found.note_facts[0].kind is NoteKind.BEFORE_ANY_PASS) == line.startswith("slangc")
     bundle = context.artifacts / found.bundle
     names = zipfile.ZipFile(bundle).namelist()
     sources = sorted(n.split(".")[0] for n in names if n.startswith("sources") and "." in n)

@@ -1,5 +1,6 @@
 """The toolchains are scripts, so that a history of any shape is cheap."""
 
+from workers.model.notes import Note, NoteKind
 import pytest
 
 from tests.support.audits import command, make_context
@@ -35,13 +36,13 @@ def test_halves_are_ruled_out_and_a_toolchain_that_cannot_compile_is_passed_over
     assert verdicts == ["reproducible", None, *["reproducible"] * 2, "failed", "nondeterministic"]
     assert found.toolchains[3].run_count >= found.clean_runs > 2
     assert "no such flag" in found.toolchains[4].message
-    assert found.notes == ["It may change at broken4, which could not compile the build."]
+    assert found.note_facts == [Note(kind=NoteKind.BOUNDARY_UNCERTAIN, names=["broken4"])]
 
 
 def test_a_fault_that_comes_and_goes_is_found_between_clean_ends(tmp_path):
     found = bisected(tmp_path, "clean flaky clean", runs=2)
     assert found.boundary == ("clean0", "flaky1")
-    assert found.notes == ["It also changes between flaky1 and clean2."]
+    assert found.note_facts == [Note(kind=NoteKind.ANOTHER_BOUNDARY, names=["flaky1", "clean2"])]
 
 
 def test_without_a_fault_the_change_in_output_is_found(tmp_path):

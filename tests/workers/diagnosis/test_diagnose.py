@@ -1,3 +1,5 @@
+from app.reports.bug_report import bug_report
+from workers.model.notes import DiagnosisStage, Note, NoteKind
 import os
 import threading
 import zipfile
@@ -38,7 +40,11 @@ def context(tmp_path):
 def diagnosed(context, build, up_to=64, **options):
     result = audit_one(context, build, up_to=up_to, **options)
     assert result.verdict == "nondeterministic", result.message
-    return diagnose(build, result, context, AuditOptions(**options), 600)
+    return diagnose(build, result, context, AuditOptions(**options), 600, bug_report)
+
+
+def kinds(diagnosis):
+    return [note.kind for note in diagnosis.note_facts]
 
 
 def members(context, diagnosis):
@@ -68,7 +74,7 @@ def test_a_second_factor_is_found_beside_a_heap_fault(context):
 def test_a_fault_in_writing_the_output_follows_no_pass(context):
     found = diagnosed(context, command("clang-16 -c -flto=thin versions.c"))
     assert (found.factors, found.first_pass, len(found.seeds)) == (["heap"], None, 2)
-    assert "after none of the passes" in found.notes[0]
+    assert kinds(found)[0] is NoteKind.AFTER_ALL_PASSES
 
 
 @pytest.mark.parametrize(
@@ -84,7 +90,7 @@ def test_a_leak_in_clang_is_blamed_on_its_factor_before_any_pass(
     build = command(f"{newest('clang').rpartition('/')[2]} -c -emit-llvm {source}")
     found = diagnosed(context, build, vary=list(Variation))
     assert (found.factors, found.first_pass, found.seeds) == ([factor], None, [])
-    assert any("before any pass" in note for note in found.notes)
+    assert NoteKind.BEFORE_ANY_PASS in kinds(found)
     assert shown in "".join(found.excerpt)
     assert remedy in found.remedies[0]
 
@@ -94,7 +100,7 @@ def test_a_date_is_not_blamed_on_the_first_pass_of_a_clang_that_dumps_nothing_ea
 ):
     found = diagnosed(context, command("clang-14 -c -emit-llvm stamp.c"))
     assert (found.factors, found.first_pass) == (["time"], None)
-    assert "before any pass" in found.notes[0]
+    assert kinds(found)[0] is NoteKind.BEFORE_ANY_PASS
 
 
 def test_the_remedy_for_the_build_path_works(context):
@@ -108,7 +114,7 @@ def test_a_leak_in_dxc_shows_before_any_pass(tmp_path, few_samples):
         context, command("dxc -T ps_6_0 -Zi -Qembed_debug /src/x.hlsl"), vary=["path"]
     )
     assert (found.factors, found.first_pass) == (["path"], None)
-    assert "before any pass" in found.notes[0]
+    assert kinds(found)[0] is NoteKind.BEFORE_ANY_PASS
 
 
 @pytest.mark.parametrize(
@@ -130,7 +136,8 @@ def test_only_what_leaks_is_blamed(context, few_samples, leak, blamed):
 def test_the_number_of_cpus_is_blamed_where_it_can_be_varied(context, few_samples):
     can_vary = len(os.sched_getaffinity(0)) > 1
     found = diagnosed(context, script("nproc; pwd"), vary=["cpus", "path"])
-    assert found.factors == ["path", "cpus"] if can_vary else "only one CPU" in found.notes[0]
+    untried = [n.subject for n in found.note_facts if n.kind is NoteKind.FACTOR_NOT_TRIED]
+    assert (found.factors, untried) == ((["path", "cpus"], []) if can_vary else (["path"], ["cpus"]))
 
 
 @pytest.mark.parametrize(
@@ -157,15 +164,15 @@ def test_a_factor_that_only_tips_a_heap_fault_is_not_blamed(context, few_samples
     tipped = '[ -n "$SHADERAUDIT_VARIED" ] && [[ $GLIBC_TUNABLES != *mxfast=0 ]]; echo $?'
     build = script(tipped)
     result = audit_one(context, script(RANDOM))
-    found = diagnose(build, result, context, AuditOptions(vary=["environment"]), 600)
+    found = diagnose(build, result, context, AuditOptions(vary=["environment"]), 600, bug_report)
     assert (found.factors, found.bundle) == ([], None)
-    assert "did not come back" in found.notes[-1]
+    assert kinds(found)[-1] is NoteKind.DID_NOT_RECUR
 
 
 def test_randomness_is_not_blamed_on_the_heap(context):
     found = diagnosed(context, script(RANDOM))
     assert (found.factors, found.seeds) == (["random"], [])
-    assert "/dev/urandom" in found.notes[0]
+    assert kinds(found)[0] is NoteKind.DIFFERS_WHEN_PINNED
     again = replay(context.artifacts / found.bundle, context.toolchains, context.executor)
     assert (again.differs, again.exact) == (True, False)
 
@@ -173,7 +180,7 @@ def test_randomness_is_not_blamed_on_the_heap(context):
 def test_a_fault_that_no_seed_shows_falls_back_on_repetition(context, few_samples):
     found = diagnosed(context, script(ADDRESS))
     assert (found.factors, found.seeds) == (["heap"], [])
-    assert "seeds agreed" in found.notes[0]
+    assert kinds(found)[0] is NoteKind.SEEDS_AGREE
     assert replay(context.artifacts / found.bundle, context.toolchains, context.executor).differs
 
 
@@ -181,7 +188,7 @@ def test_a_sandbox_that_keeps_aslr_on_says_so(context, monkeypatch):
     monkeypatch.setattr(type(context.executor), "seeds_repeat", lambda _: False)
     found = diagnosed(context, script(ADDRESS))
     assert (found.factors, found.seeds, bool(found.bundle)) == (["heap"], [], True)
-    assert "cannot turn ASLR off" in found.notes[0]
+    assert kinds(found)[0] is NoteKind.HEAP_NOT_PINNED
 
 
 def test_a_build_that_compiles_only_under_one_factor_is_diagnosed(context, few_samples):
@@ -216,7 +223,7 @@ def test_a_bundle_holds_only_what_the_build_reads(tmp_path, few_samples, steps):
     unread = {"fx/args.rsp": '-I "../é inc"', "fx/secret.h": "", "é inc/empty/x": "", "fx/x.bc": ""}
     context = make_context(tmp_path, read | unread)
     found = diagnosed(context, command(*steps, directory="fx"), vary=["path"])
-    assert found.bundle, found.notes
+    assert found.bundle, found.note_facts
     held = members(context, found)
     assert {n for n in held if n.startswith("sources/")} == {f"sources/{name}" for name in read}
     for name in held.keys() - {"bundle.json", "report.md"}:
@@ -240,7 +247,8 @@ def test_a_bundle_holds_what_a_script_reads_and_only_the_names_of_what_it_lists(
 def test_no_bundle_is_made_that_would_not_work(context, few_samples):
     found = diagnosed(context, script("pwd; cat /proc/self/cwd/blend.c"), vary=["path"])
     assert (found.factors, found.bundle) == (["path"], None)
-    assert any("needs more files" in note for note in found.notes)
+    [note] = (note for note in found.note_facts if note.kind is NoteKind.STAGE_FAILED)
+    assert (note.subject, "needs more files" in note.reason) == (DiagnosisStage.BUNDLE, True)
 
 
 def test_what_was_found_is_kept_when_time_runs_out(context, monkeypatch):
@@ -251,20 +259,21 @@ def test_what_was_found_is_kept_when_time_runs_out(context, monkeypatch):
     monkeypatch.setattr(diagnose_module, "find_seeds", find_seeds_too_late)
     found = diagnosed(context, script(ADDRESS))
     assert (found.factors, found.seeds, bool(found.bundle)) == (["heap"], [], True)
-    assert "No seeds were found: time ran out" in found.notes[0]
+    assert found.note_facts[0] == Note(kind=NoteKind.STAGE_TIMED_OUT, subject=DiagnosisStage.SEEDS)
 
 
 def test_the_budget_ends_a_compile_and_a_stop_ends_the_diagnosis(context):
     result, endless = audit_one(context, script(RANDOM)), script("sleep 3000")
-    found = diagnose(endless, result, context, AuditOptions(timeout=3600), 0.5)
+    found = diagnose(endless, result, context, AuditOptions(timeout=3600), 0.5, bug_report)
     assert (found.state, found.factors) == ("done", [])
-    assert ("time ran out" in found.notes[0], found.timed_out) == (True, True)
+    assert (kinds(found)[0], found.timed_out) == (NoteKind.STAGE_TIMED_OUT, True)
     (stop := threading.Event()).set()
     with pytest.raises(StoppedError):
-        diagnose(endless, result, replace(context, stop=stop), AuditOptions(), 600)
+        diagnose(endless, result, replace(context, stop=stop), AuditOptions(), 600, bug_report)
 
 
 def test_a_build_that_cannot_be_read_here_is_skipped(context):
     result = audit_one(context, script(RANDOM))
-    found = diagnose(command("absent x.c"), result, context, AuditOptions(), 600)
-    assert (found.state, "absent" in found.notes[0]) == ("skipped", True)
+    found = diagnose(command("absent x.c"), result, context, AuditOptions(), 600, bug_report)
+    assert (found.state, kinds(found)) == ("skipped", [NoteKind.DIAGNOSIS_FAILED])
+    assert "absent" in found.note_facts[0].reason

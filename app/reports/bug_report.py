@@ -1,43 +1,46 @@
-"""Writes a bundle's report, in Markdown that can be pasted into the compiler's tracker."""
+"""Writes the report of a bundle or a reduction, in Markdown for the compiler's bug tracker."""
 
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
+from app.reports import note_text
 from bitcode.comparison import Comparison, Kind
+from bitcode.wording import counted
 from workers.compilers.families import FAMILIES
-from workers.diagnosis.bundle import BundleSide, Manifest
+from workers.diagnosis.bundle import BugReport, BundleSide, Manifest
 from workers.model.conditions import Factor
-from workers.model.diagnosis import Diagnosis
+from workers.model.diagnosis import IR_FILE, Diagnosis, Reduction, SinglePass
 from workers.model.request import SOURCE_ROOT
 
 _MAX_FINDINGS = 12
+_MAX_LINES = 200
 
 
-def bug_report(
-    manifest: Manifest,
-    diagnosis: Diagnosis,
-    comparison: Comparison | None,
-    more: Mapping[str, Iterable[str]] | None = None,
-) -> str:
-    """Writes a bundle's bug report in Markdown.
-
-    `more` holds the paragraphs of sections to follow the description, by title.
-    """
+def bug_report(report: BugReport) -> str:
+    """It is the `ReportWriter` that `diagnose` and `reduce` are given."""
+    manifest, diagnosis, comparison, reduction, single = report
+    reduced = {
+        "The reduced input": _input(reduction) if reduction else (),
+        "The pass alone": _single_pass(single) if single else (),
+        "What had to stay": _names_kept(reduction) if reduction and reduction.obfuscated else (),
+    }
+    if not (manifest and diagnosis):
+        return _markdown("A reduced input", reduced)
     sections = {
         "Description": _description(manifest, diagnosis),
-        **(more or {}),
+        **reduced,
         "Steps to reproduce": _steps(manifest),
         "Actual behaviour": _behaviour(manifest, comparison),
         "Where it starts": _origin(diagnosis),
         "Environment": _environment(manifest),
         "What this bundle discloses": _disclosure(manifest),
     }
-    compiler = code_span(manifest.steps[manifest.step - 1][0])
-    return markdown(f"{compiler} gives different outputs for the same input", sections)
+    compiler = _code_span(manifest.steps[manifest.step - 1][0])
+    return _markdown(f"{compiler} gives different outputs for the same input", sections)
 
 
-def markdown(title: str, sections: Mapping[str, Iterable[str]]) -> str:
+def _markdown(title: str, sections: Mapping[str, Iterable[str]]) -> str:
     """Leaves out the sections that have no paragraphs."""
     paragraphs = [f"# {title}"]
     for heading, section in sections.items():
@@ -47,7 +50,7 @@ def markdown(title: str, sections: Mapping[str, Iterable[str]]) -> str:
 
 
 def _description(manifest: Manifest, diagnosis: Diagnosis) -> Iterator[str]:
-    text = f"Building {code_span(manifest.name)} twice should give the same bytes, and does not."
+    text = f"Building {_code_span(manifest.name)} twice should give the same bytes, and does not."
     if diagnosis.factors:
         text += f" The output depends on {' and '.join(f.label for f in diagnosis.factors)}."
     yield text
@@ -58,6 +61,47 @@ def _description(manifest: Manifest, diagnosis: Diagnosis) -> Iterator[str]:
             f"{each} gives its own output every time. That "
             "points to iteration over a container keyed on pointers, or to uninitialised memory."
         )
+
+
+def _input(reduction: Reduction) -> Iterator[str]:
+    for source in reduction.sources:
+        yield f"{_code_span(source.path)}:"
+        yield _listing(source.text, source.path.rpartition(".")[2])
+    yield _code_block(map(shlex.join, reduction.commands), "sh")
+    if options := reduction.check_options():
+        yield f"`shaderaudit check` shows the problem only with {_code_span(shlex.join(options))}."
+    yield (
+        f"It gave {reduction.rate_phrase()}. The original, of "
+        f"{counted(reduction.original_line_count, 'line')}, shows the same kind of difference, "
+        f"whose id in shaderaudit is {_code_span(reduction.problem)}."
+    )
+    yield from note_text.of(reduction)
+
+
+def _single_pass(single: SinglePass) -> Iterator[str]:
+    yield f"{_code_span(IR_FILE)} is the module as it stands before {_code_span(single.name)}:"
+    yield _listing(single.ir, "llvm")
+    if single.command:
+        yield f"Two runs of this command differ {single.rate:.0%} of the time:"
+        yield _code_block([shlex.join(single.command)], "sh")
+    elif single.note:
+        yield note_text.sentence(single.note)
+
+
+def _names_kept(reduction: Reduction) -> Iterator[str]:
+    yield (
+        "Names, strings and comments were replaced or dropped. Keywords, numbers, the compiler's "
+        "name and the flags that remain are as they were."
+    )
+    if reduction.kept:
+        yield "Without these, the build failed or the problem did not show:"
+        yield _code_block(reduction.kept)
+
+
+def _listing(text: str, language: str) -> str:
+    lines = text.splitlines()
+    rest = [f"[and {counted(len(lines) - _MAX_LINES, 'line')} more]"] * (len(lines) > _MAX_LINES)
+    return _code_block([*lines[:_MAX_LINES], *rest], language if language.isalnum() else "text")
 
 
 def _steps(manifest: Manifest) -> Iterator[str]:
@@ -72,13 +116,13 @@ def _steps(manifest: Manifest) -> Iterator[str]:
     variables = [f"{name}={value}" for name, value in manifest.env.items()]
     steps = [["env", *variables, *words] if variables else words for words in manifest.steps]
     commands = [["mkdir", "-p", f"sources/{name}"] for name in sorted(made)]
-    yield code_block(map(shlex.join, [*commands, ["cd", folder], *steps]), "sh")
+    yield _code_block(map(shlex.join, [*commands, ["cd", folder], *steps]), "sh")
     root = manifest.written_at or SOURCE_ROOT
     if any(f"{root}/" in word for words in manifest.steps for word in words):
-        yield f"{code_span(root)} stands for the folder `sources`."
+        yield f"{_code_span(root)} stands for the folder `sources`."
     how = "the same two outputs every time" if manifest.pinned else "runs until two outputs differ"
     yield f"With shaderaudit, which gives {how}, and can then try a fix on many heaps:"
-    yield code_block(
+    yield _code_block(
         [
             "shaderaudit replay bundle.zip",
             "shaderaudit replay bundle.zip --toolchain FIXED_COMPILER",
@@ -88,14 +132,14 @@ def _steps(manifest: Manifest) -> Iterator[str]:
 
 
 def _behaviour(manifest: Manifest, comparison: Comparison | None) -> Iterator[str]:
-    yield code_block([*_side("a", manifest.a), *_side("b", manifest.b)])
+    yield _code_block([*_side("a", manifest.a), *_side("b", manifest.b)])
     if comparison:
         findings = [f for f in comparison.findings if f.kind is not Kind.DERIVED]
         lines = [f"{f.output} {f.part} {f.kind}: {f.summary}" for f in findings[:_MAX_FINDINGS]]
         if len(findings) > _MAX_FINDINGS:
             lines.append(f"and {len(findings) - _MAX_FINDINGS:,} more")
         yield f"The worst impact is `{comparison.impact}` (`shaderaudit diff outputs/a outputs/b`):"
-        yield code_block(lines)
+        yield _code_block(lines)
 
 
 def _side(name: str, side: BundleSide) -> Iterator[str]:
@@ -109,13 +153,13 @@ def _origin(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.first_pass:
         yield (
             f"In the compiler's dumps, the difference is first visible after "
-            f"{code_span(diagnosis.first_pass)}. Its cause may be an earlier pass that changes "
+            f"{_code_span(diagnosis.first_pass)}. Its cause may be an earlier pass that changes "
             "only what dumps do not show, such as the order of uses."
         )
     if diagnosis.excerpt:
-        yield code_block(diagnosis.excerpt, "diff")
-    if diagnosis.notes:
-        yield code_block(diagnosis.notes)
+        yield _code_block(diagnosis.excerpt, "diff")
+    if notes := note_text.of(diagnosis):
+        yield _code_block(notes)
     for fault in diagnosis.known or ():
         verb = "may be" if fault.tentative else "resembles"
         fixed = f", fixed in {fault.fixed_in}" if fault.fixed_in else ""
@@ -124,7 +168,7 @@ def _origin(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _environment(manifest: Manifest) -> Iterator[str]:
     lines = [f"{t.name}: {t.version} (its files: {t.digest})" for t in manifest.toolchains]
-    yield code_block([*lines, manifest.platform])
+    yield _code_block([*lines, manifest.platform])
     for library in filter(None, (family.library for family in FAMILIES.values())):
         if any(t.version.startswith(f"{library.name} ") for t in manifest.toolchains):
             yield library.how_called
@@ -132,18 +176,18 @@ def _environment(manifest: Manifest) -> Iterator[str]:
 
 def _disclosure(manifest: Manifest) -> Iterator[str]:
     yield "The command with its definitions, and all of these. Debug info may embed the sources."
-    yield code_block(manifest.discloses)
+    yield _code_block(manifest.discloses)
 
 
 def _fence(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def code_span(text: str) -> str:
+def _code_span(text: str) -> str:
     fence, padding = _fence(text, 1), " " * ("`" in text)
     return f"{fence}{padding}{' '.join(text.split())}{padding}{fence}"
 
 
-def code_block(lines: Iterable[str], language: str = "text") -> str:
+def _code_block(lines: Iterable[str], language: str = "text") -> str:
     text = "\n".join(lines)
     return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"
