@@ -18,10 +18,11 @@ from typing import NamedTuple, Self
 from bitcode.comparison import Comparison
 from workers.audit.difference import worst_difference
 from workers.audit.parser import Parser, unexplained
-from workers.audit.recipe import JobContext, Recipe, read_recipe
-from workers.audit.runner import Attempt, Runner, RunRequest
+from workers.audit.recipe import JobContext, read_recipe
+from workers.audit.runner import Attempt, Runner
 from workers.audit.series import MAX_STOPS_IN_A_ROW
 from workers.errors import TroubleError
+from workers.executors.executor import Recipe, RunRequest
 from workers.executors.spool import FileSpool
 from workers.model.conditions import Conditions, Factor, second_run
 from workers.model.request import AuditOptions, Build

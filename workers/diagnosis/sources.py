@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from workers.audit.recipe import Recipe
 from workers.commands.words import moved, under_root
 from workers.compilers.family import DeclaredOutput
 from workers.diagnosis.repeats import Experiment
+from workers.executors.executor import Recipe
 from workers.model.conditions import Conditions
 from workers.model.reads import ReadKind, is_of_the_machine
 from workers.model.request import SOURCE_ROOT

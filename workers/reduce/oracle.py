@@ -13,11 +13,11 @@ from bitcode.comparison import Comparison, Impact
 from workers.audit.parser import Parser
 from workers.audit.problem import fingerprint
 from workers.audit.recipe import read_recipe
-from workers.audit.runner import Runner, RunRequest
+from workers.audit.runner import Runner
 from workers.compilers.arguments import CommandError
 from workers.compilers.families import resembles
 from workers.diagnosis.repeats import Experiment, ExperimentError, Sides, Trial, check_compiles
-from workers.executors.executor import Sandbox, SandboxError
+from workers.executors.executor import RunRequest, Sandbox, SandboxError
 from workers.executors.spool import FileSpool
 from workers.model.conditions import Conditions
 from workers.model.results import RunStatus
