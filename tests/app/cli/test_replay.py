@@ -63,7 +63,9 @@ def test_a_fixed_compiler_passes_on_many_heaps(tmp_path):
     assert fixed.returncode == 0
     assert "identical in 8 runs" in fixed.stdout
     assert "clang-16" in fixed.stdout.splitlines()[-1]
-    as_json = shaderaudit("replay", bundle, "--toolchain", newest("clang"), "--runs=2", "--format=json")
+    as_json = shaderaudit(
+        "replay", bundle, "--toolchain", newest("clang"), "--runs=2", "--format=json"
+    )
     found = json.loads(as_json.stdout)
     assert found["note_facts"][0]["kind"] == "other-toolchains"
     assert found["note_facts"][0]["names"][0] in found["notes"][0]

@@ -1,11 +1,10 @@
 """Each family beyond dxc and clang, with its real compiler."""
 
-from app.reports.bug_report import bug_report
-from workers.model.notes import NoteKind
 import zipfile
 
 import pytest
 
+from app.reports.bug_report import bug_report
 from tests.support.audits import audit_all, audit_one, command, make_context
 from tests.support.tools import tool
 from workers.compilers.arguments import Use, values
@@ -14,6 +13,7 @@ from workers.diagnosis.diagnose import diagnose
 from workers.diagnosis.passes import Dumps
 from workers.diagnosis.replay import replay
 from workers.model.conditions import Variation
+from workers.model.notes import NoteKind
 from workers.model.request import Against, AuditOptions
 from workers.model.results import Verdict
 from workers.toolchains.registry import from_path, load_toolchains

@@ -1,11 +1,11 @@
 """The toolchains are scripts, so that a history of any shape is cheap."""
 
-from workers.model.notes import Note, NoteKind
 import pytest
 
 from tests.support.audits import command, make_context
 from workers.diagnosis.bisection import bisect
 from workers.diagnosis.repeats import Subject
+from workers.model.notes import Note, NoteKind
 from workers.model.request import AuditOptions
 from workers.toolchains.registry import from_path
 

@@ -1,5 +1,3 @@
-from app.reports.bug_report import bug_report
-from workers.model.notes import DiagnosisStage, Note, NoteKind
 import os
 import threading
 import zipfile
@@ -7,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from app.reports.bug_report import bug_report
 from tests.support.audits import audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, PAIRS, newest
 from workers.diagnosis import diagnose as diagnose_module
@@ -14,6 +13,7 @@ from workers.diagnosis import factors
 from workers.diagnosis.diagnose import diagnose
 from workers.diagnosis.replay import replay
 from workers.model.conditions import Variation
+from workers.model.notes import DiagnosisStage, Note, NoteKind
 from workers.model.request import Against, AuditOptions
 from workers.stop import StoppedError
 
@@ -137,7 +137,9 @@ def test_the_number_of_cpus_is_blamed_where_it_can_be_varied(context, few_sample
     can_vary = len(os.sched_getaffinity(0)) > 1
     found = diagnosed(context, script("nproc; pwd"), vary=["cpus", "path"])
     untried = [n.subject for n in found.note_facts if n.kind is NoteKind.FACTOR_NOT_TRIED]
-    assert (found.factors, untried) == ((["path", "cpus"], []) if can_vary else (["path"], ["cpus"]))
+    assert (found.factors, untried) == (
+        (["path", "cpus"], []) if can_vary else (["path"], ["cpus"])
+    )
 
 
 @pytest.mark.parametrize(
