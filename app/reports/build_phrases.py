@@ -196,7 +196,7 @@ def cause_sentence(diagnosis: Diagnosis | None) -> str:
 def why_no_cause(build: BuildReport, summary: Summary) -> str:
     """Says why a build that varies was not diagnosed. It is empty for any other build."""
     found = build.diagnosis
-    if not found or found.state is not DiagnosisState.SKIPPED or found.notes:
+    if not found or found.state is not DiagnosisState.SKIPPED or found.notes or found.note_facts:
         return ""
     if summary.state is not JobState.DONE:
         return ""

@@ -114,7 +114,7 @@ def _cause_lines(build: BuildReport, labelled: Labels, brief: bool) -> Iterator[
         cause = build_phrases.cause_sentence(diagnosis)
         yield from labelled("cause", [cause], Style.BOLD)
         yield from labelled("", () if brief else _dump_excerpt(diagnosis.excerpt), Style.DIM)
-        yield from labelled("" if cause else "cause", diagnosis.notes)
+        yield from labelled("" if cause else "cause", note_text.of(diagnosis))
     for fault in build.known:
         yield from labelled("known", [known_sentence(fault), fault.url])
     yield from labelled("remedy", build_phrases.remedies(build))

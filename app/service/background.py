@@ -14,12 +14,13 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from app.job import stages
+from app.job import outcomes, stages
 from app.service import batches, fleet, leases, retention
 from app.service.alerts import deliver_due
 from app.service.context import Service
 from app.service.dispatch import Dispatcher
 from app.service.store.tables import Batch, BatchKind, BatchState, JobRow, now
+from workers.tasks.protocol import Outcome
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +138,8 @@ class Sweeper:
             if batch is None or (batch.state, batch.deadline) != (seen.state, seen.deadline):
                 return
             if batch.state is BatchState.WAITING:
-                batches.give_up(self._service, session, batch, stages.OUT_OF_TIME)
+                late = Outcome(diagnosis=outcomes.late_diagnosis())
+                batches.record(self._service, session, batch, late)
                 return
             about = {"job": batch.job_id, "batch": batch.id, "worker": batch.worker_id}
             log.warning("took back a batch that was %s and is overdue", batch.state, extra=about)

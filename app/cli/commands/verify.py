@@ -10,8 +10,7 @@ from app.attestation.verification import AttestedFiles, FileCheck
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.cli.parsing import CommandParser
 from app.diffing.artifacts import open_artifact
-from app.reports.inert import inert
-from app.reports.terminal import Line, Style, print_json, print_lines
+from app.reports.terminal import Line, Style, inert, print_json, print_lines
 from bitcode.errors import BitcodeError
 from bitcode.wording import counted, listed
 

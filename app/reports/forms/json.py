@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from app.model.report import Report
-from app.reports.inert import defused
 from app.reports.note_text import worded_build, worded_summary
+from app.reports.terminal import defused
 
 
 def render(report: Report) -> Iterator[str]:

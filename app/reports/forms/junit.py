@@ -12,9 +12,8 @@ from app.model.report import BuildReport, JobState, Report, Summary
 from app.reports import baseline_text, build_phrases, cause_text, job_phrases, note_text
 from app.reports.build_phrases import source_of
 from app.reports.build_text import judged_lines
-from app.reports.inert import defused, inert
 from app.reports.omissions import coverage_sentence
-from app.reports.terminal import Line, printable
+from app.reports.terminal import Line, defused, inert, printable
 from bitcode.wording import counted
 
 MAX_BYTES = 26_000_000

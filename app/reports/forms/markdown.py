@@ -7,10 +7,9 @@ from urllib.parse import quote
 from app.model.report import JobState, Report, Summary
 from app.reports import baseline_text, job_phrases, waiver_text
 from app.reports.cases import Case, cases
-from app.reports.inert import defused, inert
 from app.reports.omissions import coverage_sentence, noun, skipped_groups, unrepeatable_groups
 from app.reports.outline import Outline, outline
-from app.reports.terminal import Line, printable
+from app.reports.terminal import Line, defused, inert, printable
 from bitcode.wording import clipped
 
 MAX_BYTES = 1_000_000

@@ -14,9 +14,8 @@ from app.reports.build_phrases import shared_phrase
 from app.reports.build_text import Labels, shortened
 from app.reports.cases import GAP, Case, cases
 from app.reports.comparison_text import IMPACT_STYLES, headline
-from app.reports.inert import inert
 from app.reports.outline import Group, Outline, outline
-from app.reports.terminal import Line, Span, Style, print_lines
+from app.reports.terminal import Line, Span, Style, inert, print_lines
 from bitcode.wording import clipped, counted, listed
 from workers.model.notes import NoteKind
 from workers.model.results import Verdict

@@ -11,9 +11,8 @@ from app.model.problems import by_cause
 from app.model.report import Report, judged
 from app.policy import Policy
 from app.reports.forms import FORMS, Format
-from app.reports.inert import inert
 from app.reports.outline import outline
-from app.reports.terminal import Line
+from app.reports.terminal import Line, inert
 from app.reports.waiver_text import suggested_waivers
 from tests.support.reports import (
     HOSTILE,
