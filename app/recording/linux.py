@@ -48,8 +48,7 @@ def _become(command: Sequence[str], watcher: BuildWatcher) -> NoReturn:
     status = 126
     try:
         if watcher.is_watched:
-            # Python ignores these two, and the build would inherit that.
-            for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            for number in linux.IGNORED_BY_PYTHON:
                 signal.signal(number, signal.SIG_DFL)
             os.execvp(command[0], list(command))
     except OSError as error:

@@ -9,11 +9,13 @@ import _socket
 import errno
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from workers.trace import linux, process_memory, seccomp
 from workers.trace.seccomp import SystemCall
+from workers.trace.spawner import Spawner, spawner_for
 
 OPEN, STAT, LIST = "open", "stat", "list"
 EXECUTE, WRITE = "execute", "write"
@@ -109,7 +111,7 @@ class Watcher:
         self.listener: seccomp.Listener | None = None
         self.is_watched = False
         """Tells the child of `fork` whether it is."""
-        self._line: _socket.socket | None = None
+        self._spawner: Spawner | None = None
         self._seed = random_seed
         self._draws: dict[int, int] = {}
         self._answers = {"getdents64": _reversed_listing} if reverse_listings else {}
@@ -129,24 +131,31 @@ class Watcher:
         with suppress(OSError):  # The child meets the same error, and reports it.
             seccomp.filter_program(self._filtered, self.other_abis)
         ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
-        child = os.fork()
-        self._line, other = (ours, theirs) if child else (theirs, ours)
-        other.close()
-        if child:
-            said, rights, _, _ = ours.recvmsg(1000, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)
-            if rights:
-                self.listener = seccomp.Listener(int.from_bytes(rights[0][2][:4], sys.byteorder))
-            else:
-                self.obstacle = f"the system does not allow it ({said.decode(errors='replace')})"
-                self.answer_obstacle = self.obstacle
-        else:
+        if not (child := os.fork()):
+            ours.close()
             self._hand_over_listener(theirs)
+            theirs.close()
+            return child
+        theirs.close()
+        said, rights, _, _ = ours.recvmsg(1000, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)
+        ours.close()
+        if rights:
+            self.listener = seccomp.Listener(int.from_bytes(rights[0][2][:4], sys.byteorder))
+        else:
+            self._refused(said.decode(errors="replace"))
         return child
 
-    def report_failure(self, error: BaseException) -> None:
-        """Lets a child that could not start its program make `end_step` raise."""
-        if self._line:
-            self._line.send(str(error).encode(errors="replace")[:1000])
+    def prepare_to_spawn(self) -> None:
+        """Is called before `spawn`. The first call starts a thread, which takes a process id."""
+        found = spawner_for(self._filtered, self.other_abis)
+        if isinstance(found, Spawner):
+            self._spawner, self.listener = found, found.listener
+        else:
+            self._refused(str(found.strerror))
+
+    def spawn(self, start: Callable[[], int]) -> int:
+        """Watches the program that `start` starts by `linux.spawn`. It costs less than `fork`."""
+        return self._spawner.start(start, self.serve) if self._spawner else start()
 
     def serve(self) -> bool:
         """Sees one waiting call and lets it go on. Gives False if none was waiting after all."""
@@ -170,17 +179,13 @@ class Watcher:
 
     def end_step(self) -> None:
         """Is called once no watched process is left."""
-        if self.listener:
+        if self.listener and not self._spawner:
             self.listener.close()
+        self._spawner = self.listener = None
         self._draws.clear()
-        line, self._line, self.listener = self._line, None, None
-        if line:
-            failure = b""
-            with suppress(OSError):
-                failure = line.recv(1000, _socket.MSG_DONTWAIT)
-            line.close()
-            if failure:
-                raise OSError(failure.decode(errors="replace"))
+
+    def _refused(self, reason: str) -> None:
+        self.obstacle = self.answer_obstacle = f"the system does not allow it ({reason})"
 
     def _answer(self, call: SystemCall) -> int | None:
         try:

@@ -83,9 +83,6 @@ class Agent:
                 os.close(os.open(self._sources, os.O_RDONLY | os.O_NOATIME))
 
     def build(self, task: Message) -> None:
-        confine.fix_layout(task["fixed_layout"])
-        cpus = [self.cpus[time.monotonic_ns() % len(self.cpus)]] if task["one_cpu"] else self.cpus
-        os.sched_setaffinity(0, cpus)
         log = Log(self._limits["log"])
         started = time.monotonic()
         ending: Message = {"step": 0}
@@ -131,14 +128,22 @@ class Agent:
     ) -> None:
         root = Path(workspace.root)
         os.chdir(root / task["directory"])
+        cpus = [self.cpus[time.monotonic_ns() % len(self.cpus)]] if task["one_cpu"] else self.cpus
+
+        def settle() -> None:
+            confine.fix_layout(task["fixed_layout"])
+            os.sched_setaffinity(0, cpus)
+
         for number, step in enumerate(task["steps"]):
             if number:
                 time.sleep(_CLOCK_TICK)
+            if watcher and not step["fork"]:
+                watcher.prepare_to_spawn()
             if not self._private:
                 choose_next_pid(odd=task["other_pid"])
             begin = fork_compile if step["fork"] else spawn
             code, limit = run_step(
-                partial(begin, step["argv"], step["environment"], watcher),
+                partial(begin, step["argv"], step["environment"], watcher, settle),
                 task["seconds"],
                 self._limits,
                 log.add,

@@ -7,17 +7,15 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import NoReturn
 
 from workers.trace import linux
 from workers.trace.watcher import Watcher
 
 _LOOK_EVERY = 0.1
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _MAX_SHIFT = 1 << 16
 _WAITS_FOR_A_LOCK = re.compile(rb"(202|98) 0x\w+ 0x80 0x2 0x0 ")
@@ -25,57 +23,39 @@ _WAITS_FOR_A_LOCK = re.compile(rb"(202|98) 0x\w+ 0x80 0x2 0x0 ")
 
 
 def spawn(
-    argv: list[str], environment: dict[str, str], watcher: Watcher | None, stdout: int, stderr: int
+    argv: list[str],
+    environment: dict[str, str],
+    watcher: Watcher | None,
+    settle: Callable[[], None],
+    streams: Sequence[int],
 ) -> int:
-    if watcher:
-        return watcher.fork() or _execute(argv, environment, watcher, stdout, stderr)
-    return os.posix_spawn(
-        argv[0],
-        argv,
-        environment,
-        file_actions=[
-            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_DUP2, stdout, 1),
-            (os.POSIX_SPAWN_DUP2, stderr, 2),
-        ],
-        setsigdef=_IGNORED_BY_PYTHON,
-        setpgroup=0,
-    )
+    """`settle` is called in the thread that starts the program, for what that will inherit."""
 
+    def start() -> int:
+        settle()
+        return linux.spawn(argv, environment, streams)
 
-def _detach(stdout: int, stderr: int) -> None:
-    """Gives a fork of the agent a process group and standard files of its own."""
-    os.setpgid(0, 0)
-    for number, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), stdout, stderr)):
-        os.dup2(descriptor, number)
-
-
-def _execute(
-    argv: list[str], environment: dict[str, str], watcher: Watcher, stdout: int, stderr: int
-) -> NoReturn:
-    """Does in a watched fork what `posix_spawn` does."""
-    try:
-        _detach(stdout, stderr)
-        for number in _IGNORED_BY_PYTHON:
-            signal.signal(number, signal.SIG_DFL)
-        os.execve(argv[0], argv, environment)
-    except BaseException as error:
-        watcher.report_failure(error)
-    finally:
-        os._exit(127)
+    return watcher.spawn(start) if watcher else start()
 
 
 def fork_compile(
-    argv: list[str], environment: dict[str, str], watcher: Watcher | None, stdout: int, stderr: int
+    argv: list[str],
+    environment: dict[str, str],
+    watcher: Watcher | None,
+    settle: Callable[[], None],
+    streams: Sequence[int],
 ) -> int:
     """Does what `python DRIVER LIBRARY ARGUMENT...` would, but spares each build Python's start."""
+    settle()
     compile_once = _compiler(*argv[:2])
     child = watcher.fork() if watcher else os.fork()
     if child:
         return child
     code = 1
     try:
-        _detach(stdout, stderr)
+        os.setpgid(0, 0)
+        for number, descriptor in enumerate(streams):
+            os.dup2(descriptor, number)
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))
         linux.drop_capabilities()
         os.environ.update(environment)
@@ -110,7 +90,7 @@ def choose_next_pid(*, odd: bool) -> None:
 
 
 def run_step(
-    start: Callable[[int, int], int],
+    start: Callable[[Sequence[int]], int],
     seconds: float,
     limits: dict[str, int],
     on_stdout: Callable[[bytes], None],
@@ -122,12 +102,13 @@ def run_step(
     """Gives the exit status (minus the signal, if one ended it), and the limit that it ran into."""
     (out, out_end), (err, err_end) = os.pipe(), os.pipe()
     readers = {out: on_stdout, err: on_stderr}
+    streams = os.open(os.devnull, os.O_RDONLY), out_end, err_end
     try:
         try:
-            child = start(out_end, err_end)
+            child = start(streams)
         finally:
-            os.close(out_end)
-            os.close(err_end)
+            for descriptor in streams:
+                os.close(descriptor)
         deadline = time.monotonic() + seconds
         code, limit = _watch(child, _Events(readers, watcher), deadline, limits, may_deadlock)
         _end_all()
