@@ -212,7 +212,7 @@ class _JobHere(ABC):
             if seconds := stages.seconds_for_next(self.summary, self.options, now, waiting):
                 found = self._find_cause(self._spool.get(task.number), seconds)
             else:
-                found = outcomes.lost_diagnosis(stages.OUT_OF_TIME)
+                found = outcomes.late_diagnosis()
             self._store(outcomes.record_diagnosis(self, task.number, found))
             if self.memory:
                 self.memory.remember_diagnosis(self._spool.get(task.number), found)
@@ -289,10 +289,11 @@ class LocalJob(_JobHere):
             self._audit(again)
 
     def _find_cause(self, report: BuildReport, seconds: float) -> Diagnosis:
+        from app.reports.bug_report import bug_report
         from workers.diagnosis.diagnose import diagnose
 
         build = self._builds[report.number - 1]
-        return diagnose(build, report, self._context, self.options, seconds)
+        return diagnose(build, report, self._context, self.options, seconds, bug_report)
 
 
 class _FinishedJob(_JobHere):

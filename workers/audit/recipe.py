@@ -12,8 +12,7 @@ from workers.commands.words import map_paths, moved, under_root
 from workers.compilers.arguments import CommandError, Use
 from workers.compilers.families import guess_family
 from workers.digests import digest_of
-from workers.executors.executor import Executor, Limits, SandboxError, Side
-from workers.executors.executor import Recipe as Recipe
+from workers.executors.executor import Executor, Limits, Recipe, SandboxError, Side
 from workers.model.request import SOURCE_ROOT, AuditOptions, Build
 from workers.sources.index import SourceIndex
 from workers.stop import StopSignal

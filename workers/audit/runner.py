@@ -23,13 +23,13 @@ from workers.executors.executor import (
     Ending,
     Limits,
     Recipe,
+    RunRequest,
     Sandbox,
     SandboxError,
     WrittenFile,
     next_tick,
     wait_until,
 )
-from workers.executors.executor import RunRequest as RunRequest
 from workers.executors.spool import FileSpool, SpooledFile
 from workers.model.conditions import Conditions, Variation
 from workers.model.notes import Note, NoteKind
