@@ -1,8 +1,9 @@
-"""Lines up two sequences and tells which items moved, in near-linear time."""
+"""Lines up two sequences, or the named pieces of two files, and tells which items moved."""
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 Pair = tuple[int, int]
 """An index into the first sequence and one into the second."""
@@ -86,3 +87,55 @@ def moved(pairs: Sequence[Pair]) -> list[Pair]:
     """The fewest pairs whose moving explains the new order. `pairs` rises in its first index."""
     stayed = set(in_order(pairs))
     return [pair for pair in pairs if pair not in stayed]
+
+
+_Piece = TypeVar("_Piece")
+
+
+class Pairing(NamedTuple):
+    """Which pieces of two files belong together, by position. Only a pair share a label."""
+
+    pairs: list[Pair]
+    only_a: list[int]
+    only_b: list[int]
+    labels: tuple[list[str], list[str]]
+
+
+def pair_pieces(
+    a: Sequence[_Piece],
+    b: Sequence[_Piece],
+    name: Callable[[_Piece], str],
+    keys: Iterable[Callable[[_Piece], Hashable]],
+) -> Pairing:
+    """Pairs symbols, members and the like by each key in turn. The strictest comes first."""
+    partners: dict[int, int] = {}
+    only_a, only_b = list(range(len(a))), list(range(len(b)))
+    for key in keys:
+        if not only_a or not only_b:
+            break
+        found = pair_equal([key(a[i]) for i in only_a], [key(b[j]) for j in only_b])
+        partners |= {only_a[i]: only_b[j] for i, j in found}
+        taken = set(partners.values())
+        only_a = [i for i in only_a if i not in partners]
+        only_b = [j for j in only_b if j not in taken]
+    labels = _distinct([*map(name, a), *(name(b[j]) for j in only_b)])
+    of_b = {j: labels[i] for i, j in partners.items()} | dict(
+        zip(only_b, labels[len(a) :], strict=True)
+    )
+    both = labels[: len(a)], [of_b[j] for j in range(len(b))]
+    return Pairing(sorted(partners.items()), only_a, only_b, both)
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    taken = set(names)
+    labels = []
+    for name in names:
+        label = name
+        while seen[name] and label in taken:
+            seen[name] += 1
+            label = f"{name} ({seen[name]})"
+        seen[name] = seen[name] or 1
+        taken.add(label)
+        labels.append(label)
+    return labels

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from bitcode.alignment import Pair, moved
+from bitcode.alignment import Pair, moved, pair_pieces
 from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.comparison import (
     Clue,
@@ -29,9 +29,8 @@ from bitcode.comparison import (
     ready,
 )
 from bitcode.errors import MalformedError
-from bitcode.pairing import pair_pieces
+from bitcode.packs import SHADER_MAGICS
 from bitcode.ranges import compare_bytes
-from bitcode.search import SHADER_MAGICS
 from bitcode.slices import CHUNK, Bytes, chunks
 from bitcode.tally import Tally, compare_members
 from bitcode.text import compare_text, normalised, with_clues

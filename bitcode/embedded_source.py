@@ -11,11 +11,11 @@ from bitcode.bitstream.reader import read_bitstream
 from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.dxbc import pdb
 from bitcode.dxbc.container import Container, read_container
-from bitcode.dxbc.parts.sources import read_source_info
+from bitcode.dxbc.parts import read_source_info
 from bitcode.llvm.file import collector_paused, split
 from bitcode.llvm.graph import Graph
 from bitcode.llvm.resolve.module import ModuleReader
-from bitcode.llvm.roles.blocks import BlockId
+from bitcode.llvm.roles import BlockId
 from bitcode.spirv.module import SpirvModule, read_module
 from bitcode.spirv.reader import SpirvInstruction
 from bitcode.wording import decoded

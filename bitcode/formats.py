@@ -34,7 +34,7 @@ MAX_NESTING = 12
 _HEAD = 4096
 _SHADERS = ("dxbc", "spirv", "bitcode")
 _SHADER_MAGICS = (b"DXBC", b"BC\xc0\xde", b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
-_SEARCH = "search.shader_members"
+_SEARCH = "packs.shader_members"
 
 
 class FileFormat(NamedTuple):
@@ -214,7 +214,7 @@ def _is_first_of_several(data: Bytes, found: FileFormat) -> bool:
     # Most shaders hold no second magic number, and so need not be measured.
     if len(data) <= CHUNK and not any(map(data[24:].__contains__, _SHADER_MAGICS)):
         return False
-    starts_pack: bool = _load("search.starts_with_two_shaders")(data)
+    starts_pack: bool = _load("packs.starts_with_two_shaders")(data)
     return starts_pack
 
 

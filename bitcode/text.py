@@ -23,7 +23,7 @@ from bitcode.comparison import (
     conclude,
     part_status,
 )
-from bitcode.ranges import by_bytes, compare_bytes
+from bitcode.ranges import MAX_SCANNED_BYTES, by_bytes, compare_bytes, hints_in_text, with_hints
 from bitcode.slices import CHUNK, Bytes, Window, chunks, common_ends
 from bitcode.wording import clipped, clipped_pair, common_prefix, counted, decoded
 
@@ -185,11 +185,9 @@ def with_clues(finding: Finding, a: str, b: str) -> Finding:
     """Adds what the changes between two texts look like: a date, a path or a UUID."""
     if finding.kind is not Kind.CHANGED or finding.record == "BYTES":
         return finding
-    from bitcode import clues  # It is slow to import, and shaders have no use for it.
-
     first = a.rfind("\n", 0, common_prefix(a, b)) + 1
-    old, new = (text[first : first + clues.MAX_SCANNED_BYTES].encode() for text in (a, b))
-    return clues.with_hints(finding, [*clues.in_text(old, new)])
+    old, new = (text[first : first + MAX_SCANNED_BYTES].encode() for text in (a, b))
+    return with_hints(finding, [*hints_in_text(old, new)])
 
 
 def normalised(text: str) -> str:

@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from app.diffing.artifacts import compare_files
-from app.diffing.processes import CORES, process_pool
+from app.diffing.artifacts import CORES, compare_files, process_pool
 from app.inputs.paths import PathPatterns
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, conclude
 from workers.errors import TroubleError

@@ -1,13 +1,14 @@
 """Shows a comparison as lines of text: each part that differs, its findings, then what is equal."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import zip_longest
 from typing import NamedTuple, Protocol
 
 from app.reports.terminal import Line, Style, printable
 from bitcode.comparison import Comparison, Finding, Impact, Kind, PartStatus, Row
 from bitcode.wording import common_prefix, listed
+from workers.compilers.known_faults import resembles
 from workers.model.faults import KnownFault
 
 IMPACT_PHRASES = {
@@ -226,3 +227,20 @@ def _cell(text: str | None, index: int | None, digits: int) -> list[str]:
     number = f"{'' if index is None else index:>{digits}}  " if digits else ""
     wrapped = textwrap.wrap(printable(text), _COLUMN, tabsize=4, break_on_hyphens=False) or [""]
     return [number + wrapped[0], *(" " * (len(number) + 2) + rest for rest in wrapped[1:])]
+
+
+def pair_lines(title: str, comparison: Comparison, *, detail: bool) -> Iterator[Line]:
+    style = IMPACT_STYLES[comparison.impact]
+    mark = ("✓ ", Style.GREEN) if comparison.identical else ("✗ ", Style.RED)
+    yield Line(mark, (title, Style.BOLD), "   ", (headline(comparison), style))
+    yield from comparison_lines(comparison, detail=detail, indent=4)
+    width = label_width(comparison)
+    for fault in resembles(comparison):
+        yield Line(("known".ljust(width), Style.CYAN), known_sentence(fault), indent=4)
+        yield Line(fault.url, indent=4 + width)
+        if detail:
+            yield Line(fault.remedy, indent=4 + width)
+
+
+def pair_document(comparison: Comparison) -> dict[str, object]:
+    return {**asdict(comparison), "known": [*map(asdict, resembles(comparison))]}

@@ -1,4 +1,4 @@
-"""Reads what `ar` writes (`.a`, `.rlib` and `.lib`), in the GNU, BSD and Windows layouts."""
+"""Reads what `ar` writes (`.a`, `.rlib` and `.lib`), and clang's offload bundles."""
 
 import re
 import struct
@@ -8,13 +8,13 @@ from bitcode.archive.members import Archive, ArchiveMember, HeaderField, SymbolI
 from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.errors import LimitError, MalformedError
 from bitcode.inspection import Inspection, LintFacts, Section
-from bitcode.slices import Bytes, Window, whole
-from bitcode.view import View
+from bitcode.slices import Bytes, View, Window, whole
 from bitcode.wording import date, escaped
 
 MAX_SYMBOLS = 4_000_000
 
 _HEADER = struct.Struct("16s12s6s6s8s10s2s")
+_BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 _FIRST = len(b"!<arch>\n")
 _NAME_END = re.compile(rb"/\n|\0")
 
@@ -138,3 +138,16 @@ def inspect_ar(data: bytes, path: str, *, records: bool = False) -> Inspection:
         for member, names in zip(archive.members, symbols, strict=True)
     )
     return Inspection(path, "archive", sum(map(len, symbols)), sections, LintFacts(path))
+
+
+def read_offload_bundle(data: Bytes, budget: Budget) -> Archive:
+    """Reads the bundle in which HIP ships one code object for each GPU, as an archive."""
+    view = View(whole(data), "the offload bundle")
+    (count,) = view.unpack("Q", len(_BUNDLE_MAGIC))
+    budget.count_members(count, len(_BUNDLE_MAGIC))
+    entries = []
+    for _ in range(count):
+        offset, size, length = view.unpack("3Q")
+        entries.append((escaped(view.take(length)), offset, size))
+    members = [ArchiveMember(name, at, view.take(size, at)) for name, at, size in entries]
+    return Archive(members, view.unread())

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import PureWindowsPath
 
-from bitcode.alignment import Pair, moved
+from bitcode.alignment import Pair, Pairing, moved, pair_pieces
 from bitcode.archive.members import Archive, ArchiveMember, HeaderField
 from bitcode.budget import Budget
 from bitcode.comparison import (
@@ -26,7 +26,6 @@ from bitcode.comparison import (
 )
 from bitcode.errors import BitcodeError, MalformedError
 from bitcode.hashed_names import without_hashes
-from bitcode.pairing import Pairing, pair_pieces
 from bitcode.ranges import compare_bytes, compare_unread
 from bitcode.slices import Bytes, digest, equal
 from bitcode.tally import Tally, compare_members
@@ -47,8 +46,7 @@ def _read(data: Bytes, budget: Budget) -> tuple[Archive, str]:
         from bitcode.archive.zip import read_zip
 
         return read_zip(data, budget), "zip"
-    from bitcode.archive.ar import read_ar
-    from bitcode.archive.offload import read_offload_bundle
+    from bitcode.archive.ar import read_ar, read_offload_bundle
 
     return (read_ar if data[:1] == b"!" else read_offload_bundle)(data, budget), _LINKED
 

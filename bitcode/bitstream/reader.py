@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Container
-from hashlib import blake2b
 from itertools import compress
 from operator import le
 from typing import NamedTuple
@@ -20,6 +19,7 @@ from bitcode.bitstream.bits import BitWindow, aligned, fixed, vbr
 from bitcode.bitstream.blocks import BLOCKINFO, Bitstream, Block, Record
 from bitcode.budget import Budget
 from bitcode.errors import LimitError, MalformedError
+from bitcode.slices import digest
 
 MAGIC = b"BC\xc0\xde"
 WRAPPER_MAGIC = b"\xde\xc0\x17\x0b"
@@ -36,6 +36,8 @@ _PAUSE, _BLOB = -1, -2
 """Other reasons than the next entry's id for a run of records to end."""
 _SET_BLOCK_ID = 1
 _WORK_BETWEEN_CHECKS = 1 << 16
+_MAX_SOURCE = 4096
+"""A real BLOCKINFO block is far shorter, so that `diff` need not load hashlib for it."""
 
 _Seen = dict[tuple[object, ...], Block]
 """The blocks of modules, by all that decides how their bytes decode."""
@@ -72,10 +74,11 @@ def _extent(data: bytes) -> tuple[int, int]:
 
 
 class _Inherited(NamedTuple):
-    """The abbreviations that BLOCKINFO gives each kind of block, and a digest of their bytes."""
+    """The abbreviations that BLOCKINFO gives each kind of block."""
 
     by_block: dict[int, list[Abbreviation]]
-    digest: bytes = b""
+    source: bytes = b""
+    """The bytes that defined them, or a digest of those. Where it is equal, blocks decode alike."""
 
 
 class _Deferred:
@@ -128,7 +131,7 @@ class _Deferred:
 
     def spelling(self, block: Block) -> object:
         content = self.reader.data[block.start : block.end]
-        return block.id, self.width, self.inherited.digest, content
+        return block.id, self.width, self.inherited.source, content
 
 
 class _Reader:
@@ -189,16 +192,17 @@ class _Reader:
 
         The table is replaced, not changed: blocks that were deferred hold the earlier one.
         """
-        by_block, digest = self.inherited.by_block, self.inherited.digest
+        by_block, source = self.inherited
         self._spend(sum(map(len, by_block.values())), 8 * block.start)
-        digest = blake2b(digest + bytes([width]) + self.data[block.start : block.end]).digest()
-        self.inherited = _Inherited({key: known[:] for key, known in by_block.items()}, digest)
+        source += b"%d,%d:%b" % (width, block.end - block.start, self.data[block.start : block.end])
+        source = digest(source) if len(source) > _MAX_SOURCE else source
+        self.inherited = _Inherited({key: known[:] for key, known in by_block.items()}, source)
         self.fill(block, width, depth)
 
     def _decode_once(self, block: Block, width: int, depth: int) -> None:
         inherited = self.inherited
         content = self.data[block.start : block.end] if depth == 1 else None
-        key = (block.id, width, inherited.digest, content)
+        key = (block.id, width, inherited.source, content)
         if twin := self.seen.get(key):
             block.records, block.blobs, block.blocks = twin.records, twin.blobs, twin.blocks
             return

@@ -16,10 +16,10 @@ from bitcode.comparison import (
     conclude,
     part_status,
 )
-from bitcode.dxbc import derived
+from bitcode.dxbc import hashes
 from bitcode.dxbc.container import Container, ContainerPart, read_container
 from bitcode.dxbc.entries import compare_entries, keyed
-from bitcode.dxbc.parts.table import decode_part, lone_impact, part_type
+from bitcode.dxbc.parts import decode_part, lone_impact, part_type
 from bitcode.dxbc.pdb import CONTAINER_STREAM, ID_FIELD, INFO_STREAM, MAGIC, Pdb, read_pdb
 from bitcode.llvm.compare import compare_bitcode
 from bitcode.ranges import compare_bytes, compare_unread, explained_or_by_bytes
@@ -30,19 +30,19 @@ def compare_containers(a: bytes, b: bytes, *, budget: Budget, in_pdb: bool = Fal
     old, new = (keyed(side.parts, lambda part: part.name) for side in (left, right))
     pairs = [(old.get(key), new.get(key), key[0]) for key in {**old, **new}]
     found = [_compare_part(x, y, budget, in_pdb) for x, y, _ in pairs]
-    evidence = derived.DerivationFacts(left, right, [f for each in found for f in each], in_pdb)
+    evidence = hashes.DerivationFacts(left, right, [f for each in found for f in each], in_pdb)
 
     parts: list[Part] = []
     findings: list[Finding] = []
     for (x, y, name), each in zip(pairs, found, strict=True):
         # Only the first part of a name is the one that the evidence is about.
         if x in (None, left.find(name)) and y in (None, right.find(name)):
-            each = [derived.reconsider(finding, evidence) for finding in each]
+            each = [hashes.reconsider(finding, evidence) for finding in each]
         findings += each
         status = part_status(each) if x and y else PartStatus.ADDED if y else PartStatus.REMOVED
         parts.append(Part(name, status, len(x.data) if x else None, len(y.data) if y else None))
     findings += _compare_layout(left, right)
-    findings += derived.compare_digests(left, right)
+    findings += hashes.compare_digests(left, right)
     return conclude(parts, findings)
 
 
@@ -159,7 +159,7 @@ def _compare_streams(left: Pdb, right: Pdb) -> Iterator[Finding]:
     """Everything in a PDB but its container."""
     for number, (a, b) in enumerate(zip_longest(left.streams, right.streams, fillvalue=b"")):
         if number == INFO_STREAM and a[ID_FIELD] != b[ID_FIELD]:
-            yield derived.compare_pdb_ids(left, right)
+            yield hashes.compare_pdb_ids(left, right)
             a, b = (data[: ID_FIELD.start] + data[ID_FIELD.stop :] for data in (a, b))
         if a != b and number != CONTAINER_STREAM:
             reason = f"stream {number}, which we do not decode"

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from bitcode.errors import LimitError
-from bitcode.view import View
+from bitcode.slices import View
 
 MAX_PARTS = 256
 

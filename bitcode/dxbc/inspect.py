@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from bitcode.dxbc.container import ContainerPart, read_container
-from bitcode.dxbc.parts.table import decode_part
+from bitcode.dxbc.parts import decode_part
 from bitcode.dxbc.pdb import MAGIC, read_pdb
 from bitcode.inspection import Inspection, LintFacts, Section
 from bitcode.llvm.inspect import inspect_bitcode

@@ -4,7 +4,7 @@ import struct
 from typing import NamedTuple
 
 from bitcode.errors import LimitError
-from bitcode.view import View
+from bitcode.slices import View
 
 MAGIC = b"Microsoft C/C++ MSF 7.00\r\n\x1aDS\0\0\0"
 INFO_STREAM, CONTAINER_STREAM = 1, 5

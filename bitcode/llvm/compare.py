@@ -12,7 +12,6 @@ from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStat
 from bitcode.llvm.explain.encoding import PADDING, WRAPPER, module_encoding, surroundings
 from bitcode.llvm.explain.findings import PART, explain_mapping
 from bitcode.llvm.explain.groups import Groups, fold
-from bitcode.llvm.explain.spelling import quoted
 from bitcode.llvm.explain.symbol_table import compare_symbol_tables
 from bitcode.llvm.file import BitcodeFile, collector_paused, split
 from bitcode.llvm.graph import NULL
@@ -26,7 +25,8 @@ from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.match.matcher import match, match_the_rest
 from bitcode.llvm.match.verify import reach
 from bitcode.llvm.resolve.module import SOURCE_FILENAME, ModuleReader
-from bitcode.llvm.roles.blocks import BlockId, block_name
+from bitcode.llvm.roles import BlockId, block_name
+from bitcode.llvm.spelling import quoted
 from bitcode.wording import counted
 
 MAX_FINDINGS = 24

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bitcode.bitstream.blocks import Bitstream, Block
 from bitcode.errors import LimitError, MalformedError
 from bitcode.llvm.graph import text
-from bitcode.llvm.roles.blocks import BlockId
+from bitcode.llvm.roles import BlockId
 
 MAX_READS_OF_A_STRING_TABLE = 16
 """Names may overlap, so a small table could stand for a huge amount of text."""

@@ -10,11 +10,11 @@ from bitcode.bitstream.blocks import BLOCKINFO, Block
 from bitcode.bitstream.reader import read_bitstream
 from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.inspection import Inspection, Section
-from bitcode.llvm.explain.spelling import joined, printable, quoted
 from bitcode.llvm.file import collector_paused, split
 from bitcode.llvm.graph import text
 from bitcode.llvm.lints import facts_of
-from bitcode.llvm.roles.blocks import BlockId, block_name, record_name
+from bitcode.llvm.roles import BlockId, block_name, record_name
+from bitcode.llvm.spelling import joined, printable, quoted
 
 FORMAT = "llvm-bitcode"
 _MAX_OPERANDS = 64

@@ -18,16 +18,14 @@ from operator import itemgetter, not_
 
 from bitcode.alignment import pair_unique
 from bitcode.bitstream.blocks import Block, Record
+from bitcode.llvm import roles as codes
 from bitcode.llvm.graph import DEBUG_ATTACHMENTS, NULL, STRING, STUB, Body, Graph, Origin
 from bitcode.llvm.match.mapping import MatchSide, NodeMapping
 from bitcode.llvm.match.matcher import lasting_name, replaced_texts
 from bitcode.llvm.resolve.function import Draft
 from bitcode.llvm.resolve.metadata import NODE, is_loop, possible_strings
 from bitcode.llvm.resolve.module import ModuleReader
-from bitcode.llvm.roles import metadata as codes
-from bitcode.llvm.roles.blocks import BlockId
-from bitcode.llvm.roles.instructions import CALLEE, CALLS, DEBUG_INTRINSICS
-from bitcode.llvm.roles.values import METADATA
+from bitcode.llvm.roles import CALLEE, CALLS, DEBUG_INTRINSICS, METADATA, BlockId
 
 _ATTACHMENTS = BlockId.METADATA_ATTACHMENT
 _PROVENANCE = ("FILE", "COMPILE_UNIT")

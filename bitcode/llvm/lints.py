@@ -7,14 +7,12 @@ from bitcode.bitstream.reader import read_bitstream
 from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.inspection import Lint, LintFacts, ProbeChecksum
 from bitcode.llvm.explain.printer import Printer
-from bitcode.llvm.explain.spelling import clip, joined, printable
 from bitcode.llvm.file import BitcodeFile, collector_paused, split
 from bitcode.llvm.graph import NAMED_NODE, NULL, Graph, signed
 from bitcode.llvm.resolve.module import ModuleReader
 from bitcode.llvm.resolve.values import attributes_of
-from bitcode.llvm.roles.blocks import BlockId
-from bitcode.llvm.roles.metadata import PROBES
-from bitcode.llvm.roles.values import AVAILABLE_EXTERNALLY
+from bitcode.llvm.roles import AVAILABLE_EXTERNALLY, PROBES, BlockId
+from bitcode.llvm.spelling import clip, joined, printable
 
 DUPLICATE_NAMED_METADATA = "duplicate-named-metadata"
 PROBE_CHECKSUM_MISMATCH = "probe-checksum-mismatch"

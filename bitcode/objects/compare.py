@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
-from bitcode.alignment import moved
+from bitcode.alignment import Pairing, moved
 from bitcode.budget import Budget
 from bitcode.comparison import (
     Clue,
@@ -33,7 +33,6 @@ from bitcode.objects.model import (
     Symbol,
     SymbolRole,
 )
-from bitcode.pairing import Pairing
 from bitcode.ranges import compare_bytes, compare_unread
 from bitcode.slices import Window, equal
 from bitcode.tally import Tally, changed_fields, folded, parts_by_size

@@ -69,7 +69,7 @@ def _records(file: ObjectFile, section: ObjectSection) -> Iterator[str]:
 
 def object_members(data: bytes, budget: Budget) -> Iterator[tuple[str, Bytes]]:
     """The shaders in the file, each named after its symbol or else its section."""
-    from bitcode.search import find_shaders, shader_label
+    from bitcode.packs import find_shaders, shader_label
 
     shaders = find_shaders(data, budget)
     names = [""] * len(shaders)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable
 from hashlib import sha256
 from typing import NamedTuple
 
+from bitcode.alignment import Pairing, pair_pieces
 from bitcode.hashed_names import without_hashes
 from bitcode.objects.model import (
     ABSOLUTE,
@@ -22,7 +23,6 @@ from bitcode.objects.model import (
     Symbol,
     SymbolRole,
 )
-from bitcode.pairing import Pairing, pair_pieces
 
 _SPECIAL_SECTIONS = {UNDEFINED: "undefined", ABSOLUTE: "absolute", COMMON: "common"}
 _NOT_FOR_THE_LINKER = (SymbolRole.FILE, SymbolRole.SECTION, SymbolRole.LABEL, SymbolRole.DEBUG)

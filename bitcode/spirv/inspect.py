@@ -4,9 +4,8 @@ from collections import Counter
 
 from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.inspection import Inspection, LintFacts, Section
-from bitcode.spirv.grammar import is_debug_set
 from bitcode.spirv.module import read_module
-from bitcode.spirv.reader import Decoder, read_words
+from bitcode.spirv.reader import Decoder, is_debug_set, read_words
 from bitcode.spirv.render import Renderer
 
 

@@ -4,13 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from bitcode.budget import Budget
-from bitcode.spirv.grammar import DEBUG_SETS, SETS, VALUES, is_debug_set
 from bitcode.spirv.reader import (
+    DEBUG_SETS,
     NEWER_DEBUG_INFO,
     OPAQUE,
+    SETS,
+    VALUES,
     Decoder,
     SpirvHeader,
     SpirvInstruction,
+    is_debug_set,
     read_words,
 )
 

@@ -5,9 +5,18 @@ from bisect import bisect_right
 from functools import cache, cached_property
 
 from bitcode.comparison import Location
-from bitcode.spirv.grammar import CORE, MASKS, SETS, VALUES
 from bitcode.spirv.module import SpirvModule, is_opaque
-from bitcode.spirv.reader import ID, NEWER_DEBUG_INFO, NUMBER, OPAQUE, SpirvInstruction
+from bitcode.spirv.reader import (
+    CORE,
+    ID,
+    MASKS,
+    NEWER_DEBUG_INFO,
+    NUMBER,
+    OPAQUE,
+    SETS,
+    VALUES,
+    SpirvInstruction,
+)
 from bitcode.wording import clipped, decoded, shortest_decimal
 
 _FLOATS = {16: "<e", 32: "<f", 64: "<d"}

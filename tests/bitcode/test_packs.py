@@ -11,7 +11,7 @@ from random import Random
 import pytest
 
 import bitcode
-from bitcode import search
+from bitcode import packs
 from bitcode.budget import Budget
 from tests.support.artifacts import SURFACE, compiled, patched, recorded, summaries
 from tests.support.packs import COMPRESSORS, as_arrays, packed, tarred, zipped
@@ -36,8 +36,8 @@ def big_endian(module):
 
 @pytest.mark.parametrize("most_filling", [0, 40])
 def test_each_shader_is_found_whole_at_any_alignment(most_filling, monkeypatch):
-    monkeypatch.setattr(search, "CHUNK", 1000)
-    monkeypatch.setattr(search, "_SPIRV_BLOCK", 64)
+    monkeypatch.setattr(packs, "CHUNK", 1000)
+    monkeypatch.setattr(packs, "_SPIRV_BLOCK", 64)
     random, data, expected = Random(1), b"\0", []
     wrapped = struct.pack("<5I", 0x0B17C0DE, 0, 20, len(EVERY_SHADER[-1]), 7) + EVERY_SHADER[-1]
     squeezed = [COMPRESSORS[name](OLD) for name in ("gzip", "zstd", "lz4", "zlib")]
@@ -45,13 +45,13 @@ def test_each_shader_is_found_whole_at_any_alignment(most_filling, monkeypatch):
         data += random.randbytes(random.randint(0, most_filling))
         expected.append((len(data), len(data) + len(shader)))
         data += shader
-    assert search.find_shaders(data, Budget(60)) == expected
+    assert packs.find_shaders(data, Budget(60)) == expected
 
 
 def test_a_magic_number_alone_is_no_shader():
-    decoys = [magic + bytes(40) for magic in search.SHADER_MAGICS]
+    decoys = [magic + bytes(40) for magic in packs.SHADER_MAGICS]
     data = b"\0".join([*decoys, COMPRESSORS["gzip"](b"text"), DEBUG[0][:99]])
-    assert search.find_shaders(data, Budget(60)) == []
+    assert packs.find_shaders(data, Budget(60)) == []
 
 
 def test_a_shader_keeps_its_impact_only_while_the_bytes_round_it_are_equal():

@@ -10,9 +10,8 @@ from pathlib import Path
 import bitcode
 from app.cli.exits import DIFFERENT, PASSED, TroubleError
 from app.cli.parsing import CommandParser, number
-from app.diffing.artifacts import compare_files, open_artifact
-from app.diffing.pair_text import pair_document, pair_lines
-from app.diffing.processes import on_all_cores
+from app.diffing.artifacts import compare_files, on_all_cores, open_artifact
+from app.reports.comparison_text import pair_document, pair_lines
 from app.reports.terminal import print_json, print_lines
 
 FORMS = ("text", "json", "junit", "sarif", "markdown", "html")
@@ -81,8 +80,7 @@ def _recordings(given: Namespace) -> int:
 def _report(given: Namespace, pair: bitcode.Comparison | None) -> int:
     """Judges and reports the pair that was compared, or else compares the folders first."""
     from app.diffing.folders import ComparedFiles, compare_folders
-    from app.diffing.outputs import folders_document, report_files, write_outputs
-    from app.diffing.report import make_report
+    from app.diffing.report import folders_document, make_report, report_files, write_outputs
 
     files = report_files(given.report)
     if pair:

@@ -9,14 +9,12 @@ from bitcode.llvm.explain.changes import ChangeWriter
 from bitcode.llvm.explain.groups import Remark, few, finding
 from bitcode.llvm.explain.index import Index
 from bitcode.llvm.explain.printer import Printer
-from bitcode.llvm.explain.spelling import clip, joined
 from bitcode.llvm.graph import ARGUMENT, BASIC_BLOCK, LOOP_ID, NULL, Graph, Sort, UseList
 from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.match.verify import Aspect, NodeDifference
 from bitcode.llvm.resolve.values import attributes_of
-from bitcode.llvm.roles.instructions import CALLS
-from bitcode.llvm.roles.metadata import PROBES
-from bitcode.llvm.roles.words import CONVENTIONS
+from bitcode.llvm.roles import CALLS, PROBES
+from bitcode.llvm.spelling import CONVENTIONS, clip, joined
 
 _KERNELS = ("amdgpu_kernel", "spir_kernel")
 _MAX_INLINING_DEPTH = 256

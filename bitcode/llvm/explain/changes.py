@@ -8,14 +8,14 @@ from typing import Any
 
 from bitcode.alignment import align, gaps, moved, pair_equal
 from bitcode.comparison import Kind, Row
-from bitcode.llvm.explain import spelling
+from bitcode.llvm import spelling
 from bitcode.llvm.explain.groups import Groups, Remark, with_context
 from bitcode.llvm.explain.printer import Contrast, Printer
-from bitcode.llvm.explain.spelling import clip, excerpts, joined
 from bitcode.llvm.graph import BASIC_BLOCK, DEBUG_LOC, LOOP_ID, NAMED_NODE, NULL, UNKNOWN, Sort
 from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.match.verify import Aspect, NodeDifference
-from bitcode.llvm.roles.instructions import CALLS
+from bitcode.llvm.roles import CALLS
+from bitcode.llvm.spelling import clip, excerpts, joined
 
 _MAX_CHANGES = 4
 _SHORT_LINE = 80

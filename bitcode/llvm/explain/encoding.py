@@ -7,10 +7,10 @@ from bitcode.comparison import Finding, Impact, Kind, Row, worst
 from bitcode.llvm.explain.back_ends import moved_uses, warned
 from bitcode.llvm.explain.findings import PART
 from bitcode.llvm.explain.groups import Groups, few
-from bitcode.llvm.explain.spelling import joined
 from bitcode.llvm.file import BitcodeFile, ModuleBlocks
 from bitcode.llvm.match.mapping import NodeMapping
-from bitcode.llvm.roles.blocks import BlockId
+from bitcode.llvm.roles import BlockId
+from bitcode.llvm.spelling import joined
 
 WRAPPER, PADDING = "WRAPPER", "PADDING"
 

@@ -11,12 +11,12 @@ from bitcode.llvm.explain.groups import Groups, Remark, few, finding
 from bitcode.llvm.explain.inlining import report_inlining
 from bitcode.llvm.explain.moves import MoveReporter
 from bitcode.llvm.explain.printer import Printer, slot_name
-from bitcode.llvm.explain.spelling import clip, excerpts, joined, printable
 from bitcode.llvm.graph import NULL, STRING, Graph, Sort
 from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.match.verify import Aspect, NodeDifference, Reach, Verifier
 from bitcode.llvm.resolve.module import COMDAT
 from bitcode.llvm.resolve.values import FUNCTION_SLOT, Attribute, attributes_of
+from bitcode.llvm.spelling import clip, excerpts, joined, printable
 from bitcode.text import compare_text
 from bitcode.wording import counted
 

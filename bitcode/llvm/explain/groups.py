@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from bitcode.alignment import Pair
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Location, Row
-from bitcode.llvm.explain.spelling import clip, joined, printable
+from bitcode.llvm.spelling import clip, joined, printable
 
 MAX_NAMES = 20
 _MAX_NAME = 200

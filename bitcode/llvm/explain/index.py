@@ -5,10 +5,9 @@ from functools import cached_property
 from itertools import chain
 
 from bitcode.comparison import Location
-from bitcode.llvm.explain.spelling import clip
 from bitcode.llvm.graph import ARGUMENT, NULL, Graph, Sort
-from bitcode.llvm.roles.instructions import CALLEE, CALLS, INSTRUCTIONS, Effect
-from bitcode.llvm.roles.values import VOID
+from bitcode.llvm.roles import CALLEE, CALLS, INSTRUCTIONS, VOID, Effect
+from bitcode.llvm.spelling import clip
 
 _MAX_LINE = 200
 _MAX_WALK = 64

@@ -14,10 +14,10 @@ from bitcode.hashed_names import without_hashes
 from bitcode.llvm.explain.changes import ChangeWriter
 from bitcode.llvm.explain.groups import Remark
 from bitcode.llvm.explain.index import Index
-from bitcode.llvm.explain.spelling import clip
 from bitcode.llvm.graph import NULL, Sort
 from bitcode.llvm.resolve.summary import call_edges
 from bitcode.llvm.resolve.values import FUNCTION_SLOT, attributes_of
+from bitcode.llvm.spelling import clip
 
 _MIN_SHARE = 0.6
 """How much of a callee must be found. Optimisers rewrite the rest to suit the arguments."""

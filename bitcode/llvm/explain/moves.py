@@ -7,10 +7,10 @@ from bitcode.alignment import Pair
 from bitcode.comparison import MAX_ROWS, Finding, Impact, Kind, Row
 from bitcode.llvm.explain.groups import Remark, few, finding, with_context
 from bitcode.llvm.explain.printer import Printer
-from bitcode.llvm.explain.spelling import clip, joined
 from bitcode.llvm.graph import NULL
 from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.match.verify import Reordering, moved_globals, moved_instructions, renumbered
+from bitcode.llvm.spelling import clip, joined
 
 _SHOWN = 4
 

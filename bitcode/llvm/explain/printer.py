@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
-from bitcode.llvm.explain import spelling
+from bitcode.llvm import spelling
 from bitcode.llvm.explain.index import Index
-from bitcode.llvm.explain.spelling import clip, excerpts, joined, quoted
 from bitcode.llvm.graph import (
     BASIC_BLOCK,
     DEBUG_LOC,
@@ -25,9 +24,8 @@ from bitcode.llvm.graph import (
 from bitcode.llvm.match.mapping import NodeMapping
 from bitcode.llvm.resolve.metadata import VALUE
 from bitcode.llvm.resolve.values import FUNCTION_SLOT, LIST, Attribute, attributes_of
-from bitcode.llvm.roles import words
-from bitcode.llvm.roles.instructions import CALLEE, CALLS
-from bitcode.llvm.roles.values import CONSTANTS
+from bitcode.llvm.roles import CALLEE, CALLS, CONSTANTS
+from bitcode.llvm.spelling import clip, excerpts, joined, quoted
 
 MAX_LINE = 400
 _DEPTH = 3
@@ -299,29 +297,29 @@ class Printer:
         kind = self.graph.shape(node).record.partition("_")[2]
         fields = self.fields(node)
         op, flags = fields.get("op", 0), fields.get("flags", 0)
-        flag_names = words.FAST_MATH
+        flag_names = spelling.FAST_MATH
         if kind == "BINOP" and self.index.is_float(node):
-            name = words.FLOAT_OPERATIONS.get(op, f"op{op}")
+            name = spelling.FLOAT_OPERATIONS.get(op, f"op{op}")
         elif kind == "BINOP":
-            name = words.INTEGER_OPERATIONS.get(op, f"op{op}")
-            flag_names = words.INTEGER_FLAGS.get(name, {0: "exact"})
+            name = spelling.INTEGER_OPERATIONS.get(op, f"op{op}")
+            flag_names = spelling.INTEGER_FLAGS.get(name, {0: "exact"})
         elif kind == "CAST":
-            name = words.CASTS.get(op, f"cast{op}")
-            flag_names = words.INTEGER_FLAGS.get(name, flag_names)
+            name = spelling.CASTS.get(op, f"cast{op}")
+            flag_names = spelling.INTEGER_FLAGS.get(name, flag_names)
         elif "predicate" in fields:
             predicate = fields["predicate"]
-            name = f"{'fi'[predicate >= 32]}cmp {words.PREDICATES.get(predicate, predicate)}"
+            name = f"{'fi'[predicate >= 32]}cmp {spelling.PREDICATES.get(predicate, predicate)}"
             flag_names = {0: "samesign"} if predicate >= 32 else flag_names
         elif kind == "ATOMICRMW":
-            name = f"atomicrmw {words.ATOMIC_OPERATIONS.get(op, op)}"
+            name = f"atomicrmw {spelling.ATOMIC_OPERATIONS.get(op, op)}"
         elif "cc" in fields:
             before, after = spelling.call(kind, fields["cc"])
             return " ".join([*before, kind.lower(), *_flags(flag_names, flags), *after])
         elif self.graph.shape(node) is _GEP_WITH_INDEX:
             return f"getelementptr{' inbounds' * (flags & 1)} inrange(operand {flags >> 1})"
         else:
-            name = words.MNEMONICS.get(kind, kind.lower())
-            flag_names = words.GEP_FLAGS if kind == "GEP" else flag_names
+            name = spelling.MNEMONICS.get(kind, kind.lower())
+            flag_names = spelling.GEP_FLAGS if kind == "GEP" else flag_names
         spelled = " ".join([name, *_flags(flag_names, flags)])
         if "high" in fields:
             return f"{spelled} inrange({signed(fields['low'])}, {signed(fields['high'])})"
@@ -357,7 +355,7 @@ class Printer:
 
 
 def _flags(names: dict[int, str], bits: int) -> list[str]:
-    all_fast = names is words.FAST_MATH and bits in words.ALL_FAST_MATH
+    all_fast = names is spelling.FAST_MATH and bits in spelling.ALL_FAST_MATH
     return ["fast"] if all_fast else spelling.flags(names, bits)
 
 

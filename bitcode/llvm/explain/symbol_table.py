@@ -8,9 +8,9 @@ from bitcode.bitstream.blocks import Block
 from bitcode.comparison import Finding, Impact, Kind, Row
 from bitcode.errors import MalformedError
 from bitcode.llvm.explain.groups import Groups, Remark, finding, with_context
-from bitcode.llvm.explain.spelling import clip, joined
 from bitcode.llvm.file import BitcodeFile, StringTable
-from bitcode.llvm.roles.instructions import DEBUG_INTRINSICS
+from bitcode.llvm.roles import DEBUG_INTRINSICS
+from bitcode.llvm.spelling import clip, joined
 
 # A string is an offset and a size in STRTAB; an array is an offset and a count in this blob.
 _HEADER = struct.Struct("<I2I2I2I2I2I2I2I2I2I")

@@ -13,7 +13,7 @@ from bitcode.llvm.match.mapping import (
     pair_by,
     wording,
 )
-from bitcode.llvm.roles.instructions import CALLEE, CALLS
+from bitcode.llvm.roles import CALLEE, CALLS
 
 
 def match_code(mapping: NodeMapping, body_a: Body, body_b: Body) -> list[int]:

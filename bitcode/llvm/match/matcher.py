@@ -3,6 +3,7 @@
 A poor match can only make a difference look larger than it is: verify.py trusts none of this.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import cache
 from itertools import compress, count
@@ -13,10 +14,15 @@ from bitcode.budget import Budget
 from bitcode.hashed_names import HASH, hashes_in, without_hashes
 from bitcode.llvm.graph import NULL, STRING, Graph, Label, Shape, Sort, stem, text
 from bitcode.llvm.match.bodies import match_code, match_debug, outer_content
-from bitcode.llvm.match.content import match_by_content
 from bitcode.llvm.match.mapping import UNMATCHED, MatchSide, NodeMapping, follow, pair_by
+from bitcode.llvm.resolve.metadata import VALUE
 from bitcode.llvm.resolve.module import COMDAT
-from bitcode.llvm.roles.values import LOCAL_LINKAGES
+from bitcode.llvm.roles import LOCAL_LINKAGES
+
+MAX_ROUNDS = 12
+"""What still looks alike after this many rounds is told apart by its use."""
+
+_ELSEWHERE = (Sort.LOCAL, Sort.FACT, Sort.SUMMARY)
 
 
 def match(a: Graph, b: Graph, code_a: set[int], budget: Budget) -> NodeMapping:
@@ -41,34 +47,34 @@ def match_the_rest(mapping: NodeMapping, code_a: set[int]) -> None:
     a, b, partner = mapping.a.graph, mapping.b.graph, mapping.a.partner
     mapping.a.grow()
     mapping.b.grow()
-    hide_hashes(mapping)
+    _hide_hashes(mapping)
     for title, node in a.facts.items():
         if title in b.facts:
             mapping.pair(node, b.facts[title])
     named_a, named_b = ([*graph.globals, *_structs(graph)] for graph in (a, b))
     pair_by(mapping, named_a, named_b, lasting_name, pair_unique)
     _match_files(mapping)
-    ignore_shifted_lines(mapping)
-    match_by_content(mapping)
+    _ignore_shifted_lines(mapping)
+    _match_by_content(mapping)
     if _symbols(a) != _symbols(b):
         # The code differs in any case, so debug info may help to tell local symbols apart.
         for key in (_definition, _declared_at):
             pair_by(mapping, a.globals, b.globals, key, pair_unique)
         # The linker merges structs that have one layout, and the first name that it meets stays.
-        match_by_content(mapping, struct_names=False)
-        match_renamed_definitions(mapping)
+        _match_by_content(mapping, struct_names=False)
+        _match_renamed_definitions(mapping)
 
     _follow_code(mapping, [node for node in sorted(code_a) if partner[node] >= 0])
     for key in (_name, lasting_name):
         _follow_code(mapping, pair_by(mapping, named_a, named_b, key))
 
     follow(mapping, [node for node, other in enumerate(partner) if other > NULL], debug=True)
-    match_by_content(mapping)
+    _match_by_content(mapping)
     for function, body in a.bodies.items():
         if body.debug and partner[function] in b.bodies:
             follow(mapping, match_debug(mapping, body, b.bodies[partner[function]]), debug=True)
     # Nodes that are built on the ones just matched, and any that nothing uses.
-    match_by_content(mapping)
+    _match_by_content(mapping)
     pair_by(mapping, list(range(len(a.labels))), list(range(len(b.labels))), _look)
 
 
@@ -179,7 +185,7 @@ def _look(side: MatchSide, node: int) -> Hashable:
     return side.colour[node] if side.colour[node] < -1 else (side, node)
 
 
-def hide_hashes(mapping: NodeMapping) -> None:
+def _hide_hashes(mapping: NodeMapping) -> None:
     """Lets matching see through the hashes in names that only one side has.
 
     The names also stand in comdats and in metadata, such as alias scopes and linkage names.
@@ -206,7 +212,7 @@ def hide_hashes(mapping: NodeMapping) -> None:
             side.labels = [hidden.get(label, label) for label in side.labels]
 
 
-def match_renamed_definitions(mapping: NodeMapping) -> None:
+def _match_renamed_definitions(mapping: NodeMapping) -> None:
     """Pairs definitions that have unrelated names, where only one on each side has that content."""
     a, b = mapping.a, mapping.b
     free_a, free_b = (
@@ -276,7 +282,7 @@ def _content(side: MatchSide, node: int) -> Hashable:
     return tuple((graph.labels[part], *map(operand, graph.refs[part])) for part in parts)
 
 
-def ignore_shifted_lines(mapping: NodeMapping) -> None:
+def _ignore_shifted_lines(mapping: NodeMapping) -> None:
     """Keeps line numbers out of matching when the source has moved.
 
     After two lines are inserted, the location of line 10 equals one that the other side has for
@@ -306,3 +312,111 @@ def _without_lines(label: Label) -> Label:
 @cache
 def _line_places(shape: Shape) -> tuple[int, ...]:
     return tuple(n for n, name in enumerate(shape.literals, 1) if name in ("line", "scopeLine"))
+
+
+def _match_by_content(mapping: NodeMapping, *, struct_names: bool = True) -> None:
+    """Matches nodes by content, refining their colours until they are stable.
+
+    A colour stands for a label and the colours of the references. Colours are numbers handed out by
+    a dictionary, so they cannot collide. Nodes without an identity are coloured from the leaves up
+    in one pass; distinct nodes, which cut the cycles, see one step further in each round.
+    """
+    pools = _Pool(mapping.a), _Pool(mapping.b)
+    fresh = count(-2, -1)
+    palette: dict[Hashable, int] = defaultdict(fresh.__next__)
+    for pool in pools:
+        pool.start(palette, struct_names)
+    for _ in range(MAX_ROUNDS):
+        palette.clear()
+        before = {colour for pool in pools for colour in pool.colours()}
+        for pool in pools:
+            mapping.budget.check()
+            pool.refine(palette)
+        nodes_a, nodes_b = (pool.values + pool.entities for pool in pools)
+        colours_a, colours_b = (pool.colours() for pool in pools)
+        pairs = pair_unique(colours_a, colours_b)
+        for i, j in pairs:
+            mapping.pair(nodes_a[i], nodes_b[j])
+        shared = set(colours_a).intersection(colours_b)
+        for pool in pools:
+            pool.keep(shared)
+        if not pairs and len(palette) == len(before):
+            return
+
+
+class _Pool:
+    """The nodes of one side that may yet be matched by content."""
+
+    def __init__(self, side: MatchSide) -> None:
+        self.side = side
+        self.entities: list[int] = []
+        self.values: list[int] = []
+        """In an order that puts each after the values that it refers to."""
+        self.waiting: list[int] = []
+        """These wrap an instruction that is not matched, and so look like nothing else."""
+        labels, refs = side.graph.labels, side.graph.refs
+        plain: list[int] = []
+        for node, partner in enumerate(side.partner):
+            if partner >= 0 or (shape := labels[node][0]).sort in _ELSEWHERE:
+                continue
+            wrapped = refs[node][-1] if shape is VALUE else NULL
+            if side.partner[wrapped] < 0 and labels[wrapped][0].sort is Sort.LOCAL:
+                self.waiting.append(node)
+            else:
+                (self.entities if shape.distinct else plain).append(node)
+        unplaced = set(plain)
+        for node in plain:
+            if unplaced.isdisjoint(refs[node]):
+                unplaced.remove(node)
+                self.values.append(node)
+        self._place_forward_references(sorted(unplaced))
+
+    def _place_forward_references(self, nodes: list[int]) -> None:
+        """Puts each of these nodes after those that it refers to.
+
+        What is left lies on a cycle, or leads to one, and is refined like a distinct node.
+        """
+        users: dict[int, list[int]] = {node: [] for node in nodes}
+        waits = dict.fromkeys(nodes, 0)
+        for node in nodes:
+            for ref in self.side.graph.refs[node]:
+                if ref in users:
+                    users[ref].append(node)
+                    waits[node] += 1
+        ready = [node for node in nodes if not waits[node]]
+        for node in ready:
+            for user in users[node]:
+                waits[user] -= 1
+                if not waits[user]:
+                    ready.append(user)
+        self.values += ready
+        self.entities += [node for node in nodes if waits[node]]
+
+    def start(self, palette: dict[Hashable, int], struct_names: bool) -> None:
+        graph = self.side.graph
+        for node in self.waiting:
+            self.side.colour[node] = palette[self.side, node]
+        for node in self.entities:
+            name = self.side.names.get(node, "")
+            if name and (struct_names or graph.shape(node).sort is not Sort.TYPE):
+                self.side.colour[node] = palette[self.side.labels[node], stem(name)]
+            else:
+                self.side.colour[node] = palette[self.side.labels[node]]
+
+    def refine(self, palette: dict[Hashable, int]) -> None:
+        labels, refs, colour = self.side.labels, self.side.graph.refs, self.side.colour
+        of = colour.__getitem__
+        for node in self.values:
+            colour[node] = palette[labels[node], *map(of, refs[node])]
+        refined = [palette[colour[node], *map(of, refs[node])] for node in self.entities]
+        for node, new in zip(self.entities, refined, strict=True):
+            colour[node] = new
+
+    def colours(self) -> list[int]:
+        return [self.side.colour[node] for node in self.values + self.entities]
+
+    def keep(self, shared: set[int]) -> None:
+        """Drops the matched nodes, and those that nothing on the other side looks like."""
+        colour = self.side.colour
+        self.values = [node for node in self.values if colour[node] in shared]
+        self.entities = [node for node in self.entities if colour[node] in shared]

@@ -5,15 +5,23 @@ from itertools import chain, cycle, repeat
 from typing import Any, ClassVar
 
 from bitcode.bitstream.blocks import Block
+from bitcode.llvm import roles as codes
 from bitcode.llvm.graph import ARGUMENT, BASIC_BLOCK, DEBUG_LOC, NULL, Body, UseList, signed, text
 from bitcode.llvm.resolve.metadata import attach, read_metadata
 from bitcode.llvm.resolve.tables import UNFIT, Tables
 from bitcode.llvm.resolve.values import read_constants
-from bitcode.llvm.roles import instructions as codes
-from bitcode.llvm.roles.blocks import BlockId
-from bitcode.llvm.roles.instructions import CALLEE, INSTRUCTIONS, Effect, InstructionLayout
-from bitcode.llvm.roles.layout import OperandRole
-from bitcode.llvm.roles.values import FUNCTION_TYPE, LABEL, METADATA, VOID
+from bitcode.llvm.roles import (
+    CALLEE,
+    FUNCTION_TYPE,
+    INSTRUCTIONS,
+    LABEL,
+    METADATA,
+    VOID,
+    BlockId,
+    Effect,
+    InstructionLayout,
+    OperandRole,
+)
 
 _LITERAL, _V, _R, _S, _A, _M0 = (
     OperandRole.LITERAL,

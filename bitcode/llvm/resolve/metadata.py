@@ -13,11 +13,10 @@ from typing import NamedTuple
 
 from bitcode.bitstream.bits import spread, vbr6_run
 from bitcode.bitstream.blocks import Block
+from bitcode.llvm import roles as roles
 from bitcode.llvm.graph import LOOP_ID, NAMED_NODE, STRING, Graph, Label, Shape, Sort, text
 from bitcode.llvm.resolve.tables import Tables
-from bitcode.llvm.roles import metadata as roles
-from bitcode.llvm.roles.blocks import record_name
-from bitcode.llvm.roles.layout import Layout, OperandRole, layout
+from bitcode.llvm.roles import Layout, OperandRole, layout, record_name
 
 VALUE = Shape("VALUE", Sort.METADATA, refs=("type", "value"))
 NODE = Shape("NODE", Sort.METADATA, editable=True)

@@ -15,10 +15,14 @@ from bitcode.llvm.resolve.metadata import read_kinds, read_metadata, separate_lo
 from bitcode.llvm.resolve.summary import read_summary
 from bitcode.llvm.resolve.tables import Tables
 from bitcode.llvm.resolve.values import read_attributes, read_constants, read_types
-from bitcode.llvm.roles.blocks import PLAIN_RECORDS, BlockId
-from bitcode.llvm.roles.instructions import DEBUG_INTRINSICS
-from bitcode.llvm.roles.layout import NAME_ROLES, OperandRole
-from bitcode.llvm.roles.values import GLOBALS
+from bitcode.llvm.roles import (
+    DEBUG_INTRINSICS,
+    GLOBALS,
+    NAME_ROLES,
+    PLAIN_RECORDS,
+    BlockId,
+    OperandRole,
+)
 
 COMDAT = Shape("COMDAT", Sort.CONSTANT, ("name", "selection"))
 SOURCE_FILENAME = "the source file's name"

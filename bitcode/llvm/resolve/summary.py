@@ -5,7 +5,7 @@ from typing import Any
 from bitcode.bitstream.blocks import Block
 from bitcode.llvm.graph import NULL, Graph, Shape, Sort
 from bitcode.llvm.resolve.tables import Tables
-from bitcode.llvm.roles.blocks import block_name, record_name
+from bitcode.llvm.roles import block_name, record_name
 
 _FUNCTION = Shape(
     "FUNCTION_SUMMARY",

@@ -11,8 +11,7 @@ from bitcode.budget import Budget
 from bitcode.errors import MalformedError
 from bitcode.llvm.file import StringTable
 from bitcode.llvm.graph import NULL, UNKNOWN, Graph, Label, UseList
-from bitcode.llvm.roles.blocks import PLAIN_RECORDS, block_name, record_name
-from bitcode.llvm.roles.layout import Layout, OperandRole
+from bitcode.llvm.roles import PLAIN_RECORDS, Layout, OperandRole, block_name, record_name
 
 _USES_OF_BLOCK = 2
 

@@ -8,9 +8,8 @@ from bitcode.bitstream.blocks import Block
 from bitcode.errors import MalformedError
 from bitcode.llvm.graph import NULL, Graph, Label, Shape, Sort, signed, text
 from bitcode.llvm.resolve.tables import UNFIT, Tables
-from bitcode.llvm.roles.layout import OperandRole
-from bitcode.llvm.roles.values import CONSTANTS, TYPES, UNTYPED_GEPS
-from bitcode.llvm.roles.words import ATTRIBUTES
+from bitcode.llvm.roles import CONSTANTS, TYPES, UNTYPED_GEPS, OperandRole
+from bitcode.llvm.spelling import ATTRIBUTES
 
 _NUMENTRY, _STRUCT_NAME, _TARGET_TYPE = 1, 19, 26
 _SETTYPE = 1

@@ -1,7 +1,7 @@
 """Reasons that no compiler here can be made to give."""
 
 import bitcode
-from bitcode.dxbc.digest import compress, padded
+from bitcode.dxbc.hashes import compress, padded
 from tests.support.compilers import dxc
 from tests.support.projects import write
 from workers.audit.reasons import recorded_reasons

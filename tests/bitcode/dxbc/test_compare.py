@@ -4,7 +4,7 @@ import pytest
 
 import bitcode
 from bitcode.dxbc.container import read_container
-from bitcode.dxbc.digest import compress, is_signed, padded
+from bitcode.dxbc.hashes import compress, is_signed, padded
 from tests.support.artifacts import (
     RAYS,
     SURFACE,

@@ -12,11 +12,18 @@ from typing import NamedTuple
 from bitcode.bitstream.reader import read_bitstream
 from bitcode.budget import Budget
 from bitcode.llvm.graph import signed
-from bitcode.llvm.roles import metadata
-from bitcode.llvm.roles.blocks import BlockId
-from bitcode.llvm.roles.instructions import INSTRUCTIONS, Effect
-from bitcode.llvm.roles.layout import OperandRole, layout
-from bitcode.llvm.roles.values import CONSTANTS, GLOBALS, TYPES
+from bitcode.llvm.roles import (
+    CONSTANTS,
+    GLOBALS,
+    INSTRUCTIONS,
+    LLVM_3_7,
+    MODERN,
+    TYPES,
+    BlockId,
+    Effect,
+    OperandRole,
+    layout,
+)
 from tests.bitcode.llvm.building import program
 from tests.support.bitstream_writer import write
 
@@ -261,7 +268,7 @@ class Module:
     def _metadata_roles(self, code, operands):
         plain = {2: "T A", 3: "* M", 5: "* M", 10: "* M0", 36: "A * kind M0", 46: "* M0"}
         words = plain.get(code, "")
-        if node := (metadata.MODERN if self.modern else metadata.LLVM_3_7).get(code):
+        if node := (MODERN if self.modern else LLVM_3_7).get(code):
             words = f"revision {node.words}"
             if operands[0] & node.sized_by:
                 words = re.sub(r" (size|offset) ", r" \1:M ", words)

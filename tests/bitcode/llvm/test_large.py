@@ -10,7 +10,7 @@ from bitcode.errors import BitcodeError
 from bitcode.llvm import large_modules
 from bitcode.llvm.compare import compare_bitcode
 from bitcode.llvm.resolve.module import ModuleReader
-from bitcode.llvm.roles.blocks import BlockId
+from bitcode.llvm.roles import BlockId
 from tests.bitcode.llvm.building import (
     NEW,
     OLD,

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from bitcode.comparison import Impact, Kind
-from bitcode.llvm.roles.blocks import BlockId
+from bitcode.llvm.roles import BlockId
 from tests.bitcode.llvm.building import AMDGPU, NEW, OLD, WINDOWS, clang, compare, ildb
 from tests.bitcode.llvm.editing import Module, llvm_text, only_provenance_differs, program_text
 

@@ -11,7 +11,7 @@ from bitcode.comparison import Impact, Kind
 from bitcode.errors import BitcodeError, LimitError, MalformedError
 from bitcode.llvm.compare import compare_bitcode
 from bitcode.llvm.inspect import inspect_bitcode
-from bitcode.llvm.roles.blocks import BlockId
+from bitcode.llvm.roles import BlockId
 from tests.bitcode.llvm.building import compare, only, own_findings, part_of, variants
 from tests.bitcode.llvm.editing import Module, llvm_text, only_provenance_differs, program_text
 from tests.support.artifacts import flipped as flip

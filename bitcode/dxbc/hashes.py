@@ -1,19 +1,24 @@
-"""Recomputes the hashes, digests and names that follow from other bytes.
+"""Recomputes the digest that signs a container, its shader hash, and the names that follow.
 
 One is called derived only if it recomputes on both sides or, where the file lacks what it was
 computed from, if its inputs are reported to differ.
 """
 
+import math
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from hashlib import md5
 from typing import NamedTuple
 
 from bitcode.comparison import Finding, Impact, Kind, Row
 from bitcode.dxbc.container import Container, read_container
-from bitcode.dxbc.digest import UNSIGNED, is_signed
 from bitcode.dxbc.pdb import ID_FIELD, INFO_STREAM, Pdb
 from bitcode.errors import BitcodeError
+
+try:  # hashlib loads OpenSSL, which would add a twentieth to the time of `diff` on one shader.
+    from _md5 import md5  # type: ignore[import-not-found]
+except ImportError:
+    from hashlib import md5
 
 _OF_CODE, _OF_SOURCE = b"\0\0\0\0", b"\1\0\0\0"
 _WRONG = "signed with a wrong digest"
@@ -117,13 +122,17 @@ def _hash(container: Container) -> tuple[bytes, bytes]:
     return (part.data[:4], part.data[4:20]) if part else (b"", b"")
 
 
+def _hashed(data: bytes) -> bytes:
+    return bytes(md5(data, usedforsecurity=False).digest())
+
+
 def _md5(container: Container, name: str) -> bytes | None:
     part = container.find(name)
     try:
         bitcode = part.bitcode if part else None
     except BitcodeError:
         return b""
-    return None if bitcode is None else md5(bitcode, usedforsecurity=False).digest()
+    return None if bitcode is None else _hashed(bitcode)
 
 
 def _named_by_hash(container: Container) -> bool:
@@ -134,8 +143,8 @@ def _named_by_hash(container: Container) -> bool:
 
 def _signature(container: Container) -> str:
     signed, digest = container.data[20:], container.digest
-    if digest in UNSIGNED:
-        return UNSIGNED[digest]
+    if digest in _UNSIGNED:
+        return _UNSIGNED[digest]
     if not digest:
         return _WRONG
     if is_signed(signed, digest):
@@ -145,3 +154,60 @@ def _signature(container: Container) -> str:
 
 def _derived(finding: Finding, summary: str) -> Finding:
     return replace(finding, kind=Kind.DERIVED, impact=Impact.ENCODING, summary=summary, names=())
+
+
+# The digest is MD5's state after a padding of DXBC's own, and a library always adds MD5's padding
+# as one more block. So we run the claimed state through that last block, and compare the results.
+
+_UNSIGNED = {
+    bytes(16): "unsigned",
+    b"\1" * 16: "marked BYPASS",
+    b"\2" * 16: "marked PREVIEW_BYPASS",
+}
+
+_MASK = 0xFFFFFFFF
+# For each of RFC 1321's four rounds: its first word, the stride between words, and its shifts.
+_SCHEDULE = (
+    (0, 1, (7, 12, 17, 22)),
+    (1, 5, (5, 9, 14, 20)),
+    (5, 3, (4, 11, 16, 23)),
+    (0, 7, (6, 10, 15, 21)),
+)
+_STEPS = [
+    (turn, (first + stride * i) % 16, int(abs(math.sin(16 * turn + i + 1)) * 2**32), shifts[i % 4])
+    for turn, (first, stride, shifts) in enumerate(_SCHEDULE)
+    for i in range(16)
+]
+
+
+def is_signed(signed: bytes, digest: bytes, *, for_debugging: bool = False) -> bool:
+    """Whether `digest` is that of `signed`, which is a container from its byte 20 on."""
+    message = padded(signed, for_debugging=for_debugging)
+    last_block = b"\x80".ljust(56, b"\0") + struct.pack("<Q", 8 * len(message))
+    return compress(digest, last_block) == _hashed(message)
+
+
+def padded(signed: bytes, *, for_debugging: bool = False) -> bytes:
+    size = len(signed)
+    marks = (
+        (size << 4 | 0xF, size << 2 | 0x10000000) if for_debugging else (size << 3, size << 1 | 1)
+    )
+    first, last = (struct.pack("<I", mark & _MASK) for mark in marks)
+    whole = size - size % 64
+    tail = signed[whole:] + b"\x80"
+    head = first + tail if len(tail) <= 56 else tail.ljust(64, b"\0") + first
+    return signed[:whole] + head + bytes(-(len(head) + 4) % 64) + last
+
+
+def compress(state: bytes, block: bytes) -> bytes:
+    """MD5's state after one more block of 64 bytes."""
+    words, before = struct.unpack("<16I", block), struct.unpack("<4I", state)
+    a, b, c, d = before
+    for turn, index, constant, shift in _STEPS:
+        if turn < 2:
+            mixed = c ^ (d & (b ^ c)) if turn else d ^ (b & (c ^ d))
+        else:
+            mixed = b ^ c ^ d if turn == 2 else c ^ (b | ~d)
+        total = (a + mixed + constant + words[index]) & _MASK
+        a, d, c, b = d, c, b, (b + (total << shift | total >> (32 - shift))) & _MASK
+    return struct.pack("<4I", *((x + y) & _MASK for x, y in zip(before, (a, b, c, d), strict=True)))
