@@ -37,9 +37,9 @@ from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.notes import Note, NoteKind
 from workers.model.request import Build
 from workers.rebuild.factors import FactorTrials
-from workers.rebuild.machine import Machine
 from workers.rebuild.results import RebuildOutcome, ResultMaker
 from workers.rebuild.runs import BuildRunner
+from workers.rebuild.sandbox import Machine
 from workers.rebuild.whole_build import Fault, WholeBuild
 
 _RUNS_ALONE = 8
@@ -126,7 +126,7 @@ class RebuildJob:
         if found and found.factors:
             return found
         found = Diagnosis(state=DiagnosisState.DONE)
-        varied = fault.inquiry.other.circumstances
+        varied = fault.inquiry.other.conditions
         trials = FactorTrials(self._build.runner, fault.run, varied, deadline - time.monotonic())
         try:
             found.factors = trials.factors(fault.suspect, report.comparison)

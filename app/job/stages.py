@@ -50,7 +50,6 @@ DIAGNOSED_IF_VARIED = 8
 """The path, the clock and the process id can give one id, so then more builds need looking at."""
 MAX_DIAGNOSED = 12
 USEFUL_SECONDS = 30
-OUT_OF_TIME = "The job's time for diagnosis ran out before this build's turn."
 
 
 def plan_diagnose(job: JobView, now: datetime) -> Plan:

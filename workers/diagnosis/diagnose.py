@@ -30,7 +30,7 @@ def diagnose(
     context: JobContext,
     options: AuditOptions,
     seconds: float,
-    write_report: bundle.ReportWriter = str,
+    write_report: bundle.ReportWriter,
 ) -> Diagnosis:
     """Gives what was found when `seconds` are over. Raises only StoppedError."""
     # A build that also differs from what ships has that verdict, and lists this difference second.

@@ -1,4 +1,4 @@
-"""The circumstances of a run that can be varied, and on which an output may depend."""
+"""The conditions of a run that can be varied, and on which an output may depend."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -157,7 +157,7 @@ class Inquiry:
             if suspect.is_at_fault and not suspect.words_vary
             if all(c.a and c.a.is_precompiled_header for c in suspect.reach())
         }
-        repeats = (Repeat(self.first, action, self.other.circumstances) for action in headers)
+        repeats = (Repeat(self.first, action, self.other.conditions) for action in headers)
         for repeat, run in runner.repeat(repeats, seconds):
             suspect = headers[repeat.action]
             if run and self._outputs(run, suspect) == self._outputs(None, suspect):
@@ -166,7 +166,7 @@ class Inquiry:
     def _check_repeats(self, accused: list[Suspect], runner: BuildRunner, seconds: float) -> None:
         """Clears an action whose repeat differed only because it ran outside the whole build."""
         by_action = {suspect.action: suspect for suspect in accused}
-        controls = (Repeat(self.first, action, self.first.circumstances) for action in by_action)
+        controls = (Repeat(self.first, action, self.first.conditions) for action in by_action)
         for repeat, run in runner.repeat(controls, seconds):
             suspect = by_action[repeat.action]
             if run and self._outputs(run, suspect) == self._outputs(suspect.repeat, suspect):
@@ -196,7 +196,7 @@ class Inquiry:
         )
         can_take = suspect.b and same_names and not suspect.words_follow_inputs
         steps = suspect.b.steps if suspect.b and can_take else ()
-        return Repeat(self.first, action, self.other.circumstances, steps, date_ns=OTHER_DATE_NS)
+        return Repeat(self.first, action, self.other.conditions, steps, date_ns=OTHER_DATE_NS)
 
     def _change(self, a: FileVersion | None, b: FileVersion | None) -> FileChange:
         self._queue.append(change := FileChange(a, b))

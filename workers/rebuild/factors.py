@@ -1,4 +1,10 @@
-"""Finds what an action's output depends on, by repeating it alone with one thing changed."""
+"""Finds what an action's output depends on, by repeating it alone with one thing changed.
+
+`workers.diagnosis.factors` does the same job for a compile, and by another method. A compile is
+quick and its faults are mostly the heap's, so that search takes dozens of runs on many heaps. An
+action of a whole build may be a link that takes minutes, so this one pins the heap and takes about
+ten. Both take their variations and factors from `workers.model.conditions`.
+"""
 
 import re
 import time
@@ -8,43 +14,39 @@ from difflib import SequenceMatcher
 from typing import TypeVar
 
 from bitcode.comparison import Clue, Comparison
-from workers.model.conditions import Factor
+from workers.model.conditions import DEFAULT_VARIATIONS, Factor, Variation
 from workers.rebuild.blame import OTHER_DATE_NS, Suspect
-from workers.rebuild.circumstances import Circumstances
+from workers.rebuild.conditions import RebuildConditions
 from workers.rebuild.runs import BuildRunner, Repeat, WatchedRun
 from workers.trace.actions import Action
 
 T = TypeVar("T")
 
-_PINNED = Circumstances(clock="2020-01-01 00:00:00", fixed_heap=True, random_seed=0)
+_PINNED = RebuildConditions(pinned_clock=True, fixed_heap=True, random_seed=0)
 _PINNED_DATE_NS = 1_577_836_800 * 10**9
-_CHANGES: tuple[tuple[Factor, Circumstances], ...] = (
-    (Factor.TIME, replace(_PINNED, clock="2033-08-19 17:43:29")),
-    (Factor.RANDOM, replace(_PINNED, random_seed=1)),
-    (Factor.ORDER, replace(_PINNED, reverse_listings=True)),
-    (Factor.USER, replace(_PINNED, other_user=True)),
-    (Factor.PROCESS, replace(_PINNED, other_pids=True)),
-    (Factor.HEAP, replace(_PINNED, fixed_heap=False, other_allocator=True)),
-)
 _BY_CHANCE = (Factor.RANDOM, Factor.HEAP)
 """Two draws of these can give one output, so they get more tries."""
 _TRIES = 6
+_NOT_TRIED_ALONE = (Variation.FILE_DATES, Variation.INODE)
+"""The trial of `time` redates the inputs too, and no trial can give them other inode numbers."""
 _BY_CLUE = {Clue.DATE: Factor.TIME, Clue.OWNER: Factor.USER, Clue.UUID: Factor.RANDOM}
 
 
 class FactorTrials:
     def __init__(
-        self, runner: BuildRunner, run: WatchedRun, varied: Circumstances, seconds: float
+        self, runner: BuildRunner, run: WatchedRun, varied: RebuildConditions, seconds: float
     ) -> None:
         """`run` is the one whose inputs are used, and `varied` says what the other run changed."""
         self._runner, self._run = runner, run
         self._deadline = time.monotonic() + seconds
-        chosen = (
-            (Factor.LOCALE, varied.other_locale, replace(_PINNED, other_locale=True)),
-            (Factor.ENVIRONMENT, varied.other_variables, replace(_PINNED, other_variables=True)),
-            (Factor.CPUS, varied.one_cpu, replace(_PINNED, one_cpu=True)),
-        )
-        self._changes = [*_CHANGES, *((factor, how) for factor, is_on, how in chosen if is_on)]
+        variations = (DEFAULT_VARIATIONS | varied.variations).difference(_NOT_TRIED_ALONE)
+        self._changes = {
+            each.factor: replace(_PINNED, variations=frozenset({each}))
+            for each in Variation
+            if each in variations
+        }
+        self._changes[Factor.RANDOM] = replace(_PINNED, random_seed=1)
+        self._changes[Factor.HEAP] = replace(_PINNED, fixed_heap=False, other_allocator=True)
         self.sources_of_words: list[list[str]] = []
         """The commands whose varying output reached the action's words."""
 
@@ -64,7 +66,7 @@ class FactorTrials:
             own = [factor for factor in own if factor is Factor.HEAP or factor in hinted]
         if found or own:
             return list(dict.fromkeys([*found, *own]))
-        # The dates of the files that an action itself writes are not pinned.
+        # No trial found it. Trust the clues, since the files that an action writes get real dates.
         is_race = len(action.steps) > 1 or not is_steady
         return hinted or [Factor.RANDOM] * is_race
 
@@ -76,7 +78,7 @@ class FactorTrials:
         for ancestor in suspect.a.ancestors():
             for step in ancestor.queries:
                 query = Action([step], suspect.a.started)
-                (output,) = self._try(query, [self._run.circumstances], WatchedRun.log)
+                (output,) = self._try(query, [self._run.conditions], WatchedRun.log)
                 if output and _may_be_in(output, text):
                     is_steady, factors = self._search(query, WatchedRun.log, tries=1)
                     if factors or not is_steady:
@@ -90,21 +92,19 @@ class FactorTrials:
         pinned, again = self._try(action, [_PINNED, _PINNED], result)
         if pinned != again or pinned is None:
             return pinned == again, []
-        results = self._try(action, [how for _, how in self._changes], result)
-        found = [
-            f for (f, _), r in zip(self._changes, results, strict=True) if r not in (pinned, None)
-        ]
+        results = self._try(action, [*self._changes.values()], result)
+        found = [f for f, r in zip(self._changes, results, strict=True) if r not in (pinned, None)]
         for attempt in range(2, tries + 1):
-            for factor, how in self._changes if not found else ():
-                if factor in _BY_CHANCE:
-                    how = replace(how, random_seed=attempt) if factor is Factor.RANDOM else how
-                    found += [factor] * (self._try(action, [how], result)[0] not in (pinned, None))
+            for factor in _BY_CHANCE if not found else ():
+                how = self._changes[factor]
+                how = replace(how, random_seed=attempt) if factor is Factor.RANDOM else how
+                found += [factor] * (self._try(action, [how], result)[0] not in (pinned, None))
         if len(found) > 1 and any(r != pinned for r in self._try(action, [_PINNED] * 2, result)):
             return False, []
         return True, found
 
     def _try(
-        self, action: Action, trials: list[Circumstances], result: Callable[[WatchedRun], T]
+        self, action: Action, trials: list[RebuildConditions], result: Callable[[WatchedRun], T]
     ) -> list[T | None]:
         """Gives the result of each trial, or None where the action failed."""
         if (seconds := self._deadline - time.monotonic()) <= 0:
@@ -119,10 +119,10 @@ class FactorTrials:
         return [results[id(repeat)] for repeat in repeats]
 
 
-def _date_of_inputs(circumstances: Circumstances) -> int | None:
-    if not circumstances.clock:
+def _date_of_inputs(conditions: RebuildConditions) -> int | None:
+    if not conditions.pinned_clock:
         return None
-    return _PINNED_DATE_NS if circumstances.clock == _PINNED.clock else OTHER_DATE_NS
+    return OTHER_DATE_NS if Variation.TIME in conditions.variations else _PINNED_DATE_NS
 
 
 def _varying_text(suspect: Suspect) -> str:

@@ -125,13 +125,14 @@ class ResultMaker:
             if may_ship and v.survives and self._is_final(path)
         }
         made = finished_run(described, final, sandbox=SANDBOX, host=platform.node())
-        made.conditions = self._build.conditions(run)
+        made.conditions = run.conditions.describe()
         return made
 
     def _clear(self, result: BuildResult, left: list[FileVersion], *, passes_on: bool) -> None:
-        """For an action that only passed a difference on, the runs shown are run 1 and its repeat.
+        """Fills in the result of an action that is not at fault.
 
-        Those gave the same files, which are not final, since the whole build did not.
+        If it `passes_on` a difference, its runs are run 1 and its repeat. Their files agree, but
+        are not marked as final, since the whole build gave others in another run.
         """
         files = [(version.path, version) for version in left]
         runs = self._build.runs[:2] if passes_on else self._build.runs

@@ -15,12 +15,12 @@ from typing import TypeVar
 
 from workers.compilers.families import runs_a_compiler
 from workers.executors.linux.agent.sources import remove
-from workers.rebuild.circumstances import TEMPORARY, Circumstances, spare_jemalloc
-from workers.rebuild.machine import Layer, Machine, Pending, copy_owner_and_mode
+from workers.model.conditions import Variation
+from workers.rebuild.conditions import TEMPORARY, RebuildConditions, RebuildWatcher
+from workers.rebuild.sandbox import Layer, Machine, Pending, copy_owner_and_mode
 from workers.trace.actions import Action, ActionStep, find_actions
 from workers.trace.build import BuildWatcher, FileVersion, SeenCommand, describe
 from workers.trace.build_systems import is_record
-from workers.trace.seccomp import SystemCall
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -32,28 +32,10 @@ _MAX_REDATED_FILES, _MAX_REDATED_BYTES = 10_000, 128 << 20
 _LOG_BYTES = 8 << 10
 
 
-class _SandboxWatcher(BuildWatcher):
-    def opening(self, call: SystemCall, path: bytes) -> None:
-        spare_jemalloc(call, path)
-
-
-@dataclass(slots=True)
-class _Watched:
-    status: int
-    actions: list[Action]
-    left: dict[str, FileVersion]
-    tried_network: bool
-    obstacle: str
-    order_obstacle: str
-
-
 @dataclass
-class WatchedRun:
-    """A finished run of the whole build, or of one action."""
+class _Watched:
+    """What the watcher saw of a run, which it sends out of the sandbox."""
 
-    circumstances: Circumstances
-    environment: dict[str, str]
-    """What the whole build would be started with."""
     status: int
     actions: list[Action]
     left: dict[str, FileVersion]
@@ -62,6 +44,18 @@ class WatchedRun:
     obstacle: str
     """Why some of its commands or files may not have been seen."""
     order_obstacle: str
+    """Why its listings could not be reversed."""
+    without_clock: list[str]
+    """The programs that did not load libfaketime."""
+
+
+@dataclass
+class WatchedRun(_Watched):
+    """A finished run of the whole build, or of one action."""
+
+    conditions: RebuildConditions
+    environment: dict[str, str]
+    """What the whole build would be started with."""
     upper: Layer
     folder: Path
     seconds: float = 0
@@ -104,9 +98,9 @@ class Repeat:
 
     run: WatchedRun
     action: Action
-    circumstances: Circumstances
+    conditions: RebuildConditions
     steps: Sequence[ActionStep] = ()
-    """In place of the action's own. They have the variables of these circumstances already."""
+    """In place of the action's own. They have the variables of these conditions already."""
     date_ns: int | None = None
     """The date to give its inputs, if they are not to keep theirs."""
 
@@ -118,12 +112,12 @@ class BuildRunner:
     def whole(
         self,
         command: ActionStep,
-        circumstances: Circumstances,
+        conditions: RebuildConditions,
         below: Sequence[Layer],
         on_command: Callable[[str], None],
     ) -> WatchedRun:
         """Runs the whole build. `on_command` is told the name of each program as it starts."""
-        environment, began = circumstances.environment(os.environ), time.monotonic()
+        environment, began = conditions.environment(os.environ), time.monotonic()
         steps = [replace(command, environment=environment)]
         reader, writer = os.pipe2(os.O_CLOEXEC | os.O_DIRECT)
 
@@ -131,15 +125,15 @@ class BuildRunner:
             os.write(writer, os.fsencode(Path(started.program).name))
 
         def work(ours: Path) -> _Watched:
-            circumstances.apply()
-            _refresh_git_index(steps[0], circumstances)
-            return _watch(steps, circumstances, ours, tell)
+            conditions.apply()
+            _refresh_git_index(steps[0], conditions)
+            return _watch(steps, conditions, ours, tell)
 
         pending = self.machine.start(work, below)
         try:
             while reader in select.select([reader, pending.fileno()], [], [])[0]:
                 on_command(os.read(reader, 4096).decode(errors="replace"))
-            run = _finished(pending, circumstances)
+            run = _finished(pending, conditions)
         finally:
             pending.end()
             os.close(reader)
@@ -171,15 +165,15 @@ class BuildRunner:
         """Yields each with its run as it ends, or with None if it took longer than `seconds`."""
         for each, pending in self._in_parallel(repeats, lambda each: self._start(each, seconds)):
             try:
-                yield each, _finished(pending, each.circumstances)
+                yield each, _finished(pending, each.conditions)
             except TimeoutError:
                 yield each, None
 
     def unchanged(self, repeats: Sequence[Repeat], seconds: float) -> Iterator[Repeat]:
-        """Yields those that give the outputs of their run again. It may miss some that do.
+        """Yields the repeats that give the outputs of their run again. It may miss some that do.
 
-        Many share one sandbox, which costs less than half of one for each. They must all be of one
-        run, and have the same circumstances.
+        Up to 50 share a sandbox, which more than halves their cost. They must all be of one
+        run, and have the same conditions.
         """
 
         def start(batch: Sequence[Repeat]) -> Pending[list[bool]]:
@@ -221,8 +215,8 @@ class BuildRunner:
             store = Path(f"/proc/self/fd/{scratch}/store")
             _rewind(repeat, inputs, {v: store / file.name for v, file in kept.items()})
             _redate(inputs, self.machine.root, repeat.date_ns)
-            repeat.circumstances.apply()
-            return _watch(_steps_of(repeat), repeat.circumstances, ours, lambda _: None)
+            repeat.conditions.apply()
+            return _watch(_steps_of(repeat), repeat.conditions, ours, lambda _: None)
 
         try:
             return self._start_after(repeat.run, work, seconds)
@@ -241,17 +235,18 @@ class BuildRunner:
 def _steps_of(repeat: Repeat) -> list[ActionStep]:
     steps = repeat.steps
     if not steps:
-        wanted = repeat.circumstances.environment(os.environ)
+        wanted = repeat.conditions.environment(os.environ)
         steps = [_with_variables(s, repeat.run.environment, wanted) for s in repeat.action.steps]
     return [replace(step, environment=step.variables) for step in steps]
 
 
 def _repeat_in_turn(batch: Sequence[Repeat], root: str, ours: Path) -> list[bool]:
-    """Runs in the sandbox. An action that gives its outputs again leaves all as it found it.
+    """Runs in the sandbox, and tells for each action whether it gave its outputs again.
 
-    One that needs more to be undone than its own outputs is passed over.
+    One that does leaves the files as it found them, so the next can follow. An action is passed
+    over if more than its own outputs would have to be undone before it.
     """
-    (circumstances := batch[0].circumstances).apply()
+    (conditions := batch[0].conditions).apply()
     results: list[bool] = []
     spoilt: set[str] = set()
     for repeat in batch:
@@ -263,10 +258,8 @@ def _repeat_in_turn(batch: Sequence[Repeat], root: str, ours: Path) -> list[bool
         if is_same:
             _rewind(repeat, inputs, {})
             _redate(inputs, root, repeat.date_ns)
-            watcher = _SandboxWatcher(
-                lambda _: None, reverse_listings=circumstances.reverse_listings
-            )
-            is_same = _run_steps(_steps_of(repeat), circumstances, watcher) == action.status
+            watcher = RebuildWatcher(conditions)
+            is_same = _run_steps(_steps_of(repeat), conditions, watcher) == action.status
             for version in outputs:
                 describe(now := FileVersion(version.path), version.path)
                 is_same &= now.digest == version.digest
@@ -276,70 +269,60 @@ def _repeat_in_turn(batch: Sequence[Repeat], root: str, ours: Path) -> list[bool
 
 
 def _run_steps(
-    steps: Sequence[ActionStep], circumstances: Circumstances, watcher: BuildWatcher
+    steps: Sequence[ActionStep], conditions: RebuildConditions, watcher: BuildWatcher
 ) -> int:
     status = 0
     for step in steps:
-        status = status or watcher.follow(circumstances.launch(watcher, step))
+        status = status or watcher.follow(conditions.launch(watcher, step))
         with suppress(ProcessLookupError):  # Such as a compiler cache's server.
             os.kill(-1, signal.SIGKILL)
         watcher.end_step()
     return status
 
 
-def _refresh_git_index(build: ActionStep, circumstances: Circumstances) -> None:
-    """Git's index holds each file's date, inode and owner, which a real checkout would have right.
+def _refresh_git_index(build: ActionStep, conditions: RebuildConditions) -> None:
+    """Brings the dates, inodes and owners in git's index up to date, as a checkout has them.
 
     Otherwise a version stamp from `git diff-index` would call our copies of the sources changed.
     """
     folder, git = Path(build.directory), shutil.which("git")
     if git and any((each / ".git").exists() for each in (folder, *folder.parents)):
         step = replace(build, program=git, words=["git", "update-index", "-q", "--refresh"])
-        _run_steps([step], circumstances, BuildWatcher(lambda _: None))
+        _run_steps([step], conditions, BuildWatcher(lambda _: None))
         os.ftruncate(1, 0)
 
 
 def _watch(
     steps: Sequence[ActionStep],
-    circumstances: Circumstances,
+    conditions: RebuildConditions,
     ours: Path,
     on_start: Callable[[SeenCommand], None],
 ) -> _Watched:
     """Runs in the sandbox, as its first process."""
     (ours / "store").mkdir()
-    watcher = _SandboxWatcher(
-        on_start,
-        ours / "store",
-        reverse_listings=circumstances.reverse_listings,
-        random_seed=circumstances.random_seed,
-    )
-    status = _run_steps(steps, circumstances, watcher)
+    watcher = RebuildWatcher(conditions, on_start, ours / "store")
+    status = _run_steps(steps, conditions, watcher)
     actions = find_actions(watcher, runs_a_compiler)
     left = {v.path: v for action in actions for v in action.writes if v.survives}
     unseen = f"the system hid what {', '.join(watcher.unseen)} did" if watcher.unseen else ""
     network = any(action.uses_network for action in actions)
     obstacle = watcher.obstacle or unseen
-    return _Watched(status, actions, left, network, obstacle, watcher.answer_obstacle)
+    unmoved = watcher.without_clock() if Variation.TIME in conditions.variations else []
+    return _Watched(status, actions, left, network, obstacle, watcher.answer_obstacle, unmoved)
 
 
-def _finished(pending: Pending[_Watched], circumstances: Circumstances) -> WatchedRun:
-    outcome = pending.result()
+def _finished(pending: Pending[_Watched], conditions: RebuildConditions) -> WatchedRun:
     return WatchedRun(
-        circumstances,
-        circumstances.environment(os.environ),
-        outcome.status,
-        outcome.actions,
-        outcome.left,
-        outcome.tried_network,
-        outcome.obstacle,
-        outcome.order_obstacle,
-        pending.upper,
-        pending.folder,
+        **vars(pending.result()),
+        conditions=conditions,
+        environment=conditions.environment(os.environ),
+        upper=pending.upper,
+        folder=pending.folder,
     )
 
 
 def _add_unseen_files(run: WatchedRun) -> None:
-    """The layer decides what a build left. What no command was seen to write is the build's own."""
+    """Adds the files in the run's layer that no command was seen to write, to its first action."""
     for path in run.upper.files():
         if path not in run.left and run.actions:
             describe(version := FileVersion(path, born=1), str(run.upper.place(path)))
@@ -351,7 +334,7 @@ def _add_unseen_files(run: WatchedRun) -> None:
 
 
 def _with_variables(step: ActionStep, old: dict[str, str], new: dict[str, str]) -> ActionStep:
-    """Gives a step the variables of other circumstances, but for those that the build set."""
+    """Gives a step the variables of other conditions, but for those that the build set."""
     changed = {n for n in old.keys() | new.keys() if step.environment.get(n) == old.get(n)}
     kept = {name: value for name, value in step.environment.items() if name not in changed}
     return replace(step, environment=kept | {n: new[n] for n in changed if n in new})

@@ -11,20 +11,24 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Protocol
 
+from bitcode.wording import counted, listed
 from workers.errors import TroubleError
+from workers.executors.executor import SECONDS_AHEAD
 from workers.executors.linux.conditions import libfaketime
 from workers.model.conditions import Variation, second_run
 from workers.model.notes import Note, NoteKind
 from workers.model.request import AuditOptions
 from workers.rebuild.blame import Inquiry, Suspect
-from workers.rebuild.circumstances import TEMPORARY, TOMORROW, Circumstances
-from workers.rebuild.machine import Layer
+from workers.rebuild.conditions import TEMPORARY, RebuildConditions
 from workers.rebuild.runs import BuildRunner, WatchedRun
+from workers.rebuild.sandbox import Layer
 from workers.trace.actions import ActionStep
 from workers.trace.build_systems import is_tool_cache
 
 _SECONDS_APART = 2.1
 """The least time between the starts of two runs, since a zip keeps dates to two seconds."""
+_A_DAY_AHEAD = ((24 + 1) * 60 + 1) * 60 + 1
+"""How much later a run with the network is. In 400 days, servers' certificates have expired."""
 
 
 class BuildFailedError(TroubleError):
@@ -58,22 +62,17 @@ class WholeBuild:
         self.ships: Callable[[str], bool] | None = None
         """Tells which files are final, by their paths from the root, if the user has said so."""
         self._options, self._progress = options, progress
-        self._later = Circumstances(
-            clock=TOMORROW,
-            other_user=True,
-            other_pids=True,
-            reverse_listings=True,
-            other_allocator=True,
-            other_locale=Variation.LOCALE in options.vary,
-            other_variables=Variation.ENVIRONMENT in options.vary,
-            one_cpu=Variation.CPUS in options.vary,
+        second = second_run(options.vary)
+        ahead = _A_DAY_AHEAD if runner.machine.network else SECONDS_AHEAD
+        self._later = RebuildConditions(
+            second.other_allocator, variations=second.variations, seconds_ahead=ahead
         )
 
     def run(self, command: Sequence[str]) -> None:
-        """Makes the runs, of which every second one is on another machine, tomorrow."""
+        """Makes the runs, of which every second one is as if on another machine, on a later day."""
         program = str(Path(shutil.which(command[0]) or command[0]).absolute())
         step, began = ActionStep(program, list(command), self.root, {}), time.monotonic()
-        self._run_once(step, Circumstances(), [])
+        self._run_once(step, RebuildConditions(), [])
         if not any(self.is_compared(path) for path in self.runs[0].left):
             raise BuildFailedError(
                 "the build wrote nothing, so it was probably up to date. Clean it first, or give a "
@@ -83,10 +82,10 @@ class WholeBuild:
         time.sleep(max(0, began + _SECONDS_APART - time.monotonic()))
         for number in range(1, self._options.runs):
             self._run_once(
-                step, *((self._later, [sources]) if number % 2 else (Circumstances(), []))
+                step, *((self._later, [sources]) if number % 2 else (RebuildConditions(), []))
             )
 
-    def _run_once(self, step: ActionStep, how: Circumstances, below: list[Layer]) -> None:
+    def _run_once(self, step: ActionStep, how: RebuildConditions, below: list[Layer]) -> None:
         stage, started = f"Run {len(self.runs) + 1} of {self._options.runs}", Counter[str]()
 
         def count(program: str) -> None:
@@ -105,8 +104,9 @@ class WholeBuild:
         text = f"the build ended with status {run.status}"
         if self.runs:
             text += f" in run {len(self.runs) + 1}, although the first succeeded"
-            if run.circumstances == self._later:
-                text += ". That run is as another user on another host, a day later"
+            if run.conditions == self._later:
+                later = counted(self._later.seconds_ahead // 86_400, "day")
+                text += f". That run is as another user on another host, {later} later"
         if run.tried_network and not self.runner.machine.network:
             text += ". It tried to use the network, which it may do only with --network"
         if os.strerror(errno.EXDEV) in (log := run.log().rstrip()):
@@ -140,16 +140,16 @@ class WholeBuild:
 
     def notes(self) -> list[Note]:
         """Says what this machine could not vary."""
+        programs = sorted({program for run in self.runs for program in run.without_clock})
+        unreached = f"libfaketime cannot reach {listed(programs, 10)}" if programs else ""
+        has_one_cpu = Variation.CPUS in self._later.variations and len(os.sched_getaffinity(0)) < 2
         obstacles = {
-            Variation.TIME: "" if libfaketime() else "libfaketime is not installed",
+            Variation.TIME: unreached if libfaketime() else "libfaketime is not installed",
             Variation.ORDER: self.runs[1].order_obstacle,
-            Variation.CPUS: "there is only one CPU" * (self._later.one_cpu and _has_one_cpu()),
+            Variation.CPUS: "there is only one CPU" if has_one_cpu else "",
         }
         kind = NoteKind.VARIATION_NOT_APPLIED
         return [Note(kind=kind, subject=v, reason=why) for v, why in obstacles.items() if why]
-
-    def conditions(self, run: WatchedRun) -> list[str]:
-        return second_run(self._options.vary).describe() if run.circumstances == self._later else []
 
     def inquire(self, paths: Sequence[str]) -> Iterator[Fault]:
         """Yields each action that has a part in a difference, for each run that differs."""
@@ -163,7 +163,3 @@ class WholeBuild:
             seconds = max(self._options.timeout, 2 * first.seconds)
             inquiry.judge(suspects, self.runner, seconds, tell)
             yield from (Fault(suspect, inquiry) for suspect in suspects)
-
-
-def _has_one_cpu() -> bool:
-    return len(os.sched_getaffinity(0)) < 2

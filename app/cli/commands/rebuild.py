@@ -42,7 +42,7 @@ def rebuild(arguments: Namespace) -> int:
             "`rebuild` needs Linux. Build into two folders, and give them to `shaderaudit diff`"
         )
     from app.client.rebuild import RebuildJob
-    from workers.rebuild.machine import Machine
+    from workers.rebuild.sandbox import Machine
 
     if not (command := arguments.command):
         raise TroubleError("put the build's command after `--`, as in: rebuild -- make")

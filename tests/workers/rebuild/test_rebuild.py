@@ -74,9 +74,10 @@ def test_a_steady_build_passes_and_changes_no_file_of_the_users(rebuild, folder,
     assert report["coverage"] == {"runs": 2, "files": 5, "records": 1, "ships": []}
 
 
-def test_the_second_run_is_another_machine_tomorrow(rebuild):
+def test_the_second_run_is_another_machine_on_a_later_day(rebuild):
     leaks = {
         "date": "date -u +%F",
+        "year": "date -u +%Y",
         "host": "uname -n",
         "user": "id -un",
         "pid": "sh -c 'echo $$$$'",
@@ -154,7 +155,30 @@ def test_no_compiler_cache_answers(rebuild, folder, tmp_path):
 
 def test_a_program_with_its_own_allocator_does_not_hang(rebuild, folder):
     write(folder, {"lib.rs": "pub fn f() {}"})
-    assert rebuild(f"liblib.rlib:; {tool('rustc')} --crate-type lib lib.rs")[0] == 0
+    status, report = rebuild(f"liblib.rlib:; {tool('rustc')} --crate-type lib lib.rs")
+    assert (status, [note["subject"] for note in report["not_applied"]]) == (0, ["time"])
+    assert "rustc" in report["not_applied"][0]["reason"]
+
+
+def test_a_pass_names_the_programs_whose_clock_was_not_moved(rebuild, folder):
+    write(folder, {"a.c": "int main(void) {}", "plain": "echo"})
+    (folder / "plain").chmod(0o755)
+    dynamic = "dynamic:; $(CC) a.c -o $@ && ./$@", "script:; ./plain > $@"
+    assert rebuild(*dynamic)[1]["not_applied"] == []
+    rules = *dynamic, "static:; $(CC) -static a.c -o $@ && ./$@", "bare:; env -i /bin/date +%Y > $@"
+    status, report = rebuild(*rules)
+    [note] = report["not_applied"]
+    assert (status, note["kind"], note["subject"]) == (0, "variation-not-applied", "time")
+    assert [name in note["reason"] for name in ("date", "static", "dynamic")] == [True, True, False]
+    assert rebuild(*rules, options=("--vary", "time"))[0] == 2
+
+
+def test_with_the_network_the_clock_moves_too_little_for_certificates_to_expire(rebuild):
+    soon = int(time.time()) + 2 * 86_400
+    rule = f"out:; [ $$(date +%s) -lt {soon} ] && date -u +%F > $@"
+    assert list(faults(rebuild(rule, options=(*NO_CAUSES, "--network"))[1])) == ["out"]
+    status, said = rebuild(rule)
+    assert (status, "400 days later" in said) == (2, True)
 
 
 def test_only_a_difference_that_reaches_what_ships_fails(rebuild):

@@ -1,4 +1,7 @@
-"""Turns a run's conditions into what it sees on Linux: variables, root, user and clock."""
+"""Turns a run's conditions into what it sees on Linux: variables, root, user and clock.
+
+`rebuild` has a sandbox of its own, and takes its variables from here too.
+"""
 
 import random
 import sysconfig
@@ -15,6 +18,14 @@ _OTHER_ALLOCATOR = {"perturb": 165, "tcache_count": 0, "mxfast": 0}
 _OTHER_ROOT = "/another/checkout"
 _JOINED = ("LD_PRELOAD", "GLIBC_TUNABLES")
 FAKETIME = "/opt/shaderaudit/libfaketime.so.1"
+OTHER_USER, OTHER_HOST = "someone", "another-host"
+
+_VARIABLES = {
+    # File names must still be read as UTF-8, and no other locale's data is in the sandbox.
+    Variation.LOCALE: {"TZ": "NPT-5:45", "LANG": "C.utf8", "LANGUAGE": "tr_TR:tr"},
+    Variation.ENVIRONMENT: {"SHADERAUDIT_VARIED": "1"},
+    Variation.USER: {"USER": OTHER_USER, "LOGNAME": OTHER_USER},
+}
 
 
 def _environment() -> dict[str, str]:
@@ -43,31 +54,25 @@ class Surroundings:
 
     def with_variables(self, own: Mapping[str, str]) -> dict[str, str]:
         """Lays a build's own variables over ours, but keeps the lists that vary its conditions."""
-        ours = self.environment
-        lists = {
-            name: f"{own[name]}:{ours[name]}" for name in _JOINED if name in own and name in ours
-        }
-        return {**ours, **own, **lists}
+        return {**self.environment, **own, **joined_lists(own, self.environment)}
+
+
+def joined_lists(own: Mapping[str, str], ours: Mapping[str, str]) -> dict[str, str]:
+    """Joins the lists of preloaded libraries and of malloc's settings, where both give one."""
+    return {name: f"{own[name]}:{ours[name]}" for name in _JOINED if name in own and name in ours}
 
 
 def _vary_path(surroundings: Surroundings) -> None:
     surroundings.root = _OTHER_ROOT + "/2" * (surroundings.root == _OTHER_ROOT)
 
 
-def _vary_locale(surroundings: Surroundings) -> None:
-    # File names must still be read as UTF-8, and no other locale's data is in the sandbox.
-    surroundings.environment.update(TZ="NPT-5:45", LANG="C.utf8", LANGUAGE="tr_TR:tr")
-
-
 def _vary_environment(surroundings: Surroundings) -> None:
-    surroundings.environment.update(
-        PATH="/usr/bin:/bin:/nonexistent", SHELL="/bin/false", SHADERAUDIT_VARIED="1"
-    )
+    surroundings.environment.update(PATH="/usr/bin:/bin:/nonexistent", SHELL="/bin/false")
 
 
 def _vary_user(surroundings: Surroundings) -> None:
-    surroundings.user, surroundings.hostname = 65533, "another-host"
-    surroundings.environment.update(USER="someone", LOGNAME="someone", HOME="/nonexistent/someone")
+    surroundings.user, surroundings.hostname = 65533, OTHER_HOST
+    surroundings.environment["HOME"] = f"/nonexistent/{OTHER_USER}"
 
 
 def _vary_cpus(surroundings: Surroundings) -> None:
@@ -88,7 +93,6 @@ def _vary_pid(surroundings: Surroundings) -> None:
 
 _VARIATIONS: dict[Variation, Callable[[Surroundings], None]] = {
     Variation.PATH: _vary_path,
-    Variation.LOCALE: _vary_locale,
     Variation.ENVIRONMENT: _vary_environment,
     Variation.USER: _vary_user,
     Variation.CPUS: _vary_cpus,
@@ -96,24 +100,7 @@ _VARIATIONS: dict[Variation, Callable[[Surroundings], None]] = {
     Variation.INODE: _vary_inode,
     Variation.PID: _vary_pid,
 }
-"""All but `time`, which `_set_clock` applies, and `file-dates`, which the workspace does."""
-
-
-def _set_clock(surroundings: Surroundings, conditions: Conditions, faketime: str | None) -> None:
-    is_later = Variation.TIME in conditions.variations
-    if faketime and (is_later or conditions.pinned_clock):
-        surroundings.environment.update(
-            LD_PRELOAD=faketime,
-            FAKETIME=PINNED_TIMES[is_later] if conditions.pinned_clock else f"+{SECONDS_AHEAD}",
-            # It would fake the dates of files for some programs only, so they get real ones.
-            NO_FAKE_STAT="1",
-            # A wait for a timeout must still end.
-            DONT_FAKE_MONOTONIC="1",
-        )
-    elif is_later and Variation.LOCALE in conditions.variations:
-        surroundings.environment["TZ"] = "NPT-24:45"
-    elif is_later:
-        surroundings.environment["TZ"] = NEXT_DAY
+"""What each changes beyond `varied_variables`. The workspace applies `file-dates`."""
 
 
 def surroundings_for(conditions: Conditions, root: str, faketime: str | None) -> Surroundings:
@@ -122,13 +109,36 @@ def surroundings_for(conditions: Conditions, root: str, faketime: str | None) ->
     for variation, apply in _VARIATIONS.items():
         if variation in conditions.variations:
             apply(surroundings)
-    _set_clock(surroundings, conditions, faketime)
+    surroundings.environment |= varied_variables(conditions, faketime)
+    return surroundings
+
+
+def varied_variables(
+    conditions: Conditions, faketime: str | None, seconds_ahead: int = SECONDS_AHEAD
+) -> dict[str, str]:
+    """Gives the variables that set a run's locale, user name, clock and allocator."""
+    found: dict[str, str] = {}
+    for variation, variables in _VARIABLES.items():
+        if variation in conditions.variations:
+            found |= variables
+    is_later = Variation.TIME in conditions.variations
+    if faketime and (is_later or conditions.pinned_clock):
+        found.update(
+            LD_PRELOAD=faketime,
+            FAKETIME=PINNED_TIMES[is_later] if conditions.pinned_clock else f"+{seconds_ahead}",
+            # It would fake the dates of files for some programs only, so they get real ones.
+            NO_FAKE_STAT="1",
+            # A wait for a timeout must still end.
+            DONT_FAKE_MONOTONIC="1",
+        )
+    elif is_later:
+        found["TZ"] = "NPT-24:45" if Variation.LOCALE in conditions.variations else NEXT_DAY
     if conditions.seed is not None or conditions.other_allocator:
         allocator = _OTHER_ALLOCATOR if conditions.seed is None else _seeded(conditions.seed)
-        surroundings.environment["GLIBC_TUNABLES"] = ":".join(
+        found["GLIBC_TUNABLES"] = ":".join(
             f"glibc.malloc.{name}={value}" for name, value in allocator.items()
         )
-    return surroundings
+    return found
 
 
 def _seeded(seed: int) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Starts a command in the sandbox of `rebuild`, as this machine today or as another tomorrow."""
+"""Starts and watches a command in the sandbox of `rebuild`, under the conditions of one run."""
 
 import ctypes
 import hashlib
@@ -17,68 +17,61 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NoReturn
 
-from workers.executors.linux.conditions import libfaketime
-from workers.rebuild.machine import bind
+from workers.executors.executor import SECONDS_AHEAD
+from workers.executors.linux.conditions import (
+    OTHER_HOST,
+    OTHER_USER,
+    joined_lists,
+    libfaketime,
+    varied_variables,
+)
+from workers.executors.workspace import is_program
+from workers.model.conditions import Conditions, Variation
+from workers.rebuild.sandbox import bind
 from workers.trace import linux, process_memory
 from workers.trace.actions import ActionStep
+from workers.trace.build import BuildWatcher, SeenCommand
 from workers.trace.seccomp import SystemCall
 from workers.trace.watcher import USES, Watcher
 
 TEMPORARY = "/tmp/shaderaudit-tmp"
 """The build's TMPDIR. What it leaves there is no output."""
-TOMORROW = "+90061"
-"""A day, an hour, a minute and a second, as libfaketime takes it."""
 
-_OTHER_NAME, _OTHER_HOST, _OTHER_ID = "someone", "another-host", 4321
-# The two names are equally long, so that one can be written over the other: see `spare_jemalloc`.
+_OTHER_ID = 4321
+"""How much greater the other user's id is."""
+# The two names are equally long, so that one can be written over the other: see `RebuildWatcher`.
 _CLOCK, _NO_CLOCK = "/dev/clock-on.so", "/dev/clock-no.so"
 _NO_CACHE = {"CCACHE_DISABLE": "1", "SCCACHE_RECACHE": "1", "BUILDCACHE_DISABLE": "1"}
-_ALLOCATOR = "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 _PR_CAP_AMBIENT, _RAISE = 47, 2
 _RIGHTS_TO_FILES = (0, 1, 3)
 """CAP_CHOWN, CAP_DAC_OVERRIDE and CAP_FOWNER."""
 
 
 @dataclass(frozen=True, slots=True)
-class Circumstances:
+class RebuildConditions(Conditions):
     """How a run departs from what the user would get. The defaults depart in nothing."""
 
-    clock: str = ""
-    """An offset, or a time at which the clock stands still."""
-    other_user: bool = False
-    other_pids: bool = False
-    reverse_listings: bool = False
-    other_allocator: bool = False
+    seconds_ahead: int = SECONDS_AHEAD
+    """How far the variation `time` moves a clock that is not pinned."""
     fixed_heap: bool = False
+    """Turns ASLR off."""
     random_seed: int | None = None
-    other_locale: bool = False
-    other_variables: bool = False
-    one_cpu: bool = False
+    """Decides what `getrandom` and /dev/urandom give."""
+
+    @property
+    def other_user(self) -> bool:
+        return Variation.USER in self.variations
 
     def environment(self, own: Mapping[str, str]) -> dict[str, str]:
         """Gives a whole build's variables, from the user's own."""
-        found = {**own, **_NO_CACHE, "TMPDIR": TEMPORARY}
-
-        def add(name: str, value: str) -> None:
-            found[name] = f"{found[name]}:{value}" if found.get(name) else value
-
-        if self.clock and libfaketime():
-            add("LD_PRELOAD", _CLOCK)
-            # It would shift the dates of files for some programs and not for others.
-            found.update(FAKETIME=self.clock, NO_FAKE_STAT="1", FAKE_UTIME="0")
-            found["DONT_FAKE_MONOTONIC"] = "1"
-        elif self.clock == TOMORROW:
-            found["TZ"] = "UTC-24"
+        ours = varied_variables(self, _CLOCK if libfaketime() else None, self.seconds_ahead)
+        if "FAKETIME" in ours:
+            ours["FAKE_UTIME"] = "0"  # What `touch` dates must not be newer than later outputs.
         if self.other_user:
-            found.update(USER=_OTHER_NAME, LOGNAME=_OTHER_NAME, HOSTNAME=_OTHER_HOST)
-        if self.other_allocator:
-            add("GLIBC_TUNABLES", _ALLOCATOR)
-        if self.other_locale:
-            found.update(TZ="NPT-5:45", LANG="C.utf8", LANGUAGE="tr_TR:tr")
-        if self.other_variables:
-            add("PATH", "/nonexistent")
-            found["SHADERAUDIT_VARIED"] = "1"
-        return found
+            ours["HOSTNAME"] = OTHER_HOST
+        if Variation.ENVIRONMENT in self.variations:
+            ours["PATH"] = f"{own.get('PATH', os.defpath)}:/nonexistent"
+        return {**own, **_NO_CACHE, "TMPDIR": TEMPORARY, **ours, **joined_lists(own, ours)}
 
     def apply(self) -> None:
         """Changes the sandbox. Its first process calls this once, before it starts a command."""
@@ -90,13 +83,13 @@ class Circumstances:
             harmless = (Path(f, "libm.so.6") for f in (f"/usr/lib/{multiarch}", "/usr/lib64"))
             Path(_NO_CLOCK).symlink_to(next(filter(Path.exists, harmless), "/usr/lib/libm.so.6"))
         if self.other_user:
-            socket.sethostname(_OTHER_HOST)
+            socket.sethostname(OTHER_HOST)
             number = os.getuid() + _OTHER_ID
-            entry = f"{_OTHER_NAME}:x:{number}:{os.getgid()}::{_home()}:/bin/sh\n"
+            entry = f"{OTHER_USER}:x:{number}:{os.getgid()}::{_home()}:/bin/sh\n"
             _lay_over("/etc/passwd", lambda old: entry.encode() + old)
-            _lay_over("/etc/hostname", lambda old: f"{_OTHER_HOST}\n".encode())
-            _lay_over("/etc/hosts", lambda old: f"127.0.0.1 {_OTHER_HOST}\n".encode() + old)
-        for _ in range(41 if self.other_pids else 0):  # Each thread uses up an id.
+            _lay_over("/etc/hostname", lambda old: f"{OTHER_HOST}\n".encode())
+            _lay_over("/etc/hosts", lambda old: f"127.0.0.1 {OTHER_HOST}\n".encode() + old)
+        for _ in range(41 if Variation.PID in self.variations else 0):  # Each thread uses up an id.
             (thread := threading.Thread()).start()
             thread.join()
         if self.random_seed is not None:
@@ -106,7 +99,7 @@ class Circumstances:
         if self.fixed_heap:
             with suppress(OSError):
                 linux.call("personality", linux.ADDR_NO_RANDOMIZE)
-        if self.one_cpu:
+        if Variation.CPUS in self.variations:
             os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 
     def launch(self, watcher: Watcher, step: ActionStep) -> int:
@@ -152,15 +145,49 @@ class Circumstances:
             os._exit(127)
 
 
-def spare_jemalloc(call: SystemCall, path: bytes) -> None:
-    """Keeps libfaketime out of a program that has jemalloc, such as rustc, which it would hang.
+class RebuildWatcher(BuildWatcher):
+    """Also decides which programs get libfaketime, and notes those that go without."""
 
-    The loader is about to open the library, and is given the name of a harmless one instead.
-    """
-    if path == _CLOCK.encode() and _has_jemalloc(Path(f"/proc/{call.pid}/exe").readlink()):
-        process_memory.write(
-            call.pid, call.arguments[USES[call.name][0].path or 0], _NO_CLOCK.encode()
+    def __init__(
+        self,
+        conditions: RebuildConditions,
+        on_start: Callable[[SeenCommand], None] = lambda _: None,
+        store: Path | None = None,
+    ) -> None:
+        reverse = Variation.ORDER in conditions.variations
+        super().__init__(
+            on_start, store, reverse_listings=reverse, random_seed=conditions.random_seed
         )
+        self._with_clock: set[SeenCommand] = set()
+
+    def opening(self, call: SystemCall, path: bytes) -> None:
+        """Keeps libfaketime out of a program that has jemalloc, such as rustc, which it would hang.
+
+        The loader is about to open the library, and is given the name of a harmless one instead.
+        """
+        if path != _CLOCK.encode():
+            return
+        if _has_jemalloc(Path(f"/proc/{call.pid}/exe").readlink()):
+            address = call.arguments[USES[call.name][0].path or 0]
+            process_memory.write(call.pid, address, _NO_CLOCK.encode())
+        else:
+            self._with_clock.add(self._processes[call.pid].command)
+
+    def without_clock(self) -> list[str]:
+        """Names the programs that never loaded libfaketime.
+
+        They are linked statically, have jemalloc, or were started without our variables.
+        """
+        programs = {command.program for command in self.commands if command not in self._with_clock}
+        names = (os.fsencode(Path(each).name) for each in programs if _kernel_can_start(each))
+        return sorted({name.decode(errors="backslashreplace") for name in names})
+
+
+def _kernel_can_start(program: str) -> bool:
+    """A script without `#!` is refused, and its caller then has a shell run it."""
+    with suppress(OSError), Path(program).open("rb") as file:
+        return is_program(file.read(4))
+    return True
 
 
 @cache
