@@ -103,9 +103,9 @@ def by_cause(problems: Iterable[Problem]) -> list[Cause]:
         fault = min(part.known, key=lambda f: (f.tentative, f.id not in certain), default=None)
         found = _most_specific([part.diagnosis, *(found for _, found in part.diagnosed)])
         factors, first_pass = (found.factors, found.first_pass) if found else ([], None)
-        is_specific = Cause(fault=fault, factors=factors, first_pass=first_pass).is_specific
-        key = index if not is_specific else fault.id if fault else (*factors, first_pass)
-        cause = causes.setdefault((key, "" if fault else part.examples[0].program), Cause())
+        own = Cause(fault=fault, factors=factors, first_pass=first_pass, problems=[], tentative=[])
+        key = index if not own.is_specific else fault.id if fault else (*factors, first_pass)
+        cause = causes.setdefault((key, "" if fault else part.examples[0].program), own)
         cause.problems.append(part)
         if fault and fault.tentative:
             cause.tentative.append(part.id)

@@ -31,18 +31,23 @@ def suggested_waivers(summary: Summary, *, only_replacements: bool = False) -> l
     Unrelated faults can share a problem's id, so an id alone would accept too much.
     """
     failing = [p for cause in by_cause(summary.problems) for p in cause.problems if p.failing]
-    pairs = [(p, _outdated(p, summary)) for p in failing if not p.lacks_a_file]
+    outdated = _outdated(summary)
+    pairs = [(p, _replaced_by(p, outdated)) for p in failing if not p.lacks_a_file]
     pairs = [(problem, old) for problem, old in pairs if old or not only_replacements]
     return [line for pair in pairs[:MAX_SUGGESTED] for line in _waiver(*pair, summary)]
 
 
-def _outdated(problem: Problem, summary: Summary) -> Waiver | None:
-    """Finds a waiver for these builds whose id nothing has any more, as after an upgrade."""
+def _outdated(summary: Summary) -> list[Waiver]:
+    """Lists the waivers for an id that nothing has any more, as after an upgrade."""
     today, current = summary.created_at.date(), {each.id for each in summary.problems}
-    for waiver in summary.unused_waivers:
-        if not waiver.problem or waiver.problem in current or waiver.expired(today):
-            continue
-        same_counterpart = waiver.problem[:1] == problem.id[:1]
+    unused = (waiver for waiver in summary.unused_waivers if not waiver.expired(today))
+    return [waiver for waiver in unused if waiver.problem and waiver.problem not in current]
+
+
+def _replaced_by(problem: Problem, outdated: list[Waiver]) -> Waiver | None:
+    """Finds an outdated waiver that names some of this problem's builds."""
+    for waiver in outdated:
+        same_counterpart = (waiver.problem or "")[:1] == problem.id[:1]
         if same_counterpart and any(map(waiver.names_build, problem.failing_builds)):
             return waiver
     return None

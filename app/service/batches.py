@@ -5,10 +5,11 @@ Everything here runs inside `Service.changing`.
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from sqlalchemy import func, insert, select
 from sqlalchemy.orm import Session, undefer
+from sqlalchemy.orm.attributes import flag_modified
 
 from app.history.evidence import EvidenceStore
 from app.history.memory import Memory
@@ -21,6 +22,7 @@ from app.service import trees
 from app.service.context import RefusalError, Service
 from app.service.evidence import ProjectDatabase
 from app.service.problems import job_ended
+from app.service.queries import read_reports, report_pages
 from app.service.store.tables import (
     Batch,
     BatchKind,
@@ -54,7 +56,7 @@ class StoredJob:
     def __init__(self, session: Session, row: JobRow) -> None:
         self.session, self.row = session, row
         self.options, self.stage = row.options, row.stage
-        self.summary = row.summary.model_copy(deep=True)
+        self.summary = row.summary
         store = EvidenceStore(ProjectDatabase(session, row.project_id), now(), row.project_id)
         self.memory = Memory(store, row.id, self.options, self.load, self._sources)
         self._service: Service | None = None
@@ -64,7 +66,7 @@ class StoredJob:
         row = BuildRow
         outcome = (row.verdict, row.run_count, row.standing, row.baseline)
         query = select(row.number, row.name, row.needs, *outcome).filter_by(job_id=self.row.id)
-        found = self.session.execute(query.order_by(row.number))
+        found = self.session.execute(query.order_by(row.number)).all()
         for number, name, needs, verdict, runs, standing, baseline in found:
             toolchains = tuple(needs.split())
             yield BuildState(number, name, toolchains, verdict, runs or 0, standing, baseline)
@@ -76,8 +78,9 @@ class StoredJob:
         return self._build(number).baseline
 
     def reports(self) -> Iterator[BuildReport]:
-        query = select(BuildRow.report).filter_by(job_id=self.row.id).order_by(BuildRow.number)
-        return filter(None, self.session.scalars(query.execution_options(yield_per=500)))
+        self.session.flush()
+        for page in report_pages(self.summary.total):
+            yield from read_reports(self.session, self.row.id, page)
 
     def flaky_names(self) -> Collection[str]:
         return self.memory.store.flaky_names()
@@ -99,6 +102,7 @@ class StoredJob:
         self.memory.store.renew()
         is_over = self.stage is Stage.ALERT and row.stage is not Stage.ALERT
         row.summary, row.stage = self.summary, self.stage
+        flag_modified(row, "summary")  # The planner changes it in place.
         if self.summary.state is JobState.DONE and row.state is not JobState.DONE:
             row.state, row.passed = JobState.DONE, self.summary.passed
             row.finished_at = self.summary.finished_at
@@ -106,15 +110,17 @@ class StoredJob:
         if is_over:
             job_ended(self.session, row, service.settings.public_url)
 
+    def hold(self, rows: Iterable[BuildRow]) -> None:
+        """Keeps these rows at hand, so that the planner's questions about them need no query."""
+        self._loaded = {row.number: row for row in rows}
+
     def _build(self, number: int) -> BuildRow:
         return self._loaded.get(number) or self.session.get_one(BuildRow, (self.row.id, number))
 
     def load(self, numbers: Sequence[int]) -> list[Build]:
-        """Gives builds' definitions. It keeps their rows, so that `report` needs no query."""
-        query = select(BuildRow).where(BuildRow.job_id == self.row.id, BuildRow.number.in_(numbers))
-        self._loaded = {
-            row.number: row for row in self.session.scalars(query.options(undefer("*")))
-        }
+        """Gives builds' definitions, and holds their rows."""
+        if not self._loaded.keys() >= set(numbers):
+            self.hold(_rows(self.session, self.row.id, numbers))
         return [self._loaded[number].definition for number in numbers]
 
     def _sources(self) -> SourceIndex | None:
@@ -164,12 +170,16 @@ def tasks_of(session: Session, batch: Batch) -> list[tuple[BuildTask, BuildRow]]
     """Loads a batch's builds in one query. While the caller holds them, they need no other."""
     up_to = {entry[0]: entry[1] for entry in batch.builds}
     ids = {entry[0]: tuple(entry[2:]) for entry in batch.builds}
-    query = select(BuildRow).where(BuildRow.job_id == batch.job_id, BuildRow.number.in_(up_to))
-    rows = session.scalars(query.options(undefer("*")).order_by(BuildRow.number))
+    rows = _rows(session, batch.job_id, up_to)
     return [
         (BuildTask(r.number, tuple(r.needs.split()), up_to[r.number], r.witness, ids[r.number]), r)
         for r in rows
     ]
+
+
+def _rows(session: Session, job_id: str | None, numbers: Collection[int]) -> Sequence[BuildRow]:
+    query = select(BuildRow).where(BuildRow.job_id == job_id, BuildRow.number.in_(numbers))
+    return session.scalars(query.options(undefer("*")).order_by(BuildRow.number)).all()
 
 
 def record(service: Service, session: Session, batch: Batch, outcome: Outcome) -> None:
@@ -220,6 +230,7 @@ def _record_results(job: StoredJob, batch: Batch, results: Sequence[BuildResult]
     if [result.name for result in results] != [row.name for _, row in loaded]:
         raise RefusalError(422, "bad_outcome", "the results are not those of this batch's builds")
     tasks = [task for task, _ in loaded]
+    job.hold(row for _, row in loaded)
     if job.options.reuse:
         job.memory.explain_misses(zip((task.number for task in tasks), results, strict=True))
     plan = outcomes.record_results(job, zip(tasks, results, strict=True))

@@ -13,6 +13,7 @@ from app.history.changes import BuildFacts
 from app.history.evidence import in_chunks
 from app.job.plan import Stage
 from app.model.report import BuildReport, JobState
+from app.service.queries import read_reports
 from app.service.store.tables import BuildProblemRow, BuildRow, JobRow, Project
 
 USUAL_DEFAULTS = ("main", "master", "trunk", "develop")
@@ -51,7 +52,7 @@ def finished_jobs(*conditions: ColumnElement[bool]) -> Select[str]:
 def facts_of(session: Session, job_id: str) -> Iterator[BuildFacts]:
     """Gives every build of a job, in order."""
     rows = select(*_FACTS).where(BuildRow.job_id == job_id).order_by(BuildRow.number)
-    return map(BuildFacts._make, session.connection().execute(rows))
+    return map(BuildFacts._make, session.connection().execute(rows).all())
 
 
 def latest_results(
@@ -74,13 +75,12 @@ def latest_results(
 
 def reports_of(session: Session, builds: Iterable[BuildFacts]) -> Iterator[BuildReport]:
     """Gives the reports of those of these builds that have one, in no particular order."""
-    numbers: dict[str | None, list[int | None]] = {}
+    numbers: dict[str, list[int | None]] = {}
     for build in builds:
-        numbers.setdefault(build.job_id, []).append(build.number)
+        numbers.setdefault(build.job_id or "", []).append(build.number)
     for job_id, wanted in numbers.items():
         for some in in_chunks(wanted):
-            query = select(BuildRow.report).filter_by(job_id=job_id)
-            yield from filter(None, session.scalars(query.where(BuildRow.number.in_(some))))
+            yield from read_reports(session, job_id, BuildRow.number.in_(some))
 
 
 class Rosters:
@@ -88,21 +88,31 @@ class Rosters:
 
     def __init__(self, session: Session) -> None:
         self._of = cache(partial(_roster, session))
-        self._succeeds = cache(
-            lambda job, earlier: self._of(job, False).succeeds(self._of(earlier, True))
-        )
+        self._job = cache(partial(session.get_one, JobRow))
+        self._succeeds: dict[object, bool] = {}
 
     def lacks(self, job_id: str, build: str, earlier_job_id: str) -> bool:
         roster = self._of(job_id, False)
         if not roster.is_whole or build in roster.names:
             return False
-        return self._succeeds(job_id, earlier_job_id)
+        earlier = self._job(earlier_job_id)
+        # All the shards of one commit have the same roster, so one answer does for them all.
+        is_shard = earlier.commit and earlier.summary.left_out
+        key = job_id, (earlier.branch, earlier.commit, _size(earlier)) if is_shard else earlier.id
+        if key not in self._succeeds:
+            self._succeeds[key] = roster.succeeds(self._of(earlier.id, True))
+        return self._succeeds[key]
+
+
+def _size(job: JobRow) -> int:
+    """Counts a job's builds together with those that it left to other shards."""
+    return job.summary.total + job.summary.left_out
 
 
 def _roster(session: Session, job_id: str, with_later_shards: bool) -> Roster:
     """Lists the builds of a job and of its commit's earlier shards, or of all its shards."""
     job = session.get_one(JobRow, job_id)
-    size, shards = job.summary.total + job.summary.left_out, [job]
+    size, shards = _size(job), [job]
     if job.summary.left_out:
         same_commit = select(JobRow).where(
             *on_branch(job.project_id, job.branch),
@@ -111,7 +121,7 @@ def _roster(session: Session, job_id: str, with_later_shards: bool) -> Roster:
         )
         latest = same_commit.order_by(JobRow.created_at.desc()).limit(JOBS_SEARCHED)
         for other in session.scalars(latest):
-            if other.summary.left_out and other.summary.total + other.summary.left_out == size:
+            if other.summary.left_out and _size(other) == size:
                 shards.append(other)
     names: set[str] = set()
     for shard in shards:

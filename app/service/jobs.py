@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from contextlib import ExitStack
 from typing import IO, NamedTuple
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from app.inputs.spec.document import JobOptions
@@ -20,6 +20,7 @@ from app.service.context import RefusalError, Service
 from app.service.problems import backdate
 from app.service.queries import get_job, reruns_of
 from app.service.store.blobs import Staged
+from app.service.store.database import insert_many
 from app.service.store.tables import Batch, BuildRow, JobRow, now
 from workers.errors import TroubleError
 from workers.model.request import Build
@@ -195,11 +196,10 @@ def add_job(
     archives: Archives,
 ) -> JobRow:
     """Stores a job and its builds, and plans no work."""
-    needs = [" ".join(build.toolchains) for build in builds]
     created, before = now(), {}
     if options.baseline:
         # Every batch reads the job's options, so the baseline's builds go to the builds' own rows.
-        before = {build.name: build for build in options.baseline.builds}
+        before = {build.name: build.model_dump_json() for build in options.baseline.builds}
         baseline = options.baseline.model_copy(update={"builds": []})
         options = options.model_copy(update={"baseline": baseline})
     summary = tally.start(options, len(builds), created)
@@ -219,10 +219,17 @@ def add_job(
     )
     session.add(job)
     session.flush()
-    rows = [
-        {"job_id": job.id, "number": number, "name": build.name, "needs": need}
-        | {"definition": build, "baseline": before.get(build.name)}
-        for number, (build, need) in enumerate(zip(builds, needs, strict=True), 1)
-    ]
-    session.connection().execute(insert(BuildRow), rows)
+    rows = (
+        {
+            "job_id": job.id,
+            "number": number,
+            "name": build.name,
+            "folded": build.name.casefold(),
+            "needs": " ".join(build.toolchains),
+            "definition": build.model_dump_json(),
+            "baseline": before.get(build.name),
+        }
+        for number, build in enumerate(builds, 1)
+    )
+    insert_many(session, BuildRow.__tablename__, rows)
     return job

@@ -65,20 +65,19 @@ def claim(service: Service, proof: LeaseProof) -> Work:
 
 def finish(service: Service, proof: LeaseProof, outcome: Outcome) -> None:
     with _locked(service, proof) as (session, batch):
-        if why := _belongs_elsewhere(service, session, batch, outcome):
+        job = session.get(JobRow, batch.job_id) if batch.job_id else None
+        if job and (why := _belongs_elsewhere(service, session, job, batch, outcome)):
             release(service, session, batch, f"no worker had the job's toolchains. {why}")
         else:
             batches.record(service, session, batch, outcome)
 
 
 def _belongs_elsewhere(
-    service: Service, session: Session, batch: Batch, outcome: Outcome
+    service: Service, session: Session, job: JobRow, batch: Batch, outcome: Outcome
 ) -> str | None:
     """Says why results are from the wrong toolchain, if another worker has the right one."""
-    if not (batch.job_id and outcome.results):
-        return None
-    job = session.get_one(JobRow, batch.job_id)
-    if why := unpinned(job.summary, (t for result in outcome.results for t in result.toolchains)):
+    used = (each for result in outcome.results or () for each in result.toolchains)
+    if why := unpinned(job.summary, used):
         others = [w for w in fleet.live_workers(service, session) if w.id != batch.worker_id]
         return why if fleet.with_pinned(session, others, job.id, batch.needs) else None
     return None

@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
-from sqlalchemy import delete, or_, select
+from sqlalchemy import delete, func, or_, select
 from sqlalchemy.orm import Session
 
 from app.history import branches as rules
@@ -158,8 +158,12 @@ def _take_over(
 ) -> None:
     """Marks as inherited the problems that other branches share with the default branch."""
     theirs = [each for each in shown if each.is_present]
-    others = branches.branches_with_problems(session, project_id, is_open=True) if theirs else ()
-    for branch in {*others} - {default}:
+    keys, row = {each.key for each in theirs}, BuildProblemRow
+    query = select(row.branch, row.build, row.problem).filter_by(
+        project_id=project_id, is_open=True
+    )
+    elsewhere = session.execute(query.where(row.branch != default)).all() if keys else ()
+    for branch in {branch for branch, build, problem in elsewhere if (build, problem) in keys}:
         before = branches.load_problems(session, project_id, branch)
         shared = rules.already_there(before.values(), theirs, {}, lambda _: ())
         after = before | {key: replace(before[key], inherited=True) for key in shared}
@@ -218,10 +222,8 @@ def _sum_up_commit(session: Session, job: JobRow) -> None:
     same_commit = (*branches.on_branch(job.project_id, job.branch), JobRow.commit == job.commit)
     jobs = session.scalars(branches.finished_jobs(*same_commit)).all() if job.commit else ()
     if len(jobs) > 1:
-        verdicts: dict[str, Verdict | None] = {}
-        for job_id in reversed(jobs):
-            builds = select(BuildRow.name, BuildRow.verdict).where(BuildRow.job_id == job_id)
-            verdicts.update(session.connection().execute(builds).all())
+        builds = select(BuildRow.name, BuildRow.verdict).join(JobRow).where(JobRow.id.in_(jobs))
+        verdicts = dict(session.connection().execute(builds.order_by(JobRow.created_at)).all())
         counts = Counter(filter(None, verdicts.values()))
         session.get_one(JobRow, jobs[0]).commit_counts = dict(counts)
 
@@ -229,10 +231,12 @@ def _sum_up_commit(session: Session, job: JobRow) -> None:
 def lapse_idle(session: Session, project_id: int) -> None:
     """Closes, without a message, the problems of other branches that no longer get jobs."""
     default = branches.default_branch(session, project_id) or ""
-    for branch in {*branches.branches_with_problems(session, project_id)} - {default}:
-        recent = (*branches.on_branch(project_id, branch), JobRow.created_at > now() - LAPSE_AFTER)
-        if not session.scalar(select(JobRow.id).where(*recent).limit(1)):
-            session.execute(delete(BuildProblemRow).filter_by(project_id=project_id, branch=branch))
+    recent = select(func.coalesce(JobRow.branch, "")).filter_by(
+        project_id=project_id, rerun_of=None
+    )
+    active = session.scalars(recent.where(JobRow.created_at > now() - LAPSE_AFTER).distinct())
+    for branch in {*branches.branches_with_problems(session, project_id)} - {default, *active}:
+        session.execute(delete(BuildProblemRow).filter_by(project_id=project_id, branch=branch))
     _end_acknowledgements(session, project_id)
 
 

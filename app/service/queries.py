@@ -3,7 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Select, and_, func, select, tuple_, union_all
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    Text,
+    and_,
+    func,
+    select,
+    tuple_,
+    type_coerce,
+    union_all,
+)
 from sqlalchemy.orm import Session, undefer
 
 from app.model.report import BuildReport, JobState, Report, Summary
@@ -138,6 +148,24 @@ def summary_of(service: Service, session: Session, job: JobRow) -> Summary:
     )
 
 
+def read_reports(
+    session: Session, job_id: str, which: ColumnElement[bool]
+) -> Iterator[BuildReport]:
+    """Fetches some of a job's reports now, and parses each only when it is asked for.
+
+    Holding hundreds of parsed reports at once would keep the garbage collector busy.
+    """
+    query = select(type_coerce(BuildRow.report, Text)).where(BuildRow.job_id == job_id, which)
+    texts = session.connection().scalars(query.order_by(BuildRow.number)).all()
+    return map(BuildReport.model_validate_json, filter(None, texts))
+
+
+def report_pages(total: int) -> Iterator[ColumnElement[bool]]:
+    """Divides a job's builds into ranges whose reports can be fetched together."""
+    for start in range(0, total, _REPORT_PAGE):
+        yield BuildRow.number.between(start + 1, start + _REPORT_PAGE)
+
+
 def report_of(service: Service, project_id: int, job_id: str) -> Report:
     with service.database.reading() as session:
         summary = summary_of(service, session, get_job(session, project_id, job_id))
@@ -146,11 +174,9 @@ def report_of(service: Service, project_id: int, job_id: str) -> Report:
 
     def builds() -> Iterator[BuildReport]:
         # A page to a transaction: a slow download must not hold a connection.
-        for start in range(0, summary.total, _REPORT_PAGE):
-            page = BuildRow.number.between(start + 1, start + _REPORT_PAGE)
-            query = select(BuildRow.report).where(BuildRow.job_id == summary.id, page)
+        for page in report_pages(summary.total):
             with service.database.reading() as session:
-                reports = session.scalars(query.order_by(BuildRow.number)).all()
-            yield from filter(None, reports)
+                reports = read_reports(session, summary.id or "", page)
+            yield from reports
 
     return Report(summary, builds, not_run)

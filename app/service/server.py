@@ -1,6 +1,7 @@
 """Puts the API and the dashboard together, and runs them with their threads and a worker."""
 
 import asyncio
+import gc
 import logging
 import os
 import secrets
@@ -189,6 +190,8 @@ def run_server(
         # uvicorn raises the signal again once it has shut down.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: sys.exit(0))
+        # Each full collection would otherwise search all that the imports made, for 0.1 s.
+        gc.freeze()
         with background.running(service, dispatcher):
             server.run([listener])
 

@@ -6,8 +6,8 @@ import secrets
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
-from sqlalchemy import select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, select, update
+from sqlalchemy.orm import Session, joinedload
 
 from app.service.store.tables import Project, Token, TokenKind, now
 from bitcode.wording import listed
@@ -17,15 +17,21 @@ EMBEDDED = "(embedded worker)"
 """The name of the token that `serve` makes for itself at each start. Operators never see it."""
 
 
+# Every request runs this, so it is built once, and takes one round trip.
+_FIND = (
+    select(Token)
+    .where(Token.hash == bindparam("hash"), Token.revoked_at.is_(None))
+    .options(joinedload(Token.further_projects))
+)
+
+
 def hashed(secret: str) -> str:
     # Secrets are long and random, so a slow hash would add nothing.
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def find(session: Session, secret: str) -> Token | None:
-    return session.scalar(
-        select(Token).where(Token.hash == hashed(secret), Token.revoked_at.is_(None))
-    )
+    return session.scalars(_FIND, {"hash": hashed(secret)}).unique().one_or_none()
 
 
 def create(

@@ -5,18 +5,31 @@ import math
 import sqlite3
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from importlib.resources import files
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from pydantic_core import to_json
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    text,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
+from app.history.evidence import in_chunks
 from workers.errors import TroubleError
 
 _MIGRATION_LOCK = 0x5AD17
+_ROWS_AT_ONCE = 5000
+_ROWS_WORTH_ANALYZING = 5000
 _OLDEST_SQLITE = (3, 35)
 """The first with RETURNING."""
 # PostgreSQL's codes for a missing right, and for having no schema that may be used.
@@ -93,6 +106,26 @@ class Database:
                 "the change is made, but SQLite's log still holds what was there before, since "
                 "another program is reading the database: end it, and restart the service"
             )
+
+
+def insert_many(session: Session, table: str, rows: Iterable[Mapping[str, object]]) -> None:
+    """Inserts rows of plain numbers and strings, which all name the same columns in one order."""
+    connection, count = session.connection(), 0
+    is_sqlite = connection.dialect.name == "sqlite"
+    for some in in_chunks(rows, _ROWS_AT_ONCE):
+        count, columns = count + len(some), ", ".join(some[0])
+        into = f"INSERT INTO {table} ({columns})"
+        if is_sqlite:
+            places = ", ".join(f":{name}" for name in some[0])
+            connection.exec_driver_sql(f"{into} VALUES ({places})", some)
+        else:  # As one document, since PostgreSQL would plan a statement for each row.
+            source = f"json_populate_recordset(NULL::{table}, %s::json)"
+            document = to_json(some).decode()
+            connection.exec_driver_sql(f"{into} SELECT {columns} FROM {source}", (document,))
+    if count >= _ROWS_WORTH_ANALYZING and not is_sqlite:
+        # Until its statistics have these rows, PostgreSQL takes all that share their first column
+        # for a handful, and reads through them to find any one.
+        connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {table} ({next(iter(some[0]))})")
 
 
 def _newest_revision() -> str:

@@ -64,13 +64,15 @@ class Document(TypeDecorator[Any]):
     impl = Text
     cache_ok = True
 
-    def __init__(self, shape: Any) -> None:
+    def __init__(self, shape: Any, without: str = "") -> None:
+        """`without` names a computed field that is not worth storing."""
         super().__init__()
-        self.shape = shape
+        self.shape, self.without = shape, without
         self._adapter = TypeAdapter(shape)
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else self._adapter.dump_json(value).decode()
+        exclude = {self.without} if self.without else None
+        return None if value is None else self._adapter.dump_json(value, exclude=exclude).decode()
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         return None if value is None else self._adapter.validate_json(value)
@@ -178,7 +180,7 @@ class JobRow(Base):
     branch: Mapped[str | None]
     commit: Mapped[str | None]
     options: Mapped[JobOptions] = mapped_column(Document(JobOptions))
-    summary: Mapped[Summary] = mapped_column(Document(Summary))
+    summary: Mapped[Summary] = mapped_column(Document(Summary, without="causes"))
     """Kept up to date with every result, so that no page has to count builds."""
     sources: Mapped[str]
     """The digest of its archive, or of its listing if it has `packs`. Retention may remove it."""
