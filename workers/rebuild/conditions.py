@@ -5,15 +5,18 @@ import hashlib
 import mmap
 import os
 import pwd
+import select
 import signal
 import socket
+import subprocess
 import sysconfig
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import NoReturn
 
@@ -32,14 +35,14 @@ from workers.trace import linux, process_memory
 from workers.trace.actions import ActionStep
 from workers.trace.build import BuildWatcher, SeenCommand
 from workers.trace.seccomp import SystemCall
-from workers.trace.watcher import USES, Watcher
+from workers.trace.watcher import USES, Watcher, path_of
 
 TEMPORARY = "/tmp/shaderaudit-tmp"
 """The build's TMPDIR. What it leaves there is no output."""
 
 _OTHER_ID = 4321
 """How much greater the other user's id is."""
-# The two names are equally long, so that one can be written over the other: see `RebuildWatcher`.
+# The two names are equally long, so that one can be written over the other: see `_spare_jemalloc`.
 _CLOCK, _NO_CLOCK = "/dev/clock-on.so", "/dev/clock-no.so"
 _NO_CACHE = {"CCACHE_DISABLE": "1", "SCCACHE_RECACHE": "1", "BUILDCACHE_DISABLE": "1"}
 _PR_CAP_AMBIENT, _RAISE = 47, 2
@@ -102,12 +105,12 @@ class RebuildConditions(Conditions):
         if Variation.CPUS in self.variations:
             os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 
-    def launch(self, watcher: Watcher, step: ActionStep) -> int:
-        """Starts a watched command in a user namespace of its own, and gives its process id."""
+    def launch(self, watcher: Watcher, work: Callable[[], object]) -> int:
+        """Calls `work` in a watched child with a user namespace of its own, and gives its id."""
         ours, theirs = socket.socketpair()
         with ours, theirs:
             if (child := watcher.fork()) == 0:
-                self._become(step, theirs)
+                self._become(work, theirs)
             theirs.close()
             if not watcher.listener:
                 raise RuntimeError(f"the build cannot be watched, since {watcher.obstacle}")
@@ -120,7 +123,7 @@ class RebuildConditions(Conditions):
             ours.send(b".")
         return child
 
-    def _become(self, step: ActionStep, line: socket.socket) -> NoReturn:
+    def _become(self, work: Callable[[], object], line: socket.socket) -> NoReturn:
         try:
             was_root = os.getuid() == 0
             try:
@@ -135,24 +138,86 @@ class RebuildConditions(Conditions):
             for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
-            os.chdir(step.directory)
-            words = step.with_redirects(step.program) if step.redirects else step.words
-            program = words[0] if step.redirects else step.program
-            os.execve(program, words, step.environment | {"PWD": step.directory})
-        except OSError as error:
-            os.write(2, os.fsencode(f"{step.words[0]}: {error.strerror}\n"))
+            work()
         finally:
             os._exit(127)
+
+
+def execute(step: ActionStep) -> None:
+    """Replaces this process with the step's program. It returns if that cannot be started."""
+    try:
+        os.chdir(step.directory)
+        os.execve(*_invocation(step))
+    except OSError as error:
+        os.write(2, os.fsencode(f"{step.words[0]}: {error.strerror}\n"))
+
+
+def _invocation(step: ActionStep) -> tuple[str, list[str], dict[str, str]]:
+    words = step.with_redirects(step.program) if step.redirects else step.words
+    program = words[0] if step.redirects else step.program
+    return program, words, step.environment | {"PWD": step.directory}
+
+
+class StepStarter(Watcher):
+    """Runs many steps in turn under one set of conditions, and keeps no account of their files.
+
+    One child enters the user namespace and then starts every step. That saves a fork of Python and
+    two namespaces for each, which cost a third of a small compile.
+    """
+
+    calls = ("open", "openat")
+
+    def __init__(self, conditions: RebuildConditions) -> None:
+        reverse = Variation.ORDER in conditions.variations
+        super().__init__(reverse_listings=reverse, random_seed=conditions.random_seed)
+        self._line, theirs = Pipe()
+        with theirs:
+            self._child = conditions.launch(self, partial(_start_steps, theirs))
+
+    def run(self, steps: Sequence[ActionStep]) -> int:
+        """Gives the status of the first that fails, or else 0. -1 means that one did not run."""
+        assert self.listener
+        poll = select.poll()
+        for each in (self._line, self.listener):
+            poll.register(each, select.POLLIN)
+        with suppress(EOFError, ConnectionError):
+            self._line.send(steps)
+            while self._line.fileno() not in dict(poll.poll()):
+                self.serve()
+            status: int = self._line.recv()
+            return status
+        return -1
+
+    def close(self) -> None:
+        self._line.close()
+        os.waitpid(self._child, 0)
+
+    def see(self, call: SystemCall) -> None:
+        if call.name and path_of(call, USES[call.name][0]) == _CLOCK.encode():
+            _spare_jemalloc(call)
+
+
+def _start_steps(line: Connection) -> None:
+    # A step could reach our folders through the descriptors that this process has inherited.
+    os.closerange(3, line.fileno())
+    os.closerange(line.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+    while True:
+        status = 0
+        for step in line.recv():
+            program, words, env = _invocation(step)
+            status = status or subprocess.call(
+                words, executable=program, env=env, cwd=step.directory
+            )
+            with suppress(ProcessLookupError):  # Such as a compiler cache's server.
+                os.kill(-1, signal.SIGKILL)
+        line.send(status)
 
 
 class RebuildWatcher(BuildWatcher):
     """Also decides which programs get libfaketime, and notes those that go without."""
 
     def __init__(
-        self,
-        conditions: RebuildConditions,
-        on_start: Callable[[SeenCommand], None] = lambda _: None,
-        store: Path | None = None,
+        self, conditions: RebuildConditions, on_start: Callable[[SeenCommand], None], store: Path
     ) -> None:
         reverse = Variation.ORDER in conditions.variations
         super().__init__(
@@ -161,16 +226,7 @@ class RebuildWatcher(BuildWatcher):
         self._with_clock: set[SeenCommand] = set()
 
     def opening(self, call: SystemCall, path: bytes) -> None:
-        """Keeps libfaketime out of a program that has jemalloc, such as rustc, which it would hang.
-
-        The loader is about to open the library, and is given the name of a harmless one instead.
-        """
-        if path != _CLOCK.encode():
-            return
-        if _has_jemalloc(Path(f"/proc/{call.pid}/exe").readlink()):
-            address = call.arguments[USES[call.name][0].path or 0]
-            process_memory.write(call.pid, address, _NO_CLOCK.encode())
-        else:
+        if path == _CLOCK.encode() and not _spare_jemalloc(call):
             self._with_clock.add(self._processes[call.pid].command)
 
     def without_clock(self) -> list[str]:
@@ -181,6 +237,17 @@ class RebuildWatcher(BuildWatcher):
         programs = {command.program for command in self.commands if command not in self._with_clock}
         names = (os.fsencode(Path(each).name) for each in programs if _kernel_can_start(each))
         return sorted({name.decode(errors="backslashreplace") for name in names})
+
+
+def _spare_jemalloc(call: SystemCall) -> bool:
+    """Keeps libfaketime out of a program that has jemalloc, such as rustc, which it would hang.
+
+    The loader is about to open the library, and is given the name of a harmless one instead.
+    """
+    if spared := _has_jemalloc(Path(f"/proc/{call.pid}/exe").readlink()):
+        address = call.arguments[USES[call.name][0].path or 0]
+        process_memory.write(call.pid, address, _NO_CLOCK.encode())
+    return spared
 
 
 def _kernel_can_start(program: str) -> bool:

@@ -1,5 +1,6 @@
 """Runs the whole build, watched, or one of its actions again on the inputs that it had."""
 
+import math
 import os
 import select
 import shutil
@@ -16,7 +17,13 @@ from typing import TypeVar
 from workers.compilers.families import runs_a_compiler
 from workers.executors.linux.agent.sources import remove
 from workers.model.conditions import Variation
-from workers.rebuild.conditions import TEMPORARY, RebuildConditions, RebuildWatcher
+from workers.rebuild.conditions import (
+    TEMPORARY,
+    RebuildConditions,
+    RebuildWatcher,
+    StepStarter,
+    execute,
+)
 from workers.rebuild.sandbox import Layer, Machine, Pending, copy_owner_and_mode
 from workers.trace.actions import Action, ActionStep, find_actions
 from workers.trace.build import BuildWatcher, FileVersion, SeenCommand, describe
@@ -180,8 +187,9 @@ class BuildRunner:
             work = partial(_repeat_in_turn, batch, self.machine.root)
             return self._start_after(batch[0].run, work, seconds)
 
-        size = min(_BATCH, len(repeats) // self._parallel + 1)
-        batches = (repeats[at : at + size] for at in range(0, len(repeats), size))
+        # Each core gets as many batches as the next, so that none stands idle at the end.
+        count = self._parallel * math.ceil(len(repeats) / (self._parallel * _BATCH))
+        batches = filter(None, (repeats[number::count] for number in range(count)))
         for batch, pending in self._in_parallel(batches, start):
             with suppress(TimeoutError):
                 yield from compress(batch, pending.result())
@@ -246,7 +254,8 @@ def _repeat_in_turn(batch: Sequence[Repeat], root: str, ours: Path) -> list[bool
     One that does leaves the files as it found them, so the next can follow. An action is passed
     over if more than its own outputs would have to be undone before it.
     """
-    (conditions := batch[0].conditions).apply()
+    batch[0].conditions.apply()
+    starter = StepStarter(batch[0].conditions)
     results: list[bool] = []
     spoilt: set[str] = set()
     for repeat in batch:
@@ -258,13 +267,13 @@ def _repeat_in_turn(batch: Sequence[Repeat], root: str, ours: Path) -> list[bool
         if is_same:
             _rewind(repeat, inputs, {})
             _redate(inputs, root, repeat.date_ns)
-            watcher = RebuildWatcher(conditions)
-            is_same = _run_steps(_steps_of(repeat), conditions, watcher) == action.status
+            is_same = starter.run(_steps_of(repeat)) == action.status
             for version in outputs:
                 describe(now := FileVersion(version.path), version.path)
                 is_same &= now.digest == version.digest
             spoilt.update(v.path for v in outputs if not (is_same and v.survives))
         results.append(is_same)
+    starter.close()
     return results
 
 
@@ -273,7 +282,7 @@ def _run_steps(
 ) -> int:
     status = 0
     for step in steps:
-        status = status or watcher.follow(conditions.launch(watcher, step))
+        status = status or watcher.follow(conditions.launch(watcher, partial(execute, step)))
         with suppress(ProcessLookupError):  # Such as a compiler cache's server.
             os.kill(-1, signal.SIGKILL)
         watcher.end_step()
