@@ -20,6 +20,7 @@ SUITES = (
     "job_size",
     "fairness",
     "record_speed",
+    "reprotest_speed",
     "reduce_speed",
 )
 

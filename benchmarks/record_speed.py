@@ -25,11 +25,13 @@ out/common.h:
 """
 STEADY_HEADER = "echo 'static const int id __attribute__((used)) = 1;'"
 FAULTY_HEADER = """echo "static const int id __attribute__((used)) = $(date +%j | tr -d 0);" """
+NAMED = ("1 nondeterministic", "the clock")
+"""What `rebuild` must say of that header."""
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
     c_files, shaders = scratch / "c" / "src", scratch / "shaders" / "src"
-    _project(c_files, "c", C_FILE, f"{newest('clang')} -O2 -include out/common.h -c")
+    c_project(c_files)
     glslang = f"{tool('glslangValidator')} --quiet -D -V -S frag -e main"
     _project(shaders, "hlsl", SHADERS["ps_6_0"], glslang)
     for folder, what, targets in (
@@ -49,9 +51,13 @@ def figures(scratch: Path) -> Iterator[Figure]:
     yield from _growth(scratch)
 
 
-def _project(folder: Path, suffix: str, text: str, compile: str) -> None:
+def c_project(folder: Path, files: int = FILES) -> None:
+    _project(folder, "c", C_FILE, f"{newest('clang')} -O2 -include out/common.h -c", files)
+
+
+def _project(folder: Path, suffix: str, text: str, compile: str, files: int = FILES) -> None:
     folder.mkdir(parents=True)
-    for n in range(FILES):
+    for n in range(files):
         (folder / f"{n}.{suffix}").write_text(text.format(n=n, size=1 + n % 11))
     (folder / "Makefile").write_text(MAKEFILE.format(suffix=suffix, compile=compile))
     (folder / "common.sh").write_text(STEADY_HEADER)
@@ -66,12 +72,16 @@ def _with_a_fault(folder: Path) -> Figure:
     (folder / "common.sh").write_text(FAULTY_HEADER)
     plain = _clean_time([MAKE], folder)
     shutil.rmtree(folder / "out")
-    start = time.perf_counter()
-    said = subprocess.run(REBUILD, cwd=folder, capture_output=True, text=True).stdout
-    ours = time.perf_counter() - start
-    if "1 nondeterministic" not in said or "the clock" not in said:
-        raise SystemExit(f"the fault was not named:\n{said}")
+    ours = time_to_name_fault(REBUILD, folder, *NAMED)
     return Figure("`rebuild` with a fault in a header of every file", "make", ours, plain, "s", 3.8)
+
+
+def time_to_name_fault(command: list[str], folder: Path, *expected: str) -> float:
+    start = time.perf_counter()
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if not all(each in done.stdout for each in expected):
+        raise SystemExit(f"{command[0]} did not name the fault:\n{done.stdout}{done.stderr}")
+    return time.perf_counter() - start
 
 
 def _growth(scratch: Path) -> Iterator[Figure]:
