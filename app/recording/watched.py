@@ -50,7 +50,9 @@ class WatchedBuild:
         self._machine_reads: dict[frozenset[FileVersion], int] = {}
         self._compiler_behind = cache(compiler_behind)
         self._is_cache = cache(lambda program: Path(os.path.realpath(program)).name in CACHES)
-        self._toolchain = cache(_toolchain_digest)
+        self._toolchain = cache(self._toolchain_digest)
+        self._known_digests: dict[str, str] = {}
+        """Those of the compilers' own files, which are too large to read twice."""
         self._by_path: dict[str, FileVersion] = {}
 
     def started(self, command: SeenCommand) -> None:
@@ -163,6 +165,7 @@ class WatchedBuild:
 
     def _entry(self, action: Action) -> dict[str, Any]:
         chain = self._chain(action)
+        toolchain = self._toolchain(self._compiler_behind(action.steps[-1].program))
         family = [each for link in chain for each in link.with_descendants()]
         made = {version for each in family for version in each.writes}
         reads = [v for link in chain for v in link.inputs() if v not in made and _is_input(v)]
@@ -177,13 +180,12 @@ class WatchedBuild:
             self._recording.machine_reads.append(self._digests(machine))
         own = {version for version in reads if version not in machine}
         steps = [step for link in chain for step in link.steps]
-        last = action.steps[-1]
         recorded = {
             "reads": self._digests(own),
             "machine_reads": self._machine_reads[machine],
             "writes": {path: version.digest for path, version in writes.items()},
             "final": [path for path, version in writes.items() if version in self._final],
-            "toolchain": self._toolchain(self._compiler_behind(last.program)),
+            "toolchain": toolchain,
             "host": socket.gethostname(),
         }
         return self._commands(steps, [v.path for v in own]) | {"recorded": recorded}
@@ -264,8 +266,17 @@ class WatchedBuild:
             target = os.path.realpath(version.path)
             version = self._by_path.setdefault(target, FileVersion(target))
         if not version.is_settled:
-            describe(version, version.path)
+            describe(version, version.path, self._known_digests.get(version.path))
         return version.digest
+
+    def _toolchain_digest(self, program: str) -> str | None:
+        """Only a known compiler has one. A worker needs the same to count the recorded run."""
+        with suppress(TroubleError):
+            if not installed_family(toolchain_name(program)).opaque:
+                toolchain = from_path(toolchain_name(program), Path(program))
+                self._known_digests |= toolchain.file_digests()
+                return toolchain.identity().digest
+        return None
 
     def _from_root(self, path: str) -> str:
         return path.removeprefix(f"{self._recording.root}/")
@@ -287,11 +298,3 @@ def _is_text(words: Iterable[str]) -> bool:
     except UnicodeEncodeError:
         return False
     return True
-
-
-def _toolchain_digest(program: str) -> str | None:
-    """Only a known compiler has one. A worker counts the recorded run only if it has the same."""
-    with suppress(TroubleError):
-        if not installed_family(toolchain_name(program)).opaque:
-            return from_path(toolchain_name(program), Path(program)).identity().digest
-    return None

@@ -4,9 +4,10 @@ To add a family, write a subclass of `Family` in a module beside this one, and l
 `families.py`. No code outside this package names a family or tests for one.
 """
 
+import fnmatch
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -187,7 +188,11 @@ class Family:
         return Quoting.LENIENT
 
     def reads_variable(self, name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in self.variables)
+        return bool(self._variable_pattern.match(name))
+
+    @cached_property
+    def _variable_pattern(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(fnmatch.translate, self.variables)) or "(?!)")
 
     def variables_named(self, path: str, source: bytes) -> Sequence[str]:
         """Gives the environment variables that a source of its language makes it read."""

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -20,11 +20,14 @@ from workers.toolchains.survey import Survey
 class Identified(NamedTuple):
     survey: Survey
     digest: str
+    file_digests: Mapping[str, str] = {}
+    """Those of the survey's executables and libraries."""
 
 
 class _Remembered(BaseModel):
     survey: Survey
     digest: str
+    file_digests: dict[str, str]
     stamp: str
 
 
@@ -37,24 +40,26 @@ def identify(name: str, survey: Callable[[], Survey]) -> Identified:
     Reading a clang takes a second or more; checking that it is unchanged, a twentieth.
     """
     key = hashlib.sha256(os.fsencode(name)).hexdigest()
-    memory = user_cache_path("shaderaudit") / "toolchains-3" / f"{key}.json"
+    memory = user_cache_path("shaderaudit") / "toolchains-4" / f"{key}.json"
     with suppress(OSError, ValueError):
         known = _KNOWN.get(memory) or _Remembered.model_validate_json(memory.read_bytes())
         if known.stamp == _stamp(known.survey):
-            return Identified(known.survey, known.digest)
+            return Identified(known.survey, known.digest, known.file_digests)
     try:
         found = survey()
         # The stamp comes first, so that a file which changes while it is read is read again.
-        known = _Remembered(survey=found, stamp=_stamp(found), digest=_digest(found))
+        stamp, files = _stamp(found), _file_digests(found)
+        digest = _digest(found, files)
     except OSError as error:
         raise ToolchainError(f"cannot use {error.filename}: {error.strerror}") from None
+    known = _Remembered(survey=found, stamp=stamp, digest=digest, file_digests=files)
     _KNOWN[memory] = known
     with suppress(OSError):  # Without a cache folder, we are only slower.
         memory.parent.mkdir(parents=True, exist_ok=True)
         with NamedTemporaryFile("w", encoding="utf-8", dir=memory.parent, delete=False) as file:
             file.write(known.model_dump_json())
         Path(file.name).replace(memory)
-    return Identified(found, known.digest)
+    return Identified(found, known.digest, files)
 
 
 def _headers(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -89,9 +94,13 @@ def path_digest(path: Path) -> str:
     return _digest(Survey(version="", **{"headers" if path.is_dir() else "files": named}))
 
 
-def _digest(survey: Survey) -> str:
+def _file_digests(survey: Survey) -> dict[str, str]:
+    return {name: file_digest(Path(name)) for name in survey.files}
+
+
+def _digest(survey: Survey, files: Mapping[str, str] | None = None) -> str:
     """Digests the files' contents and the headers' names, wherever the toolchain stands."""
-    entries = {("", file_digest(Path(name))) for name in survey.files}
+    entries = {("", digest) for digest in (files or _file_digests(survey)).values()}
     for folder in survey.headers:
         for entry in (entry for entry in _headers(folder) if os.access(entry, os.R_OK)):
             path = Path(entry)

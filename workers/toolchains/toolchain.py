@@ -72,6 +72,10 @@ class Toolchain:
         """Gives the executables and libraries whose contents count toward its identity."""
         return self._identified.survey.files
 
+    def file_digests(self) -> dict[str, str]:
+        """Gives the SHA-256 of each of those, by the path that has no link in it."""
+        return {os.path.realpath(name): d for name, d in self._identified.file_digests.items()}
+
     def runtime(self) -> tuple[str, ...]:
         """Gives the folders that it is shown, though their contents are no part of its identity."""
         return (*self._identified.survey.runtime, *map(str, self.shown))

@@ -137,16 +137,18 @@ class BuildWatcher(Watcher):
         """Serves the build until this child ends, and gives its status as a shell would."""
         assert self.listener
         self._child, self._processes = child, {}
-        ended, poll = os.pidfd_open(child), select.poll()
+        ended, listener, poll = os.pidfd_open(child), self.listener.fileno(), select.poll()
         poll.register(ended, select.POLLIN)
-        poll.register(self.listener, select.POLLIN)
+        poll.register(listener, select.POLLIN)
         status = None
         while status is None:
             events = dict(poll.poll(1000))
-            if events.get(self.listener.fileno(), 0) & select.POLLIN:
+            if (calls := events.get(listener, 0)) & select.POLLIN:
                 self.serve()
                 if ended not in events and self.clock % 1024:
                     continue
+            elif calls:  # The last process is ending, and the listener would say so for ever.
+                poll.unregister(listener)
             status = _reap().get(child)
         os.close(ended)
         return 128 - status if status < 0 else status
@@ -193,7 +195,7 @@ class BuildWatcher(Watcher):
     def _execute(self, call: SystemCall, process: _Process) -> None:
         program = os.fsdecode(path_of(call, USES[call.name][0]))
         # A search of PATH tries each folder in turn.
-        if not (os.access(program, os.X_OK) and Path(program).is_file()):
+        if not (os.access(program, os.X_OK) and os.path.isfile(program)):
             return
         words, variables = call.arguments[1:3] if call.name == "execve" else call.arguments[2:4]
         parent = process.command
@@ -271,9 +273,9 @@ class BuildWatcher(Watcher):
             or (refuses and os.path.lexists(new))
         ):
             return
-        if Path(old).parent.stat().st_dev != Path(new).parent.stat().st_dev:
+        if os.stat(os.path.dirname(old)).st_dev != os.stat(os.path.dirname(new)).st_dev:
             return  # The kernel refuses, and the caller then makes a copy.
-        if not stat.S_ISDIR(Path(old).lstat().st_mode):
+        if not stat.S_ISDIR(os.lstat(old).st_mode):
             self._move(process.command, old, new)
             return
         self._real_folders.clear()
@@ -310,11 +312,14 @@ class BuildWatcher(Watcher):
             return ""
         folder, _, name = spelt.rpartition(b"/")
         if name in (b"", b".", b".."):
-            return os.path.realpath(os.fsdecode(spelt))
-        if (real := self._real_folders.get(folder)) is None:
-            real = os.path.realpath(os.fsdecode(folder) or "/").rstrip("/")
-            self._real_folders[folder] = real
-        return f"{real}/{os.fsdecode(name)}"
+            return self._real_folder(spelt.rstrip(b"/")) or "/"
+        return f"{self._real_folder(folder)}/{os.fsdecode(name)}"
+
+    def _real_folder(self, spelt: bytes) -> str:
+        if (real := self._real_folders.get(spelt)) is None:
+            real = os.path.realpath(os.fsdecode(spelt) or "/").rstrip("/")
+            self._real_folders[spelt] = real
+        return real
 
     def _resolved(self, command: SeenCommand, spelt: bytes) -> str:
         """Follows a link at the path's end too, which counts as a read of that link."""
@@ -323,7 +328,7 @@ class BuildWatcher(Watcher):
             if not version or version.link is None:
                 return path
             self._read(command, path)
-            spelt = bytes(Path(path).parent / version.link)
+            spelt = os.fsencode(os.path.join(os.path.dirname(path), version.link))
         return ""
 
     def _current(self, path: str) -> FileVersion | None:
@@ -331,7 +336,7 @@ class BuildWatcher(Watcher):
             self._files[path] = None
             with suppress(OSError):
                 found = os.lstat(path)
-                link = str(Path(path).readlink()) if stat.S_ISLNK(found.st_mode) else None
+                link = os.readlink(path) if stat.S_ISLNK(found.st_mode) else None
                 if link or stat.S_ISREG(found.st_mode):
                     self._files[path] = FileVersion(path, stamp=_stamp(found), link=link)
         return self._files[path]
@@ -374,7 +379,7 @@ class BuildWatcher(Watcher):
             version.is_settled = True
 
 
-def describe(version: FileVersion, place: str) -> None:
+def describe(version: FileVersion, place: str, known_digest: str | None = None) -> None:
     """Fills in a version from the file at `place`. A link's digest is that of its target's name."""
     version.is_settled = True
     with suppress(OSError):
@@ -387,7 +392,7 @@ def describe(version: FileVersion, place: str) -> None:
         elif stat.S_ISREG(found.st_mode):
             with Path(place).open("rb") as file:
                 version.is_precompiled_header = file.peek(4).startswith(b"CPCH")
-                version.digest = hashlib.file_digest(file, "sha256").hexdigest()
+                version.digest = known_digest or hashlib.file_digest(file, "sha256").hexdigest()
         version.size, version.mode = found.st_size, stat.S_IMODE(found.st_mode)
         version.modified = found.st_mtime_ns
 

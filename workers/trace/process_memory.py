@@ -37,7 +37,10 @@ def read(pid: int, address: int, size: int) -> bytes:
 
 
 def string(pid: int, address: int) -> bytes:
-    text = b""
+    count = _load(pid, address)
+    if len(text := _buffer.value) < count:
+        return text
+    text = text[:count]
     while len(text) <= MAX_STRING_BYTES:
         count = _load(pid, address + len(text))
         piece = _buffer.value

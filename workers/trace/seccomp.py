@@ -196,9 +196,9 @@ class Listener:
             fields = _NOTIFICATION.unpack(fcntl.ioctl(self._descriptor, _RECEIVE, _BLANK))
         except (FileNotFoundError, InterruptedError):
             return None
-        key, pid, number, architecture = fields[:4]
-        name = self._names.get(number, "") if architecture == self._architecture else ""
-        return SystemCall(key, pid, name, fields[4:])
+        name = self._names.get(fields[2], "") if fields[3] == self._architecture else ""
+        # The class's own constructor would be a tenth of the time that a call waits for us.
+        return tuple.__new__(SystemCall, (fields[0], fields[1], name, fields[4:]))
 
     def resume(self, call: SystemCall) -> bool:
         """Lets the call go on. False if it was interrupted, and what was read of it is void."""
@@ -218,4 +218,4 @@ def folder_of(pid: int, descriptor: int) -> str:
     """The path that a descriptor among a call's arguments stands for."""
     number = ctypes.c_int(descriptor).value
     link = "cwd" if number == AT_FDCWD else f"fd/{number}"
-    return os.readlink(f"/proc/{pid}/{link}")  # noqa: PTH115
+    return os.readlink(f"/proc/{pid}/{link}")

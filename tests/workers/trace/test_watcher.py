@@ -1,5 +1,6 @@
 import os
 import select
+import subprocess
 import sys
 
 from workers.trace.watcher import CREATE, EXECUTE, LINK, LIST, OPEN, STAT, PathWatcher, Watcher
@@ -45,3 +46,30 @@ def test_random_numbers_follow_the_seed(tmp_path):
     first, again, other = (output_of(Watcher(random_seed=n), script, tmp_path) for n in (1, 1, 2))
     assert first == again
     assert len({*first, *other}) == 6
+
+
+SPAWNING = """
+import os, select, sys
+from workers.trace import linux
+from workers.trace.watcher import PathWatcher
+
+for words in (["/bin/cat", "/first"], ["/absent"], ["/bin/cat", "/second"]):
+    (watcher := PathWatcher()).prepare_to_spawn()
+    try:
+        child = watcher.spawn(lambda: linux.spawn(words, {}, [0, 1, 2]))
+        while not os.waitpid(child, os.WNOHANG)[0]:
+            if select.select([watcher.listener], [], [], 0.01)[0]:
+                watcher.serve()
+    except FileNotFoundError as error:
+        print("no", error.filename)
+    watcher.end_step()
+    os.path.exists("/ours")
+    named = {path.decode() for _, path in watcher.accesses}
+    print(*sorted(named & {"/first", "/second", "/absent", "/ours"}), watcher.obstacle)
+print(len(os.listdir("/proc/self/task")))
+"""
+
+
+def test_one_thread_starts_every_program_and_each_watcher_sees_only_its_own():
+    said = subprocess.run([sys.executable, "-c", SPAWNING], capture_output=True, text=True).stdout
+    assert said.split() == ["/first", "no", "/absent", "/absent", "/second", "2"]
