@@ -1,12 +1,12 @@
 """Reads the SHADERAUDIT_* variables, for every command, the service and its workers."""
 
+import os
 import re
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, urlencode
 
 from platformdirs import user_data_path
-from pydantic import Field, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator
 
 from workers.errors import TroubleError
 
@@ -19,10 +19,8 @@ _REDIS_URL = r"rediss?://([^/?#;\[\]]*@)?([\w.-]+|\[[\w:.]+\])(:\d{1,5})?(/\d*)?
 _BROKER_OPTIONS = ("connect_timeout", "credential_provider", "heartbeat", "password", "userid")
 
 
-class Settings(BaseSettings):
+class Settings(BaseModel, validate_default=True):
     """Each field is the variable of its name. An empty variable counts as one that is not set."""
-
-    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True)
 
     home: Path = Field(default_factory=lambda: user_data_path("shaderaudit"))
     """The folder for toolchains and the service's data, which may not exist yet."""
@@ -103,8 +101,10 @@ def _as_kombu_reads(url: str) -> str:
 
 
 def load_settings() -> Settings:
+    # pydantic-settings would do this, but loads asyncio, which is a twentieth of a small `check`.
+    ours = ((name, value) for name, value in os.environ.items() if name.upper().startswith(PREFIX))
     try:
-        return Settings()
+        return Settings.model_validate({n[len(PREFIX) :].lower(): v for n, v in ours if v})
     except ValidationError as error:
         # Pydantic's own text would show the value, which may be a secret.
         faults = (f"{PREFIX}{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())

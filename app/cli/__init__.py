@@ -6,6 +6,8 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from app.cli.commands import SERVICE_COMMANDS, make_parser
@@ -35,17 +37,23 @@ def _outlast_readers() -> None:
             setattr(sys, name, new)
 
 
-def _collect_less() -> None:
+@contextmanager
+def _no_collection() -> Iterator[None]:
     """Searching the imports for garbage, as they load and at exit, is a third of a short run."""
-    gc.set_threshold(10_000)
-    atexit.register(gc.freeze)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def run(words: list[str]) -> int:
     """Carries out a command line, and gives its exit status."""
     if os.name == "nt" and words and words[0] in SERVICE_COMMANDS:
         raise TroubleError(f"`{words[0]}` is part of the service, which needs Linux")
-    parser = make_parser(loaded=words[:1])
+    with _no_collection():
+        parser = make_parser(loaded=words[:1])
     given = parser.parse_args(words)
     if given.version:
         from importlib.metadata import version
@@ -59,7 +67,8 @@ def run(words: list[str]) -> int:
 
 
 def main() -> None:
-    _collect_less()
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     _outlast_readers()
     try:
         sys.exit(run(sys.argv[1:]))

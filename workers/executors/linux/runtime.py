@@ -3,6 +3,7 @@
 import compileall
 import hashlib
 import importlib.util
+import os
 import re
 import struct
 import subprocess
@@ -25,6 +26,7 @@ _TOP = Path(__file__).parents[3]
 _AGENT_PACKAGES = (_TOP / "workers/executors", _TOP / "workers/trace")
 _ACCOUNTS = tuple(Mount(_AGENT.with_name("etc") / n, f"/etc/{n}") for n in ("passwd", "group"))
 _UTF8_LOCALE = Path("/usr/lib/locale/C.utf8")
+_PT_INTERP = 3
 _START = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from workers.executors.linux.agent.main import main; main()"
@@ -93,41 +95,49 @@ def _interpreter() -> Path:
 @cache
 def _libraries(interpreter: Path) -> tuple[Path, list[Path]]:
     ctypes = importlib.util.find_spec("_ctypes")
-    files = [str(interpreter)]
-    if ctypes and ctypes.has_location and ctypes.origin:
-        files.append(ctypes.origin)
-    paths = _linked("ldd", *files)
-    loaders = [path for path in paths if path.name.startswith(("ld-", "ld64."))]
-    if not loaders:
+    if not (name := _loader_of(interpreter)):
         raise SandboxError(f"{interpreter} is linked statically: use another build of Python")
-    return min(loaders), sorted({path.name: path for path in paths - {*loaders}}.values())
+    paths = _linked(loader := Path(name), interpreter)
+    if ctypes and ctypes.has_location and ctypes.origin:
+        paths |= _linked(loader, Path(ctypes.origin))
+    return loader, sorted({path.name: path for path in paths - {loader}}.values())
 
 
-def _linked(*command: str) -> set[Path]:
+def _linked(loader: Path, file: Path) -> set[Path]:
+    """Asks the loader for the libraries that a file needs, as `ldd` does."""
     try:
-        listing = subprocess.run(command, capture_output=True, text=True).stdout
+        listing = subprocess.run([loader, "--list", file], capture_output=True, text=True).stdout
     except OSError as error:
-        raise SandboxError(f"ldd, which finds Python's libraries, did not run: {error}") from error
+        raise SandboxError(f"{loader}, which finds libraries, did not run: {error}") from error
     return {Path(path) for path in re.findall(r"^\t(?:.* => )?(/.*) \(0x", listing, re.MULTILINE)}
 
 
 @cache
 def libraries_of(library: Path) -> set[Path]:
     loader, _ = _libraries(_interpreter())
-    return _linked(str(loader), "--list", str(library))
+    return _linked(loader, library)
+
+
+def is_static(program: Path) -> bool:
+    """Tells whether it is an ELF program that names no loader, and so preloads nothing."""
+    return _loader_of(program) == ""
 
 
 @cache
-def is_static(program: Path) -> bool:
-    """Tells whether it is an ELF program that names no loader, and so preloads nothing."""
+def _loader_of(program: Path) -> str | None:
+    """Gives the loader that a 64-bit ELF program names, if any, and None for any other file."""
     with suppress(OSError, struct.error), program.open("rb") as file:
         header = file.read(64)
         if header.startswith(b"\x7fELF\x02\x01"):
-            start, size, count = struct.unpack_from("<Q14xHH", header, 32)
-            file.seek(start)
-            table = file.read(size * count)
-            return all(table[at : at + 4] != b"\3\0\0\0" for at in range(0, len(table), size or 1))
-    return False
+            table, size, count = struct.unpack_from("<Q14xHH", header, 32)
+            for number in range(count):
+                file.seek(table + number * size)
+                kind, start, length = struct.unpack("<I4xQ16xQ", file.read(40))
+                if kind == _PT_INTERP:
+                    file.seek(start)
+                    return os.fsdecode(file.read(min(length, 4096)).rstrip(b"\0"))
+            return ""
+    return None
 
 
 _DRIVER_INSIDE = "/opt/shaderaudit/driver/driver.py"
