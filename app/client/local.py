@@ -65,7 +65,8 @@ def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event)
         toolchains,
         executor,
         artifacts,
-        parallel or usable_cpus(),
+        # One more keeps the processors busy while another run waits for the kernel or for us.
+        parallel or usable_cpus() + 1,
         stop,
         shipped=shipped,
         user_root=selection.root,

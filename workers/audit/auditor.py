@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from workers.audit.parser import Parser
 from workers.audit.recipe import JobContext
-from workers.audit.runner import Attempt, Runner
+from workers.audit.runner import RUNS_PER_SANDBOX, Attempt, Runner, SpareSandboxes
 from workers.audit.verdict import BuildAudit, BuildAuditor
 from workers.executors.executor import RunRequest
 from workers.executors.spool import FileSpool
@@ -20,7 +20,6 @@ from workers.model.request import AuditOptions
 from workers.model.results import BuildResult
 from workers.stop import Stop, StoppedError
 
-BUILDS_PER_SANDBOX = 200
 _FEWEST_TO_EVEN_OUT = 16
 
 _Deliver = Callable[[int, BuildResult], None]
@@ -51,11 +50,11 @@ def audit(
 
     def work() -> None:
         try:
-            with Parser(context.stop) as parser:
+            with Parser(context.stop) as parser, closing(SpareSandboxes()) as spare:
                 auditor = BuildAuditor(context, parser)
                 _work_through(
                     lambda: {i: auditor.audit(assignments[i]) for i in _take(groups)},
-                    lambda spool: Runner(context, spool, options.timeout),
+                    lambda spool: Runner(context, spool, options.timeout, spare),
                     deliver,
                 )
         except StoppedError:
@@ -88,7 +87,7 @@ def _groups(count: int, parallel: int) -> Iterator[range]:
     start = 0
     while start < count:
         share = (count - start) // parallel
-        end = min(start + min(max(share, fewest), BUILDS_PER_SANDBOX), count)
+        end = min(start + min(max(share, fewest), RUNS_PER_SANDBOX), count)
         yield range(start, end)
         start = end
 

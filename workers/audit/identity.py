@@ -21,7 +21,7 @@ from workers.digests import digest_of, file_digest
 from workers.executors.executor import Recipe, RunRequest
 from workers.model.conditions import Conditions
 from workers.model.notes import Note, NoteKind
-from workers.model.reads import WHOLE_TREE, ReadKind, Reads, is_of_the_machine
+from workers.model.reads import WHOLE_TREE, ReadKind, Reads, is_of_the_machine, of_the_sources
 from workers.model.results import BuildResult, RunStatus
 from workers.sources.index import stamp_of
 from workers.toolchains.toolchain import Toolchain
@@ -46,12 +46,21 @@ class SystemReads:
         self._headers = tuple(f"{os.path.realpath(folder)}/" for folder in headers)
         self._files = {os.path.realpath(file) for each in toolchains for file in each.files()}
         self._answers: dict[str, object] = {}
+        # Most builds of a batch read the very same files of the machine.
+        self._uncovered = lru_cache(maxsize=64)(self._find_uncovered)
+        self._found_by = lru_cache(maxsize=64)(self._digest_answers)
 
     def uncovered(self, reads: Iterable[str]) -> list[str]:
         """Leaves out the reads of headers, whose names and contents are in a toolchain's digest."""
-        return sorted(read for read in reads if self._answer(read) is not None)
+        return [*self._uncovered(frozenset(reads))]
 
     def found_by(self, reads: Iterable[str]) -> str:
+        return self._found_by(tuple(reads))
+
+    def _find_uncovered(self, reads: frozenset[str]) -> list[str]:
+        return sorted(read for read in reads if self._answer(read) is not None)
+
+    def _digest_answers(self, reads: tuple[str, ...]) -> str:
         return digest_of([(read, self._answer(read)) for read in reads])
 
     def _answer(self, read: str) -> object:
@@ -133,8 +142,8 @@ class IdentityCalculator:
             return
         recipes = [series.recipe for series in sides]
         reads = {read for recipe in recipes for read in _named(recipe)}
-        reads.update(read for attempt in watched for read in attempt.reads or ())
-        sources = {r for r in reads if not (is_of_the_machine(r) or recipes[0].provides(r))}
+        reads.update(*(attempt.reads or () for attempt in watched))
+        sources = {read for read in of_the_sources(reads) if not recipes[0].provides(read)}
         # What an earlier build left beside the sources is no input, if the runs could not see it.
         written = {path for attempt in watched for path in written_by(attempt)}
         sources -= {f"{ReadKind.OPEN}:{path}" for path in written - self._index.files.keys()}

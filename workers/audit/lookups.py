@@ -13,6 +13,7 @@ from workers.model.reads import (
     is_installed,
     is_of_the_machine,
     is_set_by_sandbox,
+    of_the_sources,
 )
 from workers.sources.index import SourceIndex
 
@@ -45,11 +46,11 @@ class MissingFilesError(TroubleError):
 
 def missing_reads(attempt: Attempt, recipe: Recipe, index: SourceIndex) -> list[str]:
     """Gives the reads of a watched run by which the user's own build may find more."""
-    inside = (read for read in attempt.reads or () if not is_of_the_machine(read))
+    inside = of_the_sources(attempt.reads or ())
     written = written_by(attempt)
     reads = {
         *(read for read in inside if read.partition(":")[2] not in written),
-        *(read for read in attempt.absent if not is_of_the_machine(read)),
+        *of_the_sources(attempt.absent),
         *absent_outside(attempt, recipe),
     }
     if not index.withheld.is_of_this_machine:  # What is installed on a worker is not the user's.
@@ -77,10 +78,9 @@ def written_by(attempt: Attempt) -> set[str]:
 
 def absent_outside(attempt: Attempt, recipe: Recipe) -> Iterator[str]:
     """Yields a run's failed lookups in those parts of the machine that its sandbox hides."""
-    watched = set(attempt.reads or ())
-    for read in filter(is_of_the_machine, attempt.absent):
+    for read in filter(is_of_the_machine, set(attempt.absent).difference(attempt.reads or ())):
         path = read.partition(":")[2]
-        if read in watched or is_set_by_sandbox(path):
+        if is_set_by_sandbox(path):
             continue
         if path in _PROBED and not any(f"..{path}" in w for s in recipe.steps for w in s.words):
             continue

@@ -11,8 +11,8 @@ import re
 import signal
 import socket
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
@@ -33,9 +33,14 @@ from workers.executors.executor import (
 from workers.executors.spool import FileSpool, SpooledFile
 from workers.model.conditions import Conditions, Variation
 from workers.model.notes import Note, NoteKind
-from workers.model.reads import ReadKind
+from workers.model.reads import source_paths
 from workers.model.results import Output, Run, RunStatus, digest_of_outputs
 from workers.model.roles import Role
+
+RUNS_PER_SANDBOX = 200
+"""A compiler that is a library keeps its addresses for as long as its sandbox lasts."""
+_MOST_OPEN = 2
+"""One is for first runs and one for second runs. Each may hold a copy of the sources."""
 
 _PLAIN = Conditions()
 _SENT_FROM_OUTSIDE = {1: "SIGHUP", 2: "SIGINT", 9: "SIGKILL", 15: "SIGTERM"}
@@ -78,15 +83,57 @@ class Attempt:
         """Gives the names in the root that a watched run read or looked up."""
         if self.reads is None:
             return None
-        parts = (read.partition(":") for read in self.reads)
-        return [path for kind, _, path in parts if kind != ReadKind.LIKE and path[0] != "/"]
+        return source_paths(self.reads)
+
+
+@dataclass(slots=True)
+class _OpenSandbox:
+    key: Hashable
+    sandbox: Sandbox
+    closer: ExitStack
+    runs: int = 0
+    users: set["Runner"] = field(default_factory=set)
+
+    def close(self) -> None:
+        with suppress(SandboxError, OSError):  # Its runs were made, and they still count.
+            self.closer.close()
+
+
+class SpareSandboxes:
+    """Keeps a thread's sandboxes open for more builds, since a new one costs two compiles."""
+
+    def __init__(self) -> None:
+        self._spare: list[_OpenSandbox] = []
+
+    def take(self, key: Hashable, user: "Runner", runs: int) -> _OpenSandbox | None:
+        """Gives one with room for these runs, in which none of this runner's builds has run."""
+        for held in self._spare:
+            if held.key == key and user not in held.users and held.runs + runs <= RUNS_PER_SANDBOX:
+                self._spare.remove(held)
+                return held
+        self.close(keep=_MOST_OPEN - 1)
+        return None
+
+    def keep(self, held: _OpenSandbox) -> None:
+        self._spare.append(held)
+
+    def close(self, keep: int = 0) -> None:
+        while len(self._spare) > keep:
+            self._spare.pop(0).close()
 
 
 class Runner:
     """Makes one thread's runs, whose files can be read for as long as `spool` is open."""
 
-    def __init__(self, context: JobContext, spool: FileSpool, seconds: float) -> None:
-        self._context, self._spool, self._seconds = context, spool, seconds
+    def __init__(
+        self,
+        context: JobContext,
+        spool: FileSpool,
+        seconds: float,
+        spare: SpareSandboxes | None = None,
+    ) -> None:
+        """The runners that share `spare` must have no build in common."""
+        self._context, self._spool, self._seconds, self._spare = context, spool, seconds, spare
         self._host = socket.gethostname()
 
     def run(
@@ -113,8 +160,6 @@ class Runner:
                 except (SandboxError, OSError) as error:
                     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                         raise  # No build is to blame, and another machine may have the room.
-                    if not waiting:  # The runs were made, and only the sandbox's end went wrong.
-                        break
                     # Only the build that was running is blamed: the rest get another sandbox.
                     index, request = waiting.popleft()
                     yield index, self._attempt(request, Ending(trouble=str(error)), [])
@@ -132,10 +177,24 @@ class Runner:
     def _fill_sandbox(
         self, waiting: deque[tuple[int, RunRequest]]
     ) -> Iterator[tuple[int, Attempt]]:
-        with self.open(waiting[0][1]) as sandbox:
+        first, closer = waiting[0][1], ExitStack()
+        held = self._spare.take(first.sandbox_key, self, len(waiting)) if self._spare else None
+        held = held or _OpenSandbox(
+            first.sandbox_key, closer.enter_context(self.open(first)), closer
+        )
+        held.users.add(self)
+        try:
             while waiting:
-                attempt = self.run_in(sandbox, waiting[0][1])
+                attempt = self.run_in(held.sandbox, waiting[0][1])
+                held.runs += 1
                 yield waiting.popleft()[0], attempt
+        except BaseException:
+            held.close()
+            raise
+        if self._spare:
+            self._spare.keep(held)
+        else:
+            held.close()
 
     def _attempt(self, request: RunRequest, ending: Ending, files: list[WrittenFile]) -> Attempt:
         recipe = request.recipe

@@ -1,5 +1,6 @@
 """Decides, run by run, whether one side of a build needs another."""
 
+import time
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -75,7 +76,7 @@ class Series:
     def watched_runs(self) -> Generator[RunRequest, Attempt, list[Attempt]]:
         """Gives the runs that tell what it reads. One that is made only for that does not count."""
         for conditions in self._yet_to_watch() if self.attempts else ():
-            attempt = yield RunRequest(self.recipe, conditions, watch=True, uses=self._sources())
+            attempt = yield self._request(conditions, watch=True)
             stopped = attempt.run.status is RunStatus.STOPPED
             self._watched[conditions] = replace(attempt, reads=None) if stopped else attempt
         return [*self._watched.values()]
@@ -104,9 +105,7 @@ class Series:
         not_before = self.attempts[0].next_second if self.attempts else 0
         counts = conditions in self._yet_to_watch()
         watch = counts or self.uses is None
-        request = RunRequest(
-            self.recipe, conditions, not_before=not_before, watch=watch, uses=self._sources()
-        )
+        request = self._request(conditions, watch=watch)._replace(not_before=not_before)
         for _ in range(MAX_STOPS_IN_A_ROW):
             attempt = yield request
             if attempt.run.status is not RunStatus.STOPPED:
@@ -118,9 +117,10 @@ class Series:
             self.stopped.append(attempt)
         return None
 
-    def _sources(self) -> list[str]:
+    def _request(self, conditions: Conditions, *, watch: bool) -> RunRequest:
         named = (path for step in self.recipe.step_files for path in step.inputs)
-        return sorted({*named, *(n for n in self.uses or () if n[0] != "/")})
+        uses = sorted({*named, *(name for name in self.uses or () if name[0] != "/")})
+        return RunRequest(self.recipe, conditions, watch=watch, uses=uses, asked_at=time.time())
 
     def _excuse_header_dates(self) -> Generator[RunRequest, Attempt, None]:
         """Stops varying the dates of files, if they change nothing but precompiled headers.

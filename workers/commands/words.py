@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 
 from workers.compilers.arguments import Argument, CommandError, Quoting, Use
@@ -135,6 +136,7 @@ def map_argument(argument: Argument, convert: Callable[[str], str]) -> Argument:
     return argument.with_value(convert(value))
 
 
+@lru_cache(maxsize=4096)
 def under_root(path: str, directory: str) -> str | None:
     """A command's path, from the source root instead of `directory`; None if it lies outside."""
     path = path.replace("\\", "/")

@@ -49,7 +49,7 @@ class Glslang(Family):
         r"|set-[\w-]+|sbs|sacb|sdub)",
     )
     writes_nothing = (*Family.writes_nothing, "-E", "-h", "-v", "-c", "--stdin")
-    source_suffixes = (*STAGES, ".glsl")
+    source_suffixes = (*STAGES, ".glsl", ".hlsl")
     debug_flags = "-g"
     telling_options = ("-S", "-e")
 

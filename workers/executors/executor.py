@@ -153,6 +153,8 @@ class RunRequest(NamedTuple):
 
     Only these get other dates and inode numbers, since each takes a copy.
     """
+    asked_at: float = 0
+    """A time by which its build's earlier runs had ended, if its sandbox may be older than that."""
 
     @property
     def sandbox_key(self) -> Hashable:
@@ -208,9 +210,12 @@ _CLOCK_MARGIN = 0.02
 """The clock that `time()` reads lags by up to this."""
 
 
-def next_tick(seconds: int) -> float:
-    """Gives the time from which a clock that counts in such steps shows another than now."""
-    return (math.floor(time.time() / seconds) + 1) * seconds + _CLOCK_MARGIN
+def next_tick(seconds: int, after: float = 0) -> float:
+    """Gives the time from which a clock that counts in such steps shows another than now.
+
+    If `after` is given, it stands for now.
+    """
+    return (math.floor((after or time.time()) / seconds) + 1) * seconds + _CLOCK_MARGIN
 
 
 def wait_until(tick: float) -> None:

@@ -135,17 +135,17 @@ class Workspace:
             others.pop(_same(self._places.get(name, name)), None)
         for name, output in (files | dict.fromkeys(sorted(others.values()))).items():
             place = self._places.get(name, name)
-            self._room -= self.path(place).lstat().st_size
+            self._room -= os.lstat(f"{self.root}/{place}").st_size
             if self._room < 0:
                 raise NoRoomError
             yield name, output
             if self._dates.written is not None:
                 self._set_date(place, self._dates.written * 10**9)
-            self._sent[_same(place)] = _mark(self.path(place).lstat())
+            self._sent[_same(place)] = _mark(os.lstat(f"{self.root}/{place}"))
 
     def pieces(self, name: str) -> Iterator[bytes]:
         """Yields the contents of a file that `collect` has named, or a link's target."""
-        path = self.path(self._places.get(name, name))
+        path = f"{self.root}/{self._places.get(name, name)}"
         make_readable(path)
         yield from _pieces(path)
 
@@ -169,8 +169,7 @@ class Workspace:
         if not given or (given.st_size, given.st_mtime_ns) != (found.st_size, found.st_mtime_ns):
             return True
         # All the sources may have one date, which `cp -p` carries from one to another.
-        source = Path(f"{self._sources}/{name}")
-        pairs = zip(_pieces(source), self.pieces(name), strict=False)
+        pairs = zip(_pieces(f"{self._sources}/{name}"), self.pieces(name), strict=False)
         return name in self.stale or any(old != new for old, new in pairs)
 
     def _is_plain(self, name: str) -> bool:
@@ -244,11 +243,11 @@ def _mark(found: os.stat_result) -> tuple[int, ...]:
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
-def _pieces(path: Path) -> Iterator[bytes]:
-    if is_link(path.lstat()):
-        yield bytes(path.readlink())
+def _pieces(path: str) -> Iterator[bytes]:
+    if is_link(os.lstat(path)):
+        yield bytes(Path(path).readlink())
         return
-    with path.open("rb") as file:
+    with open(path, "rb", 0) as file:
         while data := file.read(_PIECE):
             yield data
 

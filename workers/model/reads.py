@@ -5,8 +5,10 @@ root, or else absolute and then of the machine. A lookup that failed is a read l
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
+from functools import lru_cache
+from itertools import filterfalse
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -28,8 +30,19 @@ class ReadKind(StrEnum):
 WHOLE_TREE = f"{ReadKind.TREE}:."
 
 
+@lru_cache(maxsize=1 << 16)  # Each compile makes the same few hundred lookups.
 def is_of_the_machine(read: str) -> bool:
     return read.partition(":")[2].startswith("/")
+
+
+def of_the_sources(reads: Iterable[str]) -> Iterator[str]:
+    return filterfalse(is_of_the_machine, reads)
+
+
+def source_paths(reads: Iterable[str]) -> list[str]:
+    """Gives the paths in the source root that were read or looked up."""
+    parts = (read.partition(":") for read in of_the_sources(reads))
+    return [path for kind, _, path in parts if kind != ReadKind.LIKE]
 
 
 _SYSTEM = re.compile(r"/(usr|etc|s?bin|lib(32|64|x32)?)(/|$)")
@@ -75,6 +88,4 @@ class Reads(BaseModel):
 
     @property
     def paths(self) -> list[str]:
-        """Gives the paths in the source root that were read or looked up."""
-        parts = (read.partition(":") for read in self.sources)
-        return [path for kind, _, path in parts if kind != ReadKind.LIKE and path[0] != "/"]
+        return source_paths(self.sources)

@@ -4,15 +4,18 @@ import hashlib
 import math
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 import bitcode
 from bitcode.comparison import Impact, Kind, PartStatus
 from tests.support.audits import audit_all, audit_one, command, make_context, script
+from tests.support.scripted import Play, ScriptedExecutor
 from tests.support.tools import EXAMPLES, PAIRS, dxc_library
-from workers.audit import auditor
+from workers.audit import auditor, runner
 from workers.audit.series import MAX_RUNS_TO_CAPTURE
 from workers.executors.executor import RunRequest
 from workers.executors.unsandboxed import Unsandboxed
@@ -354,7 +357,7 @@ def test_inputs_cover_what_decides_the_outputs_and_nothing_else(context, tmp_pat
 
 
 def test_results_keep_their_order_across_sandboxes_and_threads(context, monkeypatch):
-    monkeypatch.setattr(auditor, "BUILDS_PER_SANDBOX", 4)
+    monkeypatch.setattr(auditor, "RUNS_PER_SANDBOX", 4)
     assignments = [Assignment(build=script(f"echo {n}")) for n in range(10)]
     digests = [hashlib.sha256(f"{n}\n".encode()).hexdigest() for n in range(10)]
 
@@ -367,6 +370,33 @@ def test_results_keep_their_order_across_sandboxes_and_threads(context, monkeypa
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(check, [1, 3]))
+
+
+def test_builds_share_sandboxes_but_two_runs_of_one_build_never_do(context, monkeypatch):
+    class Counting(ScriptedExecutor):
+        @contextmanager
+        def open(self, *arguments):
+            sandboxes.append(served := [])
+
+            def run(request, *rest):
+                served.append(request.recipe.key)
+                return self.run(request, *rest)
+
+            yield SimpleNamespace(run=run)
+
+    sandboxes = []
+    monkeypatch.setattr(auditor, "RUNS_PER_SANDBOX", 2)  # This makes the groups small.
+    monkeypatch.setattr(runner, "next_tick", lambda seconds: 0)
+    assignments = [Assignment(build=script(f"echo {n}")) for n in range(6)]
+    on = replace(context, executor=Counting(Play({"out": "same"})))
+
+    auditor.audit(assignments, on, AuditOptions(runs=2))
+    assert [len(served) for served in sandboxes] == [6, 6]
+
+    sandboxes.clear()
+    auditor.audit(assignments, on, AuditOptions(runs=5))
+    assert sum(map(len, sandboxes)) == 30
+    assert all(len(served) == len({*served}) for served in sandboxes)
 
 
 def test_an_error_in_the_callback_ends_that_audit_alone(context):

@@ -1,7 +1,6 @@
 """A build's identity takes all that it read, in whatever way, and nothing else."""
 
 import os
-from dataclasses import replace
 
 import pytest
 
@@ -106,7 +105,9 @@ def test_reads_that_cannot_be_followed_take_the_whole_tree_and_say_so(tmp_path, 
 def test_an_executor_that_cannot_watch_gives_the_whole_tree(tmp_path, monkeypatch):
     run = linux._AgentSandbox.run
     monkeypatch.setattr(
-        linux._AgentSandbox, "run", lambda s, task, *rest: run(s, replace(task, watch=False), *rest)
+        linux._AgentSandbox,
+        "run",
+        lambda s, request, *rest: run(s, request._replace(watch=False), *rest),
     )
     results = [
         audit_one(make_context(tmp_path / n, {"x.c": "int x;", n: ""}), command("clang -c x.c"))
@@ -161,9 +162,9 @@ def test_a_script_in_a_sandbox_is_known_by_the_programs_that_it_starts(tmp_path)
 def watched_conditions(monkeypatch):
     seen, run = [], linux._AgentSandbox.run
 
-    def noting(self, task, *rest):
-        seen.extend([self.conditions.other_allocator] * task.watch)
-        return run(self, task, *rest)
+    def noting(self, request, *rest):
+        seen.extend([request.conditions.other_allocator] * request.watch)
+        return run(self, request, *rest)
 
     monkeypatch.setattr(linux._AgentSandbox, "run", noting)
     return seen

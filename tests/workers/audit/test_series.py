@@ -19,7 +19,7 @@ class Scripted:
     def __init__(self, endings):
         self.endings = list(endings)
 
-    def run(self, task, spool, on_stderr):
+    def run(self, request, seconds, spool):
         if self.endings and (ending := self.endings.pop(0)).code:
             return ending, []
         spool.begin()

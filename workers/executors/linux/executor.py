@@ -7,6 +7,7 @@ import secrets
 import subprocess
 import tempfile
 import threading
+import time
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -227,7 +228,7 @@ class _AgentSandbox:
         self._executor, self._session = executor, session
         self._conditions, self._root = first.conditions, first.recipe.root
         self._system_paths = [*map(str, first.recipe.system_paths)]
-        self._next_second = next_tick(1)
+        self._opened_at = time.time()
         self._obstacles = executor.obstacles(first.conditions.variations)
         self._seen = executor.surroundings_for(first.conditions, self._root)
         self._fakes_time = "FAKETIME" in self._seen.environment
@@ -252,7 +253,7 @@ class _AgentSandbox:
             obstacle = self._trouble_with_clock(toolchains[ending.step], ending)
         if obstacle:
             if not self._conditions.pinned_clock:
-                wait_until(self._next_second)  # The first run ended before this sandbox began.
+                wait_until(next_tick(1, request.asked_at or self._opened_at))
             seen = self._executor.surroundings_for(self._conditions, self._root, fake_time=False)
             ending, files = run_in(seen)
             if Variation.TIME in self._conditions.variations:

@@ -127,7 +127,7 @@ class Agent:
         watcher: Watcher | None,
     ) -> None:
         root = Path(workspace.root)
-        os.chdir(root / task["directory"])
+        os.chdir(f"{root}/{task['directory']}")
         cpus = [self.cpus[time.monotonic_ns() % len(self.cpus)]] if task["one_cpu"] else self.cpus
 
         def settle() -> None:
@@ -172,7 +172,7 @@ class Agent:
         """Sends what the run missed and what it read, or gives the reason why that is not known."""
         places = Places(self._sources, task["prefix"], self._root, task["system"])
         reads, absent = places.reads(watcher.accesses, made)
-        _send_list(wire.ABSENT, [read for read in absent if _printable(read) == read])
+        _send_list(wire.ABSENT, [r for r in absent if r.isascii() or _printable(r) == r])
         return watcher.obstacle or places.detour or _send_list(wire.READS, reads)
 
     def _ran_out_of_room(self, workspace: Workspace, scratch: str) -> bool:

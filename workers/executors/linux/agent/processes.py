@@ -84,7 +84,7 @@ def choose_next_pid(*, odd: bool) -> None:
 
     Every sandbox counts its processes from 1, and an id can only be skipped by using it up.
     """
-    with suppress(OSError), open("/proc/loadavg", "rb", 0) as load:  # noqa: PTH123
+    with suppress(OSError), open("/proc/loadavg", "rb", 0) as load:
         if int(load.read(100).split()[-1]) % 2 == odd:
             os.posix_spawn("/", ["/"], {})
 

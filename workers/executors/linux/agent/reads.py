@@ -45,13 +45,11 @@ class Places:
         given, reads, absent = {*made, ""}, set[str](), set[str]()
         # Most lookups are the same in every run, and in the part of a sandbox that never changes.
         settled = _settled(self._root, self._system)
-        rest = []
-        for access in (*accesses, *_interpreters(accesses)):
-            if answer := settled.get(access) or self._settle(access, settled):
-                reads.add(answer[0])
-                absent.add(answer[1])
-            else:
-                rest.append(access)
+        accesses = accesses.union(_interpreters(accesses))
+        rest = [each for each in accesses.difference(settled) if not self._settle(each, settled)]
+        for read, failure in map(settled.__getitem__, accesses.difference(rest)):
+            reads.add(read)
+            absent.add(failure)
         found = self._uses(rest)
         written = {place for kind, place in found if kind in _WRITES}
         temporary = {p for kind, p in found if kind is CREATE and self._was_temporary(p)}
@@ -80,26 +78,25 @@ class Places:
                 absent.add(f"{OPEN}:{place}")
         return sorted(reads - {""}), sorted(absent - {""})
 
-    def _settle(
-        self, access: Access, settled: dict[Access, tuple[str, str]]
-    ) -> tuple[str, str] | None:
-        """Gives a lookup as a read and as a failure, where it is either, unless that may change."""
+    def _settle(self, access: Access, settled: dict[Access, tuple[str, str]]) -> bool:
+        """Notes a lookup as a read and as a failure, where it is either, unless that may change."""
         kind, path = access[0], os.fsdecode(access[1])
         if access[1].endswith(_FAKETIME_SETTINGS):  # It is we who make it look for those.
-            return "", ""
+            settled[access] = "", ""
+            return True
         if self._prefix or kind in _WRITES or self._may_hold_links(path):
-            return None
+            return False
         places = _places(path, self._sources, self._prefix, self._root)
         is_plain = len(places) == 1 and places[0][0].startswith("/")
         if (
             not is_plain
             or self._may_hold_links(path := places[0][0])
-            or len(settled) == _MAX_SETTLED
+            or len(settled) >= _MAX_SETTLED
         ):
-            return None
+            return False
         read = f"{OPEN if kind is EXECUTE else kind}:{path}"
         settled[access] = read * self._is_shown(path), read * (not os.path.lexists(path))
-        return settled[access]
+        return True
 
     def _uses(self, accesses: Iterable[Access]) -> set[tuple[str, str]]:
         """Gives each place that a path leads to or through, with what was done there."""
@@ -148,7 +145,7 @@ class Places:
     def _target(self, path: str) -> str:
         if path not in self._links:
             try:
-                self._links[path] = os.readlink(path)  # noqa: PTH115
+                self._links[path] = os.readlink(path)
             except OSError:
                 self._links[path] = ""
         return self._links[path]
@@ -190,9 +187,9 @@ def _interpreters(accesses: Accesses) -> Iterator[Access]:
     programs = [path for kind, path in accesses if kind is EXECUTE]
     for program in programs:
         with suppress(OSError):
-            if not (path := Path(os.fsdecode(program))).is_file():
+            if not os.path.isfile(program):
                 continue
-            with path.open("rb", 0) as file:
+            with open(program, "rb", 0) as file:
                 named = re.match(rb"#![ \t]*(/[^\s\0]+)", file.read(256))
             if named and named[1] not in programs:
                 programs.append(named[1])

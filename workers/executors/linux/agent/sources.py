@@ -34,8 +34,8 @@ class Overlay:
         try:
             if other_inodes:
                 _use_up_inodes(self._root)
-            self._prime(self._root / "upper", plan)
-            (self._root / "work").mkdir()
+            self._prime(f"{root}/upper", plan)
+            os.mkdir(f"{root}/work")
             # By relative names, since the root's path may hold a comma or a colon.
             os.chdir(root)
             self._upper = os.open("upper", os.O_RDONLY)
@@ -55,19 +55,19 @@ class Overlay:
         """Yields at least the names that the build has written to so far."""
         return _files_in(".", self._upper)
 
-    def _prime(self, upper: Path, plan: Workspace) -> None:
+    def _prime(self, upper: str, plan: Workspace) -> None:
         # The kernel will not copy up what another user owns, as the sources may be under root.
         for folder in ("", *(folder for folder in plan.folders if folder != ".")):
-            if (self._sources / folder).is_file():
+            if os.path.isfile(f"{self._sources}/{folder}"):
                 raise NotADirectoryError(f"{folder} is a file, so no output can go inside it")
-            (upper / folder).mkdir()
+            os.mkdir(f"{upper}/{folder}")
         for name in plan.stale:
-            os.mknod(upper / name, stat.S_IFCHR)  # Device 0:0 hides the file beneath.
+            os.mknod(f"{upper}/{name}", stat.S_IFCHR)  # Device 0:0 hides the file beneath.
         for name in plan.copied:
             _copy_file(f"{self._sources}/{name}", f"{upper}/{name}")
         for folder in plan.folders:
             with suppress(FileNotFoundError):
-                _copy_times(self._sources / folder, upper / folder)
+                _copy_times(f"{self._sources}/{folder}", f"{upper}/{folder}")
 
 
 class Copy:
@@ -201,10 +201,9 @@ class Scratch:
         for folder, kept in self._kept.items():
             with suppress(OSError):
                 folder.chmod(0o755)
-            for entry in folder.iterdir():
-                if entry.name not in kept:
-                    remove(entry)
-                    left.append(entry.name)
+            for name in {*os.listdir(folder)} - kept:
+                remove(folder / name)
+                left.append(name)
         return left
 
 
@@ -277,17 +276,17 @@ def _files_in(top: str, folder: int | None = None) -> Iterator[str]:
 def _use_up_inodes(folder: Path) -> None:
     """Moves the numbers of all files that follow, which tmpfs gives out in turn."""
     for _ in range(3):
-        (spare := folder / "shaderaudit-spare").mkdir()
-        spare.rmdir()
+        os.mkdir(spare := f"{folder}/shaderaudit-spare")
+        os.rmdir(spare)
 
 
 def _copy_file(source: Path | str, target: Path | str) -> None:
     mode = os.lstat(source).st_mode
     if stat.S_ISLNK(mode):
-        Path(target).symlink_to(os.readlink(source))  # noqa: PTH115 (it keeps the spelling)
+        Path(target).symlink_to(os.readlink(source))
     else:
         # Not shutil.copyfile: importing that, with its compressors, would slow every sandbox.
-        with open(source, "rb", 0) as old, open(target, "wb", 0) as new:  # noqa: PTH123
+        with open(source, "rb", 0) as old, open(target, "wb", 0) as new:
             while os.sendfile(new.fileno(), old.fileno(), None, 1 << 30):
                 pass
             os.fchmod(new.fileno(), stat.S_IMODE(mode))
