@@ -20,6 +20,7 @@ from app.model.scope import SkippedCommand
 from workers.commands.words import moved_within
 from workers.compilers.family import SYSTEM
 from workers.model.request import SOURCE_ROOT, Build, RecordedRun
+from workers.model.roles import main_output
 from workers.toolchains.survey import installation, outermost
 
 _DEFAULT_PATH = ("/usr/bin", "/bin")
@@ -229,7 +230,7 @@ def _name(
     A command that compiles no source is named by what it writes, as `lib/fx.a (ar)`.
     """
     programs = [*dict.fromkeys(names[-1] for names in programs_run(words))][:3]
-    output = min(outputs, key=lambda p: (p[0] == "/", p.endswith(".d"), p), default=programs[0])
+    output = main_output(outputs) or programs[0]
     if not _compiles(words, directory, placer):
         return NameParts(output, [" | ".join(programs)]), output
     words = placer.with_responses(words, directory)

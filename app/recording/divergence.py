@@ -12,6 +12,7 @@ from app.inputs.spec.document import BuildSpec, SpecError
 from app.inputs.spec.expand import steps_of
 from workers.commands.words import moved_within
 from workers.model.request import SOURCE_ROOT
+from workers.model.roles import main_output
 
 
 class Departure(StrEnum):
@@ -49,7 +50,7 @@ class _RecordedCommand:
     def __init__(self, entry: BuildSpec, root: str) -> None:
         assert entry.recorded
         self.run, steps = entry.recorded, steps_of(entry)
-        self.name = min(self.run.writes, key=lambda path: (path.endswith(".d"), path), default="")
+        self.name = main_output(self.run.writes)
         self.line = " && ".join(map(shlex.join, steps))
         given = [word for step in steps for word in step]
         given.append(f"cd {entry.directory}")

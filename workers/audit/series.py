@@ -10,15 +10,13 @@ from workers.executors.executor import Recipe, RunRequest
 from workers.model.conditions import DEFAULT_VARIATIONS, Conditions, Variation
 from workers.model.notes import Note, NoteKind
 from workers.model.results import Run, RunStatus
+from workers.model.roles import PRECOMPILED_HEADER
 
 MAX_STOPS_IN_A_ROW = 2
 """How often in a row a limit, or a signal from outside, may stop a run."""
 MAX_RUNS_TO_CAPTURE = 16
 """Runs that may be added to get hold of two outputs, once it is known that they exist."""
 MAX_LISTED = 100
-
-_PRECOMPILED_HEADER = b"CPCH"
-"""How clang's begin. They hold the date of each file that went into them."""
 
 
 @dataclass
@@ -154,7 +152,7 @@ class Series:
         is_asked_about = changed[-1].step == len(self.recipe.steps) and any(
             variation in self.named for variation in (Variation.TIME, Variation.FILE_DATES)
         )
-        excused = not is_asked_about and all(start == _PRECOMPILED_HEADER for start in starts)
+        excused = not is_asked_about and all(start == PRECOMPILED_HEADER for start in starts)
         return [output.path for output in changed] if excused else []
 
     def _yet_to_watch(self) -> list[Conditions]:

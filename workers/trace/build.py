@@ -17,6 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from workers.model.roles import PRECOMPILED_HEADER
 from workers.trace import process_memory, seccomp
 from workers.trace.build_systems import is_record
 from workers.trace.linux import process_of
@@ -391,7 +392,7 @@ def describe(version: FileVersion, place: str, known_digest: str | None = None) 
             version.digest = hashlib.sha256(os.fsencode(version.link)).hexdigest()
         elif stat.S_ISREG(found.st_mode):
             with Path(place).open("rb") as file:
-                version.is_precompiled_header = file.peek(4).startswith(b"CPCH")
+                version.is_precompiled_header = file.peek(4).startswith(PRECOMPILED_HEADER)
                 version.digest = known_digest or hashlib.file_digest(file, "sha256").hexdigest()
         version.size, version.mode = found.st_size, stat.S_IMODE(found.st_mode)
         version.modified = found.st_mtime_ns
