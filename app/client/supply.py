@@ -21,7 +21,6 @@ from app.inputs.selection import Selection, Tree, widen
 from workers.commands.words import moved, under_root
 from workers.model.reads import (
     ReadKind,
-    installations_of,
     is_in_system,
     is_installed,
     is_of_the_machine,
@@ -137,8 +136,7 @@ def _showing(
     wanted = {Path(read.partition(":")[2]) for read in reads if is_of_the_machine(read)}
     if not wanted:
         return toolchains
-    installed = installations_of(toolchain.path for toolchain in toolchains.values())
-    places = {selection.root, *installed}
+    places = {selection.root}.union(*(each.installations for each in toolchains.values()))
     allowed = {
         path
         for path in wanted

@@ -12,6 +12,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from workers.audit.lookups import absent_outside, written_by
 from workers.audit.recipe import PLATFORM, JobContext
@@ -20,7 +21,6 @@ from workers.audit.series import Series
 from workers.digests import digest_of, file_digest
 from workers.executors.executor import Recipe, RunRequest
 from workers.model.conditions import Conditions
-from workers.model.notes import Note, NoteKind
 from workers.model.reads import WHOLE_TREE, ReadKind, Reads, is_of_the_machine, of_the_sources
 from workers.model.results import BuildResult, RunStatus
 from workers.sources.index import stamp_of
@@ -36,6 +36,16 @@ _CPU_FACTS = (
     "CPU ",
     "cache size",
 )
+
+
+class Identity(NamedTuple):
+    """The first three fields are as `BuildResult` has them."""
+
+    inputs: str | None
+    setup: str | None
+    reads: Reads | None
+    unwatched: str = ""
+    """Why its reads are not all known, if they are not."""
 
 
 class SystemReads:
@@ -129,17 +139,16 @@ class IdentityCalculator:
         return (earlier.setup or "").partition("-")[0] == self._machine(sides)[0]
 
     def identify(
-        self, sides: Sequence[Series], result: BuildResult, earlier: BuildResult | None
-    ) -> Generator[RunRequest, Attempt, None]:
-        """Fills in the identity once the runs are made. `earlier` is a result that `holds`."""
+        self, sides: Sequence[Series], earlier: BuildResult | None
+    ) -> Generator[RunRequest, Attempt, Identity]:
+        """Is called once the runs are made. `earlier` is a result that `holds`."""
         watched: list[Attempt] = []
         if not earlier or any(series.has_new_output for series in sides):
             for series in sides:
                 watched += yield from series.watched_runs()
         unwatched = next((attempt for attempt in watched if attempt.reads is None), None)
         if earlier and (unwatched or not watched):
-            result.inputs, result.setup, result.reads = earlier.inputs, earlier.setup, earlier.reads
-            return
+            return Identity(earlier.inputs, earlier.setup, earlier.reads)
         recipes = [series.recipe for series in sides]
         reads = {read for recipe in recipes for read in _named(recipe)}
         reads.update(*(attempt.reads or () for attempt in watched))
@@ -152,21 +161,21 @@ class IdentityCalculator:
         if earlier and earlier.reads:
             sources.update(earlier.reads.sources)
             reads.update(earlier.reads.system)
+        why = ""
         if unwatched and unwatched.run.status is not RunStatus.STOPPED:
             why = unwatched.unwatched or f"the sandbox `{unwatched.run.sandbox}` cannot do that"
-            result.add_notes(Note(kind=NoteKind.NOT_WATCHED, reason=why))
         complete = bool(watched) and not unwatched
         listed = sorted(sources) if complete else [WHOLE_TREE]
         system = self._machine(sides)[1].uncovered(filter(is_of_the_machine, reads))
         found = self._index.found_by(listed)
-        result.inputs, result.setup = self._digests(sides, found, system)
-        result.reads = Reads(
+        all_reads = Reads(
             sources=listed,
             found=found,
             answers=self._index.answers(listed),
             system=system,
             complete=complete,
         )
+        return Identity(*self._digests(sides, found, system), all_reads, why)
 
     def _digests(self, sides: Sequence[Series], found: str, system: list[str]) -> tuple[str, str]:
         """Gives the identity, and the part of it that depends on the machine."""

@@ -9,7 +9,6 @@ from workers.errors import TroubleError
 from workers.executors.executor import Recipe
 from workers.model.reads import (
     ReadKind,
-    installations_of,
     is_installed,
     is_of_the_machine,
     is_set_by_sandbox,
@@ -54,7 +53,7 @@ def missing_reads(attempt: Attempt, recipe: Recipe, index: SourceIndex) -> list[
         *absent_outside(attempt, recipe),
     }
     if not index.withheld.is_of_this_machine:  # What is installed on a worker is not the user's.
-        tools = installations_of(toolchain.path for toolchain in recipe.toolchains)
+        tools = _installations(recipe)
         reads = {read for read in reads if not is_installed(read.partition(":")[2], tools)}
     return sorted(r for r in reads if not recipe.provides(r) and index.withholds(r))
 
@@ -66,10 +65,14 @@ def is_stray_folder(read: str, recipe: Recipe) -> bool:
     used. Launchers such as pyenv's look into many.
     """
     kind, _, path = read.partition(":")
-    tools = installations_of(toolchain.path for toolchain in recipe.toolchains)
+    tools = _installations(recipe)
     if not is_of_the_machine(read) or is_installed(path, tools):
         return False
     return kind == ReadKind.LIST or not Path(path).suffix
+
+
+def _installations(recipe: Recipe) -> set[Path]:
+    return {folder for toolchain in recipe.toolchains for folder in toolchain.installations}
 
 
 def written_by(attempt: Attempt) -> set[str]:

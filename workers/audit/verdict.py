@@ -117,7 +117,10 @@ class _Audit:
             if not first.differs and (sample := _sample(first)) and shipped.is_unexplained(sample):
                 first.up_to = max(first.up_to, RUNS_WHEN_UNEXPLAINED)
                 yield from self._complete(first)
-        yield from self._checked(self._auditor.identities.identify(self._sides, result, earlier))
+        found = yield from self._checked(self._auditor.identities.identify(self._sides, earlier))
+        result.inputs, result.setup, result.reads = found.inputs, found.setup, found.reads
+        if found.unwatched:
+            result.add_notes(Note(kind=NoteKind.NOT_WATCHED, reason=found.unwatched))
         if assignment.witness and not first.attempts:
             # No run could be made, so nothing shows that the witness is about other inputs.
             result.inputs, result.reads = assignment.witness.inputs, None

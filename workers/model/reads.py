@@ -65,13 +65,6 @@ def is_installed(path: str, installations: Iterable[Path]) -> bool:
     return is_in_system(path) or any(map(Path(path).is_relative_to, (Path("/opt"), *installations)))
 
 
-def installations_of(programs: Iterable[Path]) -> set[Path]:
-    """Gives the folders in which these programs may look for their own files."""
-    folders = {path.parent for program in programs for path in (program, program.resolve())}
-    tops = {folder.parent if folder.name in ("bin", "lib") else folder for folder in folders}
-    return tops - {Path("/")}
-
-
 def is_set_by_sandbox(path: str) -> bool:
     """Tells whether a path belongs to what a sandbox decides: the user, the clock, the locale."""
     return bool(_SET_BY_SANDBOX.match(path))

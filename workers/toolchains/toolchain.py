@@ -80,6 +80,13 @@ class Toolchain:
         """Gives the folders that it is shown, though their contents are no part of its identity."""
         return (*self._identified.survey.runtime, *map(str, self.shown))
 
+    @cached_property
+    def installations(self) -> set[Path]:
+        """Gives the folders in which it may look for its own files."""
+        folders = {self.path.parent, self.path.resolve().parent}
+        tops = {folder.parent if folder.name in ("bin", "lib") else folder for folder in folders}
+        return tops - {Path("/")}
+
     def may_run_anything(self) -> bool:
         """Tells whether it is a script or an unknown program, whose reads may vary by run."""
         return self.family.opaque or self._identified.survey.is_script
