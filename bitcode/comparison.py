@@ -86,6 +86,10 @@ class Row:
     b_index: int | None = None
     context: bool = False
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Rows pass between processes in their thousands, and a dataclass pickles slowly."""
+        return Row, (self.a, self.b, self.a_index, self.b_index, self.context)
+
 
 @dataclass(frozen=True, slots=True)
 class Location:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import TextIO
 
 # C0 and C1 controls, the marks that reorder or break lines, and lone surrogates.
-_ACTIVE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_ACTIVE = "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 # GitHub (`##[`), Azure (`##vso[`) and TeamCity (`##teamcity[`) look for these anywhere in a line.
 _MARKER = re.compile(r"(?<=#)#(?=(?:vso|teamcity)?\[)", re.IGNORECASE)
 # Our own marks, for a stream whose encoding lacks them.
@@ -55,7 +55,9 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
     """Spells out every character that a terminal would obey, as `\\x1b`."""
     if keep_lines:
         return "\n".join(map(printable, text.replace("\r\n", "\n").split("\n")))
-    return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    if text.isprintable():
+        return text
+    return re.sub(_ACTIVE, lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def defused(text: str, spelling: str = r"\\x23") -> str:

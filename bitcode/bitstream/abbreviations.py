@@ -29,6 +29,10 @@ Field = tuple[Encoding, int]
 Decoder = Callable[[bytearray, int], tuple[int, list[int], int]]
 """Takes the bits and a position. Gives the code, the operands and the position after them."""
 
+_RECENT: dict[bytes, tuple[bytearray, tuple[Field, ...]]] = {}
+"""Definitions by their first bits. Every module and function repeats the same few."""
+_MAX_RECENT = 1024
+
 
 class Abbreviation(NamedTuple):
     decode: Decoder
@@ -37,19 +41,28 @@ class Abbreviation(NamedTuple):
 
 def plain_record(bits: bytearray, position: int) -> tuple[int, list[int], int]:
     """The Decoder of a record that has no abbreviation."""
-    code, count = bits[position], bits[position + 6]
-    if code < 32 and count < 32:
-        position += 12
-    else:
-        (code, count), position = vbr6_run(bits, position, 2)
-        if 6 * count > len(bits) - position:
-            raise IndexError
+    (code, count), position = vbr6_run(bits, position, 2)
+    if 6 * count > len(bits) - position:
+        raise IndexError
     operands, position = vbr6_run(bits, position, count)
     return code, operands, position
 
 
 def read_definition(bits: bytearray, position: int) -> tuple[tuple[Field, ...], int]:
     """The fields of the abbreviation defined at `position`, and the position after them."""
+    key = bytes(bits[position : position + 48 : 6])
+    spelled, fields = _RECENT.get(key, (None, ()))
+    # Each item of `bits` also holds the five bits after its own.
+    if spelled and bits.startswith(spelled, position):
+        return fields, position + len(spelled) + 5
+    fields, end = _read_fields(bits, position)
+    if len(_RECENT) >= _MAX_RECENT:
+        _RECENT.clear()
+    _RECENT[key] = bits[position : end - 5], fields
+    return fields, end
+
+
+def _read_fields(bits: bytearray, position: int) -> tuple[tuple[Field, ...], int]:
     offset = position // 8
     count, position = vbr(bits, position, 5)
     if count > MAX_FIELDS:
@@ -115,21 +128,22 @@ def skipper(fields: tuple[Field, ...], entry: int, width: int) -> Abbreviation:
     ids = re.escape(bytes(n for n in range(64) if n & ((1 << width) - 1) == entry))
     record = b"".join(
         # The top bit of a chunk says that another follows.
-        b".{%d}(?:[%s].{%d})*[^%s]" % (size - 1, odd, size - 1, odd)
+        b".{%d}(?:[%s].{%d})*+[^%s]" % (size - 1, odd, size - 1, odd)
         if encoding is Encoding.VBR
         else b".{%d}" % (size or 6)
         for encoding, size in fields
         if encoding is not Encoding.LITERAL
     )
-    following = b"[%s].{%d}%s" % (ids, width - 1, record)
-    run = re.compile(b"(%s)(?:%s)*" % (record, following), re.DOTALL)
-    each = re.compile(following + b"()", re.DOTALL)
+    first = re.compile(record, re.DOTALL)
+    # Each record that follows gives an empty text, and all that is left after them gives itself.
+    others = re.compile(b"[%s].{%d}%s|(.+)" % (ids, width - 1, record), re.DOTALL)
 
     def decode(bits: bytearray, position: int) -> tuple[int, list[int], int]:
-        if found := run.match(bits, position):
-            count = 1 + len(each.findall(bits, found.end(1), found.end()))
-            return fields[0][1], [count], found.end()
-        raise IndexError
+        if not (found := first.match(bits, position)):
+            raise IndexError
+        texts = others.findall(bits, found.end())
+        rest = len(texts[-1]) if texts else 0
+        return fields[0][1], [1 + len(texts) - bool(rest)], len(bits) - rest
 
     return Abbreviation(decode, has_blob=False)
 

@@ -1,9 +1,7 @@
 """Decodes a bitstream into blocks and records."""
 
 import struct
-from collections.abc import Container
-from itertools import compress
-from operator import le
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from bitcode.bitstream.abbreviations import (
@@ -15,7 +13,7 @@ from bitcode.bitstream.abbreviations import (
     skipper,
     specialise,
 )
-from bitcode.bitstream.bits import BitWindow, aligned, fixed, vbr
+from bitcode.bitstream.bits import BitWindow, aligned, fixed, vbr, vbr6_run
 from bitcode.bitstream.blocks import BLOCKINFO, Bitstream, Block, Record
 from bitcode.budget import Budget
 from bitcode.errors import LimitError, MalformedError
@@ -43,18 +41,20 @@ _Seen = dict[tuple[object, ...], Block]
 """The blocks of modules, by all that decides how their bytes decode."""
 
 
-def read_bitstream(data: bytes, budget: Budget, *, skip: Container[int] = ()) -> Bitstream:
-    """Decodes raw or wrapped bitcode. Blocks whose id is in `skip` are left empty."""
-    return _Reader(data, budget, skip, (), {}).read()
+def read_bitstream(
+    data: bytes, budget: Budget, *, skip: Container[int] = (), defer: Container[int] = ()
+) -> Bitstream:
+    """Decodes raw or wrapped bitcode. Blocks whose id is in `skip` are left empty.
+
+    A module's blocks whose id is in `defer` are not decoded until `Block.load` asks for them.
+    """
+    return _Reader(data, budget, skip, defer, {}).read()
 
 
 def read_pair(
     a: bytes, b: bytes, budget: Budget, *, defer: Container[int] = ()
 ) -> tuple[Bitstream, Bitstream]:
-    """Decodes two streams. What is byte-equal is decoded once, and its records are shared.
-
-    A module's blocks whose id is in `defer` are not decoded until `Block.load` asks for them.
-    """
+    """Decodes two streams. What is byte-equal is decoded once, and its records are shared."""
     seen: _Seen = {}
     return _Reader(a, budget, (), defer, seen).read(), _Reader(b, budget, (), defer, seen).read()
 
@@ -107,21 +107,19 @@ class _Deferred:
         """
         reader, work_left = self.reader, self.reader.work_left
         count = (block.end - after) // 4
-        words = struct.unpack_from(f"<{count}I", reader.data, after)
         header = f"{block_id:08b}{_ENTER_BLOCK:0{self.width}b}"
         places = []
-        for number in compress(range(count), map(le, words, range(count - 2, 0, -1))):
-            if words[number]:
-                start = after + 4 * number
-                # From the last bit back: up to 31 of padding, 4 or 8 for the width, the header.
-                bits = f"{int.from_bytes(reader.data[start - 12 : start], 'little'):096b}"
-                if header in bits[4 : 39 + len(header)]:
-                    places.append((number, bits.lstrip("0")))
+        for number, length in _possible_lengths(reader.data, after, count):
+            start = after + 4 * number
+            # From the last bit back: up to 31 of padding, 4 or 8 for the width, the header.
+            bits = f"{int.from_bytes(reader.data[start - 12 : start], 'little'):096b}"
+            if header in bits[4 : 39 + len(header)]:
+                places.append((number, length, bits.lstrip("0")))
         if not places:
             return []
         # As LLVM writes it, the block comes last and its ids are 3 bits wide.
-        number, bits = places[0]
-        if words[number] != count - 2 - number or not bits.startswith(f"11{header}"):
+        number, length, bits = places[0]
+        if length != count - 2 - number or not bits.startswith(f"11{header}"):
             return self.decode(block, None).find(block_id, after)
         outer = Block(block.id, block.start, block.end, block.position)
         reader.inherited, reader.unwanted = self.inherited, ()
@@ -134,6 +132,20 @@ class _Deferred:
         return block.id, self.width, self.inherited.source, content
 
 
+def _possible_lengths(data: bytes, start: int, count: int) -> Iterator[tuple[int, int]]:
+    """Which of `count` words could be the length of a block that ends before the last of them."""
+    top, second = (
+        int.from_bytes(data[start + at : start + 4 * count : 4], "little") for at in (3, 2)
+    )
+    # The high bytes of a length are zero, which rules out most words without a look at each.
+    high = (top * (count < 1 << 24) | second * (count < 1 << 16)).to_bytes(count, "little")
+    number = -1
+    while (number := high.find(0, number + 1)) >= 0:
+        at = start + 4 * number
+        if 0 < (length := int.from_bytes(data[at : at + 4], "little")) <= count - 2 - number:
+            yield number, length
+
+
 class _Reader:
     def __init__(
         self, data: bytes, budget: Budget, skip: Container[int], defer: Container[int], seen: _Seen
@@ -144,8 +156,6 @@ class _Reader:
         self.budget = budget
         self.skip, self.defer = skip, defer
         self.unwanted: Container[int] = ()
-        self.definitions: dict[bytes, tuple[bytearray, tuple[Field, ...]]] = {}
-        """Recent definitions of abbreviations, by their first bits: each function repeats some."""
         self.window = BitWindow(data, self.end)
         self.inherited = _Inherited({})
         self.known: dict[tuple[Field, ...], Abbreviation] = {}
@@ -254,18 +264,21 @@ class _Reader:
         try:
             while position < limit and work < _WORK_BETWEEN_CHECKS:
                 entry = bits[position] & mask if width <= 6 else fixed(bits, position, width)
-                if entry == _PLAIN_RECORD:
-                    code, operands, position = plain_record(bits, position + width)
-                elif entry < _PLAIN_RECORD:
-                    stopped, position = entry, position + width
-                    break
-                elif entry - 4 < len(abbreviations):
+                if entry > _PLAIN_RECORD:
+                    if entry - 4 >= len(abbreviations):
+                        raise MalformedError(f"abbreviation {entry} is not defined", position // 8)
                     decode, has_blob = abbreviations[entry - 4]
                     code, operands, position = decode(bits, position + width)
                     if has_blob:
                         stopped, limit = _BLOB, 0
+                elif entry < _PLAIN_RECORD:
+                    stopped, position = entry, position + width
+                    break
+                # Nearly every plain record has a code and a count of one chunk each.
+                elif (code := bits[at := position + width]) < 32 > (count := bits[at + 6]):
+                    operands, position = vbr6_run(bits, at + 12, count)
                 else:
-                    raise MalformedError(f"abbreviation {entry} is not defined", position // 8)
+                    code, operands, position = plain_record(bits, at)
                 records.append((code, operands))
                 work += len(operands) + 2
         except IndexError:
@@ -297,20 +310,10 @@ class _Reader:
         block.blobs[len(block.records) - 1] = self.data[start : start + size]
         return aligned(8 * (start + size))
 
-    def _definition(self, bits: bytearray, position: int) -> tuple[tuple[Field, ...], int]:
-        key = bytes(bits[position : position + 18 : 6])
-        spelled, fields = self.definitions.get(key, (None, ()))
-        # Each item of `bits` also holds the five bits after its own.
-        if spelled and bits.startswith(spelled, position):
-            return fields, position + len(spelled) + 5
-        fields, end = read_definition(bits, position)
-        self.definitions[key] = bits[position : end - 5], fields
-        return fields, end
-
     def _define(
         self, block: Block, position: int, width: int, abbreviations: list[Abbreviation]
     ) -> int:
-        fields, position = self.window.read(position, self._definition)
+        fields, position = self.window.read(position, read_definition)
         self._spend(len(fields), position)
         if fields not in self.known:
             self.fields_left -= len(fields)

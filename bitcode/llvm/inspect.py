@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import compress
 from operator import itemgetter, not_
 
-from bitcode.bitstream.blocks import BLOCKINFO, Block
+from bitcode.bitstream.blocks import Block
 from bitcode.bitstream.reader import read_bitstream
 from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.inspection import Inspection, Section
@@ -33,15 +33,16 @@ _TEXT_STARTS = {
 @collector_paused()
 def inspect_bitcode(data: bytes, path: str, *, records: bool = False) -> Inspection:
     budget = Budget(MAX_INSPECTION_SECONDS)
-    stream = read_bitstream(data, budget)
-    blocks = [block for top in stream.blocks for block in top.walk() if block.id != BLOCKINFO]
-    return Inspection(
-        path,
-        FORMAT,
-        sum(len(block.records) for block in blocks),
-        tuple(_section(block, records) for block in stream.blocks),
-        facts_of(split(stream), path, budget),
-    )
+    # One function at a time is decoded, listed and let go, which saves both memory and time.
+    stream = read_bitstream(data, budget, defer={BlockId.FUNCTION})
+    sections = tuple(_section(block, records) for block in stream.blocks)
+    facts = facts_of(split(stream), path, budget)
+    return Inspection(path, FORMAT, sum(map(_record_count, sections)), sections, facts)
+
+
+def _record_count(section: Section) -> int:
+    own = () if section.name == BlockId.BLOCKINFO.name else section.record_counts
+    return sum(count for _, count in own) + sum(map(_record_count, section.sections))
 
 
 @collector_paused()
@@ -58,14 +59,16 @@ def has_debug_info(data: bytes) -> bool:
 
 def _section(block: Block, records: bool) -> Section:
     """Describes a block and those inside it. The reader bounds how deep this recurses."""
-    counts: Counter[str] = Counter()
+    block = block.load()
+    counts: dict[str, int] = {}
     codes = Counter(map(itemgetter(0), block.records))
     for code, count in codes.items():
-        counts[record_name(block.id, code)] += count
+        name = record_name(block.id, code)
+        counts[name] = counts.get(name, 0) + count
     return Section(
         block_name(block.id),
         block.end - block.start,
-        tuple(counts.most_common()),
+        tuple(sorted(counts.items(), key=itemgetter(1), reverse=True)),
         tuple(_section(inner, records) for inner in block.blocks),
         _records(block, codes) if records else (),
     )

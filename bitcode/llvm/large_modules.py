@@ -133,6 +133,8 @@ class _StringSearch:
         pending = [
             (kind == "llvm.loop", n) for kind, n in attached if kind not in DEBUG_ATTACHMENTS
         ]
+        if not pending:
+            return False
         first, seen, roots = len(self._nodes), set(pending), set()
         starts = list(accumulate(map(_id_count, records), initial=first))
         for may_be_loop, operand in pending:

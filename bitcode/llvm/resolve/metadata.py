@@ -6,7 +6,7 @@ node may stand for several.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from operator import itemgetter
 from typing import NamedTuple
@@ -195,19 +195,15 @@ def _named_node(tables: Tables, name: str, targets: list[int]) -> None:
     tables.fact(f"!{name}", (NAMED_NODE, name), targets, debug=debug)
 
 
+@lru_cache(maxsize=4096)
 def _plan(modern: bool, code: int, length: int, flags: int) -> _Plan | None:
-    key = (modern, code, min(length, _MAX_HEAD), flags)
-    if key not in _PLANS:
-        node = (roles.MODERN if modern else roles.LLVM_3_7).get(code)
-        if node is None or flags & node.needs != node.needs:
-            return None
-        _PLANS[key] = _make_plan(node, key[2], flags)
-    return _PLANS[key]
+    node = (roles.MODERN if modern else roles.LLVM_3_7).get(code)
+    if node is None or flags & node.needs != node.needs:
+        return None
+    return _make_plan(node, min(length, _MAX_HEAD), flags)
 
 
-_PLANS: dict[tuple[bool, int, int, int], _Plan] = {}
-
-
+@cache
 def _make_plan(node: roles.Node, length: int, flags: int) -> _Plan:
     words = f"revision {node.words} "
     if flags & node.sized_by:
