@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from operator import lt
 from typing import NamedTuple, TypeVar
 
 Pair = tuple[int, int]
@@ -67,6 +68,8 @@ def pair_unique(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Pair]:
 
 def in_order(pairs: Sequence[Pair]) -> list[Pair]:
     """The most pairs that do not cross. `pairs` rises in its first index."""
+    if _is_rising(pairs):
+        return list(pairs)
     ends: list[int] = []
     last: list[int] = []
     previous = []
@@ -85,8 +88,15 @@ def in_order(pairs: Sequence[Pair]) -> list[Pair]:
 
 def moved(pairs: Sequence[Pair]) -> list[Pair]:
     """The fewest pairs whose moving explains the new order. `pairs` rises in its first index."""
+    if _is_rising(pairs):
+        return []
     stayed = set(in_order(pairs))
     return [pair for pair in pairs if pair not in stayed]
+
+
+def _is_rising(pairs: Sequence[Pair]) -> bool:
+    seconds = [j for _, j in pairs]
+    return all(map(lt, seconds, seconds[1:]))
 
 
 _Piece = TypeVar("_Piece")
@@ -127,8 +137,9 @@ def pair_pieces(
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
+    if len(taken := set(names)) == len(names):
+        return list(names)
     seen: Counter[str] = Counter()
-    taken = set(names)
     labels = []
     for name in names:
         label = name

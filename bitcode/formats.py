@@ -86,6 +86,7 @@ def _object(id_: str, name: str, signature: bytes, confirm: str = "") -> FileFor
         "objects.inspect.inspect_object",
         members="objects.inspect.object_members",
         confirm=confirm,
+        in_slices=True,
     )
 
 
@@ -355,7 +356,7 @@ def _inspect(data: Bytes, path: str, records: bool, budget: Budget, depth: int) 
             inner = _inspect(members[0][1], path, records, budget, depth + 1)
             return replace(inner, format=f"{inner.format}-{found.id}")
     if found.inspect:
-        own: Inspection = _load(found.inspect)(whole(data), path, records=records)
+        own: Inspection = _load(found.inspect)(_readable(data, found), path, records=records)
     elif members or (found.members and found.id != "unknown"):
         own = Inspection(
             path, "pack" if found.id == "unknown" else found.id, 0, (), LintFacts(path)

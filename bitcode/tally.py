@@ -54,14 +54,15 @@ class Tally:
         name: str = "",
         is_function: bool = False,
         clue: Clue | None = None,
+        times: int = 1,
     ) -> None:
-        """Counts one difference.
+        """Counts one difference, or several that read the same.
 
         `key` is the finding's first four fields. Its summary is the lead, then the phrases.
         """
         self.impacts.add(key[1])
         line = _TallyLine(phrase, row, name, is_function, clue)
-        self._groups.setdefault((*key, lead), []).append(line)
+        self._groups.setdefault((*key, lead), []).extend([line] * times)
 
     def findings(self) -> list[Finding]:
         return [

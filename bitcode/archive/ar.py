@@ -122,7 +122,7 @@ def _read_bsd_index(view: View, is_wide: bool) -> Iterator[tuple[str, int]]:
         yield escaped(names.terminated(name)), offset
 
 
-def inspect_ar(data: bytes, path: str, *, records: bool = False) -> Inspection:
+def inspect_ar(data: Bytes, path: str, *, records: bool = False) -> Inspection:
     """Each member is a section, whose records are the symbols that the index finds in it."""
     archive = read_ar(data, Budget(MAX_INSPECTION_SECONDS))
     symbols: list[list[str]] = [[] for _ in archive.members]

@@ -1,7 +1,7 @@
 """Reads Windows' object files (COFF) and its programs and DLLs (PE), which build on them.
 
-pefile decodes each header. Its own walk through a file is not used: that mends and skips what it
-finds odd, where we must account for every byte, and it does not read object files.
+pefile gives the layout of each header. Its own walk through a file is not used: that mends and
+skips what it finds odd, where we must account for every byte, and it does not read object files.
 """
 
 import re
@@ -11,6 +11,7 @@ from base64 import b64decode
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cache
+from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
@@ -199,6 +200,8 @@ class _CoffReader:
     def _section_name(self, raw: bytes) -> str:
         """A long name stands in the table of names, at an offset in decimal or in base 64."""
         name = raw.rstrip(b"\0")
+        if not name.startswith(b"/"):
+            return escaped(name)
         if re.fullmatch(rb"/\d+", name):
             return self._names.name(int(name[1:]))
         if re.fullmatch(rb"//[A-Za-z0-9+/]{6}", name):
@@ -352,7 +355,7 @@ class _PeReader(_CoffReader):
         file.stamps += self._stamps(seconds, found)
         if tools:
             file.stamps.append(Stamp(StampType.PRODUCER, "the Rich header's list of tools", tools))
-        if checksum and checksum == _checksum(file.data, start + 64):
+        if checksum and checksum == _checksum(file.data[:], start + 64):
             file.stamps.append(Stamp(StampType.CHECKSUM, "the checksum", hex(checksum)))
             file.header["CheckSum"] = "right"
         else:
@@ -494,9 +497,9 @@ def _structure(layout: Any) -> Any:
 
 
 def _unpacked(layout: Any, data: bytes) -> dict[str, Any]:
-    structure = pefile.Structure(layout)
-    structure.__unpack__(data)
-    return {names[0]: getattr(structure, names[0]) for names in structure.__keys__}
+    structure = _structure(layout)
+    values = struct.unpack_from(structure.__get_format__(), data)
+    return dict(zip(map(itemgetter(0), structure.__keys__), values, strict=True))
 
 
 def _shown(header: dict[str, Any]) -> Fields:

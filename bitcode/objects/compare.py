@@ -34,7 +34,7 @@ from bitcode.objects.model import (
     SymbolRole,
 )
 from bitcode.ranges import compare_bytes, compare_unread
-from bitcode.slices import Window, equal
+from bitcode.slices import Bytes, Window, equal
 from bitcode.tally import Tally, changed_fields, folded, parts_by_size
 from bitcode.wording import clipped, contrasted, listed
 
@@ -51,7 +51,7 @@ _STAMPS = {
 
 
 @collector_paused()
-def compare_objects(a: bytes, b: bytes, *, budget: Budget, explain: Explain) -> Comparison:
+def compare_objects(a: Bytes, b: Bytes, *, budget: Budget, explain: Explain) -> Comparison:
     left, right = read_object(a, budget), read_object(b, budget)
     comparer = _ObjectComparer(left, right, budget, explain)
     findings = comparer.run()
@@ -250,8 +250,10 @@ class _SymbolComparer:
                 key = Kind.CHANGED, impact, part, "SYMBOL"
                 self._tally.add(key, "changed", phrase, name=x.name)
         lead = "the places and sizes of symbols follow from their sections, which differ"
-        for _ in range(has_moved):
-            self._tally.add((Kind.DERIVED, Impact.ENCODING, part, "SYMBOL"), lead, "")
+        if has_moved:
+            self._tally.add(
+                (Kind.DERIVED, Impact.ENCODING, part, "SYMBOL"), lead, "", times=has_moved
+            )
         for i, j in moved(ordered):
             name, key = self.old.symbols[i].name, (Kind.PERMUTED, Impact.CODE, part, "SYMBOL")
             row = Row(name, name, i, j)
@@ -311,10 +313,7 @@ def _compare_rest(
     """The bytes that no section or name owns."""
     is_harmless = _is_harmless(findings)
     old, new, rest = a.gaps, b.gaps, []
-    if all(
-        side.gaps and side.gaps[-1].strip(b"\0") and side.data.endswith(side.gaps[-1])
-        for side in (a, b)
-    ):
+    if _has_trailer(a) and _has_trailer(b):
         # Installers and games keep whole archives after the program.
         rest = explain.member("the data after the last section", old[-1], new[-1])
         old, new = old[:-1], new[:-1]
@@ -333,6 +332,11 @@ def _compare_rest(
                     compare_bytes(here, there, part="header", impact=Impact.UNKNOWN, reason=reason),
                 ]
     return rest
+
+
+def _has_trailer(file: ObjectFile) -> bool:
+    last = file.gaps[-1] if file.gaps else b""
+    return bool(last.strip(b"\0")) and file.data[len(file.data) - len(last) :] == last
 
 
 def _mapped_gaps(file: ObjectFile) -> Iterator[range]:

@@ -1,14 +1,16 @@
 """Reads an ELF file.
 
-pyelftools reads the headers. Symbols and relocations are unpacked here, because it drops some of
-their bits and takes fifty times as long over them.
+pyelftools reads the file's header and its segments, and names the numbers. The tables of sections,
+symbols and relocations are unpacked here, because it drops some of their bits and takes fifty
+times as long over them.
 """
 
 import re
+import struct
 from collections.abc import Iterator, Mapping
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
@@ -33,6 +35,7 @@ from bitcode.objects.model import (
     SymbolRole,
     check_section_count,
 )
+from bitcode.slices import Bytes
 
 _RESERVED, _EXTENDED = 0xFF00, 0xFFFF
 # STT_GNU_IFUNC shares its number, 10, with STT_AMDGPU_HSA_KERNEL.
@@ -69,25 +72,41 @@ _NOTE_HEADER_SIZE = 16
 _HOLD_A_FILE = (".llvmbc", ".llvm.lto", ".hip_fatbin")
 
 
-def read_elf(data: bytes, budget: Budget) -> ObjectFile:
+class _SectionHeader(NamedTuple):
+    sh_name: int
+    sh_type: int
+    sh_flags: int
+    sh_addr: int
+    sh_offset: int
+    sh_size: int
+    sh_link: int
+    sh_info: int
+    sh_addralign: int
+    sh_entsize: int
+
+
+def read_elf(data: Bytes, budget: Budget) -> ObjectFile:
     return _ElfReader(data, budget).read()
 
 
 class _ElfReader:
-    def __init__(self, data: bytes, budget: Budget) -> None:
+    def __init__(self, data: Bytes, budget: Budget) -> None:
         self._extents = Extents(data, budget)
         try:
-            self._elf = ELFFile(BytesIO(data))
+            self._elf = _dialect(data[:20] + bytes(44) if len(data) >= 64 else data[:])
         except ELFError as error:
             raise MalformedError(f"the ELF header cannot be read: {error}", 0) from error
-        self._header, structs = self._elf.header, self._elf.structs
+        structs = self._elf.structs
         self._is_64_bit = self._elf.elfclass == 64
         self._order = "<" if self._elf.little_endian else ">"
-        self._extents.take(0, structs.Elf_Ehdr.sizeof())
+        self._header: Any = structs.Elf_Ehdr.parse(
+            self._extents.take(0, structs.Elf_Ehdr.sizeof())[:]
+        )
         self._headers = list(self._section_headers())
-        self._types = [_NEWER_TYPES.get(h.sh_type, str(h.sh_type)) for h in self._headers]
+        self._types = [_type_name(self._elf, h.sh_type) for h in self._headers]
         start, stride, count = self._header.e_phoff, self._header.e_phentsize, self._header.e_phnum
-        self._segments = list(self._parse(structs.Elf_Phdr, start, stride, range(count)))
+        rows = self._header_rows(structs.Elf_Phdr.sizeof(), start, stride, range(count))
+        self._segments: list[Any] = [*map(structs.Elf_Phdr.parse, rows)]
         self._sections = [self._section(index) for index in range(len(self._headers))]
         self._names: dict[int, NameTable] = {}
 
@@ -96,12 +115,15 @@ class _ElfReader:
         names = self._header.e_shstrndx
         if sections and names == _EXTENDED:
             names = self._headers[0].sh_link
-        for section in sections[1:]:
-            section.name = self._name_table(names).name(self._headers[section.index].sh_name)
+        if starts := [header.sh_name for header in self._headers[1:]]:
+            for section, name in zip(
+                sections[1:], self._name_table(names).names(starts), strict=True
+            ):
+                section.name = name
         extensions = {
             header.sh_link: section
-            for section, header in zip(sections, self._headers, strict=True)
-            if header.sh_type == "SHT_SYMTAB_SHNDX"
+            for section, header, kind in zip(sections, self._headers, self._types, strict=True)
+            if kind == "SHT_SYMTAB_SHNDX"
         }
         for section, kind in zip(sections, self._types, strict=True):
             if kind in ("SHT_SYMTAB", "SHT_DYNSYM"):
@@ -148,19 +170,19 @@ class _ElfReader:
             "program headers": f"of {header.e_phentsize} bytes at {header.e_phoff:#x}",
         }
 
-    def _parse(self, layout: Any, start: int, stride: int, numbers: range) -> Iterator[Any]:
+    def _header_rows(self, size: int, start: int, stride: int, numbers: range) -> Iterator[bytes]:
         check_section_count(numbers.stop)
-        if numbers and stride != layout.sizeof():
+        if numbers and stride != size:
             raise MalformedError(f"the object file has headers of {stride} bytes", 0)
-        for number in numbers:
-            yield layout.parse(self._extents.take(start + number * stride, stride)[:])
+        return (self._extents.take(start + number * stride, stride)[:] for number in numbers)
 
-    def _section_headers(self) -> Iterator[Any]:
+    def _section_headers(self) -> Iterator[_SectionHeader]:
         if self._header.e_shoff:
-            table = self._elf.structs.Elf_Shdr, self._header.e_shoff, self._header.e_shentsize
-            (first,) = self._parse(*table, range(1))
-            yield first
-            yield from self._parse(*table, range(1, self._header.e_shnum or first.sh_size))
+            layout = struct.Struct(self._order + ("2I4Q2I2Q" if self._is_64_bit else "10I"))
+            table = layout.size, self._header.e_shoff, self._header.e_shentsize
+            yield (first := _SectionHeader(*layout.unpack(*self._header_rows(*table, range(1)))))
+            others = self._header_rows(*table, range(1, self._header.e_shnum or first.sh_size))
+            yield from map(_SectionHeader._make, map(layout.unpack, others))
 
     def _section(self, index: int) -> ObjectSection:
         header, kind = self._headers[index], self._types[index]
@@ -345,6 +367,20 @@ class _ElfReader:
                 span = range(_NOTE_HEADER_SIZE, min(_NOTE_HEADER_SIZE + size, len(section.data)))
                 value, title = section.data[span.start : span.stop].hex(), _BUILD_IDS[section.name]
                 yield Stamp(StampType.BUILD_ID, title, value, section.index, span)
+
+
+@lru_cache(maxsize=16)
+def _dialect(header: bytes) -> ELFFile:
+    """The layouts and names for one class, byte order and machine, which are slow to build."""
+    return ELFFile(BytesIO(header))
+
+
+@lru_cache(maxsize=256)
+def _type_name(dialect: ELFFile, number: int) -> str:
+    layout = dialect.structs.Elf_Shdr
+    row = bytes(4) + number.to_bytes(4, "little" if dialect.little_endian else "big")
+    kind = layout.parse(row.ljust(layout.sizeof(), b"\0")).sh_type
+    return _NEWER_TYPES.get(kind, str(kind))
 
 
 def _relocation_name(elf: ELFFile, number: int) -> str:

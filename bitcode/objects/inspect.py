@@ -4,24 +4,29 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING
 
 from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
 from bitcode.comparison import NameAt
 from bitcode.errors import MalformedError
 from bitcode.objects.model import ObjectFile, ObjectSection, Purpose, Symbol, SymbolRole
-from bitcode.slices import Bytes, Window
+from bitcode.slices import Bytes, Window, whole
 
 if TYPE_CHECKING:
     from bitcode.inspection import Inspection, Section
 
+_MAX_HELD = 16 << 20
+"""A larger ELF file is read a section at a time, and is never in memory whole."""
 
-def read_object(data: bytes, budget: Budget) -> ObjectFile:
+
+def read_object(source: Bytes, budget: Budget) -> ObjectFile:
     """Each reader is imported when it is needed, since it brings a library with it."""
-    if data.startswith(b"\x7fELF"):
+    if source[:4] == b"\x7fELF":
         from bitcode.objects.elf import read_elf
 
-        return read_elf(data, budget)
+        return read_elf(source if len(source) > _MAX_HELD else source[:], budget)
+    data = whole(source)
     if data[1:4] == b"\xfa\xed\xfe" or data.startswith(b"\xca\xfe\xba"):
         from bitcode.objects.macho import read_macho, read_universal
 
@@ -37,7 +42,7 @@ def is_pe(data: Bytes) -> bool:
     return data[at : at + 4] == b"PE\0\0"
 
 
-def inspect_object(data: bytes, path: str, *, records: bool = False) -> "Inspection":
+def inspect_object(data: Bytes, path: str, *, records: bool = False) -> "Inspection":
     """Lists the sections. `record_count` is that of the symbols and relocations."""
     from bitcode.inspection import Inspection, LintFacts, Section
 
@@ -67,7 +72,7 @@ def _records(file: ObjectFile, section: ObjectSection) -> Iterator[str]:
         yield f"{at:#x}: {file.relocation_name(kind)} {named.name}{addend or 0:+}"
 
 
-def object_members(data: bytes, budget: Budget) -> Iterator[tuple[str, Bytes]]:
+def object_members(data: Bytes, budget: Budget) -> Iterator[tuple[str, Bytes]]:
     """The shaders in the file, each named after its symbol or else its section."""
     from bitcode.packs import find_shaders, shader_label
 
@@ -84,7 +89,7 @@ def object_members(data: bytes, budget: Budget) -> Iterator[tuple[str, Bytes]]:
         yield name, Window(data, *shader)
 
 
-def universal_members(data: bytes, budget: Budget) -> Iterator[tuple[str, Bytes]]:
+def universal_members(data: Bytes, budget: Budget) -> Iterator[tuple[str, Bytes]]:
     return ((section.name, section.data) for section in read_object(data, budget).sections[1:])
 
 
@@ -106,9 +111,11 @@ def symbol_finder(section: ObjectSection, symbols: Iterable[Symbol]) -> NameAt:
 
 
 def _finder(extents: Iterable[tuple[int, int, str]]) -> NameAt:
-    ordered = sorted(extent for extent in extents if extent[1])
+    # Few sections hold a shader, so the sorting waits until a name is asked for.
+    in_order = cache(lambda: sorted(extent for extent in extents if extent[1]))
 
     def name_at(offset: int) -> str:
+        ordered = in_order()
         if not (number := bisect_right(ordered, offset, key=lambda extent: extent[0])):
             return ""
         start, size, name = ordered[number - 1]

@@ -88,7 +88,7 @@ def read_universal(data: bytes, budget: Budget) -> ObjectFile:
 class _MachOReader:
     def __init__(self, extents: Extents) -> None:
         self._extents = extents
-        self._is_64_bit = extents.data.startswith(b"\xcf")
+        self._is_64_bit = extents.data[:1] == b"\xcf"
         layout = mach_o.mach_header_64 if self._is_64_bit else mach_o.mach_header
         self._start = sizeof(layout)
         self._header = _unpacked(layout, extents.take(0, self._start)[:])
@@ -363,7 +363,7 @@ class _MachOReader:
 
     def _read_signature(self, blob: ObjectSection) -> None:
         """Recomputes the signature that a linker adds: one code directory of the pages' hashes."""
-        data, file = blob.data[:], self._extents.data
+        data, file = blob.data[:], self._extents.data[:]
         at = int.from_bytes(data[16:20])
         if data[:4] + data[8:16] != bytes.fromhex("fade0cc0 00000001 00000000") or at + 40 > len(
             data

@@ -5,6 +5,7 @@ A reader leaves no byte out. Each is in a header field, a section, a stamp, `gap
 """
 
 import struct
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -138,7 +139,7 @@ class Stamp(NamedTuple):
 @dataclass(slots=True, eq=False)
 class ObjectFile:
     format: str
-    data: bytes
+    data: Bytes
     header: Fields
     header_size: int
     sections: list[ObjectSection]
@@ -159,7 +160,7 @@ class ObjectFile:
 class Extents:
     """Hands out the pieces of a file, each at most once, and knows what is left."""
 
-    def __init__(self, data: bytes, budget: Budget) -> None:
+    def __init__(self, data: Bytes, budget: Budget) -> None:
         if len(data) > MAX_BYTES:
             raise LimitError("the object file passes the limit of 512 MiB", MAX_BYTES)
         self.data = data
@@ -213,7 +214,8 @@ class NameTable:
 
     def __init__(self, data: bytes, offset: int, *, header_size: int = 0) -> None:
         self._data, self._offset = data, offset
-        self._used = [(0, header_size - 1)]
+        self._starts, self._ends = array("q", [0]), array("q", [header_size - 1])
+        """Of each name that was read."""
         # Many symbols can name the same long text, so reading is bounded as well as the file.
         self._allowance = 4 * len(data) + (32 << 20)
 
@@ -229,16 +231,19 @@ class NameTable:
                 raise LimitError(
                     "a table of names refers to the same bytes too often", self._offset
                 )
-        spans = list(zip(starts, ends, strict=True))
-        self._used += spans
-        return [escaped(data[start:end]) for start, end in spans]
+        self._starts.extend(starts)
+        self._ends.extend(ends)
+        return [escaped(data[start:end]) for start, end in zip(starts, ends, strict=True)]
 
     def name(self, start: int) -> str:
         return self.names([start])[0]
 
     def unused(self) -> list[bytes]:
         found, at = [], 0
-        for start, end in [*sorted(self._used), (len(self._data), 0)]:
+        for start, end in [
+            *sorted(zip(self._starts, self._ends, strict=True)),
+            (len(self._data), 0),
+        ]:
             if start > at:
                 found.append(self._data[at:start])
             if end >= at:
