@@ -3,7 +3,8 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from operator import lt
+from itertools import compress, count
+from operator import lt, ne
 from typing import NamedTuple, TypeVar
 
 Pair = tuple[int, int]
@@ -23,23 +24,32 @@ def align(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Pair]:
     spans = [(range(len(a)), range(len(b)), 0)]
     while spans:
         left, right, level = spans.pop()
-        while left and right and a[left[0]] == b[right[0]]:
-            pairs.append((left[0], right[0]))
-            left, right = left[1:], right[1:]
-        while left and right and a[left[-1]] == b[right[-1]]:
-            pairs.append((left[-1], right[-1]))
-            left, right = left[:-1], right[:-1]
+        items_a, items_b = a[left.start : left.stop], b[right.start : right.stop]
+        head = _equal_run(items_a, items_b)
+        pairs += zip(left[:head], right, strict=False)
+        left, right = left[head:], right[head:]
+        if not left or not right:
+            continue
+        if tail := _equal_run(items_a[head:][::-1], items_b[head:][::-1]):
+            pairs += zip(left[-tail:], right[-tail:], strict=True)
+            left, right = left[:-tail], right[:-tail]
         if not left or not right or level == _MAX_LEVELS:
             continue
-        items_a, items_b = [a[i] for i in left], [b[j] for j in right]
+        items_a, items_b = a[left.start : left.stop], b[right.start : right.stop]
         anchors = in_order(pair_unique(items_a, items_b) or pair_equal(items_a, items_b))
         if anchors:
             pairs += [(left[i], right[j]) for i, j in anchors]
             spans += [
                 (left[x.start : x.stop], right[y.start : y.stop], level + 1)
                 for x, y in gaps(anchors, len(left), len(right))
+                if x and y
             ]
     return sorted(pairs)
+
+
+def _equal_run(a: Sequence[Hashable], b: Sequence[Hashable]) -> int:
+    """How many items agree from the start."""
+    return next(compress(count(), map(ne, a, b)), min(len(a), len(b)))
 
 
 def gaps(pairs: Sequence[Pair], length_a: int, length_b: int) -> Iterator[tuple[range, range]]:
@@ -61,9 +71,13 @@ def pair_equal(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Pair]:
 
 def pair_unique(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Pair]:
     """Pairs the items that occur exactly once on each side, wherever they stand."""
-    counts_a, counts_b = Counter(a), Counter(b)
-    places = {item: j for j, item in enumerate(b) if counts_b[item] == 1}
-    return [(i, places[item]) for i, item in enumerate(a) if item in places and counts_a[item] == 1]
+    # Hashing the items is the cost, so each is looked up once and then known by its place in `b`.
+    places = dict(zip(b, count(), strict=False))
+    found = list(map(places.get, a))
+    repeated = {j for j, times in Counter(found).items() if times > 1}
+    if len(places) < len(b):
+        repeated.update(last for j, last in enumerate(map(places.get, b)) if last != j)
+    return [(i, j) for i, j in enumerate(found) if j is not None and j not in repeated]
 
 
 def in_order(pairs: Sequence[Pair]) -> list[Pair]:

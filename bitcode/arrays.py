@@ -8,7 +8,7 @@ Python or a shell script, `//` starts no comment and spacing matters.
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -33,14 +33,18 @@ from bitcode.packs import SHADER_MAGICS
 from bitcode.ranges import compare_bytes
 from bitcode.slices import CHUNK, Bytes, chunks
 from bitcode.tally import Tally, compare_members
-from bitcode.text import compare_text, normalised, with_clues
+from bitcode.text import compare_text, is_text, normalised, with_clues
 from bitcode.wording import decoded
 
 MAX_BYTES = 128 << 20
 MIN_ITEMS = 8
 """A shorter list of numbers is left in the code."""
 
-_MAY_HOLD_AN_ARRAY = re.compile(rb",\s*+-?\d\w*+,\s*+-?\d|\\(?:x\w\w|\d{1,3})\\[x\d]")
+# Two patterns that start with a literal are searched much faster than one with a choice.
+_SIGNS_OF_AN_ARRAY = (
+    re.compile(rb",\s*+-?\d\w*+,\s*+-?\d"),
+    re.compile(rb"\\(?:x\w\w|\d{1,3})\\[x\d]"),
+)
 _CONDITIONAL = re.compile(r"^[ \t]*+#[ \t]*+(if|el|endif)", re.MULTILINE)
 _ESCAPES = r'"(?:\\x[0-9a-fA-F]{2}|\\[0-3]?[0-7]{1,2}|\\\n)++"'
 _COMMENT_OR_LITERAL = re.compile(
@@ -67,7 +71,10 @@ _NOT_C_OR_RUST = re.compile(
     re.MULTILINE,
 )
 
-_NUMBERS = re.compile(r"([{\[]|\A|\n)[ \t\n\\]*+(-?\d[\s,\d\\a-fA-FxXuUlLi_-]*+)", re.ASCII)
+_NUMBERS = re.compile(r"([{\[]|\A|\n)[ \t\n\\]*+(-?\d[ \t-\r,0-9\\a-fA-FxXuUlLi_-]*+)", re.ASCII)
+_HEX_BYTES = re.compile(r"(?:[ \t\n]*+0x[0-9a-fA-F][0-9a-fA-F],)*+")
+_AS_HEX_WORDS = str.maketrans("x,", "0 ")
+_STRIDE = 4096
 _DECLARATIONS = tuple(
     re.compile(shape + r"\s*+\Z")
     for shape in (
@@ -123,14 +130,12 @@ class _Array:
     @cached_property
     def contents(self) -> tuple[bytes, str] | None:
         """The bytes, and the type of item that they were made with. None if we cannot read them."""
+        if self.declared_width in (None, 1) and (data := self._hex_bytes()):
+            return data, _ITEM_CODES[1]
         values = array("q")
-        at = 0
         try:
-            while at <= len(self.items):
-                end = self.items.find(",", at + CHUNK)
-                end = len(self.items) if end < 0 else end
-                values.extend(map(_Values().__getitem__, self.items[at:end].split(",")))
-                at = end + 1
+            for piece in self._pieces():
+                values.extend(map(_Values().__getitem__, piece.split(",")))
             least, most = min(values), max(values)
             largest = max(most, -least)
             width = self.declared_width or (1 if largest < 256 else 4 if largest < 1 << 32 else 8)
@@ -138,6 +143,24 @@ class _Array:
             return array(code, values).tobytes(), code
         except (ValueError, OverflowError):
             return None
+
+    def _pieces(self) -> Iterator[str]:
+        """The items, about a megabyte at a time."""
+        at = 0
+        while at <= len(self.items):
+            end = self.items.find(",", at + CHUNK)
+            end = len(self.items) if end < 0 else end
+            yield self.items[at:end]
+            at = end + 1
+
+    def _hex_bytes(self) -> bytes | None:
+        """The contents if each item is written as `0x1f`, as in most large arrays."""
+        data = []
+        for piece in self._pieces():
+            if not _HEX_BYTES.fullmatch(piece + ","):
+                return None
+            data.append(bytes.fromhex(piece.translate(_AS_HEX_WORDS))[1::2])
+        return b"".join(data)
 
 
 @dataclass(frozen=True)
@@ -148,6 +171,7 @@ class _Source:
     code: str
     """The rest, without the arrays' items."""
     arrays: list[_Array]
+    has_crlf: bool
 
     @property
     def is_c_or_rust(self) -> bool:
@@ -160,7 +184,8 @@ class _Source:
 
 
 def _read(data: Bytes, budget: Budget) -> _Source:
-    text = normalised(decoded(data[:]))
+    text = decoded(data[:])
+    has_crlf, text = "\r" in text and "\r\n" in text, normalised(text)
     start = _listing_end(text)
     comments = []
 
@@ -177,7 +202,7 @@ def _read(data: Bytes, budget: Budget) -> _Source:
         is_unsure = found["comment"] or "\n" in (found["string"] or "").replace("\\\n", "")
         return found[0].translate(_HIDE) + _UNSURE * bool(is_unsure)
 
-    code = _COMMENT_OR_LITERAL.sub(set_aside, text[start:])
+    code = _with_replaced_literals(text[start:], set_aside)
     arrays, pieces, at = [], [], 0
     for found in _NUMBERS.finditer(code):
         opener, items = found[1].strip(), found[2].replace("\\\n", "").rstrip().removesuffix(",")
@@ -188,7 +213,22 @@ def _read(data: Bytes, budget: Budget) -> _Source:
             arrays.append(_declared(before + opener, opener, items))
             pieces.append(code[at : found.start()] + found[1] + "…")
             at = found.end()
-    return _Source(text[:start], "\n".join(comments), "".join(pieces) + code[at:], arrays)
+    return _Source(text[:start], "\n".join(comments), "".join(pieces) + code[at:], arrays, has_crlf)
+
+
+def _with_replaced_literals(text: str, replacement: Callable[[re.Match[str]], str]) -> str:
+    """Replaces each comment and literal, and passes quickly over the arrays, which have none."""
+    pieces: list[str] = []
+    done = at = 0
+    while at < len(text):
+        if not any(map(text[at : at + _STRIDE].__contains__, "/\"'<")):
+            at += _STRIDE
+        elif found := _COMMENT_OR_LITERAL.search(text, at):
+            pieces += text[done : found.start()], replacement(found)
+            done = at = found.end()
+        else:
+            break
+    return "".join([*pieces, text[done:]])
 
 
 def _listing_end(text: str) -> int:
@@ -216,18 +256,19 @@ def _declared(before: str, opener: str, items: str) -> _Array:
 
 
 def is_source(data: Bytes) -> bool:
-    if len(data) > MAX_BYTES or not any(map(_MAY_HOLD_AN_ARRAY.search, chunks(data))):
+    signs = (sign.search(chunk) for chunk in chunks(data) for sign in _SIGNS_OF_AN_ARRAY)
+    if len(data) > MAX_BYTES or not any(signs):
         return False
-    return b"\0" not in data[:] and _read(data, Budget(MAX_INSPECTION_SECONDS)).is_c_or_rust
+    return is_text(data) and _read(data, Budget(MAX_INSPECTION_SECONDS)).is_c_or_rust
 
 
-def source_members(data: bytes, budget: Budget) -> Iterator[tuple[str, bytes]]:
+def source_members(data: Bytes, budget: Budget) -> Iterator[tuple[str, bytes]]:
     for number, each in enumerate(_read(data, budget).arrays):
         if each.contents:
             yield _label(each, number), each.contents[0]
 
 
-def only_shader(data: bytes) -> bytes | None:
+def only_shader(data: Bytes) -> bytes | None:
     """The shader in a header such as `dxc -Fh` writes, which holds no other array."""
     arrays = _read(data, Budget(MAX_INSPECTION_SECONDS)).arrays
     if len(arrays) != 1 or not arrays[0].holds_shader:
@@ -241,7 +282,7 @@ def _label(each: _Array, number: int) -> str:
     return each.name or f"array {number + 1}"
 
 
-def compare_sources(a: bytes, b: bytes, *, budget: Budget, explain: Explain) -> Comparison:
+def compare_sources(a: Bytes, b: Bytes, *, budget: Budget, explain: Explain) -> Comparison:
     left, right = _read(a, budget), _read(b, budget)
     pairs = _pair(left.arrays, right.arrays)
 
@@ -256,7 +297,7 @@ def compare_sources(a: bytes, b: bytes, *, budget: Budget, explain: Explain) -> 
     # The number of a line is part of the program if it asks for it.
     counts_lines = re.search(r"__LINE__|\bline!|source_location", left.code)
     harmless = list(_compare_comments(left, right, arrays_differ=bool(inner)))
-    if not (inner or around or harmless) or (b"\r\n" in a) != (b"\r\n" in b):
+    if not (inner or around or harmless) or left.has_crlf != right.has_crlf:
         summary = "the source has other line endings, or is spaced differently"
         harmless.append(Finding(Kind.ENCODING, Impact.ENCODING, "text", "LAYOUT", 1, summary))
     around += [replace(f, impact=Impact.CODE) for f in harmless] if counts_lines else harmless

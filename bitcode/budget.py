@@ -1,6 +1,9 @@
 """The limits on one piece of work: its time, and how much it may unpack."""
 
+import gc
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from bitcode.errors import LimitError
 
@@ -46,3 +49,19 @@ class Budget:
     def count_unpacked(self, size: int, offset: int = 0) -> None:
         self._unpacked += size
         self.check(offset)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Turns the garbage collector off for a while.
+
+    Reading makes millions of objects and no garbage, so collecting would only cost time.
+    As a decorator, it lets the function's objects go before the collector can look at them.
+    """
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

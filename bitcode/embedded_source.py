@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bitcode.bitstream.reader import read_bitstream
-from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
+from bitcode.budget import MAX_INSPECTION_SECONDS, Budget, collector_paused
 from bitcode.dxbc import pdb
 from bitcode.dxbc.container import Container, read_container
 from bitcode.dxbc.parts import read_source_info
-from bitcode.llvm.file import collector_paused, split
+from bitcode.llvm.file import split
 from bitcode.llvm.graph import Graph
 from bitcode.llvm.resolve.module import ModuleReader
 from bitcode.llvm.roles import BlockId

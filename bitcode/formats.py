@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -35,6 +35,7 @@ _HEAD = 4096
 _SHADERS = ("dxbc", "spirv", "bitcode")
 _SHADER_MAGICS = (b"DXBC", b"BC\xc0\xde", b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 _SEARCH = "packs.shader_members"
+_imported = cache(import_module)
 
 
 class FileFormat(NamedTuple):
@@ -168,6 +169,7 @@ FORMATS = (
         members="arrays.source_members",
         payload="arrays.only_shader",
         confirm="arrays.is_source",
+        in_slices=True,
     ),
     FileFormat(
         "shader-hash",
@@ -201,10 +203,14 @@ def identify(data: Bytes) -> FileFormat:
     found = next(
         found
         for found in FORMATS
-        if re.match(found.signature, head, re.DOTALL)
-        and (not found.confirm or _load(found.confirm)(data))
+        if _matcher(found.signature)(head) and (not found.confirm or _load(found.confirm)(data))
     )
     return _UNKNOWN if _is_first_of_several(data, found) else found
+
+
+@cache
+def _matcher(signature: bytes) -> Callable[[bytes], object]:
+    return re.compile(signature, re.DOTALL).match
 
 
 def _is_first_of_several(data: Bytes, found: FileFormat) -> bool:
@@ -345,7 +351,7 @@ def _inspect(data: Bytes, path: str, records: bool, budget: Budget, depth: int) 
 
     _check_depth(depth)
     found = identify(data)
-    if found.payload and (payload := _load(found.payload)(whole(data))):
+    if found.payload and (payload := _load(found.payload)(data)):
         inner = _inspect(payload, path, records, budget, depth + 1)
         return replace(inner, format=f"{inner.format}-header")
     members, fault = _members(data, found, budget)
@@ -446,7 +452,7 @@ def _unwrapped(data: bytes) -> bytes:
 
 def _load(function: str) -> Any:
     module, _, name = function.rpartition(".")
-    return getattr(import_module(f"bitcode.{module}"), name)
+    return getattr(_imported(f"bitcode.{module}"), name)
 
 
 def _undecoded(found: FileFormat) -> str:

@@ -105,7 +105,8 @@ def _moves(text: _Texts, hunks: Sequence[_Hunk], found: Finding) -> list[Finding
     permuted = replace(found, kind=Kind.PERMUTED, clues=(Clue.ORDER,))
     # The last item of a list has no comma, whichever item that is.
     left, right = ([line.removesuffix(",") for line in side] for side in (text.left, text.right))
-    unaligned = list(gaps(align(left, right), len(left), len(right)))
+    has_commas = (left, right) != (text.left, text.right)
+    unaligned = list(gaps(align(left, right), len(left), len(right))) if has_commas else hunks
     gone, come = ([line for hunk in unaligned for line in hunk[side]] for side in (0, 1))
     pairs = pair_equal([left[i] for i in gone], [right[j] for j in come])
     moves = [(gone[i], come[j]) for i, j in pairs]
@@ -192,7 +193,8 @@ def with_clues(finding: Finding, a: str, b: str) -> Finding:
 
 def normalised(text: str) -> str:
     """The text with LF for CRLF, and without a byte order mark."""
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+    text = text.removeprefix("\ufeff")
+    return text.replace("\r\n", "\n") if "\r" in text else text
 
 
 def _style(text: str) -> str:

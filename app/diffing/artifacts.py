@@ -45,14 +45,14 @@ class _FileBytes:
 
 @contextmanager
 def open_artifact(path: Path) -> Iterator[Bytes]:
-    if path.is_dir():
-        raise TroubleError(f"{path} is a folder, where a file is needed")
     with ExitStack() as stack:
         try:
             file = stack.enter_context(path.open("rb"))
             size = os.fstat(file.fileno()).st_size
             data = _FileBytes(file, size) if size > CHUNK and file.seekable() else _read_all(file)
         except OSError as error:
+            if path.is_dir():
+                raise TroubleError(f"{path} is a folder, where a file is needed") from error
             raise _unreadable(path, error) from error
         yield data
 
@@ -67,7 +67,7 @@ def compare_files(
 def _read_all(file: BinaryIO) -> bytes:
     """A pipe, as from `<(git show ...)`, does not know its size beforehand."""
     data = bytearray()
-    while chunk := file.read(CHUNK):
+    while chunk := file.read(1 << 16):
         data += chunk
         if len(data) > MAX_FILE_BYTES:
             raise TroubleError(f"{file.name} passes the limit of 1 GiB for a pipe: give a file")

@@ -13,7 +13,9 @@ from workers.errors import TroubleError
 
 LONE_RECORD = "FILE"
 
-_MAX_CHUNK = 16
+_MAX_CHUNK = 128
+_CHUNKS_A_WORKER = 32
+_IDENTICAL = conclude((), ())
 
 
 class ComparedFiles(NamedTuple):
@@ -50,12 +52,13 @@ def _compare_all(a: Path, b: Path, names: list[str], seconds: int) -> list[Compa
     if workers < 2:
         return [*map(compare, names)]
     with process_pool(workers) as pool:
-        chunk = max(1, min(_MAX_CHUNK, len(names) // (_MAX_CHUNK * workers)))
+        chunk = max(1, min(_MAX_CHUNK, len(names) // (_CHUNKS_A_WORKER * workers)))
         return [*pool.map(compare, names, chunksize=chunk)]
 
 
 def _compare(a: Path, b: Path, seconds: int, name: str) -> Comparison:
-    return compare_files(a / name, b / name, seconds)
+    found = compare_files(a / name, b / name, seconds)
+    return _IDENTICAL if found.identical else found  # One shared object is quicker to send back.
 
 
 def _lone(kind: Kind, side: str) -> Comparison:
@@ -69,8 +72,11 @@ def _files(root: Path, above: frozenset[str] = frozenset()) -> Iterator[str]:
     real = os.path.realpath(root)
     if real in above:
         return
-    for entry in root.iterdir():
-        if entry.is_dir():
-            yield from (f"{entry.name}/{name}" for name in _files(entry, above | {real}))
-        elif entry.is_file() or not entry.exists():
-            yield entry.name
+    with os.scandir(root) as entries:
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False):
+                yield entry.name
+            elif (path := root / entry.name).is_dir():
+                yield from (f"{entry.name}/{name}" for name in _files(path, above | {real}))
+            elif path.is_file() or not path.exists():
+                yield entry.name

@@ -3,13 +3,12 @@
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import replace
 from itertools import zip_longest
 from pathlib import PureWindowsPath
 
 from bitcode.alignment import Pair, Pairing, moved, pair_pieces
 from bitcode.archive.members import Archive, ArchiveMember, HeaderField
-from bitcode.budget import Budget
+from bitcode.budget import Budget, collector_paused
 from bitcode.comparison import (
     Clue,
     Comparison,
@@ -34,8 +33,10 @@ from bitcode.wording import clipped, contrasted
 _LINKED = "archive"
 """The part for the packing of what a linker reads. Those of other archives are `zip` and `tar`."""
 _INDEX = "index"
+_FIELDS = tuple(HeaderField)
 
 
+@collector_paused()
 def _read(data: Bytes, budget: Budget) -> tuple[Archive, str]:
     """The archive, and the name of its kind. A reader is imported only if it is needed."""
     if data[257:265] in (b"ustar\x0000", b"ustar  \0"):
@@ -72,7 +73,9 @@ def compare_archives(a: Bytes, b: Bytes, *, budget: Budget, explain: Explain) ->
     def start(pair: Pair) -> Pending:
         return _compare_contents(left.members[pair[0]], right.members[pair[1]], explain, tally)
 
-    differing = [(i, j) for i, j in pairing.pairs if not _same(left.members[i], right.members[j])]
+    differing = [
+        (i, j) for i, j in pairing.pairs if not left.members[i].is_stored_like(right.members[j])
+    ]
     contents = compare_members(differing, start, budget, part)
     _compare_lists(left, right, pairing, part, tally)
     pairs = [(left.members[i], right.members[j]) for i, j in pairing.pairs]
@@ -113,10 +116,6 @@ def _pair(a: Archive, b: Archive) -> Pairing:
         lambda member: without_hashes(_base_name(member)),
     ]
     return pair_pieces(a.members, b.members, lambda member: member.name, keys)
-
-
-def _same(x: ArchiveMember, y: ArchiveMember) -> bool:
-    return x.packing == y.packing and equal(x.stored, y.stored)
 
 
 def _compare_contents(
@@ -184,7 +183,9 @@ def _compare_headers(x: ArchiveMember, y: ArchiveMember, part: str, tally: Tally
             lead, phrase = "members renamed, in a hash alone", without_hashes(name)
         key = Kind.RENAMED, Impact.DEBUG if is_harmless else Impact.CODE, part, "MEMBER"
         tally.add(key, lead, phrase, Row(name, y.name), name=name)
-    for field in HeaderField if x.fields != y.fields else ():
+    for field in _FIELDS if x.fields != y.fields else ():
+        if x.fields.get(field) == y.fields.get(field):
+            continue
         if field is HeaderField.MODE and _access(x) != _access(y):
             continue  # The finding about access has said so.
         values = zip_longest(x.fields.get(field, ()), y.fields.get(field, ()), fillvalue="")
@@ -233,7 +234,7 @@ def _table_pairs(a: Archive, b: Archive) -> Iterator[tuple[ArchiveMember, Archiv
     indexes = ((x.member, y.member) for x, y in zip(a.indexes, b.indexes, strict=False))
     names = zip(a.name_tables, b.name_tables, strict=False)
     for name, pairs in (("the symbol table", indexes), ("the table of names", names)):
-        yield from ((replace(x, name=name), replace(y, name=name)) for x, y in pairs)
+        yield from ((x._replace(name=name), y._replace(name=name)) for x, y in pairs)
 
 
 def _access(member: ArchiveMember) -> object:

@@ -2,12 +2,12 @@
 
 import stat
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
+from typing import NamedTuple
 
 from bitcode.comparison import Clue, Impact
-from bitcode.slices import Bytes
+from bitcode.slices import Bytes, equal
 
 
 class HeaderField(Enum):
@@ -25,15 +25,16 @@ class HeaderField(Enum):
     def __init__(self, noun: str, impact: Impact, clue: Clue | None) -> None:
         self.noun, self.impact, self.clue = noun, impact, clue
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and each member needs dozens.
 
-@dataclass(frozen=True, slots=True)
-class ArchiveMember:
+
+class ArchiveMember(NamedTuple):
     name: str
     """Only ever a label: it may be any path."""
     offset: int
     stored: Bytes
     """The bytes as they lie in the archive."""
-    fields: Mapping[HeaderField, Sequence[str]] = field(default_factory=dict)
+    fields: Mapping[HeaderField, Sequence[str]] = {}
     """Each field may be recorded several times, as the date is in a zip."""
     packing: "MemberPacking | None" = None
     link_target: bytes = b""
@@ -43,23 +44,26 @@ class ArchiveMember:
     def size(self) -> int:
         return self.packing.size if self.packing else len(self.stored)
 
+    def is_stored_like(self, other: "ArchiveMember") -> bool:
+        """Whether the two are the same bytes, packed in the same way."""
+        ours, theirs = self.packing and self.packing[:3], other.packing and other.packing[:3]
+        return ours == theirs and equal(self.stored, other.stored)
+
     def open(self) -> Bytes:
         """The contents. Reading them may raise BitcodeError."""
         return self.packing.unpack() if self.packing else self.stored
 
 
-@dataclass(frozen=True, slots=True)
-class MemberPacking:
+class MemberPacking(NamedTuple):
     """How a member is compressed, and what it is said to unpack to."""
 
     method: str
     size: int
     checksum: Hashable
-    unpack: Callable[[], Bytes] = field(compare=False)
+    unpack: Callable[[], Bytes]
 
 
-@dataclass(frozen=True, slots=True)
-class SymbolIndex:
+class SymbolIndex(NamedTuple):
     """The table in which a linker looks up the member that defines a symbol."""
 
     member: ArchiveMember
@@ -67,8 +71,7 @@ class SymbolIndex:
     """Each name, with the position of its member in `Archive.members`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Archive:
+class Archive(NamedTuple):
     members: list[ArchiveMember]
     unread: list[bytes]
     """The bytes that no field accounts for."""

@@ -9,9 +9,11 @@ import struct
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property, partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from io import BytesIO
+from operator import attrgetter
+from typing import NamedTuple
 
 from bitcode import compression
 from bitcode.archive.members import (
@@ -50,7 +52,34 @@ _OWNERS = (0x7855, 0x7875)
 _ALIGNMENT = (0, 0xD935)
 _SECONDS_FROM_1601_TO_1970 = 11_644_473_600
 
-_Fields = dict[HeaderField, list[str]]
+
+class _Headers(NamedTuple):
+    """What a member's two headers say beside its name and sizes. Most members say the same."""
+
+    date_time: tuple[int, ...]
+    flag_bits: int
+    create_system: int
+    create_version: int
+    extract_version: int
+    reserved: int
+    volume: int
+    internal_attr: int
+    external_attr: int
+    comment: bytes
+    extra: bytes
+    local_version: int
+    local_day: int
+    local_time: int
+    local_extra: bytes
+    is_folder: bool
+    is_ascii: bool
+    zip_64_values: tuple[int, ...]
+    """The numbers that a zip64 field may hold, if the member may have such a field."""
+    conflict: str
+    """The local header, if it disagrees with the directory."""
+
+
+_FROM_DIRECTORY = attrgetter(*_Headers._fields[: _Headers._fields.index("local_version")])
 
 
 def read_zip(data: Bytes, budget: Budget) -> Archive:
@@ -67,7 +96,8 @@ def read_zip(data: Bytes, budget: Budget) -> Archive:
         budget.check(at)
         if entry.header_offset < at:
             raise MalformedError("the zip has members that overlap", at)
-        unread.append(whole(Window(data, at, entry.header_offset)))
+        if at < entry.header_offset:
+            unread.append(whole(Window(data, at, entry.header_offset)))
         members[entry.header_offset], at = _read_member(data, entry, budget)
     if at > directory:
         raise MalformedError("a member of the zip overlaps its directory", directory)
@@ -93,27 +123,26 @@ def _read_member(data: Bytes, entry: zipfile.ZipInfo, budget: Budget) -> tuple[A
     name_and_extra = data[at + len(header) : start]
     name, extra = name_and_extra[:name_size], name_and_extra[name_size:]
 
-    fields = _directory_fields(entry)
-    local_date = (1980 + (day >> 9), day >> 5 & 15, day & 31, time >> 11, time >> 5 & 63)
-    fields[HeaderField.DATE].append(_dos_date((*local_date, (time & 31) * 2)))
-    fields[HeaderField.ARCHIVER].append(f"local version {version}")
-    for field, value in (*_extra_fields(entry.extra, entry), *_extra_fields(extra, entry)):
-        fields[field].append(value)
-    mode = entry.external_attr >> 16
-    if not mode and entry.create_system != _UNIX:
-        # A zip from Windows has no permissions, and its members are unpacked with the usual ones.
-        mode = 0o755 if entry.orig_filename.endswith("/") else 0o644
-    fields[HeaderField.ACCESS] = access(mode, fields.get(HeaderField.OWNER, ()))
     # A reader that streams the zip goes by the local header, so that must say the same.
     truths = entry.CRC, entry.compress_size, entry.file_size
     unstated = (0, 0xFFFFFFFF) if flags & _HAS_DESCRIPTOR else (0xFFFFFFFF,)
-    if (
-        name != _stored_name(entry)
-        or (flags, method) != (entry.flag_bits, entry.compress_type)
-        or any(n != truth and n not in unstated for n, truth in zip(promised, truths, strict=True))
-    ):
-        fields[HeaderField.OTHER].append(f"local header {header[6:].hex()} {escaped(name)}")
-
+    agrees = (name, flags, method) == (
+        _stored_name(entry),
+        entry.flag_bits,
+        entry.compress_type,
+    ) and (
+        tuple(promised) == truths
+        or all(n == truth or n in unstated for n, truth in zip(promised, truths, strict=True))
+    )
+    headers = _Headers._make(
+        (
+            *_FROM_DIRECTORY(entry),
+            *(version, day, time, extra),
+            *(entry.orig_filename.endswith("/"), entry.orig_filename.isascii()),
+            (0, *truths[1:], at) if b"\1\0" in extra + entry.extra else (),
+            "" if agrees else f"local header {header[6:].hex()} {escaped(name)}",
+        )
+    )
     stored = Window(data, start, end)
     codec = _CODECS.get(entry.compress_type)
     other = f"method {entry.compress_type}" if entry.compress_type else "stored"
@@ -125,11 +154,12 @@ def _read_member(data: Bytes, entry: zipfile.ZipInfo, budget: Budget) -> tuple[A
     )
     if flags & _HAS_DESCRIPTOR:
         end += _descriptor_size(data[end : end + 24], truths)
-    return ArchiveMember(_name(entry), at, stored, shared(fields), packing), end
+    return ArchiveMember(_name(entry), at, stored, _fields(headers), packing), end
 
 
 def _stored_name(entry: zipfile.ZipInfo) -> bytes:
-    return entry.orig_filename.encode("utf-8" if entry.flag_bits & _UTF_8 else "cp437")
+    is_utf_8 = entry.flag_bits & _UTF_8 or entry.orig_filename.isascii()
+    return entry.orig_filename.encode("utf-8" if is_utf_8 else "cp437")
 
 
 def _name(entry: zipfile.ZipInfo) -> str:
@@ -140,37 +170,48 @@ def _name(entry: zipfile.ZipInfo) -> str:
         return entry.orig_filename
 
 
-def _directory_fields(entry: zipfile.ZipInfo) -> _Fields:
+@lru_cache(maxsize=256)
+def _fields(entry: _Headers) -> Mapping[HeaderField, Sequence[str]]:
     mode = entry.external_attr >> 16
     kinds = {0: "file", stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
     kind = kinds.get(stat.S_IFMT(mode), f"type {stat.S_IFMT(mode):o}")
-    if entry.orig_filename.endswith("/"):
-        kind = "folder"
-    fields: _Fields = defaultdict(list)
-    fields[HeaderField.DATE] = [_dos_date(entry.date_time)]
+    day, time = entry.local_day, entry.local_time
+    local_date = (1980 + (day >> 9), day >> 5 & 15, day & 31, time >> 11, time >> 5 & 63)
+    fields = defaultdict[HeaderField, list[str]](list)
+    fields[HeaderField.DATE] = [_dos_date(entry.date_time), _dos_date((*local_date, time % 32 * 2))]
     fields[HeaderField.MODE] = [f"{mode:o}", f"attributes {entry.external_attr & 0xFFFF:#x}"]
-    fields[HeaderField.FILE_TYPE] = [kind]
+    fields[HeaderField.FILE_TYPE] = ["folder" if entry.is_folder else kind]
     fields[HeaderField.COMMENT] = [escaped(entry.comment)]
     fields[HeaderField.ARCHIVER] = [
         f"system {entry.create_system}",
         f"version {entry.create_version}",
         f"needs version {entry.extract_version}.{entry.reserved}",
         f"text flag {entry.internal_attr}",
+        f"local version {entry.local_version}",
     ]
     if flags := entry.flag_bits & ~(_ENCRYPTED | _LEVEL | _HAS_DESCRIPTOR | _UTF_8):
         fields[HeaderField.OTHER].append(f"flags {flags:#x}")
-    if not entry.flag_bits & _UTF_8 and not entry.orig_filename.isascii():
+    if not entry.flag_bits & _UTF_8 and not entry.is_ascii:
         fields[HeaderField.OTHER].append("a name that is not marked as UTF-8")
     if entry.volume:
         fields[HeaderField.OTHER].append(f"disk {entry.volume}")
-    return fields
+    for extra in (entry.extra, entry.local_extra):
+        for field, value in _extra_fields(extra, entry.zip_64_values):
+            fields[field].append(value)
+    if not mode and entry.create_system != _UNIX:
+        # A zip from Windows has no permissions, and its members are unpacked with the usual ones.
+        mode = 0o755 if entry.is_folder else 0o644
+    fields[HeaderField.ACCESS] = access(mode, fields.get(HeaderField.OWNER, ()))
+    if entry.conflict:
+        fields[HeaderField.OTHER].append(entry.conflict)
+    return shared(fields)
 
 
 def _dos_date(parts: tuple[int, ...]) -> str:
     return "{}-{:02}-{:02} {:02}:{:02}:{:02}".format(*parts)
 
 
-def _extra_fields(extra: bytes, entry: zipfile.ZipInfo) -> Iterator[tuple[HeaderField, str]]:
+def _extra_fields(extra: bytes, truths: Sequence[int]) -> Iterator[tuple[HeaderField, str]]:
     while extra.strip(b"\0"):
         tag, size = struct.unpack("<2H", extra[:4].ljust(4, b"\0"))
         value, extra = extra[4 : 4 + size], extra[4 + size :]
@@ -192,7 +233,6 @@ def _extra_fields(extra: bytes, entry: zipfile.ZipInfo) -> Iterator[tuple[Header
                 _owner(value[2 * is_sized : middle], value[middle + is_sized :]),
             )
         elif tag == _ZIP_64 and size % 8 == 0:
-            truths = {0, entry.file_size, entry.compress_size, entry.header_offset}
             if any(number not in truths for (number,) in struct.iter_unpack("<Q", value)):
                 yield HeaderField.OTHER, f"zip64 sizes {value.hex()}"
         elif not (tag in _ALIGNMENT and not value[2:].strip(b"\0")):

@@ -7,13 +7,13 @@ from itertools import chain, repeat
 from bitcode.alignment import Pair, moved, pair_unique
 from bitcode.bitstream.blocks import Bitstream
 from bitcode.bitstream.reader import MAGIC, read_pair
-from bitcode.budget import Budget
+from bitcode.budget import Budget, collector_paused
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Part, PartStatus, Row, worst
 from bitcode.llvm.explain.encoding import PADDING, WRAPPER, module_encoding, surroundings
 from bitcode.llvm.explain.findings import PART, explain_mapping
 from bitcode.llvm.explain.groups import Groups, fold
 from bitcode.llvm.explain.symbol_table import compare_symbol_tables
-from bitcode.llvm.file import BitcodeFile, collector_paused, split
+from bitcode.llvm.file import BitcodeFile, split
 from bitcode.llvm.graph import NULL
 from bitcode.llvm.large_modules import (
     equal_bodies,

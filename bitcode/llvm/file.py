@@ -1,8 +1,5 @@
 """Splits a bitcode file into its modules and the tables that they share."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from bitcode.bitstream.blocks import Bitstream, Block
@@ -76,19 +73,3 @@ def split(stream: Bitstream) -> BitcodeFile:
         tuple(reversed(symbol_tables)),
         tuple(reversed(strays)),
     )
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Turns the garbage collector off for a while.
-
-    Reading makes millions of objects and no garbage, so collecting would only cost time.
-    As a decorator, it lets the function's objects go before the collector can look at them.
-    """
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -8,9 +8,9 @@ from operator import itemgetter, not_
 
 from bitcode.bitstream.blocks import Block
 from bitcode.bitstream.reader import read_bitstream
-from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
+from bitcode.budget import MAX_INSPECTION_SECONDS, Budget, collector_paused
 from bitcode.inspection import Inspection, Section
-from bitcode.llvm.file import collector_paused, split
+from bitcode.llvm.file import split
 from bitcode.llvm.graph import text
 from bitcode.llvm.lints import facts_of
 from bitcode.llvm.roles import BlockId, block_name, record_name

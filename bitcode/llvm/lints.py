@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from bitcode.bitstream.reader import read_bitstream
-from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
+from bitcode.budget import MAX_INSPECTION_SECONDS, Budget, collector_paused
 from bitcode.inspection import Lint, LintFacts, ProbeChecksum
 from bitcode.llvm.explain.printer import Printer
-from bitcode.llvm.file import BitcodeFile, collector_paused, split
+from bitcode.llvm.file import BitcodeFile, split
 from bitcode.llvm.graph import NAMED_NODE, NULL, Graph, signed
 from bitcode.llvm.resolve.module import ModuleReader
 from bitcode.llvm.resolve.values import attributes_of

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from bitcode.alignment import Pairing, moved
-from bitcode.budget import Budget
+from bitcode.budget import Budget, collector_paused
 from bitcode.comparison import (
     Clue,
     Comparison,
@@ -20,7 +20,6 @@ from bitcode.comparison import (
     worst,
 )
 from bitcode.hashed_names import changed_hashes, without_hashes
-from bitcode.llvm.file import collector_paused
 from bitcode.objects.contents import ContentsExplainer, SectionContents
 from bitcode.objects.inspect import read_object
 from bitcode.objects.match import LabelledObject, match

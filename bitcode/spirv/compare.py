@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import compress, islice
+from operator import not_
 
-from bitcode.budget import Budget
+from bitcode.budget import Budget, collector_paused
 from bitcode.comparison import (
     MAX_ROWS,
     Comparison,
@@ -31,6 +32,7 @@ _MAX_TEXTS = 10
 _VERBS = {Kind.ADDED: "only in B", Kind.REMOVED: "only in A"}
 
 
+@collector_paused()
 def compare_spirv(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
     left, right = read_module(a, budget), read_module(b, budget)
     partners, found = _match(left, right, budget)
@@ -41,13 +43,22 @@ def compare_spirv(a: bytes, b: bytes, *, budget: Budget) -> Comparison:
 def _match(a: SpirvModule, b: SpirvModule, budget: Budget) -> tuple[dict[int, int], list[Mismatch]]:
     partners = match(a, b, budget, use_names=True)
     found = list(differences(a, b, partners))
-    if _touches_code(found) and (a.names or b.names):
+    if _touches_code(found) and (a.names or b.names) and _may_have_equal_code(a, b):
         # Names mislead where they are what changed.
         nameless = match(a, b, budget, use_names=False)
         milder = list(differences(a, b, nameless))
         if not _touches_code(milder):
             return nameless, milder
     return partners, found
+
+
+def _may_have_equal_code(a: SpirvModule, b: SpirvModule) -> bool:
+    """False if one side's code has an instruction that the other lacks, whatever the ids."""
+    shapes = [[each.shape for each in side.instructions] for side in (a, b)]
+    return all(
+        Counter(compress(ours, map(not_, side.debug))) <= Counter(theirs)
+        for side, ours, theirs in zip((a, b), shapes, reversed(shapes), strict=True)
+    )
 
 
 def _with_consumers(a: SpirvModule, b: SpirvModule, found: list[Mismatch]) -> list[Mismatch]:

@@ -2,24 +2,26 @@
 
 from collections import Counter
 
-from bitcode.budget import MAX_INSPECTION_SECONDS, Budget
+from bitcode.budget import MAX_INSPECTION_SECONDS, Budget, collector_paused
 from bitcode.inspection import Inspection, LintFacts, Section
 from bitcode.spirv.module import read_module
 from bitcode.spirv.reader import Decoder, is_debug_set, read_words
 from bitcode.spirv.render import Renderer
 
 
+@collector_paused()
 def inspect_spirv(data: bytes, path: str, *, records: bool = False) -> Inspection:
     module = read_module(data, Budget(MAX_INSPECTION_SECONDS))
     members: dict[str, list[int]] = {}
     for position in range(len(module.instructions)):
         members.setdefault(module.section(position), []).append(position)
+    line = Renderer(module).line
     sections = tuple(
         Section(
             name,
             sum(module.instructions[at].size for at in positions),
             tuple(Counter(module.instructions[at].record for at in positions).items()),
-            records=tuple(map(Renderer(module).line, positions)) if records else (),
+            records=tuple(map(line, positions)) if records else (),
         )
         for name, positions in members.items()
     )

@@ -20,9 +20,11 @@ class _Side:
         self.module = module
         self.instructions = module.instructions
         self.names = module.names if use_names else {}
-        self.tags: dict[int, int] = {}
+        self.tags: dict[int | None, int] = {}
         """For each matched position, a number that it shares with its partner."""
         self.contents: dict[int, int] = {}
+        self.looks: dict[int | None, Hashable] = {}
+        """How each instruction looks to those that use it: its tag, or else its content."""
         self.anchors: dict[int, int] = {}
         self.decorations: dict[int, int] = {}
         for each in self.instructions[: module.preamble.stop]:
@@ -35,12 +37,15 @@ class _Side:
 
     def digest(self, positions: Iterable[int]) -> None:
         """Hashes each instruction with all that it refers to, as far as that is known yet."""
-        defined, contents = self.module.defined, self.contents
+        targets, look = self.module.targets, self.looks.get
         for position in positions:
-            each = self.instructions[position]
-            targets = (defined.get(id_, -1) for id_ in each.refs)
-            known = tuple((self.tags[t],) if t in self.tags else contents.get(t) for t in targets)
-            contents[position] = hash((each.shape, known))
+            known = tuple(map(look, targets[position]))
+            self.describe(position, hash((self.instructions[position].shape, known)))
+
+    def describe(self, position: int, content: int) -> None:
+        self.contents[position] = content
+        if position not in self.tags:
+            self.looks[position] = content
 
     def anchor(self, span: range) -> None:
         """Notes the matched instruction that each of the others comes before."""
@@ -59,11 +64,11 @@ class _Side:
         return each.record, self.names.get(each.result)
 
     def full(self, position: int) -> Hashable:
-        return self.decorated(position), self.named(position)
+        record, result = self.instructions[position][:2]
+        return self.contents[position], self.decorations.get(result), record, self.names.get(result)
 
     def links(self, position: int) -> tuple[int | None, ...]:
-        defined = self.module.defined
-        return tuple(self.tags.get(defined.get(i, -1)) for i in self.instructions[position].refs)
+        return tuple(map(self.tags.get, self.module.targets[position]))
 
     def linked(self, position: int) -> Hashable:
         return self.instructions[position].shape, self.links(position)
@@ -149,7 +154,7 @@ class _Matcher:
         for side, bodies in zip(sides, spans, strict=True):
             for head, span in bodies.items():
                 code = (side.shape(at) for at in span if not side.module.debug[at])
-                side.contents[head] = hash(tuple(code))
+                side.describe(head, hash(tuple(code)))
         heads = list(spans[0]), list(spans[1])
         self._pair(self._with_names(heads), _Side.named, pair_unique)
         self._pair(heads, _Side.decorated, align)
@@ -169,6 +174,8 @@ class _Matcher:
         self._digest(both)
         self._pair(both, _Side.full, align)
         self._pair(both, _Side.full, pair_equal)
+        if not all(self._free(both)):
+            return
         for key in (_Side.content, _Side.linked, _Side.shape, _Side.record, _Side.operands):
             for gap in self._gaps(both):
                 self._pair(gap, key, align)
@@ -188,15 +195,15 @@ class _Matcher:
     def _follow(self) -> None:
         """Matches the definitions that matched instructions use in the same place."""
         a, b = self.a, self.b
+        self.budget.check()
         self.unfollowed.reverse()
         while self.unfollowed:
-            self.budget.check()
             i, j = self.unfollowed.pop()
-            uses = a.instructions[i].refs, b.instructions[j].refs
-            for x, y in zip(*uses, strict=True) if len(uses[0]) == len(uses[1]) else ():
-                p, q = a.module.defined.get(x, -1), b.module.defined.get(y, -1)
-                free = p not in a.tags and q not in b.tags
-                shared = free and p in a.module.preamble and q in b.module.preamble
+            uses = a.module.targets[i], b.module.targets[j]
+            for p, q in zip(*uses, strict=True) if len(uses[0]) == len(uses[1]) else ():
+                if p in a.tags or q in b.tags or p is None or q is None:
+                    continue
+                shared = p in a.module.preamble and q in b.module.preamble
                 if shared and _alike(a.instructions[p], b.instructions[q]):
                     self._join(p, q)
 
@@ -210,6 +217,7 @@ class _Matcher:
     def _join(self, i: int, j: int) -> None:
         self.partners[i] = j
         self.a.tags[i] = self.b.tags[j] = i
+        self.a.looks[i] = self.b.looks[j] = (i,)
         self.unfollowed.append((i, j))
 
     def _gaps(self, both: _Both) -> list[_Both]:

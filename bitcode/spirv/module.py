@@ -1,7 +1,8 @@
 """Sorts a module's instructions into sections and functions, and into debug info and code."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 from bitcode.budget import Budget
 from bitcode.spirv.reader import (
@@ -82,6 +83,8 @@ class SpirvModule(NamedTuple):
     instructions: list[SpirvInstruction]
     defined: dict[int, int]
     """For each id, the position of its definition."""
+    targets: list[tuple[int | None, ...]]
+    """For each instruction, the positions at which its `refs` are defined."""
     names: dict[int, str]
     preamble: range
     functions: list[Function]
@@ -122,10 +125,12 @@ def read_module(data: bytes, budget: Budget) -> SpirvModule:
     heads = [position for position, each in enumerate(instructions) if each.record == "OpFunction"]
     starts = [_with_leading_lines(instructions, head) for head in heads] + [len(instructions)]
     preamble = range(starts[0])
+    targets = [tuple(map(defined.get, each.refs)) for each in instructions]
     return SpirvModule(
         header,
         instructions,
         defined,
+        targets,
         {
             each.refs[0]: each.strings[0]
             for each in instructions[: starts[0]]
@@ -133,7 +138,7 @@ def read_module(data: bytes, budget: Budget) -> SpirvModule:
         },
         preamble,
         [Function(head, range(starts[i], starts[i + 1])) for i, head in enumerate(heads)],
-        _find_debug(instructions, defined, preamble),
+        _find_debug(instructions, defined, targets, preamble),
     )
 
 
@@ -161,7 +166,10 @@ def _with_leading_lines(instructions: Sequence[SpirvInstruction], head: int) -> 
 
 
 def _find_debug(
-    instructions: Sequence[SpirvInstruction], defined: dict[int, int], preamble: range
+    instructions: Sequence[SpirvInstruction],
+    defined: dict[int, int],
+    targets: list[tuple[int | None, ...]],
+    preamble: range,
 ) -> list[bool]:
     """For each instruction, whether it is only debug info.
 
@@ -169,17 +177,17 @@ def _find_debug(
     """
 
     def reached(roots: Iterable[int]) -> set[int]:
-        seen = set(roots)
-        pending = list(seen)
-        while pending:
-            each = instructions[pending.pop()]
-            for id_ in (*each.refs, *possible_ids(each)) if OPAQUE in each.roles else each.refs:
-                position = defined.get(id_)
-                if position is not None and position not in seen:
-                    seen.add(position)
-                    pending.append(position)
+        seen: set[Any] = set()
+        frontier: set[Any] = set(roots)
+        while frontier:
+            seen |= frontier
+            used = set(chain.from_iterable(map(targets.__getitem__, frontier)))
+            for at in opaque & frontier:
+                used.update(map(defined.get, possible_ids(instructions[at])))
+            frontier = used - seen - {None}
         return seen
 
+    opaque = {position for position, each in enumerate(instructions) if OPAQUE in each.roles}
     marked = {position for position, each in enumerate(instructions) if _is_debug(each)}
     # With rich debug info DXC leaves constants that nothing uses, some read from stale memory.
     rich = any(instructions[position].record.startswith("Debug") for position in marked)

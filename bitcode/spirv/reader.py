@@ -4,9 +4,11 @@ import json
 import re
 import sys
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bitcode.budget import Budget
 from bitcode.errors import LimitError, MalformedError
@@ -55,6 +57,7 @@ ID, NUMBER, STRING, OPAQUE = "I", "N", "S", "?"
 NEWER_DEBUG_INFO = "DebugUnknown"
 """The record of a debug instruction that the grammar lacks."""
 
+_MAX_FIXED_OPERANDS = 16
 _EXTENDED = ("OpExtInst", "OpExtInstWithForwardRefsKHR")
 
 
@@ -109,14 +112,15 @@ class Decoder:
 
     def instructions(self, budget: Budget) -> Iterator[SpirvInstruction]:
         words, at = self._words, 5
-        for _ in range(MAX_INSTRUCTIONS):
+        for number in range(MAX_INSTRUCTIONS):
             if at == len(words):
                 return
-            budget.check(4 * at)
+            if not number % 256:
+                budget.check(4 * at)
             end = at + (words[at] >> 16)
             if not at < end <= len(words):
                 raise MalformedError("an instruction is empty or cut short", 4 * at)
-            instruction = self._decode(at, end)
+            instruction = self._decode_fixed(at, end) or self._decode(at, end)
             if instruction.result:
                 if instruction.result in self._defined:
                     raise MalformedError(f"id {instruction.result} is defined twice", 4 * at)
@@ -124,6 +128,20 @@ class Decoder:
             yield instruction
             at = end
         raise LimitError(f"the module has {MAX_INSTRUCTIONS:,} instructions or more", 4 * at)
+
+    def _decode_fixed(self, start: int, end: int) -> SpirvInstruction | None:
+        """Decodes a sound instruction whose roles follow from its first word, as most do."""
+        if not (form := _fixed_form(self._words[start])):
+            return None
+        record, result_at, pick_refs, pick_shape, roles = form
+        words: tuple[Any, ...] = (self._words[start] & 0xFFFF, *self._words[start + 1 : end], None)
+        result, refs = words[result_at] if result_at else 0, pick_refs(words)
+        for id_ in (result, *refs) if result_at else refs:
+            if not 0 < id_ < self._bound:
+                return None
+        return SpirvInstruction(
+            record, result, refs, pick_shape(words), roles, 4 * start, 4 * (end - start)
+        )
 
     def _decode(self, start: int, end: int) -> SpirvInstruction:
         words = self._words
@@ -196,6 +214,44 @@ class Decoder:
         if form is None:
             return NEWER_DEBUG_INFO if name == SHADER_DEBUG_INFO else record, "L", any_ids
         return form.name if name in DEBUG_SETS else record, name, any_ids or [*reversed(form.roles)]
+
+
+_Picker = Callable[[tuple[Any, ...]], tuple[Any, ...]]
+
+
+@lru_cache(maxsize=1024)
+def _fixed_form(first: int) -> tuple[str, int, _Picker, _Picker, tuple[str, ...]] | None:
+    """How to take apart a short instruction that has only ids and plain literals.
+
+    Gives its name, the place of its result, pickers of its `refs` and `shape`, and its roles.
+    The pickers are given its words, followed by None.
+    """
+    count, rule = (first >> 16) - 1, CORE.get(first & 0xFFFF)
+    if rule is None or count > _MAX_FIXED_OPERANDS:
+        return None
+    roles = [
+        each
+        for role in rule.roles
+        for each in ([role[0]] * count if role in ("I*", "L*") else [role])
+    ]
+    places = dict(enumerate(roles[:count], 1))
+    if len(places) < count or not {"T", "I", "R", "L"}.issuperset(places.values()):
+        return None
+    result_at = next((at for at, role in places.items() if role == "R"), 0)
+    places.pop(result_at, None)
+    return (
+        rule.name,
+        result_at,
+        _picker([at for at, role in places.items() if role != "L"]),
+        _picker([0, *(at if role == "L" else -1 for at, role in places.items())]),
+        tuple("L" if role == "L" else ID for role in places.values()),
+    )
+
+
+def _picker(places: list[int]) -> _Picker:
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 def _following(role: str, word: int, pending: list[str]) -> list[str]:
