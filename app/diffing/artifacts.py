@@ -17,7 +17,7 @@ from workers.errors import TroubleError
 CORES = min(os.cpu_count() or 1, 61)
 """61 processes are the most that Windows allows in a pool."""
 
-_DONE_HERE = 16
+_DONE_HERE = 8
 """So few shaders take less time than starting other processes would."""
 
 

@@ -66,8 +66,9 @@ def compare_archives(a: Bytes, b: Bytes, *, budget: Budget, explain: Explain) ->
 
     A finding about a member keeps the part that it has there, and names the member.
     """
-    (left, part), (right, _) = _read(a, budget), _read(b, budget)
-    pairing = _pair(left, right)
+    with collector_paused():
+        (left, part), (right, _) = _read(a, budget), _read(b, budget)
+        pairing = _pair(left, right)
     tally = Tally()
 
     def start(pair: Pair) -> Pending:
@@ -103,13 +104,14 @@ def compare_archives(a: Bytes, b: Bytes, *, budget: Budget, explain: Explain) ->
 
 
 def _pair(a: Archive, b: Archive) -> Pairing:
-    counts = Counter(m.name for m in a.members) | Counter(m.name for m in b.members)
+    counts = (Counter(member.name for member in side.members) for side in (a, b))
+    repeated = {name for side in counts for name, count in side.items() if count > 1}
 
     def contents(member: ArchiveMember) -> Hashable:
         return (member.size, member.packing.checksum) if member.packing else digest(member.stored)
 
     keys: list[Callable[[ArchiveMember], Hashable]] = [
-        lambda member: (member.name, counts[member.name] > 1 and contents(member)),
+        lambda member: (member.name, member.name in repeated and contents(member)),
         lambda member: member.name,
         contents,
         lambda member: without_hashes(member.name),

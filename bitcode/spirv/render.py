@@ -2,7 +2,7 @@
 
 import struct
 from bisect import bisect_right
-from functools import cache, cached_property
+from functools import cached_property
 
 from bitcode.comparison import Location
 from bitcode.spirv.module import SpirvModule, is_opaque
@@ -14,6 +14,7 @@ from bitcode.spirv.reader import (
     NUMBER,
     OPAQUE,
     SETS,
+    STRING,
     VALUES,
     SpirvInstruction,
 )
@@ -28,7 +29,7 @@ _NAMED_NODES = ("DebugType", "DebugFunction", "DebugLocalVariable", "DebugGlobal
 class Renderer:
     def __init__(self, module: SpirvModule) -> None:
         self.module = module
-        self.label = cache(self._label)
+        self._labels: dict[tuple[int, int], str] = {}
 
     def line(self, position: int) -> str:
         each = self.module.instructions[position]
@@ -54,15 +55,22 @@ class Renderer:
         name = f"Op{each.shape[0]}" if each.record == "OpUnknown" else each.record
         return [name, *operands, *["…"] * (len(each.roles) > _MAX_OPERANDS)]
 
-    def _label(self, id_: int, depth: int = 3) -> str:
+    def label(self, id_: int, depth: int = 3) -> str:
         """An id as an operand: its name, or a short account of a type or a constant."""
+        if (id_, depth) not in self._labels:
+            self._labels[id_, depth] = self._label(id_, depth)
+        return self._labels[id_, depth]
+
+    def _label(self, id_: int, depth: int) -> str:
         each = self.module.definition(id_)
         if name := self.module.names.get(id_):
             return f"%{clipped(name)}"
         if each is None or not depth or is_opaque(each):
             return f"%{id_}"
-        if each.strings:
+        if STRING in each.roles:
             return _quoted(each.strings[0])
+        if not each.record.startswith(("OpType", "OpConstant", *_NAMED_NODES)):
+            return f"%{id_}"
         inner = [self.label(ref, depth - 1) for ref in each.refs[:5]]
         match each.record, each.shape[1:]:
             case "OpTypeInt", (width, signed):
@@ -144,7 +152,8 @@ class Renderer:
         lines = {}
         place = None
         for position, each in enumerate(module.instructions):
-            match each.record, each.shape, [*map(module.definition, each.refs[2:4])]:
+            operands = each.refs[2:4] if each.record == "DebugLine" else ()
+            match each.record, each.shape, [*map(module.definition, operands)]:
                 case "OpLine", (_, _, int(line), _), _:
                     place = each.refs[0], line
                 case "DebugLine", _, [
