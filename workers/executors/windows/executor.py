@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from tempfile import mkdtemp
@@ -68,7 +68,6 @@ class WindowsExecutor(Executor):
         held = ExitStack()
         self._scratch = held.enter_context(ScratchFolder())
         weakref.finalize(self, held.close)
-        # A diagnosis opens a sandbox for each run, which must not cost a copy of the sources.
         self._idle: list[SourceCopy] = []
         self._lock = threading.Lock()
         workspace.sweep()
@@ -80,20 +79,26 @@ class WindowsExecutor(Executor):
         except OSError as error:
             raise SandboxError(f"Windows refuses a job object: {error.strerror}") from error
 
-    @contextmanager
     def open(
         self, first: RunRequest, sources: Path, limits: Limits, stop: StopSignal
-    ) -> Iterator[Sandbox]:
+    ) -> AbstractContextManager[Sandbox]:
+        return nullcontext(_WindowsSandbox(self, sources, limits, stop))
+
+    @contextmanager
+    def copy_of(self, sources: Path) -> Iterator[SourceCopy]:
+        """Lends a copy of the sources for one run."""
         with self._lock:
             copy = next((each for each in self._idle if each.sources == sources), None)
             self._idle = [each for each in self._idle if each is not copy]
         copy = copy or SourceCopy(sources, Path(mkdtemp(dir=self._scratch.path)))
         try:
-            yield _WindowsSandbox(self, limits, copy, stop)
+            yield copy
         finally:
             with self._lock:
                 self._idle.insert(0, copy)
-                kept = [each for each in self._idle if each.is_pristine][: os.cpu_count() or 1]
+                kept = [each for each in self._idle if each.is_pristine][
+                    : (os.cpu_count() or 1) + 1
+                ]
                 spare, self._idle = [each for each in self._idle if each not in kept], kept
             for each in spare:
                 workspace.remove(each.home)
@@ -128,8 +133,8 @@ class WindowsExecutor(Executor):
 @dataclass(frozen=True, slots=True)
 class _WindowsSandbox:
     executor: WindowsExecutor
+    sources: Path
     limits: Limits
-    copy: SourceCopy
     stop: StopSignal
 
     def run(
@@ -138,7 +143,7 @@ class _WindowsSandbox:
         recipe = request.recipe
         root = Path(self.executor.root(request.conditions, recipe.key, recipe.root))
         plan = Workspace(
-            self.copy.sources,
+            self.sources,
             root,
             recipe.directory,
             recipe.step_files,
@@ -146,12 +151,13 @@ class _WindowsSandbox:
             file_dates(request),
             self.limits.output,
         )
-        run = _WindowsRun(self, request, seconds, plan, spool)
         try:
             with (
+                self.executor.copy_of(self.sources) as copy,
                 workspace.occupy(workspace.run_folder(recipe.key), self.stop),
-                self.copy.fresh(plan),
+                copy.fresh(plan),
             ):
+                run = _WindowsRun(self, copy, request, seconds, plan, spool)
                 ending = run.complete(root)
             ending.not_varied = self.executor.obstacles(request.conditions.variations)
             return ending, run.files
@@ -165,13 +171,14 @@ class _WindowsRun:
     def __init__(
         self,
         sandbox: _WindowsSandbox,
+        copy: SourceCopy,
         request: RunRequest,
         seconds: float,
         plan: Workspace,
         spool: FileSpool,
     ) -> None:
         self.files: list[WrittenFile] = []
-        self._limits, self._copy, self._stop = sandbox.limits, sandbox.copy, sandbox.stop
+        self._limits, self._copy, self._stop = sandbox.limits, copy, sandbox.stop
         self._request, self._seconds, self._plan, self._spool = request, seconds, plan, spool
         self._recipe, self._conditions = recipe, conditions = request.recipe, request.conditions
         root = sandbox.executor.root(conditions, recipe.key, recipe.root)
