@@ -84,7 +84,7 @@ def read_subject(
         warn(executor.warning)
     candidate = find_toolchain(toolchain, known) if toolchain else None
     subject, manifest = open_bundle(bundle, scratch, known, executor, candidate)
-    parallel = given.jobs or usable_cpus()
+    parallel = given.jobs or usable_cpus() + 1
     subject = replace(subject, context=replace(subject.context, parallel=parallel, stop=stop))
     if not (toolchain and candidate):
         return subject, {}

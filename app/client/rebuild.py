@@ -56,7 +56,7 @@ class RebuildJob:
         stop: threading.Event,
     ) -> None:
         self._options, self._scratch, self._stop = options, scratch, stop
-        self._parallel, self._progress = parallel or usable_cpus(), Progress()
+        self._parallel, self._progress = parallel or usable_cpus() + 1, Progress()
         runner = BuildRunner(machine, self._parallel)
         self._build = WholeBuild(runner, options, self._progress)
         self._artifacts = scratch / "found"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, Self
@@ -196,10 +196,10 @@ _Z = 1.645
 
 
 class Sampler:
-    """Makes runs on all cores, each in a sandbox of its own, with the two sides taking turns."""
+    """Makes runs on all cores, each in a sandbox of its own, under these conditions in turn."""
 
-    def __init__(self, experiment: Experiment, sides: Sides) -> None:
-        self.experiment, self._sides = experiment, sides
+    def __init__(self, experiment: Experiment, conditions: Iterable[Conditions]) -> None:
+        self.experiment, self._conditions = experiment, cycle(conditions)
         self.trials: list[Trial] = []
         self._spools: list[FileSpool] = []
 
@@ -224,12 +224,23 @@ class Sampler:
             count = min(self.experiment.context.parallel, total - len(self.trials))
             self._spools += (FileSpool() for _ in range(count - len(self._spools)))
             with ThreadPoolExecutor(count) as pool:
-                self.trials += list(pool.map(self._run, range(count)))
+                self.trials += list(
+                    pool.map(self._run, islice(self._conditions, count), self._spools)
+                )
         return self.trials
 
-    def _run(self, lane: int) -> Trial:
-        conditions = self._sides[(len(self.trials) + lane) % 2]
-        return replace(self.experiment, spool=self._spools[lane]).run(conditions)
+    def one_by_one(self, most: int) -> Iterator[Trial]:
+        """Yields up to `most` runs to a caller who may stop early.
+
+        It runs ahead by no more than it has yielded, so that stopping early stays cheap.
+        """
+        for number in range(most):
+            if number == len(self.trials):
+                self.extend(min(most, number + min(self.experiment.context.parallel, number or 2)))
+            yield self.trials[number]
+
+    def _run(self, conditions: Conditions, spool: FileSpool) -> Trial:
+        return replace(self.experiment, spool=spool).run(conditions)
 
 
 def check_compiles(trials: Sequence[Trial], how: str = "") -> None:

@@ -1,12 +1,21 @@
 """Builds both sides of a bundle again and, if they do not come back, tries many other heaps."""
 
 from collections.abc import Iterator, Mapping
-from itertools import chain, islice
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from workers.diagnosis.bundle import BundleError, Manifest, open_bundle
-from workers.diagnosis.repeats import Experiment, Trial, check_sides, layouts, open_experiment
+from workers.diagnosis.repeats import (
+    Experiment,
+    Sampler,
+    Trial,
+    check_sides,
+    layouts,
+    open_experiment,
+)
 from workers.executors.executor import Executor
+from workers.model.conditions import Conditions
 from workers.model.diagnosis import REPLAY_RUNS, Replay
 from workers.model.notes import Note, NoteKind
 from workers.scratch import ScratchFolder
@@ -22,6 +31,7 @@ def replay(
     *,
     candidate: Toolchain | None = None,
     runs: int = REPLAY_RUNS,
+    parallel: int = 1,
 ) -> Replay:
     """Runs a bundle's build again, and says whether it still differs.
 
@@ -29,22 +39,30 @@ def replay(
     """
     with ScratchFolder() as scratch:
         subject, manifest = open_bundle(path, scratch.path, toolchains, executor, candidate)
-        with open_experiment(subject.build, subject.context, manifest.timeout) as experiment:
-            return _replay(experiment, manifest, runs)
+        context = replace(subject.context, parallel=parallel)
+        with (
+            open_experiment(subject.build, context, manifest.timeout) as experiment,
+            Sampler(experiment, _conditions(manifest)) as sampler,
+        ):
+            return _replay(sampler, manifest, runs)
 
 
-def _replay(experiment: Experiment, manifest: Manifest, most: int) -> Replay:
+def _conditions(manifest: Manifest) -> Iterator[Conditions]:
+    """Yields those of the bundle's two runs, and then each side in turn on heaps of its own."""
+    a, b = manifest.a.conditions(), manifest.b.conditions()
+    yield from (a, b)
+    for pair in zip(layouts(a), islice(layouts(b), _SIDE_B_LAYOUT_OFFSET, None), strict=True):
+        yield from pair
+
+
+def _replay(sampler: Sampler, manifest: Manifest, most: int) -> Replay:
+    experiment = sampler.experiment
     identities = list(dict.fromkeys(t.identity() for t in experiment.recipe.toolchains))
     same_tools = {t.digest for t in identities} == {t.digest for t in manifest.toolchains}
     recorded = manifest.a.digest, manifest.b.digest
-    a, b = manifest.a.conditions(), manifest.b.conditions()
-    # The sides take turns, each on heaps of its own.
-    others = chain.from_iterable(
-        zip(layouts(a), islice(layouts(b), _SIDE_B_LAYOUT_OFFSET, None), strict=True)
-    )
     trials: list[Trial] = []
     seen: dict[str | None, Trial] = {}
-    for trial in map(experiment.run, islice(chain((a, b), others), most)):
+    for trial in sampler.one_by_one(most):
         trials.append(trial)
         seen.setdefault(trial.digest, trial)
         if len(trials) > 1 and seen.keys() == {None} and None not in recorded:
@@ -60,7 +78,7 @@ def _replay(experiment: Experiment, manifest: Manifest, most: int) -> Replay:
     differs = len(seen) > 1
     exact = differs and seen.keys() >= {*recorded}
     if not differs:
-        check_sides(experiment, (a, b))
+        check_sides(experiment, (manifest.a.conditions(), manifest.b.conditions()))
     shown = [seen[digest] for digest in recorded] if exact else [*seen.values(), *trials[1:]][:2]
     first_time = exact and len(trials) == 2
     return Replay(

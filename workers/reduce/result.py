@@ -125,8 +125,8 @@ def _measure(
     """Makes fresh runs, and gives two of them that show the problem."""
     first = sampler.extend(FRESH_RUNS)[0]
     compared = {first.digest}
-    for number in range(1, MAX_FRESH_RUNS):
-        if (trial := sampler.extend(number + 1)[number]).digest not in compared:
+    for trial in sampler.one_by_one(MAX_FRESH_RUNS):
+        if trial.digest not in compared:
             compared.add(trial.digest)
             if ProblemKey.of(comparison := experiment.compare(first, trial)) == problem:
                 return TrialPair(first, trial), comparison

@@ -4,9 +4,8 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
-from itertools import islice
 
 from workers.diagnosis.repeats import disagreement
 from workers.reduce.candidate import CandidateBuild
@@ -81,7 +80,8 @@ class Search:
     ) -> int | None:
         """Makes the first that shows the problem the best, and gives its place among them.
 
-        Later ones are tried meanwhile, on the guess that the earlier ones will fail.
+        Later ones are tried meanwhile, on the guess that the earlier ones will fail. One that needs
+        many runs holds up no thread, since the others go on with as many later ones as they can.
         """
         abandoned, runs = threading.Event(), self.runs
         waiting = (
@@ -92,13 +92,23 @@ class Search:
         started: deque[tuple[int, CandidateBuild, Future[Observation]]] = deque()
         try:
             while True:
-                for place, candidate in islice(waiting, 2 * self.pool.size - 1 - len(started)):
-                    started.append((place, candidate, self._start(candidate, runs, abandoned)))
-                if not started:
+                while started and started[0][2].done():
+                    place, candidate, future = started.popleft()
+                    if self._take(candidate, future.result(), runs):
+                        return place
+                running = [future for _, _, future in started if not future.done()]
+                # Once a candidate has shown the problem, those after it are unlikely to be needed.
+                has_shown = any(f.done() and f.result().shown_at for _, _, f in started)
+                if (
+                    len(running) <= self.pool.size
+                    and not has_shown
+                    and (new := next(waiting, None))
+                ):
+                    started.append((*new, self._start(new[1], runs, abandoned)))
+                elif not started:
                     return None
-                place, candidate, future = started.popleft()
-                if self._take(candidate, future.result(), runs):
-                    return place
+                elif started[0][2] in running:
+                    wait(running, return_when=FIRST_COMPLETED)
         finally:
             abandoned.set()
 

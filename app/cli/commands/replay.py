@@ -31,14 +31,21 @@ def replay(given: Namespace) -> int:
     """Reproduce both outputs of a finding, in a sandbox. Exits 1 if they still differ."""
     # These are slow to load, and `completion` has no use for them.
     from workers.diagnosis.replay import replay
-    from workers.executors.choose import choose_executor
+    from workers.executors.choose import choose_executor, usable_cpus
 
     sandbox = choose_executor(required=True)
     if sandbox.warning:
         print_lines([Line((sandbox.warning, Style.YELLOW))], sys.stderr)
     known = registry.load_toolchains()
     candidate = None if given.toolchain is None else find_toolchain(given.toolchain, known)
-    result = replay(given.bundle, known, sandbox, candidate=candidate, runs=given.runs)
+    result = replay(
+        given.bundle,
+        known,
+        sandbox,
+        candidate=candidate,
+        runs=given.runs,
+        parallel=usable_cpus() + 1,
+    )
     if given.format == "json":
         print_json(note_text.worded(result).model_dump(mode="json"))
     else:
