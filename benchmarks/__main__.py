@@ -13,6 +13,7 @@ SUITES = (
     "catch_rate",
     "bitcode_speed",
     "diff_speed",
+    "format_speed",
     "object_speed",
     "pack_speed",
     "service_speed",

@@ -50,9 +50,9 @@ class Suspect:
     b: Action | None
     outputs: list[FileChange] = field(default_factory=list)
     made: list[FileChange] = field(default_factory=list)
-    """Those of its outputs that are no mere copy of an input."""
+    """Those of its outputs that are not just copies of an input."""
     inputs: list[FileChange] = field(default_factory=list)
-    """Those that differ, and those from which its words may have been made."""
+    """Its inputs that differ, and the differing files from which its words may have been made."""
     words_vary: bool = False
     words_follow_inputs: bool = False
     is_at_fault: bool = False
@@ -190,7 +190,10 @@ class Inquiry:
         return ""
 
     def _repeat_of(self, action: Action, suspect: Suspect) -> Repeat:
-        """Takes the other run's words, unless they name its inputs or were made from them."""
+        """Plans a repeat on the first run's inputs, under the other run's conditions.
+
+        It has the other run's words too, unless those name other inputs or were made from them.
+        """
         same_names = all(
             each.a and each.b and each.a.path == each.b.path for each in suspect.inputs
         )
@@ -214,12 +217,12 @@ class Inquiry:
             suspect.inputs = self._differing(a.reads if a else {}, b.reads if b else {})
             suspect.words_vary = _given(a, self.first) != _given(b, self.other)
             if suspect.words_vary:
-                told = [*self._known_before(a, b)]
+                told = [*self._read_by_ancestors(a, b)]
                 suspect.words_follow_inputs = bool(told)
                 suspect.inputs += told
         return self._suspects[key]
 
-    def _known_before(self, a: Action | None, b: Action | None) -> Iterator[FileChange]:
+    def _read_by_ancestors(self, a: Action | None, b: Action | None) -> Iterator[FileChange]:
         """Yields the differing files that its ancestors had read by then, as by `$(cat id.txt)`."""
         for pair in zip_longest(*(side.ancestors() if side else () for side in (a, b))):
             reads = [ancestor.reads if ancestor else {} for ancestor in pair]

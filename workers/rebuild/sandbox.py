@@ -131,6 +131,8 @@ class Pending(Generic[T]):
 
 
 class Machine:
+    """Starts sandboxes that each show this machine, and keeps their layers."""
+
     def __init__(self, root: Path, scratch: Path, *, network: bool) -> None:
         self.root, self.network = str(root), network
         self._above_mounts = _above_mounts()
@@ -141,7 +143,7 @@ class Machine:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Builds and overlays leave folders that even their owner may not write to."""
+        """Removes all layers, with the read-only folders that builds and overlays leave in them."""
         remove(self._scratch)
 
     def new_layer(self) -> Layer:
@@ -264,7 +266,7 @@ class Machine:
 
 
 def _outline(top: str, folder: Path, view: Path) -> tuple[Path, dict[str, str]]:
-    """Stands in for a folder that has mounts beneath it, and so cannot be a layer itself.
+    """Makes a substitute for a folder that has mounts beneath it, and so cannot be a layer.
 
     It gives a folder with an empty place for each entry, and the read-only entries to mount there.
     """
@@ -321,7 +323,10 @@ def _own_streams(folder: Path) -> Path:
 
 
 def _wait_for(first: int, seconds: float) -> NoReturn:
-    """The kernel ends every process of a namespace with its first, before that one is reaped."""
+    """Waits for process 1 of the sandbox, and kills it on SIGTERM or after `seconds`.
+
+    The kernel ends all other processes of the namespace before that one can be reaped.
+    """
     for number in (signal.SIGTERM, signal.SIGALRM):
         signal.signal(number, lambda *_: os.kill(first, signal.SIGKILL))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])

@@ -44,6 +44,8 @@ class RebuildProgress(Protocol):
 
 @dataclass(slots=True)
 class Fault:
+    """An action with a part in a difference, and the two runs between which that lies."""
+
     suspect: Suspect
     inquiry: Inquiry
 
@@ -54,6 +56,8 @@ class Fault:
 
 
 class WholeBuild:
+    """All the runs of the user's command."""
+
     def __init__(
         self, runner: BuildRunner, options: AuditOptions, progress: RebuildProgress
     ) -> None:

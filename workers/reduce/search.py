@@ -3,9 +3,10 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
+from itertools import islice
 
 from workers.diagnosis.repeats import disagreement
 from workers.reduce.candidate import CandidateBuild
@@ -80,8 +81,7 @@ class Search:
     ) -> int | None:
         """Makes the first that shows the problem the best, and gives its place among them.
 
-        Later ones are tried meanwhile, on the guess that the earlier ones will fail. One that needs
-        many runs holds up no thread, since the others go on with as many later ones as they can.
+        Later ones are tried meanwhile, on the guess that the earlier ones will fail.
         """
         abandoned, runs = threading.Event(), self.runs
         waiting = (
@@ -92,23 +92,18 @@ class Search:
         started: deque[tuple[int, CandidateBuild, Future[Observation]]] = deque()
         try:
             while True:
-                while started and started[0][2].done():
-                    place, candidate, future = started.popleft()
-                    if self._take(candidate, future.result(), runs):
-                        return place
-                running = [future for _, _, future in started if not future.done()]
-                # Once a candidate has shown the problem, those after it are unlikely to be needed.
-                has_shown = any(f.done() and f.result().shown_at for _, _, f in started)
-                if (
-                    len(running) <= self.pool.size
-                    and not has_shown
-                    and (new := next(waiting, None))
-                ):
-                    started.append((*new, self._start(new[1], runs, abandoned)))
-                elif not started:
+                room = self._room([future for _, _, future in started])
+                for place, candidate in islice(waiting, room):
+                    started.append((place, candidate, self._start(candidate, runs, abandoned)))
+                if not started:
                     return None
-                elif started[0][2] in running:
+                running = [future for _, _, future in started if not future.done()]
+                if started[0][2] in running:
                     wait(running, return_when=FIRST_COMPLETED)
+                    continue
+                place, candidate, future = started.popleft()
+                if self._take(candidate, future.result(), runs):
+                    return place
         finally:
             abandoned.set()
 
@@ -125,6 +120,16 @@ class Search:
             steps_back *= 2
             self._wary = True
         self._rate = rate or self._rate
+
+    def _room(self, started: Sequence[Future[Observation]]) -> int:
+        """Says how many more candidates to start, so that no thread is left without work.
+
+        While the first needs many runs, later ones that have failed give up their places. Nothing
+        is likely to be needed beyond one that has shown the problem.
+        """
+        ended = [future.result() for future in started if future.done()]
+        is_held_up = started and not started[0].done() and not any(e.shown_at for e in ended)
+        return max(2 * self.pool.size - 1 - len(started) + (len(ended) if is_held_up else 0), 0)
 
     def _measure(self, candidate: CandidateBuild) -> float:
         """Gives how often it differs, or 0 if two tries both find that too seldom."""
