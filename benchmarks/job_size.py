@@ -1,6 +1,6 @@
-"""A job of 100,000 builds against one of 10,000: accepting it, and each page and listing.
+"""A job of 100,000 builds against one of 10,000: accepting it, storing its results, and each page.
 
-Compiling that many would take hours and prove nothing about the pages, so two real results are
+Compiling that many would take hours and prove nothing about the service, so two real results are
 copied: one build in a hundred is the nondeterministic one. The service's own code records them.
 """
 
@@ -56,6 +56,13 @@ def record_copies(stack: Stack, clean: BuildReport, flaky: BuildReport) -> None:
             batches.record(service, session, batch, Outcome(results=results))
 
 
+def analyze(stack: Stack) -> None:
+    """Does what autovacuum would within a minute, but not in the middle of the timing."""
+    with stack.database.engine.connect() as connection:
+        connection.execution_options(isolation_level="AUTOCOMMIT")
+        connection.exec_driver_sql("VACUUM ANALYZE")
+
+
 class Loaded:
     """A server that holds one finished job of that size."""
 
@@ -64,14 +71,16 @@ class Loaded:
         builds = [{"name": f"shader-{n}", "command": command.format(n)} for n in range(1, size + 1)]
         document = spec(*builds, suspect_runs=0)
         self.client = stack.client()
+        # A service in use has statistics of earlier jobs, which know nothing of a new one.
+        stack.submit(spec(*builds[:300], suspect_runs=0), SOURCES)
+        record_copies(stack, *results)
+        analyze(stack)
         start = time.perf_counter()
         job = stack.submit(document, SOURCES)
         self.accepted_in = time.perf_counter() - start
         record_copies(stack, *results)
-        # As autovacuum would within a minute, but not in the middle of the timing.
-        with stack.database.engine.connect() as connection:
-            connection.execution_options(isolation_level="AUTOCOMMIT")
-            connection.exec_driver_sql("VACUUM ANALYZE")
+        self.recorded_in = time.perf_counter() - start - self.accepted_in
+        analyze(stack)
         self.client.post("/sign-in", data={"token": stack.token()})
         self.names = {"job": job, "last": size, "near_end": size - 100}
         self.names |= {"home": f"/projects/{stack.project}", "problem": results[1].problem}
@@ -95,6 +104,7 @@ def figures(scratch: Path) -> Iterator[Figure]:
         yield Figure(
             f"Accepting {LARGE:,} builds", peer, large.accepted_in, small.accepted_in, "s", 12
         )
+        yield Figure("Storing their results", peer, large.recorded_in, small.recorded_in, "s", 12)
         for name, page in PAGES.items():
             pairs = [(large.milliseconds(page), small.milliseconds(page)) for _ in range(REPEATS)]
             ours, theirs = map(statistics.median, zip(*pairs, strict=True))

@@ -1,16 +1,21 @@
-"""The operator's commands and the API's bulk routes, by processor time, on SQLite."""
+"""The operator's commands, and the service under many builds, problems and branches.
+
+All figures are processor time, on SQLite.
+"""
 
 import hashlib
+import json
 import os
 import random
 import sys
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from unittest import mock
+from uuid import uuid4
 
 import httpx
-from sqlalchemy import select
 
 from app.model.report import Report
 from app.reports.forms import Format
@@ -26,7 +31,6 @@ from tests.support.servers import Stack, tar_of
 from tests.support.tools import SHADERAUDIT
 from workers.settings import Settings
 
-SMALL, LARGE = 1000, 10_000
 FILES, FILE_BYTES = 5000, 60_000
 
 
@@ -73,45 +77,90 @@ def job_of(size: int) -> tuple[Report, dict[str, bytes]]:
     return report_of(builds), files
 
 
-def api_seconds(stack: Stack, size: int) -> dict[str, float]:
-    """Gives the server's processor time for each bulk route, and that of `verify`."""
-    client, seconds = stack.client(stack.token(f"of {size}")), {}
+class TimedServer:
+    """A new project on the service. It keeps the server's processor time for named requests."""
 
-    def timed(name: str, request: Callable[[], httpx.Response]) -> httpx.Response:
-        before = used()
+    def __init__(self, stack: Stack) -> None:
+        name = uuid4().hex
+        token = stack.token(name)
+        self.client, self.home = stack.client(token), f"/projects/{name}"
+        self.client.post("/sign-in", data={"token": token})
+        self.seconds: dict[str, float] = {}
+        # This is the clock that Linux's clock_getcpuclockid gives for a process.
+        self._clock = ~stack.api.process.pid << 3 | 2
+
+    def timed(self, name: str, request: Callable[[], httpx.Response]) -> httpx.Response:
+        """Of several requests under one name, the quickest counts."""
+        before = time.clock_gettime(self._clock)
         response = request().raise_for_status()
-        seconds[name] = used() - before
+        spent = time.clock_gettime(self._clock) - before
+        self.seconds[name] = min(spent, self.seconds.get(name, spent))
         return response
 
-    def used() -> float:
-        fields = Path(f"/proc/{stack.api.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    def get(self, name: str, path: str) -> None:
+        for _ in range(3):
+            self.timed(name, partial(self.client.get, path))
 
-    report, files = job_of(size)
-    parts = {"spec": b"{}", "report": "".join(render(report)).encode(), "files": tar_of({})}
-    job = timed("Publishing", partial(client.post, "/api/v1/jobs/published", files=parts)).json()
-    route = f"/api/v1/jobs/{job['id']}"
+    def publish(self, report: Report, name: str = "", branch: str = "main") -> str:
+        document, spec = "".join(render(report)).encode(), json.dumps({"branch": branch}).encode()
+        parts = {"spec": spec, "report": document, "files": tar_of({})}
+        request = partial(self.client.post, "/api/v1/jobs/published", files=parts)
+        return str((self.timed(name, request) if name else request()).json()["id"])
+
+
+def many_builds(stack: Stack, size: int) -> dict[str, float]:
+    """Times each bulk route, and `verify`."""
+    server, (report, files) = TimedServer(stack), job_of(size)
+    _, job = (server.publish(report, "Publishing") for _ in range(2))
+    client, route = server.client, f"/api/v1/jobs/{job}"
     for form in Format:
-        timed(f"The {form} report of", partial(client.get, f"{route}/report?format={form}"))
+        server.get(f"The {form} report of", f"{route}/report?format={form}")
+    server.get("The Changes page of", f"{server.home}/jobs/{job}/changes")
     with stack.database.writing() as session:  # The service signs no published job.
-        row = session.scalars(select(JobRow).filter_by(id=job["id"])).one()
+        row = session.get_one(JobRow, job)
         row.summary = row.summary.model_copy(update={"published": False})
-    signed = timed("Signing", partial(client.get, f"{route}/attestation")).content
+    signed = server.timed("Signing", partial(client.get, f"{route}/attestation")).content
     listing = {f"src/{n}.h": hashlib.sha256(b"%d" % n).hexdigest() for n in range(10 * size)}
-    timed(
-        "Announcing the sources of", partial(client.post, "/api/v1/trees", json={"files": listing})
-    )
-
+    announce = partial(client.post, "/api/v1/trees", json={"files": listing})
+    server.timed("Announcing the sources of", announce)
     keys = client.get("/api/v1/keys.pem").content
     release = write(stack.folder / str(size), files | {"a.jsonl": signed, "keys.pem": keys})
     verify = [SHADERAUDIT, "verify", "--attestation", "a.jsonl", "--key", "keys.pem", "out"]
-    return seconds | {"`verify` of": seconds_of(*verify, folder=release)}
+    return server.seconds | {"`verify` of": seconds_of(*verify, folder=release)}
+
+
+def many_problems(stack: Stack, size: int) -> dict[str, float]:
+    """Every build fails, each with a problem of its own."""
+    server = TimedServer(stack)
+    report = report_of([differing(f"s{n}", problem=f"n1-debug-{n:010x}") for n in range(size)])
+    _, job = (server.publish(report, "Publishing") for _ in range(2))
+    server.get("The job page of", f"{server.home}/jobs/{job}")
+    server.get("The Changes page of", f"{server.home}/jobs/{job}/changes")
+    server.get("The HTML report of", f"/api/v1/jobs/{job}/report?format=html")
+    return server.seconds
+
+
+def many_branches(stack: Stack, size: int) -> dict[str, float]:
+    """Each branch has a job, with a problem that is open there alone."""
+    server = TimedServer(stack)
+    for n in range(size):
+        server.publish(report_of([differing(f"s{n}")]), branch=f"topic-{n}")
+    for _ in range(3):
+        server.publish(report_of([differing("sky")]), "Ending a job of the default branch beside")
+    server.get("The project page with", server.home)
+    return server.seconds
 
 
 def figures(scratch: Path) -> Iterator[Figure]:
     yield from operator_figures(scratch)
     with Stack(scratch / "api", embedded=False) as stack:
-        api_seconds(stack, 100)  # The first request of a kind loads its code.
-        small, large = api_seconds(stack, SMALL), api_seconds(stack, LARGE)
-    for name, seconds in large.items():
-        yield Figure(f"{name} {LARGE:,} builds", f"{SMALL:,} builds", seconds, small[name], "s", 12)
+        for measure, noun, size, target in [
+            (many_builds, "builds", 10_000, 12),
+            (many_problems, "problems", 1000, 12),
+            (many_branches, "branches", 200, 2),
+        ]:
+            # The first request of a kind loads its code.
+            _, small, large = (measure(stack, size // share) for share in (100, 10, 1))
+            for name, seconds in large.items():
+                work, peer = f"{name} {size:,} {noun}", f"{size // 10:,} {noun}"
+                yield Figure(work, peer, seconds, small[name], "s", target)
