@@ -48,7 +48,7 @@ def operator_figures(scratch: Path) -> Iterator[Figure]:
                 service.blobs.keep(session, 1, staged)
     service.database.engine.dispose()
     with mock.patch.dict(os.environ, SHADERAUDIT_HOME=str(home)):
-        libraries = seconds_of(sys.executable, "-c", "import sqlalchemy.orm, pydantic_settings")
+        libraries = seconds_of(sys.executable, "-c", "import sqlalchemy.orm, pydantic")
         for command in ("token list", "key export"):
             ours = seconds_of(SHADERAUDIT, *command.split())
             yield Figure(f"`{command}`", "Importing its libraries", ours, libraries, "s", 2)
