@@ -1,8 +1,9 @@
 """Reads a branch from the database: its jobs, the latest result of each build, and its problems."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from dataclasses import fields
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, and_, delete, insert, or_, select
@@ -25,6 +26,8 @@ IS_COUNTED = and_(
 )
 """The condition that a job has finished, diagnosis and all, and so is in its branch's history."""
 
+_NAMES_LOOKED_UP = 2000
+"""For more names than this, reading the whole job is quicker."""
 _FIELDS = [field.name for field in fields(BuildProblem)]
 _FACTS = [getattr(BuildRow, name) for name in BuildFacts._fields]
 
@@ -49,10 +52,13 @@ def finished_jobs(*conditions: ColumnElement[bool]) -> Select[str]:
     return jobs.order_by(JobRow.created_at.desc()).limit(JOBS_SEARCHED)
 
 
-def facts_of(session: Session, job_id: str) -> Iterator[BuildFacts]:
-    """Gives every build of a job, in order."""
-    rows = select(*_FACTS).where(BuildRow.job_id == job_id).order_by(BuildRow.number)
-    return map(BuildFacts._make, session.connection().execute(rows).all())
+def facts_of(session: Session, job_id: str, names: Set[str] | None = None) -> list[BuildFacts]:
+    """Gives a job's builds in order: all of them, or those that have these names."""
+    if names is not None and len(names) <= _NAMES_LOOKED_UP:
+        return sorted(latest_results(session, [job_id], names).values(), key=attrgetter("number"))
+    query = select(*_FACTS).where(BuildRow.job_id == job_id).order_by(BuildRow.number)
+    builds = map(BuildFacts._make, session.connection().execute(query).all())
+    return [build for build in builds if names is None or build.name in names]
 
 
 def latest_results(

@@ -1,22 +1,30 @@
 """Finds the earlier results that a job is compared with, for the Changes page and `--baseline`."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, groupby
 
-from sqlalchemy import select
+from sqlalchemy import and_, case, func, select
 from sqlalchemy.orm import Session
 
 from app.history.baseline import entry_of, standing_of
-from app.history.changes import BuildChange, BuildFacts, JobChanges, changes, needs_standing
+from app.history.changes import (
+    BuildChange,
+    BuildFacts,
+    ChangeGroup,
+    JobChanges,
+    changes,
+    needs_standing,
+)
 from app.model.baseline import Baseline, BaselineBuild
 from app.service import branches
 from app.service.context import NotFoundError, Service
 from app.service.queries import get_job
 from app.service.store.tables import BuildRow, JobRow
 from bitcode.wording import clipped
+from workers.model.results import Verdict
 
 _JOB = re.compile(r"(?:.*/jobs/)?([0-9a-f]{8,32})(?:[/?#].*)?")
 _SHORTEST_COMMIT = 4
@@ -39,11 +47,11 @@ def job_changes(service: Service, project_id: int, job_id: str, since: str | Non
         if job.summary.baseline and not since and not job.rerun_of:
             return _against_baseline(session, job)
         earlier = _named(session, job, since) if since else _before(session, job)
-        builds = _with_outputs(session, branches.facts_of(session, job.id))
-        found = _results(session, earlier.jobs, builds)
+        unsettled = _unsettled(session, job.id, earlier.jobs)
+        builds = _with_outputs(session, branches.facts_of(session, job.id, unsettled))
+        found = _results(session, earlier.jobs, builds, among=unsettled)
         if earlier.fallback and (others := builds.keys() - found.keys()):
-            on_default = _results(session, earlier.fallback, others)
-            found |= {name: on_default[name] for name in others & on_default.keys()}
+            found |= _results(session, earlier.fallback, others, among=others)
         found = _with_outputs(session, found.values())
         pairs = [build for name, build in builds.items() if needs_standing(build, found.get(name))]
         reports = branches.reports_of(session, filter(None, (found.get(b.name) for b in pairs)))
@@ -59,6 +67,10 @@ def job_changes(service: Service, project_id: int, job_id: str, since: str | Non
             return is_listed and rosters.lacks(job.id, before.name, before.job_id or "")
 
         groups = changes(builds.values(), found, standings, is_removed)
+    if settled := job.summary.total - len(builds):
+        if not groups or groups[-1].change is not BuildChange.UNCHANGED:
+            groups.append(ChangeGroup(change=BuildChange.UNCHANGED))
+        groups[-1].count += settled
     latest = earlier.jobs[0] if earlier.jobs else None
     return JobChanges(job=job.id, since=latest, source=earlier.source, groups=groups)
 
@@ -94,7 +106,7 @@ def _against_baseline(session: Session, job: JobRow) -> JobChanges:
     entries = select(BuildRow.baseline).filter_by(job_id=job.id)
     earlier = {e.name: BuildFacts(e.name, e.verdict) for e in session.scalars(entries) if e}
     earlier |= {name: BuildFacts(name, None) for name in baseline.absent}
-    builds = list(branches.facts_of(session, job.id))
+    builds = branches.facts_of(session, job.id)
     standings = {build.name: build.standing for build in builds}
     # A baseline may join several jobs, so what this one lacks need not have been removed.
     groups = changes(builds, earlier, standings, is_removed=lambda _: False)
@@ -104,18 +116,49 @@ def _against_baseline(session: Session, job: JobRow) -> JobChanges:
     return JobChanges(job=job.id, since=None, source=baseline.source, groups=groups)
 
 
-def _results(session: Session, jobs: Sequence[str], names: Iterable[str]) -> dict[str, BuildFacts]:
-    """Gives all builds of the latest commit among these jobs, and looks further for `names`."""
+def _unsettled(session: Session, job_id: str, jobs: Sequence[str]) -> set[str] | None:
+    """Names the builds of a job, and of the latest commit among `jobs`, that need comparing.
+
+    It leaves out those that plainly are unchanged: clean in both, with the same outputs. They are
+    nearly all of a large job, and the database finds them without sending them.
+    """
+    if not jobs:
+        return None
+    revisions = _revisions(session, jobs)
+    latest = [job for job in jobs if revisions[job] == revisions[jobs[0]]]
+    is_clean = BuildRow.verdict.in_([verdict for verdict in Verdict if verdict.is_clean])
+    outputs = case((is_clean, BuildRow.outputs))
+    is_settled = and_(
+        func.count(case((BuildRow.job_id.in_([job_id, jobs[0]]), 1))) == 2,
+        func.count(outputs) == func.count(),
+        func.min(outputs) == func.max(outputs),
+    )
+    names = select(BuildRow.name).where(BuildRow.job_id.in_([job_id, *latest]))
+    return set(session.connection().scalars(names.group_by(BuildRow.name).having(~is_settled)))
+
+
+def _revisions(session: Session, jobs: Sequence[str]) -> dict[str | None, object]:
+    """Gives each job a value that the jobs of one commit on one branch share."""
+    rows = select(JobRow.id, JobRow.branch, JobRow.commit).where(JobRow.id.in_(jobs))
+    return {row.id: (row.branch, row.commit or row.id) for row in session.execute(rows)}
+
+
+def _results(
+    session: Session, jobs: Sequence[str], names: Iterable[str], among: Set[str] | None = None
+) -> dict[str, BuildFacts]:
+    """Gives the builds of the latest commit of these jobs, and looks further back for `names`.
+
+    Of that commit it gives all, or only those `among` some names.
+    """
     if not jobs:
         return {}
-    rows = select(JobRow.id, JobRow.branch, JobRow.commit).where(JobRow.id.in_(jobs))
-    revisions = {row.id: (row.branch, row.commit or row.id) for row in session.execute(rows)}
+    revisions = _revisions(session, jobs)
     latest = revisions[jobs[0]]
     found: dict[str, BuildFacts] = {}
     wanted = set(names)
     for is_latest, run in groupby(jobs, key=lambda job: revisions[job] == latest):
         if is_latest:
-            for build in chain.from_iterable(branches.facts_of(session, job) for job in run):
+            for build in chain.from_iterable(branches.facts_of(session, job, among) for job in run):
                 found.setdefault(build.name, build)
         else:
             found |= branches.latest_results(session, list(run), wanted - found.keys())

@@ -32,6 +32,7 @@ from app.service.batches import StoredJob
 from app.service.context import RefusalError, Service
 from app.service.store.blobs import Staged
 from app.service.store.tables import JobRow, now
+from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.request import Build
 from workers.model.results import RunStatus, Verdict
 from workers.model.shipped import ShippedMatch
@@ -47,6 +48,7 @@ MAX_PROBLEMS = 10_000
 _MAX_NOTES = 100
 _BUILDS_AT_ONCE = 200
 _BYTES_AT_ONCE = 4 << 20
+_NOT_DIAGNOSED = Diagnosis(state=DiagnosisState.SKIPPED)
 _NAME = re.compile(r"[^\x00]{1,500}")
 _PROBLEM = re.compile(r"[nds]\d-(none|encoding|debug|code|unknown)-[0-9a-f]{1,64}")
 
@@ -246,7 +248,7 @@ def _record(session: Session, row: JobRow, client_summary: Summary, path: Path) 
         job.load([build.number for build in group])
         job.store(outcomes.record_results(job, ((BuildTask(b.number, ()), b) for b in group)))
         for build in group:
-            if build.diagnosis:
+            if build.diagnosis and build.diagnosis != _NOT_DIAGNOSED:
                 job.store(outcomes.record_diagnosis(job, build.number, build.diagnosis))
     summary = job.summary
     summary.published = True

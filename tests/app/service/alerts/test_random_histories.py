@@ -10,10 +10,10 @@ from datetime import timedelta
 
 import pytest
 
-from app.service import changes
+from app.service import branches, changes
 from app.service.context import Service
 from app.service.store.blobs import Blobs
-from tests.support.reports import NOW, differing, reproducible
+from tests.support.reports import NOW, differing, failed, reproducible
 from tests.support.slack import words
 from workers.settings import Settings
 
@@ -165,3 +165,34 @@ def test_problems_first_commits_changes_and_alerts_follow_the_model(studio, tmp_
         # Where a commit both clears one build and opens or waives another, the shards' order tells.
         if not cleared or (cleared == before and not new):
             assert sum("*Cleared*" in text for text in texts) == bool(cleared), where
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "postgres"])
+def test_the_changes_are_the_same_whoever_finds_the_unchanged_builds(studio, tmp_path, monkeypatch):
+    """The database leaves most of them out. The history has shards, retries and late jobs."""
+    service, chance = Service(Settings(), studio.database, Blobs(tmp_path / "b")), random.Random(1)
+
+    def rebuilt(name):
+        return reproducible(f"{name} again").model_copy(update={"name": name})
+
+    jobs = []
+    for _ in range(24):
+        names = chance.sample("abcdefgh", chance.randint(3, 8))
+        kinds = chance.choices([reproducible, rebuilt, differing, failed], [12, 2, 1, 1], k=8)
+        studio.end_job(
+            [kind(name) for kind, name in zip(kinds, names, strict=False)],
+            branch=chance.choice(["main", "main", "topic"]),
+            commit=chance.choice(["c001", "c002", "c003", None]),
+            left_out=chance.choice([0, 8 - len(names)]),
+        )
+        jobs.append(studio.job_id)
+
+    def all_changes():
+        return [changes.job_changes(service, 1, j, s) for j in jobs for s in (None, jobs[0])]
+
+    quick = all_changes()
+    monkeypatch.setattr(branches, "_NAMES_LOOKED_UP", 0)
+    assert all_changes() == quick
+    monkeypatch.setattr(changes, "_unsettled", lambda *_: None)
+    assert all_changes() == quick
+    assert {"unchanged", "outputs", "left_out"} <= {g.change for c in quick for g in c.groups}
