@@ -14,7 +14,7 @@ from workers.settings import load_settings
 
 def configure(parser: CommandParser) -> None:
     add = parser.runs(worker).add_argument
-    add("--slots", **number(1, 1024), help="Compiles at once; by default, one a CPU.")
+    add("--slots", **number(1, 1024), help="Compiles at once; by default, one more than the CPUs.")
     add("--embedded", help=SUPPRESS)
 
 
@@ -41,7 +41,7 @@ def worker(given: Namespace) -> None:
         url=settings.api_url,
         token=settings.worker_token.get_secret_value(),
         broker_url=settings.broker,
-        slots=given.slots or len(os.sched_getaffinity(0)),
+        slots=given.slots or len(os.sched_getaffinity(0)) + 1,
         worker_id=given.embedded or secrets.token_hex(6),
         write_report=bug_report,
     )
