@@ -32,6 +32,7 @@ _STAGES = {
 _SPIRV_MAGIC = b"\x03\x02\x23\x07", b"\x07\x23\x02\x03"
 # SPIR-V 1.0 has no OpModuleProcessed, so glslang writes it as comments above the source.
 _OPTION_COMMENTS = re.compile(rb"((?:// OpModuleProcessed [^\n]*\n)+)#line 1\n")
+_TEXT_OVERHEAD = 64
 _DXC_OPTIONS, _DXC_COMMIT = "dxc-cl-option:", "dxc-commit-hash:"
 
 
@@ -62,7 +63,7 @@ def embedded_compile(data: bytes) -> EmbeddedCompile | None:
     """
     budget = Budget(MAX_INSPECTION_SECONDS)
     if data.startswith(_SPIRV_MAGIC):
-        return _of_spirv(read_module(data, budget))
+        return _of_spirv(read_module(data, budget), budget)
     if data.startswith(pdb.MAGIC):
         data = pdb.read_pdb(data).container
     if not data.startswith(b"DXBC"):
@@ -82,7 +83,12 @@ def _of_container(container: Container, budget: Budget) -> EmbeddedCompile | Non
         graph = next((ModuleReader(one, budget).graph for one in split(stream).modules), graph)
 
     def strings(name: str) -> list[list[bytes]]:
-        return [[graph.raw_string(ref) for ref in graph.refs[n]] for n in graph.named_node(name)]
+        rows = []
+        for node in graph.named_node(name):
+            rows.append([graph.raw_string(ref) for ref in graph.refs[node]])
+            # A small module can list the same row, or the same long text, any number of times.
+            budget.count_unpacked(sum(len(text) + _TEXT_OVERHEAD for text in rows[-1]))
+        return rows
 
     def texts(name: str) -> tuple[str, ...]:
         return tuple(decoded(text) for row in strings(name) for text in row)
@@ -108,8 +114,8 @@ def _of_container(container: Container, budget: Budget) -> EmbeddedCompile | Non
     )
 
 
-def _of_spirv(module: SpirvModule) -> EmbeddedCompile | None:
-    sources = {name: text for name, text in _spirv_sources(module) if text}
+def _of_spirv(module: SpirvModule, budget: Budget) -> EmbeddedCompile | None:
+    sources = {name: text for name, text in _spirv_sources(module, budget) if text}
     if not sources:
         return None
     main_file = next(iter(sources))
@@ -148,13 +154,13 @@ def _of_spirv(module: SpirvModule) -> EmbeddedCompile | None:
     )
 
 
-def _spirv_sources(module: SpirvModule) -> Iterator[tuple[str, bytes]]:
+def _spirv_sources(module: SpirvModule, budget: Budget) -> Iterator[tuple[str, bytes]]:
     """Each file's name and text, which may be spread over several instructions."""
     files: list[tuple[bytes, list[bytes]]] = []
     seen: set[int] = set()
 
     def once(ids: tuple[int, ...]) -> list[bytes]:
-        """A text that many instructions name counts for the first, which bounds the result."""
+        """The texts with these ids, but for any given before: many can name one long text."""
         fresh = [_string(module, id_) for id_ in ids if id_ not in seen]
         seen.update(ids)
         return fresh
@@ -167,7 +173,10 @@ def _spirv_sources(module: SpirvModule) -> Iterator[tuple[str, bytes]]:
             files.append((_string(module, each.refs[2]), once(each.refs[3:4])))
         elif each.record in ("OpSourceContinued", "DebugSourceContinued") and files:
             files[-1][1].extend(_literals(each) or once(each.refs[2:3]))
-    return ((decoded(name), b"".join(pieces)) for name, pieces in files if any(pieces))
+    for name, pieces in files:
+        if any(pieces):
+            budget.count_unpacked(len(name))  # Any number of files can share one long name.
+            yield decoded(name), b"".join(pieces)
 
 
 def _literals(instruction: SpirvInstruction) -> list[bytes]:

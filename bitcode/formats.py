@@ -92,7 +92,7 @@ def _object(id_: str, name: str, signature: bytes, confirm: str = "") -> FileFor
 
 
 FORMATS = (
-    # It starts with its first member's name, which may look like any other signature.
+    # Tar comes first: it starts with a member's name, which may look like any other signature.
     _archive("tar", "a tar file", rb".{257}ustar(?:\x0000|  \0)"),
     FileFormat(
         "dxbc",
@@ -214,7 +214,7 @@ def _matcher(signature: bytes) -> Callable[[bytes], object]:
 
 
 def _is_first_of_several(data: Bytes, found: FileFormat) -> bool:
-    """A pack whose table is at its end, or that has none, starts just as a shader does."""
+    """Whether what starts as a shader is a pack of several, whose table is last or absent."""
     is_whole = found.id == "dxbc" and int.from_bytes(data[24:28], "little") >= len(data)
     if is_whole or found.id not in _SHADERS:
         return False
@@ -270,7 +270,7 @@ def explain(
 
 @dataclass(frozen=True, slots=True)
 class _Inside:
-    """The `Explain` for what lies at one depth."""
+    """Compares the members of a file, and knows how deeply they are nested. See `Explain`."""
 
     budget: Budget
     depth: int

@@ -419,7 +419,7 @@ def _pair(a: _Pack, b: _Pack, same_layout: bool) -> list[Pair]:
         by_key(lambda side, n: (n, side.digests[n]))
     else:
         by_key(lambda side, n: side.digests[n], align)
-    # Of many equal shaders one may differ, and look like another that did. That is no move.
+    # Pair by position first: a shader that changed may now equal another, and seem to have moved.
     is_in_place = as_many and all(i == j for i, j in partners.items())
     if is_in_place:
         by_key(lambda side, n: (code := side.code(n)) and (n, code))
@@ -427,7 +427,7 @@ def _pair(a: _Pack, b: _Pack, same_layout: bool) -> list[Pair]:
     by_key(_Pack.code)
     if not (same_layout and is_in_place and all(i == j for i, j in partners.items())):
         pair_by(lambda left, right: _alike([*map(a.shader, left)], [*map(b.shader, right)]))
-    # What has a name that the other side lacks, and is like nothing there, has no partner.
+    # A shader that is left over now has a name of its own and is like no other: it came or went.
     if all(a.names) and all(b.names) and not as_many:
         return sorted(partners.items())
     by_key(lambda side, n: side.shader(n)[:1])

@@ -123,7 +123,7 @@ def compare_members(
 
 
 def _folded(batches: Sequence[Sequence[Finding]], noun: str, room: int) -> list[Finding]:
-    """Each finding joins one that says the same, or once the room is full, one of its sort."""
+    """Joins findings that say the same. Past `room` findings, those of one sort are joined too."""
     if sum(map(len, batches)) <= MAX_UNFOLDED:
         return [finding for batch in batches for finding in batch]
     groups: dict[object, list[Finding]] = {}

@@ -107,7 +107,8 @@ def _read_windows_index(view: View) -> Iterator[tuple[str, int]]:
     numbers = _numbers(view, "<H", view.word())
     for number in numbers:
         yield escaped(view.terminated(view.at)), offsets.get(number, 0)
-    # A member with no symbols is listed too. An entry with no name checks that it is there.
+    # The index also lists members that have no symbols. Each is given with an empty name, so that
+    # the caller checks its offset too.
     yield from (("", offsets[number]) for number in sorted(offsets.keys() - set(numbers)))
 
 

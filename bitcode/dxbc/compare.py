@@ -35,7 +35,7 @@ def compare_containers(a: bytes, b: bytes, *, budget: Budget, in_pdb: bool = Fal
     parts: list[Part] = []
     findings: list[Finding] = []
     for (x, y, name), each in zip(pairs, found, strict=True):
-        # Only the first part of a name is the one that the evidence is about.
+        # If several parts share a name, hashes are checked only against the first.
         if x in (None, left.find(name)) and y in (None, right.find(name)):
             each = [hashes.reconsider(finding, evidence) for finding in each]
         findings += each

@@ -18,7 +18,7 @@ _Key = TypeVar("_Key")
 class Entry(NamedTuple):
     record: str
     name: str
-    """Pairs the entry with its like on the other side, and names it to the user."""
+    """What the user is shown, and what the entry is paired by with one on the other side."""
     fields: Mapping[str, object]
     text: str | None = None
     """A file's content, which is compared line by line."""

@@ -32,7 +32,7 @@ class DerivationFacts(NamedTuple):
 
 
 def reconsider(finding: Finding, evidence: DerivationFacts) -> Finding:
-    """A finding about a part, in the light of the other parts."""
+    """Makes a finding about HASH or ILDN `derived`, if the other parts account for it."""
     sides = evidence.a, evidence.b
     if (finding.part, finding.record) == ("HASH", "SHADER_HASH"):
         return _reconsider_hash(finding, evidence)

@@ -31,7 +31,7 @@ from bitcode.wording import counted
 
 MAX_FINDINGS = 24
 MAX_FINDINGS_IN_A_PART = 12
-"""A container holds up to three modules."""
+"""The limit is lower inside a container, which holds up to three modules."""
 
 
 @collector_paused()
@@ -78,7 +78,7 @@ class _ModulePair:
         return found + module_encoding(self._a.module, self._b.module, mapping, found)
 
     def omissions(self) -> list[Finding]:
-        """Says so if bodies were left out."""
+        """A finding that says how many bodies were not compared, if any were left out."""
         if not (count := max(len(reader.graph.left_out) for reader in (self._a, self._b))):
             return []
         read = counted(len(self._a.graph.bodies), "function")

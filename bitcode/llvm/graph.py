@@ -1,7 +1,7 @@
 """A module as a graph, in which no id is left: every reference points at a node.
 
-A node is an index into parallel lists, because a module has millions and objects are dear.
-The classes are written out because each dataclass adds a millisecond to the start of `diff`.
+A node is an index into parallel lists, because a module has millions, and an object for each would
+be slow. The classes are written out because each dataclass delays the start of `diff`.
 """
 
 from enum import Enum, auto
@@ -50,7 +50,7 @@ class Shape:
         self.distinct: Final = distinct
         """Two such nodes with equal content are still two nodes."""
         self.editable: Final = editable
-        """A node with other content, used in the same place, is this node changed."""
+        """If B uses another such node in its place, that is reported as a change to this one."""
         self.opaque: Final = opaque
         """The literals past the named ones have a meaning that we do not know."""
 

@@ -242,7 +242,7 @@ class _SymbolComparer:
                     after |= {"value": hex(y.value), "size": y.size}
             if before != after:
                 phrase = f"{x.name}: {changed_fields(before, after)}"
-                # Of a file's symbol only the name is provenance.
+                # A file's or a section's symbol may be renamed harmlessly, but not changed.
                 is_plain = x.role in (SymbolRole.FILE, SymbolRole.SECTION)
                 if is_plain and x.section not in self.a.debug.sections:
                     impact = Impact.CODE
@@ -355,7 +355,7 @@ def _mapped_gaps(file: ObjectFile) -> Iterator[range]:
 
 
 def _doubts(file: ObjectFile, findings: list[Finding]) -> list[Finding]:
-    """A section that we cannot decode may refer to any symbol or section, however harmless."""
+    """An `unknown` finding, if a section that we cannot decode may use what seems harmless."""
     undecoded = [section.name for section in file.sections if section.is_undecoded]
     is_stamp = {record for record, _ in _STAMPS.values()}.__contains__
     if not undecoded or not _is_harmless(findings) or all(is_stamp(f.record) for f in findings):

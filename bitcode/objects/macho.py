@@ -299,7 +299,7 @@ class _MachOReader:
     def _link(self, index: int) -> set[int]:
         """Reads a section's relocations. Gives the sections whose addresses its bytes may hold.
 
-        Among those, 0 stands for every section.
+        In that set, 0 means that they may hold the address of any section.
         """
         section, header = self._sections[index], self._section_headers[index]
         section.table, section.applies_to = self._table.index, index

@@ -224,7 +224,7 @@ def _fixed_form(first: int) -> tuple[str, int, _Picker, _Picker, tuple[str, ...]
     """How to take apart a short instruction that has only ids and plain literals.
 
     Gives its name, the place of its result, pickers of its `refs` and `shape`, and its roles.
-    The pickers are given its words, followed by None.
+    The pickers are given its opcode and operands, followed by None.
     """
     count, rule = (first >> 16) - 1, CORE.get(first & 0xFFFF)
     if rule is None or count > _MAX_FIXED_OPERANDS:

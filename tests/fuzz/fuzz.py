@@ -23,6 +23,7 @@ with atheris.instrument_imports(include=["bitcode"]):
     for module in walk_packages([str(ROOT / "bitcode")], "bitcode."):
         import_module(module.name)
     from bitcode.budget import Budget
+    from bitcode.embedded_source import embedded_compile
     from bitcode.errors import BitcodeError
     from bitcode.formats import explain, inspect, unpack
 
@@ -62,6 +63,7 @@ TARGETS = {
     "source": (seeds.sources, bytes),
     "text": (seeds.texts, bytes),
     "spirv": (partial(seeds.recorded, "*/*.spv"), bytes),
+    "embedded-source": (seeds.with_sources, bytes),
 }
 
 
@@ -74,6 +76,10 @@ def main():
     originals = [path.read_bytes() for path in sorted(corpus.glob("seed-*"))]
 
     def run(data):
+        with suppress(BitcodeError):
+            embedded_compile(as_file(data))
+        if sys.argv[1] == "embedded-source":
+            return  # The other targets cover the comparing of these formats, which is far slower.
         # Against the seed that the input most likely came from, so that matching goes deep.
         seed = min(originals, key=lambda one: (abs(len(one) - len(data)), one[-64:] != data[-64:]))
         with suppress(BitcodeError):

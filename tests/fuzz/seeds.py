@@ -20,6 +20,17 @@ def modules():
     return recorded("*/*.bc") + [part.bitcode for part in found if part.bitcode]
 
 
+def with_sources():
+    """Shaders and PDBs that hold their source, in each way that a compiler embeds it."""
+    ways = ("source -fspv-debug=tool", "source -fspv-target-env=vulkan1.1", "vulkan-with-source")
+    return [
+        compiled(f"{SURFACE} -Zi -Qembed_debug -D GAIN=2"),
+        *(compiled(f"{SURFACE} {flag} -Fd out.pdb", "out.pdb") for flag in ("-Zi", "-Zs")),
+        *(compiled(f"{SURFACE} -spirv -fspv-debug={way}") for way in ways),
+        *recorded("*/a.spv"),
+    ]
+
+
 def sources():
     shader = _smallest_shader()
     items = ", ".join(f"{byte:#04x}" for byte in shader)

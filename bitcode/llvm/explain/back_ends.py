@@ -30,7 +30,7 @@ _READ_BY_SAMPLE_PROFILES = frozenset(
 
 
 class Consumers:
-    """Knows what reads a module besides a debugger."""
+    """Finds the names and debug info that a back end or a host reads, which makes them code."""
 
     def __init__(self, changes: ChangeWriter, code_a: set[int], code_b: set[int]) -> None:
         self.mapping = changes.mapping
@@ -279,7 +279,10 @@ def moved_uses(mapping: NodeMapping, part: str, *, beside_debug: bool) -> Findin
 
 
 def _is_used_by_debug_calls(graph: Graph, node: int) -> bool:
-    """Their callees, and plain constants, whose uses no pass walks: LLVM 21 dropped those lists."""
+    """Whether debug calls can change a value's use list: it is their callee, or a plain constant.
+
+    No pass walks the uses of a plain constant, and LLVM 21 dropped those lists.
+    """
     plain = graph.shape(node).sort is Sort.CONSTANT and len(graph.refs[node]) == 1
     return plain or node in graph.debug_roots
 

@@ -77,7 +77,7 @@ class ChangeWriter:
         return same_refs and shifted
 
     def _new_debug_item(self, kind: Kind, x: int, y: int) -> str | None:
-        """A list that gains a variable is reported as that variable."""
+        """The kind of debug record that a list gained or lost, after which the finding is named."""
         side, node = (self.mapping.b, y) if kind is Kind.ADDED else (self.mapping.a, x)
         shapes = map(side.graph.shape, side.free(side.graph.refs[node]))
         return next((shape.record for shape in shapes if shape.sort is Sort.DEBUG_INFO), None)
@@ -158,7 +158,7 @@ class ChangeWriter:
         return self.note(x, y, what, *_rows(row, changes))
 
     def _last_resort(self, x: int, y: int) -> list[_Change]:
-        """What `_literals` and `_refs` leave to others, for when nothing else differs."""
+        """Changes of attributes and of stated types, which are shown only if no field differs."""
         a, b, partner = self.a.graph, self.b.graph, self.mapping.a.partner
         stated = zip(a.forward_types.get(x, ()), b.forward_types.get(y, ()), strict=False)
         pairs = [("attributes", a.ref(x, "attributes"), b.ref(y, "attributes"))]

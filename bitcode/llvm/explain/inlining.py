@@ -35,7 +35,7 @@ class _Caller(NamedTuple):
     inlined_symbols: set[str]
     """The keys of `inlined`, without their hashes."""
     source_names: dict[str, str]
-    """Of the inlined callees. Line tables alone hold no other name."""
+    """Each inlined callee's name in the source. With line tables only, it has no other name."""
 
     def row(self, callee: str) -> str:
         facts = [f"calls of {clip(callee)}: {self.calls[callee]}"]

@@ -132,7 +132,7 @@ def _content(side: MatchSide, node: int) -> Hashable:
 
 
 def outer_content(side: MatchSide, node: int) -> Hashable:
-    """The content, but for the operands that are other instructions."""
+    """An instruction's label and operands, leaving out those that are other instructions."""
     labels = side.graph.labels
     sort = labels[node][0].sort
     outer = [side.colour[ref] for ref in side.graph.refs[node] if labels[ref][0].sort is not sort]

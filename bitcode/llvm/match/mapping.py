@@ -118,7 +118,7 @@ def _adopt(mapping: NodeMapping, user: int, used_a: list[int], used_b: list[int]
             for x, y in zip(used_a, used_b, strict=False)
             if a.partner[x] < 0 and _may_be(mapping, x, y) and mapping.pair(x, y)
         ]
-    # A list may have gained, lost or moved items, so places count for least.
+    # A list may have gained, lost or moved items, so they are paired by position last.
     adopted = []
     for key, pairing in ((_colour, pair_equal), (wording, pair_equal), (_record, align)):
         free_a, free_b = a.free(used_a), b.free(used_b)

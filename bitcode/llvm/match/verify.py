@@ -86,7 +86,7 @@ class Verifier:
                 yield NodeDifference(Aspect.CONTENT, self._impact(x, partner[x]), x, partner[x])
 
     def _suspects(self) -> Iterable[int]:
-        """All nodes of A, but for those that rewriting leaves as they are, and as B has them."""
+        """The nodes of A to check: all but those that B has unchanged, under the same number."""
         a, b = self.a, self.b
         rewritten = set(compress(count(), map(ne, self.partner, count())))
         if len(a.labels) != len(b.labels) or len(rewritten) > len(a.labels) // 8:
@@ -160,8 +160,8 @@ def _leftovers(side: MatchSide, code: set[int]) -> Iterator[tuple[int, Impact]]:
         for attached in graph.attachments.values():
             used.update(*attached.values())
         for node in free:
-            # A value is wrapped as metadata even where its debug record names it directly, and a
-            # LOOP is of our own making.
+            # Two kinds of node may be unused without meaning anything: LLVM writes a VALUE even
+            # where a debug record names the value directly, and we make the LOOP nodes ourselves.
             if node not in used and graph.shape(node) not in (VALUE, LOOP):
                 debug = graph.shape(node).sort is Sort.DEBUG_INFO
                 yield node, Impact.DEBUG if debug else Impact.CODE
@@ -172,7 +172,7 @@ class Reach(NamedTuple):
 
     code: set[int]
     with_declarations: set[int]
-    """The same, if the declarations that only debug info uses count as code."""
+    """Those, with the declarations that only debug info uses and all that they lead to."""
 
 
 def reach(graph: Graph, *, whole: bool = True) -> Reach:

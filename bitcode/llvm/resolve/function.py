@@ -39,7 +39,10 @@ _ENTRY, _BBENTRY, _ATTACHMENT = 1, 2, 11
 
 
 class Draft:
-    """A body that has been read. Its nodes end the graph, whose other tables lack it so far."""
+    """A body that has been read but may yet be dropped. Its nodes are the last in the graph.
+
+    `commit` adds its names, locations and attachments to the graph's tables.
+    """
 
     def __init__(self, function: int, body: Body, first: int = 0) -> None:
         self.function = function

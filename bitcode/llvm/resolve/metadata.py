@@ -35,7 +35,7 @@ _MAX_HEAD = 32
 _Picker = Callable[[list[int]], Sequence[int]]
 
 LOOP = Shape("LOOP", Sort.METADATA)
-"""The properties alone."""
+"""A node that we make of a loop's properties, without its identity and its locations."""
 _IDENTITY = Shape("LOOP_LOCATIONS", Sort.METADATA, distinct=True, editable=True)
 """What is left of the loop's own node."""
 _MAX_DEPTH = 8

@@ -1,9 +1,12 @@
+import struct
 import subprocess
 
 import pytest
 
 from bitcode.embedded_source import embedded_compile
-from tests.support.artifacts import SHADERS, SURFACE, compiled
+from bitcode.errors import LimitError
+from tests.support.artifacts import SHADERS, SURFACE, compiled, container
+from tests.support.tools import newest
 
 GLSL = b"""#version 450
 #extension GL_GOOGLE_include_directive: require
@@ -48,3 +51,20 @@ def test_what_glslang_embeds_is_each_file_as_it_was_and_the_macros(flags, tmp_pa
     assert found.sources["tint.frag"] == source
     assert flags == "-gVS" or found.sources["./gain.h"] == b"#define GAIN K\n"
     assert "define-macro K=2" in found.arguments
+
+
+def test_a_module_that_lists_one_long_text_again_and_again_is_refused():
+    module = f'!dx.source.args = !{{{", ".join(["!0"] * 600)}}}\n!0 = !{{!"{"a" * (1 << 20)}"}}'
+    command = [newest("llvm-as"), "-o", "-"]
+    bitcode = subprocess.run(command, input=module.encode(), capture_output=True, check=True).stdout
+    header = struct.pack("<II4sIII", 0x60, 6 + len(bitcode) // 4, b"DXIL", 256, 16, len(bitcode))
+    with pytest.raises(LimitError):
+        embedded_compile(container({"ILDB": header + bitcode}))
+
+
+def test_spirv_that_gives_many_sources_one_long_name_is_refused():
+    header = struct.pack("<5I", 0x07230203, 0x10000, 0, 2, 0)
+    name = struct.pack("<2I", 50_002 << 16 | 7, 1) + b"a" * 199_999 + b"\0"
+    source = struct.pack("<4I4s", 5 << 16 | 3, 2, 450, 1, b"x")
+    with pytest.raises(LimitError):
+        embedded_compile(header + name + source * 3000)
