@@ -56,7 +56,12 @@ def library(scratch: Path) -> Iterator[Figure]:
     ours = cost(*python, _COMPARE, *firsts).seconds
     theirs = sum(_once("diffoscope", a, a.with_stem("b"), status=1) for a in firsts)
     yield Figure(
-        f"`bitcode.compare` of {len(firsts)} pairs of shaders", "diffoscope", ours, theirs, "s", 0.12
+        f"`bitcode.compare` of {len(firsts)} pairs of shaders",
+        "diffoscope",
+        ours,
+        theirs,
+        "s",
+        0.12,
     )
 
     with zipfile.ZipFile(path := scratch / "shaders.zip", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -79,9 +84,8 @@ def spirv(scratch: Path) -> Iterator[Figure]:
     def write(path: Path, side: int) -> None:
         lines = ["#version 450", "layout(location = 0) out vec4 colour;"]
         for n in range(2500):
-            loop = (
-                f"for (int i = 0; i < 4; i++) v = v.x > {n + side * (n == 700)}.25 ? v.yzwx : -v;"
-            )
+            limit = n + side * (n == 700)
+            loop = f"for (int i = 0; i < 4; i++) v = v.x > {limit}.25 ? v.yzwx : -v;"
             lines.append(f"vec4 f{n}(vec4 v) {{ v = v * {n}.5 + sin(v); {loop} return v; }}")
         calls = "".join(f"colour = f{n}(colour);\n" for n in range(2500))
         (scratch / "large.frag").write_text("\n".join([*lines, f"void main() {{ {calls} }}"]))

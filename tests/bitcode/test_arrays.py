@@ -165,3 +165,18 @@ def test_spacing_is_encoding_only_where_it_means_nothing(a, b, impact):
 def test_a_list_in_another_language_is_only_text(form):
     a, b = (form.format(listed(OLD, "{}"), n).encode() for n in (2, 4))
     assert bitcode.compare(a, b).impact == "unknown"
+
+
+@pytest.mark.parametrize("odd", ["0x1f", "0x1F", "31", "0X1f", "0x001f", "0x1fu", "0b11111"])
+def test_an_item_has_its_value_however_it_is_written_among_hexadecimal_bytes(odd):
+    source = f"char data[] = {{ {'0xab, ' * 9}{odd},\n\t0x00 }};".encode()
+    assert [*bitcode.unpack(source)][1].data == b"\xab" * 9 + b"\x1f\0"
+
+
+@pytest.mark.parametrize("gap", range(4085, 4097))
+def test_a_raw_string_far_from_any_other_literal_is_still_code(gap):
+    a, b = (
+        f'{" " * gap}auto s = R"(" // {word}\n)";\n'.encode() + as_arrays({"data": DATA})
+        for word in ("one", "two")
+    )
+    assert bitcode.compare(a, b).impact == "code"

@@ -258,3 +258,17 @@ def test_dwarf_lists_are_permuted_only_if_they_are_the_same_lists(section, head,
 def test_pyelftools_is_imported_only_for_an_elf_file():
     code = "import bitcode, sys; bitcode.compare(b'a', b'b'); sys.exit('elftools' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_a_large_file_is_never_read_whole_and_gives_the_same_findings(monkeypatch):
+    class InPieces(bytes):
+        def __getitem__(self, span):
+            piece = super().__getitem__(span)
+            assert len(piece) < len(self)
+            return piece
+
+    a, b = built(LIBRARY) + bytes(4096), built(f"{LIBRARY} -O0") + bytes(8192)
+    expected = bitcode.compare(a, b)
+    monkeypatch.setattr("bitcode.objects.inspect._MAX_HELD", 0)
+    assert bitcode.compare(InPieces(a), InPieces(b)) == expected
+    assert expected.impact == "code"

@@ -1,5 +1,6 @@
 import re
 import struct
+from itertools import product
 
 import pytest
 
@@ -78,3 +79,14 @@ def test_operands_after_an_unknown_enumerant_are_shown_raw():
 def test_a_type_that_contains_itself_is_compared_and_shown():
     a, b = (HEADER + instruction(23, 1, 1, count) for count in (2, 3))
     assert bitcode.compare(a, b).impact == "code"
+
+
+def test_the_quick_decoding_of_any_opcode_agrees_with_the_general_one():
+    quick = 0
+    for opcode, count in product(reader.CORE, range(8)):
+        data = HEADER + instruction(opcode, *range(1, count + 1))
+        decoder = reader.Decoder(*reader.read_words(data))
+        if found := decoder._decode_fixed(5, 6 + count):
+            assert found == decoder._decode(5, 6 + count)
+            quick += 1
+    assert quick > 1000
