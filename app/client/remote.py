@@ -264,8 +264,15 @@ def wait(
                 f"done{why}. The job goes on at {job.url}"
             )
         _show(summary, progress)
-        # A short job is noticed at once, and a long one is asked about seldom.
-        time.sleep(min(0.1 + (now - begun) / 50, MAX_POLL_SECONDS, left))
+        time.sleep(min(_pause(summary, now - begun), MAX_POLL_SECONDS, left))
+
+
+def _pause(summary: Summary, elapsed: float) -> float:
+    """Asks seldom in the middle of a long job, and often when it is new or about to end."""
+    if not 0 < summary.finished < summary.total:
+        return 0.1 + elapsed / 50
+    remaining = elapsed * (summary.total - summary.finished) / summary.finished
+    return 0.1 + min(elapsed / 15, remaining / 4)
 
 
 def _show(summary: Summary, progress: Progress) -> None:

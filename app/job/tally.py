@@ -1,6 +1,7 @@
 """Keeps a job's summary up to date as its results come in, in whatever order they do."""
 
 import posixpath
+from bisect import insort
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -195,7 +196,8 @@ def _include(seen: list[T], items: Iterable[T]) -> None:
 
 def _add_to_problem(summary: Summary, build: BuildReport, difference: Difference) -> None:
     fingerprint, comparison = difference.problem, difference.comparison
-    problem = next((p for p in summary.problems if p.id == fingerprint), None)
+    place = next((at for at, p in enumerate(summary.problems) if p.id == fingerprint), None)
+    problem = None if place is None else summary.problems.pop(place)
     shipped = build.shipped if build.verdict is Verdict.DIFFERENT else None
     gist = shipped.headline if shipped else describe(comparison) if comparison else _NO_FINDINGS
     if problem is None:
@@ -206,7 +208,6 @@ def _add_to_problem(summary: Summary, build: BuildReport, difference: Difference
             summary=gist,
             shipped=shipped is not None,
         )
-        summary.problems.append(problem)
     problem.examples = _with_example(problem.examples, build)
     if problem.examples[0].number == build.number:
         problem.summary = gist
@@ -220,4 +221,4 @@ def _add_to_problem(summary: Summary, build: BuildReport, difference: Difference
         problem.failing += 1
         problem.failing_builds = sorted([*problem.failing_builds, build.name])[:MAX_NAMES]
     problem.known = merged_faults([*problem.known, *build.known])
-    summary.problems.sort(key=lambda each: (each.urgency, -each.count, each.id))
+    insort(summary.problems, problem, key=lambda each: (each.urgency, -each.count, each.id))
