@@ -3,8 +3,7 @@
 import re
 from collections.abc import Callable
 from enum import IntEnum
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, partial
 
 from bitcode.bitstream.bits import fixed, vbr, vbr6_run
 from bitcode.errors import LimitError, MalformedError
@@ -34,9 +33,18 @@ _RECENT: dict[bytes, tuple[bytearray, tuple[Field, ...]]] = {}
 _MAX_RECENT = 1024
 
 
-class Abbreviation(NamedTuple):
-    decode: Decoder
-    has_blob: bool
+class Abbreviation:
+    """Its decoder is built on first use, since a small module uses few of those that it defines."""
+
+    __slots__ = ("_build", "decode", "has_blob")
+
+    def __init__(self, build: Callable[[], Decoder], *, has_blob: bool) -> None:
+        self._build, self.has_blob = build, has_blob
+        self.decode: Decoder = self._decode_first
+
+    def _decode_first(self, bits: bytearray, position: int) -> tuple[int, list[int], int]:
+        self.decode = self._build()
+        return self.decode(bits, position)
 
 
 def plain_record(bits: bytearray, position: int) -> tuple[int, list[int], int]:
@@ -99,6 +107,10 @@ def _read_field(bits: bytearray, position: int) -> tuple[Field, int]:
 
 @lru_cache(maxsize=1024)
 def specialise(fields: tuple[Field, ...]) -> Abbreviation:
+    return Abbreviation(partial(_compiled, fields), has_blob=fields[-1][0] is Encoding.BLOB)
+
+
+def _compiled(fields: tuple[Field, ...]) -> Decoder:
     """Compiles a straight-line decoder, which is several times quicker than a loop over fields.
 
     Only integers from the input reach the source text.
@@ -115,7 +127,7 @@ def specialise(fields: tuple[Field, ...]) -> Abbreviation:
     scope = {"vbr": vbr, "array": _array, "element": fields[-1], "char6": _CHAR6}
     made: dict[str, Decoder] = {}
     exec("\n ".join(["def decode(bits, p):", *lines]), scope, made)
-    return Abbreviation(made["decode"], has_blob)
+    return made["decode"]
 
 
 @lru_cache(maxsize=64)
@@ -145,7 +157,7 @@ def skipper(fields: tuple[Field, ...], entry: int, width: int) -> Abbreviation:
         rest = len(texts[-1]) if texts else 0
         return fields[0][1], [1 + len(texts) - bool(rest)], len(bits) - rest
 
-    return Abbreviation(decode, has_blob=False)
+    return Abbreviation(lambda: decode, has_blob=False)
 
 
 def _statements(name: str, encoding: Encoding, width: int) -> list[str]:

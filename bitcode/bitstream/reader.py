@@ -267,9 +267,9 @@ class _Reader:
                 if entry > _PLAIN_RECORD:
                     if entry - 4 >= len(abbreviations):
                         raise MalformedError(f"abbreviation {entry} is not defined", position // 8)
-                    decode, has_blob = abbreviations[entry - 4]
-                    code, operands, position = decode(bits, position + width)
-                    if has_blob:
+                    abbreviation = abbreviations[entry - 4]
+                    code, operands, position = abbreviation.decode(bits, position + width)
+                    if abbreviation.has_blob:
                         stopped, limit = _BLOB, 0
                 elif entry < _PLAIN_RECORD:
                     stopped, position = entry, position + width

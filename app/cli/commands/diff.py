@@ -3,6 +3,7 @@
 Scripts call it for one pair at a time, so that case imports neither the policy nor the reports.
 """
 
+import gc
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
@@ -36,6 +37,7 @@ def configure(parser: CommandParser) -> None:
 
 def diff(given: Namespace) -> int:
     """Explain how two artifacts, or two folders of them, differ."""
+    gc.set_threshold(100_000)  # Comparing makes a great many objects, and hardly any garbage.
     if given.a.is_dir() and given.b.is_dir():
         return _report(given, None)
     if given.include or given.exclude:
