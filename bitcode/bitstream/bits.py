@@ -119,7 +119,8 @@ def vbr6_run(bits: bytearray, position: int, count: int) -> tuple[list[int], int
     return values, position
 
 
-_TWO_CHUNKS = [[(second & 31) << 5 | low & 31 for low in range(64)] for second in range(64)]
+_TWO_CHUNKS = [[*range(start, start + 32)] * 2 for start in range(0, 1024, 32)] * 2
+"""A number's low ten bits, by its second chunk and its first. A chunk's top bit is ignored."""
 _THIRD_CHUNK = [(third & 31) << 10 for third in range(64)]
 
 

@@ -6,7 +6,7 @@ release, so only the operands that are present count.
 """
 
 from enum import Enum, IntEnum, auto
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from bitcode.llvm.graph import Shape, Sort
@@ -56,22 +56,27 @@ class Layout(NamedTuple):
 def layout(
     record: str, sort: Sort, words: str = "", *, distinct: bool = False, editable: bool = False
 ) -> Layout:
-    head, _, repeat = (tuple(map(_field, part.split())) for part in words.partition("*"))
-    literal = {OperandRole.LITERAL, *NAME_ROLES}
-    literals = tuple(name for name, role in head if role in literal)
-    refs = tuple(name for name, role in head if role not in literal)
-    shape, overlong = (
-        Shape(record, sort, literals, refs, distinct=distinct, editable=editable, opaque=opaque)
-        for opaque in (False, True)
+    head, _, repeat = words.partition("*")
+    literals, refs, roles = _fields(head)
+    shape = Shape(record, sort, literals, refs, distinct=distinct, editable=editable)
+    overlong = Shape(
+        record, sort, literals, refs, distinct=distinct, editable=editable, opaque=True
     )
-    return Layout(
-        shape, overlong, tuple(role for _, role in head), tuple(role for _, role in repeat)
-    )
+    return Layout(shape, overlong, roles, _fields(repeat)[2])
 
 
-def _field(word: str) -> tuple[str, OperandRole]:
-    name, _, role = word.rpartition(":")
-    return (name, _ROLES[role]) if role in _ROLES else (word, OperandRole.LITERAL)
+@cache
+def _fields(words: str) -> tuple[tuple[str, ...], tuple[str, ...], tuple[OperandRole, ...]]:
+    """The names of the literals and of the references, and the role of every operand."""
+    literals: list[str] = []
+    refs: list[str] = []
+    roles = []
+    for word in words.split():
+        name, _, letter = word.rpartition(":")
+        role = _ROLES.get(letter)
+        (refs if role and role not in NAME_ROLES else literals).append(name if role else word)
+        roles.append(role or OperandRole.LITERAL)
+    return tuple(literals), tuple(refs), tuple(roles)
 
 
 _ROLES = {role.name: role for role in OperandRole}
