@@ -69,7 +69,7 @@ class RebuildConditions(Conditions):
         """Gives a whole build's variables, from the user's own."""
         ours = varied_variables(self, _CLOCK if libfaketime() else None, self.seconds_ahead)
         if "FAKETIME" in ours:
-            ours["FAKE_UTIME"] = "0"  # What `touch` dates must not be newer than later outputs.
+            ours["FAKE_UTIME"] = "0"  # Or `touch` would date a file in the future.
         if self.other_user:
             ours["HOSTNAME"] = OTHER_HOST
         if Variation.ENVIRONMENT in self.variations:
@@ -162,7 +162,7 @@ class StepStarter(Watcher):
     """Runs many steps in turn under one set of conditions, and keeps no account of their files.
 
     One child enters the user namespace and then starts every step. That saves a fork of Python and
-    two namespaces for each, which cost a third of a small compile.
+    two namespaces for each, which is much beside a small compile.
     """
 
     calls = ("open", "openat")

@@ -28,10 +28,7 @@ from workers.model.diagnosis import IR_FILE, MAX_SHOWN, ReducedSource, Reduction
 from workers.model.notes import Note, NoteKind
 from workers.model.request import MAX_RUNS, SOURCE_ROOT, AuditOptions, Build
 from workers.model.results import BuildResult, Verdict
-from workers.reduce.candidate import (
-    CandidateBuild,
-    as_sources,
-)
+from workers.reduce.candidate import CandidateBuild, as_sources
 from workers.reduce.oracle import Oracle, ProblemKey
 from workers.reduce.search import MAX_RUNS as MAX_FRESH_RUNS
 from workers.scratch import ScratchFolder

@@ -125,6 +125,19 @@ def test_a_second_fault_behind_the_first_is_found_and_nothing_else_is_blamed(reb
     assert report["unrepeatable"] == []
 
 
+def test_repeats_that_share_a_sandbox_each_get_the_second_runs_conditions(rebuild, folder):
+    write(folder, {"lib.rs": 'pub const ID: &str = include_str!("id");'})
+    leaks = {"order": "ls -U in", "user": "id -un", "host": "uname -n", "year": "date +%Y"}
+    lines = {**leaks, "steady": "echo", "steady-too": "echo"}
+    status, report = rebuild(
+        f"id:; {RANDOM} > $@",
+        *(f"{name}: id; (cat id; {line}) > $@" for name, line in lines.items()),
+        f"liblib.rlib: id; {tool('rustc')} --crate-type lib lib.rs",
+        options=(*NO_CAUSES, "-j1"),
+    )
+    assert (status, faults(report).keys(), report["unrepeatable"]) == (1, {"id", *leaks}, [])
+
+
 def test_a_fault_in_a_file_that_the_build_deletes_is_still_named(rebuild):
     rules = f"tmp:; {RANDOM} > $@", "out: tmp; sort tmp > $@\n\trm tmp"
     [build] = faults(rebuild(*rules)[1]).values()
