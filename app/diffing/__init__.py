@@ -1,1 +1,1 @@
-"""What `diff` does beyond one pair of files: folders, policy and report forms."""
+"""What `diff` adds to the `bitcode` library: files on disk, folders, policy and report forms."""

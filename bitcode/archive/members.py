@@ -46,7 +46,7 @@ class ArchiveMember(NamedTuple):
 
     def is_stored_like(self, other: "ArchiveMember") -> bool:
         """Whether the two are the same bytes, packed in the same way."""
-        ours, theirs = self.packing and self.packing[:3], other.packing and other.packing[:3]
+        ours, theirs = (p and (p.method, p.size, p.checksum) for p in (self.packing, other.packing))
         return ours == theirs and equal(self.stored, other.stored)
 
     def open(self) -> Bytes:

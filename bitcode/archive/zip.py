@@ -80,6 +80,7 @@ class _Headers(NamedTuple):
 
 
 _FROM_DIRECTORY = attrgetter(*_Headers._fields[: _Headers._fields.index("local_version")])
+"""Gives the leading fields of `_Headers`, which have the names that `ZipInfo` gives them."""
 
 
 def read_zip(data: Bytes, budget: Budget) -> Archive:
@@ -126,11 +127,8 @@ def _read_member(data: Bytes, entry: zipfile.ZipInfo, budget: Budget) -> tuple[A
     # A reader that streams the zip goes by the local header, so that must say the same.
     truths = entry.CRC, entry.compress_size, entry.file_size
     unstated = (0, 0xFFFFFFFF) if flags & _HAS_DESCRIPTOR else (0xFFFFFFFF,)
-    agrees = (name, flags, method) == (
-        _stored_name(entry),
-        entry.flag_bits,
-        entry.compress_type,
-    ) and (
+    listed = _stored_name(entry), entry.flag_bits, entry.compress_type
+    agrees = (name, flags, method) == listed and (
         tuple(promised) == truths
         or all(n == truth or n in unstated for n, truth in zip(promised, truths, strict=True))
     )
