@@ -126,7 +126,7 @@ class AttestedFiles:
     def _look_up(
         self, label: str, parts: tuple[str, ...], sha256: str, pack: str | None
     ) -> FileCheck:
-        """A file may have been moved or renamed, but not put in another attested file's place."""
+        """Finds a file's subject. It may have been renamed, but not to another subject's name."""
         namesakes, other = self._namesakes(parts), self._by_digest.get(sha256)
         if subjects := namesakes.get(sha256):
             # Files may have equal contents, and then each name needs a file of its own.

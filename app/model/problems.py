@@ -90,7 +90,7 @@ class Cause(BaseModel):
 
     @property
     def is_specific(self) -> bool:
-        """Whether it can join problems. The heap's layout alone is behind too many faults."""
+        """Whether it is precise enough to group problems. Many faults depend on the heap alone."""
         return bool(self.fault or self.first_pass or set(self.factors) - {Factor.HEAP})
 
 
@@ -137,7 +137,7 @@ def _may_be_one(a: Diagnosis, b: Diagnosis) -> bool:
 
 
 def _by_program(problem: Problem) -> list[Problem]:
-    """Two generators can spoil their files alike, and still each needs a fix of its own."""
+    """Divides a problem by the program that its builds run, since each needs its own fix."""
     groups: dict[str, list[Example]] = {}
     for example in problem.examples:
         groups.setdefault(example.program, []).append(example)

@@ -175,7 +175,7 @@ def variant_rows(build: BuildResult) -> Iterator[str]:
 
 
 def factors_phrase(factors: Sequence[Factor]) -> str:
-    """Some labels hold commas or an "and" of their own, so three or more take semicolons."""
+    """Joins labels. Three or more take semicolons, since a label may hold a comma or "and"."""
     return ("; " if len(factors) > 2 else " and ").join(factor.label for factor in factors)
 
 
@@ -216,7 +216,7 @@ def remedies(build: BuildReport) -> list[str]:
 
 
 def reduction_phrase(found: Reduction) -> str:
-    """A result has a statement on each line, so it can have more lines than a terse input."""
+    """Gives the sizes before and after. The result has a statement a line, so lines can grow."""
     if found.line_count < found.original_line_count:
         return f"{counted(found.original_line_count, 'line')} down to {found.line_count:,}"
     return f"{counted(found.line_count, 'line')}, from an input of {found.original_line_count:,}"

@@ -99,7 +99,7 @@ def shortened(command: str, most: int) -> str:
 
 
 def essence(comparison: Comparison) -> Comparison:
-    """Without the container's own digest, which differs whenever anything else in it does."""
+    """Leaves out the container's own digest, which differs whenever anything else in it does."""
     explained = {f.output for f in comparison.findings if f.kind is not Kind.DERIVED}
     kept = (
         f
@@ -155,7 +155,7 @@ def _replay(build: BuildReport, summary: Summary) -> Iterator[str]:
 
 
 def _dump_excerpt(diff: list[str]) -> Iterator[str]:
-    """The first lines that changed, each cut to the place where it parts from its twin."""
+    """Gives the first changed lines, each cut to where its two versions begin to differ."""
     old, new = ([line[1:].strip() for line in diff if line.startswith(sign)] for sign in "-+")
     for pair in islice(zip_longest(old, new, fillvalue=""), _MAX_EXCERPT_PAIRS):
         parting = next((i for i, (a, b) in enumerate(zip_longest(*pair)) if a != b), 0)

@@ -65,7 +65,7 @@ class Outline:
     steady: dict[str, Group] = field(default_factory=dict)
     """Builds with no difference, by what their runs showed. A `rebuild` lists none."""
     not_reused: dict[str, Group] = field(default_factory=dict)
-    """The builds that earlier runs did not spare, by the first few reasons."""
+    """The builds that were not reused, grouped by reason. Only the first few reasons are kept."""
 
     def steady_groups(self) -> list[tuple[str, Group]]:
         """Gives those with the most runs first."""

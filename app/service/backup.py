@@ -21,7 +21,7 @@ from typing import Any
 from sqlalchemy import URL, select
 from sqlalchemy.orm import Session
 
-from app.service import home, signing, tokens
+from app.service import home, tokens
 from app.service.context import (
     database_file,
     open_blobs,
@@ -217,7 +217,7 @@ def _keep_keys_retired(session: Session, present: Path, done: Restoration) -> No
             kept = {name: row[name] for name in ("key_id", "public_pem")}
             kept["private_pem"] = row["private_pem"] if project else None
             kept |= {name: _time(row[name]) for name in ("created_at", "revoked_at")}
-            session.add(SigningKey(number=signing.next_number(session), project=project, **kept))
+            session.add(SigningKey(number=SigningKey.next_number(session), project=project, **kept))
 
 
 def _rows(database: Path, query: str) -> list[dict[str, Any]]:

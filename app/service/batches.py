@@ -42,7 +42,6 @@ from workers.tasks.protocol import Outcome
 
 log = logging.getLogger(__name__)
 
-
 MAX_BATCH_BUILDS = 50
 """Enough builds to make a sandbox and a round trip cheap, and few enough to take turns often."""
 _FEWEST_BATCHES = 12
@@ -101,7 +100,7 @@ class StoredJob:
             self.store(plan)
         self.memory.store.renew()
         is_over = self.stage is Stage.ALERT and row.stage is not Stage.ALERT
-        row.summary, row.stage = self.summary, self.stage
+        row.stage = self.stage
         flag_modified(row, "summary")  # The planner changes it in place.
         if self.summary.state is JobState.DONE and row.state is not JobState.DONE:
             row.state, row.passed = JobState.DONE, self.summary.passed

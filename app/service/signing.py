@@ -6,7 +6,7 @@ Keys live in the database, so that every API server signs alike and one backup h
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from sqlalchemy import func, or_, select, update
+from sqlalchemy import or_, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
@@ -87,10 +87,6 @@ def revoke(service: Service, number: int) -> SigningKey:
     return key
 
 
-def next_number(session: Session) -> int:
-    return (session.scalar(select(func.max(SigningKey.number))) or 0) + 1
-
-
 def _can_sign(keys: Sequence[SigningKey]) -> bool:
     return bool(keys and keys[0].private_pem)
 
@@ -103,4 +99,4 @@ def _keys(session: Session, project_id: int) -> Sequence[SigningKey]:
 
 def _add(session: Session, project_id: int, key: PrivateKey) -> None:
     halves = {"key_id": key.public.id, "public_pem": key.public.pem(), "private_pem": key.pem()}
-    session.add(SigningKey(number=next_number(session), project_id=project_id, **halves))
+    session.add(SigningKey(number=SigningKey.next_number(session), project_id=project_id, **halves))

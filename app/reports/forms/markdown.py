@@ -113,7 +113,7 @@ def _commands(groups: Iterable[tuple[str, list[str]]]) -> Iterator[str]:
 
 
 def plain(text: str) -> str:
-    """Reads as it stands. A bare URL is a link to just what it shows."""
+    """Escapes text so that none of it is markup. A bare URL still links, but only to itself."""
 
     def escaped(found: re.Match[str]) -> str:
         if found[1]:
@@ -143,7 +143,7 @@ def _fenced(lines: Iterable[Line], language: str, *, whole: bool = False) -> str
 
 
 def _backticks(text: str, least: int) -> str:
-    """More than any run of them in the text, which therefore cannot end the code early."""
+    """Gives more backticks than the text has in a row, so that it cannot end its code early."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 

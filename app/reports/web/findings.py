@@ -23,7 +23,7 @@ _WORD = re.compile(r"\d[\w.]*(?:(?<=[eE])[+-]\d+)?|\w+|\s+|.")
 
 
 def marked(a: str | None, b: str | None) -> tuple[list[Piece], list[Piece]]:
-    """A record that only one side has is not marked: there is nothing to tell it from."""
+    """Marks the words that differ between two sides. With only one side, none is marked."""
     left, right = (_WORD.findall(clipped(text or "", MAX_RECORD_CHARACTERS)) for text in (a, b))
     if a is None or b is None:
         return [("".join(left), False)], [("".join(right), False)]
@@ -147,7 +147,7 @@ def _strip(output: str, parts: list[Part], grave: set[tuple[str, str]]) -> Strip
     telling = sorted(range(len(parts)), key=lambda i: parts[i].status is PartStatus.IDENTICAL)
     shown = [parts[i] for i in sorted(telling[:MAX_PARTS])]
     sizes = [max(part.size_a or 0, part.size_b or 0, 1) for part in shown]
-    # One part is often most of the file, and to scale it would leave no room for the others' names.
+    # One part is often most of the file. True proportions would leave the others' names no room.
     widths = [math.ceil(_WIDEST_PART * math.sqrt(size / max(sizes))) for size in sizes]
     names = {part.name for part in shown if (output, part.name) in grave}
     return Strip(output, list(zip(shown, widths, strict=True)), len(parts) - len(shown), names)

@@ -17,7 +17,7 @@ _LINE = 66
 @dataclass(frozen=True, slots=True)
 class Record:
     pair: int
-    """What it shares with its line, and with itself on the other side."""
+    """The same for a record on both sides, and for the line that joins the two."""
     index: int
     text: str
     hue: int | None

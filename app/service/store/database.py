@@ -29,7 +29,7 @@ from workers.errors import TroubleError
 
 _MIGRATION_LOCK = 0x5AD17
 _ROWS_AT_ONCE = 5000
-_ROWS_WORTH_ANALYZING = 5000
+_ROWS_WORTH_ANALYZING = 1000
 _OLDEST_SQLITE = (3, 35)
 """The first with RETURNING."""
 # PostgreSQL's codes for a missing right, and for having no schema that may be used.
@@ -123,8 +123,8 @@ def insert_many(session: Session, table: str, rows: Iterable[Mapping[str, object
             document = to_json(some).decode()
             connection.exec_driver_sql(f"{into} SELECT {columns} FROM {source}", (document,))
     if count >= _ROWS_WORTH_ANALYZING and not is_sqlite:
-        # Until its statistics have these rows, PostgreSQL takes all that share their first column
-        # for a handful, and reads through them to find any one.
+        # Without new statistics, PostgreSQL expects a new job to have about one row. It then
+        # reads the whole job to find any one build. The first column is what the rows share.
         connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {table} ({next(iter(some[0]))})")
 
 

@@ -22,8 +22,10 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    func,
+    select,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship, validates
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship, validates
 
 from app.inputs.spec.document import JobOptions
 from app.job.plan import Stage
@@ -539,3 +541,7 @@ class SigningKey(Base):
     revoked_at: Mapped[datetime | None]
 
     project: Mapped[Project | None] = relationship(lazy="joined")
+
+    @classmethod
+    def next_number(cls, session: Session) -> int:
+        return (session.scalar(select(func.max(cls.number))) or 0) + 1
