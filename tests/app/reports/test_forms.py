@@ -152,8 +152,8 @@ def test_memory_does_not_grow_with_the_number_of_builds(form):
 
 
 def test_markdown_fits_a_github_job_summary_however_long_the_text():
-    long = "😀" * 3000
-    diagnosis = DIAGNOSIS.model_copy(update={"notes": [long] * 12, "factors": []})
+    notes = [f"{n}{'😀' * 3000}" for n in range(12)]
+    diagnosis = DIAGNOSIS.model_copy(update={"notes": notes, "factors": []})
     results = [hostile(f"s{n}", problem=f"p{n}") for n in range(20)]
 
     output = rendered(Format.MARKDOWN, report_of(results, diagnosis=diagnosis))

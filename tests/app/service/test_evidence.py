@@ -55,9 +55,10 @@ def test_every_job_leaves_evidence_for_its_own_project_alone(service):
     assert {run["job"] for run in runs} == {first["id"], second["id"]}
     assert audited(service, token=service.token(uuid4().hex), reuse=True)["reused"] == 0
 
-    with service.database.writing() as session:
-        assert evidence.strike_out(session, "no such host") == 0
-        assert evidence.strike_out(session, runs[0]["worker"]) >= 2
+    opened = Service(Settings(), service.database, Blobs(service.home / "blobs"))
+    assert evidence.strike_out(opened, "no such host").identities == 0
+    assert evidence.strike_out(opened, runs[0]["worker"]).identities >= 2
+    with service.database.reading() as session:
         assert session.scalar(select(func.count()).select_from(EvidenceRow)) == 0
     assert audited(service, reuse=True)["reused"] == 0
 
