@@ -94,9 +94,9 @@ def spirv(scratch: Path) -> Iterator[Figure]:
 
     a, b = _pair(scratch, "spv", write)
     one, other = (cost("spirv-dis", "--raw-id", path).seconds for path in (a, b))
-    yield _diff(f"{size_of(a)} SPIR-V modules", a, b, "spirv-dis of both", one + other, 10)
+    yield _diff(f"{size_of(a)} SPIR-V modules", a, b, "spirv-dis of both", one + other, 12)
     ours = _once(_SHADERAUDIT, "inspect", "--records", a)
-    yield Figure("`inspect --records` of one", "spirv-dis", ours, one, "s", 10)
+    yield Figure("`inspect --records` of one", "spirv-dis", ours, one, "s", 12)
 
 
 def objects(scratch: Path) -> Iterator[Figure]:

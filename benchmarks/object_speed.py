@@ -31,7 +31,7 @@ def figures(scratch: Path) -> Iterator[Figure]:
     ours = cost(_SHADERAUDIT, "diff", a, b, status=1)
     work = f"`diff` of two {size_of(b)} shared libraries, in which one function grew"
     yield Figure(work, "the limit", ours.seconds, 5.5, "s", 1)
-    yield Figure(f"Memory for {work}", "the limit", ours.megabytes, 435, "MB", 1)
+    yield Figure(f"Memory for {work}", "the limit", ours.megabytes, 280, "MB", 1)
 
 
 def module(scratch: Path, level: str) -> Path:

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import compress
-from operator import itemgetter, not_
+from operator import itemgetter
 
 from bitcode.bitstream.blocks import Block
 from bitcode.bitstream.reader import read_bitstream
@@ -77,13 +76,13 @@ def _section(block: Block, records: bool) -> Section:
 def _records(block: Block, codes: Iterable[int]) -> tuple[str, ...]:
     """Most records are a few numbers, which a format string spells much faster than `_record`."""
     formats = {code: _formats(record_name(block.id, code)) for code in codes}
-    lines = [
-        known[len(operands)] % tuple(operands)
-        if len(operands) < len(known := formats[code])
-        else ""
-        for code, operands in block.records
-    ]
-    for index in {*block.blobs, *compress(range(len(lines)), map(not_, lines))}:
+    lines: list[str] = []
+    for code, operands in block.records:
+        try:
+            lines.append(formats[code][len(operands)] % tuple(operands))
+        except IndexError:
+            lines.append(_record(block, len(lines)))
+    for index in block.blobs:
         lines[index] = _record(block, index)
     return tuple(lines)
 

@@ -14,6 +14,7 @@ from bitcode.inspection import Inspection, Section
 from bitcode.wording import counted, listed
 
 _NAME_WIDTH, _MAX_NAME_WIDTH = 26, 70
+_VISIBLE = bytes(range(32, 127))
 
 
 def configure(parser: CommandParser) -> None:
@@ -77,8 +78,12 @@ class _Records(Line):
     """Many lines as one, since a large module has a quarter of a million."""
 
     def __init__(self, records: Sequence[str], indent: int) -> None:
-        safe = records if "".join(records).isprintable() else map(printable, records)
-        self.spans = ((" " * indent + f"\n{' ' * indent}".join(safe), Style.PLAIN),)
+        separator = "\n" + " " * indent
+        text = separator.join(records)
+        # Plain ASCII is safe if its only control characters are the line breaks that we put in.
+        if not text.isascii() or len(text.encode().translate(None, _VISIBLE)) >= len(records):
+            text = separator.join(map(printable, records))
+        self.spans = ((" " * indent, Style.PLAIN), (text, Style.PLAIN))
 
 
 def _section_lines(section: Section, indent: int, width: int) -> Iterator[Line]:

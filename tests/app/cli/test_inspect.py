@@ -1,4 +1,7 @@
 import json
+import struct
+
+import pytest
 
 from tests.support.packs import packed, zipped
 from tests.support.tools import PAIRS, shaderaudit
@@ -44,3 +47,10 @@ def test_a_file_that_holds_files_is_listed_to_any_depth(tmp_path):
     assert (lines[1][0], lines[2]) == ("data.pak", ["sea.dxil", "8,436", "B", "dxbc"])
     assert "gzip the gzip stream is cut short" in " ".join(lines[3])
     assert "numthreads x" in shaderaudit("inspect", "--records", tmp_path / "game.zip").stdout
+
+
+@pytest.mark.parametrize(("name", "shown"), [("\x1b[2", r"\x1b[2"), ("\u202e", r"\u202e")])
+def test_a_record_cannot_act_on_the_terminal(name, shown, tmp_path):
+    module = struct.pack("<7I4s", 0x07230203, 0x10000, 0, 2, 0, 3 << 16 | 7, 1, name.encode())
+    (tmp_path / "a.spv").write_bytes(module)
+    assert f'OpString "{shown}"' in shaderaudit("inspect", "--records", tmp_path / "a.spv").stdout
