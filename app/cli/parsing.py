@@ -1,7 +1,8 @@
 """The argument parser that every command uses, and the kinds of option that several share."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, HelpFormatter, Namespace
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,17 @@ class CommandParser(ArgumentParser):
     """Its arguments name compilers, so one that comes first is no sign of a missing `--`."""
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(allow_abbrev=False, **settings)
+        # argparse makes a formatter for each argument, and one with no width imports shutil.
+        formatter = partial(HelpFormatter, width=80)
+        super().__init__(allow_abbrev=False, formatter_class=formatter, **settings)
+
+    def format_usage(self) -> str:
+        self.formatter_class = HelpFormatter
+        return super().format_usage()
+
+    def format_help(self) -> str:
+        self.formatter_class = HelpFormatter
+        return super().format_help()
 
     def runs(self, run: Run) -> "CommandParser":
         """Makes `run` the function that this command calls, and its docstring the help."""

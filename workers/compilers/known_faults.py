@@ -6,11 +6,13 @@ They stand apart from the families of compilers, which `diff` has no time to imp
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bitcode.comparison import Comparison, Finding, Impact, Kind, Row
-from workers.model.conditions import Factor
 from workers.model.faults import KnownFault
+
+if TYPE_CHECKING:
+    from workers.model.conditions import Factor
 
 _REAL_CHANGES = (Kind.CHANGED, Kind.ADDED, Kind.REMOVED)
 
@@ -161,11 +163,14 @@ SYMPTOMS = (
 
 
 def resembles(
-    comparison: Comparison, factors: Sequence[Factor] = (), first_pass: str | None = None
+    comparison: Comparison, factors: Sequence["Factor"] = (), first_pass: str | None = None
 ) -> tuple[KnownFault, ...]:
     """Gives the faults that fit a difference and what a diagnosis, if any, found out about it."""
-    if factors and Factor.HEAP not in factors:
-        return ()
+    if factors:
+        from workers.model.conditions import Factor  # `diff` has none, and must start quickly.
+
+        if Factor.HEAP not in factors:
+            return ()
     causes = [finding for finding in comparison.findings if finding.kind is not Kind.DERIVED]
     weighty = [finding for finding in causes if finding.impact is not Impact.ENCODING]
     faults = []
