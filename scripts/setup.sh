@@ -88,7 +88,7 @@ wanted_packages() {
     windows) echo bubblewrap lld-16 llvm-16 unzip wine wine64 ;;
     benchmarks)
         llvm_releases
-        echo clang-14 clang-19 clang-22 cvise glslang-tools
+        echo clang-14 clang-19 clang-22 cvise glslang-tools reprotest
         echo bubblewrap libarchive-dev libc6-dev libmagic-dev make xxd "$SERVERS"
         ;;
     esac

@@ -5,8 +5,8 @@ from functools import wraps
 
 from app.cli.exits import TROUBLE, InterruptError, TroubleError, print_crash
 from app.cli.parsing import CommandParser, Run
-from app.client.progress import warn
 from app.inputs.spec.document import JobOptions
+from app.reports.terminal import warn
 
 SKIP = 125
 ABORT = 130

@@ -15,7 +15,6 @@ from app.cli.job_options import SPEC_KEYS
 from app.client import baselines, outputs
 from app.client.outputs import Fetch, report_file, save_artifacts, write_reports
 from app.client.policies import GivenPolicy
-from app.client.progress import say, warn
 from app.client.spool import ReportSpool
 from app.inputs.catalog import Catalog
 from app.inputs.job import Job, Overrides, make_job
@@ -24,6 +23,7 @@ from app.inputs.spec.document import JobOptions
 from app.inputs.spec.parse import validate
 from app.inputs.subsets import Subset
 from app.model.report import JobState, Report, Summary
+from app.reports.terminal import say, warn
 from workers.commands.words import split
 from workers.model.conditions import Variation
 from workers.model.request import Against

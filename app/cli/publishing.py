@@ -11,9 +11,9 @@ from pydantic import BaseModel
 from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser
 from app.client.outputs import Fetch
-from app.client.progress import say
 from app.inputs.spec.document import JobOptions
 from app.model.report import Report
+from app.reports.terminal import say
 from bitcode.wording import counted
 
 _SENDS = "Send the service the report, the outputs that differ, and bundles, which hold sources."

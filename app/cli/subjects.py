@@ -13,11 +13,11 @@ from app.cli.exits import TroubleError
 from app.cli.job_flow import program_here, variations
 from app.cli.job_options import assignment
 from app.cli.parsing import CommandParser, number
-from app.client.progress import say, warn
 from app.inputs.catalog import Catalog, local_toolchains
 from app.inputs.job import Job, Overrides, make_job
 from app.inputs.reading import InputOptions
 from app.inputs.subsets import Subset
+from app.reports.terminal import say, warn
 from bitcode.wording import counted
 from workers.model.conditions import Variation
 from workers.model.evidence import Assignment
@@ -77,14 +77,14 @@ def read_subject(
         raise TroubleError(f"--{stray.replace('_', '-')} is for a command: a bundle has its own")
     # These are slow to load, and `completion` has no use for them.
     from workers.diagnosis.bundle import open_bundle
-    from workers.executors.choose import choose_executor, usable_cpus
+    from workers.executors.choose import choose_executor, default_jobs
 
     executor, known = choose_executor(required=True), registry.load_toolchains()
     if executor.warning:
         warn(executor.warning)
     candidate = find_toolchain(toolchain, known) if toolchain else None
     subject, manifest = open_bundle(bundle, scratch, known, executor, candidate)
-    parallel = given.jobs or usable_cpus() + 1
+    parallel = given.jobs or default_jobs()
     subject = replace(subject, context=replace(subject.context, parallel=parallel, stop=stop))
     if not (toolchain and candidate):
         return subject, {}

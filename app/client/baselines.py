@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from app.client.progress import warn
 from app.history.baseline import entry_of, narrowed
 from app.inputs.job import Job
 from app.inputs.text import read_text
 from app.model.baseline import Baseline
 from app.model.report import SCHEMA_VERSION, ReportDocument
+from app.reports.terminal import warn
 from bitcode.wording import clipped
 from workers.errors import TroubleError
 

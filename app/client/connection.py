@@ -11,7 +11,7 @@ import httpx
 from pydantic import BaseModel
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
-from app.client.progress import say
+from app.reports.terminal import say
 from workers.errors import TroubleError
 from workers.settings import Settings
 

@@ -12,8 +12,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from app.client.progress import warn
 from app.history.evidence import FLAKY_FOR, EvidenceStore
+from app.reports.terminal import warn
 from workers.errors import TroubleError
 
 FILE_NAME = "evidence.sqlite"

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
-from app.client.progress import STAGE_TITLES, Progress, say, warn
+from app.client.progress import STAGE_TITLES, Progress
 from app.client.spool import ReportSpool
 from app.client.supply import UserFiles, supplied
 from app.history.baseline import narrowed
@@ -25,11 +25,12 @@ from app.job.plan import BuildState, BuildTask, Plan, Stage
 from app.job.stages import next_plan
 from app.model.baseline import BaselineBuild
 from app.model.report import BuildReport, Report
+from app.reports.terminal import say, warn
 from workers.audit.auditor import audit
 from workers.audit.identity import machine_digest
 from workers.audit.recipe import JobContext
 from workers.errors import TroubleError
-from workers.executors.choose import choose_executor, usable_cpus
+from workers.executors.choose import choose_executor, default_jobs
 from workers.executors.executor import toolchains_digest
 from workers.model.diagnosis import Diagnosis
 from workers.model.evidence import Assignment
@@ -65,8 +66,7 @@ def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event)
         toolchains,
         executor,
         artifacts,
-        # One more keeps the processors busy while another run waits for the kernel or for us.
-        parallel or usable_cpus() + 1,
+        parallel or default_jobs(),
         stop,
         shipped=shipped,
         user_root=selection.root,

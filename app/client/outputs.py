@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import TYPE_CHECKING
 
-from app.client.progress import say, warn
 from app.inputs.selection import Selection
 from app.model.outputs import DIGEST, is_proved, kept_files, proved_outputs
 from app.model.report import JobState, Report
 from app.reports.forms import FORMS, Format
 from app.reports.omissions import noun
+from app.reports.terminal import say, warn
 from bitcode.wording import counted
 from workers.errors import TroubleError
 from workers.model.results import Output

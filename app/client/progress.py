@@ -8,7 +8,7 @@ from typing import Self
 from app.job.plan import Stage
 from app.model.report import JobState, Summary
 from app.reports.comparison_text import IMPACT_PHRASES
-from app.reports.terminal import Line, Style, print_lines, printable
+from app.reports.terminal import printable, say
 from workers.model.results import Verdict
 
 SECONDS_BETWEEN_LINES = 15
@@ -20,14 +20,6 @@ STAGE_TITLES = {
     Stage.CONFIRM: "Running a suspect toolchain's other builds again",
     Stage.DIAGNOSE: "Finding causes",
 }
-
-
-def say(message: str) -> None:
-    print_lines([Line((message, Style.DIM))], sys.stderr)
-
-
-def warn(message: str) -> None:
-    print_lines([Line(("warning: ", Style.YELLOW), message)], sys.stderr)
 
 
 class Progress:

@@ -17,7 +17,7 @@ from rich.filesize import decimal
 
 from app.client.connection import Connection, ServerError
 from app.client.outputs import Fetch, write_files
-from app.client.progress import STAGE_TITLES, Progress, say
+from app.client.progress import STAGE_TITLES, Progress
 from app.client.spool import ReportSpool
 from app.client.supply import UserFiles, withheld_names
 from app.inputs.catalog import CatalogEntry
@@ -30,6 +30,7 @@ from app.model.outputs import kept_files
 from app.model.report import BuildReport, JobState, Report, Summary
 from app.reports.forms import Format
 from app.reports.forms.json import split_report
+from app.reports.terminal import say
 from bitcode.wording import counted, listed
 from workers.compilers.families import FAMILIES
 from workers.errors import TroubleError

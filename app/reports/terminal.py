@@ -113,3 +113,12 @@ def _shows_colour(stream: TextIO) -> bool:
         return False
     # The classic Windows console prints escape sequences as text; its successors set one of these.
     return os.name != "nt" or any(map(os.environ.get, ("WT_SESSION", "TERM", "TERM_PROGRAM")))
+
+
+def say(message: str) -> None:
+    """Tells the user something on stderr, which is no part of a result."""
+    print_lines([Line((message, Style.DIM))], sys.stderr)
+
+
+def warn(message: str) -> None:
+    print_lines([Line(("warning: ", Style.YELLOW), message)], sys.stderr)

@@ -18,7 +18,7 @@ from app.model.report import JobState, Report
 from app.policy import Policy
 from tests.support.tools import PAIRS
 from workers.audit.problem import fingerprint
-from workers.compilers.families import resembles
+from workers.compilers.known_faults import resembles
 from workers.model.conditions import Factor
 from workers.model.diagnosis import Diagnosis
 from workers.model.results import BuildResult, Output, Run, RunComparison, ToolchainId, Variant

@@ -9,7 +9,7 @@ from workers.audit.parser import Parser
 from workers.audit.problem import fingerprint
 from workers.audit.runner import Attempt
 from workers.audit.shipped import Rebuild, ShippedCheck
-from workers.compilers.families import resembles
+from workers.compilers.known_faults import resembles
 from workers.executors.spool import SpooledFile
 from workers.model.request import SOURCE_ROOT
 from workers.model.results import BuildResult, Difference, Output, Run, RunStatus, digest_of_outputs

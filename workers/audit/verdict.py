@@ -24,7 +24,7 @@ from workers.audit.series import MAX_LISTED, Series, not_compared, run_notes
 from workers.audit.shipped import Rebuild, ShippedCheck
 from workers.commands.step import Step, explain_failure
 from workers.compilers.arguments import CommandError
-from workers.compilers.families import resembles
+from workers.compilers.known_faults import resembles
 from workers.errors import TroubleError
 from workers.executors.executor import Recipe, RunRequest
 from workers.model.conditions import Conditions, second_run

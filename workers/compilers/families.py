@@ -12,7 +12,6 @@ from workers.compilers.dxc import Dxc
 from workers.compilers.family import RELEASE, Family, Other
 from workers.compilers.gcc import Gcc
 from workers.compilers.glslang import Glslang, Glslc
-from workers.compilers.known_faults import resembles as resembles
 from workers.compilers.llvm_tools import LlvmLink, Opt
 from workers.compilers.rustc import Rustc
 from workers.compilers.slangc import Slangc

@@ -6,7 +6,7 @@ from itertools import chain
 
 from bitcode.comparison import Comparison
 from workers.audit.recipe import PLATFORM, JobContext, read_recipe
-from workers.compilers.families import resembles
+from workers.compilers.known_faults import resembles
 from workers.diagnosis import bundle
 from workers.diagnosis.factors import MAX_SEEDS, FactorSearch, find_seeds, repeats
 from workers.diagnosis.passes import PassFinding, find_pass

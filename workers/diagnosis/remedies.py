@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bitcode.comparison import Clue, Comparison, Finding, Kind
-from workers.compilers.families import guess_family, installed_family, resembles
+from workers.compilers.families import guess_family, installed_family
 from workers.compilers.family import Family
+from workers.compilers.known_faults import resembles
 from workers.model.conditions import Factor
 from workers.model.faults import KnownFault
 from workers.model.request import SOURCE_ROOT

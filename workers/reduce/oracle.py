@@ -15,7 +15,7 @@ from workers.audit.problem import fingerprint
 from workers.audit.recipe import read_recipe
 from workers.audit.runner import Runner
 from workers.compilers.arguments import CommandError
-from workers.compilers.families import resembles
+from workers.compilers.known_faults import resembles
 from workers.diagnosis.repeats import Experiment, ExperimentError, Sides, Trial, check_compiles
 from workers.executors.executor import RunRequest, Sandbox, SandboxError
 from workers.executors.spool import FileSpool

@@ -16,8 +16,8 @@ from app.cli.exits import PASSED, TROUBLE, TroubleError
 from app.cli.parsing import CommandParser, one_of
 from app.client.ci import Occasion, occasion
 from app.client.evidence import drop_files
-from app.client.progress import say
 from app.reports.forms import FORMS, Format, markdown
+from app.reports.terminal import say
 
 _AUDITS = ("check", "rebuild")
 _WRITTEN = (Format.JSON, Format.MARKDOWN, Format.HTML, Format.JUNIT, Format.SARIF)

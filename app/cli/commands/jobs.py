@@ -5,10 +5,9 @@ from argparse import Namespace
 from app.cli.parsing import CommandParser, number
 from app.client import remote
 from app.client.connection import Connection, connect
-from app.client.progress import say
 from app.model.report import Summary
 from app.reports import job_phrases
-from app.reports.terminal import print_json, print_table
+from app.reports.terminal import print_json, print_table, say
 from workers.settings import load_settings
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from app.cli.exits import TroubleError
 from app.cli.parsing import CommandParser
-from app.client.progress import say, warn
 from app.inputs.catalog import Catalog, CatalogEntry, local_toolchains
 from app.recording.manifest import Recording
+from app.reports.terminal import say, warn
 from bitcode.wording import counted, listed
 
 if sys.platform == "linux":

@@ -31,7 +31,7 @@ def replay(given: Namespace) -> int:
     """Reproduce both outputs of a finding, in a sandbox. Exits 1 if they still differ."""
     # These are slow to load, and `completion` has no use for them.
     from workers.diagnosis.replay import replay
-    from workers.executors.choose import choose_executor, usable_cpus
+    from workers.executors.choose import choose_executor, default_jobs
 
     sandbox = choose_executor(required=True)
     if sandbox.warning:
@@ -44,7 +44,7 @@ def replay(given: Namespace) -> int:
         sandbox,
         candidate=candidate,
         runs=given.runs,
-        parallel=usable_cpus() + 1,
+        parallel=default_jobs(),
     )
     if given.format == "json":
         print_json(note_text.worded(result).model_dump(mode="json"))

@@ -11,11 +11,11 @@ from app.cli.parsing import CommandParser, number
 from app.client import baselines, remote
 from app.client.ci import with_provenance
 from app.client.connection import Connection, connect
-from app.client.progress import Progress, say
+from app.client.progress import Progress
 from app.client.supply import prepared
 from app.inputs.catalog import Catalog, CatalogEntry
 from app.reports.forms import Format
-from app.reports.terminal import Line, print_lines
+from app.reports.terminal import Line, print_lines, say
 from workers.settings import load_settings
 
 MAX_TRIES = 10

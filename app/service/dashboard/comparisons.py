@@ -11,7 +11,7 @@ from app.service.api.access import ServiceDep, Text
 from app.service.context import RefusalError
 from app.service.dashboard.sessions import PROJECT, SignedInRoute, VisitorDep, page, redirect
 from bitcode.comparison import Impact
-from workers.compilers.families import resembles
+from workers.compilers.known_faults import resembles
 
 router = APIRouter(prefix=PROJECT, route_class=SignedInRoute)
 
