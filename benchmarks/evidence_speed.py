@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from app.client.evidence import EvidenceFolder
-from app.history.evidence import EvidenceRecord, in_chunks, short_digest
-from app.history.memory import BuildKeys
+from app.client.evidence_folder import EvidenceFolder
+from app.history.evidence import BuildKeys
+from app.history.evidence_store import EvidenceRecord, in_chunks, short_digest
 from benchmarks.audit_speed import (
     CHECK,
     SUBMIT,

@@ -1,6 +1,7 @@
 """Holds what `check`, `submit` and `rebuild` all do before and after the audit itself."""
 
 import os
+import shlex
 import signal
 import threading
 from argparse import Namespace
@@ -9,13 +10,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from app.cli.dry_run import print_job
 from app.cli.exits import DIFFERENT, PASSED, TROUBLE, InterruptError, TroubleError
 from app.cli.job_options import SPEC_KEYS
-from app.client import baselines, outputs
-from app.client.outputs import Fetch, report_file, save_artifacts, write_reports
-from app.client.policies import GivenPolicy
-from app.client.spool import ReportSpool
+from app.client import outputs
+from app.client.outputs import Fetch, ReportSpool, report_file, save_artifacts, write_reports
+from app.client.policy import GivenPolicy, is_baseline_file, read_baseline, with_baseline_file
 from app.inputs.catalog import Catalog
 from app.inputs.job import Job, Overrides, make_job
 from app.inputs.reading import MANIFEST, InputOptions
@@ -23,7 +22,9 @@ from app.inputs.spec.document import JobOptions
 from app.inputs.spec.parse import validate
 from app.inputs.subsets import Subset
 from app.model.report import JobState, Report, Summary
-from app.reports.terminal import say, warn
+from app.reports.forms import Format
+from app.reports.terminal import Line, Style, print_json, print_lines, say, warn
+from bitcode.wording import counted
 from workers.commands.words import split
 from workers.model.conditions import Variation
 from workers.model.request import Against
@@ -69,14 +70,14 @@ def prepare(
         path.suffix.lower() == ".toml" or (path / MANIFEST).is_file() for path in arguments.inputs
     )
     job = replace(job, options=policy.over(job.options, is_manifest=is_manifest))
-    if arguments.baseline and (is_local or baselines.is_file(arguments.baseline)):
-        job = baselines.with_file(job, arguments.baseline)
+    if arguments.baseline and (is_local or is_baseline_file(arguments.baseline)):
+        job = with_baseline_file(job, arguments.baseline)
     for note in job.notes:
         say(note)
     for warning in job.warnings:
         warn(warning)
     if arguments.dry_run:
-        print_job(job, arguments.format)
+        _print_dry_run(job, arguments.format)
         raise SystemExit(TROUBLE if job.options.skipped_too_much else PASSED)
     prepare_outputs(arguments, job.shipped_root, is_local=is_local)
     if arguments.key:
@@ -92,7 +93,7 @@ def options_alone(arguments: Namespace) -> JobOptions:
     policy = GivenPolicy.read(arguments.policy, arguments.fail_on, arguments.skip)
     options = policy.over(options, is_manifest=False)
     if arguments.baseline:
-        options.baseline = baselines.from_file(arguments.baseline)
+        options.baseline = read_baseline(arguments.baseline)
     return options
 
 
@@ -200,3 +201,33 @@ def program_here(word: str | None) -> str | None:
 
 def _words(texts: list[str]) -> tuple[str, ...]:
     return tuple(word for text in texts for word in split(text))
+
+
+def _print_dry_run(job: Job, form: Format) -> None:
+    if form is not Format.JSON:
+        print_lines(_listing(job))
+        return
+    builds = [build.model_dump() for build in job.builds]
+    files = {"files": job.selection.files, "shipped": [*job.shipped]}
+    omitted = job.options.model_dump(include={"skipped", "skipped_count", "left_out"})
+    print_json({"builds": builds, **files, **omitted})
+
+
+def _listing(job: Job) -> Iterator[Line]:
+    left_out = f", and {job.options.left_out:,} left out" * bool(job.options.left_out)
+    yield Line((counted(len(job.builds), "build") + left_out, Style.BOLD))
+    for build in job.builds:
+        yield Line(build.name, indent=2)
+        enter = f"cd {shlex.quote(build.directory)} && " * (build.directory != ".")
+        enter += "".join(f"{name}={shlex.quote(value)} " for name, value in build.env.items())
+        yield from (Line((enter + shlex.join(s), Style.DIM), indent=4) for s in build.steps)
+    if job.options.skipped_count:
+        yield Line((counted(job.options.skipped_count, "skipped command"), Style.BOLD))
+    for skipped in job.options.skipped:
+        yield Line(skipped.command, indent=2)
+        yield Line((skipped.reason, Style.DIM), indent=4)
+    yield Line((job.selection.describe(), Style.BOLD))
+    yield from (Line(path, indent=2) for path in job.selection.files)
+    if job.options.against_shipped:
+        yield Line((counted(len(job.shipped), "shipped file"), Style.BOLD))
+        yield from (Line(path, indent=2) for path in job.shipped)

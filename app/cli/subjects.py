@@ -19,12 +19,12 @@ from app.inputs.reading import InputOptions
 from app.inputs.subsets import Subset
 from app.reports.terminal import say, warn
 from bitcode.wording import counted
+from workers.errors import UnknownToolchainError
 from workers.model.conditions import Variation
 from workers.model.evidence import Assignment
 from workers.model.request import Build
 from workers.model.results import Verdict
 from workers.toolchains import registry
-from workers.toolchains.errors import UnknownToolchainError
 from workers.toolchains.toolchain import Toolchain
 
 if TYPE_CHECKING:

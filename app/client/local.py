@@ -11,12 +11,12 @@ from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
+from app.client.outputs import ReportSpool
 from app.client.progress import STAGE_TITLES, Progress
-from app.client.spool import ReportSpool
 from app.client.supply import UserFiles, supplied
 from app.history.baseline import narrowed
-from app.history.evidence import EvidenceStore, in_chunks
-from app.history.memory import Memory
+from app.history.evidence import Memory
+from app.history.evidence_store import EvidenceStore, in_chunks
 from app.inputs.job import Job
 from app.inputs.shipped import shipped_entries
 from app.inputs.spec.document import JobOptions

@@ -1,4 +1,4 @@
-"""Hands out a finished job: its report, the files that it kept, and a signed attestation."""
+"""Keeps a job's reports, and hands them out with its files and a signed attestation."""
 
 import hashlib
 import re
@@ -7,17 +7,36 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from app.inputs.selection import Selection
 from app.model.outputs import DIGEST, is_proved, kept_files, proved_outputs
-from app.model.report import JobState, Report
+from app.model.report import BuildReport, JobState, Report
 from app.reports.forms import FORMS, Format
 from app.reports.omissions import noun
 from app.reports.terminal import say, warn
 from bitcode.wording import counted
 from workers.errors import TroubleError
 from workers.model.results import Output
+
+
+class ReportSpool:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._places: dict[int, int] = {}
+
+    def put(self, build: BuildReport) -> None:
+        """A later report of a build takes the place of an earlier one."""
+        self._places[build.number] = self._file.seek(0, 2)
+        self._file.write(build.model_dump_json().encode() + b"\n")
+
+    def get(self, number: int) -> BuildReport:
+        self._file.seek(self._places[number])
+        return BuildReport.model_validate_json(self._file.readline())
+
+    def builds(self) -> Iterator[BuildReport]:
+        return map(self.get, sorted(self._places))
+
 
 Fetch = Callable[[str, Path], bool]
 """Copies the artifact with a digest to a path. False if it was not kept."""

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import bitcode
 from app.client.local import LocalJob, report_of, set_up
+from app.client.outputs import ReportSpool
 from app.client.progress import Progress
-from app.client.spool import ReportSpool
 from app.inputs.catalog import Catalog, compiler_behind, local_toolchains
 from app.inputs.job import Overrides, make_job
 from app.inputs.reading import InputOptions

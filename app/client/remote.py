@@ -16,9 +16,8 @@ from pydantic import BaseModel
 from rich.filesize import decimal
 
 from app.client.connection import Connection, ServerError
-from app.client.outputs import Fetch, write_files
+from app.client.outputs import Fetch, ReportSpool, write_files
 from app.client.progress import STAGE_TITLES, Progress
-from app.client.spool import ReportSpool
 from app.client.supply import UserFiles, withheld_names
 from app.inputs.catalog import CatalogEntry
 from app.inputs.job import Job

@@ -19,12 +19,7 @@ from app.inputs.job import Job
 from app.inputs.paths import exists
 from app.inputs.selection import Selection, Tree, widen
 from workers.commands.words import moved, under_root
-from workers.model.reads import (
-    ReadKind,
-    is_in_system,
-    is_installed,
-    is_of_the_machine,
-)
+from workers.model.reads import ReadKind, is_in_system, is_installed, is_of_the_machine
 from workers.model.request import SOURCE_ROOT
 from workers.sources import archive
 from workers.sources.withheld import MAX_MARKS, Mark, WithheldNames

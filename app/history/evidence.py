@@ -1,214 +1,273 @@
-"""Stores what earlier jobs found out, in the service's database or in an evidence folder.
+"""A job's dealings with earlier jobs: the keys of its builds, and what it adds to their evidence.
 
-Both have the same tables: `evidence` holds each identity's runs, `read_lists` what the versions of
-a build read, and `flaky_builds` the names of builds that have lately varied.
+This is the one place where results become evidence, and where two jobs are found to contradict
+each other. `app.job.reuse` only reads.
 """
 
-import hashlib
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from datetime import datetime, timedelta
-from itertools import islice
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from importlib import metadata
 
+from app.history.evidence_store import EvidenceRecord, EvidenceStore, in_chunks, short_digest
+from app.model.report import BuildReport
+from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.evidence import Evidence
+from workers.model.notes import NoteKind, NotReused, ReuseObstacle
+from workers.model.reads import ReadKind, Reads
+from workers.model.request import AuditOptions, Build
+from workers.model.results import BuildResult, Run, Variant, Verdict, Witness
+from workers.sources.index import SourceIndex
 
-AT_ONCE = 500
-"""How many builds are looked up together."""
-FLAKY_FOR = timedelta(days=30)
-"""How long a build gets more runs from the start after it was last nondeterministic."""
+MAX_GATHERED_RUNS = 32
+"""Beyond this, further jobs that agree add nothing to an identity's runs."""
 
-_RENEWED_AFTER = timedelta(hours=1)
-
-T = TypeVar("T")
-
-
-class EvidenceDatabase(Protocol):
-    """What the two databases do differently. Statements name their values, as in `:key`."""
-
-    def query(self, statement: str, values: Mapping[str, object]) -> Sequence[Any]: ...
-
-    def execute(self, statement: str, rows: Sequence[Mapping[str, object]]) -> None: ...
-
-    def exclusive(self) -> AbstractContextManager[object]:
-        """Keeps other jobs from writing between a read and a write."""
-
-    def moment(self, time: datetime) -> object:
-        """Gives a time as the tables hold it."""
-
-    def packed(self, document: str) -> object: ...
-
-    def unpacked(self, stored: Any) -> str | bytes:
-        """Raises ValueError if it is damaged."""
-
-    def keep_files(self, digests: Collection[str]) -> None:
-        """Keeps the files that show a fault from expiring, and puts them within the job's reach."""
-
-    def damaged(self, why: str) -> None: ...
+_NO_PART_OF_IDENTITY = {"runs", "timeout", "lint", "keep_outputs"}
+_ABOUT_ONE_JOB = {
+    NoteKind.NOT_LINTED,
+    NoteKind.RECORDED_INPUT_CHANGED,
+    NoteKind.RECORDED_TOOLCHAIN_DIFFERS,
+}
 
 
-class Candidate(NamedTuple):
-    """Evidence that holds for a job's sources. Whether it does for the machine is still open."""
+class BuildKeys:
+    """Digests what a job asks of a build, which unlike its identity is known before any run.
 
-    match: str
-    id: str
-    setup: str
+    Another release may explain a difference otherwise, so each has keys of its own.
+    """
 
+    def __init__(self, options: AuditOptions) -> None:
+        names = AuditOptions.model_fields.keys() - _NO_PART_OF_IDENTITY - {"root_at"}
+        asked = options.model_dump(mode="json", include=names) | {"vary": sorted({*options.vary})}
+        self._shared, self._root = json.dumps([_release(), asked], sort_keys=True), options.root_at
 
-class EvidenceRecord(NamedTuple):
-    """One identity's evidence, with the digests by which a store finds it."""
-
-    key: str
-    """A digest of what a job asks of the build."""
-    evidence: Evidence
-
-    @property
-    def id(self) -> str:
-        return short_digest(self.key, self.evidence.inputs or "")
-
-    @property
-    def match(self) -> str:
-        assert self.evidence.reads
-        return short_digest(self.key, self.evidence.reads.found)
-
-    @property
-    def read_list(self) -> str:
-        """Gives its reads of the sources as JSON. Most versions of a build share one such list."""
-        assert self.evidence.reads
-        return json.dumps(self.evidence.reads.sources, separators=(",", ":"))
-
-
-class EvidenceStore:
-    """One project's evidence. Finding a build's costs the same however many versions it has had."""
-
-    def __init__(self, database: EvidenceDatabase, now: datetime, project: int = 0) -> None:
-        self._database, self._now = database, now
-        self._given = {"project": project, "now": database.moment(now)}
-        self._used: set[str] = set()
-        self._files: set[str] = set()
-
-    def read_lists(self, keys: Collection[str]) -> list[tuple[str, str]]:
-        """Gives each distinct `read_list` of these builds, after its key."""
-        rows = self._among("SELECT key, id, reads FROM read_lists WHERE {} key IN {}", keys)
-        if all(short_digest(key, str(reads)) == name for key, name, reads in rows):
-            return [(key, reads) for key, _, reads in rows]
-        self._database.damaged("a list of reads is not as it was written")
-        return []
-
-    def candidates(self, matches: Collection[str]) -> list[Candidate]:
-        """Lists the records that have one of these matches, the last used first."""
-        query = "SELECT matches, id, setup FROM evidence WHERE {} matches IN {}"
-        return [*map(Candidate._make, self._among(f"{query} ORDER BY used_at DESC", matches))]
-
-    def latest(self, keys: Collection[str]) -> dict[str, Evidence]:
-        """Gives the last used record of each of these builds that has any, by its key."""
-        owners = {short_digest(key, reads): key for key, reads in self.read_lists(keys)}
-        query = "SELECT used_at, read_list, id FROM evidence WHERE {} read_list IN {}"
-        ids = {owners[listed]: name for _, listed, name in sorted(self._among(query, owners))}
-        held = self._documents(ids.values())
-        return {key: held[name] for key, name in ids.items() if name in held}
-
-    def load(self, ids: Collection[str]) -> dict[str, Evidence]:
-        """Gives those of the records that exist. `renew` then keeps them from expiring."""
-        found = self._documents(ids)
-        self._used.update(found)
-        self._files.update(digest for each in found.values() for digest in each.artifacts())
-        return found
-
-    def flaky_names(self) -> set[str]:
-        query = "SELECT name FROM flaky_builds WHERE project_id = :project AND seen_at > :since"
-        since = self._database.moment(self._now - FLAKY_FOR)
-        return {name for (name,) in self._database.query(query, self._given | {"since": since})}
-
-    def exclusive(self) -> AbstractContextManager[object]:
-        return self._database.exclusive()
-
-    def put(self, records: Sequence[EvidenceRecord]) -> None:
-        """Adds records, or replaces those that have their ids."""
-        rows = []
-        for record in records:
-            reads, evidence = record.read_list, record.evidence
-            makers = {maker for run in evidence.runs for maker in (run.host, run.worker) if maker}
-            row = {
-                "id": record.id,
-                "key": record.key,
-                "matches": record.match,
-                "setup": evidence.setup or "",
-                "reads": reads,
-                "list": short_digest(record.key, reads),
-                "makers": json.dumps(sorted(makers)),
-                "document": self._database.packed(evidence.model_dump_json()),
-            }
-            rows.append(self._given | row)
-        with self.exclusive():
-            self._execute("DELETE FROM evidence WHERE project_id = :project AND id = :id", rows)
-            self._execute(
-                "INSERT INTO evidence "
-                "(project_id, id, matches, setup, read_list, used_at, makers, document) "
-                "VALUES (:project, :id, :matches, :setup, :list, :now, :makers, :document)",
-                rows,
-            )
-            self._execute(
-                "INSERT INTO read_lists (project_id, key, id, reads) "
-                "VALUES (:project, :key, :list, :reads) ON CONFLICT DO NOTHING",
-                rows,
-            )
-            self._database.keep_files(
-                {d for record in records for d in record.evidence.artifacts()}
-            )
-
-    def mark_flaky(self, job: str, builds: Mapping[str, int]) -> None:
-        """Notes that these builds of a job varied, given each one's number by its name."""
-        self._execute(
-            "INSERT INTO flaky_builds (project_id, name, times, job_id, number, seen_at) "
-            "VALUES (:project, :name, 1, :job, :number, :now) "
-            "ON CONFLICT (project_id, name) DO UPDATE "
-            "SET times = flaky_builds.times + 1, job_id = :job, number = :number, seen_at = :now",
-            [self._given | {"name": name, "job": job, "number": n} for name, n in builds.items()],
+    def of(self, build: Build) -> str:
+        against = build.against and (build.against.toolchain, build.against.flags)
+        own = json.dumps([build.steps, build.directory, sorted(build.env.items()), against])
+        return short_digest(
+            self._shared, _rootless(own, build) if build.written_at else self._root + own
         )
 
-    def renew(self) -> None:
-        """Keeps the records that were loaded, and their files, from expiring."""
-        if not self._used:
+    def of_recorded_run(self, build: Build) -> str:
+        """Also digests the recorded run's tools and inputs, wherever its checkout was.
+
+        Of its outputs only the names count, since a depfile holds the checkout's path.
+        """
+        assert build.recorded
+        run, root = build.recorded, build.written_at or "\0"
+        reads = sorted(f"{path.replace(root, '')} {digest}" for path, digest in run.reads.items())
+        writes = sorted(path.replace(root, "") for path in run.writes)
+        return short_digest(self.of(build), json.dumps([run.toolchain, reads, writes]))
+
+
+class Memory:
+    """One job's access to the evidence of its project."""
+
+    def __init__(
+        self,
+        store: EvidenceStore,
+        job_id: str,
+        options: AuditOptions,
+        definitions: Callable[[Sequence[int]], Sequence[Build]],
+        sources: Callable[[], SourceIndex | None],
+    ) -> None:
+        """`definitions` gives the builds that have these numbers."""
+        self.store, self.keys = store, BuildKeys(options)
+        self.definitions, self.sources = definitions, sources
+        self._job_id, self._options = job_id, options
+
+    @property
+    def holds_runs(self) -> bool:
+        """Shipped files are no part of an identity, so a job that compares them shares no runs."""
+        return not self._options.against_shipped
+
+    def explain_misses(self, results: Iterable[tuple[int, BuildResult]]) -> None:
+        """Says in each of these numbered results why it was compiled, and not reused."""
+        compiled = ((n, r) for n, r in results if r.reads and not r.not_reused and _has_new_runs(r))
+        for chunk in in_chunks(compiled if self.holds_runs else ()):
+            keys = [*map(self.keys.of, self.definitions([number for number, _ in chunk]))]
+            latest = self.store.latest(keys)
+            for key, (_, result) in zip(keys, chunk, strict=True):
+                result.not_reused = _why_not_reused(result, latest.get(key))
+
+    def remember(
+        self, reports: Sequence[BuildReport], worker: str | None = None
+    ) -> dict[int, Witness]:
+        """Stores what was just found. Gives, by number, the earlier jobs that contradict a pass.
+
+        Results that a client reports are no evidence, and must never come here.
+        """
+        varying = (r for r in reports if r.verdict is Verdict.NONDETERMINISTIC)
+        self.store.mark_flaky(self._job_id, {report.name: report.number for report in varying})
+        witnesses = {}
+        for chunk in in_chunks(filter(_is_evidence, reports if self.holds_runs else ())):
+            with self.store.exclusive():
+                records: dict[str, EvidenceRecord] = {}
+                for report, build, stored in self.with_evidence(chunk):
+                    key = self.keys.of(build)
+                    name = short_digest(key, report.inputs or "")
+                    old = records[name].evidence if name in records else stored
+                    new = self._evidence(report, worker, old)
+                    is_pass = report.verdict is Verdict.REPRODUCIBLE
+                    if old and is_pass and (witness := old.witness_against(new.runs)):
+                        witnesses[report.number] = new.witness = witness
+                    merged = _merged(old, new) if old else new
+                    if not (merged.reads and merged.reads.complete):
+                        continue
+                    if merged != stored:
+                        records[name] = EvidenceRecord(key, merged)
+                    if report.has_recorded_run and not merged.is_contradicted:
+                        repeat = EvidenceRecord(self.keys.of_recorded_run(build), _portable(merged))
+                        records[repeat.id] = repeat
+                self.store.put([*records.values()])
+        return witnesses
+
+    def remember_diagnosis(self, report: BuildReport, diagnosis: Diagnosis) -> None:
+        """Stores a diagnosis that found a cause. A later job tries again where there is none."""
+        if not (self.holds_runs and diagnosis.state is DiagnosisState.DONE and diagnosis.factors):
             return
-        stale = {"stale": self._database.moment(self._now - _RENEWED_AFTER)}
-        statement = "UPDATE evidence SET used_at = :now WHERE {} id IN {} AND used_at < :stale"
-        with self.exclusive():
-            for some in in_chunks(self._used):
-                text, values = self._filled(statement, some)
-                self._execute(text, [values | stale])
-            self._database.keep_files(self._files)
-        self._used, self._files = set(), set()
+        with self.store.exclusive():
+            for _, build, stored in self.with_evidence([report]):
+                if stored and stored.problem == report.problem:
+                    stored.diagnosis = diagnosis
+                    self.store.put([EvidenceRecord(self.keys.of(build), stored)])
 
-    def _documents(self, ids: Iterable[str]) -> dict[str, Evidence]:
-        rows = self._among("SELECT id, document FROM evidence WHERE {} id IN {}", ids)
-        try:
-            return {n: Evidence.model_validate_json(self._database.unpacked(d)) for n, d in rows}
-        except ValueError:
-            self._database.damaged("a record is not as it was written")
-            return {}
+    def with_evidence(
+        self, reports: Sequence[BuildReport]
+    ) -> Iterator[tuple[BuildReport, Build, Evidence | None]]:
+        """Gives each report with its build, and with what is stored about its identity."""
+        builds = self.definitions([report.number for report in reports])
+        pairs = zip(map(self.keys.of, builds), reports, strict=True)
+        ids = [short_digest(key, report.inputs or "") for key, report in pairs]
+        return zip(reports, builds, map(self.store.load(ids).get, ids), strict=True)
 
-    def _among(self, query: str, wanted: Iterable[str]) -> list[Any]:
-        answers = (self._database.query(*self._filled(query, some)) for some in in_chunks(wanted))
-        return [tuple(row) for rows in answers for row in rows]
+    def _evidence(self, report: BuildReport, worker: str | None, old: Evidence | None) -> Evidence:
+        """Marks the job's own runs. Some may be stored already, from another of its workers.
 
-    def _filled(self, statement: str, wanted: Sequence[str]) -> tuple[str, dict[str, object]]:
-        """Fills a statement's two gaps: with the test of the project, and with a list of values."""
-        values = {f"v{number}": value for number, value in enumerate(wanted)}
-        listed = ", ".join(f":{name}" for name in values)
-        return statement.format("project_id = :project AND", f"({listed})"), self._given | values
+        A recorded run is left out: only the client vouches for it, and the next job brings its own.
+        """
+        workers = {_mark(run): run.worker for run in old.runs} if old else {}
+        runs = []
+        for run in (run for run in report.runs if not run.recorded):
+            runs.append(own := run if run.job else run.model_copy(update={"job": self._job_id}))
+            if not run.job:
+                own.worker = workers.get(_mark(own), worker)
+        kinds = {note.kind for note in report.note_facts}
+        linted = self._options.lint and NoteKind.NOT_LINTED not in kinds
+        fields = {name: getattr(report, name) for name in BuildResult.model_fields} | {
+            "runs": runs,
+            "variants": _variants(runs, report.variants),
+            "note_facts": [note for note in report.note_facts if note.kind not in _ABOUT_ONE_JOB],
+            "reads": report.reads or (old and old.reads),
+            "not_reused": None,
+        }
+        return Evidence(**fields, linted_as=report.name if linted else None)
 
-    def _execute(self, statement: str, rows: Sequence[Mapping[str, object]]) -> None:
-        if rows:
-            self._database.execute(statement, rows)
+
+def _is_evidence(report: BuildReport) -> bool:
+    """A difference from a recorded run is left out too, since it says nothing of other builds."""
+    is_of_recording = report.has_recorded_run and not report.verdict.is_clean
+    return bool(report.inputs) and not (report.verdict.is_trouble or is_of_recording)
 
 
-def short_digest(first: str, second: str) -> str:
-    return hashlib.sha256(f"{first}\0{second}".encode()).hexdigest()[:40]
+def _has_new_runs(result: BuildResult) -> bool:
+    return not all(run.job or run.recorded for run in result.runs)
 
 
-def in_chunks(items: Iterable[T], size: int = AT_ONCE) -> Iterator[list[T]]:
-    rest = iter(items)
-    while chunk := list(islice(rest, size)):
-        yield chunk
+def _why_not_reused(result: BuildResult, old: Evidence | None) -> NotReused:
+    assert result.reads
+    if not result.reads.complete:
+        return NotReused(obstacle=ReuseObstacle.NOT_WATCHED)
+    if not (old and old.reads):
+        return NotReused(obstacle=ReuseObstacle.NEW)
+    if old.inputs == result.inputs or any(run.job for run in result.runs):
+        return NotReused(obstacle=ReuseObstacle.TOO_FEW_RUNS)
+    before, now = _answers(old.reads), _answers(result.reads)
+    changed = [read for read in before if now.get(read, before[read]) != before[read]]
+    if old.root != result.root and not any(map(_seems_a_file, changed)):
+        return NotReused(obstacle=ReuseObstacle.ROOT_MOVED)
+    if changed or (old.setup == result.setup and old.reads.found != result.reads.found):
+        # A folder's answer mostly follows from the files in it, so a file is named if there is one.
+        read = max(changed, key=_seems_a_file, default="")
+        return NotReused(obstacle=ReuseObstacle.SOURCE_CHANGED, path=read.partition(":")[2])
+    return NotReused(obstacle=ReuseObstacle.MACHINE_CHANGED)
+
+
+def _seems_a_file(read: str) -> bool:
+    return read.startswith(ReadKind.OPEN) and "." in read.rpartition("/")[2].removeprefix("open:.")
+
+
+def _answers(reads: Reads) -> dict[str, str]:
+    return dict(zip(reads.sources, reads.answers.split(), strict=False))
+
+
+def _portable(evidence: Evidence) -> Evidence:
+    """Gives evidence as it is filed under a recorded run, for checkouts at any path.
+
+    The key covers the files that the run read. What is left to check is that no file has appeared
+    where it looked for one. CMake puts the root's path into names, and those reads are dropped.
+    """
+    assert evidence.reads
+    kept = {
+        read: answer
+        for read, answer in _answers(evidence.reads).items()
+        if f"{evidence.root}/" not in f"{read}/"
+    }
+    reads = Reads(sources=[*kept], found=" ".join(kept.values()))
+    return evidence.model_copy(update={"reads": reads})
+
+
+def _rootless(text: str, build: Build) -> str:
+    """Takes the checkout's path out of JSON text, wherever it stands in a word."""
+    return text.replace(json.dumps(build.written_at)[1:-1], "\0")
+
+
+def _mark(run: Run) -> tuple[object, ...]:
+    """Tells a run from others well enough: two that are taken for one only count for less."""
+    return run.job, run.host, run.side, run.digest, run.seconds
+
+
+def _variants(runs: Sequence[Run], shown: Sequence[Variant]) -> list[Variant]:
+    """Counts the outputs again, on those sides whose outputs were `shown`."""
+    digests = {variant.digest for variant in shown}
+    sides = {run.side for run in runs if run.digest in digests}
+    counts = Counter(run.digest for run in runs if run.digest and run.side in sides)
+    return [Variant(digest=digest, count=count) for digest, count in counts.items()]
+
+
+def _merged(old: Evidence, new: Evidence) -> Evidence:
+    """Keeps the graver one whole, since its comparison numbers its runs, and adds the other's."""
+    continues = not Counter(map(_mark, old.runs)) - Counter(map(_mark, new.runs))
+    takes_over = (continues and _gravity(new)[:2] >= _gravity(old)[:2]) or (
+        _gravity(new) > _gravity(old)
+    )
+    base, other = (new, old) if takes_over else (old, new)
+    runs, have = [*base.runs], Counter(map(_mark, base.runs))
+    for run in other.runs:
+        have[_mark(run)] -= 1
+        alike = [each.digest for each in runs if each.side == run.side]
+        room = MAX_GATHERED_RUNS * (1 if run.digest in alike else 3)
+        if have[_mark(run)] < 0 and 0 < len(alike) < room:
+            runs.append(run)
+    linted = new if new.linted_as else old
+    changes = {
+        "runs": runs,
+        "variants": _variants(runs, base.variants),
+        "witness": base.witness or (None if base.comparison else other.witness),
+        "diagnosis": old.diagnosis if old.problem == base.problem else None,
+        "lint_facts": linted.lint_facts,
+        "linted_as": linted.linted_as,
+    }
+    return base.model_copy(update=changes)
+
+
+def _gravity(evidence: Evidence) -> tuple[int, ...]:
+    found = evidence.comparison
+    varies = evidence.verdict is Verdict.NONDETERMINISTIC
+    return varies, found is not None, found.impact.rank if found else 0, len(evidence.runs)
+
+
+@cache
+def _release() -> str:
+    return metadata.version("shaderaudit")

@@ -16,8 +16,8 @@ from app.inputs.spec.expand import Words
 from app.inputs.spec.names import STARTER, mark
 from workers.compilers.families import CACHES, family_of, toolchain_name
 from workers.compilers.family import Family, LauncherChoice
+from workers.errors import UnknownToolchainError
 from workers.toolchains import registry
-from workers.toolchains.errors import UnknownToolchainError
 
 if TYPE_CHECKING:
     from workers.toolchains.toolchain import Toolchain

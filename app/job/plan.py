@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from app.history.memory import Memory
+from app.history.evidence import Memory
 from app.inputs.spec.document import JobOptions
 from app.model.baseline import BaselineBuild, Standing
 from app.model.report import BuildReport, Summary

@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from app.history.evidence import Candidate, in_chunks, short_digest
-from app.history.memory import Memory
+from app.history.evidence import Memory
+from app.history.evidence_store import Candidate, in_chunks, short_digest
 from app.job import confirm, outcomes
 from app.job.plan import BuildTask, JobView, Plan, Stage
 from app.model.report import BuildReport

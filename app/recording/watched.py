@@ -15,13 +15,7 @@ from app.inputs.catalog import Catalog, compiler_behind
 from app.inputs.paths import joined
 from app.inputs.shell import Invocation, unwrapped
 from app.inputs.spec.document import MAX_STEPS
-from app.recording.manifest import (
-    Recording,
-    files_of,
-    plain_compile,
-    with_responses,
-    without_empty,
-)
+from app.recording.manifest import Recording, files_of, plain_compile, with_responses, without_empty
 from app.recording.variables import HOLDS_A_SECRET
 from workers.compilers.families import CACHES, installed_family, runs_a_compiler, toolchain_name
 from workers.errors import TroubleError

@@ -11,8 +11,8 @@ from sqlalchemy import func, insert, select
 from sqlalchemy.orm import Session, undefer
 from sqlalchemy.orm.attributes import flag_modified
 
-from app.history.evidence import EvidenceStore
-from app.history.memory import Memory
+from app.history.evidence import Memory
+from app.history.evidence_store import EvidenceStore
 from app.job import confirm, outcomes
 from app.job.plan import BuildState, BuildTask, Plan, Stage
 from app.job.stages import next_plan

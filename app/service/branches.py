@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from app.history.branches import BranchState, BuildProblem, Roster
 from app.history.changes import BuildFacts
-from app.history.evidence import in_chunks
+from app.history.evidence_store import in_chunks
 from app.job.plan import Stage
 from app.model.report import BuildReport, JobState
 from app.service.queries import read_reports

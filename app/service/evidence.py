@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import delete, exists, select, text, update
 from sqlalchemy.orm import Session
 
-from app.history.evidence import in_chunks
+from app.history.evidence_store import in_chunks
 from app.service.context import Service
 from app.service.store.tables import (
     BlobRow,

@@ -12,7 +12,7 @@ from pathlib import Path
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
-from app.history.evidence import in_chunks
+from app.history.evidence_store import in_chunks
 from app.service.context import NotFoundError, RefusalError, Service
 from app.service.store.blobs import Staged
 from app.service.store.tables import BlobRow, JobRow, SourceFileRow

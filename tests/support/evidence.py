@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 from sqlalchemy import select
 
-from app.client.evidence import FILE_NAME, EvidenceFolder
+from app.client.evidence_folder import FILE_NAME, EvidenceFolder
 from app.client.local import LocalJob
+from app.client.outputs import ReportSpool
 from app.client.progress import Progress
-from app.client.spool import ReportSpool
 from app.inputs.spec.document import JobOptions
 from app.service.store.tables import EvidenceRow, JobRow
 from tests.support.audits import make_context

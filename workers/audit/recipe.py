@@ -12,11 +12,11 @@ from workers.commands.words import map_paths, moved, under_root
 from workers.compilers.arguments import CommandError, Use
 from workers.compilers.families import guess_family
 from workers.digests import digest_of
+from workers.errors import ToolchainError, UnknownToolchainError
 from workers.executors.executor import Executor, Limits, Recipe, SandboxError, Side
 from workers.model.request import SOURCE_ROOT, AuditOptions, Build
 from workers.sources.index import SourceIndex
 from workers.stop import StopSignal
-from workers.toolchains.errors import ToolchainError, UnknownToolchainError
 from workers.toolchains.identity import path_digest
 from workers.toolchains.toolchain import Toolchain, system_paths
 

@@ -5,15 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-from workers.compilers.arguments import (
-    Argument,
-    CommandError,
-    Options,
-    Quoting,
-    Use,
-    uses,
-    values,
-)
+from workers.compilers.arguments import Argument, CommandError, Options, Quoting, Use, uses, values
 from workers.compilers.dxc import Dxc
 from workers.compilers.family import RELEASE, SYSTEM, Family, Folders, output_argument
 from workers.compilers.llvm_tools import Opt

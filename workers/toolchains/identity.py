@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 from pydantic import BaseModel
 
 from workers.digests import file_digest
-from workers.toolchains.errors import ToolchainError
+from workers.errors import ToolchainError
 from workers.toolchains.survey import Survey
 
 

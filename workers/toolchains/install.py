@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from workers.compilers.family import Family
+from workers.errors import ToolchainError
 from workers.toolchains import registry
-from workers.toolchains.errors import ToolchainError
 from workers.toolchains.toolchain import Toolchain
 
 MAX_DOWNLOAD = 2**30

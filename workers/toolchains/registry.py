@@ -14,10 +14,10 @@ from pydantic import AfterValidator, BaseModel
 
 from workers.compilers.families import CACHES, FAMILIES, installed_family, toolchain_name
 from workers.compilers.family import Family
+from workers.errors import ToolchainError
+from workers.errors import UnknownToolchainError as UnknownToolchainError
 from workers.settings import load_settings
 from workers.toolchains import windows
-from workers.toolchains.errors import ToolchainError
-from workers.toolchains.errors import UnknownToolchainError as UnknownToolchainError
 from workers.toolchains.toolchain import Toolchain
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")

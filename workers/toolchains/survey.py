@@ -14,8 +14,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from workers.compilers.family import SYSTEM, Family, SharedLibrary
+from workers.errors import ToolchainError
 from workers.settings import load_settings
-from workers.toolchains.errors import ToolchainError
 from workers.toolchains.windows import bare_environment, with_dlls
 
 _SECONDS = 60

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from workers.compilers.family import Family, SharedLibrary
 from workers.digests import file_digest
+from workers.errors import ToolchainError
 from workers.model.results import ToolchainId
-from workers.toolchains.errors import ToolchainError
 from workers.toolchains.identity import Identified, identify
 from workers.toolchains.survey import survey, survey_image
 from workers.toolchains.windows import PYTHON

@@ -34,7 +34,7 @@ def check(arguments: Namespace) -> int:
         job = prepare(arguments, Catalog(local_toolchains), is_local=True, keys=keys)
         job = prepared(job, arguments.key)
         fit_for_git(arguments, job.options)
-        from app.client.evidence import EvidenceFolder
+        from app.client.evidence_folder import EvidenceFolder
         from app.client.local import LocalJob, set_up
 
         context = set_up(job, scratch, arguments.jobs, stop)

@@ -15,7 +15,7 @@ from app.cli.commands import make_parser
 from app.cli.exits import PASSED, TROUBLE, TroubleError
 from app.cli.parsing import CommandParser, one_of
 from app.client.ci import Occasion, occasion
-from app.client.evidence import drop_files
+from app.client.evidence_folder import drop_files
 from app.reports.forms import FORMS, Format, markdown
 from app.reports.terminal import say
 

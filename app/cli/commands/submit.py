@@ -8,7 +8,7 @@ from app.cli.exits import PASSED, TroubleError
 from app.cli.job_flow import conclude, prepare, report_workspace
 from app.cli.job_options import add_job_options
 from app.cli.parsing import CommandParser, number
-from app.client import baselines, remote
+from app.client import policy, remote
 from app.client.ci import with_provenance
 from app.client.connection import Connection, connect
 from app.client.progress import Progress
@@ -48,7 +48,7 @@ def submit(arguments: Namespace) -> int:
         with connect(load_settings(), advice=_ADVICE) as client:
             connection = Connection(client, arguments.wait_timeout)
             if arguments.baseline and not job.options.baseline:
-                job = baselines.with_branch(job, arguments.baseline, connection)
+                job = policy.with_baseline_branch(job, arguments.baseline, connection)
             asked: set[str] = set()
             for _ in range(MAX_TRIES):
                 accepted = remote.send(connection, job, scratch, asked)

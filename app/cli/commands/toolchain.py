@@ -9,8 +9,8 @@ from pathlib import Path
 from app.cli.parsing import CommandParser
 from app.reports.terminal import Line, Style, print_json, print_lines
 from workers.compilers.families import FAMILIES
+from workers.errors import ToolchainError
 from workers.toolchains import registry
-from workers.toolchains.errors import ToolchainError
 from workers.toolchains.toolchain import Toolchain
 
 

@@ -21,6 +21,7 @@ def configure(parser: CommandParser) -> None:
 def worker(given: Namespace) -> None:
     """Run one more worker for SHADERAUDIT_URL, with SHADERAUDIT_WORKER_TOKEN."""
     from app.reports.bug_report import bug_report
+    from workers.executors.choose import default_jobs
     from workers.tasks.worker import run_worker
 
     settings = load_settings()
@@ -41,7 +42,7 @@ def worker(given: Namespace) -> None:
         url=settings.api_url,
         token=settings.worker_token.get_secret_value(),
         broker_url=settings.broker,
-        slots=given.slots or len(os.sched_getaffinity(0)) + 1,
+        slots=given.slots or default_jobs(),
         worker_id=given.embedded or secrets.token_hex(6),
         write_report=bug_report,
     )

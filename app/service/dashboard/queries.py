@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Row, exists, func, or_, select
 from sqlalchemy.orm import Session
 
-from app.history.evidence import in_chunks
+from app.history.evidence_store import in_chunks
 from app.model.problems import Problem
 from app.model.report import JobState, Summary
 from app.policy import Waiver

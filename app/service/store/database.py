@@ -24,7 +24,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
-from app.history.evidence import in_chunks
+from app.history.evidence_store import in_chunks
 from workers.errors import TroubleError
 
 _MIGRATION_LOCK = 0x5AD17

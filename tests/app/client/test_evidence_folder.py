@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from app.client.evidence import FILE_NAME, MAX_AGE, VERSION, EvidenceFolder, drop_files
-from app.history.evidence import EvidenceRecord
+from app.client.evidence_folder import FILE_NAME, MAX_AGE, VERSION, EvidenceFolder, drop_files
+from app.history.evidence_store import EvidenceRecord
 from tests.support.reports import reproducible
 from workers.errors import TroubleError
 from workers.model.evidence import Evidence

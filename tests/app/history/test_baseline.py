@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.client import baselines, local
+from app.client import local, policy
+from app.client.outputs import ReportSpool
 from app.client.progress import Progress
-from app.client.spool import ReportSpool
 from app.history.baseline import entry_of, standing_of
 from app.inputs.spec.document import JobOptions
 from app.model.baseline import Baseline
@@ -144,4 +144,4 @@ def test_a_file_that_is_no_report_is_refused_with_the_cause(tmp_path, content, m
     if content:
         (tmp_path / "base.json").write_text(content)
     with pytest.raises(TroubleError, match=message):
-        baselines.with_file(None, str(tmp_path / "base.json"))
+        policy.with_baseline_file(None, str(tmp_path / "base.json"))

@@ -11,7 +11,7 @@ from app.inputs.spec.document import SpecError
 from tests.support.projects import write
 from tests.support.tools import lacking, shaderaudit, tool
 from workers.compilers.families import FAMILIES, runs_a_compiler
-from workers.toolchains.errors import UnknownToolchainError
+from workers.errors import UnknownToolchainError
 
 
 def program(path, body):

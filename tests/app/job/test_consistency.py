@@ -8,9 +8,9 @@ import pytest
 from sqlalchemy import select, update
 
 from app.client import local
+from app.client.outputs import ReportSpool
 from app.client.progress import Progress
-from app.client.spool import ReportSpool
-from app.history.evidence import FLAKY_FOR
+from app.history.evidence_store import FLAKY_FOR
 from app.inputs.spec.document import JobOptions
 from app.service import fleet, jobs, leases, queries, tokens
 from app.service.context import open_service

@@ -19,12 +19,12 @@ from tests.support.audits import (
 from tests.support.tools import lacking, newest, tool
 from workers.audit import auditor
 from workers.audit.parser import Parser
+from workers.errors import ToolchainError
 from workers.executors.unsandboxed import Unsandboxed
 from workers.model.conditions import Variation
 from workers.model.evidence import Assignment
 from workers.model.request import AuditOptions
 from workers.model.results import Verdict
-from workers.toolchains.errors import ToolchainError
 from workers.toolchains.identity import path_digest
 from workers.toolchains.registry import from_path
 

@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.tools import shaderaudit
 from workers.compilers.families import FAMILIES
+from workers.errors import ToolchainError
 from workers.toolchains import install, registry
-from workers.toolchains.errors import ToolchainError
 
 DXC = FAMILIES["dxc"]
 RELEASE = {

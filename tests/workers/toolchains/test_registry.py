@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.projects import write
 from tests.support.tools import dxc_library, newest, shaderaudit, tool
+from workers.errors import ToolchainError
 from workers.toolchains import registry
-from workers.toolchains.errors import ToolchainError
 
 
 def script(path, body="echo version 1.2"):

@@ -30,8 +30,10 @@ from workers.executors.executor import (
 )
 from workers.executors.linux.agent.wire import NOBODY
 from workers.executors.linux.conditions import FAKETIME, Surroundings, libfaketime, surroundings_for
-from workers.executors.linux.layout import SOURCES, Mount, SandboxLayout
-from workers.executors.linux.runtime import (
+from workers.executors.linux.layout import (
+    SOURCES,
+    Mount,
+    SandboxLayout,
     first_words,
     interpreter_digest,
     is_forked,

@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from app.history.evidence import FLAKY_FOR, EvidenceStore
+from app.history.evidence_store import FLAKY_FOR, EvidenceStore
 from app.reports.terminal import warn
 from workers.errors import TroubleError
 
