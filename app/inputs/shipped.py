@@ -134,7 +134,7 @@ def shipped_entries(files: dict[str, Path]) -> Iterator[TreeEntry]:
     contents, sought = ReleaseContents(), defaultdict(list)
     for path, file in files.items():
         if file.is_symlink():  # An output that is a link is known by the name of its target.
-            target = hashlib.sha256(os.fsencode(os.readlink(file))).hexdigest()  # noqa: PTH115
+            target = hashlib.sha256(os.fsencode(os.readlink(file))).hexdigest()
             contents.by_name[path] = {target: path}
     release = files.release if isinstance(files, ShippedPlaces) and files.elsewhere else None
     if not (release or contents.by_name):

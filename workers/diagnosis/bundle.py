@@ -135,7 +135,7 @@ def source_members(root: Path, read: SourcesRead) -> Iterator[Member]:
         if name.endswith("/"):
             yield Member(inside)
         elif path.is_symlink():
-            yield Member(inside, [bytes(path.readlink())], is_link=True)
+            yield Member(inside, [os.fsencode(os.readlink(path))], is_link=True)
         else:
             is_executable = os.name != "nt" and bool(path.stat().st_mode & stat.S_IXUSR)
             yield Member(inside, [path.read_bytes()], is_executable)

@@ -245,7 +245,7 @@ def _mark(found: os.stat_result) -> tuple[int, ...]:
 
 def _pieces(path: str) -> Iterator[bytes]:
     if is_link(os.lstat(path)):
-        yield bytes(Path(path).readlink())
+        yield os.fsencode(os.readlink(path))  # pathlib would make one target of `./f` and `f/`.
         return
     with open(path, "rb", 0) as file:
         while data := file.read(_PIECE):

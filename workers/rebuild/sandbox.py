@@ -275,7 +275,7 @@ def _outline(top: str, folder: Path, view: Path) -> tuple[Path, dict[str, str]]:
     for entry in Path(top).iterdir():
         with suppress(OSError):
             if entry.is_symlink():
-                (outline / entry.name).symlink_to(entry.readlink())
+                (outline / entry.name).symlink_to(os.readlink(entry))
             elif entry.is_dir() or entry.is_file():
                 (Path.mkdir if entry.is_dir() else Path.touch)(outline / entry.name)
                 entries[entry.name] = f"{shown}/{entry.name}"

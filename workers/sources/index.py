@@ -63,7 +63,7 @@ class SourceIndex:
             for place in (Path(top, name) for name in (*inner, *names)):
                 path, mode = place.relative_to(root).as_posix(), place.lstat().st_mode
                 if stat.S_ISLNK(mode):
-                    links[path] = place.readlink().as_posix()
+                    links[path] = os.readlink(place).replace(os.sep, "/")
                 elif stat.S_ISDIR(mode):
                     folders.append(path)
                 else:
@@ -164,7 +164,7 @@ class SourceIndex:
     def _is_sound(self, place: str, path: str) -> bool:
         found = os.lstat(place)
         if path in self.links:
-            return os.readlink(place) == self.links[path]  # noqa: PTH115
+            return os.readlink(place) == self.links[path]
         if path not in self.files:
             return stat.S_ISDIR(found.st_mode)
         if self.stamps.get(path) != stamp_of(found):

@@ -388,7 +388,7 @@ def describe(version: FileVersion, place: str, known_digest: str | None = None) 
         if version.stamp and version.stamp != _stamp(found):
             return
         if stat.S_ISLNK(found.st_mode):
-            version.link = str(Path(place).readlink())
+            version.link = os.readlink(place)
             version.digest = hashlib.sha256(os.fsencode(version.link)).hexdigest()
         elif stat.S_ISREG(found.st_mode):
             with Path(place).open("rb") as file:

@@ -166,6 +166,12 @@ def test_no_compiler_cache_answers(rebuild, folder, tmp_path):
     assert list(faults(rebuild("a.o:; ccache $(CC) -c a.c", env=env)[1])) == ["a.o"]
 
 
+def test_links_differ_if_their_targets_are_spelt_differently(rebuild):
+    rule = 'link:; if [ "$$USER" = someone ]; then ln -s a.c/ $@; else ln -s ./a.c $@; fi'
+    status, report = rebuild(rule)
+    assert (status, list(faults(report))) == (1, ["link"])
+
+
 def test_a_program_with_its_own_allocator_does_not_hang(rebuild, folder):
     write(folder, {"lib.rs": "pub fn f() {}"})
     status, report = rebuild(f"liblib.rlib:; {tool('rustc')} --crate-type lib lib.rs")
