@@ -37,9 +37,15 @@ def _outlast_readers() -> None:
             setattr(sys, name, new)
 
 
+def _collect_less() -> None:
+    """Searching for garbage, above all at exit, would be a third of a short run."""
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
+
+
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """Searching the imports for garbage, as they load and at exit, is a third of a short run."""
+    """Keeps the garbage collector off the imports, now and later."""
     gc.disable()
     try:
         yield
@@ -67,8 +73,7 @@ def run(words: list[str]) -> int:
 
 
 def main() -> None:
-    gc.set_threshold(10_000)
-    atexit.register(gc.freeze)
+    _collect_less()
     _outlast_readers()
     try:
         sys.exit(run(sys.argv[1:]))

@@ -25,7 +25,8 @@ class HeaderField(Enum):
     def __init__(self, noun: str, impact: Impact, clue: Clue | None) -> None:
         self.noun, self.impact, self.clue = noun, impact, clue
 
-    __hash__ = object.__hash__  # Enum's own is written in Python, and each member needs dozens.
+    # Enum's own hash is slow, and comparing one file of an archive looks up dozens of these.
+    __hash__ = object.__hash__
 
 
 class ArchiveMember(NamedTuple):

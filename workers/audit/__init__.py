@@ -1,6 +1,6 @@
 """Takes a build to its runs, and its runs to a list of differences.
 
-`recipe` reads a `Build` into the steps that will run. `series` decides which runs are needed, and
+`context` reads a `Build` into the recipe to be run. `series` decides which runs are needed, and
 `runner` has an executor make them. `verdict` leads one build through all of this:
 
 - `lookups` rejects a run that lacked one of the user's files;

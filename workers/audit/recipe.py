@@ -1,4 +1,4 @@
-"""Reads one side of a build into the steps that will run, with what all of a job's runs share."""
+"""What all of a job's runs share, and how a build is read into a recipe with it."""
 
 import platform
 import threading

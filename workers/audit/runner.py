@@ -12,7 +12,7 @@ import signal
 import socket
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
@@ -40,7 +40,7 @@ from workers.model.roles import Role
 RUNS_PER_SANDBOX = 200
 """A compiler that is a library keeps its addresses for as long as its sandbox lasts."""
 _MOST_OPEN = 2
-"""One is for first runs and one for second runs. Each may hold a copy of the sources."""
+"""A thread's runs alternate between two conditions, so more would seldom be used again."""
 
 _PLAIN = Conditions()
 _SENT_FROM_OUTSIDE = {1: "SIGHUP", 2: "SIGINT", 9: "SIGKILL", 15: "SIGTERM"}
@@ -87,12 +87,15 @@ class Attempt:
 
 
 @dataclass(slots=True)
-class _OpenSandbox:
+class OpenSandbox:
+    """A sandbox that is kept for further runs."""
+
     key: Hashable
     sandbox: Sandbox
     closer: ExitStack
     runs: int = 0
     users: set["Runner"] = field(default_factory=set)
+    """The runners whose builds have run in it."""
 
     def close(self) -> None:
         with suppress(SandboxError, OSError):  # Its runs were made, and they still count.
@@ -103,9 +106,9 @@ class SpareSandboxes:
     """Keeps a thread's sandboxes open for more builds, since a new one costs two compiles."""
 
     def __init__(self) -> None:
-        self._spare: list[_OpenSandbox] = []
+        self._spare: list[OpenSandbox] = []
 
-    def take(self, key: Hashable, user: "Runner", runs: int) -> _OpenSandbox | None:
+    def take(self, key: Hashable, user: "Runner", runs: int) -> OpenSandbox | None:
         """Gives one with room for these runs, in which none of this runner's builds has run."""
         for held in self._spare:
             if held.key == key and user not in held.users and held.runs + runs <= RUNS_PER_SANDBOX:
@@ -114,7 +117,7 @@ class SpareSandboxes:
         self.close(keep=_MOST_OPEN - 1)
         return None
 
-    def keep(self, held: _OpenSandbox) -> None:
+    def keep(self, held: OpenSandbox) -> None:
         self._spare.append(held)
 
     def close(self, keep: int = 0) -> None:
@@ -164,29 +167,28 @@ class Runner:
                     index, request = waiting.popleft()
                     yield index, self._attempt(request, Ending(trouble=str(error)), [])
 
-    def open(self, first: RunRequest) -> AbstractContextManager[Sandbox]:
-        """Starts a sandbox for this request, and for others with its toolchains and conditions."""
-        context = self._context
-        return context.executor.open(first, context.sources, context.limits, context.stop)
+    def open(self, first: RunRequest) -> OpenSandbox:
+        """Starts a sandbox for this request, and for others with its `sandbox_key`."""
+        context, closer = self._context, ExitStack()
+        opening = context.executor.open(first, context.sources, context.limits, context.stop)
+        return OpenSandbox(first.sandbox_key, closer.enter_context(opening), closer)
 
-    def run_in(self, sandbox: Sandbox, request: RunRequest) -> Attempt:
+    def run_in(self, held: OpenSandbox, request: RunRequest) -> Attempt:
         """Raises SandboxError if the sandbox breaks."""
         wait_until(request.not_before)
-        return self._attempt(request, *sandbox.run(request, self._seconds, self._spool))
+        held.runs += 1
+        return self._attempt(request, *held.sandbox.run(request, self._seconds, self._spool))
 
     def _fill_sandbox(
         self, waiting: deque[tuple[int, RunRequest]]
     ) -> Iterator[tuple[int, Attempt]]:
-        first, closer = waiting[0][1], ExitStack()
+        first = waiting[0][1]
         held = self._spare.take(first.sandbox_key, self, len(waiting)) if self._spare else None
-        held = held or _OpenSandbox(
-            first.sandbox_key, closer.enter_context(self.open(first)), closer
-        )
+        held = held or self.open(first)
         held.users.add(self)
         try:
             while waiting:
-                attempt = self.run_in(held.sandbox, waiting[0][1])
-                held.runs += 1
+                attempt = self.run_in(held, waiting[0][1])
                 yield waiting.popleft()[0], attempt
         except BaseException:
             held.close()

@@ -1,4 +1,4 @@
-"""Lists the families of compilers and their known faults, and tells which a command belongs to."""
+"""Lists the families of compilers, and tells which a command belongs to."""
 
 import os
 import re

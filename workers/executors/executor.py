@@ -154,7 +154,10 @@ class RunRequest(NamedTuple):
     Only these get other dates and inode numbers, since each takes a copy.
     """
     asked_at: float = 0
-    """A time by which its build's earlier runs had ended, if its sandbox may be older than that."""
+    """When it was asked for. If its clock cannot be moved, it starts in a later second than that.
+
+    With 0, the time at which its sandbox was opened is taken.
+    """
 
     @property
     def sandbox_key(self) -> Hashable:
@@ -211,10 +214,7 @@ _CLOCK_MARGIN = 0.02
 
 
 def next_tick(seconds: int, after: float = 0) -> float:
-    """Gives the time from which a clock that counts in such steps shows another than now.
-
-    If `after` is given, it stands for now.
-    """
+    """Gives the next time after this one, or after now, at which a clock with such steps moves."""
     return (math.floor((after or time.time()) / seconds) + 1) * seconds + _CLOCK_MARGIN
 
 

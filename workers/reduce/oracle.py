@@ -13,11 +13,11 @@ from bitcode.comparison import Comparison, Impact
 from workers.audit.parser import Parser
 from workers.audit.problem import fingerprint
 from workers.audit.recipe import read_recipe
-from workers.audit.runner import Runner
+from workers.audit.runner import OpenSandbox, Runner
 from workers.compilers.arguments import CommandError
 from workers.compilers.known_faults import resembles
 from workers.diagnosis.repeats import Experiment, ExperimentError, Sides, Trial, check_compiles
-from workers.executors.executor import RunRequest, Sandbox, SandboxError
+from workers.executors.executor import RunRequest, SandboxError
 from workers.executors.spool import FileSpool
 from workers.model.conditions import Conditions
 from workers.model.results import RunStatus
@@ -29,19 +29,12 @@ RUNS_PER_SANDBOX = 64
 T = TypeVar("T")
 
 
-@dataclass
-class _OpenSandbox:
-    sandbox: Sandbox
-    closer: ExitStack
-    runs: int = 0
-
-
 class CandidateRunner:
     """Makes one thread's runs in sandboxes that it keeps. Each run is sent its own files."""
 
     def __init__(self, pool: "CandidatePool", parser: Parser) -> None:
         self._pool, self._experiment = pool, replace(pool.experiment, parser=parser)
-        self._open: dict[tuple[Conditions, str], _OpenSandbox] = {}
+        self._open: dict[tuple[Conditions, str], OpenSandbox] = {}
         self.runs = 0
 
     def run(self, candidate: CandidateBuild, conditions: Conditions, spool: FileSpool) -> Trial:
@@ -52,19 +45,18 @@ class CandidateRunner:
         )
         recipe = read_recipe(candidate.build(), context)
         runner, key = Runner(context, spool, self._pool.seconds), (conditions, candidate.root)
-        with ExitStack() as closer:
-            if held := self._open.pop(key, None):
-                closer.enter_context(held.closer)
-            else:
-                # The first recipe has every toolchain and system folder that a later one needs.
-                widest = replace(self._experiment.recipe, root=recipe.root)
-                opening = runner.open(RunRequest(widest, conditions))
-                held = _OpenSandbox(closer.enter_context(opening), closer)
-            self.runs += 1
-            request = RunRequest(recipe, conditions, files=candidate.files)
-            attempt = runner.run_in(held.sandbox, request)
-            if held.runs + 1 < self._pool.runs_per_sandbox:
-                self._open[key] = _OpenSandbox(held.sandbox, closer.pop_all(), held.runs + 1)
+        if not (held := self._open.get(key)):
+            # The first recipe has every toolchain and system folder that a later one needs.
+            widest = replace(self._experiment.recipe, root=recipe.root)
+            held = self._open[key] = runner.open(RunRequest(widest, conditions))
+        self.runs += 1
+        try:
+            attempt = runner.run_in(held, RunRequest(recipe, conditions, files=candidate.files))
+        except BaseException:
+            self._open.pop(key).close()
+            raise
+        if held.runs >= self._pool.runs_per_sandbox:
+            self._open.pop(key).close()
         return Trial(conditions, attempt)
 
     def compare(self, a: Trial, b: Trial) -> Comparison:
@@ -72,7 +64,7 @@ class CandidateRunner:
 
     def close(self) -> None:
         while self._open:
-            self._open.popitem()[1].closer.close()
+            self._open.popitem()[1].close()
 
 
 class CandidatePool:

@@ -148,7 +148,7 @@ class BuildWatcher(Watcher):
                 self.serve()
                 if ended not in events and self.clock % 1024:
                     continue
-            elif calls:  # The last process is ending, and the listener would say so for ever.
+            elif calls & select.POLLHUP:  # No process is left, and it would say so for ever.
                 poll.unregister(listener)
             status = _reap().get(child)
         os.close(ended)

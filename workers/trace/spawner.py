@@ -9,6 +9,7 @@ import _thread
 import os
 import select
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 from workers.trace import linux, seccomp
@@ -21,9 +22,10 @@ class Spawner:
 
     def __init__(self, calls: tuple[str, ...], other_abis: bool) -> None:
         """Raises OSError if the system does not allow watching."""
-        # A watched call made with Python's lock held could never be answered. The only one would
-        # be malloc's, which opens a file in /proc as it trims a heap that a thread has to itself.
-        linux.call("mallopt", _M_ARENA_MAX, 1)
+        # If the thread made a watched call while it held the GIL, nobody could answer. glibc makes
+        # one, to /proc, when it trims a thread's own heap, so all threads are told to share one.
+        with suppress(AttributeError):  # musl has neither this function nor such heaps.
+            linux.call("mallopt", _M_ARENA_MAX, 1)
         self._asked, self._done = os.eventfd(0), os.eventfd(0)
         self._work: Callable[[], int] = lambda: seccomp.watch(calls, other_abis=other_abis)
         self._outcome: int | BaseException = 0

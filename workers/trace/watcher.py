@@ -1,8 +1,8 @@
 """The one watcher: it starts a process, and sees each path that it or a descendant names.
 
 It can also answer two calls in the kernel's place, to turn folder listings round and to pin random
-numbers. `PathWatcher` keeps the paths of one run in a sandbox, and `BuildWatcher`, in `build.py`,
-keeps the commands and files of a whole build.
+numbers. `PathWatcher` keeps the paths of one run in a sandbox, and `build_watcher.py` keeps the
+commands and files of a whole build.
 """
 
 import _socket

@@ -109,7 +109,10 @@ class Database:
 
 
 def insert_many(session: Session, table: str, rows: Iterable[Mapping[str, object]]) -> None:
-    """Inserts rows of plain numbers and strings, which all name the same columns in one order."""
+    """Inserts rows of plain numbers and strings, which all name the same columns in one order.
+
+    The first column must be the one whose value the rows share, such as their job.
+    """
     connection, count = session.connection(), 0
     is_sqlite = connection.dialect.name == "sqlite"
     for some in in_chunks(rows, _ROWS_AT_ONCE):
@@ -124,7 +127,7 @@ def insert_many(session: Session, table: str, rows: Iterable[Mapping[str, object
             connection.exec_driver_sql(f"{into} SELECT {columns} FROM {source}", (document,))
     if count >= _ROWS_WORTH_ANALYZING and not is_sqlite:
         # Without new statistics, PostgreSQL expects a new job to have about one row. It then
-        # reads the whole job to find any one build. The first column is what the rows share.
+        # reads the whole job to find any one build.
         connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {table} ({next(iter(some[0]))})")
 
 

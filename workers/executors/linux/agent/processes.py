@@ -160,7 +160,7 @@ class _Events:
             self._readers[descriptor](data)
         elif self._watcher and descriptor in self._calls and events & select.POLLIN:
             self._watcher.serve()
-        else:  # The pipe is closed, or no watched process is left.
+        elif events & select.POLLHUP:  # The pipe is closed, or no watched process is left.
             self._poll.unregister(descriptor)
             self._readers.pop(descriptor, None)
             self._calls = [each for each in self._calls if each != descriptor]
