@@ -28,7 +28,7 @@ from workers.toolchains import registry
 from workers.toolchains.toolchain import Toolchain
 
 if TYPE_CHECKING:
-    from workers.audit.recipe import JobContext
+    from workers.audit.context import JobContext
     from workers.diagnosis.repeats import Subject
 
 _SHADERS_AT_ONCE = 64

@@ -27,8 +27,8 @@ from app.model.baseline import BaselineBuild
 from app.model.report import BuildReport, Report
 from app.reports.terminal import say, warn
 from workers.audit.auditor import audit
+from workers.audit.context import JobContext
 from workers.audit.identity import machine_digest
-from workers.audit.recipe import JobContext
 from workers.errors import TroubleError
 from workers.executors.choose import choose_executor, default_jobs
 from workers.executors.executor import toolchains_digest

@@ -25,7 +25,7 @@ from workers.sources import archive
 from workers.sources.withheld import MAX_MARKS, Mark, WithheldNames
 
 if TYPE_CHECKING:  # `submit` uses this module on systems where no executor loads.
-    from workers.audit.recipe import JobContext
+    from workers.audit.context import JobContext
     from workers.toolchains.toolchain import Toolchain
 
 

@@ -13,7 +13,7 @@ from app.recording.manifest import Recording
 from app.recording.watched import WatchedBuild
 from workers.errors import TroubleError
 from workers.trace import linux, seccomp
-from workers.trace.build import BuildWatcher
+from workers.trace.build_watcher import BuildWatcher
 
 # A terminal sends these to the build as well as to us. Others are meant for it, so we pass them on.
 _FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT)

@@ -21,8 +21,8 @@ from workers.compilers.families import CACHES, installed_family, runs_a_compiler
 from workers.errors import TroubleError
 from workers.toolchains.registry import from_path
 from workers.trace.actions import SHELL, Action, ActionKind, ActionStep, final_files, find_actions
-from workers.trace.build import BuildWatcher, FileVersion, SeenCommand, describe
 from workers.trace.build_systems import is_record, is_tool_cache
+from workers.trace.build_watcher import BuildWatcher, FileVersion, SeenCommand, describe
 
 # The sandbox has its own of these.
 _NO_INPUTS = ("/etc/", "/run/", "/usr/lib/locale/", "/usr/share/locale/", "/usr/share/zoneinfo/")

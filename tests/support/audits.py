@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.tools import dxc_library, lacking, tool
 from workers.audit.auditor import audit
-from workers.audit.recipe import JobContext
+from workers.audit.context import JobContext
 from workers.executors.bubblewrap import Bubblewrap
 from workers.executors.executor import SandboxError
 from workers.executors.linux.layout import Mount

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import replace
 
+from workers.audit.context import JobContext
 from workers.audit.parser import Parser
-from workers.audit.recipe import JobContext
 from workers.audit.runner import RUNS_PER_SANDBOX, Attempt, Runner, SpareSandboxes
 from workers.audit.verdict import BuildAudit, BuildAuditor
 from workers.executors.executor import RunRequest

@@ -14,8 +14,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from workers.audit.context import PLATFORM, JobContext
 from workers.audit.lookups import absent_outside, written_by
-from workers.audit.recipe import PLATFORM, JobContext
 from workers.audit.runner import Attempt
 from workers.audit.series import Series
 from workers.digests import digest_of, file_digest

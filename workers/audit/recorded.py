@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from bitcode.wording import listed
+from workers.audit.context import JobContext
 from workers.audit.difference import RunDifference, unknown_difference, worst_difference
 from workers.audit.identity import machine_digest
 from workers.audit.parser import Parser
-from workers.audit.recipe import JobContext
 from workers.audit.runner import Attempt
 from workers.audit.series import Series
 from workers.commands.words import is_ignored, under_root

@@ -16,7 +16,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from workers.audit.recipe import JobContext
+from workers.audit.context import JobContext
 from workers.commands.step import Step
 from workers.commands.words import is_ignored, under_root
 from workers.executors.executor import (

@@ -13,10 +13,10 @@ from pydantic import ValidationError
 
 from bitcode.comparison import Comparison, Finding, Impact, Kind, conclude, merge
 from bitcode.wording import listed
+from workers.audit.context import JobContext
 from workers.audit.difference import numbered, with_source_lines
 from workers.audit.parser import Parser
 from workers.audit.reasons import recorded_reasons
-from workers.audit.recipe import JobContext
 from workers.audit.runner import Attempt
 from workers.commands.words import under_root
 from workers.errors import TroubleError

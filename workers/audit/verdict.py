@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from bitcode.comparison import Impact
 from bitcode.inspection import LintFacts
+from workers.audit.context import PLATFORM, JobContext, read_recipe
 from workers.audit.difference import (
     RunDifference,
     unknown_difference,
@@ -17,7 +18,6 @@ from workers.audit.identity import IdentityCalculator, source_digests
 from workers.audit.lookups import MissingFilesError, is_stray_folder, missing_reads
 from workers.audit.parser import Parser
 from workers.audit.problem import fingerprint
-from workers.audit.recipe import PLATFORM, JobContext, read_recipe
 from workers.audit.recorded import RecordedCheck
 from workers.audit.runner import Attempt
 from workers.audit.series import MAX_LISTED, Series, not_compared, run_notes

@@ -18,7 +18,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import BaseModel, Field, ValidationError
 
 from bitcode.comparison import Comparison
-from workers.audit.recipe import JobContext
+from workers.audit.context import JobContext
 from workers.diagnosis.repeats import Subject, Trial, sides_for
 from workers.diagnosis.sources import SourcesRead
 from workers.errors import TroubleError

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import chain
 
 from bitcode.comparison import Comparison
-from workers.audit.recipe import PLATFORM, JobContext, read_recipe
+from workers.audit.context import PLATFORM, JobContext, read_recipe
 from workers.compilers.known_faults import resembles
 from workers.diagnosis import bundle
 from workers.diagnosis.factors import MAX_SEEDS, FactorSearch, find_seeds, repeats

@@ -16,9 +16,9 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple, Self
 
 from bitcode.comparison import Comparison
+from workers.audit.context import JobContext, read_recipe
 from workers.audit.difference import worst_difference
 from workers.audit.parser import Parser, unexplained
-from workers.audit.recipe import JobContext, read_recipe
 from workers.audit.runner import Attempt, Runner
 from workers.audit.series import MAX_STOPS_IN_A_ROW
 from workers.errors import TroubleError

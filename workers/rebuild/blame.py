@@ -15,7 +15,7 @@ from pathlib import Path
 
 from workers.rebuild.runs import BuildRunner, Repeat, WatchedRun
 from workers.trace.actions import Action, ActionKind, ActionStep
-from workers.trace.build import FileVersion, describe
+from workers.trace.build_watcher import FileVersion, describe
 
 OTHER_DATE_NS = 2_008_086_209 * 10**9
 """The date of an action's inputs when it is repeated as on the other machine."""

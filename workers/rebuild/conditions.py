@@ -33,7 +33,7 @@ from workers.model.conditions import Conditions, Variation
 from workers.rebuild.sandbox import bind
 from workers.trace import linux, process_memory
 from workers.trace.actions import ActionStep
-from workers.trace.build import BuildWatcher, SeenCommand
+from workers.trace.build_watcher import BuildWatcher, SeenCommand
 from workers.trace.seccomp import SystemCall
 from workers.trace.watcher import USES, Watcher, path_of
 

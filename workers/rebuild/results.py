@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from workers.audit.context import PLATFORM
 from workers.audit.finished import compare_files, finished_run
 from workers.audit.parser import Parser
-from workers.audit.recipe import PLATFORM
 from workers.model.notes import Note, NoteKind
 from workers.model.results import BuildResult, Run, Variant, Verdict
 from workers.rebuild.blame import FileChange
 from workers.rebuild.runs import WatchedRun
 from workers.rebuild.whole_build import Fault, WholeBuild
 from workers.trace.actions import Action, ActionKind, ActionStep, final_files
-from workers.trace.build import FileVersion
+from workers.trace.build_watcher import FileVersion
 
 SANDBOX = "overlay"
 _RUNS_A_SCRIPT = re.compile(r"python[\d.]*|pypy3?|perl|ruby|node|lua|(ba|da)?sh")

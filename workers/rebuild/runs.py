@@ -26,8 +26,8 @@ from workers.rebuild.conditions import (
 )
 from workers.rebuild.sandbox import Layer, Machine, Pending, copy_owner_and_mode
 from workers.trace.actions import Action, ActionStep, find_actions
-from workers.trace.build import BuildWatcher, FileVersion, SeenCommand, describe
 from workers.trace.build_systems import is_record
+from workers.trace.build_watcher import BuildWatcher, FileVersion, SeenCommand, describe
 
 T = TypeVar("T")
 R = TypeVar("R")

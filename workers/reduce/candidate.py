@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple, Self
 
-from workers.audit.recipe import JobContext
+from workers.audit.context import JobContext
 from workers.commands.words import under_root
 from workers.compilers.arguments import Argument, Use, values
 from workers.compilers.family import Family

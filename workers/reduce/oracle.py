@@ -10,9 +10,9 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple, Self, TypeVar
 
 from bitcode.comparison import Comparison, Impact
+from workers.audit.context import read_recipe
 from workers.audit.parser import Parser
 from workers.audit.problem import fingerprint
-from workers.audit.recipe import read_recipe
 from workers.audit.runner import OpenSandbox, Runner
 from workers.compilers.arguments import CommandError
 from workers.compilers.known_faults import resembles

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from workers.audit.auditor import audit
+from workers.audit.context import JobContext
 from workers.audit.parser import explain
-from workers.audit.recipe import JobContext
 from workers.diagnosis.bundle import ReportWriter, write_zip
 from workers.diagnosis.diagnose import diagnose, varying_side
 from workers.diagnosis.repeats import Subject

@@ -18,8 +18,8 @@ from enum import Enum, auto
 from itertools import pairwise
 from pathlib import Path
 
-from workers.trace.build import BuildWatcher, FileVersion, SeenCommand
 from workers.trace.build_systems import NOISE, is_build_system
+from workers.trace.build_watcher import BuildWatcher, FileVersion, SeenCommand
 
 SHELL = "/bin/sh"
 _STANDARD_INPUT = {"-", "--stdin", "/dev/stdin"}

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.audits import audit_all, audit_one, command, make_context, script
 from tests.support.tools import EXAMPLES, dxc_library, lacking
-from workers.audit.recipe import read_recipe
+from workers.audit.context import read_recipe
 from workers.audit.runner import Runner
 from workers.executors.executor import RunRequest
 from workers.executors.linux import executor

@@ -23,7 +23,7 @@ from tests.support.audits import (
     with_every_backend,
 )
 from tests.support.tools import ROOT
-from workers.audit.recipe import read_recipe
+from workers.audit.context import read_recipe
 from workers.audit.runner import Runner
 from workers.executors.executor import Limits, RunRequest
 from workers.executors.spool import FileSpool

@@ -44,10 +44,7 @@ assert sys.platform == "win32"
 
 from workers.executors.windows import workspace  # noqa: E402
 from workers.executors.windows.kernel import JobObject  # noqa: E402
-from workers.executors.windows.processes import (  # noqa: E402
-    Limit,
-    run_command,
-)
+from workers.executors.windows.processes import Limit, run_command  # noqa: E402
 from workers.executors.windows.workspace import SourceCopy  # noqa: E402
 
 _OTHER_ROOT = "/another/checkout"

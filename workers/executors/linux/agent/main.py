@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from workers.executors.linux.agent import confine, wire
+from workers.executors.linux.agent.paths import Places
 from workers.executors.linux.agent.processes import choose_next_pid, fork_compile, run_step, spawn
-from workers.executors.linux.agent.reads import Places
 from workers.executors.linux.agent.sources import Copy, Overlay, PrivateFolder, Scratch, remove
 from workers.executors.log import Log
 from workers.executors.workspace import (
