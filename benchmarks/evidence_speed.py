@@ -98,7 +98,7 @@ def deciding(scratch: Path) -> Iterator[Figure]:
     usages = []
     for size in (LARGE, SMALL):
         folder = with_copied_evidence(scratch / str(size), size)
-        usages.append(usage_of(*CHECK, folder=folder, expected=f"{size:,} builds in 0 runs"))
+        usages.append(usage_of(*CHECK, folder=folder, expected=f"{size:,} builds with no new run"))
     work, peer = f"`check --evidence` of {LARGE:,} reused builds", f"{SMALL:,} builds"
     yield Figure(work, peer, *(seconds for seconds, _ in usages), "s", 12)
     yield Figure("Its memory", peer, *(peak for _, peak in usages), "MB", 12)
