@@ -51,7 +51,7 @@ class CommandParser(ArgumentParser):
 
     def add_jobs(self) -> None:
         """Adds `--jobs`, for a command that compiles on this machine."""
-        explained = "How many compiles run at once; by default, one more than there are CPUs."
+        explained = "How many compiles run at once; by default, one a CPU."
         self.add_argument("-j", "--jobs", **number(1, 1024), help=explained)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:

@@ -77,14 +77,14 @@ def read_subject(
         raise TroubleError(f"--{stray.replace('_', '-')} is for a command: a bundle has its own")
     # These are slow to load, and `completion` has no use for them.
     from workers.diagnosis.bundle import open_bundle
-    from workers.executors.choose import choose_executor, default_jobs
+    from workers.executors.choose import choose_executor, usable_cpus
 
     executor, known = choose_executor(required=True), registry.load_toolchains()
     if executor.warning:
         warn(executor.warning)
     candidate = find_toolchain(toolchain, known) if toolchain else None
     subject, manifest = open_bundle(bundle, scratch, known, executor, candidate)
-    parallel = given.jobs or default_jobs()
+    parallel = given.jobs or usable_cpus()
     subject = replace(subject, context=replace(subject.context, parallel=parallel, stop=stop))
     if not (toolchain and candidate):
         return subject, {}

@@ -30,7 +30,7 @@ from workers.audit.auditor import audit
 from workers.audit.context import JobContext
 from workers.audit.identity import machine_digest
 from workers.errors import TroubleError
-from workers.executors.choose import choose_executor, default_jobs
+from workers.executors.choose import choose_executor, usable_cpus
 from workers.executors.executor import toolchains_digest
 from workers.model.diagnosis import Diagnosis
 from workers.model.evidence import Assignment
@@ -66,7 +66,7 @@ def set_up(job: Job, scratch: Path, parallel: int | None, stop: threading.Event)
         toolchains,
         executor,
         artifacts,
-        parallel or default_jobs(),
+        parallel or usable_cpus(),
         stop,
         shipped=shipped,
         user_root=selection.root,

@@ -31,7 +31,7 @@ from workers.audit.parser import Parser
 from workers.compilers.known_faults import resembles
 from workers.diagnosis.remedies import remedies
 from workers.errors import TroubleError
-from workers.executors.choose import default_jobs
+from workers.executors.choose import usable_cpus
 from workers.model.conditions import Factor
 from workers.model.diagnosis import Diagnosis, DiagnosisState
 from workers.model.notes import Note, NoteKind
@@ -56,7 +56,7 @@ class RebuildJob:
         stop: threading.Event,
     ) -> None:
         self._options, self._scratch, self._stop = options, scratch, stop
-        self._parallel, self._progress = parallel or default_jobs(), Progress()
+        self._parallel, self._progress = parallel or usable_cpus(), Progress()
         runner = BuildRunner(machine, self._parallel)
         self._build = WholeBuild(runner, options, self._progress)
         self._artifacts = scratch / "found"

@@ -23,11 +23,8 @@ _REMEDY = (
 )
 
 
-def default_jobs() -> int:
-    """Gives one more than there are CPUs, to keep them busy while a run waits for the kernel."""
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0)) + 1
-    return (os.cpu_count() or 1) + 1
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def choose_executor(*, required: bool) -> Executor:

@@ -31,7 +31,7 @@ def replay(given: Namespace) -> int:
     """Reproduce both outputs of a finding, in a sandbox. Exits 1 if they still differ."""
     # These are slow to load, and `completion` has no use for them.
     from workers.diagnosis.replay import replay
-    from workers.executors.choose import choose_executor, default_jobs
+    from workers.executors.choose import choose_executor, usable_cpus
 
     sandbox = choose_executor(required=True)
     if sandbox.warning:
@@ -44,7 +44,7 @@ def replay(given: Namespace) -> int:
         sandbox,
         candidate=candidate,
         runs=given.runs,
-        parallel=default_jobs(),
+        parallel=usable_cpus(),
     )
     if given.format == "json":
         print_json(note_text.worded(result).model_dump(mode="json"))

@@ -14,14 +14,14 @@ from workers.settings import load_settings
 
 def configure(parser: CommandParser) -> None:
     add = parser.runs(worker).add_argument
-    add("--slots", **number(1, 1024), help="Compiles at once; by default, one more than the CPUs.")
+    add("--slots", **number(1, 1024), help="Compiles at once; by default, one a CPU.")
     add("--embedded", help=SUPPRESS)
 
 
 def worker(given: Namespace) -> None:
     """Run one more worker for SHADERAUDIT_URL, with SHADERAUDIT_WORKER_TOKEN."""
     from app.reports.bug_report import bug_report
-    from workers.executors.choose import default_jobs
+    from workers.executors.choose import usable_cpus
     from workers.tasks.worker import run_worker
 
     settings = load_settings()
@@ -42,7 +42,7 @@ def worker(given: Namespace) -> None:
         url=settings.api_url,
         token=settings.worker_token.get_secret_value(),
         broker_url=settings.broker,
-        slots=given.slots or default_jobs(),
+        slots=given.slots or usable_cpus(),
         worker_id=given.embedded or secrets.token_hex(6),
         write_report=bug_report,
     )
