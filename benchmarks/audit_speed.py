@@ -140,7 +140,7 @@ def checked_c_files(scratch: Path) -> Iterator[Figure]:
     first, reusing = first_and_next(CHECK, folder, {})
     bare = before + bare_run([clang], folder)
     yield Figure(f"{BUILDS:,} C files through `check`", "xargs", plain, bare, "s", 1.15)
-    yield Figure("The same with `--evidence`, watching reads", "xargs", first, bare, "s", 1.25)
+    yield Figure("The same with `--evidence`", "xargs", first, bare, "s", 1.25)
     yield Figure("The next job, with `--evidence`", "the first", reusing, first, "s", 0.05)
 
 

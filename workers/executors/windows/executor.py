@@ -96,9 +96,7 @@ class WindowsExecutor(Executor):
         finally:
             with self._lock:
                 self._idle.insert(0, copy)
-                kept = [each for each in self._idle if each.is_pristine][
-                    : (os.cpu_count() or 1) + 1
-                ]
+                kept = [each for each in self._idle if each.is_pristine][: os.cpu_count() or 1]
                 spare, self._idle = [each for each in self._idle if each not in kept], kept
             for each in spare:
                 workspace.remove(each.home)
