@@ -75,7 +75,7 @@ wanted_packages() {
         llvm_releases
         have rustc || echo rustc
         have cargo || echo cargo
-        echo clang-19 glslang-tools glslc libclang-rt-16-dev lld-16 lld-22 xxd
+        echo clang-14 clang-19 glslang-tools glslc libclang-rt-16-dev lld-16 lld-22 xxd
         echo ccache cmake gcc git make ninja-build procps
         echo bubblewrap chromium faketime libc6-dev netavark openssl podman runc spirv-tools "$SERVERS"
         [ "$(id -u)" = 0 ] || echo uidmap
