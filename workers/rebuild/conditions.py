@@ -13,7 +13,7 @@ import sysconfig
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import pairwise
 from multiprocessing.connection import Connection, Pipe
@@ -24,9 +24,11 @@ from workers.executors.executor import SECONDS_AHEAD
 from workers.executors.linux.conditions import (
     OTHER_HOST,
     OTHER_USER,
+    heap_shift,
     joined_lists,
     libfaketime,
     varied_variables,
+    with_heap_shift,
 )
 from workers.executors.workspace import is_program
 from workers.model.conditions import Conditions, Variation
@@ -60,6 +62,8 @@ class RebuildConditions(Conditions):
     """Turns ASLR off."""
     random_seed: int | None = None
     """Decides what `getrandom` and /dev/urandom give."""
+    shift: str = field(default_factory=heap_shift, compare=False)
+    """Drawn once, since a repeat's variables are worked out from those of the whole run."""
 
     @property
     def other_user(self) -> bool:
@@ -68,6 +72,7 @@ class RebuildConditions(Conditions):
     def environment(self, own: Mapping[str, str]) -> dict[str, str]:
         """Gives a whole build's variables, from the user's own."""
         ours = varied_variables(self, _CLOCK if libfaketime() else None, self.seconds_ahead)
+        ours = with_heap_shift(ours, self, self.shift)
         if "FAKETIME" in ours:
             ours["FAKE_UTIME"] = "0"  # Or `touch` would date a file in the future.
         if self.other_user:

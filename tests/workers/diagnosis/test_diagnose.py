@@ -163,7 +163,7 @@ def test_what_the_second_run_varies_by_default_is_blamed(context, few_samples, l
 
 
 def test_a_factor_that_only_tips_a_heap_fault_is_not_blamed(context, few_samples):
-    tipped = '[ -n "$SHADERAUDIT_VARIED" ] && [[ $GLIBC_TUNABLES != *mxfast=0 ]]; echo $?'
+    tipped = '[ -n "$SHADERAUDIT_VARIED" ] && [[ $GLIBC_TUNABLES != *mmap_max* ]]; echo $?'
     build = script(tipped)
     result = audit_one(context, script(RANDOM))
     found = diagnose(build, result, context, AuditOptions(vary=["environment"]), 600, bug_report)

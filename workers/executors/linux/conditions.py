@@ -4,6 +4,7 @@
 """
 
 import random
+import secrets
 import sysconfig
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -135,10 +136,36 @@ def varied_variables(
         found["TZ"] = "NPT-24:45" if Variation.LOCALE in conditions.variations else NEXT_DAY
     if conditions.seed is not None or conditions.other_allocator:
         allocator = _OTHER_ALLOCATOR if conditions.seed is None else _seeded(conditions.seed)
-        found["GLIBC_TUNABLES"] = ":".join(
-            f"glibc.malloc.{name}={value}" for name, value in allocator.items()
-        )
+        found["GLIBC_TUNABLES"] = _tunables(allocator)
     return found
+
+
+def heap_shift() -> str:
+    """Draws settings that move a heap's contents by less than a page, which ASLR never does.
+
+    Without them, a hash table of pointers can keep to a few of its orders, and two runs would
+    agree more often than on two machines. They decide which large blocks lie outside the heap.
+    """
+    return _tunables(
+        {
+            "top_pad": secrets.randbelow(64 << 10),
+            "mmap_threshold": (4 << 10) + secrets.randbelow(28 << 10),
+            "mmap_max": 4096,  # Far below the kernel's limit on the mappings of a process.
+        }
+    )
+
+
+def with_heap_shift(
+    environment: dict[str, str], conditions: Conditions, shift: str
+) -> dict[str, str]:
+    """Adds a shift to the other allocator's settings. A heap seed must repeat, so it gets none."""
+    if not conditions.other_allocator or conditions.seed is not None:
+        return environment
+    return environment | {"GLIBC_TUNABLES": f"{environment['GLIBC_TUNABLES']}:{shift}"}
+
+
+def _tunables(settings: Mapping[str, int]) -> str:
+    return ":".join(f"glibc.malloc.{name}={value}" for name, value in settings.items())
 
 
 def _seeded(seed: int) -> dict[str, int]:

@@ -29,7 +29,14 @@ from workers.executors.executor import (
     wait_until,
 )
 from workers.executors.linux.agent.wire import NOBODY
-from workers.executors.linux.conditions import FAKETIME, Surroundings, libfaketime, surroundings_for
+from workers.executors.linux.conditions import (
+    FAKETIME,
+    Surroundings,
+    heap_shift,
+    libfaketime,
+    surroundings_for,
+    with_heap_shift,
+)
 from workers.executors.linux.layout import (
     SOURCES,
     Mount,
@@ -281,6 +288,7 @@ class _AgentSandbox:
         folder = self._executor.folder(recipe.key)
         root = folder + seen.root
         environment = {**seen.with_variables(recipe.variables_at(root)), "TMPDIR": f"{folder}/tmp"}
+        environment = with_heap_shift(environment, conditions, heap_shift())
         steps = [
             {
                 "argv": [*self._first_words(toolchain, seen.root), *step.at(root)[1:]],
