@@ -15,6 +15,8 @@ from random import Random
 
 from benchmarks.bitcode_speed import cost, llvm_program, size_of
 from benchmarks.figure import Figure
+from tests.support.tools import dxc_library
+from workers.compilers import dxc_driver
 
 _SHADERAUDIT = Path(sys.executable).parent / "shaderaudit"
 _PAIRS = Path(__file__).parents[1] / "tests" / "data" / "pairs"
@@ -31,6 +33,12 @@ import bitcode, sys
 held = bitcode.unpack(open(sys.argv[1], "rb").read())
 assert len({each.sha256 for each in held if each.is_shader}) > 1
 """
+_INSPECT = """
+import bitcode, sys
+data = open(sys.argv[1], "rb").read()
+assert bitcode.inspect(data) and bitcode.has_debug_info(data)
+bitcode.lint([bitcode.lint_facts(data)])
+"""
 _UNZIP = """
 import hashlib, sys, zipfile
 archive = zipfile.ZipFile(sys.argv[1])
@@ -44,6 +52,7 @@ _Writer = Callable[[Path, int], object]
 def figures(scratch: Path) -> Iterator[Figure]:
     yield from library(scratch)
     yield from report_forms()
+    yield from shader_pdbs(scratch)
     yield from spirv(scratch)
     yield from objects(scratch)
     yield from texts(scratch)
@@ -78,6 +87,30 @@ def report_forms() -> Iterator[Figure]:
         ours = cost(_SHADERAUDIT, "diff", f"--format={form}", *pair, status=1).seconds
         work, target = f"`diff --format {form}` of a shader", 0.6 if form == "json" else 2.5
         yield Figure(work, "diffoscope --html", ours, theirs, "s", target)
+
+
+def shader_pdbs(scratch: Path) -> Iterator[Figure]:
+    """DXC inlines everything, so a large shader is one function, of which no part is skipped."""
+
+    def write(path: Path, side: int) -> None:
+        lines = ["RWStructuredBuffer<float4> values;"]
+        for n in range(2000):
+            body = f"v = v * {n + side * (n == 70)}.5 + sin(v); return v.x > {n} ? v.yzwx : -v;"
+            lines.append(f"float4 f{n}(float4 v) {{ {body} }}")
+        lines.append("[numthreads(1, 1, 1)] void main() { float4 v = values[0];")
+        lines += [*(f"v = f{n}(v);" for n in range(2000)), "values[0] = v; }"]
+        (scratch / "large.hlsl").write_text("\n".join(lines))
+        dxc = sys.executable, dxc_driver.__file__, dxc_library()
+        flags = "-T", "cs_6_0", "-Zi", "-Fo", "large.dxil", "-Fd", "large.pdb", "large.hlsl"
+        subprocess.run([*dxc, *flags], cwd=scratch, check=True, capture_output=True)
+        (scratch / "large.pdb").rename(path)
+
+    a, b = _pair(scratch, "pdb", write)
+    theirs = _once("diffoscope", a, b, status=1)
+    yield _diff(f"{size_of(a)} shader PDBs", a, b, "diffoscope", theirs, 3)
+    ours = cost(sys.executable, "-P", "-c", _INSPECT, a).seconds
+    work = "`bitcode.inspect`, `has_debug_info` and `lint` of one"
+    yield Figure(work, "diffoscope of both", ours, theirs, "s", 1)
 
 
 def spirv(scratch: Path) -> Iterator[Figure]:

@@ -274,9 +274,11 @@ class _Reader:
                 elif entry < _PLAIN_RECORD:
                     stopped, position = entry, position + width
                     break
-                # Nearly every plain record has a code and a count of one chunk each.
+                # Nearly every plain record has a count of one chunk, and a code of one or two.
                 elif (code := bits[at := position + width]) < 32 > (count := bits[at + 6]):
                     operands, position = vbr6_run(bits, at + 12, count)
+                elif code >= 32 > (count := bits[at + 12]) and bits[at + 6] == 1:
+                    operands, position = vbr6_run(bits, at + 18, count)
                 else:
                     code, operands, position = plain_record(bits, at)
                 records.append((code, operands))

@@ -19,7 +19,7 @@ from operator import itemgetter, not_
 from bitcode.alignment import pair_unique
 from bitcode.bitstream.blocks import Block, Record
 from bitcode.llvm import roles as codes
-from bitcode.llvm.graph import DEBUG_ATTACHMENTS, NULL, STRING, STUB, Body, Graph, Origin
+from bitcode.llvm.graph import DEBUG_ATTACHMENTS, NULL, STRING, STUB, Body, Graph, Origin, Sort
 from bitcode.llvm.match.mapping import MatchSide, NodeMapping
 from bitcode.llvm.match.matcher import lasting_name, replaced_texts
 from bitcode.llvm.resolve.function import Draft
@@ -238,6 +238,9 @@ def _replace_if_equal(a: ModuleReader, ours: Draft, b: ModuleReader, theirs: Dra
         return False
     outside = zip(_outside(nodes_a, ours.first), _outside(nodes_b, theirs.first), strict=True)
     pairs = list(dict.fromkeys(outside))
+    constants = ((x, y) for x, y in pairs if a.graph.shape(x).sort is Sort.CONSTANT)
+    if any(a.graph.labels[x] != b.graph.labels[y] for x, y in constants):
+        return False  # The finding will need the instruction, so a stub would only be read again.
     code, loops = _used_by_code(a.graph, ours)
     for side, (reader, draft) in enumerate(((a, ours), (b, theirs))):
         lists = [

@@ -57,7 +57,7 @@ PAIRS = {
         clang("a.c", "-O2", "-mllvm", f"-inline-threshold={most}", text=CALLERS)
         for most in (1000, -1000)
     ],
-    "a shader's binding": lambda: (ildb(), ildb("-DSLOT=t5")),
+    "a shader's arguments": lambda: (ildb(), ildb("-DUNUSED=1")),
 }
 
 
@@ -92,6 +92,15 @@ def test_stubs_change_no_finding(name, with_stubs):
     result, made = with_stubs(a, b)
     assert made
     assert causes(result) == causes(compare_bitcode(a, b, budget=Budget(100))) != set()
+
+
+def test_a_body_with_another_constant_is_read_only_once(with_stubs, monkeypatch):
+    text = "float f(float x) { return x * %s + 2.5f; }"
+    a, b = (clang("a.c", "-O1", text=text % factor) for factor in ("1.5f", "2.5f"))
+    drafts, draft = [], ModuleReader.draft
+    monkeypatch.setattr(ModuleReader, "draft", lambda *args: drafts.append(args) or draft(*args))
+    assert with_stubs(a, b)[0].impact is Impact.CODE
+    assert len(drafts) == 2
 
 
 def test_stubs_change_no_word_about_link_order(with_stubs, tmp_path):
