@@ -150,6 +150,7 @@ def heap_shift() -> str:
         {
             "top_pad": secrets.randbelow(64 << 10),
             "mmap_threshold": (4 << 10) + secrets.randbelow(28 << 10),
+            "trim_threshold": 32 << 20,  # The two above keep glibc from raising this by itself.
             "mmap_max": 4096,  # Far below the kernel's limit on the mappings of a process.
         }
     )
