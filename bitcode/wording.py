@@ -20,6 +20,14 @@ def listed(items: Iterable[str], most: int = 4, separator: str = ", ") -> str:
     return separator.join(distinct[:most]) + rest
 
 
+def link_contents(target: bytes) -> bytes:
+    """What a symbolic link is compared and digested as.
+
+    The target's name alone would equal the plain file that git or unzip leaves in a link's place.
+    """
+    return b"(a link to %b)" % target
+
+
 def clipped(text: str, most: int = 80, around: int = 0) -> str:
     """At most about `most` characters of the text, chosen to include position `around`."""
     start = max(0, min(around - most // 3, len(text) - most))

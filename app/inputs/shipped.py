@@ -17,6 +17,7 @@ from app.inputs.placement import Placer
 from app.inputs.selection import Selection
 from app.inputs.spec.document import SpecError
 from bitcode.slices import Bytes
+from bitcode.wording import link_contents
 from workers.commands.step import read_step
 from workers.commands.words import is_ignored, under_root
 from workers.compilers.arguments import CommandError
@@ -134,7 +135,7 @@ def shipped_entries(files: dict[str, Path]) -> Iterator[TreeEntry]:
     contents, sought = ReleaseContents(), defaultdict(list)
     for path, file in files.items():
         if file.is_symlink():  # An output that is a link is known by the name of its target.
-            target = hashlib.sha256(os.fsencode(os.readlink(file))).hexdigest()
+            target = hashlib.sha256(link_contents(os.fsencode(os.readlink(file)))).hexdigest()
             contents.by_name[path] = {target: path}
     release = files.release if isinstance(files, ShippedPlaces) and files.elsewhere else None
     if not (release or contents.by_name):

@@ -28,12 +28,14 @@ from bitcode.hashed_names import without_hashes
 from bitcode.ranges import compare_bytes, compare_unread
 from bitcode.slices import Bytes, digest, equal
 from bitcode.tally import Tally, compare_members
-from bitcode.wording import clipped, contrasted
+from bitcode.wording import clipped, contrasted, link_contents
 
 _LINKED = "archive"
 """The part for the packing of what a linker reads. Those of other archives are `zip` and `tar`."""
 _INDEX = "index"
 _FIELDS = tuple(HeaderField)
+_MAX_LINK_BYTES = 4096
+"""No link on Linux has a longer target."""
 
 
 @collector_paused()
@@ -55,8 +57,12 @@ def _read(data: Bytes, budget: Budget) -> tuple[Archive, str]:
 def archive_members(data: Bytes, budget: Budget) -> Iterator[tuple[str, Bytes]]:
     archive, _ = _read(data, budget)
     for member in archive.members:
-        if member.size or "folder" not in member.fields.get(HeaderField.FILE_TYPE, ()):
-            yield member.name or "a member with no name", member.link_target or member.open()
+        kinds = member.fields.get(HeaderField.FILE_TYPE, ())
+        if member.size or "folder" not in kinds:
+            contents = member.link_target or member.open()
+            if member.link_target or ("link" in kinds and len(contents) <= _MAX_LINK_BYTES):
+                contents = link_contents(contents[:])
+            yield member.name or "a member with no name", contents
     if any(stretch.strip(b"\0") for stretch in archive.unread):
         raise MalformedError("some bytes of the archive belong to no member", 0)
 

@@ -144,7 +144,7 @@ class Workspace:
             self._sent[_same(place)] = _mark(os.lstat(f"{self.root}/{place}"))
 
     def pieces(self, name: str) -> Iterator[bytes]:
-        """Yields the contents of a file that `collect` has named, or a link's target."""
+        """Yields the contents of a file that `collect` has named, or says where a link points."""
         path = f"{self.root}/{self._places.get(name, name)}"
         make_readable(path)
         yield from _pieces(path)
@@ -245,7 +245,9 @@ def _mark(found: os.stat_result) -> tuple[int, ...]:
 
 def _pieces(path: str) -> Iterator[bytes]:
     if is_link(os.lstat(path)):
-        yield os.fsencode(os.readlink(path))  # pathlib would make one target of `./f` and `f/`.
+        # As `bitcode.wording.link_contents`, which the agent cannot import. pathlib would make one
+        # target of `./f` and `f/`.
+        yield b"(a link to %b)" % os.fsencode(os.readlink(path))
         return
     with open(path, "rb", 0) as file:
         while data := file.read(_PIECE):

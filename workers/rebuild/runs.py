@@ -14,6 +14,7 @@ from itertools import compress, islice
 from pathlib import Path
 from typing import TypeVar
 
+from bitcode.wording import link_contents
 from workers.compilers.families import runs_a_compiler
 from workers.executors.linux.agent.sources import remove
 from workers.model.conditions import Variation
@@ -81,10 +82,10 @@ class WatchedRun(_Watched):
         return self.left[path].digest if path in self.left else None
 
     def file(self, version: FileVersion) -> Path:
-        """Gives where a version's bytes are. Those of a link are its target's name."""
+        """Gives where a version's bytes are. Those of a link say where it points."""
         kept = self.folder / "store" / (version.digest or "")
         if version.link is not None and version.digest:
-            kept.write_bytes(os.fsencode(version.link))
+            kept.write_bytes(link_contents(os.fsencode(version.link)))
         elif version.survives:
             return self.upper.place(version.path) if version.born else Path(version.path)
         return kept

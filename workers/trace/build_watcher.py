@@ -17,6 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bitcode.wording import link_contents
 from workers.model.roles import PRECOMPILED_HEADER
 from workers.trace import process_memory, seccomp
 from workers.trace.build_systems import is_record
@@ -381,7 +382,7 @@ class BuildWatcher(Watcher):
 
 
 def describe(version: FileVersion, place: str, known_digest: str | None = None) -> None:
-    """Fills in a version from the file at `place`. A link's digest is that of its target's name."""
+    """Fills in a version from the file at `place`. A link is not followed."""
     version.is_settled = True
     with suppress(OSError):
         found = os.lstat(place)
@@ -389,7 +390,7 @@ def describe(version: FileVersion, place: str, known_digest: str | None = None) 
             return
         if stat.S_ISLNK(found.st_mode):
             version.link = os.readlink(place)
-            version.digest = hashlib.sha256(os.fsencode(version.link)).hexdigest()
+            version.digest = hashlib.sha256(link_contents(os.fsencode(version.link))).hexdigest()
         elif stat.S_ISREG(found.st_mode):
             with Path(place).open("rb") as file:
                 version.is_precompiled_header = file.peek(4).startswith(PRECOMPILED_HEADER)

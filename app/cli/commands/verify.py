@@ -1,5 +1,6 @@
 """`shaderaudit verify`: checks files against a signed attestation."""
 
+import os
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -12,7 +13,7 @@ from app.cli.parsing import CommandParser
 from app.diffing.artifacts import open_artifact
 from app.reports.terminal import Line, Style, inert, print_json, print_lines
 from bitcode.errors import BitcodeError
-from bitcode.wording import counted, listed
+from bitcode.wording import counted, link_contents, listed
 
 
 @dataclass
@@ -75,6 +76,11 @@ def verify(given: Namespace) -> int:
 
 
 def _check(attested: AttestedFiles, path: Path) -> list[FileCheck]:
+    # A link is itself attested if the build left it. Any other stands for the file that it names.
+    if path.is_symlink():
+        found = attested.check(path, link_contents(os.fsencode(os.readlink(path))))
+        if found and found[0].subject:
+            return found
     with open_artifact(path) as contents:
         try:
             return attested.check(path, contents)
@@ -106,7 +112,7 @@ def _files(paths: Sequence[Path], but: Sequence[Path]) -> Iterator[Path]:
 def _below(folder: Path) -> Iterator[Path]:
     """Lists a folder's files. Unlike `rglob`, it raises if it cannot read a folder."""
     for path in folder.iterdir():
-        # A link to a folder is not followed, and fails as a file that cannot be read.
+        # A link to a folder is not followed. Unless it is attested, it fails as unreadable.
         yield from _below(path) if path.is_dir() and not path.is_symlink() else [path]
 
 

@@ -1,5 +1,9 @@
 """The sources may have changed since a build was recorded, and no pass may hide that."""
 
+import stat
+import subprocess
+import zipfile
+
 import pytest
 
 from tests.support.drivers import DRIVERS, Driver
@@ -59,3 +63,30 @@ def test_a_file_added_to_a_listed_folder_is_seen_but_not_a_later_output(tmp_path
 def test_an_output_that_is_a_link_is_compared_as_one(tmp_path, request):
     root = recorded(tmp_path, {"in": "x"}, "cp in lib.so.1; ln -s lib.so.1 lib.so")
     assert Driver("check", request).report("--against-shipped", *QUICK, cwd=root)[0] == 0
+
+
+def test_a_file_that_holds_the_targets_name_does_not_pass_for_a_link(tmp_path, request):
+    root = recorded(tmp_path, {"in": "x"}, "cp in lib.so.1; ln -s lib.so.1 lib.so")
+    (root / "lib.so").unlink()
+    write(root, {"lib.so": "lib.so.1"})
+    assert Driver("check", request).report("--against-shipped", *QUICK, cwd=root)[0] == 1
+
+
+@pytest.mark.parametrize("pack", ["tar", "zip"])
+@pytest.mark.parametrize(("kind", "status"), [(stat.S_IFLNK, 0), (stat.S_IFREG, 1)])
+def test_a_link_in_a_shipped_archive_must_still_be_one(tmp_path, request, pack, kind, status):
+    root = recorded(tmp_path, {"in": "x"}, "cp in lib.so.1; ln -s lib.so.1 lib.so")
+    release = tmp_path / f"release.{pack}"
+    if kind == stat.S_IFREG:
+        (root / "lib.so").unlink()
+        write(root, {"lib.so": "lib.so.1"})
+    if pack == "tar":
+        subprocess.run(["tar", "cf", release, "lib.so", "lib.so.1"], cwd=root, check=True)
+    else:
+        with zipfile.ZipFile(release, "w") as file:
+            member = zipfile.ZipInfo("lib.so")
+            member.external_attr = (kind | 0o777) << 16
+            file.writestr(member, "lib.so.1")
+            file.writestr("lib.so.1", "x")
+    options = "--against-shipped", "--shipped-root", str(release)
+    assert Driver("check", request).report(*options, *QUICK, cwd=root)[0] == status

@@ -50,8 +50,8 @@ def test_scripts_links_and_changes_to_the_sources_work_alike_in_both_runs(tmp_pa
             "tools/x/y": "y\n",
         },
         "[ inc/a.h -ef real/a.h ]; readlink inc deep/b.h > out": {"out": "real\n../b.h\n"},
-        "ln -s b.h soft; ln b.h hard; chmod +x c.h": {"soft": "b.h", "hard": "b"},
-        "ln -s ./b.h dot; ln -s real// slash": {"dot": "./b.h", "slash": "real//"},
+        "ln -s b.h soft; ln b.h hard; chmod +x c.h": {"soft": "(a link to b.h)", "hard": "b"},
+        "ln -s ./b.h a; ln -s real// b": {"a": "(a link to ./b.h)", "b": "(a link to real//)"},
         "cp -p b.h c.h": {"c.h": "b"},
         "cat deep/er/log real/a.h c.h > out": {"out": "old\nac"},
     }

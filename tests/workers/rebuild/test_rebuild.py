@@ -172,6 +172,12 @@ def test_links_differ_if_their_targets_are_spelt_differently(rebuild):
     assert (status, list(faults(report))) == (1, ["link"])
 
 
+def test_a_link_differs_from_a_file_that_holds_its_targets_name(rebuild):
+    rule = 'link:; if [ "$$USER" = someone ]; then ln -s a.c $@; else printf a.c > $@; fi'
+    status, report = rebuild(rule)
+    assert (status, list(faults(report))) == (1, ["link"])
+
+
 def test_a_program_with_its_own_allocator_does_not_hang(rebuild, folder):
     write(folder, {"lib.rs": "pub fn f() {}"})
     status, report = rebuild(f"liblib.rlib:; {tool('rustc')} --crate-type lib lib.rs")
@@ -252,10 +258,30 @@ def test_ctrl_c_leaves_nothing_behind(folder, tmp_path):
     assert subprocess.run(["pgrep", "-fx", "sleep 59.87"]).returncode == 1
 
 
-def test_what_ships_is_attested_saved_and_compared(rebuild, folder, tmp_path):
+@pytest.fixture
+def signing(tmp_path):
+    """Gives a private key, its public key and a path for an attestation."""
     key, public, attestation = (tmp_path / name for name in ("key.pem", "key.pub", "a.jsonl"))
     subprocess.run([tool("openssl"), "genpkey", "-algorithm", "ed25519", "-out", key], check=True)
     subprocess.run([tool("openssl"), "pkey", "-in", key, "-pubout", "-out", public], check=True)
+    return key, public, attestation
+
+
+def test_an_attested_link_is_verified_as_one(rebuild, tmp_path, signing):
+    key, public, attestation = signing
+    assert rebuild("link:; ln -s a.c $@", options=("--attest", attestation, "--key", key))[0] == 0
+    link = tmp_path / "link"
+    verify = "verify", "--complete", "--key", public, "--attestation", attestation, link
+    for target, status in (("a.c", 0), ("a.jsonl", 1)):
+        link.symlink_to(target)
+        assert shaderaudit(*verify).returncode == status
+        link.unlink()
+    link.write_text("a.c")
+    assert shaderaudit(*verify).returncode == 1
+
+
+def test_what_ships_is_attested_saved_and_compared(rebuild, folder, tmp_path, signing):
+    key, public, attestation = signing
     rules = (
         "a.o:; $(CC) -c a.c",
         "lib.a: a.o; tar -cf $@ --mtime=@0 --owner=0 $^",
