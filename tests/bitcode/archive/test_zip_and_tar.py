@@ -102,7 +102,7 @@ def test_a_device_is_named_in_words():
 def test_a_link_is_known_by_its_target():
     a, b = (tarred({"link": b""}, type=tarfile.SYMTYPE, linkname=to) for to in ("one", "two"))
     assert outlines(a, b) == [TYPE]
-    assert [held.data for held in bitcode.unpack(a)][1:] == [b"one"]
+    assert [held.data for held in bitcode.unpack(a)][1:] == [b"(a link to one)"]
 
 
 def test_what_gnu_tar_writes_on_two_days_differs_only_in_dates(tmp_path):
