@@ -16,6 +16,7 @@ from tests.support.audits import (
     with_backends,
     with_every_backend,
 )
+from tests.support.projects import HEAP_OFFSET
 from tests.support.tools import lacking, newest, tool
 from workers.audit import auditor
 from workers.audit.parser import Parser
@@ -300,13 +301,7 @@ def test_a_link_to_a_folder_of_headers_is_part_of_a_digest(tmp_path):
 
 
 def test_second_runs_move_the_heap_by_less_than_a_page_which_aslr_never_does(tmp_path):
-    source = """#include <stdio.h>
-    #include <stdlib.h>
-    int main(void) {
-        for (int size = 100; size < 40000; size += 300) malloc(size);
-        printf("%zu", (size_t)malloc(24) % 4096);
-    }"""
-    context = make_context(tmp_path, {"offset.c": source})
+    context = make_context(tmp_path, {"offset.c": HEAP_OFFSET})
     subprocess.run([tool("gcc"), "-w", "offset.c", "-o", "offset"], cwd=context.sources, check=True)
     digests = [run.digest for run in audit_one(context, script("./offset"), runs=12).runs]
     assert (len(digests), len({*digests[::2]})) == (12, 1)

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.drivers import Driver
-from tests.support.projects import write
+from tests.support.projects import HEAP_OFFSET, write
 from tests.support.tools import EXAMPLES, SHADERAUDIT, dxc_library, shaderaudit, tool
 
 pytestmark = pytest.mark.slow
@@ -87,6 +87,18 @@ def test_the_second_run_is_another_machine_on_a_later_day(rebuild):
     }
     status, report = rebuild(*(f"{name}:; {line} > $@" for name, line in leaks.items()))
     assert (status, faults(report).keys()) == (1, leaks.keys())
+
+
+def test_the_second_run_moves_the_heap_by_less_than_a_page(rebuild, folder):
+    write(folder, {"offset.c": HEAP_OFFSET})
+    subprocess.run([tool("gcc"), "-w", "offset.c", "-o", "offset"], cwd=folder, check=True)
+    first, second = set(), set()
+    for _ in range(4):
+        [build] = rebuild("out:; ./offset > $@")[1]["builds"]
+        first.add(build["runs"][0]["digest"])
+        second.add(build["runs"][1]["digest"])
+    assert len(first) == 1
+    assert len(second) > 1
 
 
 @pytest.mark.parametrize(
